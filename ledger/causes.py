@@ -1,0 +1,45 @@
+"""Why a try ended, and whose fault a failure is."""
+
+from typing import Literal
+
+# A cause says how a try ended and is blind to the score, so retries may depend on it.
+type Cause = Literal[
+    "completed", "timeout", "budget_exhausted", "agent_crash", "environment", "provider", "verifier"
+]
+
+# A category explains a try that did not succeed.
+type Category = Literal[
+    "cancelled",
+    "environment",
+    "verifier",
+    "provider",
+    "timeout",
+    "budget_exhausted",
+    "false_pass",
+    "agent_crash",
+    "no_submission",
+    "invalid_submission",
+    "wrong_answer",
+]
+
+# The agent had no fair chance, so these endings earn no zero and may pause a sweep.
+OUTAGES = ("environment", "provider")
+
+
+def failure_category(
+    ending: Cause, *, succeeded: bool, scorer_failed: bool, submitted: bool, any_valid: bool
+) -> Category | None:
+    """The first category that fits, or None for a success."""
+    if succeeded:
+        return None
+    candidates: list[tuple[Category, bool]] = [
+        ("environment", ending == "environment"),
+        ("verifier", scorer_failed),
+        ("provider", ending == "provider"),
+        ("timeout", ending == "timeout"),
+        ("budget_exhausted", ending == "budget_exhausted" and not submitted),
+        ("agent_crash", ending == "agent_crash"),
+        ("no_submission", not submitted),
+        ("invalid_submission", not any_valid),
+    ]
+    return next((category for category, fits in candidates if fits), "wrong_answer")

@@ -1,0 +1,42 @@
+"""Named moments between two durable steps, at which a crash test can hold a process still."""
+
+import os
+import time
+from pathlib import Path
+from typing import Literal
+
+CommitPoint = Literal[
+    "plan.logged",
+    "episode.opened",
+    "workspace.restored",
+    "agent.started",
+    "submission.received",
+    "submission.logged",
+    "submission.scored",
+    "verdict.logged",
+    "verdict.received",
+    "usage.logged",
+    "snapshot.stored",
+    "snapshot.logged",
+    "agent.exited",
+    "ending.logged",
+    "final.scored",
+    "episode.sealed",
+    "checkpoint.logged",
+]
+
+HOLD_VARIABLE = "SCORELEDGER_TEST_HOLDS"
+_HOLDS = os.environ.get(HOLD_VARIABLE)
+
+
+def reached(point: CommitPoint) -> None:
+    """If the test left a file named after this point, renames it and waits until that is gone."""
+    if _HOLDS is None:
+        return
+    held = Path(_HOLDS, "held")
+    try:
+        Path(_HOLDS, point).rename(held)
+    except FileNotFoundError:
+        return
+    while held.exists():
+        time.sleep(0.005)

@@ -1,0 +1,21 @@
+"""Errors that a user can act on. Each message names the cause and, where there is one, the fix."""
+
+
+class ScoreledgerError(Exception):
+    """The base of every error that scoreledger raises on purpose."""
+
+
+class InputError(ScoreledgerError, ValueError):
+    """An argument or a file that the user supplied is wrong."""
+
+
+class VerificationError(ScoreledgerError):
+    """The log, a blob or a checkpoint is not what was signed."""
+
+
+class StoreError(ScoreledgerError):
+    """The lab cannot be reached, or cannot store anything more."""
+
+
+class UpgradeNeededError(ScoreledgerError):
+    """The log was written by a later release."""

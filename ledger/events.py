@@ -1,0 +1,262 @@
+"""The body of every event type. docs/log-format.md describes each field."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, ClassVar, Literal
+
+import msgspec
+
+from scoreledger.ledger.causes import Category, Cause
+from scoreledger.ledger.spec import EpisodeSpec, Fields, Limits, Pacing, Place, RetryPolicy
+
+LAB_CHAIN = "lab"
+
+type ScorerError = Literal["timeout", "memory", "exception", "crash", "bad_result"]
+
+
+def episode_chain(episode_id: str) -> str:
+    return f"episode.{episode_id}"
+
+
+def sweep_chain(sweep_id: str) -> str:
+    return f"sweep.{sweep_id}"
+
+
+class Usage(Fields, frozen=True):
+    """Tokens and dollars. None means unreported, which is not zero."""
+
+    n_input_tokens: int | None = None
+    n_output_tokens: int | None = None
+    n_cache_tokens: int | None = None  # the part of the input that was read from a cache
+    cost_usd: float | None = None
+
+    @property
+    def n_total_tokens(self) -> int | None:
+        return _add(self.n_input_tokens, self.n_output_tokens)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        cost = _add(self.cost_usd, other.cost_usd)
+        return Usage(
+            _add(self.n_input_tokens, other.n_input_tokens),
+            _add(self.n_output_tokens, other.n_output_tokens),
+            _add(self.n_cache_tokens, other.n_cache_tokens),
+            None if cost is None else round(cost, 12),  # so that ten dimes reach a dollar
+        )
+
+    def spent(self, limits: Limits) -> Literal["tokens", "cost"] | None:
+        if limits.tokens is not None and (self.n_total_tokens or 0) >= limits.tokens:
+            return "tokens"
+        if limits.cost_usd is not None and (self.cost_usd or 0) >= limits.cost_usd:
+            return "cost"
+        return None
+
+
+def _add[N: (int, float)](left: N | None, right: N | None) -> N | None:
+    if left is None or right is None:
+        return right if left is None else left
+    return left + right
+
+
+class Scored(Fields, frozen=True):
+    """A submission's number with its verdict."""
+
+    n: int
+    score: float | None
+    valid: bool
+
+
+class Origin(Fields, frozen=True, kw_only=True):
+    """What a stream step or a fork inherits from another episode's snapshot."""
+
+    source: Place
+    work_tree: str | None = None
+    state_tree: str | None = None
+    t: float = 0.0
+    submissions: int = 0
+    best: Scored | None = None
+    last: Scored | None = None
+    usage: Usage = Usage()
+
+
+class Notes(Fields, frozen=True):
+    """The payload of a verdict or a grade. Only `reason` is ever shown to the agent."""
+
+    reason: str = ""
+    diagnostics: dict[str, Any] = {}
+    detail: str | None = None
+
+
+class Body(Fields, frozen=True):
+    TYPE: ClassVar[str]
+
+
+class LabCreated(Body, frozen=True):
+    TYPE = "lab.created"
+    public_key: str
+
+
+class CheckpointLogged(Body, frozen=True):
+    TYPE = "checkpoint"
+    text: str
+    reanchored: bool = False
+
+
+class SweepPlanned(Body, frozen=True):
+    TYPE = "sweep.planned"
+    name: str
+    episodes: int
+    retry: RetryPolicy
+    pacing: Pacing
+
+
+class SweepEpisode(Body, frozen=True):
+    TYPE = "sweep.episode"
+    spec: EpisodeSpec
+
+
+class SweepPaused(Body, frozen=True):
+    TYPE = "sweep.paused"
+    cause: Cause
+    failures: int
+
+
+class SweepSealed(Body, frozen=True):
+    TYPE = "sweep.sealed"
+
+
+class EpisodeStarted(Body, frozen=True, kw_only=True):
+    TYPE = "episode.started"
+    sweep: str
+    try_number: int
+    epoch: int
+    token_hash: str
+    retry: RetryPolicy
+    spec: EpisodeSpec
+    origin: Origin | None = None
+
+
+class EpisodeResumed(Body, frozen=True):
+    TYPE = "episode.resumed"
+    sweep: str
+    epoch: int
+    token_hash: str
+
+
+class EpisodeCancelled(Body, frozen=True):
+    TYPE = "episode.cancelled"
+
+
+class Timed(Body, frozen=True):
+    """An event of a running episode. `t` is the seconds of budget used so far."""
+
+    t: float
+
+
+class EpisodeInterrupted(Timed, frozen=True):
+    TYPE = "episode.interrupted"
+    why: Literal["stopped", "silent"]
+
+
+class AgentStarted(Timed, frozen=True):
+    TYPE = "agent.started"
+
+
+class Clock(Timed, frozen=True):
+    TYPE = "clock"
+
+
+class Submission(Timed, frozen=True):
+    TYPE = "submission"
+    n: int
+    request: str
+    size: int
+    content_ref: str
+
+
+class Verdict(Body, frozen=True):
+    TYPE = "verdict"
+    n: int
+    score: float | None
+    valid: bool
+    error: ScorerError | None
+    notes_ref: str
+
+
+class UsageReported(Timed, frozen=True):
+    TYPE = "usage"
+    request: str
+    usage: Usage
+
+
+class Snapshot(Timed, frozen=True):
+    TYPE = "snapshot"
+    n: int
+    request: str
+    work_tree: str | None
+    state_tree: str | None
+    files: int
+    size: int
+
+
+class WarningLogged(Timed, frozen=True):
+    TYPE = "warning"
+    request: str
+    code: str
+    text_ref: str
+
+
+class AgentEnded(Timed, frozen=True):
+    TYPE = "agent.ended"
+    cause: Cause
+    exit_code: int | None = None
+    exception_type: str | None = None
+    detail_ref: str | None = None
+
+
+class EpisodeGraded(Body, frozen=True, kw_only=True):
+    TYPE = "episode.graded"
+    reward: float | None
+    submission: int | None = None
+    valid: bool = False
+    error: ScorerError | None = None
+    runtime: str | None = None
+    notes_ref: str
+
+
+class EpisodeSealed(Body, frozen=True):
+    TYPE = "episode.sealed"
+    cause: Cause
+    category: Category | None
+
+
+BODY_TYPES: dict[str, type[Body]] = {
+    body.TYPE: body
+    for body in (*Body.__subclasses__(), *Timed.__subclasses__())
+    if body is not Timed
+}
+
+
+class Event(msgspec.Struct, frozen=True):
+    """One verified event of the log."""
+
+    chain: str
+    index: int
+    type: str
+    time: float
+    hash: str
+    body: Body
+    payloads: dict[str, bytes]  # by ref: the content of those that travelled with the event
+
+
+def named_payloads(body: Fields) -> Iterator[tuple[str, str]]:
+    """The field and the ref of every payload (`*_ref`) and tree (`*_tree`) that a body names."""
+    for field in _payload_fields(type(body)):
+        if ref := getattr(body, field):
+            yield field, ref
+    if isinstance(body, SweepEpisode | EpisodeStarted):
+        yield from named_payloads(body.spec)
+
+
+@cache
+def _payload_fields(kind: type[Fields]) -> tuple[str, ...]:
+    return tuple(field for field in kind.__struct_fields__ if field.endswith(("_ref", "_tree")))

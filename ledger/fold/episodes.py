@@ -1,0 +1,83 @@
+"""The fold of an episode's chain: its tries, and which runner may write to it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.fold.rules import require
+from scoreledger.ledger.fold.tries import Try
+from scoreledger.ledger.spec import RetryPolicy
+
+type Status = Literal["planned", "running", "interrupted", "finished", "cancelled"]
+
+
+@dataclass(slots=True)
+class Episode:
+    tries: list[Try] = field(default_factory=list)
+    epoch: int = -1
+    token_hash: str | None = None
+    epoch_is_open: bool = False
+    agent_is_running: bool = False
+    cancelled_at: float | None = None
+
+    @property
+    def current(self) -> Try:
+        return self.tries[-1]
+
+    @property
+    def is_sealed(self) -> bool:
+        return bool(self.tries) and self.current.seal is not None
+
+    @property
+    def status(self) -> Status:
+        if self.is_sealed:
+            return "finished"
+        if self.cancelled_at is not None:
+            return "cancelled"
+        if not self.tries:
+            return "planned"
+        return "running" if self.epoch_is_open else "interrupted"
+
+    def is_settled(self, policy: RetryPolicy) -> bool:
+        """Whether a plan with this retry policy has nothing left to do here."""
+        return self.is_sealed and not self.current.may_be_retried(policy)
+
+    def apply(self, event: ev.Event) -> None:
+        match event.body:
+            case ev.EpisodeCancelled():
+                self.cancelled_at = event.time
+            case ev.EpisodeStarted() as start:
+                require(event.chain == ev.episode_chain(start.spec.id), event, "wrong episode")
+                require(start.try_number == len(self.tries), event, "tries are numbered in order")
+                allowed = not self.tries or self.current.may_be_retried(start.retry)
+                require(allowed, event, "a retry needs a cause that its plan declares")
+                self.tries.append(Try(start, event.time))
+                self._open_epoch(event, start)
+            case ev.EpisodeResumed() as resume:
+                require(self.tries and not self.is_sealed, event, "only an unfinished try resumes")
+                self.current.resumes += 1
+                self._open_epoch(event, resume)
+            case _:
+                self._apply_to_try(event)
+
+    def _open_epoch(self, event: ev.Event, body: ev.EpisodeStarted | ev.EpisodeResumed) -> None:
+        require(not self.epoch_is_open, event, "one epoch is open at a time")
+        require(body.epoch == self.epoch + 1, event, "epochs are numbered in order")
+        self.epoch, self.token_hash = body.epoch, body.token_hash
+        self.epoch_is_open, self.cancelled_at = True, None
+
+    def _apply_to_try(self, event: ev.Event) -> None:
+        body = event.body
+        require(self.tries, event, "an episode begins with its start")
+        if isinstance(body, ev.Timed):
+            require(self.epoch_is_open, event, "a runner writes only within its epoch")
+        if isinstance(body, ev.Submission):
+            require(self.agent_is_running, event, "only a running agent submits")
+        self.current.apply(event)
+        match body:
+            case ev.AgentStarted():
+                self.agent_is_running = True
+            case ev.AgentEnded():
+                self.agent_is_running = False
+            case ev.EpisodeInterrupted() | ev.EpisodeSealed():
+                self.agent_is_running = self.epoch_is_open = False

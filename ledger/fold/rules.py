@@ -1,0 +1,11 @@
+"""How a fold objects to an event."""
+
+from scoreledger.ledger.errors import VerificationError
+from scoreledger.ledger.events import Event
+
+
+def require(holds: object, event: Event, rule: str) -> None:
+    if not holds:
+        raise VerificationError(
+            f"event {event.index} ({event.type}) of {event.chain} breaks a rule: {rule}"
+        )

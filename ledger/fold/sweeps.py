@@ -1,0 +1,42 @@
+"""The fold of a sweep's chain: its plan, and whether it is over."""
+
+from dataclasses import dataclass, field
+
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.fold.rules import require
+from scoreledger.ledger.spec import EpisodeSpec
+
+
+@dataclass(slots=True)
+class Sweep:
+    header: ev.SweepPlanned | None = None
+    planned_at: float = 0.0
+    specs: dict[str, EpisodeSpec] = field(default_factory=dict)
+    pause: ev.SweepPaused | None = None
+    is_sealed: bool = False
+
+    @property
+    def is_planned(self) -> bool:
+        """Nothing runs until the whole plan is on the log."""
+        return self.header is not None and len(self.specs) == self.header.episodes
+
+    @property
+    def plan(self) -> ev.SweepPlanned:
+        assert self.header is not None
+        return self.header
+
+    def apply(self, event: ev.Event) -> None:
+        require(not self.is_sealed, event, "a sealed sweep takes no more events")
+        match event.body:
+            case ev.SweepPlanned() as header:
+                require(self.header is None, event, "a sweep is planned once")
+                self.header, self.planned_at = header, event.time
+            case ev.SweepEpisode(spec=spec):
+                has_room = self.header and not self.is_planned and spec.id not in self.specs
+                require(has_room, event, "a plan lists each of its episodes once")
+                self.specs[spec.id] = spec
+            case ev.SweepPaused() as pause:
+                self.pause = pause
+            case ev.SweepSealed():
+                require(self.is_planned, event, "a sweep is planned before it is sealed")
+                self.is_sealed = True

@@ -1,0 +1,134 @@
+"""The fold of one try: its clock, submissions, usage, snapshots and grade."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.fold.rules import require
+from scoreledger.ledger.spec import EpisodeSpec, RetryPolicy
+
+type Spent = Literal["time", "tokens", "cost"]
+type Refusal = Literal["ended", "quota", "too_soon"] | Spent
+
+
+@dataclass(slots=True)
+class Try:
+    start: ev.EpisodeStarted
+    started_at: float
+    t: float = 0.0
+    resumes: int = 0
+    submissions: int = 0
+    last_submitted_t: float | None = None
+    unscored: dict[int, ev.Submission] = field(default_factory=dict)
+    best: ev.Scored | None = None
+    last: ev.Scored | None = None
+    any_valid: bool = False
+    usage: ev.Usage = field(default_factory=ev.Usage)
+    snapshots: list[tuple[int, ev.Snapshot]] = field(default_factory=list)  # with chain indexes
+    work_tree: str | None = None
+    state_tree: str | None = None
+    ending: ev.AgentEnded | None = None
+    grade: ev.EpisodeGraded | None = None
+    seal: ev.EpisodeSealed | None = None
+    sealed_at: float | None = None
+
+    def __post_init__(self) -> None:
+        if origin := self.start.origin:
+            self.t, self.submissions, self.usage = origin.t, origin.submissions, origin.usage
+            self.best, self.last = origin.best, origin.last
+            self.any_valid = any(scored and scored.valid for scored in (self.best, self.last))
+            self.work_tree, self.state_tree = origin.work_tree, origin.state_tree
+
+    @property
+    def spec(self) -> EpisodeSpec:
+        return self.start.spec
+
+    @property
+    def counted(self) -> ev.Scored | None:
+        """The submission on which the try is graded."""
+        if self.spec.rules and self.spec.rules.counts == "last":
+            return self.last
+        return self.best or self.last
+
+    def remaining_after(self, submissions: int) -> int | None:
+        limit = self.spec.limits.submissions
+        return None if limit is None else max(limit - submissions, 0)
+
+    def spent(self, t: float) -> Spent | None:
+        """The budget, if any, that ends the agent's work at time `t`."""
+        limits = self.spec.limits
+        return self.usage.spent(limits) or ("time" if t >= limits.time_sec else None)
+
+    def wait_before_submitting(self, t: float) -> float:
+        if self.last_submitted_t is None or self.spec.rules is None:
+            return 0.0
+        return max(self.last_submitted_t + self.spec.rules.min_interval_sec - t, 0.0)
+
+    def refusal(self, t: float) -> Refusal | None:
+        """Why a submission at time `t` may not be admitted."""
+        if self.ending:
+            return "ended"
+        if self.remaining_after(self.submissions) == 0:
+            return "quota"
+        return self.spent(t) or ("too_soon" if self.wait_before_submitting(t) else None)
+
+    def may_be_retried(self, policy: RetryPolicy) -> bool:
+        if self.seal is None:
+            return False
+        return self.seal.cause in policy.causes and self.start.try_number < policy.max_retries
+
+    def apply(self, event: ev.Event) -> None:
+        body = event.body
+        require(self.seal is None, event, "a sealed try takes no more events")
+        if isinstance(body, ev.Timed):
+            require(self.t <= body.t, event, "the clock never runs backwards")
+            self.t = body.t
+        match body:
+            case ev.Submission():
+                self._admit(event, body)
+            case ev.Verdict():
+                self._score(event, body)
+            case ev.UsageReported():
+                self.usage += body.usage
+            case ev.Snapshot():
+                require(body.n == len(self.snapshots), event, "snapshots are numbered in order")
+                self.snapshots.append((event.index, body))
+                self.work_tree, self.state_tree = body.work_tree, body.state_tree
+            case ev.AgentEnded():
+                require(self.ending is None, event, "an agent ends once")
+                self.ending = body
+            case ev.EpisodeGraded():
+                self._grade(event, body)
+            case ev.EpisodeSealed():
+                require(self.grade, event, "a try is graded before it is sealed")
+                self.seal, self.sealed_at = body, event.time
+
+    def _admit(self, event: ev.Event, submission: ev.Submission) -> None:
+        require(submission.n == self.submissions, event, "submissions are numbered in order")
+        refusal = self.refusal(submission.t)
+        require(refusal is None, event, f"it had to be refused ({refusal})")
+        self.submissions += 1
+        self.last_submitted_t = submission.t
+        self.unscored[submission.n] = submission
+
+    def _score(self, event: ev.Event, verdict: ev.Verdict) -> None:
+        is_next = verdict.n == self.submissions - len(self.unscored) and verdict.n in self.unscored
+        require(is_next, event, "each submission gets one verdict, in order")
+        del self.unscored[verdict.n]
+        self.last = ev.Scored(verdict.n, verdict.score, verdict.valid)
+        self.any_valid |= verdict.valid
+        best = self.best.score if self.best else None
+        if verdict.score is not None and (best is None or verdict.score > best):
+            self.best = self.last
+
+    def _grade(self, event: ev.Event, grade: ev.EpisodeGraded) -> None:
+        require(self.grade is None, event, "a try is graded once")
+        require(self.ending and not self.unscored, event, "grading waits for every verdict")
+        counted, rules = self.counted, self.spec.rules
+        number = counted.n if counted else None
+        require(grade.submission == number, event, "the grade is on the submission that counts")
+        if counted and rules and rules.final_scorer is None:
+            require(grade.reward == counted.score, event, "the reward is that submission's score")
+        if counted is None and self.spec.evidence == "judged":
+            require(not grade.reward, event, "nothing is earned without a submission")
+        self.grade = grade

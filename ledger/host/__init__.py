@@ -1,0 +1,1 @@
+"""A lab in a folder: its files, and the processes that serve it while someone needs them."""

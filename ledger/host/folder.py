@@ -1,0 +1,102 @@
+"""Where a lab keeps what."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from scoreledger.ledger.checkpoints import Checkpoint, open_checkpoint
+from scoreledger.ledger.errors import InputError, VerificationError
+from scoreledger.ledger.keys import PublicKey
+
+
+@dataclass(frozen=True)
+class LabFolder:
+    root: Path
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> "LabFolder":
+        if "://" in str(location):
+            raise InputError("a lab is a folder: this release cannot use a server's URL as one")
+        root = Path(location).expanduser().resolve()
+        if root.exists() and not root.is_dir():
+            raise InputError(f"the lab {location} is a file: name a folder")
+        return cls(root)
+
+    @property
+    def store(self) -> Path:
+        return self.root / "store"
+
+    @property
+    def private_key(self) -> Path:
+        return self.root / "judge.key"
+
+    @property
+    def public_key(self) -> Path:
+        return self.root / "judge.pub"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.root / "checkpoint"
+
+    @property
+    def run(self) -> Path:
+        """Locks, credentials and service logs. Disposable while the lab is idle."""
+        return self.root / "run"
+
+    def work(self, episode_id: str) -> Path:
+        return self.root / "work" / episode_id
+
+    def logs(self, episode_id: str) -> Path:
+        return self.root / "logs" / episode_id
+
+    def exists(self) -> bool:
+        """Whether anything was ever signed here."""
+        if self.checkpoint.exists():
+            return True
+        return any(block.stat().st_size for block in self.store.glob("**/msgs/*.blk"))
+
+    def create(self) -> None:
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            for private in (self.run, self.store):
+                private.mkdir(mode=0o700, exist_ok=True)
+        except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
+            raise InputError(
+                f"cannot use {self.root} as a lab ({error.strerror}): name a folder you can write to"
+            ) from error
+
+    def read_public_key(self) -> PublicKey:
+        try:
+            return PublicKey.parse(self.public_key.read_text("utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise VerificationError(
+                f"{self.public_key} is missing or damaged: restore it, or delete it to have it "
+                f"written again from {self.private_key.name}"
+            ) from error
+
+    def read_checkpoint(self, key: PublicKey) -> Checkpoint | None:
+        try:
+            note = self.checkpoint.read_text("utf-8-sig", errors="replace")
+        except FileNotFoundError:
+            return None
+        return open_checkpoint(note, key, str(self.checkpoint))
+
+
+def replace_file(path: Path, data: bytes, *, mode: int = 0o644, durable: bool = True) -> None:
+    """Readers see the old content or the new, and a full disk keeps the old."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            file.write(data)
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    if durable:
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

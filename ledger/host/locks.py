@@ -1,0 +1,28 @@
+"""Advisory file locks. The kernel frees them when their holder dies, however it dies."""
+
+import os
+from pathlib import Path
+
+
+def acquire(path: Path, *, shared: bool = False, wait: bool = True) -> int | None:
+    """The descriptor that holds the lock, or None where it is taken and `wait` is off."""
+    import fcntl  # absent on Windows, where importing scoreledger must still work
+
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+    try:
+        fcntl.flock(descriptor, mode)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def is_free(path: Path, *, shared: bool = False) -> bool:
+    try:
+        descriptor = acquire(path, shared=shared, wait=False)
+    except FileNotFoundError:
+        return True
+    if descriptor is not None:
+        os.close(descriptor)
+    return descriptor is not None

@@ -1,0 +1,86 @@
+"""What a plan fixes about an episode before it runs."""
+
+from typing import Any, Literal
+
+import msgspec
+
+type Evidence = Literal["judged", "reported", "imported", "simulated"]
+type InfrastructureCause = Literal["environment", "provider", "verifier"]
+
+
+class Fields(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Logged data. A field that this release does not know must stop it, not be skipped."""
+
+
+class Limits(Fields, frozen=True):
+    """The budget in force: what the user asked for, within the task's own limits."""
+
+    time_sec: float
+    submissions: int | None = None
+    tokens: int | None = None
+    cost_usd: float | None = None
+
+
+class Rules(Fields, frozen=True, kw_only=True):
+    """How a judged task is scored. Paths are relative to the task's folder."""
+
+    scorer: str
+    final_scorer: str | None = None
+    artifact: str | None = None
+    counts: Literal["best", "last"] = "best"
+    success_threshold: float | None = None
+    max_submissions: int | None = None
+    min_interval_sec: float = 0.0
+    max_submission_bytes: int = 16 * 2**20
+    scorer_timeout_sec: float = 600.0
+    scorer_memory_mb: int = 2048
+    python: str | None = None
+    packages: tuple[str, ...] = ()
+
+
+class RetryPolicy(Fields, frozen=True):
+    causes: tuple[InfrastructureCause, ...] = ("environment", "provider")
+    max_retries: int = 2
+
+
+class Pacing(Fields, frozen=True, kw_only=True):
+    """How a runner works through a plan. None of it is part of an episode's identity."""
+
+    concurrency: int = 4
+    pause_after: int = 5
+    retry_wait_sec: float = 5.0
+    snapshot_every_sec: float = 30.0
+    snapshot_max_bytes: int = 4 * 2**30
+
+
+class Place(Fields, frozen=True):
+    """One event of an episode, by its index in that episode's chain."""
+
+    episode: str
+    index: int
+
+
+class EpisodeSpec(Fields, frozen=True, kw_only=True):
+    id: str
+    task: str
+    task_digest: str
+    agent: str
+    agent_version: str | None = None
+    agent_digest: str
+    model: str | None = None
+    attempt: int = 0
+    tags: dict[str, Any] = {}
+    key: str | None = None
+    limits: Limits
+    rules: Rules | None = None
+    executor: str
+    isolation: str
+    evidence: Evidence
+    stream: str | None = None
+    position: int | None = None
+    predecessor: str | None = None
+    fork: Place | None = None
+    agent_ref: str
+    public_tree: str | None = None
+    private_tree: str | None = None
+    hidden_tree: str | None = None

@@ -1,0 +1,101 @@
+"""Content-addressed blobs, stored in chunks that can never be overwritten."""
+
+import asyncio
+import itertools
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from scoreledger.ledger.errors import VerificationError
+from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.store import names
+from scoreledger.ledger.store.jetstream import (
+    REQUEST_TIMEOUT_SEC,
+    decode_reply,
+    get_message,
+    refused,
+)
+from scoreledger.ledger.store.link import Link, NoAnswerError, attempts
+
+CHUNK_BYTES = 512 * 2**10
+_UPLOADS_IN_FLIGHT = 8
+_ALREADY_STORED = "maximum messages per subject exceeded"
+
+type Put = Callable[[bytes], str]  # stores content and gives its ref
+
+
+class BlobStore:
+    def __init__(self, link: Link, stream: str = names.BLOBS) -> None:
+        self._link = link
+        self._stream = stream
+        self._stored: set[str] = set()
+
+    async def put(self, blob: Blob) -> None:
+        if blob.ref in self._stored:
+            return
+        # A short chunk marks the end. Chunk 0 goes last, so a blob that has it is whole.
+        for number in reversed(range(len(blob.data) // CHUNK_BYTES + 1)):
+            chunk = blob.data[number * CHUNK_BYTES : (number + 1) * CHUNK_BYTES]
+            await self._put_chunk(self._subject(blob.ref, number), chunk)
+        self._stored.add(blob.ref)
+
+    async def get(self, ref: str) -> bytes:
+        """The content of a blob, checked against its ref."""
+        chunks = []
+        for number in itertools.count():
+            subject = self._subject(ref, number)
+            message = await get_message(self._link, self._stream, last_by_subj=subject)
+            if message is None:
+                raise VerificationError(f"blob {ref} is missing from {self._stream} or damaged")
+            chunks.append(message.data)
+            if len(message.data) < CHUNK_BYTES:
+                break
+        blob = Blob.of(b"".join(chunks))
+        if blob.ref != ref:
+            raise VerificationError(f"blob {ref} in {self._stream} was changed")
+        self._stored.add(ref)
+        return blob.content
+
+    async def fill_from_thread[T](self, salt_key: bytes, work: Callable[[Put], T]) -> T:
+        """Runs blocking `work` in a thread. All that it puts is on disk when this returns."""
+        loop = asyncio.get_running_loop()
+        uploads: deque[Future[None]] = deque()
+        abandoned = threading.Event()
+
+        def put(content: bytes) -> str:
+            if abandoned.is_set():
+                raise asyncio.CancelledError
+            blob = Blob.salted(content, salt_key)
+            if blob.ref not in self._stored:
+                uploads.append(asyncio.run_coroutine_threadsafe(self.put(blob), loop))
+            if len(uploads) > _UPLOADS_IN_FLIGHT:
+                uploads.popleft().result()
+            return blob.ref
+
+        try:
+            result = await asyncio.to_thread(work, put)
+            while uploads:
+                await asyncio.wrap_future(uploads.popleft())
+            return result
+        finally:
+            abandoned.set()
+            for upload in list(uploads):
+                upload.cancel()
+
+    def _subject(self, ref: str, number: int) -> str:
+        if len(ref) != 64 or not (ref.isascii() and ref.isalnum()):
+            raise VerificationError(f"{ref[:80]!r} is not the ref of a blob")
+        return f"{names.SUBJECTS[self._stream]}.{ref}.{number}"
+
+    async def _put_chunk(self, subject: str, chunk: bytes) -> None:
+        async for _ in attempts("store a blob"):
+            try:
+                error = decode_reply(
+                    await self._link.request(subject, chunk, REQUEST_TIMEOUT_SEC)
+                ).error
+            except NoAnswerError:
+                continue
+            if error and _ALREADY_STORED not in error.description:
+                raise refused(error)
+            return

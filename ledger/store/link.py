@@ -1,0 +1,146 @@
+"""A connection to NATS that outlives the server at its other end."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from scoreledger.ledger.errors import StoreError
+from scoreledger.ledger.store import names
+
+PATIENCE_SEC = 30.0  # outlasts a restart or a leader election
+
+
+class Endpoint(NamedTuple):
+    url: str
+    user: str
+    password: str
+
+
+class NoAnswerError(Exception):
+    """A request got no reply. It may or may not have taken effect."""
+
+
+class Link:
+    """The client library's own reconnection is off: a restarted server has a new address."""
+
+    def __init__(
+        self, locate: Callable[[], Endpoint | None], on_connect: Callable[[], None] = lambda: None
+    ) -> None:
+        self._locate = locate
+        self._on_connect = on_connect
+        self._client: Client | None = None
+        self._connecting = asyncio.Lock()
+        self._waits: set[asyncio.Timeout] = set()
+        self._handlers: dict[str, Callable[[Msg], Awaitable[None]]] = {}
+        self._lost_at: float | None = time.monotonic()
+        self._downtime = 0.0
+
+    async def __aenter__(self) -> "Link":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._client is not None:
+            with suppress(nats.errors.Error, OSError):
+                await self._client.close()
+
+    def uptime(self) -> float:
+        """A monotonic clock that stands still while the server is away."""
+        return (self._lost_at or time.monotonic()) - self._downtime
+
+    async def client(self) -> Client:
+        if self._client is None or not self._client.is_connected:
+            async with self._connecting:
+                if self._client is None or not self._client.is_connected:
+                    self._connection_lost()
+                    self._client = await self._connect()
+                    self._downtime = time.monotonic() - self.uptime()
+                    self._lost_at = None
+        return self._client
+
+    async def serve(self, subject: str, handler: Callable[[Msg], Awaitable[None]]) -> None:
+        """Subscribes, now and after every reconnection."""
+        client = await self.client()
+        self._handlers[subject] = handler
+        with suppress(nats.errors.Error):
+            await client.subscribe(subject, cb=handler)
+
+    @asynccontextmanager
+    async def exchange(self, timeout: float) -> AsyncIterator[Client]:
+        """Raises NoAnswerError at the timeout, or as soon as the connection is lost."""
+        client = await self.client()
+        try:
+            async with asyncio.timeout(timeout) as wait:
+                self._waits.add(wait)
+                try:
+                    yield client
+                finally:
+                    self._waits.discard(wait)
+        except nats.errors.MaxPayloadError as error:
+            raise StoreError("a message is larger than the NATS server accepts") from error
+        except (nats.errors.Error, OSError) as error:
+            raise NoAnswerError from error
+
+    async def request(
+        self, subject: str, data: bytes, timeout: float, headers: dict[str, str] | None = None
+    ) -> bytes:
+        async with self.exchange(timeout) as client:
+            return (await client.request(subject, data, timeout, headers=headers)).data
+
+    async def _connect(self) -> Client:
+        async for _ in attempts("connect to the lab's server"):
+            if endpoint := self._locate():
+                with suppress(nats.errors.Error, OSError):
+                    return await self._open(endpoint)
+        raise AssertionError("attempts() raises when it gives up")
+
+    async def _open(self, endpoint: Endpoint) -> Client:
+        client = Client()
+
+        async def on_close() -> None:
+            if client is self._client:
+                self._connection_lost()
+
+        await client.connect(
+            endpoint.url,
+            user=endpoint.user,
+            password=endpoint.password,
+            inbox_prefix=names.inbox_prefix(endpoint.user),
+            allow_reconnect=False,
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
+            error_cb=_ignore,
+            closed_cb=on_close,
+        )
+        for subject, handler in self._handlers.items():
+            await client.subscribe(subject, cb=handler)
+        self._on_connect()
+        return client
+
+    def _connection_lost(self) -> None:
+        self._lost_at = self._lost_at or time.monotonic()
+        while self._waits:
+            if not (wait := self._waits.pop()).expired():
+                wait.reschedule(0)
+
+
+async def attempts(goal: str) -> AsyncIterator[None]:
+    """Paces a retry loop, and raises when it has gone on too long."""
+    waited, pause = 0.0, 0.005
+    while waited < PATIENCE_SEC:
+        began = time.monotonic()
+        yield
+        await asyncio.sleep(pause)
+        # One attempt counts for little, so a process that was frozen still gets to retry.
+        waited += min(time.monotonic() - began, PATIENCE_SEC / 5)
+        pause = min(pause * 1.2, 0.25)
+    raise StoreError(f"could not {goal} in {PATIENCE_SEC:.0f} s: `scoreledger doctor` may say why")
+
+
+async def _ignore(_: Exception) -> None:
+    """Every error that matters also reaches the request that it concerns."""

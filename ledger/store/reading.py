@@ -1,0 +1,83 @@
+"""Replay joined to verification: the only ways in which records leave the store."""
+
+from collections.abc import Callable, Iterator
+
+from scoreledger.ledger.errors import VerificationError
+from scoreledger.ledger.keys import PublicKey
+from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.records import Head, Record, parse_record
+from scoreledger.ledger.store import names
+from scoreledger.ledger.store.jetstream import Message, get_message, last_sequence
+from scoreledger.ledger.store.link import Link
+from scoreledger.ledger.store.replay import replay
+from scoreledger.ledger.verifier import ChainVerifier, LogVerifier
+
+type Visitor = Callable[[Record, int], None]  # a record, and the number of its message
+
+
+class LogReader:
+    """Follows the whole log. What a visitor gathers is trustworthy once `catch_up` returns."""
+
+    def __init__(self, link: Link, verifier: LogVerifier) -> None:
+        self.verifier = verifier
+        self._link = link
+        self._sequence = 0
+        self._last_place = "the log's start"
+
+    async def catch_up(self, visit: Visitor = lambda *_: None) -> None:
+        last = await last_sequence(self._link) or 0
+        async for batch in replay(self._link, ">", self._sequence, last):
+            for message in batch:
+                if message.seq != self._sequence + 1:
+                    raise self._unreadable()
+                for record in _records(self.verifier, message):
+                    visit(record, message.seq)
+                    self._last_place = record.place
+                self._sequence = message.seq
+        if self._sequence != last:
+            raise self._unreadable()
+        self.verifier.finish()
+
+    def _unreadable(self) -> VerificationError:
+        return VerificationError(
+            f"the store has lost or damaged message {self._sequence + 1} of {names.EVENTS}, "
+            f"after {self._last_place}"
+        )
+
+
+async def read_chain(
+    link: Link, key: PublicKey, ledger: str, chain: str, visit: Visitor
+) -> tuple[Head, int]:
+    """Visits one chain. Gives its head and the number of its last message."""
+    last = await get_message(link, names.EVENTS, last_by_subj=names.chain_subject(chain))
+    if last is None:
+        return Head(), 0
+    verifier = ChainVerifier(key, ledger, every_signature=False)
+    reached = 0
+    async for batch in replay(link, chain, 0, last.seq):
+        for message in batch:
+            for record in _records(verifier, message):
+                if record.envelope.chain != chain:
+                    raise VerificationError(f"{record.place} is stored under {chain}")
+                visit(record, message.seq)
+            reached = message.seq
+    if reached != last.seq:
+        raise VerificationError(f"the store has lost or damaged the end of {chain}")
+    verifier.finish()
+    return verifier.heads[chain], last.seq
+
+
+async def read_inline_payload(link: Link, sequence: int, ref: str) -> bytes | None:
+    """The content of a payload, if it travelled in this message. Its ref vouches for it."""
+    message = await get_message(link, names.EVENTS, seq=sequence)
+    for line in message.data.splitlines(keepends=True) if message else ():
+        for blob in map(Blob.of, parse_record(line).payloads):
+            if blob.ref == ref:
+                return blob.content
+    return None
+
+
+def _records(verifier: ChainVerifier, message: Message) -> Iterator[Record]:
+    where = f"message {message.seq} of {names.EVENTS}"
+    for line in message.data.splitlines(keepends=True) or [b""]:
+        yield verifier.add(line, where)

@@ -1,0 +1,84 @@
+"""Reads messages back in order, through raw pull requests: thrice the speed of the client's own."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import msgspec
+from nats.aio.msg import Msg
+
+from scoreledger.ledger.store import names
+from scoreledger.ledger.store.jetstream import REQUEST_TIMEOUT_SEC, Message, call, refused
+from scoreledger.ledger.store.link import Link, NoAnswerError, attempts
+
+_BATCH_MESSAGES = 2000
+_BATCH_BYTES = 8 * 2**20
+_NANOSECONDS = 10**9
+_EMPTY_PULLS_AT_END = 3
+
+
+async def replay(link: Link, chain: str, after: int, last: int) -> AsyncIterator[list[Message]]:
+    """Batches of the messages numbered above `after`, up to `last`. The chain ">" means all.
+
+    The server skips a damaged message without a word, so this may end early or leave gaps.
+    """
+    empty_pulls = 0
+    async for _ in attempts("read the log"):
+        if after >= last or empty_pulls >= _EMPTY_PULLS_AT_END:
+            return
+        consumer = await _create_consumer(link, chain, after)
+        with suppress(NoAnswerError):
+            while batch := await _pull(link, consumer, after, last):
+                after = batch[-1].seq
+                yield [message for message in batch if message.seq <= last]
+                if after >= last:
+                    await call(link, f"CONSUMER.DELETE.{names.EVENTS}.{consumer}")
+                    return
+            empty_pulls += 1
+
+
+async def _create_consumer(link: Link, chain: str, after: int) -> str:
+    name = secrets.token_hex(8)
+    config = {
+        "name": name,
+        "filter_subject": names.chain_subject(chain),
+        "deliver_policy": "by_start_sequence",
+        "opt_start_seq": after + 1,
+        "ack_policy": "none",
+        "mem_storage": True,
+        "inactive_threshold": 60 * _NANOSECONDS,
+    }
+    request = {"stream_name": names.EVENTS, "config": config}
+    reply = await call(link, f"CONSUMER.CREATE.{names.EVENTS}.{name}", request)
+    if reply.error:
+        raise refused(reply.error)
+    return name
+
+
+async def _pull(link: Link, consumer: str, after: int, last: int) -> list[Message]:
+    batch: list[Message] = []
+    wanted = min(_BATCH_MESSAGES, last - after)
+    complete = asyncio.Event()
+
+    async def receive(delivery: Msg) -> None:
+        if delivery.reply:  # a status message, which ends the batch, has none
+            batch.append(Message(_sequence(delivery.reply), delivery.data))
+        if not delivery.reply or len(batch) == wanted or batch[-1].seq >= last:
+            complete.set()
+
+    pull = {"batch": wanted, "max_bytes": _BATCH_BYTES, "no_wait": True, "expires": _NANOSECONDS}
+    async with link.exchange(REQUEST_TIMEOUT_SEC * 2) as client:
+        inbox = client.new_inbox()
+        subscription = await client.subscribe(inbox, cb=receive)
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{names.EVENTS}.{consumer}"
+        await client.publish(subject, msgspec.json.encode(pull), reply=inbox)
+        await complete.wait()
+        await subscription.unsubscribe()
+    return batch
+
+
+def _sequence(ack_subject: str) -> int:
+    tokens = ack_subject.split(".")
+    # $JS.ACK.[domain.account.]stream.consumer.deliveries.SEQUENCE.…
+    return int(tokens[5 if len(tokens) == 9 else 7])

@@ -1,0 +1,1 @@
+"""Trees: a folder as blobs. Snapshots and tasks are stored this way."""
