@@ -1,0 +1,1 @@
+"""The judge: the one process that holds the key, admits submissions and writes the log."""

@@ -1,5 +1,10 @@
 """Errors that a user can act on. Each message names the cause and, where there is one, the fix."""
 
+AFTER_FREEING_SPACE = (
+    "if its disk is full, free some space and run `scoreledger resume`; "
+    "nothing that was acknowledged is lost"
+)
+
 
 class ScoreledgerError(Exception):
     """The base of every error that scoreledger raises on purpose."""
@@ -19,3 +24,10 @@ class StoreError(ScoreledgerError):
 
 class UpgradeNeededError(ScoreledgerError):
     """The log was written by a later release."""
+
+
+def disk_error(error: OSError) -> StoreError:
+    place = f" at {error.filename}" if error.filename else ""
+    return StoreError(
+        f"cannot write to the lab{place} ({error.strerror or error}): {AFTER_FREEING_SPACE}"
+    )

@@ -43,7 +43,9 @@ class ChainVerifier:
 
         # 3. It belongs to this ledger, in a known format.
         if envelope.version != FORMAT_VERSION:
-            raise UpgradeNeededError(f"{place} is in format {envelope.version}: upgrade scoreledger")
+            raise UpgradeNeededError(
+                f"{place} is in format {envelope.version}: upgrade scoreledger"
+            )
         self.ledger = self.ledger or envelope.ledger
         if envelope.domain != DOMAIN or envelope.ledger != self.ledger:
             raise VerificationError(f"{place} belongs to another ledger")

@@ -51,7 +51,7 @@ class Episode:
                 require(start.try_number == len(self.tries), event, "tries are numbered in order")
                 allowed = not self.tries or self.current.may_be_retried(start.retry)
                 require(allowed, event, "a retry needs a cause that its plan declares")
-                self.tries.append(Try(start, event.time))
+                self.tries.append(Try(start, event.index))
                 self._open_epoch(event, start)
             case ev.EpisodeResumed() as resume:
                 require(self.tries and not self.is_sealed, event, "only an unfinished try resumes")

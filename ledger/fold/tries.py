@@ -14,7 +14,7 @@ type Refusal = Literal["ended", "quota", "too_soon"] | Spent
 @dataclass(slots=True)
 class Try:
     start: ev.EpisodeStarted
-    started_at: float
+    start_index: int
     t: float = 0.0
     resumes: int = 0
     submissions: int = 0

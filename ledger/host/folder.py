@@ -43,6 +43,10 @@ class LabFolder:
         """Locks, credentials and service logs. Disposable while the lab is idle."""
         return self.root / "run"
 
+    @property
+    def scorers(self) -> Path:
+        return self.run / "scorers"
+
     def work(self, episode_id: str) -> Path:
         return self.root / "work" / episode_id
 
@@ -62,7 +66,7 @@ class LabFolder:
                 private.mkdir(mode=0o700, exist_ok=True)
         except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
             raise InputError(
-                f"cannot use {self.root} as a lab ({error.strerror}): name a folder you can write to"
+                f"cannot use {self.root} as a lab ({error.strerror}): name a writable folder"
             ) from error
 
     def read_public_key(self) -> PublicKey:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from scoreledger.ledger.errors import StoreError, VerificationError
+from scoreledger.ledger.errors import AFTER_FREEING_SPACE, StoreError, VerificationError
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.link import Link, NoAnswerError, attempts
 
@@ -40,10 +40,7 @@ decode_reply = msgspec.json.Decoder(Reply).decode
 
 
 def refused(error: ApiError) -> StoreError:
-    return StoreError(
-        f"the lab's store refuses to work ({error.description}). If its disk is full, free some "
-        "space and run `scoreledger resume`: nothing that was acknowledged is lost"
-    )
+    return StoreError(f"the lab's store refuses ({error.description}): {AFTER_FREEING_SPACE}")
 
 
 async def call(link: Link, api: str, request: object = None) -> Reply:

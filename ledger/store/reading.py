@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 
 from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.keys import PublicKey
-from scoreledger.ledger.payloads import Blob
-from scoreledger.ledger.records import Head, Record, parse_record
+from scoreledger.ledger.records import Record
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.jetstream import Message, get_message, last_sequence
 from scoreledger.ledger.store.link import Link
@@ -45,13 +44,11 @@ class LogReader:
         )
 
 
-async def read_chain(
-    link: Link, key: PublicKey, ledger: str, chain: str, visit: Visitor
-) -> tuple[Head, int]:
-    """Visits one chain. Gives its head and the number of its last message."""
+async def read_chain(link: Link, key: PublicKey, ledger: str, chain: str, visit: Visitor) -> None:
+    """Visits one chain. What the visitor gathers is trustworthy once this returns."""
     last = await get_message(link, names.EVENTS, last_by_subj=names.chain_subject(chain))
     if last is None:
-        return Head(), 0
+        return
     verifier = ChainVerifier(key, ledger, every_signature=False)
     reached = 0
     async for batch in replay(link, chain, 0, last.seq):
@@ -64,17 +61,6 @@ async def read_chain(
     if reached != last.seq:
         raise VerificationError(f"the store has lost or damaged the end of {chain}")
     verifier.finish()
-    return verifier.heads[chain], last.seq
-
-
-async def read_inline_payload(link: Link, sequence: int, ref: str) -> bytes | None:
-    """The content of a payload, if it travelled in this message. Its ref vouches for it."""
-    message = await get_message(link, names.EVENTS, seq=sequence)
-    for line in message.data.splitlines(keepends=True) if message else ():
-        for blob in map(Blob.of, parse_record(line).payloads):
-            if blob.ref == ref:
-                return blob.content
-    return None
 
 
 def _records(verifier: ChainVerifier, message: Message) -> Iterator[Record]:

@@ -1,0 +1,43 @@
+"""The judge's process for a lab in a folder:  python -m scoreledger.judge LAB"""
+
+import asyncio
+import sys
+import threading
+from pathlib import Path
+
+from scoreledger.judge.key import load_key
+from scoreledger.judge.service import JudgeService
+from scoreledger.ledger.errors import ScoreledgerError
+from scoreledger.ledger.host import locks
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.judge_process import judge_service
+from scoreledger.ledger.host.server import EmbeddedServer
+
+
+async def _serve_while_needed(folder: LabFolder, server: EmbeddedServer) -> None:
+    loop, unneeded = asyncio.get_running_loop(), asyncio.Event()
+
+    def wait_for_last_user() -> None:
+        locks.acquire(judge_service(folder).users)  # kept until this process ends
+        loop.call_soon_threadsafe(unneeded.set)
+
+    threading.Thread(target=wait_for_last_user, daemon=True).start()
+    async with server.link("judge") as link:
+        await JudgeService(folder, link).serve(unneeded)
+
+
+def main(lab: str, option: str = "") -> None:
+    folder = LabFolder(Path(lab))
+    if option == "--write-public-key":
+        load_key(folder)
+        return
+    server = EmbeddedServer(folder)
+    with server.in_use():
+        asyncio.run(_serve_while_needed(folder, server))
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except ScoreledgerError as error:
+        sys.exit(str(error))

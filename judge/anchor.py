@@ -1,0 +1,85 @@
+"""Opens the log against the checkpoint outside the store, and keeps that checkpoint current."""
+
+import asyncio
+import secrets
+
+from scoreledger.judge.writer import LogWriter
+from scoreledger.ledger import commit_points
+from scoreledger.ledger.events import LAB_CHAIN, CheckpointLogged, LabCreated
+from scoreledger.ledger.host.folder import LabFolder, replace_file
+from scoreledger.ledger.records import Record
+from scoreledger.ledger.store import names
+from scoreledger.ledger.store.jetstream import ensure_stream
+from scoreledger.ledger.store.reading import LogReader
+from scoreledger.ledger.verifier import LogVerifier
+
+
+class Anchor:
+    """What it signs is read back from the store, so a checkpoint covers only what is on disk."""
+
+    def __init__(self, folder: LabFolder, log: LogWriter) -> None:
+        self._folder = folder
+        self._log = log
+        self._found = folder.read_checkpoint(log.key.public)
+        verifier = LogVerifier(log.key.public, self._found, every_signature=False)
+        self._reader = LogReader(log.link, verifier)
+        self._signed_size = self._found.size if self._found else 0
+        self._messages_covered = 0
+        self._ends_with_checkpoint = False
+        self._turn = asyncio.Lock()
+
+    @property
+    def is_behind(self) -> bool:
+        return self._messages_covered != self._log.messages_written
+
+    async def open_log(self) -> None:
+        """Replays the log into the writer, or begins it. Refuses one that lost anything."""
+
+        def recall(record: Record, sequence: int) -> None:
+            self._log.recall(record, sequence)
+            self._note(record, sequence)
+
+        await self._reader.catch_up(recall)
+        for stream in (names.EVENTS, *names.BLOB_STREAMS):
+            await ensure_stream(self._log.link, stream)
+        size = self._reader.verifier.size
+        if size == 0:
+            self._log.ledger = secrets.token_hex(16)
+            self._log.stage(LAB_CHAIN, LabCreated(str(self._log.key.public)))
+        elif self._found is None and size > 1:
+            # Nothing can show now that the tail is whole, and the log must say so for ever.
+            self._log.stage(LAB_CHAIN, CheckpointLogged(self._signed(), reanchored=True))
+        await self._log.flush(LAB_CHAIN)
+        await self.refresh()
+
+    async def refresh(self) -> None:
+        async with self._turn:
+            await self._catch_up()
+            await self._save()
+
+    async def log_checkpoint(self) -> None:
+        """Puts a checkpoint on the log as well, unless nothing happened since the last."""
+        async with self._turn:
+            await self._catch_up()
+            if not self._ends_with_checkpoint:
+                self._log.stage(LAB_CHAIN, CheckpointLogged(self._signed()))
+                await self._log.flush(LAB_CHAIN)
+                commit_points.reached("checkpoint.logged")
+                await self._catch_up()
+            await self._save()
+
+    async def _catch_up(self) -> None:
+        written = self._log.messages_written
+        await self._reader.catch_up(self._note)
+        self._messages_covered = written
+
+    def _note(self, record: Record, _: int) -> None:
+        self._ends_with_checkpoint = record.envelope.type == CheckpointLogged.TYPE
+
+    def _signed(self) -> str:
+        return self._reader.verifier.checkpoint().signed_by(self._log.key)
+
+    async def _save(self) -> None:
+        if (size := self._reader.verifier.size) != self._signed_size:
+            await asyncio.to_thread(replace_file, self._folder.checkpoint, self._signed().encode())
+            self._signed_size = size

@@ -1,0 +1,241 @@
+"""Decides which runner has an episode, and logs what that runner asks within the rules."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from hashlib import sha256
+
+from scoreledger.judge import protocol as p
+from scoreledger.judge import replies
+from scoreledger.judge.case import Case
+from scoreledger.judge.clock import EpochClock
+from scoreledger.judge.grading import Grader
+from scoreledger.judge.scorer import Judgement
+from scoreledger.judge.transcript import Transcript, inherit_from_fork, inherit_from_step
+from scoreledger.ledger import commit_points
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.fold.sweeps import Sweep
+from scoreledger.ledger.host.folder import LabFolder
+
+CLOCK_EVERY_SEC = 4.0
+TAKEOVER_AFTER_SEC = 4.0  # of silence, when another runner asks for the episode
+ABANDONED_AFTER_SEC = 30.0  # of silence, when none does
+
+type Spawn = Callable[[Coroutine[None, None, None]], asyncio.Task[None]]
+
+
+class Desk:
+    def __init__(self, case: Case, folder: LabFolder, spawn: Spawn) -> None:
+        self.visitors = 0
+        self._case = case
+        self._episode = case.episode
+        self._grader = Grader(case, folder)
+        self._spawn = spawn
+        self._grading: asyncio.Task[None] | None = None
+        self._opening = asyncio.Lock()
+        self._clock = self._new_clock()
+        self._keep_grading()
+
+    @property
+    def is_idle(self) -> bool:
+        is_grading = self._grading is not None and not self._grading.done()
+        return not (self.visitors or self._episode.epoch_is_open or is_grading)
+
+    async def answer(self, request: p.Open | p.EpochRequest) -> p.Reply:
+        self.visitors += 1
+        try:
+            if isinstance(request, p.Open):
+                async with self._opening:
+                    reply = await self._open(request)
+            else:
+                reply = await self._answer_runner(request)
+            await self._case.flush()
+        finally:
+            self.visitors -= 1
+        if point := _COMMIT_POINTS.get(type(request)):
+            commit_points.reached(point)
+        return reply
+
+    async def close_epoch_if_silent(self, for_sec: float = ABANDONED_AFTER_SEC) -> None:
+        if self._episode.epoch_is_open and self._clock.silence >= for_sec:
+            self._case.stage(ev.EpisodeInterrupted(self._clock.t, "silent"))
+            self._grader.wake()
+            await self._case.flush()
+
+    async def _open(self, request: p.Open) -> p.Reply:
+        episode, log = self._episode, self._case.log
+        sweep = log.state.sweeps.get(request.sweep, Sweep())
+        if not sweep.is_planned or request.episode not in sweep.specs:
+            raise InputError(f"episode {request.episode} is not in the plan of {request.sweep}")
+        token_hash = _hash(request.token)
+        if episode.epoch_is_open and episode.token_hash == token_hash:
+            self._clock = self._new_clock()
+            return replies.opened(episode, self._clock.t)
+        await self.close_epoch_if_silent(TAKEOVER_AFTER_SEC)
+        if episode.epoch_is_open:
+            return p.Busy()
+        if episode.tries and episode.current.ending:
+            await self._grader.sealed()
+        if episode.is_settled(sweep.plan.retry):
+            return replies.outcome(episode.current)
+        if episode.cancelled_at is not None and episode.cancelled_at >= request.revive_before:
+            return p.Cancelled()
+
+        if episode.tries and not episode.is_sealed:
+            await self._case.load()
+            self._case.stage(ev.EpisodeResumed(request.sweep, episode.epoch + 1, token_hash))
+        else:
+            await self._start_try(request, sweep)
+        self._clock = self._new_clock()
+        self._keep_grading()
+        return replies.opened(episode, self._clock.t)
+
+    async def _start_try(self, request: p.Open, sweep: Sweep) -> None:
+        log, spec = self._case.log, sweep.specs[request.episode]
+        await log.flush(ev.sweep_chain(request.sweep))
+        transcript, origin = Transcript(), None
+        if spec.fork:
+            transcript, origin = await inherit_from_fork(log, spec.fork)
+        elif spec.predecessor:
+            origin = await inherit_from_step(log, spec.predecessor)
+        self._case.transcript = transcript
+        self._case.stage(
+            ev.EpisodeStarted(
+                sweep=request.sweep,
+                try_number=len(self._episode.tries),
+                epoch=self._episode.epoch + 1,
+                token_hash=_hash(request.token),
+                retry=sweep.plan.retry,
+                spec=spec,
+                origin=origin,
+            )
+        )
+
+    async def _answer_runner(self, request: p.EpochRequest) -> p.Reply:
+        if self._staleness(request) is None:
+            await self._case.load()
+        if stale := self._staleness(request):
+            return stale
+        current = self._episode.current
+        self._clock.hear(request.claim, agent_has_started=self._episode.agent_is_running)
+        match request:
+            case p.Submit():
+                return await self._submit(request)
+            case p.End():
+                return await self._end(request)
+            case p.ListVerdicts():
+                return replies.verdicts(self._case.transcript, request.start)
+            case p.GetBest():
+                return replies.best(self._case.transcript, current)
+            case _ if not current.ending:
+                self._log_news(request)
+        return replies.standing(self._episode, self._clock.t)
+
+    def _staleness(self, request: p.EpochRequest) -> p.Stale | None:
+        if self._episode.token_hash != _hash(request.claim.token):
+            return p.Stale(replaced=True)
+        if self._episode.epoch_is_open or self._episode.current.ending:
+            return None
+        return p.Stale(replaced=False)
+
+    def _log_news(self, request: p.EpochRequest) -> None:
+        case, t = self._case, self._clock.t
+        known = case.transcript.other_requests
+        match request:
+            case p.Begin() if not self._episode.agent_is_running:
+                case.stage(ev.AgentStarted(t))
+            case p.Heartbeat() if t - self._episode.current.t >= CLOCK_EVERY_SEC:
+                case.stage(ev.Clock(t))
+            case p.ReportUsage() if (ev.UsageReported.TYPE, request.request) not in known:
+                case.stage(ev.UsageReported(t, request.request, request.usage))
+            case p.Warn() if (ev.WarningLogged.TYPE, request.request) not in known:
+                text = case.log.salted(request.text.encode())
+                case.stage(ev.WarningLogged(t, request.request, request.code, text.ref), text)
+            case p.LogSnapshot():
+                self._log_snapshot(request.trees)
+            case p.Interrupt():
+                self._log_snapshot(request.trees)
+                case.stage(ev.EpisodeInterrupted(t, "stopped"))
+                self._grader.wake()
+
+    def _log_snapshot(self, trees: p.Trees | None) -> None:
+        if trees and (ev.Snapshot.TYPE, trees.request) not in self._case.transcript.other_requests:
+            self._case.stage(
+                ev.Snapshot(
+                    t=self._clock.t,
+                    n=len(self._episode.current.snapshots),
+                    request=trees.request,
+                    work_tree=trees.work_tree,
+                    state_tree=trees.state_tree,
+                    files=trees.files,
+                    size=trees.size,
+                )
+            )
+
+    async def _submit(self, request: p.Submit) -> p.Reply:
+        commit_points.reached("submission.received")
+        case = self._case
+        if isinstance(request.content, str):
+            ref, size, inline = request.content, len(await case.blobs.get(request.content)), []
+            if stale := self._staleness(request):
+                return stale
+        else:
+            blob = case.log.salted(request.content)
+            ref, size, inline = blob.ref, len(request.content), [blob]
+
+        current, t = self._episode.current, self._clock.t
+        if request.request not in case.transcript.by_request:
+            if why := current.refusal(t):
+                return p.Refused(why, current.submissions, current.wait_before_submitting(t))
+            case.stage(ev.Submission(t, current.submissions, request.request, size, ref), *inline)
+            self._grader.wake()
+        entry = case.transcript.by_request[request.request]
+        if entry.content_ref != ref:
+            return p.Refused("key_reused", current.submissions)
+        await self._grader.verdict_given(entry)
+        assert entry.verdict is not None
+        return entry.verdict
+
+    async def _end(self, request: p.End) -> p.Outcome:
+        ending, current = request.ending, self._episode.current
+        if not current.ending:
+            self._log_snapshot(request.trees)
+            details = [self._case.log.salted(ending.detail.encode())] if ending.detail else []
+            ended = ev.AgentEnded(
+                t=self._clock.t,
+                cause=ending.cause,
+                exit_code=ending.exit_code,
+                exception_type=ending.exception_type,
+                detail_ref=details[0].ref if details else None,
+            )
+            self._case.stage(ended, *details)
+            if current.spec.evidence != "judged":
+                reward = ending.reward
+                self._grader.seal(Judgement(reward, reward is not None, None, ev.Notes()))
+            self._grader.wake()
+            await self._case.flush()
+        await self._grader.sealed()
+        return replies.outcome(current)
+
+    def _keep_grading(self) -> None:
+        if self._grader.has_work and (self._grading is None or self._grading.done()):
+            self._grading = self._spawn(self._grader.work())
+
+    def _new_clock(self) -> EpochClock:
+        tries = self._episode.tries
+        t, limit = (tries[-1].t, tries[-1].spec.limits.time_sec) if tries else (0.0, 0.0)
+        return EpochClock(self._case.log.link.uptime, t, limit)
+
+
+# Each is reached when the request's events are on disk and its reply is not yet sent.
+_COMMIT_POINTS: dict[type, commit_points.CommitPoint] = {
+    p.Open: "episode.opened",
+    p.Submit: "verdict.logged",
+    p.ReportUsage: "usage.logged",
+    p.LogSnapshot: "snapshot.logged",
+    p.End: "episode.sealed",
+}
+
+
+def _hash(token: str) -> str:
+    return sha256(token.encode()).hexdigest()

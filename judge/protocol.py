@@ -1,0 +1,266 @@
+"""What a runner asks of the judge, and what it hears back.
+
+Every request may be sent again, to the same judge or to its successor, and has its effect once.
+"""
+
+from typing import Literal
+
+import msgspec
+
+from scoreledger.ledger.causes import Category, Cause
+from scoreledger.ledger.events import SweepPaused, SweepPlanned, Usage
+from scoreledger.ledger.fold.tries import Refusal, Spent
+from scoreledger.ledger.spec import EpisodeSpec
+
+HEARTBEAT_SEC = 1.0
+PENDING_AFTER_SEC = 0.5  # the judge answers within about this long, if only with `Pending`
+
+
+class Message(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
+    pass
+
+
+class Claim(msgspec.Struct, frozen=True, array_like=True):
+    """A runner's right to an epoch, with its own reading of the episode's clock."""
+
+    episode: str
+    token: str
+    t: float
+    agent_has_ended: bool
+
+
+class Trees(msgspec.Struct, frozen=True):
+    """A snapshot whose blobs are already stored."""
+
+    request: str
+    work_tree: str | None
+    state_tree: str | None
+    files: int
+    size: int
+
+
+class Ending(msgspec.Struct, frozen=True):
+    cause: Cause
+    exit_code: int | None = None
+    exception_type: str | None = None
+    detail: str | None = None
+    reward: float | None = None  # only where the judge does not score the episode itself
+
+
+class Hello(Message, frozen=True):
+    pass
+
+
+class Plan(Message, frozen=True):
+    """A long plan comes in several of these."""
+
+    sweep: str
+    header: SweepPlanned
+    specs: list[EpisodeSpec]
+
+
+class Pause(Message, frozen=True):
+    sweep: str
+    pause: SweepPaused
+
+
+class Settle(Message, frozen=True):
+    """Seals the sweep if nothing is left of it, and signs a checkpoint."""
+
+    sweep: str | None
+
+
+class Cancel(Message, frozen=True):
+    episodes: list[str]
+
+
+class Open(Message, frozen=True):
+    sweep: str
+    episode: str
+    token: str
+    revive_before: float  # takes up the episode even if it was cancelled before this time
+
+
+class Claimed(Message, frozen=True):
+    claim: Claim
+
+
+class Begin(Claimed, frozen=True):
+    pass
+
+
+class Heartbeat(Claimed, frozen=True):
+    pass
+
+
+class Submit(Claimed, frozen=True):
+    request: str
+    content: bytes | str  # the bytes, or the ref of a stored blob
+
+
+class ReportUsage(Claimed, frozen=True):
+    request: str
+    usage: Usage
+
+
+class LogSnapshot(Claimed, frozen=True):
+    trees: Trees
+
+
+class Warn(Claimed, frozen=True):
+    request: str
+    code: str
+    text: str
+
+
+class ListVerdicts(Claimed, frozen=True):
+    start: int
+
+
+class GetBest(Claimed, frozen=True):
+    pass
+
+
+class Interrupt(Claimed, frozen=True):
+    trees: Trees | None
+
+
+class End(Claimed, frozen=True):
+    trees: Trees | None
+    ending: Ending
+
+
+class Done(Message, frozen=True):
+    pass
+
+
+class Pending(Message, frozen=True):
+    """The judge is at work on the request. Send it again."""
+
+
+class Failure(Message, frozen=True):
+    kind: Literal["input", "verification", "store", "upgrade"]
+    text: str
+
+
+class Stale(Message, frozen=True):
+    """The claim's epoch is over: another runner took the episode, or the judge stopped waiting."""
+
+    replaced: bool
+
+
+class Welcome(Message, frozen=True):
+    salt_key: bytes
+
+
+class Standing(Message, frozen=True):
+    """Where a running try stands."""
+
+    t: float
+    submissions: int
+    remaining: int | None
+    best: float | None
+    usage: Usage
+    snapshots: int
+    spent: Spent | None
+    cancelled: bool
+
+
+class Opened(Message, frozen=True):
+    spec: EpisodeSpec
+    try_number: int
+    resumed: bool
+    standing: Standing
+    work_tree: str | None
+    state_tree: str | None
+
+
+class Busy(Message, frozen=True):
+    """Another runner has the episode."""
+
+
+class Cancelled(Message, frozen=True):
+    pass
+
+
+class Outcome(Message, frozen=True):
+    """A sealed try."""
+
+    reward: float | None
+    cause: Cause
+    category: Category | None
+    exception_type: str | None
+    try_number: int
+    submissions: int
+    t: float
+    sealed_at: float
+
+
+class Scored(Message, frozen=True):
+    n: int
+    t: float
+    score: float | None
+    reason: str
+    best: float | None
+    remaining: int | None
+
+
+class Refused(Message, frozen=True):
+    why: Refusal | Literal["key_reused"]
+    used: int
+    retry_after_sec: float = 0.0
+
+
+class Verdicts(Message, frozen=True):
+    """One page. An empty one is the last."""
+
+    page: list[Scored]
+
+
+class Best(Message, frozen=True):
+    scored: Scored | None = None
+    content: bytes | str = b""  # the bytes, or the ref of a stored blob
+
+
+type EpochRequest = (
+    Begin
+    | Heartbeat
+    | Submit
+    | ReportUsage
+    | LogSnapshot
+    | Warn
+    | ListVerdicts
+    | GetBest
+    | Interrupt
+    | End
+)
+type Request = Hello | Plan | Pause | Settle | Cancel | Open | EpochRequest
+type Reply = (
+    Done
+    | Pending
+    | Failure
+    | Stale
+    | Welcome
+    | Standing
+    | Opened
+    | Busy
+    | Cancelled
+    | Outcome
+    | Scored
+    | Refused
+    | Verdicts
+    | Best
+)
+
+
+class Call(msgspec.Struct, frozen=True, array_like=True):
+    """`id` lets the judge see that a request is one that it is already at work on."""
+
+    id: str
+    request: Request
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode_call = msgspec.msgpack.Decoder(Call).decode
+_reply_decoder: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
+decode_reply = _reply_decoder.decode

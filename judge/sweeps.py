@@ -1,0 +1,43 @@
+"""Logs a sweep's plan and its fate."""
+
+from scoreledger.judge import protocol as p
+from scoreledger.judge.writer import LogWriter
+from scoreledger.ledger import commit_points
+from scoreledger.ledger import events as ev
+
+
+async def plan(log: LogWriter, request: p.Plan) -> None:
+    chain = ev.sweep_chain(request.sweep)
+    if request.sweep not in log.state.sweeps:
+        log.stage(chain, request.header)
+    logged = log.state.sweeps[request.sweep].specs
+    for spec in request.specs:
+        if spec.id not in logged:
+            log.stage(chain, ev.SweepEpisode(spec))
+    await log.flush(chain)
+    commit_points.reached("plan.logged")
+
+
+async def pause(log: LogWriter, request: p.Pause) -> None:
+    chain = ev.sweep_chain(request.sweep)
+    if not log.state.sweeps[request.sweep].is_sealed:
+        log.stage(chain, request.pause)
+    await log.flush(chain)
+
+
+async def seal_if_settled(log: LogWriter, sweep_id: str) -> None:
+    sweep, chain = log.state.sweeps[sweep_id], ev.sweep_chain(sweep_id)
+    if not log.state.unsettled(sweep):
+        for episode_id in sweep.specs:
+            await log.flush(ev.episode_chain(episode_id))
+        if not sweep.is_sealed:
+            log.stage(chain, ev.SweepSealed())
+    await log.flush(chain)
+
+
+async def cancel(log: LogWriter, request: p.Cancel) -> None:
+    for episode_id in request.episodes:
+        chain = ev.episode_chain(episode_id)
+        if log.state.episodes[episode_id].cancelled_at is None:
+            log.stage(chain, ev.EpisodeCancelled())
+        await log.flush(chain)

@@ -1,0 +1,113 @@
+"""What the judge remembers of a try beyond the fold: answers to repeat, and bytes to grade."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from scoreledger.judge.protocol import Scored
+from scoreledger.judge.writer import LogWriter
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.fold.tries import Try
+from scoreledger.ledger.records import Record
+from scoreledger.ledger.spec import Place
+from scoreledger.ledger.store.reading import read_chain
+
+_decode_notes = msgspec.json.Decoder(ev.Notes).decode
+
+
+@dataclass(slots=True)
+class Entry:
+    n: int
+    t: float
+    index: int
+    content_ref: str
+    content: bytes | None  # None where it is a blob, or can no longer count
+    notes: ev.Notes | None = None  # likewise
+    verdict: Scored | None = None
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.by_request: dict[str, Entry] = {}
+        self.other_requests: set[tuple[str, str]] = set()  # event type and request
+        self._may_count: set[int] = set()
+
+    def note(self, event: ev.Event, state: Try) -> None:
+        """`state` has already taken in the event."""
+        match body := event.body:
+            case ev.Submission():
+                content = event.payloads.get(body.content_ref)
+                entry = Entry(body.n, body.t, event.index, body.content_ref, content)
+                self.entries.append(entry)
+                self.by_request[body.request] = entry
+            case ev.Verdict():
+                self._note_verdict(body, _decode_notes(event.payloads[body.notes_ref]), state)
+            case ev.UsageReported() | ev.Snapshot() | ev.WarningLogged():
+                self.other_requests.add((body.TYPE, body.request))
+
+    def _note_verdict(self, verdict: ev.Verdict, notes: ev.Notes, state: Try) -> None:
+        entry = self.entries[verdict.n]
+        best = state.best.score if state.best else None
+        remaining = state.remaining_after(verdict.n + 1)
+        entry.verdict = Scored(verdict.n, entry.t, verdict.score, notes.reason, best, remaining)
+        entry.notes = notes
+        may_count = {scored.n for scored in (state.best, state.last) if scored}
+        for n in self._may_count - may_count:
+            self.entries[n].content = self.entries[n].notes = None
+        self._may_count = may_count
+
+
+async def replay_try(log: LogWriter, episode_id: str, until: int | None) -> tuple[Transcript, Try]:
+    """The last try, or the one that holds the event `until` as it stood there.
+
+    Verdicts that were still to come at that event are included.
+    """
+    tries = log.state.episodes[episode_id].tries
+    live = [try_ for try_ in tries if until is None or try_.start_index <= until][-1]
+    state = Try(live.start, live.start_index)
+    fork = live.spec.fork
+    transcript = (await replay_try(log, fork.episode, fork.index))[0] if fork else Transcript()
+
+    def visit(record: Record, _: int) -> None:
+        if record.envelope.index <= state.start_index or state.seal:
+            return
+        event = record.event()
+        is_owed = isinstance(event.body, ev.Verdict) and event.body.n in state.unscored
+        if (until is None or event.index <= until or is_owed) and not isinstance(
+            event.body, ev.EpisodeCancelled
+        ):
+            state.apply(event)
+            transcript.note(event, state)
+
+    chain = ev.episode_chain(episode_id)
+    await log.flush(chain)
+    await read_chain(log.link, log.key.public, log.ledger, chain, visit)
+    return transcript, state
+
+
+async def inherit_from_fork(log: LogWriter, source: Place) -> tuple[Transcript, ev.Origin]:
+    transcript, state = await replay_try(log, source.episode, source.index)
+    if state.unscored:
+        raise InputError("that snapshot's submissions are still being scored: fork it after that")
+    return transcript, ev.Origin(
+        source=source,
+        work_tree=state.work_tree,
+        state_tree=state.state_tree,
+        t=state.t,
+        submissions=state.submissions,
+        best=state.best,
+        last=state.last,
+        usage=state.usage,
+    )
+
+
+async def inherit_from_step(log: LogWriter, episode_id: str) -> ev.Origin:
+    step = log.state.episodes[episode_id]
+    if not step.is_sealed:
+        raise InputError("a stream's step cannot start before the one before it has finished")
+    ended = step.current
+    await log.flush(ev.episode_chain(episode_id))
+    index = ended.snapshots[-1][0] if ended.snapshots else ended.start_index
+    return ev.Origin(source=Place(episode_id, index), state_tree=ended.state_tree)
