@@ -176,7 +176,9 @@ class Desk:
         commit_points.reached("submission.received")
         case = self._case
         if isinstance(request.content, str):
-            ref, size, inline = request.content, len(await case.blobs.get(request.content)), []
+            ref, size, inline = request.content, 0, []
+            if not self._episode.current.refusal(self._clock.t):  # or else it may not be stored
+                size = len(await case.blobs.get(ref))
             if stale := self._staleness(request):
                 return stale
         else:

@@ -42,6 +42,9 @@ class RetryPolicy(Fields, frozen=True):
     causes: tuple[InfrastructureCause, ...] = ("environment", "provider")
     max_retries: int = 2
 
+    def allows(self, cause: str, try_number: int) -> bool:
+        return cause in self.causes and try_number < self.max_retries
+
 
 class Pacing(Fields, frozen=True, kw_only=True):
     """How a runner works through a plan. None of it is part of an episode's identity."""

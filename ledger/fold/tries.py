@@ -73,9 +73,7 @@ class Try:
         return self.spent(t) or ("too_soon" if self.wait_before_submitting(t) else None)
 
     def may_be_retried(self, policy: RetryPolicy) -> bool:
-        if self.seal is None:
-            return False
-        return self.seal.cause in policy.causes and self.start.try_number < policy.max_retries
+        return self.seal is not None and policy.allows(self.seal.cause, self.start.try_number)
 
     def apply(self, event: ev.Event) -> None:
         body = event.body

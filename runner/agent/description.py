@@ -1,0 +1,106 @@
+"""An agent, from the dict that a user gives."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.runner.agent.command import read_command
+from scoreledger.runner.agent.secrets import TEMPLATE, Scrubber
+from scoreledger.runner.budget import parse_seconds
+from scoreledger.runner.identity import digest, plain_json
+
+MAX_SCRIPT_BYTES = 2**20
+_SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".js", ".mjs", ".ts", ".rb", ".pl", ".jl", ".r", ".lua")
+
+
+class NamedFile(msgspec.Struct, frozen=True, omit_defaults=True):
+    word: str
+    path: str
+    sha256: str
+    script: bytes | None = None  # data files may be large or secret, so only code is kept
+
+
+class AgentRecord(msgspec.Struct, frozen=True):
+    """The payload `agent_ref`: enough to start the agent again, and no secret."""
+
+    config: dict[str, Any]
+    folder: str
+    files: list[NamedFile]
+    needs: list[str]  # environment variables that stand in for its secrets
+
+
+@dataclass(frozen=True, eq=False)
+class Launcher:
+    """How to start an agent now, secrets and all."""
+
+    command: str
+    folder: Path
+    env: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    name: str
+    model: str | None
+    digest: str
+    time_sec: float | None
+    record: AgentRecord
+    launcher: Launcher
+
+
+def describe_agent(given: Mapping[str, Any], default_name: str, folder: Path) -> Agent:
+    if not isinstance(given, Mapping):
+        raise InputError('an agent is a dict, such as {"command": "python agent.py"}')
+    config = {
+        k: v for k, v in plain_json(dict(given), "an agent's settings").items() if v is not None
+    }
+    for key in ("name", "model_name", "command"):
+        if not isinstance(config.get(key, ""), str) or "\0" in config.get(key, ""):
+            raise InputError(f"an agent's {key} must be text")
+    timeout = config.pop("override_timeout_sec", None)
+    env = config["env"] = _environment(config.get("env", {}))
+    scrubber = Scrubber(env)
+    logged = scrubber.settings(config)
+    named = read_command(logged.get("command", ""), folder)
+    settings = {key: value for key, value in logged.items() if key not in ("name", "model_name")}
+    files = [
+        NamedFile(word, str(path), named.hashes[word], _script(path))
+        for word, path in named.paths.items()
+    ]
+    return Agent(
+        name=config.get("name") or config.get("import_path") or default_name,
+        model=config.get("model_name") or None,
+        digest=digest(settings | {"command": named.words}),
+        time_sec=None if timeout is None else parse_seconds(timeout, "timeout", bare_unit="s"),
+        record=AgentRecord(logged, str(folder), files, sorted(scrubber.needed)),
+        launcher=Launcher(config.get("command", ""), folder, fill_in(env)),
+    )
+
+
+def fill_in(env: Mapping[str, str]) -> dict[str, str]:
+    """Replaces each ${NAME} with that variable's value."""
+    try:
+        return {k: TEMPLATE.sub(lambda name: os.environ[name[1]], v) for k, v in env.items()}
+    except KeyError as error:
+        raise InputError(f"the agent needs ${error.args[0]}: set it and run this again") from error
+
+
+def _environment(env: object) -> dict[str, str]:
+    if not isinstance(env, dict) or not all(name.isidentifier() for name in env):
+        raise InputError('an agent\'s env maps variable names to values, such as {"SEED": "1"}')
+    values = {name: str(value) for name, value in env.items()}
+    if any("\0" in value for value in values.values()):
+        raise InputError("an agent's env cannot hold a NUL character")
+    return values
+
+
+def _script(path: Path) -> bytes | None:
+    if path.stat().st_size > MAX_SCRIPT_BYTES:
+        return None
+    content = path.read_bytes()
+    return content if path.suffix.lower() in _SCRIPT_SUFFIXES or content.startswith(b"#!") else None

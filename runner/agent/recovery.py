@@ -1,0 +1,40 @@
+"""Starts an agent again from what the log holds of it."""
+
+import os
+import re
+from pathlib import Path
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.runner.agent.description import AgentRecord, Launcher, NamedFile, fill_in
+from scoreledger.runner.task.folder import hash_file
+
+
+def recover_launcher(record: AgentRecord, scratch: Path) -> Launcher:
+    """A script that is gone comes back from the log, in `scratch`. An edited one is refused:
+    it would be another agent under the same name."""
+    fill_in({name: f"${{{name}}}" for name in record.needs})
+    command, folder = record.config.get("command", ""), Path(record.folder)
+    for file in record.files:
+        if file.script is None or not has_changed(file):
+            continue
+        mention = re.compile(rf"(?<![\w./~$-]){re.escape(file.word)}(?![\w./-])")
+        if os.path.exists(file.path) or not mention.search(command):
+            raise InputError(
+                f"{file.path} is not as it was when its episodes were planned: put it back, "
+                "or drop them with `scoreledger cancel`"
+            )
+        copy = scratch / re.sub(r"[^\w.-]", "_", Path(file.path).name)
+        if copy.exists():
+            copy = copy.with_stem(f"{copy.stem}_{file.sha256[:8]}")
+        copy.write_bytes(file.script)
+        copy.chmod(0o755)
+        command = mention.sub(str(copy).replace("\\", r"\\"), command)
+    env = fill_in(record.config.get("env", {}))
+    return Launcher(command, folder if folder.is_dir() else scratch, env)
+
+
+def has_changed(file: NamedFile) -> bool:
+    try:
+        return hash_file(Path(file.path)) != file.sha256
+    except OSError:
+        return True

@@ -1,0 +1,46 @@
+"""The environment variables through which an agent learns its situation."""
+
+from pathlib import Path
+
+from scoreledger.judge.protocol import Opened
+
+WORK_DIR = "SCORELEDGER_WORK_DIR"
+_WITH_TIDE_ALIAS = ("BUDGET_SEC", "MAX_SUBMISSIONS", "MAX_TOKENS", "MAX_COST_USD", "STATE_DIR")
+_OURS_ALONE = ("WORK_DIR", "TASK_DIR", "RESUMED", "MODEL", "ATTEMPT", "LAB")
+
+# An agent never inherits these, whether or not they are set for it.
+RESERVED = {
+    *(f"SCORELEDGER_{name}" for name in (*_WITH_TIDE_ALIAS, *_OURS_ALONE)),
+    *(f"TIDE_{name}" for name in _WITH_TIDE_ALIAS),
+}
+
+
+def agent_variables(
+    opened: Opened, judge_url: str, work: Path, task: Path, state: Path | None
+) -> dict[str, str]:
+    """Each limit is what is left of it, since a process that was started again counts from zero."""
+    spec, standing = opened.spec, opened.standing
+    limits, usage = spec.limits, standing.usage
+    values = {
+        "BUDGET_SEC": _number(limits.time_sec - standing.t),
+        "MAX_SUBMISSIONS": standing.remaining,
+        "MAX_TOKENS": limits.tokens and limits.tokens - (usage.n_total_tokens or 0),
+        "MAX_COST_USD": limits.cost_usd and _number(limits.cost_usd - (usage.cost_usd or 0)),
+        "STATE_DIR": state,
+        "WORK_DIR": work,
+        "TASK_DIR": task,
+        "RESUMED": 1 if opened.resumed or spec.fork else None,
+        "MODEL": spec.model,
+        "ATTEMPT": spec.attempt,
+    }
+    given = {name: str(value) for name, value in values.items() if value is not None}
+    return {
+        "JUDGE_URL": judge_url,
+        "BUDGET_SEC": given["BUDGET_SEC"],
+        **{f"SCORELEDGER_{name}": value for name, value in given.items()},
+        **{f"TIDE_{name}": value for name, value in given.items() if name in _WITH_TIDE_ALIAS},
+    }
+
+
+def _number(value: float) -> str:
+    return f"{value:.6f}".rstrip("0").rstrip(".")

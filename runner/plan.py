@@ -1,0 +1,129 @@
+"""A sweep's plan: every episode that it will run, each under its identity."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.events import SweepPlanned
+from scoreledger.ledger.spec import EpisodeSpec, Limits, Pacing, RetryPolicy
+from scoreledger.runner.agent.description import Agent, Launcher, NamedFile
+from scoreledger.runner.budget import Budget
+from scoreledger.runner.executors.base import Executor
+from scoreledger.runner.identity import digest, plain_json
+from scoreledger.runner.task.folder import Task
+
+MAX_EPISODES = 100_000
+MAX_NAME_CHARS = 200
+ID_CHARS = 32
+_IDENTITY = (
+    *("task_digest", "agent", "agent_digest", "model", "attempt", "tags", "key", "limits"),
+    *("executor", "isolation", "evidence", "stream", "position", "predecessor", "fork"),
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: EpisodeSpec
+    executor: Executor
+    launcher: Launcher
+    files: Sequence[NamedFile] = ()
+    # Until the plan is logged, its spec names no payloads, and these say what to store.
+    task: Task | None = None
+    agent: Agent | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    id: str
+    header: SweepPlanned
+    jobs: list[Job]
+
+
+def make_plan(name: str, jobs: Iterable[Job], retry: RetryPolicy, pacing: Pacing) -> Plan:
+    """The same episodes in any order are the same sweep."""
+    unique: dict[str, Job] = {}
+    for job in jobs:
+        unique.setdefault(job.spec.id, job)
+    check_size(len(unique))
+    check_name(name, "a sweep's name")
+    retry = RetryPolicy(tuple(sorted(set(retry.causes))), retry.max_retries)
+    plan_id = digest([name, sorted(unique), msgspec.to_builtins(retry)])[:ID_CHARS]
+    return Plan(plan_id, SweepPlanned(name, len(unique), retry, pacing), list(unique.values()))
+
+
+def make_job(
+    executor: Executor,
+    task: Task,
+    agent: Agent,
+    budget: Budget,
+    tags: Mapping[str, Any],
+    attempt: int = 0,
+    key: str | None = None,
+) -> Job:
+    executor.check(task, agent)
+    for text, what in ((agent.name, "an agent's name"), (agent.model, "a model"), (key, "a key")):
+        if text is not None:
+            check_name(text, what)
+    own = Limits(
+        agent.time_sec or task.time_sec, task.rules.max_submissions if task.rules else None
+    )
+    spec = EpisodeSpec(
+        id="",
+        task=task.name,
+        task_digest=task.digest,
+        agent=agent.name,
+        agent_version=agent.digest[:8],
+        agent_digest=agent.digest,
+        model=agent.model,
+        attempt=attempt,
+        tags=plain_json(dict(tags), "tags"),
+        key=key,
+        limits=limits_within(budget, own, own.submissions),
+        rules=task.rules,
+        executor=executor.name,
+        isolation=executor.isolation,
+        evidence=executor.evidence,
+        agent_ref="",
+    )
+    return Job(identified(spec), executor, agent.launcher, agent.record.files, task, agent)
+
+
+def as_stream(name: str, steps: Iterable[Job]) -> list[Job]:
+    """Each step's identity holds the one before, so an edit reruns from there and no earlier."""
+    check_name(name, "a stream's name")
+    chained: list[Job] = []
+    for position, job in enumerate(steps):
+        before = chained[-1].spec.id if chained else None
+        spec = msgspec.structs.replace(job.spec, stream=name, position=position, predecessor=before)
+        chained.append(replace(job, spec=identified(spec)))
+    return chained
+
+
+def limits_within(budget: Budget, defaults: Limits, most_submissions: int | None) -> Limits:
+    """A budget can lower the task's limit on submissions, and never raise it."""
+    submissions = (budget.max_submissions or defaults.submissions, most_submissions)
+    return Limits(
+        time_sec=round(budget.time_h * 3600, 6) if budget.time_h else float(defaults.time_sec),
+        submissions=min(filter(None, submissions), default=None),
+        tokens=budget.max_tokens or defaults.tokens,
+        cost_usd=budget.max_cost_usd or defaults.cost_usd,
+    )
+
+
+def identified(spec: EpisodeSpec) -> EpisodeSpec:
+    # An unset field is left out, so that a later release can add one and keep every identity.
+    fields = {name: getattr(spec, name) for name in _IDENTITY if getattr(spec, name) is not None}
+    return msgspec.structs.replace(spec, id=digest(msgspec.to_builtins(fields))[:ID_CHARS])
+
+
+def check_size(episodes: int) -> None:
+    if episodes > MAX_EPISODES:
+        raise InputError(f"that is {episodes:,} episodes: split it into sweeps of {MAX_EPISODES:,}")
+
+
+def check_name(name: object, what: str) -> None:
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_CHARS and name.isprintable()):
+        raise InputError(f"{what} must be 1 to {MAX_NAME_CHARS} printable characters")

@@ -1,0 +1,61 @@
+"""Puts a plan on the log, with all that it takes to run it from there."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import msgspec
+
+from scoreledger.judge import protocol as p
+from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.runner.agent.description import Agent
+from scoreledger.runner.plan import Plan
+from scoreledger.runner.session import Session
+from scoreledger.runner.task.folder import Task
+
+_REQUEST_BYTES = 256 * 2**10
+
+
+async def log_plan(session: Session, plan: Plan) -> None:
+    agents: dict[Agent, str] = {}
+    tasks: dict[Task, dict[str, str | None]] = {}
+    specs = []
+    for job in plan.jobs:
+        spec = job.spec
+        if job.agent:
+            if job.agent not in agents:
+                agents[job.agent] = await _store_agent(session, job.agent)
+            spec = msgspec.structs.replace(spec, agent_ref=agents[job.agent])
+        if job.task and spec.evidence == "judged":
+            if job.task not in tasks:
+                tasks[job.task] = await _store_task(session, job.task)
+            spec = msgspec.structs.replace(spec, **tasks[job.task])
+        specs.append(spec)
+    for part in _parts(specs):
+        await session.judge.ask(p.Plan(plan.id, plan.header, part))
+
+
+async def _store_agent(session: Session, agent: Agent) -> str:
+    blob = Blob.salted(msgspec.json.encode(agent.record, order="deterministic"), session.salt_key)
+    await session.blobs.put(blob)
+    return blob.ref
+
+
+async def _store_task(session: Session, task: Task) -> dict[str, str | None]:
+    trees = {}
+    for visibility in ("public", "private", "hidden"):
+        store = session.blobs if visibility == "public" else session.hidden
+        write = partial(task.write_tree, visibility)
+        trees[f"{visibility}_tree"] = await store.fill_from_thread(session.salt_key, write)
+    return trees
+
+
+def _parts(specs: list[EpisodeSpec]) -> Iterator[list[EpisodeSpec]]:
+    part, size = [], 0
+    for spec in specs:
+        part.append(spec)
+        if (size := size + len(p.encode(spec))) >= _REQUEST_BYTES:
+            yield part
+            part, size = [], 0
+    if part:
+        yield part

@@ -1,0 +1,29 @@
+"""What a runner tells whoever is watching."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from scoreledger.judge import protocol as p
+from scoreledger.ledger.spec import EpisodeSpec
+
+
+class Progress:
+    """By default nobody is."""
+
+    def opened(self, opened: p.Opened, clock: Callable[[], float]) -> None: ...
+
+    def scored(self, spec: EpisodeSpec, verdict: p.Scored) -> None: ...
+
+    def warned(self, spec: EpisodeSpec, text: str) -> None: ...
+
+    def agent_failed(self, spec: EpisodeSpec, ending: p.Ending, logs: Path) -> None: ...
+
+    def closed(self, spec: EpisodeSpec) -> None: ...
+
+    def ended(self, spec: EpisodeSpec, outcome: p.Outcome, *, will_retry: bool) -> None: ...
+
+    def skipped(self, spec: EpisodeSpec, outcome: p.Outcome) -> None: ...
+
+    def busy(self, spec: EpisodeSpec) -> None: ...
+
+    def cancelled(self, spec: EpisodeSpec) -> None: ...

@@ -1,0 +1,102 @@
+"""Reads the TOML and JSON files that users write, and names the line of a mistake."""
+
+import json
+import re
+import tomllib
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from scoreledger.ledger.errors import InputError
+
+MAX_BYTES = 2**20
+_TYPE_NAMES = {
+    "`str`": "text",
+    "`int`": "a whole number",
+    "`float`": "a number",
+    "`bool`": "true or false",
+    "`array`": "a list",
+    "`object`": "a table",
+}
+
+
+@dataclass(frozen=True)
+class SettingsFile:
+    path: Path
+    text: str
+    data: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "SettingsFile":
+        is_json = path.suffix.lower() == ".json"
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for settings")
+            text = path.read_text("utf-8-sig")
+            data = json.loads(text) if is_json else tomllib.loads(text)
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from error
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+        except (json.JSONDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+            kind = "JSON" if is_json else "TOML"
+            raise InputError(f"{path} is not valid {kind}: {error}") from error
+        if not isinstance(data, dict):
+            raise InputError(f"{path} must hold a JSON object")
+        return cls(path, text, data)
+
+    def table(self, *keys: str) -> dict[str, Any] | None:
+        found: Any = self.data
+        for depth, key in enumerate(keys, start=1):
+            if (found := normalised(found).get(key)) is None:
+                return None
+            if not isinstance(found, dict):
+                raise self.error(".".join(keys[:depth]), "it must be a table")
+        return normalised(found)
+
+    def convert[T: msgspec.Struct](self, table: dict[str, Any], kind: type[T], at: str = "") -> T:
+        table = normalised(table)
+        known = kind.__struct_fields__
+        unknown = [key for key in table if key not in known]
+        if unknown and kind.__struct_config__.forbid_unknown_fields:
+            nearest = get_close_matches(unknown[0], known, n=1)
+            fix = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(known)}"
+            raise self.error(f"{at}.{unknown[0]}", f"unknown key; {fix}")
+        try:
+            return msgspec.convert(table, kind)
+        except msgspec.ValidationError as error:
+            problem, _, place = str(error).partition(" - at `$")
+            raise self.error(at + place.rstrip("`"), _in_plain_words(problem)) from error
+
+    def error(self, place: str, problem: str) -> InputError:
+        """`place` is a path such as agents[1].command."""
+        place = place.lstrip(".")
+        line = self._line_of(place)
+        where = f"{self.path}, line {line}" if line else str(self.path)
+        return InputError(f"{where}: {place}: {problem}" if place else f"{where}: {problem}")
+
+    def _line_of(self, place: str) -> int | None:
+        # Parsers give no positions, so each key of the path is looked for after the one before.
+        position = None
+        for key, index in re.findall(r"([^.\[\]]+)(?:\[(\d+)\])?", place):
+            name = re.escape(key).replace("_", "[-_]")
+            pattern = re.compile(rf"""(?im)(?:^|[{{,.\[])[ \t]*["']?({name})["']?[ \t]*[=:.\]]""")
+            matches = list(pattern.finditer(self.text, position or 0))
+            if matches:
+                position = matches[min(int(index or 0), len(matches) - 1)].start(1)
+        return None if position is None else self.text.count("\n", 0, position) + 1
+
+
+def normalised(table: dict[str, Any]) -> dict[str, Any]:
+    return {key.strip().lower().replace("-", "_"): value for key, value in table.items()}
+
+
+def _in_plain_words(problem: str) -> str:
+    problem = re.sub(r"Object missing required field `(\w+)`", r"\1 is missing", problem)
+    problem = problem.replace(" | null", "").replace(" | ", "` or `")
+    for name, words in _TYPE_NAMES.items():
+        problem = problem.replace(name, words)
+    return problem[0].lower() + problem[1:]

@@ -1,0 +1,108 @@
+"""A task as it stands in its folder, and as trees on the log."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.spec import Rules
+from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, encode_name, write_manifest
+from scoreledger.runner.task.rules import read_declaration
+from scoreledger.runner.task.visibility import Visibility, classify
+
+MAX_FILES = 20_000
+MAX_BYTES = 4 * 2**30
+_LITTER = {"__pycache__", ".git", ".DS_Store", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    name: str
+    folder: Path
+    digest: str
+    time_sec: float
+    rules: Rules | None
+    hashes: dict[str, str]
+    visibility: dict[str, Visibility]
+
+    def write_tree(self, visibility: Visibility, put: Callable[[bytes], str]) -> str | None:
+        paths = [path for path in self.hashes if self.visibility[path] == visibility]
+        folders = {str(parent) for path in paths for parent in PurePosixPath(path).parents[:-1]}
+        entries = [Entry(encode_name(folder), "folder", 0o755) for folder in folders]
+        return write_manifest([*entries, *(self._store(path, put) for path in paths)], put)
+
+    def _store(self, path: str, put: Callable[[bytes], str]) -> Entry:
+        source, content_hash, pieces = self.folder / path, hashlib.sha256(), []
+        with source.open("rb") as file:
+            while piece := file.read(PIECE_BYTES):
+                content_hash.update(piece)
+                pieces.append(put(piece))
+            size = file.tell()
+        if content_hash.hexdigest() != self.hashes[path]:
+            raise InputError(f"{source} changed while it was being logged: run this again")
+        mode = 0o755 if source.stat().st_mode & 0o100 else 0o644
+        return Entry(encode_name(path), "file", mode, size=size, pieces=tuple(pieces))
+
+
+def load_task(folder: Path) -> Task:
+    declared = read_declaration(folder)
+    try:
+        hashes = {path: hash_file(folder / path) for path in sorted(_checked_files(folder))}
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+    if rules := declared.rules:
+        for script in filter(None, (rules.scorer, rules.final_scorer)):
+            _check_scorer(folder / script)
+    listing = "".join(f"{content} {encode_name(path)}\n" for path, content in hashes.items())
+    return Task(
+        name=os.fsencode(folder.resolve().name).decode(errors="replace"),
+        folder=folder,
+        digest=hashlib.sha256(listing.encode()).hexdigest(),
+        time_sec=declared.time_sec,
+        rules=rules,
+        hashes=hashes,
+        visibility=classify(folder, list(hashes), declared),
+    )
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _checked_files(folder: Path) -> Iterator[str]:
+    size = 0
+    for count, path in enumerate(_files(folder), start=1):
+        size += path.stat().st_size
+        if count > MAX_FILES or size > MAX_BYTES:
+            raise InputError(
+                f"the task {folder} holds over {MAX_FILES:,} files or {MAX_BYTES >> 30} GiB: "
+                "keep large data in its image"
+            )
+        yield path.relative_to(folder).as_posix()
+
+
+def _files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Links are followed, since the judge gets content. A lab kept in the task is no part of it."""
+    if (real := folder.resolve()) in above or (above and (folder / "store" / "lock").exists()):
+        return
+    for path in folder.iterdir():
+        if path.name in _LITTER:
+            continue
+        if path.is_dir():
+            yield from _files(path, above | {real})
+        elif path.is_file():
+            yield path
+
+
+def _check_scorer(path: Path) -> None:
+    """Compiles it and runs nothing, so that a typo is found before an agent is paid for."""
+    source = path.read_bytes()
+    try:
+        compile(source, str(path), "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise InputError(f"{path}, line {error.lineno}: {error.msg}") from error
+    if b"grade" not in source and b"import *" not in source:
+        raise InputError(f'{path} must define grade(path), returning {{"reward": ...}}')

@@ -1,0 +1,77 @@
+"""Reads how a task is scored from its task.toml, or from tide's judge_config.json."""
+
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.spec import Rules
+from scoreledger.runner.budget import MAX_COUNT, MAX_SECONDS
+from scoreledger.runner.settings_file import SettingsFile
+
+DEFAULT_TIME_SEC = 600.0
+OUR_SCORER = "tests/score.py"
+TIDE_SCORER = "environment/score.py"
+
+type _Seconds = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
+type _Count = Annotated[int, Meta(ge=1, le=MAX_COUNT)]
+type _Interval = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+
+
+class _AgentTable(msgspec.Struct):
+    timeout_sec: _Seconds = DEFAULT_TIME_SEC
+
+
+class _TideConfig(msgspec.Struct):
+    max_submissions: _Count | None = None
+    min_interval_sec: _Interval = 0.0
+
+
+class _OurTable(_TideConfig, forbid_unknown_fields=True):
+    artifact: str | None = None
+    counts: Literal["best", "last"] = "best"
+    success_threshold: Annotated[float, Meta(ge=-1e300, le=1e300)] | None = None
+    max_submission_bytes: Annotated[int, Meta(ge=1, le=2**30)] = 16 * 2**20
+    scorer_timeout_sec: _Seconds = 600.0
+    scorer_memory_mb: Annotated[int, Meta(ge=32, le=2**24)] = 2048
+    python: str | None = None
+    packages: tuple[Annotated[str, Meta(pattern=r"^[\w.-]+==[\w.+!-]+$")], ...] = ()
+    hidden: tuple[str, ...] = ()
+
+
+class Declaration(NamedTuple):
+    description: str
+    time_sec: float
+    rules: Rules | None  # None where the task has no scorer for the judge
+    hidden: tuple[str, ...] = ()
+
+
+def read_declaration(folder: Path) -> Declaration:
+    toml = SettingsFile.read(folder / "task.toml")
+    description = str((toml.table("task") or {}).get("description", ""))
+    time_sec = toml.convert(toml.table("agent") or {}, _AgentTable, "agent").timeout_sec
+    table = toml.table("metadata", "scoreledger")
+    if table is not None and (folder / OUR_SCORER).is_file():
+        scorer = OUR_SCORER
+    elif (folder / TIDE_SCORER).is_file():
+        scorer, table = TIDE_SCORER, _tide_config(folder) | (table or {})
+    elif table is not None:
+        raise InputError(f"{toml.path} has a [metadata.scoreledger] table but no {OUR_SCORER}")
+    else:
+        return Declaration(description, time_sec, None)
+    declared = msgspec.structs.asdict(toml.convert(table, _OurTable, "metadata.scoreledger"))
+    hidden = declared.pop("hidden")
+    final = scorer.replace("score.py", "final.py")
+    final_scorer = final if (folder / final).is_file() else None
+    rules = Rules(scorer=scorer, final_scorer=final_scorer, **declared)
+    return Declaration(description, time_sec, rules, hidden)
+
+
+def _tide_config(folder: Path) -> dict[str, object]:
+    path = folder / "environment" / "judge_config.json"
+    if not path.is_file():
+        return {}
+    config = SettingsFile.read(path)
+    return msgspec.structs.asdict(config.convert(config.data, _TideConfig))
