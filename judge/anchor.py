@@ -21,7 +21,8 @@ class Anchor:
         self._folder = folder
         self._log = log
         self._found = folder.read_checkpoint(log.key.public)
-        verifier = LogVerifier(log.key.public, self._found, every_signature=False)
+        anchors = [self._found] if self._found else []
+        verifier = LogVerifier(log.key.public, anchors, every_signature=False)
         self._reader = LogReader(log.link, verifier)
         self._signed_size = self._found.size if self._found else 0
         self._messages_covered = 0

@@ -175,8 +175,8 @@ class Desk:
     async def _submit(self, request: p.Submit) -> p.Reply:
         commit_points.reached("submission.received")
         case = self._case
-        if isinstance(request.content, str):
-            ref, size, inline = request.content, 0, []
+        if isinstance(request.content, p.Stored):
+            ref, size, inline = request.content.ref, 0, []
             if not self._episode.current.refusal(self._clock.t):  # or else it may not be stored
                 size = len(await case.blobs.get(ref))
             if stale := self._staleness(request):

@@ -29,6 +29,12 @@ class Claim(msgspec.Struct, frozen=True, array_like=True):
     agent_has_ended: bool
 
 
+class Stored(msgspec.Struct, frozen=True):
+    """Content too large for a message, as the ref of its blob."""
+
+    ref: str
+
+
 class Trees(msgspec.Struct, frozen=True):
     """A snapshot whose blobs are already stored."""
 
@@ -95,7 +101,7 @@ class Heartbeat(Claimed, frozen=True):
 
 class Submit(Claimed, frozen=True):
     request: str
-    content: bytes | str  # the bytes, or the ref of a stored blob
+    content: bytes | Stored
 
 
 class ReportUsage(Claimed, frozen=True):
@@ -193,6 +199,7 @@ class Outcome(Message, frozen=True):
     try_number: int
     submissions: int
     t: float
+    usage: Usage
     sealed_at: float
 
 
@@ -219,7 +226,7 @@ class Verdicts(Message, frozen=True):
 
 class Best(Message, frozen=True):
     scored: Scored | None = None
-    content: bytes | str = b""  # the bytes, or the ref of a stored blob
+    content: bytes | Stored = b""
 
 
 type EpochRequest = (

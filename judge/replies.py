@@ -45,6 +45,7 @@ def outcome(ended: Try) -> p.Outcome:
         try_number=ended.start.try_number,
         submissions=ended.submissions,
         t=ended.t,
+        usage=ended.usage,
         sealed_at=ended.sealed_at,
     )
 
@@ -63,4 +64,5 @@ def best(transcript: Transcript, current: Try) -> p.Best:
     if current.best is None:
         return p.Best()
     entry = transcript.entries[current.best.n]
-    return p.Best(entry.verdict, entry.content_ref if entry.content is None else entry.content)
+    content = p.Stored(entry.content_ref) if entry.content is None else entry.content
+    return p.Best(entry.verdict, content)

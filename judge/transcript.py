@@ -109,5 +109,5 @@ async def inherit_from_step(log: LogWriter, episode_id: str) -> ev.Origin:
         raise InputError("a stream's step cannot start before the one before it has finished")
     ended = step.current
     await log.flush(ev.episode_chain(episode_id))
-    index = ended.snapshots[-1][0] if ended.snapshots else ended.start_index
+    index = ended.snapshots[-1].chain_index if ended.snapshots else ended.start_index
     return ev.Origin(source=Place(episode_id, index), state_tree=ended.state_tree)

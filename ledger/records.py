@@ -15,6 +15,7 @@ from scoreledger.ledger.payloads import Blob
 
 DOMAIN = "scoreledger.event"
 FORMAT_VERSION = 1
+ALWAYS_INLINE = ("notes_ref", "detail_ref", "text_ref")
 
 
 class Head(NamedTuple):
@@ -83,8 +84,11 @@ class Record(msgspec.Struct, frozen=True):
                 f"{self.place} is of a kind that this release cannot read: upgrade scoreledger"
             ) from error
         payloads = {blob.ref: blob.content for blob in map(Blob.of, self.payloads)}
-        if payloads and not payloads.keys() <= {ref for _, ref in named_payloads(body)}:
+        named = dict(named_payloads(body))
+        if not all(ref in named.values() for ref in payloads):
             raise VerificationError(f"{self.place} carries a payload that its body does not name")
+        if any(field in ALWAYS_INLINE and ref not in payloads for field, ref in named.items()):
+            raise VerificationError(f"{self.place} has lost a payload")
         return Event(
             envelope.chain,
             envelope.index,

@@ -1,5 +1,6 @@
 """Checks a log's records in order. The numbered steps are those of docs/log-format.md."""
 
+from collections.abc import Sequence
 from hashlib import sha256
 
 from scoreledger.ledger.checkpoints import Checkpoint, heads_root, open_checkpoint
@@ -77,11 +78,14 @@ class ChainVerifier:
 
 
 class LogVerifier(ChainVerifier):
-    """Checks a whole log from its first record, and that it extends the `anchor` checkpoint."""
+    """Checks a whole log from its first record, and that it extends each of the `anchors`."""
 
-    def __init__(self, key: PublicKey, anchor: Checkpoint | None, *, every_signature: bool) -> None:
-        super().__init__(key, anchor.ledger if anchor else None, every_signature=every_signature)
-        self._anchor = anchor
+    def __init__(
+        self, key: PublicKey, anchors: Sequence[Checkpoint], *, every_signature: bool
+    ) -> None:
+        ledger = anchors[0].ledger if anchors else None
+        super().__init__(key, ledger, every_signature=every_signature)
+        self._anchors = anchors
         self._tree = MerkleTree()
         self._last_place = ""
 
@@ -96,30 +100,42 @@ class LogVerifier(ChainVerifier):
     def add(self, line: bytes, where: str) -> Record:
         record = super().add(line, where)
 
-        # 6. The log begins with its creation, and each logged checkpoint is genuine.
+        # 6. The log begins with its creation, and bears out each checkpoint that is logged.
         if self.size == 0 and record.envelope.type != LabCreated.TYPE:
             raise VerificationError(f"the log's beginning is lost: it starts at {record.place}")
         if record.envelope.chain == LAB_CHAIN and record.envelope.type == CheckpointLogged.TYPE:
-            logged = record.event().body
-            assert isinstance(logged, CheckpointLogged)
-            open_checkpoint(logged.text, self.key, record.place)
+            self._check_logged_checkpoint(record)
 
-        # 7. At the anchor's size, the log has the anchor's roots.
+        # 7. At an anchor's size, the log has that anchor's roots.
         self._tree.append(record.hash)
         self._last_place = record.place
-        if self._anchor and self.size == self._anchor.size and self.checkpoint() != self._anchor:
-            raise VerificationError(
-                f"the log's first {self.size} events, up to {record.place}, are not those that "
-                "its checkpoint covers: history was rewritten"
-            )
+        for anchor in self._anchors:
+            if self.size == anchor.size and self.checkpoint() != anchor:
+                raise self._rewritten(record)
         return record
 
     def finish(self) -> None:
         super().finish()
-        # 8. The log reaches the anchor.
-        if self._anchor and self.size < self._anchor.size:
+        # 8. The log reaches every anchor.
+        if self.size < (covered := max((anchor.size for anchor in self._anchors), default=0)):
             end = f"ends after {self._last_place}" if self.size else "is empty"
             raise VerificationError(
                 f"the log's tail is lost: it {end}, with {self.size} of the "
-                f"{self._anchor.size} events that its checkpoint covers"
+                f"{covered} events that its checkpoint covers"
             )
+
+    def _check_logged_checkpoint(self, record: Record) -> None:
+        body = record.event().body
+        assert isinstance(body, CheckpointLogged)
+        logged = open_checkpoint(body.text, self.key, record.place)
+        # Other chains may have gone on between its signing and its landing.
+        if logged.size > self.size or (
+            logged.size == self.size and logged.root != self._tree.root()
+        ):
+            raise self._rewritten(record)
+
+    def _rewritten(self, record: Record) -> VerificationError:
+        return VerificationError(
+            f"the log's events up to {record.place} are not those that its checkpoint covers: "
+            "history was rewritten"
+        )

@@ -1,0 +1,1 @@
+"""Tables and reports, derived from the log each time that they are read."""

@@ -83,6 +83,15 @@ def parse_seconds(value: object, what: str = "time budget", bare_unit: str = "h"
     return round(seconds, 6)
 
 
+def parse_bytes(value: object) -> int:
+    match = re.fullmatch(rf"({_NUMBER}) ?(?:([kmgt])(i?))?b?", _text(value))
+    power = "kmgt".index(match[2]) + 1 if match and match[2] else 0
+    size = float(match[1]) * (1024 if match[3] else 1000) ** power if match else math.nan
+    if not 1 <= size < MAX_COUNT:
+        raise InputError(f"{_quoted(value)} is not a size: give one such as 500MB or 4GiB")
+    return int(size)
+
+
 def _count(value: object, what: str) -> int:
     match = re.fullmatch(rf"({_NUMBER}) ?([kmb]?)", _text(value))
     count = round(float(match[1]) * _MULTIPLES[match[2]], 3) if match else math.nan

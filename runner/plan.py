@@ -16,6 +16,8 @@ from scoreledger.runner.identity import digest, plain_json
 from scoreledger.runner.task.folder import Task
 
 MAX_EPISODES = 100_000
+MAX_CONCURRENCY = 1000
+MAX_RETRIES = 100
 MAX_NAME_CHARS = 200
 ID_CHARS = 32
 _IDENTITY = (

@@ -4,6 +4,7 @@ import asyncio
 import math
 import secrets
 from collections.abc import Callable
+from functools import partial
 from hashlib import sha256
 from typing import Annotated
 
@@ -104,13 +105,13 @@ class EpisodeRoutes:
         shown = ("n", "score", "reason", "best", "remaining")
         return Answer(200, {name: getattr(reply, name) for name in shown})
 
-    async def _store(self, content: bytes) -> str:
+    async def _store(self, content: bytes) -> p.Stored:
         # The judge's word first, so that a refused submission cannot fill the store.
         standing = await self._standing()
         blob = Blob.salted(content, self._session.salt_key)
         if standing.remaining != 0 and not standing.spent:
             await self._session.blobs.put(blob)
-        return blob.ref
+        return p.Stored(blob.ref)
 
     async def _status(self, _: AgentRequest) -> Answer:
         now = await self._standing()
@@ -119,7 +120,7 @@ class EpisodeRoutes:
     async def _submissions(self, _: AgentRequest) -> Answer:
         verdicts: list[p.Scored] = []
         while True:
-            reply = await self._epoch.ask(lambda claim: p.ListVerdicts(claim, len(verdicts)))
+            reply = await self._epoch.ask(partial(p.ListVerdicts, start=len(verdicts)))
             assert isinstance(reply, p.Verdicts)
             if not reply.page:
                 break
@@ -133,8 +134,8 @@ class EpisodeRoutes:
         if best.scored is None:
             raise HttpError(404, "no submission has a score yet")
         content = best.content
-        if isinstance(content, str):
-            content = await self._session.blobs.get(content)
+        if isinstance(content, p.Stored):
+            content = await self._session.blobs.get(content.ref)
         headers = {"Submission-N": str(best.scored.n), "Submission-Score": str(best.scored.score)}
         return Answer(200, content, headers)
 

@@ -25,6 +25,9 @@ class LabState:
                 sweep = self.sweeps.get(body.sweep, Sweep())
                 as_planned = sweep.is_planned and sweep.specs.get(name) == body.spec
                 require(as_planned and sweep.plan.retry == body.retry, event, "not as planned")
+            if isinstance(body, ev.EpisodeStarted | ev.EpisodeResumed):
+                require(body.sweep in self.sweeps, event, "not as planned")
+                self.sweeps[body.sweep].pause = None
             self.episodes[name].apply(event)
         elif kind == "sweep":
             self.sweeps.setdefault(name, Sweep()).apply(event)

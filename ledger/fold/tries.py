@@ -1,7 +1,7 @@
 """The fold of one try: its clock, submissions, usage, snapshots and grade."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.rules import require
@@ -9,6 +9,15 @@ from scoreledger.ledger.spec import EpisodeSpec, RetryPolicy
 
 type Spent = Literal["time", "tokens", "cost"]
 type Refusal = Literal["ended", "quota", "too_soon"] | Spent
+
+
+class Moment(NamedTuple):
+    """A snapshot, with its index in the chain and what had been used by then."""
+
+    chain_index: int
+    snapshot: ev.Snapshot
+    submissions: int
+    usage: ev.Usage
 
 
 @dataclass(slots=True)
@@ -24,7 +33,7 @@ class Try:
     last: ev.Scored | None = None
     any_valid: bool = False
     usage: ev.Usage = field(default_factory=ev.Usage)
-    snapshots: list[tuple[int, ev.Snapshot]] = field(default_factory=list)  # with chain indexes
+    snapshots: list[Moment] = field(default_factory=list)
     work_tree: str | None = None
     state_tree: str | None = None
     ending: ev.AgentEnded | None = None
@@ -90,7 +99,7 @@ class Try:
                 self.usage += body.usage
             case ev.Snapshot():
                 require(body.n == len(self.snapshots), event, "snapshots are numbered in order")
-                self.snapshots.append((event.index, body))
+                self.snapshots.append(Moment(event.index, body, self.submissions, self.usage))
                 self.work_tree, self.state_tree = body.work_tree, body.state_tree
             case ev.AgentEnded():
                 require(self.ending is None, event, "an agent ends once")

@@ -59,6 +59,12 @@ class LabFolder:
             return True
         return any(block.stat().st_size for block in self.store.glob("**/msgs/*.blk"))
 
+    def must_exist(self) -> None:
+        if not self.exists():
+            raise InputError(
+                f"there is no lab at {self.root}: name one with --lab, or run something first"
+            )
+
     def create(self) -> None:
         try:
             self.root.mkdir(parents=True, exist_ok=True)

@@ -55,10 +55,20 @@ def _pages(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
 
 
 async def read_manifest(tree: str | None, get: Get) -> list[Entry]:
-    entries: list[Entry] = []
+    pages = await read_root(tree, get) if tree else []
+    return [entry for page in pages for entry in await read_page(page, get)]
+
+
+async def read_root(tree: str, get: Get) -> list[str]:
+    return _decode(tree, await get(tree), list[str])
+
+
+async def read_page(page: str, get: Get) -> list[Entry]:
+    return _decode(page, await get(page), list[Entry])
+
+
+def _decode[T](ref: str, content: bytes, kind: type[T]) -> T:
     try:
-        for page in msgspec.json.decode(await get(tree), type=list[str]) if tree else ():
-            entries += msgspec.json.decode(await get(page), type=list[Entry])
+        return msgspec.json.decode(content, type=kind)
     except msgspec.DecodeError as error:
-        raise VerificationError(f"blob {tree} is not a tree: {error}") from error
-    return entries
+        raise VerificationError(f"blob {ref} is not part of a tree: {error}") from error

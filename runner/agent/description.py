@@ -54,8 +54,6 @@ class Agent:
 
 
 def describe_agent(given: Mapping[str, Any], default_name: str, folder: Path) -> Agent:
-    if not isinstance(given, Mapping):
-        raise InputError('an agent is a dict, such as {"command": "python agent.py"}')
     config = {
         k: v for k, v in plain_json(dict(given), "an agent's settings").items() if v is not None
     }

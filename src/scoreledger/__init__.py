@@ -1,0 +1,51 @@
+"""Agent evaluations that can be proved, resumed and queried.
+
+The names in `__all__` are the Python interface. All else in this package may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from scoreledger.api.lab import Lab
+    from scoreledger.api.row import Row
+    from scoreledger.api.stream import Stream
+    from scoreledger.ledger.errors import InputError, ScoreledgerError, VerificationError
+    from scoreledger.runner.budget import Budget
+    from scoreledger.runner.executors.fake import FakeExecutor
+    from scoreledger.runner.executors.local import LocalExecutor
+
+__all__ = [
+    "Budget",
+    "FakeExecutor",
+    "InputError",
+    "Lab",
+    "LocalExecutor",
+    "Row",
+    "ScoreledgerError",
+    "Stream",
+    "VerificationError",
+]
+
+# Loaded on first use, so that the command line and the judge start fast.
+_HOMES = {
+    "Budget": "runner.budget",
+    "FakeExecutor": "runner.executors.fake",
+    "InputError": "ledger.errors",
+    "Lab": "api.lab",
+    "LocalExecutor": "runner.executors.local",
+    "Row": "api.row",
+    "ScoreledgerError": "ledger.errors",
+    "Stream": "api.stream",
+    "VerificationError": "ledger.errors",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'scoreledger' has no attribute {name!r}")
+    return getattr(import_module(f"scoreledger.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,70 @@
+"""Finds episodes, sweeps and snapshots by what a user types."""
+
+from difflib import get_close_matches
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.fold.tries import Moment
+
+SHORT_ID_CHARS = 8
+_SHORTEST_PREFIX = 4
+
+
+def short(id_: str) -> str:
+    return id_[:SHORT_ID_CHARS]
+
+
+def find_episode(state: LabState, text: str) -> str:
+    """By the start of its id, its key, or STREAM:POSITION."""
+    found = episodes_named(state, text)
+    if not found:
+        raise InputError(
+            f"no episode {text!r}: give an id from `scoreledger status --episodes`, "
+            "or STREAM:POSITION for a stream's step"
+        )
+    if len(found) > 1:
+        ids = ", ".join(map(short, found[:5]))
+        raise InputError(f"{text!r} fits {len(found)} episodes ({ids}): give one of their ids")
+    return found[0]
+
+
+def episodes_named(state: LabState, text: str) -> list[str]:
+    return [
+        id_
+        for id_, spec in state.specs.items()
+        if _starts(id_, text)
+        or text == spec.key
+        or (spec.stream is not None and not spec.fork and text == f"{spec.stream}:{spec.position}")
+    ]
+
+
+def find_sweeps(state: LabState, text: str) -> list[str]:
+    """Every sweep of that name, or else those whose id starts so."""
+    names = {id_: sweep.plan.name for id_, sweep in state.sweeps.items()}
+    found = [id_ for id_, name in names.items() if name == text]
+    if found := found or [id_ for id_ in names if _starts(id_, text)]:
+        return found
+    nearest = get_close_matches(text, set(names.values()), n=1)
+    fix = f"did you mean {nearest[0]!r}?" if nearest else "`scoreledger status` lists them"
+    raise InputError(f"no sweep {text!r}: {fix}")
+
+
+def episodes_of_sweeps(state: LabState, text: str) -> set[str]:
+    return {id_ for sweep_id in find_sweeps(state, text) for id_ in state.sweeps[sweep_id].specs}
+
+
+def find_snapshot(state: LabState, episode_id: str, n: int | None) -> Moment:
+    """Of the episode's last try. By default its last snapshot."""
+    episode = state.episodes[episode_id]
+    snapshots = episode.current.snapshots if episode.tries else []
+    if not snapshots:
+        raise InputError(f"episode {short(episode_id)} has no snapshot yet")
+    if n is not None and not 0 <= n < len(snapshots):
+        raise InputError(
+            f"episode {short(episode_id)} has no snapshot {n}: choose 0 to {len(snapshots) - 1}"
+        )
+    return snapshots[-1 if n is None else n]
+
+
+def _starts(id_: str, text: str) -> bool:
+    return len(text) >= _SHORTEST_PREFIX and id_.startswith(text.strip().lower())

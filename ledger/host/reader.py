@@ -1,0 +1,94 @@
+"""Reads a lab's whole log, verified and folded. It needs the server, but no judge and no secret."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+
+from scoreledger.ledger.checkpoints import Checkpoint
+from scoreledger.ledger.errors import VerificationError, disk_error
+from scoreledger.ledger.events import Event
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.judge_process import judge_service, restore_public_key
+from scoreledger.ledger.host.server import EmbeddedServer
+from scoreledger.ledger.keys import PublicKey
+from scoreledger.ledger.records import Record
+from scoreledger.ledger.store.blobs import BlobStore
+from scoreledger.ledger.store.link import Link
+from scoreledger.ledger.store.reading import LogReader
+from scoreledger.ledger.verifier import LogVerifier
+
+_FIRST_CHECKPOINT_WAIT_SEC = 5.0  # another command may be making the lab just now
+
+type Visit = Callable[[Record, Event, LabState], None]  # the state has taken in the event
+
+
+@dataclass(frozen=True)
+class Replay:
+    state: LabState
+    key: PublicKey
+    events: int
+    checkpoint: Checkpoint
+    is_live: bool  # whether any runner is at work on the lab
+    link: Link
+    blobs: BlobStore
+
+
+@asynccontextmanager
+async def replay_lab(
+    folder: LabFolder,
+    visit: Visit = lambda *_: None,
+    *,
+    key: PublicKey | None = None,
+    published: Sequence[Checkpoint] = (),
+    every_signature: bool = False,
+) -> AsyncIterator[Replay]:
+    """What `visit` gathers can be trusted once the block is entered, and no sooner."""
+    folder.must_exist()
+    key = key or public_key_of(folder)
+    # Read before the log, which can then only be longer.
+    checkpoint = await _checkpoint_of(folder, key)
+    anchors = [checkpoint, *published]
+    verifier, state = LogVerifier(key, anchors, every_signature=every_signature), LabState()
+
+    def take(record: Record, _: int) -> None:
+        event = record.event()
+        state.apply(event)
+        visit(record, event, state)
+
+    with _server_for(folder) as server:
+        is_live = judge_service(folder).has_users()
+        async with server.link("auditor") as link:
+            await LogReader(link, verifier).catch_up(take)
+            yield Replay(state, key, verifier.size, checkpoint, is_live, link, BlobStore(link))
+
+
+def public_key_of(folder: LabFolder) -> PublicKey:
+    if not folder.public_key.exists():
+        restore_public_key(folder)
+    return folder.read_public_key()
+
+
+async def _checkpoint_of(folder: LabFolder, key: PublicKey) -> Checkpoint:
+    deadline = time.monotonic() + _FIRST_CHECKPOINT_WAIT_SEC
+    while (checkpoint := folder.read_checkpoint(key)) is None:
+        if not judge_service(folder).is_running() or time.monotonic() > deadline:
+            raise VerificationError(
+                f"{folder.checkpoint} is missing, so a lost tail would not show: restore it, or "
+                "run `scoreledger resume`, which logs the loss and signs a new one"
+            )
+        await asyncio.sleep(0.01)
+    return checkpoint
+
+
+@contextmanager
+def _server_for(folder: LabFolder) -> Iterator[EmbeddedServer]:
+    server = EmbeddedServer(folder)
+    try:
+        folder.create()
+        with server.in_use():
+            yield server
+    except OSError as error:
+        raise disk_error(error) from error

@@ -1,0 +1,114 @@
+"""Scores by group. Unlike things are never pooled, and every mean shows its denominator."""
+
+import json
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.projections.database import Database
+from scoreledger.projections.rows import Rows
+
+type Record = dict[str, Any]
+
+BUDGET = ("budget_sec", "budget_max_submissions", "budget_max_tokens", "budget_max_cost_usd")
+GROUP = (
+    *("task", "task_digest", "agent", "agent_version", "model", *BUDGET),
+    *("evidence", "isolation", "stream", "position", "fork_of", "fork"),
+)
+_EPISODE_FIGURES = ("episodes", "scored", "mean", "std", "min", "max", "resumed", "unscored")
+_TRACE_FIGURES = ("episodes", "submissions", "scored", "mean", "max")
+_WITH_TRACES = """
+    FROM episodes LEFT JOIN (
+        SELECT episode_id, count(*) AS sent, count(score) AS scored, avg(score) AS mean
+        FROM submissions GROUP BY ALL
+    ) USING (episode_id)
+    ORDER BY planned_at, episode_id
+"""
+
+
+def episode_report(
+    database: Database, only: Collection[str] | None = None, by: Sequence[str] = ()
+) -> Rows:
+    groups = _grouped(database.rows("FROM episodes").records(), only, by)
+    columns = [*GROUP, *map(tag_column, by), *_EPISODE_FIGURES]
+    return Rows.of(columns, (labels | _episode_figures(members) for labels, members in groups))
+
+
+def trace_report(
+    database: Database, only: Collection[str] | None = None, by: Sequence[str] = ()
+) -> Rows:
+    groups = _grouped(database.rows(_WITH_TRACES).records(), only, by)
+    columns = [*GROUP, *map(tag_column, by), *_TRACE_FIGURES]
+    return Rows.of(columns, (labels | _trace_figures(members) for labels, members in groups))
+
+
+def tag_column(tag: str) -> str:
+    return f"tag_{tag}" if tag in (*GROUP, *_EPISODE_FIGURES, *_TRACE_FIGURES) else tag
+
+
+def _grouped(
+    episodes: list[Record], only: Collection[str] | None, by: Sequence[str]
+) -> list[tuple[Record, list[Record]]]:
+    episodes = [e for e in episodes if only is None or e["episode_id"] in only]
+    known = {tag for episode in episodes for tag in episode["tags"]}
+    if unknown := [tag for tag in by if tag not in known]:
+        fix = f"the tags are {', '.join(sorted(known))}" if known else "set one with --tag"
+        raise InputError(f"no episode has the tag {unknown[0]!r}: {fix}")
+    labels: dict[str, Record] = {}
+    members: defaultdict[str, list[Record]] = defaultdict(list)
+    for episode in episodes:
+        # A fork shares its past with its source and its siblings, so it is a group of its own.
+        episode["fork"] = episode["fork_of"] and episode["episode_id"]
+        own = {name: episode[name] for name in GROUP}
+        own |= {tag_column(tag): episode["tags"].get(tag) for tag in by}
+        key = json.dumps(own, sort_keys=True)
+        labels[key] = own
+        members[key].append(episode)
+    return sorted(((labels[key], members[key]) for key in labels), key=lambda g: _order(g[0]))
+
+
+def _order(labels: Record) -> tuple[object, ...]:
+    """Streams read in the order of their steps, and all else by task."""
+    if labels["stream"] is None:
+        return (False, labels["task"], labels["agent"], labels["model"] or "", 0)
+    return (True, labels["stream"], labels["agent"], labels["model"] or "", labels["position"])
+
+
+def _episode_figures(episodes: list[Record]) -> Record:
+    rewards = [e["reward"] for e in episodes if e["reward"] is not None]
+    unscored = Counter(
+        e["cause"] if e["status"] == "finished" else e["status"]
+        for e in episodes
+        if e["reward"] is None
+    )
+    return {
+        "episodes": len(episodes),
+        "scored": len(rewards),
+        "mean": statistics.mean(rewards) if rewards else None,
+        "std": _deviation(rewards),
+        "min": min(rewards, default=None),
+        "max": max(rewards, default=None),
+        "resumed": sum(e["resumes"] > 0 for e in episodes),
+        "unscored": dict(unscored.most_common()),
+    }
+
+
+def _deviation(rewards: list[float]) -> float | None:
+    try:
+        return statistics.stdev(rewards)
+    except (statistics.StatisticsError, OverflowError):
+        return None
+
+
+def _trace_figures(episodes: list[Record]) -> Record:
+    scored = [e for e in episodes if e["scored"]]
+    total = sum(e["scored"] for e in scored)
+    return {
+        "episodes": len(episodes),
+        "submissions": sum(e["sent"] or 0 for e in episodes),
+        "scored": total,
+        "mean": sum(e["mean"] * (e["scored"] / total) for e in scored) if scored else None,
+        "max": max((e["best"] for e in scored), default=None),
+    }

@@ -1,0 +1,19 @@
+-- The snapshots of each episode's last try. `n` is what `fork --at` takes.
+WITH last_tries AS (
+    SELECT episode_id, max(try_number) AS try_number
+    FROM events
+    WHERE type = 'episode.started'
+    GROUP BY ALL
+)
+
+SELECT
+    episode_id,
+    (body ->> 'n')::BIGINT AS n,
+    (body ->> 't')::DOUBLE AS t,
+    (body ->> 'files')::BIGINT AS files,
+    (body ->> 'size')::BIGINT AS size,
+    time
+FROM events
+JOIN last_tries USING (episode_id, try_number)
+WHERE type = 'snapshot'
+ORDER BY episode_id, n

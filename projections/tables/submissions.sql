@@ -1,0 +1,66 @@
+-- The submissions of each episode's last try. A fork's begin with those that it inherits.
+WITH RECURSIVE starts AS (
+    SELECT
+        episode_id,
+        try_number,
+        body ->> '$.spec.fork.episode' AS source_id,
+        (body ->> '$.spec.fork.index')::BIGINT AS source_index,
+        (body ->> '$.origin.submissions')::BIGINT AS inherits
+    FROM events
+    WHERE type = 'episode.started'
+),
+
+-- Whose submissions an episode has, and below which number.
+lineage (episode_id, made_by, try_number, below) AS (
+    SELECT episode_id, episode_id, max(try_number), NULL::BIGINT
+    FROM starts
+    GROUP BY episode_id
+
+    UNION ALL
+
+    SELECT lineage.episode_id, source_id, snapshot.try_number, least(below, inherits)
+    FROM lineage
+    JOIN starts ON starts.episode_id = made_by AND starts.try_number = lineage.try_number
+    JOIN events AS snapshot
+        ON snapshot.episode_id = source_id
+        AND snapshot.index = source_index
+        AND snapshot.type = 'snapshot'
+),
+
+sent AS (
+    SELECT episode_id AS made_by, try_number, (body ->> 'n')::BIGINT AS n, time, body
+    FROM events
+    WHERE type = 'submission'
+),
+
+verdicts AS (
+    SELECT
+        episode_id AS made_by,
+        try_number,
+        (body ->> 'n')::BIGINT AS n,
+        (body ->> 'score')::DOUBLE AS score,
+        body AS verdict,
+        notes
+    FROM events
+    WHERE type = 'verdict'
+)
+
+SELECT
+    episode_id,
+    n,
+    (body ->> 't')::DOUBLE AS t,
+    score,
+    max(score) OVER (PARTITION BY episode_id ORDER BY n) AS best,
+    notes ->> 'reason' AS reason,
+    (verdict ->> 'valid')::BOOLEAN AS valid,
+    verdict ->> 'error' AS error,
+    notes ->> 'detail' AS detail,
+    notes -> 'diagnostics' AS diagnostics,
+    (body ->> 'size')::BIGINT AS size,
+    made_by <> episode_id AS inherited,
+    time
+FROM lineage
+JOIN sent USING (made_by, try_number)
+LEFT JOIN verdicts USING (made_by, try_number, n)
+WHERE below IS NULL OR n < below
+ORDER BY episode_id, n

@@ -1,0 +1,65 @@
+-- Every try of every episode. A fork's clock, submissions and usage go on from its origin's.
+WITH gathered AS (
+    SELECT
+        episode_id,
+        try_number,
+        any_value(body) FILTER (type = 'episode.started') AS started,
+        any_value(body) FILTER (type = 'agent.ended') AS ended,
+        any_value(notes) FILTER (type = 'agent.ended') AS end_notes,
+        any_value(body) FILTER (type = 'episode.graded') AS graded,
+        any_value(notes) FILTER (type = 'episode.graded') AS grade_notes,
+        any_value(body) FILTER (type = 'episode.sealed') AS sealed,
+        min(time) AS started_at,
+        any_value(time) FILTER (type = 'episode.sealed') AS finished_at,
+        count(*) FILTER (type = 'episode.resumed') AS resumes,
+        count(*) FILTER (type = 'submission') AS submissions,
+        max((body ->> 't')::DOUBLE) AS t,
+        max((body ->> 'score')::DOUBLE) AS best
+    FROM events
+    WHERE try_number IS NOT NULL
+    GROUP BY ALL
+),
+
+reports AS (
+    SELECT episode_id, try_number, coalesce(body -> 'usage', body -> '$.origin.usage') AS usage
+    FROM events
+    WHERE type IN ('usage', 'episode.started')
+),
+
+used AS (
+    SELECT
+        episode_id,
+        try_number,
+        sum((usage ->> 'n_input_tokens')::BIGINT)::BIGINT AS input,
+        sum((usage ->> 'n_output_tokens')::BIGINT)::BIGINT AS output,
+        sum((usage ->> 'n_cache_tokens')::BIGINT)::BIGINT AS cache,
+        round(fsum((usage ->> 'cost_usd')::DOUBLE), 12) AS cost
+    FROM reports
+    GROUP BY ALL
+)
+
+SELECT
+    episode_id,
+    try_number,
+    started ->> 'sweep' AS sweep_id,
+    (graded ->> 'reward')::DOUBLE AS reward,
+    greatest(best, (started ->> '$.origin.best.score')::DOUBLE) AS best,
+    sealed ->> 'cause' AS cause,
+    sealed ->> 'category' AS failure_category,
+    ended ->> 'exception_type' AS exception_type,
+    (ended ->> 'exit_code')::INTEGER AS exit_code,
+    grade_notes ->> 'reason' AS reason,
+    coalesce(grade_notes ->> 'detail', end_notes ->> 'detail') AS detail,
+    resumes,
+    coalesce(t, (started ->> '$.origin.t')::DOUBLE, 0) AS used_sec,
+    submissions + coalesce((started ->> '$.origin.submissions')::BIGINT, 0) AS used_n_submissions,
+    input AS used_n_input_tokens,
+    output AS used_n_output_tokens,
+    cache AS used_n_cache_tokens,
+    coalesce(input + output, input, output) AS used_n_total_tokens,
+    cost AS used_cost_usd,
+    started_at,
+    finished_at
+FROM gathered
+JOIN used USING (episode_id, try_number)
+ORDER BY started_at, episode_id

@@ -1,0 +1,35 @@
+"""Cancels episodes. Their runners hear of it with their next heartbeat."""
+
+from itertools import batched
+
+from scoreledger.judge import protocol as p
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.fold.lookup import episodes_named, find_episode, find_sweeps
+from scoreledger.runner.replanning import episodes_left
+from scoreledger.runner.session import Session
+
+_EPISODES_PER_REQUEST = 1000
+
+
+def episodes_to_cancel(state: LabState, name: str | None) -> list[str]:
+    """Those of a sweep, one episode, or with no name all that are unfinished."""
+    left = {
+        sweep_id: episodes_left(state, sweep, with_cancelled=False)
+        for sweep_id, sweep in state.sweeps.items()
+    }
+    everything = dict.fromkeys(id_ for ids in left.values() for id_ in ids)
+    if name is None:
+        return list(everything)
+    is_sweep_name = any(sweep.plan.name == name for sweep in state.sweeps.values())
+    if episodes_named(state, name) and not is_sweep_name:
+        return [id_ for id_ in [find_episode(state, name)] if id_ in everything]
+    # An episode that a later sweep also plans is that one's now: so an old plan can be dropped.
+    owners = {id_: sweep_id for sweep_id, ids in left.items() for id_ in ids}
+    chosen = find_sweeps(state, name)
+    return [id_ for id_ in everything if owners[id_] in chosen]
+
+
+async def cancel(session: Session, episodes: list[str]) -> None:
+    for part in batched(episodes, _EPISODES_PER_REQUEST):
+        await session.judge.ask(p.Cancel(list(part)))
+    await session.judge.ask(p.Settle(None))

@@ -1,0 +1,86 @@
+"""Plans made from the log alone: what is left of a sweep, and a fork of an episode."""
+
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.fold.lookup import find_snapshot, short
+from scoreledger.ledger.fold.sweeps import Sweep
+from scoreledger.ledger.fold.tries import Moment
+from scoreledger.ledger.host.reader import Replay
+from scoreledger.ledger.spec import EpisodeSpec, Limits, Place, RetryPolicy
+from scoreledger.runner.agent.description import AgentRecord, Launcher
+from scoreledger.runner.agent.recovery import recover_launcher
+from scoreledger.runner.budget import Budget
+from scoreledger.runner.executors.registry import executor_named
+from scoreledger.runner.plan import Job, Plan, identified, limits_within, make_plan
+
+
+class Replanner:
+    """`scratch` takes the scripts that have to come back from the log."""
+
+    def __init__(self, replay: Replay, scratch: Path) -> None:
+        self._replay = replay
+        self._scratch = scratch
+        self._agents: dict[str, tuple[AgentRecord, Launcher]] = {}
+
+    async def remainder(self, sweep_id: str, left: list[str]) -> Plan:
+        sweep = self._replay.state.sweeps[sweep_id]
+        if not sweep.is_planned:
+            raise InputError("its plan was cut off before anything ran: run its command again")
+        # The step before comes along, since how it ended decides whether the next may start.
+        needed = {*left, *(sweep.specs[id_].predecessor for id_ in left)}
+        jobs = [await self._job(spec) for spec in sweep.specs.values() if spec.id in needed]
+        return Plan(sweep_id, sweep.plan, jobs)
+
+    async def fork(
+        self, episode_id: str, at: int | None, budget: Budget, retry: RetryPolicy
+    ) -> Plan:
+        """The budget is the fork's total. A limit that it leaves out is the source's."""
+        state = self._replay.state
+        found = find_snapshot(state, episode_id, at)
+        source = state.episodes[episode_id].current
+        most_submissions = source.spec.rules.max_submissions if source.spec.rules else None
+        limits = limits_within(budget, source.spec.limits, most_submissions)
+        _check_room(episode_id, found, limits)
+        place = Place(episode_id, found.chain_index)
+        spec = msgspec.structs.replace(source.spec, limits=limits, fork=place, key=None)
+        pacing = state.sweeps[source.start.sweep].plan.pacing
+        return make_plan("fork", [await self._job(identified(spec))], retry, pacing)
+
+    async def _job(self, spec: EpisodeSpec) -> Job:
+        if spec.agent_ref not in self._agents:
+            stored = await self._replay.blobs.get(spec.agent_ref)
+            record = msgspec.json.decode(stored, type=AgentRecord)
+            scratch = Path(tempfile.mkdtemp(dir=self._scratch))
+            self._agents[spec.agent_ref] = record, recover_launcher(record, scratch)
+        record, launcher = self._agents[spec.agent_ref]
+        present = [file for file in record.files if Path(file.path).exists()]
+        return Job(spec, executor_named(spec.executor), launcher, present)
+
+
+def episodes_left(state: LabState, sweep: Sweep, *, with_cancelled: bool) -> list[str]:
+    unsettled = state.unsettled(sweep)
+    return [id_ for id_ in unsettled if with_cancelled or state.episodes[id_].cancelled_at is None]
+
+
+def _check_room(episode_id: str, found: Moment, limits: Limits) -> None:
+    submissions, usage = found.submissions, found.usage
+    spent = usage.spent(limits)
+    if found.snapshot.t >= limits.time_sec:
+        used, option = f"{found.snapshot.t:g} s", "--budget"
+    elif limits.submissions is not None and submissions >= limits.submissions:
+        used, option = f"{submissions:,} submissions", "--max-evals, within the task's limit"
+    elif spent == "tokens":
+        used, option = f"{usage.n_total_tokens:,} tokens", "--max-tokens"
+    elif spent == "cost":
+        used, option = f"${usage.cost_usd:g}", "--max-cost"
+    else:
+        return
+    raise InputError(
+        f"snapshot {found.snapshot.n} of {short(episode_id)} has used {used} already, and "
+        f"a fork's budget is its total: give a larger {option}, or an earlier --at"
+    )

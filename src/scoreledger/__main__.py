@@ -1,0 +1,3 @@
+from scoreledger.cli import main
+
+main()

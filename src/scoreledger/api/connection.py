@@ -1,0 +1,80 @@
+"""One session for all of a Lab's concurrent calls, with services that outlast a short gap."""
+
+import asyncio
+import atexit
+import threading
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.runner.session import Session, open_session, services_for
+
+_LINGER_SEC = 2.0  # so that a loop of `await lab.run(...)` starts the server and judge once
+
+
+@dataclass
+class _Shared:
+    slots: asyncio.Semaphore
+    users: int = 0
+    session: Session | None = None
+    opening: asyncio.Lock = field(default_factory=asyncio.Lock)
+    services: ExitStack = field(default_factory=ExitStack)
+    closing: AsyncExitStack = field(default_factory=AsyncExitStack)
+
+
+class Connection:
+    def __init__(self, folder: LabFolder, concurrency: int) -> None:
+        self._folder = folder
+        self._concurrency = concurrency
+        self._by_loop: dict[asyncio.AbstractEventLoop, _Shared] = {}
+        self._lingering: tuple[ExitStack, threading.Timer] | None = None
+        self._swapping = threading.Lock()
+
+    @asynccontextmanager
+    async def use(self) -> AsyncIterator[tuple[Session, asyncio.Semaphore]]:
+        loop = asyncio.get_running_loop()
+        shared = self._by_loop.setdefault(loop, _Shared(asyncio.Semaphore(self._concurrency)))
+        shared.users += 1
+        try:
+            async with shared.opening:
+                if shared.session is None:
+                    shared.services.enter_context(services_for(self._folder))
+                    opening = open_session(self._folder)
+                    shared.session = await shared.closing.enter_async_context(opening)
+            yield shared.session, shared.slots
+        except BaseException:
+            await self._leave(loop, linger=False)  # a judge that failed must make way for a new one
+            raise
+        await self._leave(loop, linger=True)
+
+    def close(self) -> None:
+        """Returns when the services have left, unless someone else still uses them."""
+        self._linger(None)
+
+    async def _leave(self, loop: asyncio.AbstractEventLoop, *, linger: bool) -> None:
+        shared = self._by_loop[loop]
+        shared.users -= 1
+        if shared.users == 0:
+            del self._by_loop[loop]
+            try:
+                await shared.closing.aclose()
+            finally:
+                self._linger(shared.services)
+                if not linger:
+                    self.close()
+
+    def _linger(self, services: ExitStack | None) -> None:
+        with self._swapping:
+            if self._lingering:
+                held, timer = self._lingering
+                self._lingering = None
+                timer.cancel()
+                held.close()
+                atexit.unregister(self.close)
+            if services:
+                timer = threading.Timer(_LINGER_SEC, self.close)
+                timer.daemon = True
+                timer.start()
+                self._lingering = services, timer
+                atexit.register(self.close)

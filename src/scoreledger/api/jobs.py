@@ -1,0 +1,58 @@
+"""Turns the arguments of `Lab.run` into episodes."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.runner.agent.description import Agent, describe_agent
+from scoreledger.runner.budget import BudgetLike, as_budget
+from scoreledger.runner.executors.base import Executor
+from scoreledger.runner.grid import TaskShelf, split_attempt
+from scoreledger.runner.identity import digest, plain_json
+from scoreledger.runner.plan import Job, make_job
+from scoreledger.runner.task.catalogue import Catalogue
+
+
+class JobMaker:
+    """It reads each task's and agent's files once, so make a new one for each call."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._shelf = TaskShelf(Catalogue())
+        self._agents: dict[str, Agent] = {}
+
+    def job(
+        self,
+        task: str | os.PathLike[str],
+        agent: Mapping[str, Any],
+        *,
+        tags: Mapping[str, Any] | None = None,
+        budget: BudgetLike = None,
+        key: str | None = None,
+        **overrides: Any,
+    ) -> Job:
+        if overrides:
+            raise InputError(
+                f"the {self._executor.name} executor has no setting {min(overrides)!r}"
+            )
+        if not isinstance(tags, Mapping | None):
+            raise InputError('tags are a dict, such as {"prompt": "short"}')
+        tasks = self._shelf.tasks([os.fspath(task)])
+        if len(tasks) > 1:
+            raise InputError(f"{task} holds {len(tasks)} tasks, and an episode has one: name it")
+        own_tags, attempt = split_attempt(tags or {})
+        limits = as_budget(budget)
+        return make_job(
+            self._executor, tasks[0], self._agent(agent), limits, own_tags, attempt, key
+        )
+
+    def _agent(self, config: Mapping[str, Any]) -> Agent:
+        if not isinstance(config, Mapping):
+            raise InputError('an agent is a dict, such as {"command": "python agent.py"}')
+        name = digest(plain_json(dict(config), "an agent's settings"))
+        if name not in self._agents:
+            default_name = self._executor.default_agent_name
+            self._agents[name] = describe_agent(config, default_name, Path.cwd())
+        return self._agents[name]

@@ -1,0 +1,148 @@
+"""Runs episodes and reads results from Python."""
+
+import asyncio
+import os
+from collections.abc import Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from scoreledger.api.connection import Connection
+from scoreledger.api.jobs import JobMaker
+from scoreledger.api.row import Row, as_row
+from scoreledger.ledger.errors import InputError, disk_error
+from scoreledger.ledger.events import Event, episode_chain
+from scoreledger.ledger.fold.lookup import find_episode
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.spec import Pacing, RetryPolicy
+from scoreledger.runner.budget import BudgetLike
+from scoreledger.runner.executors.base import Executor
+from scoreledger.runner.plan import MAX_CONCURRENCY, MAX_RETRIES, Job, make_plan
+from scoreledger.runner.plan_logging import log_plan
+from scoreledger.runner.progress import Progress
+from scoreledger.runner.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from scoreledger.projections.database import Database
+
+
+class Lab:
+    """A folder that holds a signed log. Without an `executor` it can only be read."""
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        *,
+        executor: Executor | None = None,
+        concurrency: int = 4,
+        max_retries: int = 2,
+    ) -> None:
+        if not isinstance(executor, Executor | None):
+            raise InputError("the executor must be LocalExecutor() or FakeExecutor()")
+        _check_range("concurrency", concurrency, 1, MAX_CONCURRENCY)
+        _check_range("max_retries", max_retries, 0, MAX_RETRIES)
+        self._folder = LabFolder.at(root)
+        self._executor = executor
+        self._pacing = Pacing(concurrency=concurrency)
+        self._retry = RetryPolicy(max_retries=max_retries)
+        self._connection = Connection(self._folder, concurrency)
+
+    @property
+    def root(self) -> Path:
+        return self._folder.root
+
+    async def run(
+        self,
+        task: str | os.PathLike[str],
+        agent: Mapping[str, Any],
+        *,
+        tags: Mapping[str, Any] | None = None,
+        budget: BudgetLike = None,
+        key: str | None = None,
+        **overrides: Any,
+    ) -> Row:
+        """Runs one episode, or resumes it, or gives its result if it has finished."""
+        job = self._job_maker().job(task, agent, tags=tags, budget=budget, key=key, **overrides)
+        return (await self._run_jobs("run", [job]))[0]
+
+    async def run_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Row]:
+        """Each call holds the arguments of `run`. All are planned before any starts."""
+        maker = self._job_maker()
+        return await self._run_jobs("run", [maker.job(**call) for call in calls])
+
+    def df(self, kind: str | None = None) -> "DataFrame":
+        """A row for each "episode", for each submission ("trace"), or by default for both."""
+        from scoreledger.projections.frames import results_frame
+
+        return results_frame(self._database(), kind)
+
+    def sql(
+        self, query: str, parameters: Sequence[object] | Mapping[str, object] | None = None
+    ) -> "DataFrame":
+        """Runs a DuckDB query on the lab's tables. Nothing that it does changes the log."""
+        return self._database().frame(query, parameters)
+
+    def events(self, episode: str | None = None) -> list[Event]:
+        """The verified events of the lab, or of one episode, in order."""
+        return _wait_for(self._read_events(episode)) if self._folder.exists() else []
+
+    def close(self) -> None:
+        """Lets the lab's server and judge leave now, and not a moment after their last use."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Lab({str(self.root)!r})"
+
+    def _job_maker(self) -> JobMaker:
+        if self._executor is None:
+            raise InputError(
+                "this release has no sandbox: pass executor=LocalExecutor() to run on this "
+                "machine without one, or executor=FakeExecutor() to simulate"
+            )
+        return JobMaker(self._executor)
+
+    async def _run_jobs(self, name: str, jobs: list[Job]) -> list[Row]:
+        if not jobs:
+            return []
+        plan = make_plan(name, jobs, self._retry, self._pacing)
+        try:
+            async with self._connection.use() as (session, slots):
+                await log_plan(session, plan)
+                results = await Scheduler(session, plan, slots, Progress()).run()
+        except OSError as error:
+            raise disk_error(error) from error
+        rows = {result.spec.id: as_row(result) for result in results}
+        return [rows[job.spec.id] for job in jobs]
+
+    def _database(self) -> "Database":
+        from scoreledger.projections.database import Database
+
+        return _wait_for(Database.of(self._folder)) if self._folder.exists() else Database.empty()
+
+    async def _read_events(self, episode: str | None) -> list[Event]:
+        events: list[Event] = []
+        async with replay_lab(self._folder, lambda _, event, __: events.append(event)) as replay:
+            if episode is None:
+                return events
+            chain = episode_chain(find_episode(replay.state, episode))
+            return [event for event in events if event.chain == chain]
+
+
+def _wait_for[T](work: Coroutine[None, None, T]) -> T:
+    # In a thread of its own, since a notebook or an async caller already runs a loop in this one.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, work).result()
+
+
+def _check_range(name: str, value: object, lowest: int, highest: int) -> None:
+    if not (isinstance(value, int) and lowest <= value <= highest):
+        raise InputError(f"{name} must be a whole number from {lowest} to {highest}")

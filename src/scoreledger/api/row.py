@@ -1,0 +1,63 @@
+"""An episode's result, in tide-eval's shape."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from scoreledger.runner.scheduler import Result
+
+
+@dataclass(frozen=True)
+class Row:
+    """`rewards` is empty where there is no reward, and the tag `error` then says why."""
+
+    key: str
+    kind: str
+    task: str
+    tags: dict[str, Any]
+    rewards: dict[str, float]
+    uri: str
+    created_at: float
+    episode_id: str
+
+
+def as_row(result: Result) -> Row:
+    spec, limits = result.spec, result.spec.limits
+    outcome = result.outcome if result.fate in ("ran", "skipped") else None
+    reward = outcome.reward if outcome else None
+    labels: dict[str, Any] = {
+        "attempt": spec.attempt,
+        "budget": limits.time_sec / 3600,
+        "budget_time_h": limits.time_sec / 3600,
+        "budget_max_submissions": limits.submissions,
+        "budget_max_tokens": limits.tokens,
+        "budget_max_cost_usd": limits.cost_usd,
+        "stream": spec.stream,
+        "position": spec.position,
+    }
+    facts: dict[str, Any] = {"error": result.fate}
+    if outcome:
+        usage = msgspec.structs.asdict(outcome.usage)
+        facts = {
+            "error": outcome.exception_type or (outcome.cause if reward is None else None),
+            "used_sec": outcome.t,
+            "used_n_submissions": outcome.submissions,
+            "used_n_total_tokens": outcome.usage.n_total_tokens,
+            **{f"used_{name}": value for name, value in usage.items()},
+        }
+    return Row(
+        key=spec.key or spec.id,
+        kind="episode",
+        task=spec.task,
+        tags=_known(labels) | spec.tags | _known(facts),
+        rewards={} if reward is None else {"reward": reward},
+        uri=f"{spec.executor}://{spec.id}",
+        created_at=outcome.sealed_at if outcome else time.time(),
+        episode_id=spec.id,
+    )
+
+
+def _known(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

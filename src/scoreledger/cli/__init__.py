@@ -1,0 +1,31 @@
+"""The command line. Each command imports what it needs when it runs, so that all start fast."""
+
+import io
+import sys
+from typing import NoReturn
+
+import typer
+
+from scoreledger.cli.app import app
+from scoreledger.cli.text import say
+from scoreledger.ledger.errors import InputError, ScoreledgerError
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        code = app(sys.argv[1:] or ["--help"], prog_name="scoreledger", standalone_mode=False)
+    except typer.TyperException as error:
+        _fail(f"{error.format_message().rstrip('.')} (see --help)", 2)
+    except ScoreledgerError as error:
+        _fail(str(error), 2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        _fail(str(error), 1)
+    sys.exit(code or 0)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    say(f"error: {message}")
+    sys.exit(code)

@@ -1,0 +1,51 @@
+"""The commands, in the order that --help lists them."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scoreledger.cli import doctor, proving, reading, running, snapshots, steering
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"scoreledger {version('scoreledger')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    context: typer.Context,
+    tasks_dir: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Find tasks here, not in ./tasks.")
+    ] = None,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Agent evaluations that can be proved, resumed and queried."""
+    context.obj = tasks_dir
+
+
+app.command("list")(reading.list_tasks)
+for command in (
+    *(running.run, running.sweep, running.stream),
+    *(steering.resume, steering.status, steering.cancel, steering.fork),
+    *(reading.report, reading.sql, reading.log),
+    *(proving.key, proving.verify, doctor.doctor),
+):
+    app.command()(command)
+app.add_typer(snapshots.app, name="snapshot")

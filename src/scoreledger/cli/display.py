@@ -1,0 +1,128 @@
+"""Progress on stderr, as plain lines."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from scoreledger.cli.text import counted, duration, number, say
+from scoreledger.judge import protocol as p
+from scoreledger.ledger.fold.lookup import short
+from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.runner.progress import Progress
+
+_BEST_EVERY_SEC = 1.0  # an agent may improve a thousand times a second
+_ENDINGS = {
+    "timeout": "its time ran out",
+    "budget_exhausted": "its tokens or dollars ran out",
+    "agent_crash": "the agent failed",
+    "environment": "the agent could not start",
+    "provider": "the model's provider failed",
+    "verifier": "the scorer failed",
+}
+
+
+@dataclass
+class Running:
+    spec: EpisodeSpec
+    clock: Callable[[], float]
+    submissions: int
+    best: float | None
+    best_told_at: float = 0.0
+    was_told_of_null: bool = False
+
+
+class Lines(Progress):
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self.done = 0
+        self.already_done = 0
+        self.running: dict[str, Running] = {}
+
+    def tell(self, spec: EpisodeSpec, news: str) -> None:
+        say(f"{title(spec)}: {news}")
+
+    def opened(self, opened: p.Opened, clock: Callable[[], float]) -> None:
+        spec, at = opened.spec, opened.standing
+        self.running[spec.id] = Running(spec, clock, at.submissions, at.best)
+        news = f"started try {opened.try_number + 1}" if opened.try_number else "started"
+        if opened.resumed or spec.fork:
+            news = (
+                f"{'resumed' if opened.resumed else 'forked'} at {duration(at.t)} with "
+                f"{counted(at.submissions, 'submission')}, best {number(at.best)}"
+            )
+        self.tell(spec, news)
+
+    def scored(self, spec: EpisodeSpec, verdict: p.Scored) -> None:
+        if (running := self.running.get(spec.id)) is None or verdict.n < running.submissions:
+            return
+        has_improved = verdict.best != running.best
+        running.submissions, running.best = verdict.n + 1, verdict.best
+        if has_improved:
+            self.improved(running, verdict)
+        if verdict.score is None and not running.was_told_of_null:
+            running.was_told_of_null = True
+            where = f"`scoreledger log {short(spec.id)}` has more"
+            self.tell(spec, f"submission {verdict.n} was {verdict.reason}; {where}")
+
+    def improved(self, running: Running, verdict: p.Scored) -> None:
+        if time.monotonic() - running.best_told_at >= _BEST_EVERY_SEC:
+            running.best_told_at = time.monotonic()
+            self.tell(running.spec, f"best {number(verdict.best)} at {duration(verdict.t)}")
+
+    def warned(self, spec: EpisodeSpec, text: str) -> None:
+        self.tell(spec, f"warning: {text}")
+
+    def agent_failed(self, spec: EpisodeSpec, ending: p.Ending, logs: Path) -> None:
+        last_line = (ending.detail or "").rpartition("\n")[2][:200]
+        said = f": {last_line}" if last_line else ""
+        self.tell(spec, f"the agent exited with code {ending.exit_code}{said} (logs: {logs})")
+
+    def closed(self, spec: EpisodeSpec) -> None:
+        self.running.pop(spec.id, None)
+
+    def ended(self, spec: EpisodeSpec, outcome: p.Outcome, *, will_retry: bool) -> None:
+        why = _ENDINGS.get(outcome.cause)
+        if will_retry:
+            self.tell(spec, f"{why}; it will be tried again")
+            return
+        self.done += 1
+        reward = "no reward" if outcome.reward is None else f"reward {number(outcome.reward)}"
+        used = f"after {counted(outcome.submissions, 'submission')} in {duration(outcome.t)}"
+        parts = [reward, "(simulated)" if spec.evidence == "simulated" else used]
+        self.tell(spec, " ".join(parts) + (f"; {why}" if why else "") + self._count())
+
+    def skipped(self, spec: EpisodeSpec, outcome: p.Outcome) -> None:
+        self.done += 1
+        self.already_done += 1
+
+    def busy(self, spec: EpisodeSpec) -> None:
+        self.tell(spec, "another runner has it; waiting until that one ends or falls silent")
+
+    def cancelled(self, spec: EpisodeSpec) -> None:
+        self.done += 1
+        self.tell(spec, "cancelled")
+
+    def _count(self) -> str:
+        return f" [{self.done}/{self.total}]" if self.total > 1 else ""
+
+
+def title(spec: EpisodeSpec) -> str:
+    step = f" ({spec.stream}:{spec.position})" if spec.stream else ""
+    return f"{short(spec.id)} {spec.task}{step}"
+
+
+@contextmanager
+def open_display(total: int) -> Iterator[Lines]:
+    display: Lines
+    if sys.stderr.isatty():
+        from scoreledger.cli.live_display import Board
+
+        with Board(total) as display:
+            yield display
+    else:
+        yield (display := Lines(total))
+    if display.already_done:
+        say(f"skipped {counted(display.already_done, 'episode')} that had already finished")

@@ -1,0 +1,89 @@
+"""Turns the flags of a run into what a plan is made of."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.events import SweepPlanned
+from scoreledger.ledger.spec import Pacing, RetryPolicy
+from scoreledger.runner.agent.description import Agent, describe_agent
+from scoreledger.runner.executors.base import Executor
+from scoreledger.runner.executors.fake import FakeExecutor
+from scoreledger.runner.executors.local import LocalExecutor
+from scoreledger.runner.grid import TaskShelf
+from scoreledger.runner.plan import Job, Plan, make_plan
+from scoreledger.runner.task.catalogue import Catalogue
+from scoreledger.runner.task.folder import Task
+
+
+def executor(local: bool, fake: bool) -> Executor | None:
+    if local and fake:
+        raise InputError("give --local or --fake, not both")
+    return LocalExecutor() if local else FakeExecutor() if fake else None
+
+
+def agent_setup(
+    local: bool,
+    fake: bool,
+    command: str | None,
+    name: str | None,
+    model: str | None,
+    settings: list[str] | None,
+) -> tuple[Executor, Agent]:
+    chosen = executor(local, fake)
+    if chosen is None and command:
+        raise InputError("--command runs on this machine with no sandbox: add --local to agree")
+    if chosen is None:
+        raise InputError(
+            'this release has no sandbox: use --local --command "python agent.py" to run on this '
+            "machine without one, or --fake to simulate"
+        )
+    config = {"name": name, "model_name": model, "command": command}
+    config |= pairs(settings, "--agent-arg")
+    return chosen, describe_agent(config, chosen.default_agent_name, Path.cwd())
+
+
+def tasks(targets: list[str], tasks_dir: Path | None) -> list[Task]:
+    return TaskShelf(Catalogue(tasks_dir)).tasks(targets)
+
+
+def pairs(given: list[str] | None, flag: str) -> dict[str, Any]:
+    """Each value is read as JSON, or else as text."""
+    found = {}
+    for pair in given or ():
+        name, equals, value = pair.partition("=")
+        if not (name.strip() and equals):
+            raise InputError(f"{flag} takes KEY=VALUE, not {pair[:40]!r}")
+        try:
+            found[name.strip()] = msgspec.json.decode(value)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            found[name.strip()] = value
+    return found
+
+
+def attempts(as_in_tide: int | None, as_in_harbor: int | None) -> int:
+    if as_in_tide and as_in_harbor:
+        raise InputError("-n and -k both mean attempts here: use --concurrent for concurrency")
+    return as_in_tide or as_in_harbor or 1
+
+
+def retry_policy(max_retries: int | None, default: RetryPolicy | None = None) -> RetryPolicy:
+    policy = default or RetryPolicy()
+    return policy if max_retries is None else replace(policy, max_retries=max_retries)
+
+
+def plan(
+    name: str,
+    jobs: list[Job],
+    concurrent: int | None,
+    max_retries: int | None,
+    defaults: SweepPlanned | None = None,
+) -> Plan:
+    pacing = defaults.pacing if defaults else Pacing()
+    retry = retry_policy(max_retries, defaults.retry if defaults else None)
+    return make_plan(
+        name, jobs, retry, replace(pacing, concurrency=concurrent or pacing.concurrency)
+    )

@@ -1,0 +1,101 @@
+"""Prints rows as a table, JSON, CSV or Markdown. Only a table and Markdown round numbers."""
+
+import csv
+import re
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+from decimal import Decimal
+
+import msgspec
+
+from scoreledger.cli.options import Format
+from scoreledger.cli.text import cell, printable
+from scoreledger.projections.rows import Rows
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def show(rows: Rows, output: Format, *, for_people: Rows | None = None) -> None:
+    """`for_people` is a shorter form of the same rows, for a table or Markdown."""
+    match output:
+        case Format.JSON:
+            _print_json(rows)
+        case Format.CSV:
+            _print_csv(rows)
+        case Format.MARKDOWN:
+            _print_markdown(for_people or rows)
+        case Format.TABLE:
+            _print_table(for_people or rows)
+    sys.stdout.flush()
+
+
+def without_empty_columns(rows: Rows) -> Rows:
+    filled = [any(cell(row[i]) for row in rows.values) for i in range(len(rows.columns))]
+    kept = [i for i, is_filled in enumerate(filled) if is_filled or not rows.values]
+    return Rows([rows.columns[i] for i in kept], [[row[i] for i in kept] for row in rows.values])
+
+
+def _print_json(rows: Rows) -> None:
+    encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
+    lines = []
+    for record in rows.records():
+        safe = {name: _for_json(value) for name, value in record.items()}
+        lines.append(_CONTROL.sub(lambda c: f"\\u{ord(c[0]):04x}", encode(safe).decode()))
+    sys.stdout.buffer.write(("[\n" + ",\n".join(lines) + "\n]\n" if lines else "[]\n").encode())
+
+
+def _for_json(value: object) -> object:
+    if isinstance(value, datetime):
+        return f"{value.isoformat()}Z"
+    return printable(value) if isinstance(value, str) and _has_surrogates(value) else value
+
+
+def _has_surrogates(text: str) -> bool:
+    return not text.isascii() and any("\ud800" <= c <= "\udfff" for c in text)
+
+
+def _print_csv(rows: Rows) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerows(map(_for_spreadsheet, row) for row in [rows.columns, *rows.values])
+
+
+def _for_spreadsheet(value: object) -> object:
+    if _is_number(value) or isinstance(value, datetime):
+        return value
+    text = _CONTROL.sub(lambda c: printable(c[0]), cell(value))
+    return f"'{text}" if _FORMULA.match(text) else text  # or else it would be run
+
+
+def _print_markdown(rows: Rows) -> None:
+    def line(values: Sequence[object]) -> str:
+        cells = (_MARKUP.sub(r"\\\g<0>", printable(cell(value))) for value in values)
+        return f"| {' | '.join(cells)} |"
+
+    if rows.columns:
+        rule = "|".join("---:" if is_numeric else "---" for is_numeric in _numeric_columns(rows))
+        print(line(rows.columns), f"|{rule}|", *map(line, rows.values), sep="\n")
+
+
+def _print_table(rows: Rows) -> None:
+    from rich.cells import cell_len
+
+    lines = [[printable(cell(value)) for value in row] for row in [rows.columns, *rows.values]]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    numeric = _numeric_columns(rows)
+    for line in lines if rows.columns else ():
+        padded = []
+        for text, width, is_numeric in zip(line, widths, numeric, strict=True):
+            gap = " " * (width - cell_len(text))
+            padded.append(gap + text if is_numeric else text + gap)
+        print("  ".join(padded).rstrip())
+
+
+def _numeric_columns(rows: Rows) -> list[bool]:
+    return [any(_is_number(row[i]) for row in rows.values) for i in range(len(rows.columns))]
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)

@@ -1,0 +1,133 @@
+"""Shorter forms of rows, for people to read."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from scoreledger.cli import text
+from scoreledger.cli.formats import without_empty_columns
+from scoreledger.ledger.fold.lookup import short
+from scoreledger.projections.report import BUDGET, GROUP
+from scoreledger.projections.rows import Rows
+
+type Record = dict[str, Any]
+
+_EVENT_NOISE = ("request", "token_hash", "retry", "pacing", "text", "sweep", "spec")
+_MAX_DETAIL_CHARS = 160
+
+
+def report_layout(rows: Rows) -> Rows:
+    records = rows.records()
+    label = _labeller(records)
+    lines = []
+    for record in records:
+        line = label(record) | {"evidence": record["evidence"], "isolation": record["isolation"]}
+        line |= {name: value for name, value in record.items() if name not in GROUP}
+        if "unscored" in rows.columns and "submissions" not in rows.columns:
+            line |= _episode_figures(line)
+        lines.append(line)
+    return _laid_out(lines)
+
+
+def episodes_layout(rows: Rows) -> Rows:
+    records = rows.records()
+    label = _labeller(records)
+    lines = []
+    for record in records:
+        line = {"episode": short(record["episode_id"])} | label(record)
+        line["attempt"] = record["attempt"]
+        if "action" in record:
+            line["action"] = record["action"]
+        else:
+            line |= {
+                "status": record["status"],
+                "used": None if record["used_sec"] is None else text.duration(record["used_sec"]),
+                "evals": record["used_n_submissions"],
+                "reward": record["reward"],
+                "best": record["best"] if record["best"] != record["reward"] else None,
+                "failure": record["failure_category"] if record["status"] == "finished" else None,
+                "resumes": record["resumes"] or None,
+                "tries": record["tries"] if record["tries"] > 1 else None,
+            }
+        lines.append(line)
+    return _laid_out(lines)
+
+
+def sweeps_layout(rows: Rows) -> Rows:
+    return _laid_out(
+        [
+            {name: value or None for name, value in record.items()}
+            | {"sweep_id": short(record["sweep_id"]), "finished": record["finished"]}
+            for record in rows.records()
+        ]
+    )
+
+
+def events_layout(rows: Rows) -> Rows:
+    lines = []
+    for record in rows.records():
+        kind, _, name = record["chain"].partition(".")
+        lines.append(
+            {
+                "seq": record["seq"],
+                "time (UTC)": record["time"],
+                "chain": f"{kind} {short(name)}".strip(),
+                "type": record["type"],
+                "detail": _event_detail(record["body"], record["notes"] or {}),
+            }
+        )
+    return _laid_out(lines)
+
+
+def _labeller(records: list[Record]) -> Callable[[Record], Record]:
+    """A task's or an agent's version is shown only where its name alone would not tell."""
+    tasks, agents = defaultdict(set), defaultdict(set)
+    for record in records:
+        tasks[record["task"]].add(record["task_digest"])
+        agents[record["agent"]].add(record["agent_version"])
+
+    def label(record: Record) -> Record:
+        task, agent = record["task"], record["agent"]
+        fork = record["fork_of"] and f"of {short(record['fork_of'])}"
+        return {
+            "step": record["stream"] and f"{record['stream']}:{record['position']}",
+            "task": task if len(tasks[task]) == 1 else f"{task}@{short(record['task_digest'])}",
+            "agent": agent if len(agents[agent]) == 1 else f"{agent}@{record['agent_version']}",
+            "model": record["model"],
+            "budget": text.budget(*(record[name] for name in BUDGET)),
+            "fork": fork,
+        }
+
+    return label
+
+
+def _episode_figures(line: Record) -> Record:
+    return {
+        "episodes": None,
+        "scored": f"{line['scored']} of {line['episodes']}",
+        "mean": "none" if line["mean"] is None else line["mean"],
+        "min": None,
+        "max": line["max"] if line["scored"] > 1 else None,
+        "resumed": line["resumed"] or None,
+        "unscored": ", ".join(f"{count} {why}" for why, count in line["unscored"].items()),
+    }
+
+
+def _event_detail(body: Record, notes: Record) -> str:
+    if spec := body.get("spec"):
+        body = body | {"episode": short(spec["id"]), "task": spec["task"], "agent": spec["agent"]}
+    if origin := body.get("origin"):
+        body = body | {"origin": short(origin["source"]["episode"])}
+    last_line = (notes.get("detail") or "").strip().rpartition("\n")[2]
+    fields = body.get("usage", {}) | body | {"usage": None}
+    fields |= {"reason": notes.get("reason") or None, "detail": last_line or None}
+    shown = [
+        f"{name}={text.cell(value)[:_MAX_DETAIL_CHARS]}"
+        for name, value in fields.items()
+        if value is not None and name not in _EVENT_NOISE and not name.endswith(("_ref", "_tree"))
+    ]
+    return " ".join(shown)
+
+
+def _laid_out(lines: list[Record]) -> Rows:
+    return without_empty_columns(Rows.of(list(lines[0]) if lines else [], lines))

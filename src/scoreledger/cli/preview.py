@@ -1,0 +1,68 @@
+"""Shows what a plan would run."""
+
+import asyncio
+from collections import Counter
+
+from scoreledger.cli.formats import show
+from scoreledger.cli.layouts import episodes_layout
+from scoreledger.cli.options import Format
+from scoreledger.cli.text import counted, duration, say
+from scoreledger.ledger.fold.episodes import Episode
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.spec import EpisodeSpec, RetryPolicy
+from scoreledger.projections.rows import Rows
+from scoreledger.runner.plan import Plan
+
+
+def preview(plan: Plan, folder: LabFolder, output: Format) -> None:
+    state = asyncio.run(_state(folder)) if folder.exists() else LabState()
+    records, seconds = [], 0.0
+    for spec in (job.spec for job in plan.jobs):
+        episode = state.episodes.get(spec.id, Episode())
+        action = _action(episode, plan.header.retry)
+        if action != "skip":
+            seconds += spec.limits.time_sec - (episode.current.t if action == "resume" else 0)
+        records.append(_record(spec) | {"action": action})
+    rows = Rows.of(list(records[0]), records)
+    show(rows, output, for_people=episodes_layout(rows))
+    actions = Counter(record["action"] for record in records)
+    summary = ", ".join(f"{count:,} to {action}" for action, count in actions.items())
+    say(
+        f"{counted(len(records), 'episode')}: {summary}; up to {duration(seconds)} of agent time. "
+        "Nothing was run or logged."
+    )
+
+
+async def _state(folder: LabFolder) -> LabState:
+    async with replay_lab(folder) as replay:
+        return replay.state
+
+
+def _action(episode: Episode, retry: RetryPolicy) -> str:
+    if not episode.tries:
+        return "run"
+    if not episode.is_sealed:
+        return "resume"
+    return "skip" if episode.is_settled(retry) else "retry"
+
+
+def _record(spec: EpisodeSpec) -> dict[str, object]:
+    return {
+        "episode_id": spec.id,
+        "task": spec.task,
+        "task_digest": spec.task_digest,
+        "agent": spec.agent,
+        "agent_version": spec.agent_version,
+        "model": spec.model,
+        "attempt": None if spec.fork else spec.attempt,
+        "budget_sec": spec.limits.time_sec,
+        "budget_max_submissions": spec.limits.submissions,
+        "budget_max_tokens": spec.limits.tokens,
+        "budget_max_cost_usd": spec.limits.cost_usd,
+        "tags": spec.tags,
+        "stream": spec.stream,
+        "position": spec.position,
+        "fork_of": spec.fork.episode if spec.fork else None,
+    }

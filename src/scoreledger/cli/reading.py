@@ -1,0 +1,133 @@
+"""Commands that read: list, report, sql and log."""
+
+import sys
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from scoreledger.cli import options as o
+from scoreledger.cli.text import say
+from scoreledger.ledger.errors import InputError
+
+if TYPE_CHECKING:
+    from scoreledger.projections.database import Database
+
+
+class Kind(StrEnum):
+    EPISODE = "episode"
+    TRACE = "trace"
+
+
+def list_tasks(
+    context: typer.Context, lab: o.Lab = o.DEFAULT_LAB, output: o.Output = o.Format.TABLE
+) -> None:
+    """List the tasks in ./tasks and those built in."""
+    from scoreledger.cli.formats import show
+    from scoreledger.projections.rows import Rows
+    from scoreledger.runner.task.catalogue import Catalogue
+    from scoreledger.runner.task.rules import read_declaration
+
+    rows: list[tuple[str, bool | None, str]] = []
+    for name, folder in Catalogue(context.obj).tasks().items():
+        try:
+            declared = read_declaration(folder)
+            rows.append((name, declared.rules is not None, declared.description))
+        except InputError as error:
+            rows.append((name, None, f"broken: {error}"))
+    show(Rows(("task", "judged", "description"), rows), output)
+
+
+def report(
+    kind: Annotated[
+        Kind, typer.Option(case_sensitive=False, help="Rewards, or every submission's score.")
+    ] = Kind.EPISODE,
+    sweep: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this sweep or stream.")
+    ] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="TAG", help="Group by this tag as well.")
+    ] = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Print scores by task, agent, model and budget."""
+    from scoreledger.cli.formats import show
+    from scoreledger.cli.layouts import report_layout
+    from scoreledger.ledger.fold.lookup import episodes_of_sweeps
+    from scoreledger.projections.report import episode_report, trace_report
+
+    database = open_database(lab)
+    only = None if sweep is None else episodes_of_sweeps(database.state, sweep)
+    make = episode_report if kind == Kind.EPISODE else trace_report
+    rows = make(database, only, list(dict.fromkeys(by or ())))
+    show(rows, output, for_people=report_layout(rows))
+
+
+def sql(
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="DuckDB SQL, or - for stdin.")],
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Query episodes, submissions, tries, snapshots and events."""
+    from scoreledger.cli.formats import show
+
+    if query == "-":
+        query = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    show(open_database(lab).rows(query), output)
+
+
+def log(
+    episode: Annotated[
+        str | None, typer.Argument(metavar="[EPISODE]", help="Only this episode's events.")
+    ] = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Print the signed records as they are stored.")
+    ] = False,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Print the log's events."""
+    from scoreledger.cli.formats import show
+    from scoreledger.cli.layouts import events_layout
+    from scoreledger.ledger.fold.lookup import find_episode
+
+    if raw:
+        _print_records(lab, episode)
+        return
+    database = open_database(lab)
+    # An id on the log is 32 hexadecimal digits, so it is safe within quotes.
+    only = f"WHERE episode_id = '{find_episode(database.state, episode)}'" if episode else ""
+    rows = database.rows(f"FROM events {only} ORDER BY seq")
+    if not rows.values:
+        say("that episode is planned, and has not started")
+    show(rows, output, for_people=events_layout(rows))
+
+
+def open_database(lab: str) -> "Database":
+    import asyncio
+
+    from scoreledger.ledger.host.folder import LabFolder
+    from scoreledger.projections.database import Database
+
+    return asyncio.run(Database.of(LabFolder.at(lab)))
+
+
+def _print_records(lab: str, episode: str | None) -> None:
+    import asyncio
+
+    from scoreledger.ledger.events import episode_chain
+    from scoreledger.ledger.fold.lookup import find_episode
+    from scoreledger.ledger.host.folder import LabFolder
+    from scoreledger.ledger.host.reader import replay_lab
+
+    async def verified_lines() -> list[bytes]:
+        lines: list[tuple[str, bytes]] = []
+        async with replay_lab(
+            LabFolder.at(lab), lambda record, event, _: lines.append((event.chain, record.line()))
+        ) as replay:
+            only = episode and episode_chain(find_episode(replay.state, episode))
+        return [line for chain, line in lines if not only or chain == only]
+
+    sys.stdout.buffer.writelines(asyncio.run(verified_lines()))
+    sys.stdout.flush()

@@ -1,0 +1,123 @@
+"""Commands that plan episodes and run them: run, sweep and stream."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scoreledger.cli import options as o
+from scoreledger.ledger.errors import InputError
+
+
+def run(
+    context: typer.Context,
+    targets: Annotated[
+        list[str], typer.Argument(metavar="TASK...", help="Names from `list`, or folders.")
+    ],
+    local: o.Local = False,
+    command: o.Command = None,
+    fake: o.Fake = False,
+    agent: o.Agent = None,
+    model: o.Model = None,
+    agent_args: o.AgentArgs = None,
+    budget: o.Budget = None,
+    max_evals: o.MaxEvals = None,
+    max_tokens: o.MaxTokens = None,
+    max_cost: o.MaxCost = None,
+    tags: o.Tags = None,
+    attempts: o.Attempts = None,
+    harbor_attempts: o.HarborAttempts = None,
+    concurrent: o.Concurrent = None,
+    max_retries: o.MaxRetries = None,
+    dry_run: o.DryRun = False,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Run an agent on tasks. Running it again resumes."""
+    from scoreledger.cli import flags
+    from scoreledger.cli.execution import carry_out
+    from scoreledger.runner.budget import Budget
+    from scoreledger.runner.grid import cross
+
+    executor, described = flags.agent_setup(local, fake, command, agent, model, agent_args)
+    jobs = cross(
+        executor,
+        flags.tasks(targets, context.obj),
+        [described],
+        [Budget(budget, max_evals, max_tokens, max_cost)],
+        flags.pairs(tags, "--tag"),
+        flags.attempts(attempts, harbor_attempts),
+    )
+    carry_out(flags.plan("run", jobs, concurrent, max_retries), lab, output, dry_run=dry_run)
+
+
+def sweep(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The sweep, as TOML.")],
+    local: o.Local = False,
+    fake: o.Fake = False,
+    concurrent: o.Concurrent = None,
+    max_retries: o.MaxRetries = None,
+    dry_run: o.DryRun = False,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Run a file's tasks, agents, models, budgets and attempts, crossed."""
+    from scoreledger.cli import flags
+    from scoreledger.cli.execution import carry_out
+    from scoreledger.runner.sweep_file import read_sweep
+
+    written = read_sweep(file, flags.executor(local, fake), context.obj)
+    header = written.header
+    plan = flags.plan(header.name, written.jobs, concurrent, max_retries, defaults=header)
+    carry_out(plan, lab, output, dry_run=dry_run)
+
+
+def stream(
+    context: typer.Context,
+    words: Annotated[
+        list[str], typer.Argument(metavar="NAME TASK...", help="Its name, then its tasks in order.")
+    ],
+    name: Annotated[str | None, typer.Option("--name", hidden=True)] = None,
+    shuffle: Annotated[
+        int | None, typer.Option(metavar="SEED", help="Shuffle the tasks with this seed.")
+    ] = None,
+    local: o.Local = False,
+    command: o.Command = None,
+    fake: o.Fake = False,
+    agent: o.Agent = None,
+    model: o.Model = None,
+    agent_args: o.AgentArgs = None,
+    budget: o.Budget = None,
+    max_evals: o.MaxEvals = None,
+    max_tokens: o.MaxTokens = None,
+    max_cost: o.MaxCost = None,
+    tags: o.Tags = None,
+    attempts: o.Attempts = None,
+    harbor_attempts: o.HarborAttempts = None,
+    concurrent: o.Concurrent = None,
+    max_retries: o.MaxRetries = None,
+    dry_run: o.DryRun = False,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Run tasks in order, carrying the agent's state folder along."""
+    import random
+
+    from scoreledger.cli import flags
+    from scoreledger.cli.execution import carry_out
+    from scoreledger.runner.budget import Budget
+    from scoreledger.runner.grid import cross_as_streams
+
+    name, targets = (words[0], words[1:]) if name is None else (name, words)
+    if not targets:
+        raise InputError("a stream needs a name and then its tasks: stream NAME TASK...")
+    executor, described = flags.agent_setup(local, fake, command, agent, model, agent_args)
+    tasks, labels = flags.tasks(targets, context.obj), flags.pairs(tags, "--tag")
+    if shuffle is not None:
+        random.Random(shuffle).shuffle(tasks)
+        labels = {"shuffle_seed": shuffle} | labels
+    limits = Budget(budget, max_evals, max_tokens, max_cost)
+    count = flags.attempts(attempts, harbor_attempts)
+    jobs = cross_as_streams(name, executor, tasks, described, limits, labels, count)
+    carry_out(flags.plan(name, jobs, concurrent, max_retries), lab, output, dry_run=dry_run)
