@@ -1,0 +1,20 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.processes import leftovers
+from tests.support.project import Project
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+os.environ.pop("SCORELEDGER_LAB", None)
+
+
+@pytest.fixture
+def project(tmp_path):
+    """Every test that uses it also checks that no process is left behind."""
+    project = Project(tmp_path)
+    yield project
+    project.stop_commands()
+    assert leftovers(project.root) == []

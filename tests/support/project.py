@@ -1,0 +1,184 @@
+"""A user's folder, with tasks, agents and a lab, and the real command line run in it."""
+
+import asyncio
+import itertools
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from scoreledger import Lab
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.projections.database import Database
+from tests.support import kit
+from tests.support.processes import until
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+PYTHON = shlex.quote(sys.executable)
+_HERE = Path(__file__).parent
+_PUPPET = """
+    note(dict(os.environ), "puppet")
+    wait_for(os.environ["JUDGE_URL"][-32:])
+"""
+
+
+class Finished(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return json.loads(self.out)
+
+
+class Command:
+    def __init__(self, arguments, folder, name, env):
+        self._out, self._err = folder / f"{name}.out", folder / f"{name}.err"
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "scoreledger", *map(str, arguments)],
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                cwd=folder,
+                env=env,
+                start_new_session=True,
+            )
+
+    @property
+    def err(self):
+        return self._err.read_text()
+
+    @property
+    def is_running(self):
+        return self.process.poll() is None
+
+    def finish(self, code=0):
+        """Any exit code will do where `code` is None."""
+        result = Finished(self.process.wait(120), self._out.read_text(), self.err)
+        assert code in (None, result.code), result
+        assert "Traceback" not in result.err, result.err
+        return result
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Puppet:
+    """An agent that does nothing, so that a test can speak for it."""
+
+    def __init__(self, command, env, folder):
+        self.command = command
+        self.env = env
+        self.url = env["JUDGE_URL"]
+        self.work = Path(env["SCORELEDGER_WORK_DIR"])
+        self._release = folder / self.url[-32:]
+
+    def call(self, route, data=None, key=None):
+        return kit.call(route, data, key, self.url)
+
+    def submit(self, value, key=None):
+        status, body = self.call("/submit", value, key)
+        assert status == 200, body
+        return body
+
+    def finish(self, code=0):
+        self._release.touch()
+        return self.command.finish(code)
+
+
+class Project:
+    def __init__(self, root):
+        self.root = Path(root).resolve()
+        self.root.mkdir(exist_ok=True)
+        self.lab = self.root / "lab"
+        self.env = os.environ | {"SCORELEDGER_LAB": str(self.lab)}
+        self._numbers = itertools.count()
+        self._commands = []
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def task(self, name="numbers", *, final=None, **rules):
+        table = "".join(f"{key} = {json.dumps(value)}\n" for key, value in rules.items())
+        self.write(f"{name}/task.toml", f"[metadata.scoreledger]\n{table}")
+        self.write(f"{name}/instruction.md", f"Submit a large number to {name}.")
+        self.write(f"{name}/tests/score.py", (_HERE / "scorer.py").read_text())
+        if final:
+            self.write(f"{name}/tests/final.py", final)
+        return name
+
+    def agent(self, code, name="agent"):
+        """Gives the shell command that runs it."""
+        shutil.copy(_HERE / "kit.py", self.root)
+        self.write(f"{name}.py", "from kit import *\n" + textwrap.dedent(code))
+        return f"{PYTHON} -S {name}.py"
+
+    def local(self, code, name="agent"):
+        return ("--local", "--command", self.agent(code, name))
+
+    def notes(self, name="notes"):
+        path = self.root / f"{name}.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def start(self, *arguments, **env):
+        name = f"command{next(self._numbers)}"
+        self._commands.append(Command(arguments, self.root, name, self.env | env))
+        return self._commands[-1]
+
+    def cli(self, *arguments, code=0, **env):
+        return self.start(*arguments, **env).finish(code)
+
+    def rows(self, *arguments, code=0):
+        return self.cli(*arguments, "--format", "json", code=code).rows
+
+    def error(self, *arguments, code=2):
+        """The one line that the command fails with."""
+        result = self.cli(*arguments, code=code)
+        assert not result.out
+        [line] = result.err.splitlines()
+        assert line.startswith("error: ")
+        return line
+
+    def start_puppet(self, *arguments):
+        """With no arguments it is the last one's episode, resumed."""
+        known = len(self.notes("puppet"))
+        command = self.start(*(*arguments, *self.local(_PUPPET)) if arguments else ["resume"])
+        until(lambda: len(self.notes("puppet")) > known or not command.is_running)
+        assert command.is_running, command.err
+        return Puppet(command, self.notes("puppet")[-1], self.root)
+
+    @contextmanager
+    def puppet(self, task, *flags, code=0):
+        puppet = self.start_puppet("run", task, *flags)
+        yield puppet
+        puppet.finish(code)
+
+    def sql(self, query):
+        return asyncio.run(Database.of(LabFolder.at(self.lab))).rows(query).records()
+
+    def column(self, query):
+        return [next(iter(row.values())) for row in self.sql(query)]
+
+    def episode(self):
+        [only] = self.sql("FROM episodes")
+        return only
+
+    def events(self, *types):
+        return [event for event in Lab(self.lab).events() if not types or event.type in types]
+
+    def stop_commands(self):
+        for command in self._commands:
+            command.kill()
