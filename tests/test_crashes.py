@@ -1,0 +1,44 @@
+"""A seeded part of benchmarks/crashes.py, which kills every victim at every point."""
+
+import random
+
+import pytest
+
+from tests.support.crashes import POINTS, VICTIMS, Trial
+from tests.support.project import Project
+
+_WHILE_SCORING = [point for point in POINTS if point.startswith(("submission.", "verdict."))]
+_IN_EVERY_STEP = [*_WHILE_SCORING, "usage.logged", "snapshot.stored", "snapshot.logged"]
+_rng = random.Random(1)
+CASES = [
+    *((point, "runner") for point in POINTS),
+    *((point, _rng.choice(["judge", "server"])) for point in POINTS),
+    ("submission.logged", "scorer"),
+    ("submission.scored", "scorer"),
+]
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    result = Trial(Project(tmp_path_factory.mktemp("undisturbed"))).undisturbed()
+    scores = [submission["score"] for submission in result["submissions"]]
+    assert len(set(scores)) == 6
+    assert result["reward"] == max(scores) / 8
+    assert (result["used_n_total_tokens"], result["used_cost_usd"]) == (6000, 1.5)
+    return result
+
+
+@pytest.mark.parametrize(("point", "victim"), CASES)
+def test_a_kill_at_a_commit_point_changes_nothing(project, undisturbed, point, victim):
+    trial = Trial(project)
+    occurrence = 2 if point in _IN_EVERY_STEP else 1
+    assert trial.killing_at(point, victim, occurrence=occurrence) == undisturbed
+    assert trial.kills == [victim]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_kills_at_random_times_change_nothing(project, undisturbed, seed):
+    trial = Trial(project, pause_sec=0.5)
+    assert trial.killing_at_random(random.Random(seed), 4, 1.5) == undisturbed
+    assert trial.kills
+    assert set(trial.kills) <= set(VICTIMS)
