@@ -24,7 +24,7 @@ def test_a_killed_runner_s_episode_goes_on_with_all_that_it_had(project):
     crash(project, before)
     assert project.episode()["status"] == "interrupted"
 
-    after = project.start_puppet()
+    after = project.resume_puppet()
     assert after.call("/status")[1] == {"used": 2, "remaining": 1, "best": 7}
     assert [one["score"] for one in after.call("/submissions")[1]] == [7, 2]
     assert after.call("/best") == (200, b"7")
@@ -70,7 +70,7 @@ def test_a_silent_agent_regains_at_most_ten_seconds_when_everything_dies(project
     judge.kill()
     assert leftovers(project.root) == []
 
-    after = project.start_puppet()
+    after = project.resume_puppet()
     after.finish()
     assert used > 10
     assert 0 <= float(after.env["BUDGET_SEC"]) - (600 - used) <= 10
@@ -78,7 +78,7 @@ def test_a_silent_agent_regains_at_most_ten_seconds_when_everything_dies(project
 
 def test_downtime_is_not_charged(project):
     crash(project, project.start_puppet("run", project.task()))
-    project.start_puppet().finish()
+    project.resume_puppet().finish()
     interrupted, _, restarted = project.events(
         "episode.interrupted", "episode.resumed", "agent.started"
     )[1:]
@@ -92,7 +92,7 @@ def test_a_runner_that_was_frozen_and_replaced_writes_nothing_when_thawed(projec
     frozen.command.process.send_signal(signal.SIGSTOP)
     with ThreadPoolExecutor() as pool:
         late = pool.submit(frozen.call, "/submit", 99)
-        successor = project.start_puppet()
+        successor = project.resume_puppet()
         successor.submit(2)
         (successor.work / "mine").touch()
         frozen.command.process.send_signal(signal.SIGCONT)
@@ -150,7 +150,7 @@ def test_ctrl_c_takes_a_snapshot_and_says_how_to_go_on(project):
     assert leftovers(project.root, patience_sec=0) == []
     shutil.rmtree(project.lab / "work")
 
-    after = project.start_puppet()
+    after = project.resume_puppet()
     assert (after.work / "unsaved").read_text() == "until now"
     after.finish()
 
@@ -164,7 +164,7 @@ def test_a_secret_stays_off_the_log_and_is_asked_for_on_resume(project):
     assert "needs $MODEL_API_KEY" in project.cli("resume", code=2).err
 
     project.env["MODEL_API_KEY"] = "sk-renewed-key"
-    after = project.start_puppet()
+    after = project.resume_puppet()
     assert after.env["MODEL_API_KEY"] == "sk-renewed-key"
     after.finish()
 
@@ -178,8 +178,5 @@ def test_cancel_stops_a_running_episode_and_only_its_name_resumes_it(project):
     assert (episode["status"], episode["reward"]) == ("cancelled", None)
     assert "nothing to resume" in project.cli("resume").err
 
-    command = project.start("resume", "run")
-    until(lambda: len(project.notes("puppet")) == 2)
-    (project.root / project.notes("puppet")[1]["JUDGE_URL"][-32:]).touch()
-    command.finish()
+    project.resume_puppet("run").finish()
     assert project.episode()["reward"] == 4

@@ -80,6 +80,7 @@ class Puppet:
         self.env = env
         self.url = env["JUDGE_URL"]
         self.work = Path(env["SCORELEDGER_WORK_DIR"])
+        self.state = Path(env.get("SCORELEDGER_STATE_DIR", ""))
         self._release = folder / self.url[-32:]
 
     def call(self, route, data=None, key=None):
@@ -90,8 +91,11 @@ class Puppet:
         assert status == 200, body
         return body
 
-    def finish(self, code=0):
+    def exit(self):
         self._release.touch()
+
+    def finish(self, code=0):
+        self.exit()
         return self.command.finish(code)
 
 
@@ -102,6 +106,7 @@ class Project:
         self.lab = self.root / "lab"
         self.env = os.environ | {"SCORELEDGER_LAB": str(self.lab)}
         self._numbers = itertools.count()
+        self._puppets = itertools.count()
         self._commands = []
 
     def write(self, name, text):
@@ -152,13 +157,21 @@ class Project:
         assert line.startswith("error: ")
         return line
 
-    def start_puppet(self, *arguments):
-        """With no arguments it is the last one's episode, resumed."""
-        known = len(self.notes("puppet"))
-        command = self.start(*(*arguments, *self.local(_PUPPET)) if arguments else ["resume"])
-        until(lambda: len(self.notes("puppet")) > known or not command.is_running)
+    def puppet_command(self):
+        return self.agent(_PUPPET)
+
+    def await_puppet(self, command):
+        """The next puppet that this command starts."""
+        number = next(self._puppets)
+        until(lambda: len(self.notes("puppet")) > number or not command.is_running)
         assert command.is_running, command.err
-        return Puppet(command, self.notes("puppet")[-1], self.root)
+        return Puppet(command, self.notes("puppet")[number], self.root)
+
+    def start_puppet(self, *arguments):
+        return self.await_puppet(self.start(*arguments, *self.local(_PUPPET)))
+
+    def resume_puppet(self, *arguments):
+        return self.await_puppet(self.start("resume", *arguments))
 
     @contextmanager
     def puppet(self, task, *flags, code=0):
