@@ -1,0 +1,80 @@
+from itertools import combinations
+
+import pytest
+
+from scoreledger.judge.key import JudgeKey
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.checkpoints import open_checkpoint
+from scoreledger.ledger.errors import UpgradeNeededError, VerificationError
+from scoreledger.ledger.verifier import LogVerifier
+from tests.support.logs import KEY, Log, started, submission, verdict
+
+OPENING = (started(), ev.AgentStarted(0), submission(0, 1))
+LOG = Log(*OPENING, verdict(0, 0.5))
+ANCHOR = LOG.checkpoint()
+
+
+def verify(lines, *, every_signature=True):
+    verifier = LogVerifier(KEY.public, [ANCHOR], every_signature=every_signature)
+    events = [verifier.add(line, f"line {n}").event() for n, line in enumerate(lines)]
+    verifier.finish()
+    return events
+
+
+def test_a_whole_log_verifies():
+    assert verify(LOG.lines())[-1].body == verdict(0, 0.5)
+
+
+def test_no_byte_of_a_record_can_change():
+    *before, line = LOG.lines()
+    for position in range(len(line)):
+        changed = bytearray(line)
+        changed[position] ^= 1
+        with pytest.raises(VerificationError):
+            verify([*before, bytes(changed)], every_signature=position % 2)
+
+
+def test_no_record_can_be_dropped_repeated_or_moved():
+    lines = LOG.lines()
+    variants = [lines[:n] + lines[n + 1 :] for n in range(len(lines))]
+    variants += [lines[: n + 1] + lines[n:] for n in range(len(lines))]
+    for first, second in combinations(range(len(lines)), 2):
+        variants.append(swapped := list(lines))
+        swapped[first], swapped[second] = lines[second], lines[first]
+    for variant in variants:
+        with pytest.raises(VerificationError):
+            verify(variant)
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ([line.replace(b":0.5,", b":99,") for line in LOG.lines()], r"3 \(verdict\).* was changed"),
+        (LOG.lines()[:-1], r"tail is lost: it ends after event 2 \(submission\) of episode.e"),
+        (Log(*OPENING, verdict(0, 99)).lines(), "history was rewritten"),
+        (Log(*OPENING, key=JudgeKey(b"x" * 32)).lines(), "not signed by the key"),
+        (Log(*OPENING, ledger="b" * 32).lines(), "another ledger"),
+    ],
+)
+def test_the_error_names_the_fault_and_its_place(lines, message):
+    with pytest.raises(VerificationError, match=message):
+        verify(lines)
+
+
+def test_an_event_from_a_later_release_verifies_and_asks_for_an_upgrade():
+    class Novel(ev.Body, frozen=True):
+        TYPE = "novel"
+
+    log = Log(Novel())
+    assert log.checkpoint().size == 4
+    with pytest.raises(UpgradeNeededError, match="upgrade scoreledger"):
+        log.records[-1].event()
+
+
+def test_no_character_of_a_checkpoint_can_change():
+    note = ANCHOR.signed_by(KEY)
+    assert open_checkpoint(note, KEY.public, "it") == ANCHOR
+    for position, character in enumerate(note):
+        changed = note[:position] + chr(ord(character) ^ 1) + note[position + 1 :]
+        with pytest.raises(VerificationError):
+            open_checkpoint(changed, KEY.public, "it")

@@ -1,0 +1,74 @@
+"""Small signed logs, made in memory."""
+
+from collections import defaultdict
+
+from scoreledger.judge.key import JudgeKey
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.records import Head, sign_record
+from scoreledger.ledger.spec import EpisodeSpec, Limits, Pacing, RetryPolicy, Rules
+from scoreledger.ledger.verifier import LogVerifier
+
+KEY = JudgeKey(bytes(32))
+NOTES = Blob.salted(b"{}", b"salt")
+SPEC = EpisodeSpec(
+    id="e",
+    task="task",
+    task_digest="",
+    agent="agent",
+    agent_digest="",
+    limits=Limits(time_sec=60, submissions=2, tokens=100),
+    rules=Rules(scorer="score.py", min_interval_sec=1),
+    executor="local",
+    isolation="none",
+    evidence="judged",
+    agent_ref="",
+)
+
+
+def started(try_number=0, epoch=0, spec=SPEC):
+    return ev.EpisodeStarted(
+        sweep="s", try_number=try_number, epoch=epoch, token_hash="", retry=RetryPolicy(), spec=spec
+    )
+
+
+def submission(n, t):
+    return ev.Submission(t, n, f"request {n}", 1, "")
+
+
+def verdict(n, score):
+    return ev.Verdict(n, score, True, None, NOTES.ref)
+
+
+def graded(reward, n):
+    return ev.EpisodeGraded(reward=reward, submission=n, notes_ref=NOTES.ref)
+
+
+class Log:
+    """It begins with a lab and a plan of one episode."""
+
+    def __init__(self, *episode_events, key=KEY, ledger="a" * 32):
+        self.records = []
+        self._key = key
+        self._ledger = ledger
+        self._heads = defaultdict(Head)
+        self.add("lab", ev.LabCreated(str(key.public)))
+        self.add("sweep.s", ev.SweepPlanned("sweep", 1, RetryPolicy(), Pacing()))
+        self.add("sweep.s", ev.SweepEpisode(SPEC))
+        for body in episode_events:
+            self.add("episode.e", body)
+
+    def add(self, chain, body):
+        payloads = [NOTES] if hasattr(body, "notes_ref") else []
+        record = sign_record(self._key, self._ledger, chain, self._heads[chain], 0, body, payloads)
+        self._heads[chain] = record.head
+        self.records.append(record)
+
+    def lines(self):
+        return [record.line() for record in self.records]
+
+    def checkpoint(self):
+        verifier = LogVerifier(self._key.public, [], every_signature=True)
+        for line in self.lines():
+            verifier.add(line, "the log")
+        return verifier.checkpoint()
