@@ -60,9 +60,17 @@ async def test_a_cancelled_call_is_resumed_by_the_next(project, lab):
 
 
 async def test_a_stream_carries_state(project, lab):
-    agent = {"command": project.agent("(STATE / str(time.time())).touch(); submit(len(os.listdir(STATE)))")}
+    agent = {
+        "command": project.agent(
+            "(STATE / str(time.time())).touch(); submit(len(os.listdir(STATE)))"
+        )
+    }
     rows = await Stream("s", [project.task()] * 3).run(lab, agent, budget="1m")
-    assert [(row.tags["position"], row.rewards["reward"]) for row in rows] == [(0, 1), (1, 2), (2, 3)]
+    assert [(row.tags["position"], row.rewards["reward"]) for row in rows] == [
+        (0, 1),
+        (1, 2),
+        (2, 3),
+    ]
 
 
 async def test_rewards_that_are_unknown_stay_out_of_the_mean(project, lab):

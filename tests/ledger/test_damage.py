@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from scoreledger import Lab, VerificationError
+from scoreledger import VerificationError
 from tests.support.project import Project
 
 AGENT = """
@@ -57,8 +57,7 @@ def test_verify_names_the_place_and_nothing_prints_or_writes_past_it(project, ch
     assert "event " in project.error("run", "circle-packing", "--fake", code=1)
 
 
-def test_no_flipped_byte_gives_other_events(project, finished):
-    whole = project.events()
+def test_a_flipped_byte_shows_wherever_it_is(project, finished):
     [block] = finished.glob("store/**/SCORELEDGER_EVENTS/msgs/*.blk")
     size = block.stat().st_size
     for position in (0, 5, 14, 21, *range(40, size, size // 8), size - 1):
@@ -66,7 +65,7 @@ def test_no_flipped_byte_gives_other_events(project, finished):
         shutil.copytree(finished, project.lab)
         edit(project, "EVENTS", lambda content, at=position: flip(content, at))
         with pytest.raises(VerificationError):
-            assert Lab(project.lab).events() == whole, position
+            project.events()
 
 
 @pytest.mark.parametrize(

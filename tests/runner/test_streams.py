@@ -24,7 +24,13 @@ def test_state_is_carried_along_appending_continues_and_an_edit_reruns_from_ther
     assert project.notes() == ["a", "ab", "aba", "abac"]
 
     assert project.rows("snapshot", "diff", "s:0", "s:2") == [
-        {"path": "lesson-b", "change": "added", "kind": "file", "size_before": None, "size_after": 0},
+        {
+            "path": "lesson-b",
+            "change": "added",
+            "kind": "file",
+            "size_before": None,
+            "size_after": 0,
+        },
         {"path": "memory", "change": "changed", "kind": "file", "size_before": 1, "size_after": 3},
     ]
     project.cli("snapshot", "write", "s:1", "after-b")

@@ -1,0 +1,76 @@
+import csv
+import io
+import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+
+from scoreledger.cli.formats import show
+from scoreledger.cli.options import Format
+from scoreledger.projections.rows import Rows
+
+HOSTILE = "=cmd|'\x1b[2J<b>\n"
+ROWS = Rows(["text", "number"], [[HOSTILE, -1.5], [None, float("nan")]])
+
+
+def printed(capfd, output):
+    show(ROWS, output)
+    text = capfd.readouterr().out
+    assert "\x1b" not in text
+    return text
+
+
+def test_text_stays_text_in_every_format(capfd):
+    assert json.loads(printed(capfd, Format.JSON)) == [
+        {"text": HOSTILE, "number": -1.5},
+        {"text": None, "number": None},
+    ]
+    cells = list(csv.reader(io.StringIO(printed(capfd, Format.CSV))))[1]
+    assert cells == ["'=cmd|'\\x1b[2J<b>\n", "-1.5"]
+    assert "cmd\\|'" in (markdown := printed(capfd, Format.MARKDOWN))
+    assert "<b>" not in markdown
+    assert len(printed(capfd, Format.TABLE).splitlines()) == 3
+
+
+def test_piped_progress_is_plain_lines_and_an_agent_cannot_drive_the_terminal(project):
+    agent = project.local("submit(1); exit('\\x1b[2Jgone')")
+    result = project.cli("run", project.task(), *agent, "--format", "json")
+    assert result.rows[0]["mean"] == 1
+    news = [line.partition(": ")[2] for line in result.err.splitlines()]
+    assert [line.split()[0] for line in news] == ["started", "best", "the", "reward"]
+    assert "\\x1b[2Jgone" in result.err
+    assert "\x1b" not in result.err + project.cli("log").out
+
+
+def test_a_terminal_gets_a_live_row_for_each_episode(project):
+    ours, theirs = pty.openpty()
+    agent = project.local("submit(0.625); wait_for('seen')")
+    command = [sys.executable, "-m", "scoreledger", "run", project.task(), *agent]
+    env = project.env | {"TERM": "xterm", "COLUMNS": "100"}
+    screen = b""
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, cwd=project.root, env=env) as run:
+        os.close(theirs)
+        with suppress(OSError):  # how a terminal says that its last writer has gone
+            while chunk := os.read(ours, 4096):
+                screen += chunk
+                if b"best 0.625" in screen:
+                    project.write("seen", "")
+    os.close(ours)
+    assert run.returncode == 0
+    assert b"0 of 1 done, 1 running" in screen
+
+
+def test_help_loads_nothing_heavy(project):
+    result = project.cli("run", "--help", PYTHONPROFILEIMPORTTIME="1")
+    loaded = {line.rpartition("|")[2].strip() for line in result.err.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"duckdb", "pandas", "aiohttp", "nats", "harbor"}
+
+
+def test_doctor_passes_a_sound_lab_and_fails_a_readable_key(project):
+    project.cli("run", "circle-packing", "--fake")
+    assert {"nats-server", "log"} <= {finding["check"] for finding in project.rows("doctor")}
+    (project.lab / "judge.key").chmod(0o644)
+    assert "chmod 600" in project.cli("doctor", code=1).out
