@@ -35,7 +35,7 @@ def test_text_stays_text_in_every_format(capfd):
 
 
 def test_piped_progress_is_plain_lines_and_an_agent_cannot_drive_the_terminal(project):
-    agent = project.local("submit(1); exit('\\x1b[2Jgone')")
+    agent = project.local("submit(1); raise SystemExit('\\x1b[2Jgone')")
     result = project.cli("run", project.task(), *agent, "--format", "json")
     assert result.rows[0]["mean"] == 1
     news = [line.partition(": ")[2] for line in result.err.splitlines()]

@@ -10,7 +10,9 @@ from tests.support.project import REPOSITORY
 
 
 def test_a_second_verifier_accepts_a_real_log_and_no_altered_one(project):
-    agent = project.local("submit(0.5); must('/usage', {'cost_usd': 1}); exit('é \\n\"')")
+    agent = project.local(
+        "submit(0.5); must('/usage', {'cost_usd': 1}); raise SystemExit('é \\n\"')"
+    )
     project.cli("run", project.task(), *agent, "-n", 2, "--tag", 'odd=},"payloads":[]}')
     lines = project.cli("log", "--raw").out.encode().splitlines(keepends=True)
     proof = (project.cli("key").out.strip(), (project.lab / "checkpoint").read_text())

@@ -44,9 +44,13 @@ def test_a_body_over_16_mib_is_refused_before_it_is_sent(project):
         assert (status, body["error"]) == (413, "the body is over the limit of 16,777,216 bytes")
         assert agent.call("/submit", b"size".ljust(2**24 + 1))[0] == 413
         largest = b"size".ljust(2**24)
-        assert agent.submit(largest) == dict(
-            n=0, score=2**24, reason="", best=2**24, remaining=None
-        )
+        assert agent.submit(largest) == {
+            "n": 0,
+            "score": 2**24,
+            "reason": "",
+            "best": 2**24,
+            "remaining": None,
+        }
         assert agent.call("/best") == (200, largest)
     project.cli("verify")
 

@@ -117,7 +117,8 @@ def test_resume_needs_only_the_log_and_the_key(project):
             snapshot()
             note("ready")
             time.sleep(600)
-        assert "large number" in Path(os.environ["SCORELEDGER_TASK_DIR"], "instruction.md").read_text()
+        instruction = Path(os.environ["SCORELEDGER_TASK_DIR"], "instruction.md")
+        assert "large number" in instruction.read_text()
         submit((WORK / "next").read_text())
     """)
     script = project.root / "agent.py"  # all in one file, since only that file is logged

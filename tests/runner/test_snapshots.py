@@ -23,7 +23,12 @@ def test_only_changed_content_is_stored(project):
     with project.puppet(project.task()) as agent:
         for number in range(4):
             (agent.work / str(number)).write_bytes(random.Random(number).randbytes(10**6))
-        assert agent.call("/snapshot", b"")[1] == dict(n=0, files=4, size=4 * 10**6, warning=None)
+        assert agent.call("/snapshot", b"")[1] == {
+            "n": 0,
+            "files": 4,
+            "size": 4 * 10**6,
+            "warning": None,
+        }
         before = stored_bytes(project)
         (agent.work / "0").rename(agent.work / "moved")
         (agent.work / "1").write_bytes(random.Random(9).randbytes(10**5))
