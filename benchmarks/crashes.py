@@ -50,10 +50,8 @@ def summarise(label, outcomes):
     kills = Counter(victim for victims, _ in outcomes for victim in victims)
     hit = [is_equal for victims, is_equal in outcomes if victims or not is_equal]
     each = ", ".join(f"{victim} {kills[victim]}" for victim in VICTIMS)
-    print(
-        f"{label}: {kills.total()} kills ({each}); {sum(hit)} of {len(hit)} episodes as undisturbed",
-        flush=True,
-    )
+    came_through = f"{sum(hit)} of {len(hit)} episodes as undisturbed"
+    print(f"{label}: {kills.total()} kills ({each}); {came_through}", flush=True)
 
 
 def main():

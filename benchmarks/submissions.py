@@ -28,11 +28,14 @@ SAMPLE_SIZE = 200
 def submit(url, count):
     """Like the usual agent, it opens a connection for each submission."""
     parts = urlsplit(url)
-    for _ in range(count):
+    while count:
         connection = http.client.HTTPConnection(parts.netloc)
         connection.request("POST", f"{parts.path}/submit", SOLUTION)
-        assert json.load(connection.getresponse())["score"] == 0.75
+        answer = json.load(connection.getresponse())
         connection.close()
+        if answer.get("error") != "too soon":  # tide says so at times, with no interval set
+            assert answer["score"] == 0.75
+            count -= 1
 
 
 def rate(url, clients, count):
