@@ -13,6 +13,7 @@ import msgspec
 from scoreledger.ledger.events import Notes, ScorerError
 from scoreledger.ledger.host.process_tree import ProcessTree
 from scoreledger.ledger.spec import Rules
+from scoreledger.ledger.trees.removal import remove_folder
 
 _WORKER = Path(__file__).with_name("worker.py")
 _MAX_ANSWER_BYTES = 2**18
@@ -90,9 +91,7 @@ class Scorer:
     async def _ask(self, content: bytes) -> _Answer:
         process = (await self._warm_worker()).process
         assert process.stdin and process.stdout
-        self._submission.parent.mkdir(exist_ok=True)
-        self._submission.unlink(missing_ok=True)
-        self._submission.write_bytes(content)
+        _write_alone(self._submission, content)
         try:
             async with asyncio.timeout(self._rules.scorer_timeout_sec):
                 if not process.stdin.is_closing():
@@ -132,6 +131,20 @@ class Scorer:
     async def _stop_worker(self) -> int | None:
         worker, self._worker = self._worker, None
         return await worker.stop() if worker else None
+
+
+def _write_alone(path: Path, content: bytes) -> None:
+    """Leaves nothing else in its folder: bytecode cached there could stand in for the content."""
+    with suppress(OSError):
+        if os.listdir(path.parent) == [path.name]:
+            # In place, because to make a file takes longer than a quick scorer does.
+            with open(os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "wb") as file:
+                file.write(content)
+                file.truncate()
+            return
+    remove_folder(path.parent)
+    path.parent.mkdir()
+    path.write_bytes(content)
 
 
 def describe_runtime(rules: Rules) -> str:

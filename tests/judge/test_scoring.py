@@ -127,3 +127,22 @@ def test_the_key_and_the_server_s_passwords_stay_with_their_owners(project):
             assert os.stat(path).st_mode & 0o777 == 0o600
         [server] = find(project.root, "server")
         assert {connection.laddr.ip for connection in server.net_connections()} == {"127.0.0.1"}
+
+
+def test_a_scorer_that_imports_its_submission_never_gets_an_earlier_one(project):
+    task = project.task(artifact="/app/solution.py")
+    project.write(
+        f"{task}/tests/score.py",
+        """
+        from importlib.machinery import SourceFileLoader
+
+        def grade(path):
+            names = {}
+            exec(SourceFileLoader("solution", str(path)).get_code("solution"), names)
+            return {"reward": names["VALUE"]}
+        """,
+    )
+    # Cached bytecode is reused for a file of the same size that was changed in the same second.
+    with project.puppet(task) as agent:
+        values = [100, 1, 2, 3, 4]
+        assert [agent.submit(f"VALUE = {value}")["score"] for value in values] == values
