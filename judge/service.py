@@ -116,5 +116,5 @@ class JudgeService:
             case errors.StoreError():
                 return p.Failure("store", str(error))
             case OSError():
-                return p.Failure("store", str(errors.disk_error(error)))
+                return p.Failure("store", str(errors.system_error(error)))
         return p.Failure("store", f"the judge failed ({error!r}): see {self._folder.run}/judge.log")

@@ -1,5 +1,7 @@
 """Errors that a user can act on. Each message names the cause and, where there is one, the fix."""
 
+import errno
+
 AFTER_FREEING_SPACE = (
     "if its disk is full, free some space and run `scoreledger resume`; "
     "nothing that was acknowledged is lost"
@@ -26,8 +28,13 @@ class UpgradeNeededError(ScoreledgerError):
     """The log was written by a later release."""
 
 
-def disk_error(error: OSError) -> StoreError:
+def system_error(error: OSError) -> StoreError:
     place = f" at {error.filename}" if error.filename else ""
+    cause = error.strerror or error
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return StoreError(f"cannot write to the lab{place} ({cause}): {AFTER_FREEING_SPACE}")
+    fix = "raise `ulimit -n` or lower --concurrent" if error.errno == errno.EMFILE else "mend that"
     return StoreError(
-        f"cannot write to the lab{place} ({error.strerror or error}): {AFTER_FREEING_SPACE}"
+        f"the system refused{place} ({cause}): {fix} and run the command again; "
+        "nothing that was acknowledged is lost"
     )

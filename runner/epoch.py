@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.errors import ScoreledgerError, disk_error
+from scoreledger.ledger.errors import ScoreledgerError, system_error
 from scoreledger.runner.session import Session
 
 
@@ -62,7 +62,7 @@ class Epoch:
 
     def fail(self, error: ScoreledgerError | OSError) -> ScoreledgerError:
         """Stops the agent for a fault that is not its own."""
-        self.error = self.error or (disk_error(error) if isinstance(error, OSError) else error)
+        self.error = self.error or (system_error(error) if isinstance(error, OSError) else error)
         self.must_stop.set()
         return self.error
 

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.errors import disk_error
+from scoreledger.ledger.errors import system_error
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.judge_process import judge_service
 from scoreledger.ledger.host.server import EmbeddedServer
@@ -38,7 +38,7 @@ def services_for(folder: LabFolder) -> Iterator[None]:
             server.ensure_running()
             yield
     except OSError as error:
-        raise disk_error(error) from error
+        raise system_error(error) from error
 
 
 @asynccontextmanager
@@ -52,4 +52,4 @@ async def open_session(folder: LabFolder) -> AsyncIterator[Session]:
             blobs, hidden = BlobStore(link), BlobStore(link, names.HIDDEN)
             yield Session(folder, link, judge, blobs, hidden, welcome.salt_key, gateway)
     except OSError as error:
-        raise disk_error(error) from error
+        raise system_error(error) from error

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 from scoreledger.ledger.checkpoints import Checkpoint
-from scoreledger.ledger.errors import VerificationError, disk_error
+from scoreledger.ledger.errors import VerificationError, system_error
 from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.host.folder import LabFolder
@@ -91,4 +91,4 @@ def _server_for(folder: LabFolder) -> Iterator[EmbeddedServer]:
         with server.in_use():
             yield server
     except OSError as error:
-        raise disk_error(error) from error
+        raise system_error(error) from error

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from scoreledger.api.connection import Connection
 from scoreledger.api.jobs import JobMaker
 from scoreledger.api.row import Row, as_row
-from scoreledger.ledger.errors import InputError, disk_error
+from scoreledger.ledger.errors import InputError, system_error
 from scoreledger.ledger.events import Event, episode_chain
 from scoreledger.ledger.fold.lookup import find_episode
 from scoreledger.ledger.host.folder import LabFolder
@@ -119,7 +119,7 @@ class Lab:
                 await log_plan(session, plan)
                 results = await Scheduler(session, plan, slots, Progress()).run()
         except OSError as error:
-            raise disk_error(error) from error
+            raise system_error(error) from error
         rows = {result.spec.id: as_row(result) for result in results}
         return [rows[job.spec.id] for job in jobs]
 

@@ -31,6 +31,7 @@ class Running:
     submissions: int
     best: float | None
     best_told_at: float = 0.0
+    untold_best: p.Scored | None = None
     was_told_of_null: bool = False
 
 
@@ -58,10 +59,11 @@ class Lines(Progress):
     def scored(self, spec: EpisodeSpec, verdict: p.Scored) -> None:
         if (running := self.running.get(spec.id)) is None or verdict.n < running.submissions:
             return
-        has_improved = verdict.best != running.best
+        if verdict.best != running.best:
+            running.untold_best = verdict
         running.submissions, running.best = verdict.n + 1, verdict.best
-        if has_improved:
-            self.improved(running, verdict)
+        if running.untold_best:
+            self.improved(running, running.untold_best)
         if verdict.score is None and not running.was_told_of_null:
             running.was_told_of_null = True
             where = f"`scoreledger log {short(spec.id)}` has more"
@@ -69,7 +71,7 @@ class Lines(Progress):
 
     def improved(self, running: Running, verdict: p.Scored) -> None:
         if time.monotonic() - running.best_told_at >= _BEST_EVERY_SEC:
-            running.best_told_at = time.monotonic()
+            running.best_told_at, running.untold_best = time.monotonic(), None
             self.tell(running.spec, f"best {number(verdict.best)} at {duration(verdict.t)}")
 
     def warned(self, spec: EpisodeSpec, text: str) -> None:

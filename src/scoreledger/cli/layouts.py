@@ -106,6 +106,7 @@ def _episode_figures(line: Record) -> Record:
         "episodes": None,
         "scored": f"{line['scored']} of {line['episodes']}",
         "mean": "none" if line["mean"] is None else line["mean"],
+        "std": line["std"] and float(f"{line['std']:.3g}"),
         "min": None,
         "max": line["max"] if line["scored"] > 1 else None,
         "resumed": line["resumed"] or None,

@@ -29,10 +29,9 @@ def preview(plan: Plan, folder: LabFolder, output: Format) -> None:
     show(rows, output, for_people=episodes_layout(rows))
     actions = Counter(record["action"] for record in records)
     summary = ", ".join(f"{count:,} to {action}" for action, count in actions.items())
-    say(
-        f"{counted(len(records), 'episode')}: {summary}; up to {duration(seconds)} of agent time. "
-        "Nothing was run or logged."
-    )
+    if seconds:
+        summary += f"; up to {duration(seconds)} of agent time"
+    say(f"{counted(len(records), 'episode')}: {summary}. Nothing was run or logged.")
 
 
 async def _state(folder: LabFolder) -> LabState:

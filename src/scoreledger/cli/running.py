@@ -12,7 +12,7 @@ from scoreledger.ledger.errors import InputError
 def run(
     context: typer.Context,
     targets: Annotated[
-        list[str], typer.Argument(metavar="TASK...", help="Names from `list`, or folders.")
+        list[str], typer.Argument(metavar="TASK", help="Names from `list`, or folders.")
     ],
     local: o.Local = False,
     command: o.Command = None,
@@ -62,7 +62,7 @@ def sweep(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Run a file's tasks, agents, models, budgets and attempts, crossed."""
+    """Run every combination that a sweep file describes."""
     from scoreledger.cli import flags
     from scoreledger.cli.execution import carry_out
     from scoreledger.runner.sweep_file import read_sweep
@@ -76,7 +76,7 @@ def sweep(
 def stream(
     context: typer.Context,
     words: Annotated[
-        list[str], typer.Argument(metavar="NAME TASK...", help="Its name, then its tasks in order.")
+        list[str], typer.Argument(metavar="NAME TASK", help="Its name, then its tasks in order.")
     ],
     name: Annotated[str | None, typer.Option("--name", hidden=True)] = None,
     shuffle: Annotated[
