@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 import duckdb
 import msgspec
 
-from scoreledger.ledger.errors import InputError, disk_error
+from scoreledger.ledger.errors import InputError, system_error
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import replay_lab
@@ -50,7 +50,7 @@ class Database:
                 async with replay_lab(folder, Stager(staged)) as replay:
                     return cls(staged, replay.state, is_live=replay.is_live)
         except OSError as error:
-            raise disk_error(error) from error
+            raise system_error(error) from error
 
     @classmethod
     def empty(cls) -> "Database":

@@ -39,6 +39,10 @@ class LabFolder:
         return self.root / "checkpoint"
 
     @property
+    def damaged(self) -> Path:
+        return self.root / "damaged"
+
+    @property
     def run(self) -> Path:
         """Locks, credentials and service logs. Disposable while the lab is idle."""
         return self.root / "run"

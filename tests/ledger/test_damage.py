@@ -68,6 +68,15 @@ def test_a_flipped_byte_shows_wherever_it_is(project, finished):
             project.events()
 
 
+def test_what_follows_a_damaged_length_is_kept(project):
+    project.cli("verify")
+    assert not (project.lab / "damaged").exists()
+    edit(project, "EVENTS", lambda content: flip(content, 2))
+    project.error("verify", code=1)
+    [copy] = (project.lab / "damaged").iterdir()
+    assert b'"reward":0.75' in copy.read_bytes()
+
+
 @pytest.mark.parametrize(
     ("stream", "text", "field"),
     [("BLOBS", b"a snapshot's content", "work_tree"), ("HIDDEN", b"def grade", "private_tree")],
