@@ -79,7 +79,7 @@ def measure(clients, length):
                     samples[name].append(rate(url, clients, SAMPLE_SIZE))
             sent = before + SAMPLES * SAMPLE_SIZE
             cells = (f"{name} {statistics.median(rates):5.0f}/s" for name, rates in samples.items())
-            print(f"{clients} clients, after {before:6,}:  {'   '.join(cells)}", flush=True)
+            print(f"{clients} at a time, after {before:6,}:  {'   '.join(cells)}", flush=True)
 
 
 def synced_appends_per_second():

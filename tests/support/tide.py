@@ -14,6 +14,7 @@ _ON_LOOPBACK = """
 import json, runpy, sys, threading
 theirs = runpy.run_path(sys.argv[1], run_name="tide_judge")
 server = theirs["ThreadingHTTPServer"](("127.0.0.1", 0), theirs["Handler"])
+server.socket.listen(128)  # with its own backlog of 5, eight clients wait out dropped connections
 threading.Thread(target=server.serve_forever, daemon=True).start()
 print(server.server_port, flush=True)
 for _ in sys.stdin:
