@@ -6,6 +6,7 @@ enough kills. Each episode must end exactly as an undisturbed one does.
 
 import argparse
 import itertools
+import multiprocessing
 import random
 import shutil
 import tempfile
@@ -63,7 +64,7 @@ def main():
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         run = partial(disturbed, Trial(Project(Path(folder)), STEPS).undisturbed())
-    with ProcessPoolExecutor(WORKERS) as pool:
+    with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn")) as pool:
         at_points = list(pool.map(run, itertools.product(POINTS, VICTIMS)))
         summarise(f"at {len(POINTS)} commit points", at_points)
         at_random, seeds = [], itertools.count(options.seed)
