@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from scoreledger.ledger.host.folder import LabFolder, replace_file
 from scoreledger.ledger.host.reaper import reaper_command
-from scoreledger.ledger.host.salvage import copy_damaged_blocks
 from scoreledger.ledger.host.server_binary import find_server
 from scoreledger.ledger.host.service import Service
+from scoreledger.ledger.host.store_files import copy_damaged_blocks, remove_half_made_streams
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.link import Endpoint, Link
 
@@ -58,6 +58,7 @@ class EmbeddedServer(Service):
     def _prepare(self) -> list[str]:
         for stale in self._ports_files():
             stale.unlink(missing_ok=True)
+        remove_half_made_streams(self._folder)
         copy_damaged_blocks(self._folder)
         self.log.write_bytes(b"")
         settings = json.dumps(self._settings(), indent=1, ensure_ascii=False)

@@ -100,6 +100,17 @@ def test_a_lab_rolled_back_with_its_checkpoint_fails_against_a_published_one(pro
     assert "not signed by the key" in project.error("verify", "--key", "1" * 64, code=1)
 
 
+@pytest.mark.parametrize("stream", ["EVENTS", "HIDDEN"])
+def test_a_server_killed_while_it_made_a_stream_leaves_no_trace(project, finished, stream):
+    shutil.rmtree(project.lab)
+    [settings] = finished.glob(f"store/**/SCORELEDGER_{stream}/meta.inf")
+    half_made = project.lab / settings.parent.relative_to(finished)
+    (half_made / "msgs").mkdir(parents=True)
+    shutil.copy(settings, half_made)  # its checksum, meta.sum, was never written
+    project.cli("run", project.task(), *project.local(AGENT))
+    project.cli("verify")
+
+
 def test_a_lost_store_is_no_empty_lab(project):
     shutil.rmtree(project.lab / "store")
     assert "tail is lost" in project.error("report", code=1)
