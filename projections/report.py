@@ -3,10 +3,12 @@
 import json
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from hashlib import sha256
 from typing import Any
 
 from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Rows
 
@@ -15,9 +17,19 @@ type Record = dict[str, Any]
 BUDGET = ("budget_sec", "budget_max_submissions", "budget_max_tokens", "budget_max_cost_usd")
 GROUP = (
     *("task", "task_digest", "agent", "agent_version", "model", *BUDGET),
-    *("evidence", "isolation", "stream", "position", "fork_of", "fork"),
+    *("evidence", "isolation", "stream", "position", "history", "fork_of", "fork"),
 )
-_EPISODE_FIGURES = ("episodes", "scored", "mean", "std", "min", "max", "resumed", "unscored")
+_EPISODE_FIGURES = (
+    "episodes",
+    "scored",
+    "mean",
+    "std",
+    "min",
+    "max",
+    "crashed",
+    "resumed",
+    "unscored",
+)
 _TRACE_FIGURES = ("episodes", "submissions", "scored", "mean", "max")
 _WITH_TRACES = """
     FROM episodes LEFT JOIN (
@@ -31,7 +43,7 @@ _WITH_TRACES = """
 def episode_report(
     database: Database, only: Collection[str] | None = None, by: Sequence[str] = ()
 ) -> Rows:
-    groups = _grouped(database.rows("FROM episodes").records(), only, by)
+    groups = _grouped(database, "FROM episodes", only, by)
     columns = [*GROUP, *map(tag_column, by), *_EPISODE_FIGURES]
     return Rows.of(columns, (labels | _episode_figures(members) for labels, members in groups))
 
@@ -39,7 +51,7 @@ def episode_report(
 def trace_report(
     database: Database, only: Collection[str] | None = None, by: Sequence[str] = ()
 ) -> Rows:
-    groups = _grouped(database.rows(_WITH_TRACES).records(), only, by)
+    groups = _grouped(database, _WITH_TRACES, only, by)
     columns = [*GROUP, *map(tag_column, by), *_TRACE_FIGURES]
     return Rows.of(columns, (labels | _trace_figures(members) for labels, members in groups))
 
@@ -49,9 +61,12 @@ def tag_column(tag: str) -> str:
 
 
 def _grouped(
-    episodes: list[Record], only: Collection[str] | None, by: Sequence[str]
+    database: Database, query: str, only: Collection[str] | None, by: Sequence[str]
 ) -> list[tuple[Record, list[Record]]]:
-    episodes = [e for e in episodes if only is None or e["episode_id"] in only]
+    histories = _histories(database.state.specs)
+    episodes = [
+        e for e in database.rows(query).records() if only is None or e["episode_id"] in only
+    ]
     known = {tag for episode in episodes for tag in episode["tags"]}
     if unknown := [tag for tag in by if tag not in known]:
         fix = f"the tags are {', '.join(sorted(known))}" if known else "set one with --tag"
@@ -61,12 +76,23 @@ def _grouped(
     for episode in episodes:
         # A fork shares its past with its source and its siblings, so it is a group of its own.
         episode["fork"] = episode["fork_of"] and episode["episode_id"]
+        episode["history"] = histories.get(episode["episode_id"])
         own = {name: episode[name] for name in GROUP}
         own |= {tag_column(tag): episode["tags"].get(tag) for tag in by}
         key = json.dumps(own, sort_keys=True)
         labels[key] = own
         members[key].append(episode)
     return sorted(((labels[key], members[key]) for key in labels), key=lambda g: _order(g[0]))
+
+
+def _histories(specs: Mapping[str, EpisodeSpec]) -> dict[str, str]:
+    """For each later step of a stream, a hash of the tasks that the agent met before it."""
+    histories: dict[str, str] = {}
+    for id_, spec in specs.items():  # in the order of planning, so a predecessor comes first
+        if before := specs.get(spec.predecessor or ""):
+            past = histories.get(before.id, "") + before.task_digest
+            histories[id_] = sha256(past.encode()).hexdigest()
+    return histories
 
 
 def _order(labels: Record) -> tuple[object, ...]:
@@ -90,6 +116,7 @@ def _episode_figures(episodes: list[Record]) -> Record:
         "std": _deviation(rewards),
         "min": min(rewards, default=None),
         "max": max(rewards, default=None),
+        "crashed": sum(e["cause"] == "agent_crash" for e in episodes),
         "resumed": sum(e["resumes"] > 0 for e in episodes),
         "unscored": dict(unscored.most_common()),
     }

@@ -57,7 +57,9 @@ class SettingsFile:
                 raise self.error(".".join(keys[:depth]), "it must be a table")
         return normalised(found)
 
-    def convert[T: msgspec.Struct](self, table: dict[str, Any], kind: type[T], at: str = "") -> T:
+    def convert[T: msgspec.Struct](
+        self, table: dict[str, Any], kind: type[T], at: str = "", *, strict: bool = True
+    ) -> T:
         table = normalised(table)
         known = kind.__struct_fields__
         unknown = [key for key in table if key not in known]
@@ -66,7 +68,7 @@ class SettingsFile:
             fix = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(known)}"
             raise self.error(f"{at}.{unknown[0]}", f"unknown key; {fix}")
         try:
-            return msgspec.convert(table, kind)
+            return msgspec.convert(table, kind, strict=strict)
         except msgspec.ValidationError as error:
             problem, _, place = str(error).partition(" - at `$")
             raise self.error(at + place.rstrip("`"), _in_plain_words(problem)) from error

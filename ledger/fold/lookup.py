@@ -23,8 +23,8 @@ def find_episode(state: LabState, text: str) -> str:
             "or STREAM:POSITION for a stream's step"
         )
     if len(found) > 1:
-        ids = ", ".join(map(short, found[:5]))
-        raise InputError(f"{text!r} fits {len(found)} episodes ({ids}): give one of their ids")
+        ids = ", ".join(map(short, found[::-1][:5]))
+        raise InputError(f"{text!r} fits {len(found)} episodes: give an id (newest first: {ids})")
     return found[0]
 
 

@@ -74,4 +74,5 @@ def _tide_config(folder: Path) -> dict[str, object]:
     if not path.is_file():
         return {}
     config = SettingsFile.read(path)
-    return msgspec.structs.asdict(config.convert(config.data, _TideConfig))
+    # tide takes 100.0 and "100" for 100.
+    return msgspec.structs.asdict(config.convert(config.data, _TideConfig, strict=False))

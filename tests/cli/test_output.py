@@ -37,7 +37,7 @@ def test_text_stays_text_in_every_format(capfd):
 def test_piped_progress_is_plain_lines_and_an_agent_cannot_drive_the_terminal(project):
     agent = project.local("submit(1); raise SystemExit('\\x1b[2Jgone')")
     result = project.cli("run", project.task(), *agent, "--format", "json")
-    assert result.rows[0]["mean"] == 1
+    assert (result.rows[0]["mean"], result.rows[0]["crashed"]) == (1, 1)
     news = [line.partition(": ")[2] for line in result.err.splitlines()]
     assert [line.split()[0] for line in news] == ["started", "best", "the", "reward"]
     assert "\\x1b[2Jgone" in result.err

@@ -42,6 +42,14 @@ def test_state_is_carried_along_appending_continues_and_an_edit_reruns_from_ther
     assert project.notes()[4:] == ["aB", "aBa", "aBac"]
     assert [(group["position"], group["mean"]) for group in groups] == list(enumerate([1, 2, 3, 4]))
 
+    # The same task at the same position is no repeat if what came before it differs.
+    assert [group["episodes"] for group in project.rows("report")] == [1] * 7
+    assert project.cli("report").out.count("s:2 after ") == 2
+    [latest] = project.column(
+        "SELECT max_by(episode_id, planned_at) FROM episodes WHERE position=2"
+    )
+    assert f"newest first: {latest[:8]}" in project.error("snapshot", "write", "s:2", "which")
+
 
 def test_it_resumes_in_the_middle_of_a_step(project):
     stream = ("stream", "s", project.task(), "numbers")

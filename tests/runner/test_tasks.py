@@ -8,7 +8,7 @@ def test_a_task_in_tide_s_convention_runs_and_the_agent_sees_only_its_public_fil
     project.write("t/task.toml", "[agent]\ntimeout_sec = 90")
     project.write("t/instruction.md", "Guess.")
     project.write("t/environment/Dockerfile", "FROM python\nCOPY train.json \\\n  /app/")
-    project.write("t/environment/judge_config.json", '{"max_submissions": 1}')
+    project.write("t/environment/judge_config.json", '{"max_submissions": 1.0}')
     project.write("t/environment/train.json", "1")
     project.write("t/environment/heldout.json", "0.5")
     for script, data in (("score", "train"), ("final", "heldout")):

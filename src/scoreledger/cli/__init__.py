@@ -10,6 +10,11 @@ from scoreledger.cli.app import app
 from scoreledger.cli.text import say
 from scoreledger.ledger.errors import InputError, ScoreledgerError
 
+_MISPLACED = {
+    "No such option: --lab": "--lab goes after the name of a command that uses a lab",
+    "No such option: --tasks-dir": "--tasks-dir goes before the command's name",
+}
+
 
 def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
@@ -18,7 +23,8 @@ def main() -> NoReturn:
     try:
         code = app(sys.argv[1:] or ["--help"], prog_name="scoreledger", standalone_mode=False)
     except typer.TyperException as error:
-        _fail(f"{error.format_message().rstrip('.')} (see --help)", 2)
+        message = error.format_message().rstrip(".")
+        _fail(_MISPLACED.get(message, f"{message} (see --help)"), 2)
     except ScoreledgerError as error:
         _fail(str(error), 2 if isinstance(error, InputError) else 1)
     except OSError as error:

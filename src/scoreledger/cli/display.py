@@ -16,7 +16,8 @@ from scoreledger.runner.progress import Progress
 _BEST_EVERY_SEC = 1.0  # an agent may improve a thousand times a second
 _ENDINGS = {
     "timeout": "its time ran out",
-    "budget_exhausted": "its tokens or dollars ran out",
+    "tokens": "its tokens ran out",
+    "cost": "its dollars ran out",
     "agent_crash": "the agent failed",
     "environment": "the agent could not start",
     "provider": "the model's provider failed",
@@ -48,7 +49,7 @@ class Lines(Progress):
     def opened(self, opened: p.Opened, clock: Callable[[], float]) -> None:
         spec, at = opened.spec, opened.standing
         self.running[spec.id] = Running(spec, clock, at.submissions, at.best)
-        news = f"started try {opened.try_number + 1}" if opened.try_number else "started"
+        news = f"started retry {opened.try_number}" if opened.try_number else "started"
         if opened.resumed or spec.fork:
             news = (
                 f"{'resumed' if opened.resumed else 'forked'} at {duration(at.t)} with "
@@ -86,7 +87,8 @@ class Lines(Progress):
         self.running.pop(spec.id, None)
 
     def ended(self, spec: EpisodeSpec, outcome: p.Outcome, *, will_retry: bool) -> None:
-        why = _ENDINGS.get(outcome.cause)
+        spent = outcome.cause == "budget_exhausted" and outcome.usage.spent(spec.limits)
+        why = _ENDINGS.get(spent or outcome.cause)
         if will_retry:
             self.tell(spec, f"{why}; it will be tried again")
             return

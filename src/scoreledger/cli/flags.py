@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from scoreledger.cli.text import say
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.events import SweepPlanned
 from scoreledger.ledger.spec import Pacing, RetryPolicy
@@ -17,6 +18,8 @@ from scoreledger.runner.grid import TaskShelf
 from scoreledger.runner.plan import Job, Plan, make_plan
 from scoreledger.runner.task.catalogue import Catalogue
 from scoreledger.runner.task.folder import Task
+
+_LOCAL_SETTINGS = ("name", "model_name", "command", "env", "override_timeout_sec")
 
 
 def executor(local: bool, fake: bool) -> Executor | None:
@@ -43,6 +46,8 @@ def agent_setup(
         )
     config = {"name": name, "model_name": model, "command": command}
     config |= pairs(settings, "--agent-arg")
+    if local and (unused := [key for key in config if key not in _LOCAL_SETTINGS]):
+        say(f"warning: a local agent is not told {unused[0]}: set a variable in its --command")
     return chosen, describe_agent(config, chosen.default_agent_name, Path.cwd())
 
 

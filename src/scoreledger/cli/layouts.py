@@ -80,17 +80,18 @@ def events_layout(rows: Rows) -> Rows:
 
 
 def _labeller(records: list[Record]) -> Callable[[Record], Record]:
-    """A task's or an agent's version is shown only where its name alone would not tell."""
-    tasks, agents = defaultdict(set), defaultdict(set)
+    """The version of a task, an agent or a step's past is shown only where names would not tell."""
+    tasks, agents, steps = defaultdict(set), defaultdict(set), defaultdict(set)
     for record in records:
         tasks[record["task"]].add(record["task_digest"])
         agents[record["agent"]].add(record["agent_version"])
+        steps[_step(record)].add(record.get("history"))
 
     def label(record: Record) -> Record:
-        task, agent = record["task"], record["agent"]
+        task, agent, step = record["task"], record["agent"], _step(record)
         fork = record["fork_of"] and f"of {short(record['fork_of'])}"
         return {
-            "step": record["stream"] and f"{record['stream']}:{record['position']}",
+            "step": step if len(steps[step]) == 1 else f"{step} after {short(record['history'])}",
             "task": task if len(tasks[task]) == 1 else f"{task}@{short(record['task_digest'])}",
             "agent": agent if len(agents[agent]) == 1 else f"{agent}@{record['agent_version']}",
             "model": record["model"],
@@ -101,6 +102,10 @@ def _labeller(records: list[Record]) -> Callable[[Record], Record]:
     return label
 
 
+def _step(record: Record) -> str | None:
+    return f"{record['stream']}:{record['position']}" if record["stream"] else None
+
+
 def _episode_figures(line: Record) -> Record:
     return {
         "episodes": None,
@@ -109,6 +114,7 @@ def _episode_figures(line: Record) -> Record:
         "std": line["std"] and float(f"{line['std']:.3g}"),
         "min": None,
         "max": line["max"] if line["scored"] > 1 else None,
+        "crashed": line["crashed"] or None,
         "resumed": line["resumed"] or None,
         "unscored": ", ".join(f"{count} {why}" for why, count in line["unscored"].items()),
     }

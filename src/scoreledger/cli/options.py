@@ -31,7 +31,7 @@ Model = Annotated[
     str | None, Option("--model", "-m", metavar="NAME", help="Told as $SCORELEDGER_MODEL.")
 ]
 AgentArgs = Annotated[
-    list[str] | None, Option("--agent-arg", metavar="K=V", help="An agent setting, such as env.")
+    list[str] | None, Option("--agent-arg", metavar="K=V", help='Such as env={"SEED": 1}.')
 ]
 Tags = Annotated[list[str] | None, Option("--tag", metavar="K=V", help="A label for results.")]
 

@@ -40,7 +40,7 @@ def list_tasks(
 
 def report(
     kind: Annotated[
-        Kind, typer.Option(case_sensitive=False, help="Rewards, or every submission's score.")
+        Kind, typer.Option(case_sensitive=False, help="Sum up rewards, or submissions.")
     ] = Kind.EPISODE,
     sweep: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this sweep or stream.")

@@ -37,7 +37,7 @@ def cell(value: object) -> str:
 def number(value: float | None) -> str:
     if value is None:
         return "none"
-    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:z.6g}"
 
 
 def duration(seconds: float) -> str:
