@@ -12,6 +12,8 @@ RUN = ("run", "circle-packing", "--local", "--command", "true")
         ((*RUN, "-n", 2, "-k", 3), "--concurrent"),
         ((*RUN, "--budgte", "1m"), "--budget"),
         (("run", "circle-packing", "--command", "true"), "add --local"),
+        (("--lab", "elsewhere", "report"), "--lab goes after"),
+        (("list", "--tasks-dir", "."), "--tasks-dir goes before"),
         (("sweep", "nowhere.toml"), "cannot read nowhere.toml"),
         (("report",), "there is no lab at"),
         (("resume",), "there is no lab at"),
