@@ -11,6 +11,7 @@ import msgspec
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import commit_points
 from scoreledger.ledger.errors import AFTER_FREEING_SPACE, InputError, ScoreledgerError, StoreError
+from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.spec import Pacing
 from scoreledger.runner.agent.recovery import has_changed
 from scoreledger.runner.agent.variables import agent_variables
@@ -130,7 +131,7 @@ class EpisodeRun:
         if self._opened.resumed and standing.submissions:
             # A retry would begin from nothing, and throw away what was paid for.
             raise InputError(
-                f"the agent of episode {self._job.spec.id[:8]} does not start ({own.detail}): "
+                f"the agent of episode {short(self._job.spec.id)} does not start ({own.detail}): "
                 "mend that and run `scoreledger resume`"
             )
         return own

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.errors import ScoreledgerError, system_error
+from scoreledger.ledger.fold.lookup import short
 from scoreledger.runner.session import Session
 
 
@@ -81,7 +82,7 @@ class Epoch:
     def _lost(self, stale: p.Stale) -> ScoreledgerError:
         if stale.replaced:
             return ReplacedError(
-                f"another runner took over episode {self.spec.id[:8]} while this one was not "
+                f"another runner took over episode {short(self.spec.id)} while this one was not "
                 "responding, so this one has stopped: `scoreledger status` shows how it goes"
             )
         return LapsedError()

@@ -1,6 +1,5 @@
 """Checks all that a lab holds: every signature, the rules, the checkpoints and every blob."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,9 +14,9 @@ from scoreledger.ledger.records import Record
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.trees.manifest import read_page, read_root
+from scoreledger.ledger.trees.read_ahead import read_ahead
 
 _HIDDEN_FIELDS = ("private_tree", "hidden_tree")
-_READS_IN_FLIGHT = 16
 
 
 @dataclass(frozen=True)
@@ -63,11 +62,8 @@ class _Blobs:
 
     async def check(self, refs: Sequence[str]) -> None:
         unseen = [ref for ref in dict.fromkeys(refs) if ref not in self.seen]
-        for start in range(0, len(unseen), _READS_IN_FLIGHT):
-            reads = map(self._get, unseen[start : start + _READS_IN_FLIGHT])
-            for result in await asyncio.gather(*reads, return_exceptions=True):
-                if isinstance(result, BaseException):
-                    raise result
+        async for _ in read_ahead(unseen, self._get):
+            pass  # a read fails unless the content fits its ref
 
     async def check_tree(self, tree: str) -> None:
         for page in await read_root(tree, self._get):

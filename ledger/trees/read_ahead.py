@@ -1,0 +1,24 @@
+"""Reads many blobs in order, without waiting for each before asking for the next."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Iterable
+from itertools import islice
+
+from scoreledger.ledger.trees.manifest import Get
+
+_READS_IN_FLIGHT = 8
+
+
+async def read_ahead(refs: Iterable[str], get: Get) -> AsyncGenerator[bytes]:
+    reads = (asyncio.ensure_future(get(ref)) for ref in refs)
+    in_flight = deque(islice(reads, _READS_IN_FLIGHT))
+    try:
+        while in_flight:
+            content = await in_flight.popleft()
+            in_flight.extend(islice(reads, 1))
+            yield content
+    finally:
+        for read in in_flight:
+            read.cancel()
+        await asyncio.gather(*in_flight, return_exceptions=True)
