@@ -40,6 +40,11 @@ class Case:
         if self._transcript is not None:
             self._transcript.note(event, self.episode.current)
 
+    def stage_once(self, request: str, body: ev.Body, *payloads: Blob) -> None:
+        """Does nothing for a request that is on the log already."""
+        if (body.TYPE, request) not in self.transcript.other_requests:
+            self.stage(body, *payloads)
+
     async def flush(self, through_index: int | None = None) -> None:
         await self.log.flush(self._chain, through_index)
 

@@ -22,8 +22,11 @@ class EpochClock:
     def silence(self) -> float:
         return self._now() - self._heard_at
 
+    def go_on(self) -> None:
+        self._has_stopped = False
+
     def hear(self, claim: Claim, *, agent_has_started: bool) -> None:
-        self._has_stopped |= claim.agent_has_ended
+        self._has_stopped |= claim.clock_has_stopped
         now = self._now()
         elapsed = now - self._heard_at if agent_has_started and not self._has_stopped else 0.0
         self._heard_at = now

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from hashlib import sha256
 
+import msgspec
+
 from scoreledger.judge import protocol as p
 from scoreledger.judge import replies
 from scoreledger.judge.case import Case
 from scoreledger.judge.clock import EpochClock
 from scoreledger.judge.grading import Grader
-from scoreledger.judge.scorer import Judgement
 from scoreledger.judge.transcript import Transcript, inherit_from_fork, inherit_from_step
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
@@ -140,17 +141,25 @@ class Desk:
 
     def _log_news(self, request: p.EpochRequest) -> None:
         case, t = self._case, self._clock.t
-        known = case.transcript.other_requests
         match request:
-            case p.Begin() if not self._episode.agent_is_running:
-                case.stage(ev.AgentStarted(t))
+            case p.Begin():
+                self._clock.go_on()
+                if not self._episode.agent_is_running:
+                    case.stage(ev.AgentStarted(t))
             case p.Heartbeat() if t - self._episode.current.t >= CLOCK_EVERY_SEC:
                 case.stage(ev.Clock(t))
-            case p.ReportUsage() if (ev.UsageReported.TYPE, request.request) not in known:
-                case.stage(ev.UsageReported(t, request.request, request.usage))
-            case p.Warn() if (ev.WarningLogged.TYPE, request.request) not in known:
+            case p.LogSetup(request=name):
+                case.stage_once(name, ev.TrialStarted(t, name, request.setup))
+            case p.ReportUsage(request=name):
+                case.stage_once(name, ev.UsageReported(t, name, request.usage))
+            case p.ReportSubmissions(first=first) if (
+                self._episode.current.spec.evidence != "judged"
+            ):
+                name = str(first)
+                case.stage_once(name, ev.SubmissionsReported(t, name, first, request.points))
+            case p.Warn(request=name):
                 text = case.log.salted(request.text.encode())
-                case.stage(ev.WarningLogged(t, request.request, request.code, text.ref), text)
+                case.stage_once(name, ev.WarningLogged(t, name, request.code, text.ref), text)
             case p.LogSnapshot():
                 self._log_snapshot(request.trees)
             case p.Interrupt():
@@ -159,18 +168,10 @@ class Desk:
                 self._grader.wake()
 
     def _log_snapshot(self, trees: p.Trees | None) -> None:
-        if trees and (ev.Snapshot.TYPE, trees.request) not in self._case.transcript.other_requests:
-            self._case.stage(
-                ev.Snapshot(
-                    t=self._clock.t,
-                    n=len(self._episode.current.snapshots),
-                    request=trees.request,
-                    work_tree=trees.work_tree,
-                    state_tree=trees.state_tree,
-                    files=trees.files,
-                    size=trees.size,
-                )
-            )
+        if trees:
+            n = len(self._episode.current.snapshots)
+            snapshot = ev.Snapshot(t=self._clock.t, n=n, **msgspec.structs.asdict(trees))
+            self._case.stage_once(trees.request, snapshot)
 
     async def _submit(self, request: p.Submit) -> p.Reply:
         commit_points.reached("submission.received")
@@ -187,7 +188,7 @@ class Desk:
 
         current, t = self._episode.current, self._clock.t
         if request.request not in case.transcript.by_request:
-            if why := current.refusal(t):
+            if why := current.refusal(t) or (None if self._episode.agent_is_running else "ended"):
                 return p.Refused(why, current.submissions, current.wait_before_submitting(t))
             case.stage(ev.Submission(t, current.submissions, request.request, size, ref), *inline)
             self._grader.wake()
@@ -198,8 +199,12 @@ class Desk:
         assert entry.verdict is not None
         return entry.verdict
 
-    async def _end(self, request: p.End) -> p.Outcome:
+    async def _end(self, request: p.End) -> p.Reply:
         ending, current = request.ending, self._episode.current
+        artifact = ending.artifact if current.takes_artifact else None
+        size = len(await self._case.blobs.get(artifact.ref)) if artifact else None
+        if stale := self._staleness(request):
+            return stale
         if not current.ending:
             self._log_snapshot(request.trees)
             details = [self._case.log.salted(ending.detail.encode())] if ending.detail else []
@@ -209,12 +214,15 @@ class Desk:
                 exit_code=ending.exit_code,
                 exception_type=ending.exception_type,
                 detail_ref=details[0].ref if details else None,
+                models=ending.models,
+                artifact_ref=artifact.ref if artifact and current.takes_artifact else None,
+                artifact_size=size,
+                reward=ending.reward,
+                rewards=ending.rewards,
             )
             self._case.stage(ended, *details)
-            if current.spec.evidence != "judged":
-                reward = ending.reward
-                self._grader.seal(Judgement(reward, reward is not None, None, ev.Notes()))
             self._grader.wake()
+            self._keep_grading()
             await self._case.flush()
         await self._grader.sealed()
         return replies.outcome(current)

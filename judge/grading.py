@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager
 import msgspec
 
 from scoreledger.judge.case import Case
-from scoreledger.judge.scorer import Judgement, Scorer, describe_runtime
+from scoreledger.judge.cells import cell_for
+from scoreledger.judge.scorer import Judgement, Scorer
 from scoreledger.judge.transcript import Entry
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
@@ -18,6 +19,8 @@ from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.ledger.trees.restore import restore_tree
 
+_PASS_MARK = 1.0  # of a task that has only a Harbor verifier
+
 
 class Grader:
     """It needs no runner: whatever the log shows to be owed, it does."""
@@ -26,6 +29,8 @@ class Grader:
         self._case = case
         self._scratch = folder.scorers / case.id
         self._scorer_log = folder.logs(case.id) / "scorer.log"
+        self._lab = folder.root
+        self._runtime: str | None = None
         self._news = asyncio.Event()
         self._verdicts: dict[int, asyncio.Event] = {}
         self._sealed = asyncio.Event()
@@ -33,9 +38,11 @@ class Grader:
     @property
     def has_work(self) -> bool:
         episode = self._case.episode
-        if not episode.tries or episode.is_sealed or episode.current.spec.evidence != "judged":
+        if not episode.tries or episode.is_sealed:
             return False
-        return bool(episode.epoch_is_open or episode.current.unscored or episode.current.ending)
+        current = episode.current
+        may_submit = episode.epoch_is_open and current.spec.evidence == "judged"
+        return bool(may_submit or current.unscored or current.ending)
 
     def wake(self) -> None:
         self._news.set()
@@ -54,14 +61,14 @@ class Grader:
         await self._case.load()
         while self.has_work:
             current = self._case.episode.current
-            assert current.spec.rules is not None
-            async with self._scorer(current.spec.rules.scorer) as scorer:
-                await self._give_verdicts(scorer)
-            if current.ending and not current.unscored and not current.seal:
-                self.seal(await self._final_judgement())
+            if current.spec.rules and current.spec.evidence == "judged":
+                async with self._scorer(current.spec.rules.scorer) as scorer:
+                    await self._give_verdicts(scorer)
+            if current.ending and not (current.unscored or current.owes_artifact):
+                self._seal(await self._final_judgement())
                 await self._case.flush()
 
-    def seal(self, final: Judgement) -> None:
+    def _seal(self, final: Judgement) -> None:
         current = self._case.episode.current
         spec, ending, counted = current.spec, current.ending, current.counted
         assert ending is not None
@@ -72,14 +79,15 @@ class Grader:
             submission=counted.n if counted else None,
             valid=final.valid,
             error=final.error,
-            runtime=describe_runtime(spec.rules) if spec.rules and is_judged else None,
+            runtime=self._runtime if is_judged else None,
             notes_ref=notes.ref,
         )
-        threshold = spec.rules.success_threshold if spec.rules else None
+        threshold = spec.rules.success_threshold if spec.rules else _PASS_MARK
         succeeded = final.score is not None and (
             final.valid if threshold is None else final.score >= threshold
         )
-        scorer_failed = counted is not None and final.score is None
+        was_graded = counted is not None if is_judged else ending.cause not in OUTAGES
+        scorer_failed = was_graded and final.score is None
         category = failure_category(
             ending.cause,
             succeeded=succeeded,
@@ -95,8 +103,11 @@ class Grader:
     async def _give_verdicts(self, scorer: Scorer) -> None:
         episode = self._case.episode
         current = episode.current
-        while current.unscored or (episode.epoch_is_open and not current.ending):
+        while True:
+            self._submit_artifact()
             if not current.unscored:
+                if current.ending or not episode.epoch_is_open:
+                    return
                 self._news.clear()
                 await self._news.wait()
                 continue
@@ -112,12 +123,23 @@ class Grader:
             else:
                 await self._case.flush()
 
+    def _submit_artifact(self) -> None:
+        current = self._case.episode.current
+        if (ending := current.ending) and ending.artifact_ref and current.owes_artifact:
+            size = ending.artifact_size or 0
+            self._case.stage(ev.Submission(current.t, 0, "artifact", size, ending.artifact_ref))
+
     async def _final_judgement(self) -> Judgement:
         await self._case.flush()
         commit_points.reached("ending.logged")
         current = self._case.episode.current
         rules, counted = current.spec.rules, current.counted
-        assert rules is not None and current.ending is not None
+        assert current.ending is not None
+        if rules is None or current.spec.evidence != "judged":
+            reward = current.ending.reward
+            is_open_ended = rules is not None and rules.success_threshold is None
+            valid = reward is not None and not (is_open_ended and reward == 0)
+            return Judgement(reward, valid, None, ev.Notes())
         if counted is None:
             reward = None if current.ending.cause in OUTAGES else 0.0
             return Judgement(reward, False, None, ev.Notes("no submissions"))
@@ -140,7 +162,9 @@ class Grader:
             await restore_tree(spec.public_tree, self._case.blobs.get, task)
             await restore_tree(spec.private_tree, hidden.get, task)
             await restore_tree(spec.hidden_tree, hidden.get, task)
-            async with Scorer(self._scratch, script, spec.rules, self._scorer_log) as scorer:
+            cell = cell_for(spec.isolation, self._scratch, spec.rules, self._lab)
+            async with Scorer(cell, script, spec.rules, self._scorer_log) as scorer:
+                self._runtime = cell.runtime()
                 yield scorer
         finally:
             remove_folder(self._scratch)

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from scoreledger.ledger.causes import Category, Cause
-from scoreledger.ledger.events import SweepPaused, SweepPlanned, Usage
+from scoreledger.ledger.events import Point, Setup, SweepPaused, SweepPlanned, Usage
 from scoreledger.ledger.fold.tries import Refusal, Spent
 from scoreledger.ledger.spec import EpisodeSpec
 
@@ -26,7 +26,7 @@ class Claim(msgspec.Struct, frozen=True, array_like=True):
     episode: str
     token: str
     t: float
-    agent_has_ended: bool
+    clock_has_stopped: bool
 
 
 class Stored(msgspec.Struct, frozen=True):
@@ -41,6 +41,7 @@ class Trees(msgspec.Struct, frozen=True):
     request: str
     work_tree: str | None
     state_tree: str | None
+    session_tree: str | None
     files: int
     size: int
 
@@ -50,7 +51,11 @@ class Ending(msgspec.Struct, frozen=True):
     exit_code: int | None = None
     exception_type: str | None = None
     detail: str | None = None
-    reward: float | None = None  # only where the judge does not score the episode itself
+    models: tuple[str, ...] = ()
+    artifact: Stored | None = None
+    # These two only where the judge does not score the episode itself.
+    reward: float | None = None
+    rewards: dict[str, float] = {}
 
 
 class Hello(Message, frozen=True):
@@ -91,8 +96,13 @@ class Claimed(Message, frozen=True):
     claim: Claim
 
 
+class LogSetup(Claimed, frozen=True):
+    request: str
+    setup: Setup
+
+
 class Begin(Claimed, frozen=True):
-    pass
+    """Starts the clock, or starts it again for a task's next step."""
 
 
 class Heartbeat(Claimed, frozen=True):
@@ -107,6 +117,11 @@ class Submit(Claimed, frozen=True):
 class ReportUsage(Claimed, frozen=True):
     request: str
     usage: Usage
+
+
+class ReportSubmissions(Claimed, frozen=True):
+    first: int
+    points: tuple[Point, ...]
 
 
 class LogSnapshot(Claimed, frozen=True):
@@ -179,6 +194,7 @@ class Opened(Message, frozen=True):
     standing: Standing
     work_tree: str | None
     state_tree: str | None
+    session_tree: str | None
 
 
 class Busy(Message, frozen=True):
@@ -193,6 +209,7 @@ class Outcome(Message, frozen=True):
     """A sealed try."""
 
     reward: float | None
+    rewards: dict[str, float]  # all that a verifier gave
     cause: Cause
     category: Category | None
     exception_type: str | None
@@ -230,10 +247,12 @@ class Best(Message, frozen=True):
 
 
 type EpochRequest = (
-    Begin
+    LogSetup
+    | Begin
     | Heartbeat
     | Submit
     | ReportUsage
+    | ReportSubmissions
     | LogSnapshot
     | Warn
     | ListVerdicts

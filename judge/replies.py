@@ -32,6 +32,7 @@ def opened(episode: Episode, t: float) -> p.Opened:
         standing=standing(episode, t),
         work_tree=current.work_tree,
         state_tree=current.state_tree,
+        session_tree=current.session_tree,
     )
 
 
@@ -39,6 +40,7 @@ def outcome(ended: Try) -> p.Outcome:
     assert ended.grade and ended.seal and ended.ending and ended.sealed_at
     return p.Outcome(
         reward=ended.grade.reward,
+        rewards=ended.ending.rewards,
         cause=ended.seal.cause,
         category=ended.seal.category,
         exception_type=ended.ending.exception_type,

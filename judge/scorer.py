@@ -2,24 +2,22 @@
 
 import asyncio
 import os
-import platform
-import sys
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import msgspec
 
+from scoreledger.judge.cells import Cell
 from scoreledger.ledger.events import Notes, ScorerError
+from scoreledger.ledger.host.docker_engine import EngineError
 from scoreledger.ledger.host.process_tree import ProcessTree
 from scoreledger.ledger.spec import Rules
 from scoreledger.ledger.trees.removal import remove_folder
 
-_WORKER = Path(__file__).with_name("worker.py")
 _MAX_ANSWER_BYTES = 2**18
 # A worker killed from outside says nothing about the submission, so its death is not yet a verdict.
 _RUNS_BEFORE_CRASH = 3
-_INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 
 # All that the agent learns of a failure. An exception's text might hold hidden data.
 _REASONS: dict[ScorerError, str] = {
@@ -51,20 +49,18 @@ _decode_answer = msgspec.json.Decoder(_Answer).decode
 
 
 class Scorer:
-    """`folder` holds the task's files under task/, and is the scorer's to write in."""
-
-    def __init__(self, folder: Path, script: str, rules: Rules, log: Path) -> None:
-        self._folder = folder
-        self._script = folder / "task" / script
-        self._submission = (
-            folder / "in" / (PurePosixPath(rules.artifact or "").name or "submission")
-        )
+    def __init__(self, cell: Cell, script: str, rules: Rules, log: Path) -> None:
+        self._cell = cell
+        self._script = script
+        name = PurePosixPath(rules.artifact or "").name or "submission"
+        self._submission = cell.folder / "in" / name
         self._rules = rules
         self._log = log
         self._worker: ProcessTree | None = None
 
     async def __aenter__(self) -> "Scorer":
-        await self._warm_worker()
+        with suppress(EngineError):  # it is tried again, and reported, with the first submission
+            await self._warm_worker()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -89,7 +85,10 @@ class Scorer:
         return Judgement(answer.score, valid, None, Notes(answer.reason, answer.diagnostics))
 
     async def _ask(self, content: bytes) -> _Answer:
-        process = (await self._warm_worker()).process
+        try:
+            process = (await self._warm_worker()).process
+        except EngineError as error:
+            return _Answer(error="crash", detail=str(error))
         assert process.stdin and process.stdout
         _write_alone(self._submission, content)
         try:
@@ -105,32 +104,29 @@ class Scorer:
     async def _warm_worker(self) -> ProcessTree:
         if self._worker is None:
             self._log.parent.mkdir(parents=True, exist_ok=True)
-            arguments = map(str, (self._script, self._submission, self._rules.scorer_memory_mb))
+            _write_alone(self._submission, b"")  # a sandbox mounts its folder
+            command = await self._cell.command(self._script, self._submission.name)
             with self._log.open("ab") as log:
                 self._worker = await ProcessTree.start(
-                    [sys.executable, "-P", "-u", str(_WORKER), *arguments],
+                    command,
                     grace_sec=0,
                     stdin=asyncio.subprocess.PIPE,
                     stdout=asyncio.subprocess.PIPE,
                     stderr=log,
-                    cwd=self._folder / "task",
-                    env=self._environment(),
+                    cwd=self._cell.folder / "task",
+                    env=self._cell.environment(),
                     limit=_MAX_ANSWER_BYTES,
                 )
         return self._worker
 
-    def _environment(self) -> dict[str, str]:
-        inherited = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
-        return inherited | {
-            "HOME": str(self._folder),
-            "TMPDIR": str(self._folder),
-            "PYTHONHASHSEED": "0",
-            "PYTHONUTF8": "1",
-        }
-
     async def _stop_worker(self) -> int | None:
         worker, self._worker = self._worker, None
-        return await worker.stop() if worker else None
+        if worker is None:
+            return None
+        exit_code = await worker.stop()
+        with suppress(EngineError):
+            await self._cell.clear()
+        return exit_code
 
 
 def _write_alone(path: Path, content: bytes) -> None:
@@ -145,15 +141,3 @@ def _write_alone(path: Path, content: bytes) -> None:
     remove_folder(path.parent)
     path.parent.mkdir()
     path.write_bytes(content)
-
-
-def describe_runtime(rules: Rules) -> str:
-    """The interpreter that scorers run on, with its versions of the packages that a task names."""
-    parts = [f"python=={platform.python_version()}"]
-    for requirement in rules.packages:
-        from importlib import metadata
-
-        name = requirement.partition("==")[0]
-        with suppress(metadata.PackageNotFoundError):
-            parts.append(f"{name}=={metadata.version(name)}")
-    return " ".join(parts)

@@ -44,8 +44,8 @@ class Transcript:
                 self.by_request[body.request] = entry
             case ev.Verdict():
                 self._note_verdict(body, _decode_notes(event.payloads[body.notes_ref]), state)
-            case ev.UsageReported() | ev.Snapshot() | ev.WarningLogged():
-                self.other_requests.add((body.TYPE, body.request))
+            case _ if request := getattr(body, "request", None):
+                self.other_requests.add((body.TYPE, request))
 
     def _note_verdict(self, verdict: ev.Verdict, notes: ev.Notes, state: Try) -> None:
         entry = self.entries[verdict.n]
@@ -66,7 +66,7 @@ async def replay_try(log: LogWriter, episode_id: str, until: int | None) -> tupl
     """
     tries = log.state.episodes[episode_id].tries
     live = [try_ for try_ in tries if until is None or try_.start_index <= until][-1]
-    state = Try(live.start, live.start_index)
+    state = Try(live.start, live.start_index, live.started_at)
     fork = live.spec.fork
     transcript = (await replay_try(log, fork.episode, fork.index))[0] if fork else Transcript()
 
@@ -95,6 +95,7 @@ async def inherit_from_fork(log: LogWriter, source: Place) -> tuple[Transcript, 
         source=source,
         work_tree=state.work_tree,
         state_tree=state.state_tree,
+        session_tree=state.session_tree,
         t=state.t,
         submissions=state.submissions,
         best=state.best,

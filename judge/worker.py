@@ -1,4 +1,4 @@
-"""Hosts one scorer:  worker.py SCRIPT SUBMISSION MEMORY_MB
+"""Hosts one scorer:  worker.py SCRIPT SUBMISSION MEMORY_MB [sandboxed]
 
 For each line on stdin it grades the file SUBMISSION and prints one line of JSON. It runs as a
 script, with the standard library alone, so that nothing of the judge's is within reach.
@@ -114,13 +114,14 @@ def _failure(error: BaseException) -> dict[str, object]:
     return {"error": "exception", "detail": _text(detail[-MAX_TEXT_CHARS:])}
 
 
-def main(script: str, submission: str, memory_mb: str) -> None:
+def main(script: str, submission: str, memory_mb: str, sandboxed: str = "") -> None:
     # The scorer and its children get harmless standard streams, so a print cannot forge an answer.
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     _limit_memory(int(memory_mb))
-    _leave_network()
+    if not sandboxed:
+        _leave_network()
     grade = None
     with suppress(BaseException):  # it is tried again, and reported, with the first submission
         grade = _load(Path(script))

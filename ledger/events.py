@@ -12,6 +12,7 @@ from scoreledger.ledger.spec import EpisodeSpec, Fields, Limits, Pacing, Place, 
 LAB_CHAIN = "lab"
 
 type ScorerError = Literal["timeout", "memory", "exception", "crash", "bad_result"]
+type Point = tuple[float, float | None]  # a submission's time and score
 
 
 def episode_chain(episode_id: str) -> str:
@@ -71,6 +72,7 @@ class Origin(Fields, frozen=True, kw_only=True):
     source: Place
     work_tree: str | None = None
     state_tree: str | None = None
+    session_tree: str | None = None
     t: float = 0.0
     submissions: int = 0
     best: Scored | None = None
@@ -84,6 +86,18 @@ class Notes(Fields, frozen=True):
     reason: str = ""
     diagnostics: dict[str, Any] = {}
     detail: str | None = None
+
+
+class Setup(Fields, frozen=True, kw_only=True):
+    """What Harbor made of an episode's settings, once its sandbox and agent were ready."""
+
+    harbor_version: str
+    harbor_digest: str | None
+    agent: str
+    agent_version: str | None
+    resolved: dict[str, float | None]
+    network: str | None = None
+    substitution: str | None = None
 
 
 class Body(Fields, frozen=True):
@@ -157,6 +171,12 @@ class EpisodeInterrupted(Timed, frozen=True):
     why: Literal["stopped", "silent"]
 
 
+class TrialStarted(Timed, frozen=True):
+    TYPE = "trial.started"
+    request: str
+    setup: Setup
+
+
 class AgentStarted(Timed, frozen=True):
     TYPE = "agent.started"
 
@@ -182,6 +202,13 @@ class Verdict(Body, frozen=True):
     notes_ref: str
 
 
+class SubmissionsReported(Timed, frozen=True):
+    TYPE = "submissions.reported"
+    request: str
+    first: int
+    points: tuple[Point, ...]
+
+
 class UsageReported(Timed, frozen=True):
     TYPE = "usage"
     request: str
@@ -194,6 +221,7 @@ class Snapshot(Timed, frozen=True):
     request: str
     work_tree: str | None
     state_tree: str | None
+    session_tree: str | None
     files: int
     size: int
 
@@ -211,6 +239,11 @@ class AgentEnded(Timed, frozen=True):
     exit_code: int | None = None
     exception_type: str | None = None
     detail_ref: str | None = None
+    models: tuple[str, ...] = ()
+    artifact_ref: str | None = None
+    artifact_size: int | None = None
+    reward: float | None = None
+    rewards: dict[str, float] = {}
 
 
 class EpisodeGraded(Body, frozen=True, kw_only=True):

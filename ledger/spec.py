@@ -27,6 +27,7 @@ class Rules(Fields, frozen=True, kw_only=True):
     scorer: str
     final_scorer: str | None = None
     artifact: str | None = None
+    feedback: bool = True
     counts: Literal["best", "last"] = "best"
     success_threshold: float | None = None
     max_submissions: int | None = None
@@ -77,6 +78,7 @@ class EpisodeSpec(Fields, frozen=True, kw_only=True):
     limits: Limits
     rules: Rules | None = None
     executor: str
+    settings: dict[str, Any] | None = None
     isolation: str
     evidence: Evidence
     stream: str | None = None
@@ -87,3 +89,4 @@ class EpisodeSpec(Fields, frozen=True, kw_only=True):
     public_tree: str | None = None
     private_tree: str | None = None
     hidden_tree: str | None = None
+    setup_tree: str | None = None

@@ -12,14 +12,18 @@ _EPISODES = """
         coalesce(key, episode_id) AS key,
         'episode' AS kind,
         task,
-        if(evidence = 'simulated', 'fake://', 'local://') || episode_id AS uri,
+        CASE
+            WHEN evidence = 'simulated' THEN 'fake://'
+            WHEN isolation = 'none' THEN 'local://'
+            ELSE 'harbor://'
+        END || episode_id AS uri,
         epoch(coalesce(finished_at, planned_at)) AS created_at,
-        episode_id, sweep, task_digest, agent, agent_version, model, attempt,
+        episode_id, sweep, task_digest, agent, agent_version, agent_digest, model, attempt,
         budget_sec / 3600 AS budget,
         budget_sec / 3600 AS budget_time_h,
         budget_max_submissions, budget_max_tokens, budget_max_cost_usd,
         stream, position, fork_of, evidence, isolation, tags,
-        status, reward,
+        status, reward, rewards,
         CASE
             WHEN status <> 'finished' THEN status
             ELSE coalesce(exception_type, CASE WHEN reward IS NULL THEN cause END)
@@ -58,6 +62,11 @@ def _episodes(database: Database) -> tuple[pd.DataFrame, list[str]]:
             column = f"tag_{column}"
         frame[column] = tags[name]
         labels.append(column)
+    rewards = pd.DataFrame([json.loads(text) for text in frame.pop("rewards")])
+    for name in rewards.columns.difference(["reward"]):
+        frame[f"reward_{name}" if name in (*frame.columns, *_TRACE_COLUMNS) else name] = rewards[
+            name
+        ]
     return frame, labels
 
 

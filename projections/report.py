@@ -16,8 +16,9 @@ type Record = dict[str, Any]
 
 BUDGET = ("budget_sec", "budget_max_submissions", "budget_max_tokens", "budget_max_cost_usd")
 GROUP = (
-    *("task", "task_digest", "agent", "agent_version", "model", *BUDGET),
-    *("evidence", "isolation", "stream", "position", "history", "fork_of", "fork"),
+    *("task", "task_digest", "agent", "agent_version", "agent_digest", "model", *BUDGET),
+    *("evidence", "isolation", "settings"),
+    *("stream", "position", "history", "fork_of", "fork"),
 )
 _EPISODE_FIGURES = (
     "episodes",
@@ -73,7 +74,10 @@ def _grouped(
         raise InputError(f"no episode has the tag {unknown[0]!r}: {fix}")
     labels: dict[str, Record] = {}
     members: defaultdict[str, list[Record]] = defaultdict(list)
+    versions = {_agent(e): e["agent_version"] for e in episodes if e["agent_version"]}
     for episode in episodes:
+        # An agent that never started told no version, and still belongs in the denominator.
+        episode["agent_version"] = episode["agent_version"] or versions.get(_agent(episode))
         # A fork shares its past with its source and its siblings, so it is a group of its own.
         episode["fork"] = episode["fork_of"] and episode["episode_id"]
         episode["history"] = histories.get(episode["episode_id"])
@@ -83,6 +87,10 @@ def _grouped(
         labels[key] = own
         members[key].append(episode)
     return sorted(((labels[key], members[key]) for key in labels), key=lambda g: _order(g[0]))
+
+
+def _agent(episode: Record) -> tuple[str, ...]:
+    return episode["agent"], episode["agent_digest"], episode["task_digest"], episode["isolation"]
 
 
 def _histories(specs: Mapping[str, EpisodeSpec]) -> dict[str, str]:

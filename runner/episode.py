@@ -3,10 +3,10 @@
 import asyncio
 import secrets
 import shutil
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
+from functools import partial
 
-import msgspec
+from msgspec.structs import replace
 
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import commit_points
@@ -14,16 +14,18 @@ from scoreledger.ledger.errors import AFTER_FREEING_SPACE, InputError, Scoreledg
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.spec import Pacing
 from scoreledger.runner.agent.recovery import has_changed
-from scoreledger.runner.agent.variables import agent_variables
+from scoreledger.runner.agent.secrets import Scrubber
 from scoreledger.runner.epoch import Epoch
-from scoreledger.runner.executors.base import Launch
+from scoreledger.runner.launch import Launch
 from scoreledger.runner.plan import Job
 from scoreledger.runner.progress import Progress
+from scoreledger.runner.racing import alongside, unless
 from scoreledger.runner.routes import EpisodeRoutes
 from scoreledger.runner.session import Session
 from scoreledger.runner.snapshots import Snapshotter
 from scoreledger.runner.workspace import Workspace
 
+_DETAIL_CHARS = 2000
 _FULL_DISK_BYTES = 2**20
 _WAIT_FOR_GRADE_SEC = 2.0  # when stopping; the next judge grades what this one could not
 
@@ -45,7 +47,7 @@ class EpisodeRun:
         self._epoch = Epoch(session, token, opened)
         self._workspace = Workspace(session, opened)
         self._snapshots = Snapshotter(
-            session, self._epoch, self._workspace, opened, pacing, self._warn
+            session, self._epoch, self._workspace, job.launcher.mask, pacing, self._warn
         )
         self._is_restored = False
         self._ending: p.Ending | None = None
@@ -54,7 +56,7 @@ class EpisodeRun:
     async def run(self) -> p.Outcome | p.Cancelled:
         self._progress.opened(self._opened, lambda: self._epoch.t)
         try:
-            async with _alongside(self._epoch.keep_alive()):
+            async with alongside(self._epoch.keep_alive()):
                 try:
                     await self._restore()
                     await self._run_agent()
@@ -68,78 +70,68 @@ class EpisodeRun:
 
     async def _restore(self) -> None:
         if self._opened.resumed:
-            await self._job.executor.stop_leftovers(self._workspace.work)
+            await self._job.executor.stop_leftovers(self._workspace)
         await self._workspace.restore()
         self._is_restored = True
         commit_points.reached("workspace.restored")
 
     async def _run_agent(self) -> None:
-        epoch, spec, workspace = self._epoch, self._job.spec, self._workspace
-        if epoch.standing.spent:
-            self._ending = self._out_of_budget()
-            return
+        session, epoch, job = self._session, self._epoch, self._job
         routes = EpisodeRoutes(
-            self._session, epoch, self._snapshots, lambda one: self._progress.scored(spec, one)
+            session,
+            epoch,
+            self._snapshots,
+            job.launcher.mask,
+            partial(self._progress.scored, job.spec),
         )
-        with self._session.gateway.serving(routes) as url:
-            env = agent_variables(
-                self._opened, url, workspace.work, workspace.task, workspace.state
+        with session.gateway.serving(routes) as url:
+            launch = Launch(
+                session, epoch, self._workspace, self._snapshots, job.launcher, url, self._warn
             )
-            launch = Launch(spec, self._job.launcher, env, self._session.folder.logs(spec.id))
-            await epoch.start_clock()
-            commit_points.reached("agent.started")
             try:
-                own_ending = await self._until_agent_ends(launch)
+                async with alongside(self._snapshots.take_periodically()):
+                    own_ending = await unless(epoch.must_leave.wait(), job.executor.run(launch))
             finally:
                 epoch.stop_clock()
-            commit_points.reached("agent.exited")
         await routes.drained()
         await epoch.ask(p.Heartbeat)
         if epoch.error:
             raise epoch.error
-        self._ending = self._judge_ending(own_ending)
-        if self._ending and self._ending.exit_code:
-            self._progress.agent_failed(spec, self._ending, launch.logs)
+        if own_ending:
+            self._ending = ending = self._judge_ending(self._without_secrets(own_ending))
+            if ending.detail or ending.exit_code:
+                self._progress.agent_failed(job.spec, ending, launch.logs)
         await self._warn_of_changed_files()
 
-    async def _until_agent_ends(self, launch: Launch) -> p.Ending | None:
-        """None where the agent had to be stopped."""
-        async with (
-            _alongside(self._snapshots.take_periodically()),
-            _alongside(self._epoch.until_stop()) as stop,
-            _alongside(self._job.executor.run(launch)) as agent,
-        ):
-            await asyncio.wait([agent, stop], return_when=asyncio.FIRST_COMPLETED)
-            return agent.result() if agent.done() else None
+    def _without_secrets(self, ending: p.Ending) -> p.Ending:
+        launcher = self._job.launcher
+        text = launcher.mask.over_text(Scrubber(launcher.config).text(ending.detail or ""))
+        return replace(ending, detail=text[-_DETAIL_CHARS:] or None)
 
-    def _judge_ending(self, own: p.Ending | None) -> p.Ending | None:
-        standing = self._epoch.standing
-        if own is None:
-            return self._out_of_budget() if standing.spent else None
-        if own.cause == "completed":
+    def _judge_ending(self, own: p.Ending) -> p.Ending:
+        standing, before = self._epoch.standing, self._opened.standing
+        if own.cause in ("completed", "timeout", "budget_exhausted"):
             return own
-        if standing.spent in ("tokens", "cost"):
-            return self._out_of_budget()
+        if standing.spent in ("tokens", "cost") and own.cause != "environment":
+            return replace(
+                own, cause="budget_exhausted", exit_code=None, exception_type=None, detail=None
+            )
         if shutil.disk_usage(self._session.folder.root).free < _FULL_DISK_BYTES:
             raise StoreError(
                 f"the agent failed with no room left in the lab: {AFTER_FREEING_SPACE}"
             )
         if own.cause != "environment":
             return own
-        if standing.submissions > self._opened.standing.submissions:
-            return msgspec.structs.replace(own, cause="agent_crash")  # it did start
-        if self._opened.resumed and standing.submissions:
+        if standing.submissions > before.submissions:
+            return replace(own, cause="agent_crash")  # it did start
+        has_worked = standing.submissions or (self._opened.session_tree and before.t)
+        if self._opened.resumed and has_worked:
             # A retry would begin from nothing, and throw away what was paid for.
             raise InputError(
                 f"the agent of episode {short(self._job.spec.id)} does not start ({own.detail}): "
                 "mend that and run `scoreledger resume`"
             )
         return own
-
-    def _out_of_budget(self) -> p.Ending:
-        if self._epoch.standing.spent == "time":
-            return p.Ending("timeout", exception_type="AgentTimeoutError")
-        return p.Ending("budget_exhausted")
 
     async def _close(self, *, in_haste: bool = False) -> p.Outcome | p.Cancelled:
         """Logs a last snapshot with the agent's end or, where it has not ended, an interruption."""
@@ -167,22 +159,8 @@ class EpisodeRun:
     async def _warn(self, code: str, text: str) -> None:
         if code not in self._warned:
             self._warned.add(code)
-            printable = text.encode(errors="replace").decode()
+            printable = self._job.launcher.mask.over_text(text)
             await self._epoch.ask(
                 lambda claim: p.Warn(claim, secrets.token_hex(16), code, printable)
             )
             self._progress.warned(self._job.spec, printable)
-
-
-@asynccontextmanager
-async def _alongside[T](work: Coroutine[None, None, T]) -> AsyncIterator[asyncio.Task[T]]:
-    """Runs `work` until the block ends, and sees its clean-up through even if cancelled then."""
-    task = asyncio.create_task(work)
-    try:
-        yield task
-    finally:
-        task.cancel()
-        try:
-            await asyncio.wait([task])
-        finally:
-            await asyncio.wait([task])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.errors import ScoreledgerError, system_error
+from scoreledger.ledger.errors import ScoreledgerError, StoreError, system_error
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.runner.session import Session
 
@@ -18,18 +18,24 @@ class LapsedError(ScoreledgerError):
     """The judge heard nothing for too long. The episode can be opened again."""
 
 
+class RestartError(StoreError):
+    """What ran the agent was killed from outside. The episode can be resumed at once."""
+
+
 class Epoch:
     def __init__(self, session: Session, token: str, opened: p.Opened) -> None:
         self.spec = opened.spec
+        self.opened = opened
         self.standing = opened.standing
-        self.must_stop = asyncio.Event()
+        self.must_leave = asyncio.Event()  # it was cancelled, or cannot be logged
         self.error: ScoreledgerError | None = None
         self._judge = session.judge
         self._now = session.link.uptime
         self._token = token
         self._t = opened.standing.t
         self._running_since: float | None = None
-        self._has_ended = False
+        self._has_stopped = False
+        self._is_spent = asyncio.Event()
 
     @property
     def t(self) -> float:
@@ -40,15 +46,19 @@ class Epoch:
     def time_left(self) -> float:
         return self.spec.limits.time_sec - self.t
 
+    @property
+    def clock_is_running(self) -> bool:
+        return self._running_since is not None
+
     async def start_clock(self) -> None:
         await self.ask(p.Begin)
-        self._running_since = self._now()
+        self._running_since, self._has_stopped = self._now(), False
 
     def stop_clock(self) -> None:
-        self._t, self._running_since, self._has_ended = self.t, None, True
+        self._t, self._running_since, self._has_stopped = self.t, None, True
 
     async def ask(self, request: Callable[[p.Claim], p.EpochRequest]) -> p.Reply:
-        claim = p.Claim(self.spec.id, self._token, self.t, self._has_ended)
+        claim = p.Claim(self.spec.id, self._token, self.t, self._has_stopped)
         try:
             reply = await self._judge.ask(request(claim))
         except (ScoreledgerError, OSError) as error:
@@ -57,14 +67,16 @@ class Epoch:
             raise self.fail(self._lost(reply))
         if isinstance(reply, p.Standing):
             self.standing = reply
-            if reply.spent or reply.cancelled:
-                self.must_stop.set()
+            if reply.spent:
+                self._is_spent.set()
+            elif reply.cancelled:
+                self.must_leave.set()
         return reply
 
     def fail(self, error: ScoreledgerError | OSError) -> ScoreledgerError:
         """Stops the agent for a fault that is not its own."""
         self.error = self.error or (system_error(error) if isinstance(error, OSError) else error)
-        self.must_stop.set()
+        self.must_leave.set()
         return self.error
 
     async def keep_alive(self) -> None:
@@ -73,11 +85,19 @@ class Epoch:
                 await asyncio.sleep(p.HEARTBEAT_SEC)
                 await self.ask(p.Heartbeat)
 
-    async def until_stop(self) -> None:
+    async def until_spent(self) -> None:
         # The clock stands still while the server is away, so the deadline can move.
-        while self.time_left > 0 and not self.must_stop.is_set():
+        while self.time_left > 0 and not (self.standing.spent or self._is_spent.is_set()):
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.must_stop.wait(), self.time_left)
+                await asyncio.wait_for(self._is_spent.wait(), self.time_left)
+
+    def spent(self) -> p.Ending | None:
+        return self.out_of_budget() if self.standing.spent or self.time_left <= 0 else None
+
+    def out_of_budget(self) -> p.Ending:
+        if self.standing.spent in ("tokens", "cost"):
+            return p.Ending("budget_exhausted")
+        return p.Ending("timeout", exception_type="AgentTimeoutError")
 
     def _lost(self, stale: p.Stale) -> ScoreledgerError:
         if stale.replaced:

@@ -22,7 +22,8 @@ MAX_NAME_CHARS = 200
 ID_CHARS = 32
 _IDENTITY = (
     *("task_digest", "agent", "agent_digest", "model", "attempt", "tags", "key", "limits"),
-    *("executor", "isolation", "evidence", "stream", "position", "predecessor", "fork"),
+    *("executor", "settings", "isolation", "evidence"),
+    *("stream", "position", "predecessor", "fork"),
 )
 
 
@@ -65,31 +66,34 @@ def make_job(
     attempt: int = 0,
     key: str | None = None,
 ) -> Job:
-    executor.check(task, agent)
     for text, what in ((agent.name, "an agent's name"), (agent.model, "a model"), (key, "a key")):
         if text is not None:
             check_name(text, what)
-    own = Limits(
-        agent.time_sec or task.time_sec, task.rules.max_submissions if task.rules else None
-    )
+    most_submissions = task.rules.max_submissions if task.rules else None
+    own = Limits(executor.default_time_sec(task, agent), most_submissions)
+    limits, evidence = limits_within(budget, own, most_submissions), executor.evidence(task)
+    executor.check(task, agent, limits)
     spec = EpisodeSpec(
         id="",
         task=task.name,
         task_digest=task.digest,
         agent=agent.name,
-        agent_version=agent.digest[:8],
+        agent_version=executor.agent_version(agent),
         agent_digest=agent.digest,
         model=agent.model,
         attempt=attempt,
         tags=plain_json(dict(tags), "tags"),
         key=key,
-        limits=limits_within(budget, own, own.submissions),
+        limits=limits,
         rules=task.rules,
         executor=executor.name,
+        settings=executor.settings,
         isolation=executor.isolation,
-        evidence=executor.evidence,
+        evidence=evidence,
         agent_ref="",
     )
+    if secret := agent.launcher.mask.name_in(msgspec.json.encode(spec)):
+        raise InputError(f"a tag or a name holds the secret ${secret}: take it out")
     return Job(identified(spec), executor, agent.launcher, agent.record.files, task, agent)
 
 
@@ -119,6 +123,11 @@ def identified(spec: EpisodeSpec) -> EpisodeSpec:
     # An unset field is left out, so that a later release can add one and keep every identity.
     fields = {name: getattr(spec, name) for name in _IDENTITY if getattr(spec, name) is not None}
     return msgspec.structs.replace(spec, id=digest(msgspec.to_builtins(fields))[:ID_CHARS])
+
+
+def check_machine(jobs: Iterable[Job]) -> None:
+    for job in jobs:
+        job.executor.check_machine(job.spec, job.launcher)
 
 
 def check_size(episodes: int) -> None:

@@ -9,7 +9,7 @@ from scoreledger.judge import protocol as p
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.runner.agent.description import Agent
-from scoreledger.runner.plan import Plan
+from scoreledger.runner.plan import Job, Plan
 from scoreledger.runner.session import Session
 from scoreledger.runner.task.folder import Task
 
@@ -26,9 +26,9 @@ async def log_plan(session: Session, plan: Plan) -> None:
             if job.agent not in agents:
                 agents[job.agent] = await _store_agent(session, job.agent)
             spec = msgspec.structs.replace(spec, agent_ref=agents[job.agent])
-        if job.task and spec.evidence == "judged":
+        if job.task and spec.evidence != "simulated":
             if job.task not in tasks:
-                tasks[job.task] = await _store_task(session, job.task)
+                tasks[job.task] = await _store_task(session, job.task, job)
             spec = msgspec.structs.replace(spec, **tasks[job.task])
         specs.append(spec)
     for part in _parts(specs):
@@ -41,12 +41,19 @@ async def _store_agent(session: Session, agent: Agent) -> str:
     return blob.ref
 
 
-async def _store_task(session: Session, task: Task) -> dict[str, str | None]:
+async def _store_task(session: Session, task: Task, job: Job) -> dict[str, str | None]:
+    parts = {
+        "public_tree": (session.blobs, task.paths("public")),
+        "private_tree": (session.hidden, task.paths("private")),
+        "hidden_tree": (session.hidden, task.paths("hidden")),
+    }
+    if job.executor.sets_up_sandboxes:
+        parts = parts if task.rules else {}
+        parts["setup_tree"] = (session.blobs, task.setup_paths())
     trees = {}
-    for visibility in ("public", "private", "hidden"):
-        store = session.blobs if visibility == "public" else session.hidden
-        write = partial(task.write_tree, visibility)
-        trees[f"{visibility}_tree"] = await store.fill_from_thread(session.salt_key, write)
+    for field, (store, paths) in parts.items():
+        write = partial(task.write_tree, paths, job.launcher.mask)
+        trees[field] = await store.fill_from_thread(session.salt_key, write)
     return trees
 
 

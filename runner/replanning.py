@@ -1,5 +1,6 @@
 """Plans made from the log alone: what is left of a sweep, and a fork of an episode."""
 
+import asyncio
 import tempfile
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from scoreledger.ledger.spec import EpisodeSpec, Limits, Place, RetryPolicy
 from scoreledger.runner.agent.description import AgentRecord, Launcher
 from scoreledger.runner.agent.recovery import recover_launcher
 from scoreledger.runner.budget import Budget
-from scoreledger.runner.executors.registry import executor_named
+from scoreledger.runner.executors.base import Executor
+from scoreledger.runner.executors.registry import executor_of
 from scoreledger.runner.plan import Job, Plan, identified, limits_within, make_plan
 
 
@@ -26,6 +28,7 @@ class Replanner:
         self._replay = replay
         self._scratch = scratch
         self._agents: dict[str, tuple[AgentRecord, Launcher]] = {}
+        self._executors: dict[bytes, Executor] = {}
 
     async def remainder(self, sweep_id: str, left: list[str]) -> Plan:
         sweep = self._replay.state.sweeps[sweep_id]
@@ -59,7 +62,11 @@ class Replanner:
             self._agents[spec.agent_ref] = record, recover_launcher(record, scratch)
         record, launcher = self._agents[spec.agent_ref]
         present = [file for file in record.files if Path(file.path).exists()]
-        return Job(spec, executor_named(spec.executor), launcher, present)
+        name = msgspec.json.encode([spec.executor, spec.settings])
+        if name not in self._executors:
+            self._executors[name] = executor_of(spec)
+        await asyncio.to_thread(self._executors[name].check_machine, spec, launcher)
+        return Job(spec, self._executors[name], launcher, present)
 
 
 def episodes_left(state: LabState, sweep: Sweep, *, with_cancelled: bool) -> list[str]:

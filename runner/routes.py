@@ -15,6 +15,7 @@ from scoreledger.ledger import commit_points
 from scoreledger.ledger.errors import ScoreledgerError
 from scoreledger.ledger.events import Usage
 from scoreledger.ledger.payloads import MAX_INLINE_BYTES, Blob
+from scoreledger.ledger.trees.masking import Mask
 from scoreledger.runner.epoch import Epoch
 from scoreledger.runner.gateway import AgentRequest, Answer, HttpError
 from scoreledger.runner.session import Session
@@ -23,6 +24,7 @@ from scoreledger.runner.snapshots import Snapshotter
 _MAX_USAGE_BYTES = 4096
 _REFUSALS = {
     "ended": "session finalized, no more submissions",
+    "no_feedback": "this task takes no submissions: what you leave behind is graded at the end",
     "quota": "submission limit reached",
     "time": "time budget used up",
     "tokens": "token budget used up",
@@ -45,11 +47,13 @@ class EpisodeRoutes:
         session: Session,
         epoch: Epoch,
         snapshots: Snapshotter,
+        mask: Mask,
         on_verdict: Callable[[p.Scored], None],
     ) -> None:
         self._session = session
         self._epoch = epoch
         self._snapshots = snapshots
+        self._mask = mask
         self._on_verdict = on_verdict
         self._in_flight = 0
         self._idle = asyncio.Event()
@@ -93,8 +97,12 @@ class EpisodeRoutes:
         return HttpError(404, f"unknown path: use {known}")
 
     async def _submit(self, request: AgentRequest) -> Answer:
-        assert self._epoch.spec.rules is not None
-        body = await request.body(self._epoch.spec.rules.max_submission_bytes)
+        rules = self._epoch.spec.rules
+        if rules is None or not rules.feedback:
+            raise HttpError(403, _REFUSALS["no_feedback"])
+        if not self._epoch.clock_is_running:
+            raise HttpError(429, _REFUSALS["ended"])
+        body = self._mask.over(await request.body(rules.max_submission_bytes))
         content = await self._store(body) if len(body) > MAX_INLINE_BYTES else body
         reply = await self._epoch.ask(lambda claim: p.Submit(claim, _request_id(request), content))
         if isinstance(reply, p.Refused):

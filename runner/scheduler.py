@@ -3,22 +3,24 @@
 import asyncio
 import secrets
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.causes import OUTAGES
-from scoreledger.ledger.errors import ScoreledgerError
+from scoreledger.ledger.errors import ScoreledgerError, StoreError
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.runner.episode import EpisodeRun
-from scoreledger.runner.epoch import LapsedError
+from scoreledger.runner.epoch import LapsedError, RestartError
 from scoreledger.runner.plan import Job, Plan
 from scoreledger.runner.progress import Progress
 from scoreledger.runner.session import Session
 
 _BUSY_POLL_SEC = 0.25
+_MAX_RESTARTS = 3
 _LONGEST_RETRY_WAIT_SEC = 600.0
 
 # blocked: a stream's step whose predecessor did not finish, or was lost to infrastructure
@@ -49,6 +51,7 @@ class Scheduler:
         self._progress = progress
         self._revive_before = time.time() if revive_cancelled else 0.0
         self._outages_in_a_row = 0
+        self._restarts: Counter[str] = Counter()
         self._paused = asyncio.Event()
         self._tasks: dict[str, asyncio.Task[Result]] = {}
 
@@ -112,6 +115,13 @@ class Scheduler:
         try:
             return await run.run(), True
         except LapsedError:
+            return None, True
+        except RestartError as error:
+            self._restarts[job.spec.id] += 1
+            if self._restarts[job.spec.id] > _MAX_RESTARTS:
+                fix = "lower --concurrent and run `scoreledger resume`"
+                raise StoreError(f"{error}, again and again: {fix}") from error
+            self._progress.warned(job.spec, str(error))
             return None, True
 
     async def _count_outage(self, outcome: p.Outcome) -> None:

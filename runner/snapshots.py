@@ -12,11 +12,15 @@ from scoreledger.ledger import commit_points
 from scoreledger.ledger.errors import ScoreledgerError
 from scoreledger.ledger.spec import Pacing
 from scoreledger.ledger.trees.capture import Capture, TooLargeError, capture_folder
+from scoreledger.ledger.trees.masking import Mask
 from scoreledger.runner.epoch import Epoch
 from scoreledger.runner.session import Session
 from scoreledger.runner.workspace import Workspace
 
 type Warn = Callable[[str, str], Awaitable[None]]  # a code and a text
+# Brings the workspace up to date with a sandbox. False means that the agent is not at work, so
+# that the work and state folders may hold what a verifier wrote, or nothing yet.
+type Gather = Callable[[], Awaitable[bool]]
 
 
 class Snapshotter:
@@ -25,18 +29,22 @@ class Snapshotter:
         session: Session,
         epoch: Epoch,
         workspace: Workspace,
-        opened: p.Opened,
+        mask: Mask,
         pacing: Pacing,
         warn: Warn,
     ) -> None:
         self.problem: str | None = None  # why the last snapshot left a folder as it was before
+        self.max_bytes = pacing.snapshot_max_bytes
+        self.gather: Gather | None = None
         self._session = session
         self._epoch = epoch
         self._workspace = workspace
         self._pacing = pacing
         self._warn = warn
-        self._work, self._state = Capture(opened.work_tree), Capture(opened.state_tree)
-        self._logged = (opened.work_tree, opened.state_tree)
+        self._mask = mask
+        opened = epoch.opened
+        self._logged = (opened.work_tree, opened.state_tree, opened.session_tree)
+        self._work, self._state, self._trial = map(Capture, self._logged)
         self._taken_at = time.monotonic()
         self._turn = asyncio.Lock()
 
@@ -52,11 +60,10 @@ class Snapshotter:
     async def take(self, *, only_if_changed: bool = False) -> p.Trees | None:
         async with self._turn:
             trees = await self._store()
-            if trees and not (
-                only_if_changed and self._logged == (trees.work_tree, trees.state_tree)
-            ):
+            now = (self._work.tree, self._state.tree, self._trial.tree)
+            if trees and not (only_if_changed and self._logged == now):
                 await self._epoch.ask(lambda claim: p.LogSnapshot(claim, trees))
-                self._logged = (trees.work_tree, trees.state_tree)
+                self._logged = now
             self._taken_at = time.monotonic()
             return trees
 
@@ -68,29 +75,37 @@ class Snapshotter:
     async def _store(self) -> p.Trees | None:
         await self._epoch.ask(p.Heartbeat)  # a runner that was replaced stores nothing
         self.problem = None
+        workspace = self._workspace
+        work = state = trial = None
         try:
-            work = await self._capture(self._workspace.work, self._work)
-            state_folder = self._workspace.state
-            state = await self._capture(state_folder, self._state) if state_folder else None
+            if self.gather is None or await self.gather():
+                work = await self._capture(workspace.work, self._work)
+                if workspace.state:
+                    state = await self._capture(workspace.state, self._state)
+            if workspace.session.is_dir():
+                trial = await self._capture(workspace.session, self._trial)
         except (ScoreledgerError, OSError) as error:
             raise self._epoch.fail(error) from error
-        if work is None and state is None:
+        if not (work or state or trial):
             return None
         self._work, self._state = work or self._work, state or self._state
+        self._trial = trial or self._trial
         commit_points.reached("snapshot.stored")
         return p.Trees(
             request=secrets.token_hex(16),
             work_tree=self._work.tree,
             state_tree=self._state.tree,
+            session_tree=self._trial.tree,
             files=self._work.files + self._state.files,
             size=self._work.size + self._state.size,
         )
 
     async def _capture(self, folder: Path, earlier: Capture) -> Capture | None:
-        limit = self._pacing.snapshot_max_bytes
+        limit = self.max_bytes
         try:
             capture = await self._session.blobs.fill_from_thread(
-                self._session.salt_key, lambda put: capture_folder(folder, put, earlier, limit)
+                self._session.salt_key,
+                lambda put: capture_folder(folder, put, earlier, limit, self._mask),
             )
         except (TooLargeError, OSError) as error:
             self.problem = f"no snapshot of the {folder.name} folder, which stays on disk: {error}"

@@ -10,10 +10,10 @@ from msgspec import Meta
 
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.spec import InfrastructureCause, Pacing, RetryPolicy
-from scoreledger.runner.agent.description import Agent, describe_agent
+from scoreledger.runner.agent.description import Agent
 from scoreledger.runner.budget import Budget, as_budget, parse_bytes, parse_seconds
 from scoreledger.runner.executors.base import Executor
-from scoreledger.runner.executors.fake import FakeExecutor
+from scoreledger.runner.executors.choice import Choice
 from scoreledger.runner.executors.local import LocalExecutor
 from scoreledger.runner.grid import TaskShelf, cross
 from scoreledger.runner.identity import plain_json
@@ -26,7 +26,7 @@ from scoreledger.runner.plan import (
     check_size,
     make_plan,
 )
-from scoreledger.runner.settings_file import SettingsFile
+from scoreledger.runner.settings_file import SettingsFile, normalised
 from scoreledger.runner.task.catalogue import Catalogue
 from scoreledger.runner.task.folder import Task
 
@@ -47,6 +47,8 @@ class _Sweep(msgspec.Struct, forbid_unknown_fields=True):
     concurrency: Annotated[int, Meta(ge=1, le=MAX_CONCURRENCY)] = _PACING.concurrency
     local: bool = False
     fake: bool = False
+    env: str | None = None
+    harbor: _Table = {}
     tags: _Table = {}
     retry: _Table = {}
     snapshots: _Table = {}
@@ -71,11 +73,13 @@ class _Snapshots(msgspec.Struct, forbid_unknown_fields=True):
     max_size: str | int = _PACING.snapshot_max_bytes
 
 
-def read_sweep(path: Path, executor: Executor | None, tasks_dir: Path | None = None) -> Plan:
-    """An executor that is given takes the place of the file's."""
+def read_sweep(path: Path, chosen: Choice, tasks_dir: Path | None = None) -> Plan:
+    """What the command line has chosen takes the place of the file's choice."""
     file = SettingsFile.read(path)
     sweep = file.convert(file.data, _Sweep)
-    executor = executor or _executor(file, sweep)
+    with _at(file, ""):
+        own = Choice(sweep.local, sweep.fake, sweep.env, normalised(sweep.harbor))
+        executor = chosen.over(own).executor(path.parent)
     name = path.stem if sweep.name is None else sweep.name
     with _at(file, "name"):
         check_name(name, "a sweep's name")
@@ -94,16 +98,6 @@ def read_sweep(path: Path, executor: Executor | None, tasks_dir: Path | None = N
     return make_plan(name, jobs, policy, pacing)
 
 
-def _executor(file: SettingsFile, sweep: _Sweep) -> Executor:
-    if sweep.local and sweep.fake:
-        raise file.error("fake", "a sweep is local or fake, not both")
-    if not (sweep.local or sweep.fake):
-        raise file.error(
-            "", "this release has no sandbox: add `local = true` to run on this machine without one"
-        )
-    return LocalExecutor() if sweep.local else FakeExecutor()
-
-
 def _tasks(file: SettingsFile, sweep: _Sweep, tasks_dir: Path | None) -> Iterator[Task]:
     shelf = TaskShelf(Catalogue(tasks_dir, file.path.parent))
     for number, target in enumerate(sweep.tasks):
@@ -115,15 +109,16 @@ def _agents(file: SettingsFile, sweep: _Sweep, executor: Executor) -> Iterator[A
     folder = file.path.parent.resolve()
     for number, table in enumerate(sweep.agents):
         place = f"agents[{number}]"
-        agent = file.convert(table, _Agent, place)
-        if isinstance(executor, LocalExecutor) and not (agent.command or "").strip():
+        agent = normalised(table)
+        if isinstance(executor, LocalExecutor):
+            agent = msgspec.to_builtins(file.convert(table, _Agent, place))
+        if isinstance(executor, LocalExecutor) and not agent.get("command", "").strip():
             raise file.error(place, 'a local agent needs a command, such as "python agent.py"')
         # An agent that names its model is not crossed with the others.
-        models = [None] if agent.model_name or not sweep.models else sweep.models
+        models = [None] if agent.get("model_name") or not sweep.models else sweep.models
         for model in models:
-            config = {"model_name": model} | msgspec.to_builtins(agent)
             with _at(file, place):
-                yield describe_agent(config, executor.default_agent_name, folder)
+                yield executor.describe({"model_name": model} | agent, folder)
 
 
 def _budgets(file: SettingsFile, sweep: _Sweep) -> Iterator[Budget]:

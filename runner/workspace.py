@@ -20,6 +20,8 @@ class Workspace:
         self.work = self._root / "work"
         self.task = self._root / "task"
         self.state = self._root / "state" if opened.spec.stream is not None else None
+        self.session = self._root / "session"  # a Harbor trial's folder, and its agent's memory
+        self.scratch = self._root / "scratch"
 
     def holds_only_copy(self, folder: Path) -> bool:
         return self._unsaved_marker(folder).exists()
@@ -36,15 +38,20 @@ class Workspace:
         opened = self._opened
         if not opened.resumed:
             await self._remove(self._root)
-        trees = {self.task: opened.spec.public_tree, self.work: opened.work_tree}
+        spec = opened.spec
+        trees = {self.task: spec.setup_tree or spec.public_tree, self.work: opened.work_tree}
+        if spec.setup_tree:
+            trees |= {self.session: opened.session_tree, self.scratch: None}
         if self.state:
             trees[self.state] = opened.state_tree
+        # Closed to other users, for an agent that is root may leave a set-user-ID file.
+        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder, tree in trees.items():
             if not (self.holds_only_copy(folder) and folder.is_dir()):
                 await self._restore(tree, folder)
 
     async def remove(self) -> None:
-        if not any(map(self.holds_only_copy, filter(None, (self.work, self.state)))):
+        if not any(map(self.holds_only_copy, filter(None, (self.work, self.state, self.session)))):
             await self._remove(self._root)
 
     async def _restore(self, tree: str | None, folder: Path) -> None:

@@ -51,7 +51,7 @@ class Episode:
                 require(start.try_number == len(self.tries), event, "tries are numbered in order")
                 allowed = not self.tries or self.current.may_be_retried(start.retry)
                 require(allowed, event, "a retry needs a cause that its plan declares")
-                self.tries.append(Try(start, event.index))
+                self.tries.append(Try(start, event.index, event.time))
                 self._open_epoch(event, start)
             case ev.EpisodeResumed() as resume:
                 require(self.tries and not self.is_sealed, event, "only an unfinished try resumes")
@@ -69,9 +69,10 @@ class Episode:
     def _apply_to_try(self, event: ev.Event) -> None:
         body = event.body
         require(self.tries, event, "an episode begins with its start")
-        if isinstance(body, ev.Timed):
+        is_artifact = isinstance(body, ev.Submission) and self.current.owes_artifact
+        if isinstance(body, ev.Timed) and not is_artifact:
             require(self.epoch_is_open, event, "a runner writes only within its epoch")
-        if isinstance(body, ev.Submission):
+        if isinstance(body, ev.Submission) and not is_artifact:
             require(self.agent_is_running, event, "only a running agent submits")
         self.current.apply(event)
         match body:

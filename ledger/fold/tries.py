@@ -8,7 +8,7 @@ from scoreledger.ledger.fold.rules import require
 from scoreledger.ledger.spec import EpisodeSpec, RetryPolicy
 
 type Spent = Literal["time", "tokens", "cost"]
-type Refusal = Literal["ended", "quota", "too_soon"] | Spent
+type Refusal = Literal["ended", "no_feedback", "quota", "too_soon"] | Spent
 
 
 class Moment(NamedTuple):
@@ -24,6 +24,7 @@ class Moment(NamedTuple):
 class Try:
     start: ev.EpisodeStarted
     start_index: int
+    started_at: float
     t: float = 0.0
     resumes: int = 0
     submissions: int = 0
@@ -36,6 +37,7 @@ class Try:
     snapshots: list[Moment] = field(default_factory=list)
     work_tree: str | None = None
     state_tree: str | None = None
+    session_tree: str | None = None
     ending: ev.AgentEnded | None = None
     grade: ev.EpisodeGraded | None = None
     seal: ev.EpisodeSealed | None = None
@@ -47,6 +49,7 @@ class Try:
             self.best, self.last = origin.best, origin.last
             self.any_valid = any(scored and scored.valid for scored in (self.best, self.last))
             self.work_tree, self.state_tree = origin.work_tree, origin.state_tree
+            self.session_tree = origin.session_tree
 
     @property
     def spec(self) -> EpisodeSpec:
@@ -58,6 +61,16 @@ class Try:
         if self.spec.rules and self.spec.rules.counts == "last":
             return self.last
         return self.best or self.last
+
+    @property
+    def takes_artifact(self) -> bool:
+        """Whether the file that the agent leaves stands in for submissions."""
+        rules, is_judged = self.spec.rules, self.spec.evidence == "judged"
+        return bool(is_judged and rules and rules.artifact) and self.submissions == 0
+
+    @property
+    def owes_artifact(self) -> bool:
+        return bool(self.ending and self.ending.artifact_ref) and self.submissions == 0
 
     def remaining_after(self, submissions: int) -> int | None:
         limit = self.spec.limits.submissions
@@ -77,6 +90,8 @@ class Try:
         """Why a submission at time `t` may not be admitted."""
         if self.ending:
             return "ended"
+        if self.spec.rules is None or not self.spec.rules.feedback:
+            return "no_feedback"
         if self.remaining_after(self.submissions) == 0:
             return "quota"
         return self.spent(t) or ("too_soon" if self.wait_before_submitting(t) else None)
@@ -101,8 +116,11 @@ class Try:
                 require(body.n == len(self.snapshots), event, "snapshots are numbered in order")
                 self.snapshots.append(Moment(event.index, body, self.submissions, self.usage))
                 self.work_tree, self.state_tree = body.work_tree, body.state_tree
+                self.session_tree = body.session_tree
             case ev.AgentEnded():
                 require(self.ending is None, event, "an agent ends once")
+                is_due = self.takes_artifact or not body.artifact_ref
+                require(is_due, event, "an artifact counts only where nothing was submitted")
                 self.ending = body
             case ev.EpisodeGraded():
                 self._grade(event, body)
@@ -112,8 +130,12 @@ class Try:
 
     def _admit(self, event: ev.Event, submission: ev.Submission) -> None:
         require(submission.n == self.submissions, event, "submissions are numbered in order")
-        refusal = self.refusal(submission.t)
-        require(refusal is None, event, f"it had to be refused ({refusal})")
+        if self.ending and self.owes_artifact:
+            is_artifact = submission.content_ref == self.ending.artifact_ref
+            require(is_artifact, event, "after the agent's end only its artifact is submitted")
+        else:
+            refusal = self.refusal(submission.t)
+            require(refusal is None, event, f"it had to be refused ({refusal})")
         self.submissions += 1
         self.last_submitted_t = submission.t
         self.unscored[submission.n] = submission
@@ -130,7 +152,8 @@ class Try:
 
     def _grade(self, event: ev.Event, grade: ev.EpisodeGraded) -> None:
         require(self.grade is None, event, "a try is graded once")
-        require(self.ending and not self.unscored, event, "grading waits for every verdict")
+        is_owed = self.unscored or self.owes_artifact
+        require(self.ending and not is_owed, event, "grading waits for every verdict")
         counted, rules = self.counted, self.spec.rules
         number = counted.n if counted else None
         require(grade.submission == number, event, "the grade is on the submission that counts")
@@ -138,4 +161,6 @@ class Try:
             require(grade.reward == counted.score, event, "the reward is that submission's score")
         if counted is None and self.spec.evidence == "judged":
             require(not grade.reward, event, "nothing is earned without a submission")
+        if self.ending and self.spec.evidence != "judged":
+            require(grade.reward == self.ending.reward, event, "the reward is the one reported")
         self.grade = grade

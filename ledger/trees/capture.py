@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, encode_name, write_manifest
+from scoreledger.ledger.trees.masking import Mask
 
 MAX_ENTRIES = 200_000
 MAX_PATH_BYTES = 1024
@@ -31,7 +32,7 @@ class Capture:
 
 
 def capture_folder(
-    folder: Path, put: Callable[[bytes], str], earlier: Capture, max_bytes: int
+    folder: Path, put: Callable[[bytes], str], earlier: Capture, max_bytes: int, mask: Mask
 ) -> Capture:
     """Links are recorded and never followed. Sockets, pipes and devices are left out."""
     _check_limits(folder, max_bytes)
@@ -45,7 +46,7 @@ def capture_folder(
             continue
         is_settled = time.time_ns() - status.st_ctime_ns > _TIMESTAMP_GRAIN_NS
         with suppress(FileNotFoundError):  # the agent is still at work
-            if entry := _read_entry(encode_name(path), parent, name, status, put):
+            if entry := _read_entry(path, parent, name, status, put, mask):
                 entries.append(entry)
                 if is_settled:
                     reusable[path] = (stamp, entry)
@@ -91,20 +92,27 @@ def _opened(name: Path | str, parent: int | None, flags: int) -> Iterator[int]:
 
 
 def _read_entry(
-    path: str, parent: int, name: str, status: os.stat_result, put: Callable[[bytes], str]
+    path: str,
+    parent: int,
+    name: str,
+    status: os.stat_result,
+    put: Callable[[bytes], str],
+    mask: Mask,
 ) -> Entry | None:
+    path = encode_name(mask.over_name(path))
     mode = stat.S_IMODE(status.st_mode)
     if stat.S_ISDIR(status.st_mode):
         return Entry(path, "folder", mode)
     if stat.S_ISLNK(status.st_mode):
-        return Entry(path, "link", target=encode_name(os.readlink(name, dir_fd=parent)))
+        target = mask.over_name(os.readlink(name, dir_fd=parent))
+        return Entry(path, "link", target=encode_name(target))
     if not stat.S_ISREG(status.st_mode):
         return None
     pieces, size = [], 0
     with _opened(name, parent, os.O_NONBLOCK) as descriptor:
         # The open file's own size: it may have been replaced, and may grow without end.
         status = os.fstat(descriptor)
-        while piece := os.read(descriptor, min(PIECE_BYTES, status.st_size - size)):
+        while piece := mask.read(descriptor, size, min(PIECE_BYTES, status.st_size - size)):
             pieces.append(put(piece))
             size += len(piece)
     return Entry(path, "file", mode, status.st_mtime_ns, size, tuple(pieces))

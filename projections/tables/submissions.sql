@@ -43,24 +43,48 @@ verdicts AS (
         notes
     FROM events
     WHERE type = 'verdict'
+),
+
+judged AS (
+    SELECT
+        episode_id,
+        n,
+        (body ->> 't')::DOUBLE AS t,
+        score,
+        notes ->> 'reason' AS reason,
+        (verdict ->> 'valid')::BOOLEAN AS valid,
+        verdict ->> 'error' AS error,
+        notes ->> 'detail' AS detail,
+        notes -> 'diagnostics' AS diagnostics,
+        (body ->> 'size')::BIGINT AS size,
+        made_by <> episode_id AS inherited,
+        time
+    FROM lineage
+    JOIN sent USING (made_by, try_number)
+    LEFT JOIN verdicts USING (made_by, try_number, n)
+    WHERE below IS NULL OR n < below
+),
+
+-- From the log of a task's own judge.
+reported AS (
+    SELECT
+        episode_id,
+        (body ->> 'first')::BIGINT + unnest(range(json_array_length(body -> 'points')::BIGINT)) AS n,
+        unnest((body ->> '$.points[*][0]')::DOUBLE[]) AS t,
+        unnest((body ->> '$.points[*][1]')::DOUBLE[]) AS score,
+        false AS inherited,
+        time
+    FROM events
+    JOIN lineage USING (episode_id, try_number)
+    WHERE type = 'submissions.reported' AND made_by = episode_id
 )
 
 SELECT
     episode_id,
     n,
-    (body ->> 't')::DOUBLE AS t,
+    t,
     score,
     max(score) OVER (PARTITION BY episode_id ORDER BY n) AS best,
-    notes ->> 'reason' AS reason,
-    (verdict ->> 'valid')::BOOLEAN AS valid,
-    verdict ->> 'error' AS error,
-    notes ->> 'detail' AS detail,
-    notes -> 'diagnostics' AS diagnostics,
-    (body ->> 'size')::BIGINT AS size,
-    made_by <> episode_id AS inherited,
-    time
-FROM lineage
-JOIN sent USING (made_by, try_number)
-LEFT JOIN verdicts USING (made_by, try_number, n)
-WHERE below IS NULL OR n < below
+    * EXCLUDE (episode_id, n, t, score)
+FROM (FROM judged UNION ALL BY NAME FROM reported)
 ORDER BY episode_id, n

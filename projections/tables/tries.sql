@@ -4,6 +4,7 @@ WITH gathered AS (
         episode_id,
         try_number,
         any_value(body) FILTER (type = 'episode.started') AS started,
+        arg_max(body -> 'setup', index) FILTER (type = 'trial.started') AS setup,
         any_value(body) FILTER (type = 'agent.ended') AS ended,
         any_value(notes) FILTER (type = 'agent.ended') AS end_notes,
         any_value(body) FILTER (type = 'episode.graded') AS graded,
@@ -12,9 +13,13 @@ WITH gathered AS (
         min(time) AS started_at,
         any_value(time) FILTER (type = 'episode.sealed') AS finished_at,
         count(*) FILTER (type = 'episode.resumed') AS resumes,
-        count(*) FILTER (type = 'submission') AS submissions,
+        count(*) FILTER (type = 'submission')
+            + coalesce(sum(json_array_length(body -> 'points')), 0)::BIGINT AS submissions,
         max((body ->> 't')::DOUBLE) AS t,
-        max((body ->> 'score')::DOUBLE) AS best
+        greatest(
+            max((body ->> 'score')::DOUBLE),
+            max(list_max((body ->> '$.points[*][1]')::DOUBLE[]))
+        ) AS best
     FROM events
     WHERE try_number IS NOT NULL
     GROUP BY ALL
@@ -43,6 +48,10 @@ SELECT
     try_number,
     started ->> 'sweep' AS sweep_id,
     (graded ->> 'reward')::DOUBLE AS reward,
+    json_merge_patch(
+        coalesce(ended -> 'rewards', json_object()),
+        json_object('reward', (graded ->> 'reward')::DOUBLE)
+    ) AS rewards,
     greatest(best, (started ->> '$.origin.best.score')::DOUBLE) AS best,
     sealed ->> 'cause' AS cause,
     sealed ->> 'category' AS failure_category,
@@ -50,6 +59,8 @@ SELECT
     (ended ->> 'exit_code')::INTEGER AS exit_code,
     grade_notes ->> 'reason' AS reason,
     coalesce(grade_notes ->> 'detail', end_notes ->> 'detail') AS detail,
+    setup,
+    ended ->> '$.models[*]' AS served_models,
     resumes,
     coalesce(t, (started ->> '$.origin.t')::DOUBLE, 0) AS used_sec,
     submissions + coalesce((started ->> '$.origin.submissions')::BIGINT, 0) AS used_n_submissions,

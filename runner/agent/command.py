@@ -1,8 +1,10 @@
 """Finds the files that a shell command names, whose content is part of an agent's identity."""
 
+import importlib.util
 import os
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +20,12 @@ class CommandFiles:
     words: list[str] = field(default_factory=list)  # the command, with hashes in place of paths
     paths: dict[str, Path] = field(default_factory=dict)  # by the word that names each
     hashes: dict[str, str] = field(default_factory=dict)  # likewise
+
+    def add_module(self, module: str, folder: Path, *, or_installed: bool = False) -> None:
+        for path in _module_files(module, folder):
+            self.words.append(_add(self, os.path.relpath(path, folder), path))
+        if or_installed and module and not self.paths and (found := _installed_file(module)):
+            self.words.append(_add(self, str(found), found))
 
 
 def read_command(command: str, folder: Path) -> CommandFiles:
@@ -38,8 +46,7 @@ def _read_words(words: list[str], folder: Path, found: CommandFiles) -> None:
             _read_words(_split(word), folder, found)
         elif before == "-m":
             found.words.append(word)
-            for path in _module_files(word, folder):
-                found.words.append(_add(found, os.path.relpath(path, folder), path))
+            found.add_module(word, folder)
         elif _is_input(word, before, folder):
             found.words.append(_add(found, word, folder / _expanded(word)))
         elif option and _is_input(value, option, folder):
@@ -68,6 +75,17 @@ def _module_files(module: str, folder: Path) -> list[Path]:
         return []
     single = folder / f"{top}.py"
     return [single] if single.is_file() else sorted((folder / top).rglob("*.py"))
+
+
+def _installed_file(module: str) -> Path | None:
+    """Found without importing anything."""
+    top, *inner = module.split(".")
+    with suppress(ImportError, ValueError):
+        if spec := importlib.util.find_spec(top):
+            places = [Path(root, *inner) for root in spec.submodule_search_locations or ()]
+            files = [file for at in places for file in (at / "__init__.py", Path(f"{at}.py"))]
+            return next(filter(Path.is_file, (*files, Path(spec.origin or ""))), None)
+    return None
 
 
 def _expanded(word: str) -> str:

@@ -1,16 +1,16 @@
 """An agent, from the dict that a user gives."""
 
-import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.trees.masking import Mask
 from scoreledger.runner.agent.command import read_command
-from scoreledger.runner.agent.secrets import TEMPLATE, Scrubber
+from scoreledger.runner.agent.secrets import Scrubber, fill_in
 from scoreledger.runner.budget import parse_seconds
 from scoreledger.runner.identity import digest, plain_json
 
@@ -38,9 +38,18 @@ class AgentRecord(msgspec.Struct, frozen=True):
 class Launcher:
     """How to start an agent now, secrets and all."""
 
-    command: str
+    config: dict[str, Any]
     folder: Path
-    env: dict[str, str] = field(default_factory=dict)
+    mask: Mask
+
+    @classmethod
+    def of(cls, config: dict[str, Any], folder: Path, *others: Mapping[str, Any]) -> "Launcher":
+        filled = fill_in(config)
+        return cls(filled, folder, Scrubber(filled, *others).mask())
+
+    @property
+    def command(self) -> str:
+        return str(self.config.get("command", ""))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,21 +62,25 @@ class Agent:
     launcher: Launcher
 
 
-def describe_agent(given: Mapping[str, Any], default_name: str, folder: Path) -> Agent:
+def describe_agent(
+    given: Mapping[str, Any], default_name: str, folder: Path, *others: Mapping[str, Any]
+) -> Agent:
+    """`others` are further settings, whose secrets the agent may come by."""
     config = {
         k: v for k, v in plain_json(dict(given), "an agent's settings").items() if v is not None
     }
-    for key in ("name", "model_name", "command"):
+    for key in ("name", "model_name", "command", "import_path", "model_api_key_name"):
         if not isinstance(config.get(key, ""), str) or "\0" in config.get(key, ""):
             raise InputError(f"an agent's {key} must be text")
     timeout = config.pop("override_timeout_sec", None)
-    env = config["env"] = _environment(config.get("env", {}))
-    scrubber = Scrubber(env)
+    config["env"] = _environment(config.get("env", {}))
+    launcher, scrubber = Launcher.of(config, folder, *others), Scrubber(config)
     logged = scrubber.settings(config)
     named = read_command(logged.get("command", ""), folder)
+    named.add_module(logged.get("import_path", "").partition(":")[0], folder, or_installed=True)
     settings = {key: value for key, value in logged.items() if key not in ("name", "model_name")}
     files = [
-        NamedFile(word, str(path), named.hashes[word], _script(path))
+        NamedFile(word, str(path), named.hashes[word], _script(path, launcher.mask))
         for word, path in named.paths.items()
     ]
     return Agent(
@@ -76,16 +89,8 @@ def describe_agent(given: Mapping[str, Any], default_name: str, folder: Path) ->
         digest=digest(settings | {"command": named.words}),
         time_sec=None if timeout is None else parse_seconds(timeout, "timeout", bare_unit="s"),
         record=AgentRecord(logged, str(folder), files, sorted(scrubber.needed)),
-        launcher=Launcher(config.get("command", ""), folder, fill_in(env)),
+        launcher=launcher,
     )
-
-
-def fill_in(env: Mapping[str, str]) -> dict[str, str]:
-    """Replaces each ${NAME} with that variable's value."""
-    try:
-        return {k: TEMPLATE.sub(lambda name: os.environ[name[1]], v) for k, v in env.items()}
-    except KeyError as error:
-        raise InputError(f"the agent needs ${error.args[0]}: set it and run this again") from error
 
 
 def _environment(env: object) -> dict[str, str]:
@@ -97,8 +102,10 @@ def _environment(env: object) -> dict[str, str]:
     return values
 
 
-def _script(path: Path) -> bytes | None:
+def _script(path: Path, mask: Mask) -> bytes | None:
     if path.stat().st_size > MAX_SCRIPT_BYTES:
         return None
     content = path.read_bytes()
+    if mask.name_in(content):
+        return None
     return content if path.suffix.lower() in _SCRIPT_SUFFIXES or content.startswith(b"#!") else None

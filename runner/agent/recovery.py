@@ -5,14 +5,21 @@ import re
 from pathlib import Path
 
 from scoreledger.ledger.errors import InputError
-from scoreledger.runner.agent.description import AgentRecord, Launcher, NamedFile, fill_in
+from scoreledger.runner.agent.description import AgentRecord, Launcher, NamedFile
+from scoreledger.runner.agent.secrets import required_variable
 from scoreledger.runner.task.folder import hash_file
 
 
 def recover_launcher(record: AgentRecord, scratch: Path) -> Launcher:
     """A script that is gone comes back from the log, in `scratch`. An edited one is refused:
     it would be another agent under the same name."""
-    fill_in({name: f"${{{name}}}" for name in record.needs})
+    for name in record.needs:
+        required_variable(name)
+    if _is_lost_module(record):
+        for file in record.files:
+            (scratch / file.word).parent.mkdir(parents=True, exist_ok=True)
+            (scratch / file.word).write_bytes(file.script or b"")
+        return Launcher.of(record.config, scratch)
     command, folder = record.config.get("command", ""), Path(record.folder)
     for file in record.files:
         if file.script is None or not has_changed(file):
@@ -29,8 +36,17 @@ def recover_launcher(record: AgentRecord, scratch: Path) -> Launcher:
         copy.write_bytes(file.script)
         copy.chmod(0o755)
         command = mention.sub(str(copy).replace("\\", r"\\"), command)
-    env = fill_in(record.config.get("env", {}))
-    return Launcher(command, folder if folder.is_dir() else scratch, env)
+    config = record.config | ({"command": command} if command else {})
+    return Launcher.of(config, folder if folder.is_dir() else scratch)
+
+
+def _is_lost_module(record: AgentRecord) -> bool:
+    def can_come_back(file: NamedFile) -> bool:
+        is_inside = not os.path.isabs(file.word) and ".." not in Path(file.word).parts
+        return is_inside and file.script is not None and not os.path.exists(file.path)
+
+    is_module = "import_path" in record.config and bool(record.files)
+    return is_module and all(map(can_come_back, record.files))
 
 
 def has_changed(file: NamedFile) -> bool:

@@ -1,5 +1,6 @@
 """The environment variables through which an agent learns its situation."""
 
+import os
 from pathlib import Path
 
 from scoreledger.judge.protocol import Opened
@@ -9,7 +10,7 @@ _WITH_TIDE_ALIAS = ("BUDGET_SEC", "MAX_SUBMISSIONS", "MAX_TOKENS", "MAX_COST_USD
 _OURS_ALONE = ("WORK_DIR", "TASK_DIR", "RESUMED", "MODEL", "ATTEMPT", "LAB")
 
 # An agent never inherits these, whether or not they are set for it.
-RESERVED = {
+_RESERVED = {
     *(f"SCORELEDGER_{name}" for name in (*_WITH_TIDE_ALIAS, *_OURS_ALONE)),
     *(f"TIDE_{name}" for name in _WITH_TIDE_ALIAS),
 }
@@ -40,6 +41,15 @@ def agent_variables(
         **{f"SCORELEDGER_{name}": value for name, value in given.items()},
         **{f"TIDE_{name}": value for name, value in given.items() if name in _WITH_TIDE_ALIAS},
     }
+
+
+def inherited_variables() -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if name not in _RESERVED}
+    # A proxy would not find the gateway, and must not see its token.
+    direct = env.get("no_proxy") or env.get("NO_PROXY")
+    if direct != "*":
+        env["no_proxy"] = env["NO_PROXY"] = ",".join(filter(None, (direct, "127.0.0.1")))
+    return env
 
 
 def _number(value: float) -> str:

@@ -1,26 +1,28 @@
 """Made-up scores, for trying out a plan or a report."""
 
-from pathlib import Path
-
 from scoreledger.judge.protocol import Ending
+from scoreledger.ledger.spec import Evidence, Limits
 from scoreledger.runner.agent.description import Agent
-from scoreledger.runner.executors.base import Executor, Launch
+from scoreledger.runner.executors.base import Executor
+from scoreledger.runner.launch import Launch
 from scoreledger.runner.task.folder import Task
+from scoreledger.runner.workspace import Workspace
 
 
 class FakeExecutor(Executor):
     """Runs no agent and no scorer. Its results are logged as `simulated`, apart from real ones."""
 
     name = "fake"
-    isolation = "none"
-    evidence = "simulated"
     default_agent_name = "fake"
 
-    def check(self, task: Task, agent: Agent) -> None:
+    def evidence(self, task: Task) -> Evidence:
+        return "simulated"
+
+    def check(self, task: Task, agent: Agent, limits: Limits) -> None:
         """Any pair will do."""
 
     async def run(self, launch: Launch) -> Ending:
         return Ending("completed", reward=(int(launch.spec.id, 16) % 100 + 1) / 100)
 
-    async def stop_leftovers(self, work_folder: Path) -> None:
+    async def stop_leftovers(self, workspace: Workspace) -> None:
         """It starts no process."""

@@ -3,23 +3,26 @@
 import asyncio
 import os
 import re
-from contextlib import suppress
-from pathlib import Path
+from pathlib import PurePosixPath
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.causes import Cause
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host.process_tree import ProcessTree
+from scoreledger.ledger.spec import Evidence, Limits
 from scoreledger.runner.agent.description import Agent
-from scoreledger.runner.agent.secrets import Scrubber
-from scoreledger.runner.agent.variables import RESERVED, WORK_DIR
-from scoreledger.runner.executors.base import Executor, Launch
+from scoreledger.runner.agent.variables import inherited_variables
+from scoreledger.runner.executors.base import Executor
+from scoreledger.runner.executors.leftovers import kill_processes_working_in
+from scoreledger.runner.launch import Launch
+from scoreledger.runner.racing import unless
 from scoreledger.runner.task.folder import Task
+from scoreledger.runner.workspace import Workspace
 
 GRACE_SEC = 2.0  # between SIGTERM and SIGKILL
 _TEMPORARY_FAILURE = 75  # EX_TEMPFAIL in sysexits.h
 _COULD_NOT_START = (126, 127)
-_TAIL_BYTES = 2000
+_TAIL_BYTES = 2**14
 # Only the last lines of a failed agent's stderr are matched. A bare 429 may be the judge's.
 _PROVIDER_ERROR = re.compile(
     r"(RateLimit|APIConnection|APITimeout|InternalServer|ServiceUnavailable|Overloaded)Error"
@@ -33,23 +36,37 @@ class LocalExecutor(Executor):
     """Runs the agent's `command` with no sandbox, so its results have the isolation `none`."""
 
     name = "local"
-    isolation = "none"
-    evidence = "judged"
     default_agent_name = "local-command"
 
-    def check(self, task: Task, agent: Agent) -> None:
+    def evidence(self, task: Task) -> Evidence:
+        return "judged"
+
+    def check(self, task: Task, agent: Agent, limits: Limits) -> None:
         if not agent.launcher.command.strip():
             raise InputError('a local run needs a command, such as --command "python agent.py"')
         if task.rules is None:
             raise InputError(
-                f"{task.name} has no scorer for the judge, so it cannot run locally: add "
-                "tests/score.py and a [metadata.scoreledger] table to its task.toml"
+                f"{task.name} has no scorer for the judge, so it cannot run locally: use "
+                "--agent, or add tests/score.py and a [metadata.scoreledger] table to its task.toml"
             )
-        for requirement in task.rules.packages:
-            if not _is_installed(requirement.partition("==")[0]):
-                raise InputError(f"{task.name}'s scorer needs a package: pip install {requirement}")
+        task.check_scorer_packages()
 
     async def run(self, launch: Launch) -> Ending:
+        epoch, ending = launch.epoch, None
+        if not epoch.standing.spent:
+            await launch.start_clock()
+            try:
+                ending = await unless(epoch.until_spent(), self._run_command(launch))
+            finally:
+                launch.stop_clock()
+        assert launch.spec.rules is not None
+        artifact = launch.workspace.work / PurePosixPath(launch.spec.rules.artifact or "").name
+        return await launch.with_artifact(ending or epoch.out_of_budget(), artifact)
+
+    async def stop_leftovers(self, workspace: Workspace) -> None:
+        await asyncio.to_thread(kill_processes_working_in, workspace.work)
+
+    async def _run_command(self, launch: Launch) -> Ending:
         launcher = launch.launcher
         launch.logs.mkdir(parents=True, exist_ok=True)
         with (
@@ -64,7 +81,7 @@ class LocalExecutor(Executor):
                 stdout=stdout,
                 stderr=stderr,
                 cwd=launcher.folder,
-                env=_inherited_environment() | launcher.env | launch.env,
+                env=inherited_variables() | launcher.config["env"] | launch.variables,
             )
             try:
                 exit_code = await tree.process.wait()
@@ -74,12 +91,7 @@ class LocalExecutor(Executor):
                 return Ending("completed", 0)
             stderr.seek(max(start, stderr.seek(0, os.SEEK_END) - _TAIL_BYTES))
             tail = stderr.read().decode(errors="replace").strip()
-        detail = Scrubber(launcher.env).text(tail) or None
-        return Ending(_cause(exit_code, tail), exit_code, "NonZeroAgentExitCodeError", detail)
-
-    async def stop_leftovers(self, work_folder: Path) -> None:
-        # A dead runner's agent ends by itself. A frozen one's goes on, and would write here.
-        await asyncio.to_thread(_kill_agents_working_in, str(work_folder))
+        return Ending(_cause(exit_code, tail), exit_code, "NonZeroAgentExitCodeError", tail)
 
 
 def _cause(exit_code: int, stderr_tail: str) -> Cause:
@@ -87,35 +99,3 @@ def _cause(exit_code: int, stderr_tail: str) -> Cause:
     if exit_code == _TEMPORARY_FAILURE or _PROVIDER_ERROR.search(last_lines):
         return "provider"
     return "environment" if exit_code in _COULD_NOT_START else "agent_crash"
-
-
-def _inherited_environment() -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if name not in RESERVED}
-    # A proxy would not find the gateway, and must not see its token.
-    direct = env.get("no_proxy") or env.get("NO_PROXY")
-    if direct != "*":
-        env["no_proxy"] = env["NO_PROXY"] = ",".join(filter(None, (direct, "127.0.0.1")))
-    return env
-
-
-def _kill_agents_working_in(work_folder: str) -> None:
-    import psutil
-
-    def find() -> list[psutil.Process]:
-        return [
-            process
-            for process in psutil.process_iter(["environ"])
-            if (process.info["environ"] or {}).get(WORK_DIR) == work_folder
-            and process.pid != os.getpid()
-        ]
-
-    while leftovers := find():
-        for process in leftovers:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-
-
-def _is_installed(package: str) -> bool:
-    from importlib import metadata
-
-    return any(True for _ in metadata.distributions(name=package))

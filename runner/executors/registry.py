@@ -1,13 +1,22 @@
-"""Executors by the name that the log knows them by."""
+"""The executor that a logged episode was planned for."""
 
-from scoreledger.ledger.errors import UpgradeNeededError
+from scoreledger.ledger.errors import InputError, UpgradeNeededError
+from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.runner.executors.base import Executor
 from scoreledger.runner.executors.fake import FakeExecutor
 from scoreledger.runner.executors.local import LocalExecutor
 
 
-def executor_named(name: str) -> Executor:
-    for executor in (LocalExecutor(), FakeExecutor()):
-        if executor.name == name:
-            return executor
-    raise UpgradeNeededError(f"this release has no executor {name!r}: upgrade scoreledger")
+def executor_of(spec: EpisodeSpec) -> Executor:
+    match spec.executor:
+        case "local":
+            return LocalExecutor()
+        case "fake":
+            return FakeExecutor()
+        case "harbor":
+            from scoreledger.runner.executors.harbor import HarborExecutor
+
+            return HarborExecutor(spec.isolation, **spec.settings or {})
+        case "harbor-plugin":
+            raise InputError("Harbor itself ran it: use `harbor job resume --plugin scoreledger`")
+    raise UpgradeNeededError(f"this release has no executor {spec.executor!r}: upgrade scoreledger")

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from scoreledger.ledger.errors import InputError
+from scoreledger.runner.harbor import registry
 
 _BUILT_IN = Path(__file__).resolve().parents[2] / "tasks"
 _MAX_DEPTH = 5
@@ -32,7 +33,7 @@ class Catalogue:
         return found
 
     def resolve(self, target: str) -> list[Path]:
-        """A task's folder, a folder of tasks, a glob, or a catalogue name or prefix."""
+        """A task's folder, a folder of tasks, a glob, a catalogue name or prefix, a registry id."""
         if not target.strip():
             raise InputError("a task's name is empty: `scoreledger list` shows the tasks")
         path = self._base / os.path.expanduser(target)
@@ -52,6 +53,10 @@ class Catalogue:
             raise InputError(f"{target!r} could be {' or '.join(endings[:4])}: give the full name")
         if endings:
             return [tasks[endings[0]]]
+        first = target.partition("/")[0]
+        is_near = (self._base / first).exists() or any(n.startswith(f"{first}/") for n in tasks)
+        if registry.is_registry_id(target) and not is_near:
+            return registry.download(target)
         raise self._not_found(target, path, list(tasks))
 
     def _not_found(self, target: str, path: Path, names: list[str]) -> InputError:

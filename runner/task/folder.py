@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.spec import Rules
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, encode_name, write_manifest
+from scoreledger.ledger.trees.masking import Mask
 from scoreledger.runner.task.rules import read_declaration
 from scoreledger.runner.task.visibility import Visibility, classify
 
@@ -22,21 +23,47 @@ class Task:
     name: str
     folder: Path
     digest: str
-    time_sec: float
+    step_times: tuple[float, ...]
     rules: Rules | None
     hashes: dict[str, str]
     visibility: dict[str, Visibility]
 
-    def write_tree(self, visibility: Visibility, put: Callable[[bytes], str]) -> str | None:
-        paths = [path for path in self.hashes if self.visibility[path] == visibility]
+    def paths(self, visibility: Visibility) -> list[str]:
+        return [path for path in self.hashes if self.visibility[path] == visibility]
+
+    def setup_paths(self) -> list[str]:
+        """What a runner needs for a Harbor trial: all but what is for the judge alone."""
+        if self.rules is None:
+            return list(self.hashes)
+        scorer = self.rules.scorer
+        return [
+            path
+            for path, visibility in self.visibility.items()
+            if visibility != "hidden" and path != scorer and not path.startswith("tests/")
+        ]
+
+    def check_scorer_packages(self) -> None:
+        """For a scorer that runs on scoreledger's own Python."""
+        for requirement in self.rules.packages if self.rules else ():
+            from importlib import metadata
+
+            if not any(True for _ in metadata.distributions(name=requirement.partition("==")[0])):
+                raise InputError(f"{self.name}'s scorer needs a package: pip install {requirement}")
+
+    def write_tree(self, paths: list[str], mask: Mask, put: Callable[[bytes], str]) -> str | None:
         folders = {str(parent) for path in paths for parent in PurePosixPath(path).parents[:-1]}
         entries = [Entry(encode_name(folder), "folder", 0o755) for folder in folders]
-        return write_manifest([*entries, *(self._store(path, put) for path in paths)], put)
+        return write_manifest([*entries, *(self._store(path, mask, put) for path in paths)], put)
 
-    def _store(self, path: str, put: Callable[[bytes], str]) -> Entry:
+    def _store(self, path: str, mask: Mask, put: Callable[[bytes], str]) -> Entry:
         source, content_hash, pieces = self.folder / path, hashlib.sha256(), []
         with source.open("rb") as file:
             while piece := file.read(PIECE_BYTES):
+                if mask.read(file.fileno(), file.tell() - len(piece), len(piece)) != piece:
+                    raise InputError(
+                        f"{source} holds the secret ${mask.name_in(source.read_bytes())}, which "
+                        "would be logged with it: take it out, or unset that variable"
+                    )
                 content_hash.update(piece)
                 pieces.append(put(piece))
             size = file.tell()
@@ -60,7 +87,7 @@ def load_task(folder: Path) -> Task:
         name=os.fsencode(folder.resolve().name).decode(errors="replace"),
         folder=folder,
         digest=hashlib.sha256(listing.encode()).hexdigest(),
-        time_sec=declared.time_sec,
+        step_times=declared.step_times,
         rules=rules,
         hashes=hashes,
         visibility=classify(folder, list(hashes), declared),

@@ -24,6 +24,18 @@ class _AgentTable(msgspec.Struct):
     timeout_sec: _Seconds = DEFAULT_TIME_SEC
 
 
+class _StepAgent(msgspec.Struct):
+    timeout_sec: _Seconds | None = None
+
+
+class _Step(msgspec.Struct):
+    agent: _StepAgent = msgspec.field(default_factory=_StepAgent)
+
+
+class _Steps(msgspec.Struct):
+    steps: list[_Step] = []
+
+
 class _TideConfig(msgspec.Struct):
     max_submissions: _Count | None = None
     min_interval_sec: _Interval = 0.0
@@ -31,6 +43,7 @@ class _TideConfig(msgspec.Struct):
 
 class _OurTable(_TideConfig, forbid_unknown_fields=True):
     artifact: str | None = None
+    feedback: bool = True
     counts: Literal["best", "last"] = "best"
     success_threshold: Annotated[float, Meta(ge=-1e300, le=1e300)] | None = None
     max_submission_bytes: Annotated[int, Meta(ge=1, le=2**30)] = 16 * 2**20
@@ -43,7 +56,7 @@ class _OurTable(_TideConfig, forbid_unknown_fields=True):
 
 class Declaration(NamedTuple):
     description: str
-    time_sec: float
+    step_times: tuple[float, ...]  # one, unless the task has several steps
     rules: Rules | None  # None where the task has no scorer for the judge
     hidden: tuple[str, ...] = ()
 
@@ -52,6 +65,8 @@ def read_declaration(folder: Path) -> Declaration:
     toml = SettingsFile.read(folder / "task.toml")
     description = str((toml.table("task") or {}).get("description", ""))
     time_sec = toml.convert(toml.table("agent") or {}, _AgentTable, "agent").timeout_sec
+    steps = toml.convert(toml.data, _Steps).steps
+    step_times = tuple(step.agent.timeout_sec or time_sec for step in steps) or (time_sec,)
     table = toml.table("metadata", "scoreledger")
     if table is not None and (folder / OUR_SCORER).is_file():
         scorer = OUR_SCORER
@@ -60,13 +75,15 @@ def read_declaration(folder: Path) -> Declaration:
     elif table is not None:
         raise InputError(f"{toml.path} has a [metadata.scoreledger] table but no {OUR_SCORER}")
     else:
-        return Declaration(description, time_sec, None)
+        return Declaration(description, step_times, None)
     declared = msgspec.structs.asdict(toml.convert(table, _OurTable, "metadata.scoreledger"))
     hidden = declared.pop("hidden")
     final = scorer.replace("score.py", "final.py")
     final_scorer = final if (folder / final).is_file() else None
     rules = Rules(scorer=scorer, final_scorer=final_scorer, **declared)
-    return Declaration(description, time_sec, rules, hidden)
+    if not (rules.feedback or rules.artifact):
+        raise toml.error("metadata.scoreledger.feedback", "without it, name the artifact to grade")
+    return Declaration(description, step_times, rules, hidden)
 
 
 def _tide_config(folder: Path) -> dict[str, object]:

@@ -11,13 +11,17 @@ if TYPE_CHECKING:
     from scoreledger.api.row import Row
     from scoreledger.api.stream import Stream
     from scoreledger.ledger.errors import InputError, ScoreledgerError, VerificationError
+    from scoreledger.runner.bubblewrap.environment import BubblewrapEnvironment
     from scoreledger.runner.budget import Budget
     from scoreledger.runner.executors.fake import FakeExecutor
+    from scoreledger.runner.executors.harbor import HarborExecutor
     from scoreledger.runner.executors.local import LocalExecutor
 
 __all__ = [
+    "BubblewrapEnvironment",
     "Budget",
     "FakeExecutor",
+    "HarborExecutor",
     "InputError",
     "Lab",
     "LocalExecutor",
@@ -29,8 +33,10 @@ __all__ = [
 
 # Loaded on first use, so that the command line and the judge start fast.
 _HOMES = {
+    "BubblewrapEnvironment": "runner.bubblewrap.environment",
     "Budget": "runner.budget",
     "FakeExecutor": "runner.executors.fake",
+    "HarborExecutor": "runner.executors.harbor",
     "InputError": "ledger.errors",
     "Lab": "api.lab",
     "LocalExecutor": "runner.executors.local",

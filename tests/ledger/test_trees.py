@@ -13,6 +13,7 @@ from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.trees import capture
 from scoreledger.ledger.trees.capture import Capture, capture_folder
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, write_manifest
+from scoreledger.ledger.trees.masking import Mask
 from scoreledger.ledger.trees.restore import restore_tree
 
 
@@ -21,8 +22,8 @@ class Blobs(dict):
         self[ref := sha256(content).hexdigest()] = content
         return ref
 
-    def capture(self, folder, earlier=None):
-        return capture_folder(folder, self.put, earlier or Capture(), 2**30)
+    def capture(self, folder, earlier=None, mask=None):
+        return capture_folder(folder, self.put, earlier or Capture(), 2**30, mask or Mask())
 
     def restore(self, tree, folder):
         async def get(ref):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from scoreledger.ledger.errors import InputError
-from scoreledger.runner.agent.description import Agent, describe_agent
+from scoreledger.runner.agent.description import Agent
 from scoreledger.runner.budget import BudgetLike, as_budget
 from scoreledger.runner.executors.base import Executor
 from scoreledger.runner.grid import TaskShelf, split_attempt
@@ -21,7 +21,8 @@ class JobMaker:
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
         self._shelf = TaskShelf(Catalogue())
-        self._agents: dict[str, Agent] = {}
+        self._executors: dict[str, Executor] = {}
+        self._agents: dict[tuple[Executor, str], Agent] = {}
 
     def job(
         self,
@@ -33,10 +34,7 @@ class JobMaker:
         key: str | None = None,
         **overrides: Any,
     ) -> Job:
-        if overrides:
-            raise InputError(
-                f"the {self._executor.name} executor has no setting {min(overrides)!r}"
-            )
+        executor = self._overridden(overrides)
         if not isinstance(tags, Mapping | None):
             raise InputError('tags are a dict, such as {"prompt": "short"}')
         tasks = self._shelf.tasks([os.fspath(task)])
@@ -44,15 +42,19 @@ class JobMaker:
             raise InputError(f"{task} holds {len(tasks)} tasks, and an episode has one: name it")
         own_tags, attempt = split_attempt(tags or {})
         limits = as_budget(budget)
-        return make_job(
-            self._executor, tasks[0], self._agent(agent), limits, own_tags, attempt, key
-        )
+        described = self._agent(executor, agent)
+        return make_job(executor, tasks[0], described, limits, own_tags, attempt, key)
 
-    def _agent(self, config: Mapping[str, Any]) -> Agent:
+    def _overridden(self, overrides: Mapping[str, Any]) -> Executor:
+        name = digest(plain_json(overrides, "overrides"))
+        if name not in self._executors:
+            self._executors[name] = self._executor.overridden(overrides)
+        return self._executors[name]
+
+    def _agent(self, executor: Executor, config: Mapping[str, Any]) -> Agent:
         if not isinstance(config, Mapping):
-            raise InputError('an agent is a dict, such as {"command": "python agent.py"}')
-        name = digest(plain_json(dict(config), "an agent's settings"))
-        if name not in self._agents:
-            default_name = self._executor.default_agent_name
-            self._agents[name] = describe_agent(config, default_name, Path.cwd())
-        return self._agents[name]
+            raise InputError('an agent is a dict, such as {"name": "oracle"}')
+        key = executor, digest(plain_json(dict(config), "an agent's settings"))
+        if key not in self._agents:
+            self._agents[key] = executor.describe(config, Path.cwd())
+        return self._agents[key]

@@ -18,7 +18,8 @@ from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.budget import BudgetLike
 from scoreledger.runner.executors.base import Executor
-from scoreledger.runner.plan import MAX_CONCURRENCY, MAX_RETRIES, Job, make_plan
+from scoreledger.runner.executors.choice import Choice
+from scoreledger.runner.plan import MAX_CONCURRENCY, MAX_RETRIES, Job, check_machine, make_plan
 from scoreledger.runner.plan_logging import log_plan
 from scoreledger.runner.progress import Progress
 from scoreledger.runner.scheduler import Scheduler
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class Lab:
-    """A folder that holds a signed log. Without an `executor` it can only be read."""
+    """A folder that holds a signed log. Without an `executor`, episodes run in Docker."""
 
     def __init__(
         self,
@@ -41,7 +42,9 @@ class Lab:
         max_retries: int = 2,
     ) -> None:
         if not isinstance(executor, Executor | None):
-            raise InputError("the executor must be LocalExecutor() or FakeExecutor()")
+            raise InputError(
+                "the executor must be HarborExecutor(), LocalExecutor() or FakeExecutor()"
+            )
         _check_range("concurrency", concurrency, 1, MAX_CONCURRENCY)
         _check_range("max_retries", max_retries, 0, MAX_RETRIES)
         self._folder = LabFolder.at(root)
@@ -65,13 +68,12 @@ class Lab:
         **overrides: Any,
     ) -> Row:
         """Runs one episode, or resumes it, or gives its result if it has finished."""
-        job = self._job_maker().job(task, agent, tags=tags, budget=budget, key=key, **overrides)
-        return (await self._run_jobs("run", [job]))[0]
+        call = {"task": task, "agent": agent, "tags": tags, "budget": budget, "key": key}
+        return (await self.run_many([call | overrides]))[0]
 
     async def run_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Row]:
         """Each call holds the arguments of `run`. All are planned before any starts."""
-        maker = self._job_maker()
-        return await self._run_jobs("run", [maker.job(**call) for call in calls])
+        return await self._run_jobs("run", await self._jobs(list(calls)))
 
     def df(self, kind: str | None = None) -> "DataFrame":
         """A row for each "episode", for each submission ("trace"), or by default for both."""
@@ -102,13 +104,17 @@ class Lab:
     def __repr__(self) -> str:
         return f"Lab({str(self.root)!r})"
 
-    def _job_maker(self) -> JobMaker:
-        if self._executor is None:
-            raise InputError(
-                "this release has no sandbox: pass executor=LocalExecutor() to run on this "
-                "machine without one, or executor=FakeExecutor() to simulate"
-            )
-        return JobMaker(self._executor)
+    async def _jobs(self, calls: list[Mapping[str, Any]]) -> list[Job]:
+        def make() -> list[Job]:
+            if self._executor is None:
+                self._executor = Choice().executor()
+            maker = JobMaker(self._executor)
+            jobs = [maker.job(**call) for call in calls]
+            check_machine(jobs)
+            return jobs
+
+        # It can take seconds, in which running episodes must still be served.
+        return await asyncio.to_thread(make)
 
     async def _run_jobs(self, name: str, jobs: list[Job]) -> list[Row]:
         if not jobs:

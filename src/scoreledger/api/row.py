@@ -6,12 +6,13 @@ from typing import Any
 
 import msgspec
 
+from scoreledger.judge.protocol import Outcome
 from scoreledger.runner.scheduler import Result
 
 
 @dataclass(frozen=True)
 class Row:
-    """`rewards` is empty where there is no reward, and the tag `error` then says why."""
+    """`rewards` lacks the key `reward` where there is none, and the tag `error` then says why."""
 
     key: str
     kind: str
@@ -52,11 +53,16 @@ def as_row(result: Result) -> Row:
         kind="episode",
         task=spec.task,
         tags=_known(labels) | spec.tags | _known(facts),
-        rewards={} if reward is None else {"reward": reward},
+        rewards=_rewards(outcome) if outcome else {},
         uri=f"{spec.executor}://{spec.id}",
         created_at=outcome.sealed_at if outcome else time.time(),
         episode_id=spec.id,
     )
+
+
+def _rewards(outcome: Outcome) -> dict[str, float]:
+    others = {name: value for name, value in outcome.rewards.items() if name != "reward"}
+    return _known({"reward": outcome.reward}) | others
 
 
 def _known(values: dict[str, Any]) -> dict[str, Any]:

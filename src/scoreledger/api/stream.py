@@ -30,6 +30,6 @@ class Stream:
         **overrides: Any,
     ) -> list[Row]:
         """Gives a row for each step. The budget is each step's own."""
-        maker = lab._job_maker()
-        steps = [maker.job(t, agent, tags=tags, budget=budget, **overrides) for t in self.tasks]
+        shared = {"agent": agent, "tags": tags, "budget": budget, **overrides}
+        steps = await lab._jobs([shared | {"task": task} for task in self.tasks])
         return await lab._run_jobs(self.name, as_stream(self.name, steps))

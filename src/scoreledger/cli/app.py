@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from scoreledger.cli import doctor, proving, reading, running, snapshots, steering
+from scoreledger.cli import doctor, exchange, proving, reading, running, snapshots, steering
 
 app = typer.Typer(
     add_completion=False,
@@ -45,7 +45,7 @@ for command in (
     *(running.run, running.sweep, running.stream),
     *(steering.resume, steering.status, steering.cancel, steering.fork),
     *(reading.report, reading.sql, reading.log),
-    *(proving.key, proving.verify, doctor.doctor),
+    *(proving.key, proving.verify, exchange.export, doctor.doctor),
 ):
     app.command()(command)
 app.add_typer(snapshots.app, name="snapshot")

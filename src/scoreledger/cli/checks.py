@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from scoreledger.cli.text import counted
 from scoreledger.ledger.errors import ScoreledgerError
+from scoreledger.ledger.host import bubblewrap, docker_engine
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.ledger.host.server_binary import find_server, server_version
@@ -33,6 +34,7 @@ def run_checks(folder: LabFolder) -> Iterator[Finding]:
     yield _platform()
     yield from _server()
     yield _scorer_network()
+    yield from _sandboxes()
     yield _disk(folder)
     if not folder.exists():
         yield Finding("lab", "ok", f"{folder.root} will be made by the first run")
@@ -76,6 +78,12 @@ def _scorer_network() -> Finding:
     if trial.returncode == 0:
         return Finding("scorers", "ok", "run with no network")
     return Finding("scorers", "note", "can reach the network: this system gives them no namespace")
+
+
+def _sandboxes() -> Iterator[Finding]:
+    for name, module in (("docker", docker_engine), ("bubblewrap", bubblewrap)):
+        obstacle = module.obstacle()
+        yield Finding(f"--env {name}", "note" if obstacle else "ok", obstacle or "can be used")
 
 
 def _disk(folder: LabFolder) -> Finding:

@@ -21,7 +21,7 @@ _ENDINGS = {
     "agent_crash": "the agent failed",
     "environment": "the agent could not start",
     "provider": "the model's provider failed",
-    "verifier": "the scorer failed",
+    "verifier": "it could not be graded",
 }
 
 
@@ -81,7 +81,10 @@ class Lines(Progress):
     def agent_failed(self, spec: EpisodeSpec, ending: p.Ending, logs: Path) -> None:
         last_line = (ending.detail or "").rpartition("\n")[2][:200]
         said = f": {last_line}" if last_line else ""
-        self.tell(spec, f"the agent exited with code {ending.exit_code}{said} (logs: {logs})")
+        what = f"the agent exited with code {ending.exit_code}"
+        if ending.exit_code is None:
+            what = ending.exception_type or "the verifier"
+        self.tell(spec, f"{what}{said} (logs: {logs})")
 
     def closed(self, spec: EpisodeSpec) -> None:
         self.running.pop(spec.id, None)
@@ -95,6 +98,8 @@ class Lines(Progress):
         self.done += 1
         reward = "no reward" if outcome.reward is None else f"reward {number(outcome.reward)}"
         used = f"after {counted(outcome.submissions, 'submission')} in {duration(outcome.t)}"
+        if spec.evidence == "reported":
+            used = f"after {duration(outcome.t)}"
         parts = [reward, "(simulated)" if spec.evidence == "simulated" else used]
         self.tell(spec, " ".join(parts) + (f"; {why}" if why else "") + self._count())
 

@@ -15,7 +15,7 @@ from scoreledger.cli.options import DEFAULT_LAB, Format
 from scoreledger.cli.text import counted, say
 from scoreledger.ledger.causes import OUTAGES
 from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.runner.plan import Plan
+from scoreledger.runner.plan import Plan, check_machine
 from scoreledger.runner.plan_logging import log_plan
 from scoreledger.runner.scheduler import Result, Scheduler
 from scoreledger.runner.session import Session, open_session, services_for
@@ -29,6 +29,8 @@ def carry_out(plan: Plan, lab: str, output: Format, *, dry_run: bool) -> NoRetur
 
         preview(plan, LabFolder.at(lab), output)
         raise typer.Exit
+
+    check_machine(plan.jobs)
 
     async def logged(session: Session) -> list[Plan]:
         await log_plan(session, plan)

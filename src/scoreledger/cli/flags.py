@@ -10,10 +10,9 @@ from scoreledger.cli.text import say
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.events import SweepPlanned
 from scoreledger.ledger.spec import Pacing, RetryPolicy
-from scoreledger.runner.agent.description import Agent, describe_agent
+from scoreledger.runner.agent.description import Agent
 from scoreledger.runner.executors.base import Executor
-from scoreledger.runner.executors.fake import FakeExecutor
-from scoreledger.runner.executors.local import LocalExecutor
+from scoreledger.runner.executors.choice import Choice
 from scoreledger.runner.grid import TaskShelf
 from scoreledger.runner.plan import Job, Plan, make_plan
 from scoreledger.runner.task.catalogue import Catalogue
@@ -22,33 +21,37 @@ from scoreledger.runner.task.folder import Task
 _LOCAL_SETTINGS = ("name", "model_name", "command", "env", "override_timeout_sec")
 
 
-def executor(local: bool, fake: bool) -> Executor | None:
-    if local and fake:
-        raise InputError("give --local or --fake, not both")
-    return LocalExecutor() if local else FakeExecutor() if fake else None
+def harbor_settings(
+    environment: list[str] | None, trial: list[str] | None, multiplier: float | None
+) -> dict[str, Any]:
+    """A dotted key, such as verifier.override_timeout_sec, reaches into a table."""
+    given = pairs(trial, "--trial-arg")
+    given |= {f"environment.{k}": v for k, v in pairs(environment, "--env-arg").items()}
+    settings: dict[str, Any] = {} if multiplier is None else {"timeout_multiplier": multiplier}
+    for key, value in given.items():
+        table, (*parents, name) = settings, key.split(".")
+        for parent in parents:
+            if not isinstance(table := table.setdefault(parent, {}), dict):
+                raise InputError(f"{parent} is given both a value and {key}: give one")
+        table[name] = value
+    return settings
 
 
 def agent_setup(
-    local: bool,
-    fake: bool,
+    choice: Choice,
     command: str | None,
     name: str | None,
     model: str | None,
     settings: list[str] | None,
 ) -> tuple[Executor, Agent]:
-    chosen = executor(local, fake)
-    if chosen is None and command:
+    if command and not (choice.local or choice.fake):
         raise InputError("--command runs on this machine with no sandbox: add --local to agree")
-    if chosen is None:
-        raise InputError(
-            'this release has no sandbox: use --local --command "python agent.py" to run on this '
-            "machine without one, or --fake to simulate"
-        )
+    executor = choice.executor()
     config = {"name": name, "model_name": model, "command": command}
     config |= pairs(settings, "--agent-arg")
-    if local and (unused := [key for key in config if key not in _LOCAL_SETTINGS]):
+    if choice.local and (unused := [key for key in config if key not in _LOCAL_SETTINGS]):
         say(f"warning: a local agent is not told {unused[0]}: set a variable in its --command")
-    return chosen, describe_agent(config, chosen.default_agent_name, Path.cwd())
+    return executor, executor.describe(config, Path.cwd())
 
 
 def tasks(targets: list[str], tasks_dir: Path | None) -> list[Task]:

@@ -9,10 +9,14 @@ from scoreledger.cli.formats import without_empty_columns
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.report import BUDGET, GROUP
 from scoreledger.projections.rows import Rows
+from scoreledger.runner.identity import digest
 
 type Record = dict[str, Any]
 
-_EVENT_NOISE = ("request", "token_hash", "retry", "pacing", "text", "sweep", "spec")
+_EVENT_NOISE = (
+    *("request", "token_hash", "retry", "pacing", "text", "sweep", "spec", "usage", "setup"),
+    *("harbor_digest", "resolved", "points"),
+)
 _MAX_DETAIL_CHARS = 160
 
 
@@ -82,24 +86,35 @@ def events_layout(rows: Rows) -> Rows:
 def _labeller(records: list[Record]) -> Callable[[Record], Record]:
     """The version of a task, an agent or a step's past is shown only where names would not tell."""
     tasks, agents, steps = defaultdict(set), defaultdict(set), defaultdict(set)
+    versions = defaultdict(set)
     for record in records:
         tasks[record["task"]].add(record["task_digest"])
-        agents[record["agent"]].add(record["agent_version"])
+        agents[record["agent"]].add(_variant(record))
+        versions[record["agent"]].add(record["agent_version"])
         steps[_step(record)].add(record.get("history"))
 
     def label(record: Record) -> Record:
         task, agent, step = record["task"], record["agent"], _step(record)
+        marks = [_variant(record)] if len(agents[agent]) > 1 else []
+        if len(versions[agent] - {None}) > 1 and record["agent_version"] not in (None, *marks):
+            marks.insert(0, record["agent_version"])
         fork = record["fork_of"] and f"of {short(record['fork_of'])}"
         return {
             "step": step if len(steps[step]) == 1 else f"{step} after {short(record['history'])}",
             "task": task if len(tasks[task]) == 1 else f"{task}@{short(record['task_digest'])}",
-            "agent": agent if len(agents[agent]) == 1 else f"{agent}@{record['agent_version']}",
+            "agent": f"{agent}@{'+'.join(marks)}" if marks else agent,
             "model": record["model"],
             "budget": text.budget(*(record[name] for name in BUDGET)),
             "fork": fork,
         }
 
     return label
+
+
+def _variant(record: Record) -> str:
+    """Stands for the agent's settings and files, and Harbor's settings."""
+    own, settings = record["agent_digest"], record["settings"]
+    return short(digest([own, settings]) if settings else own)
 
 
 def _step(record: Record) -> str | None:
@@ -126,12 +141,14 @@ def _event_detail(body: Record, notes: Record) -> str:
     if origin := body.get("origin"):
         body = body | {"origin": short(origin["source"]["episode"])}
     last_line = (notes.get("detail") or "").strip().rpartition("\n")[2]
-    fields = body.get("usage", {}) | body | {"usage": None}
+    fields = body.get("usage", {}) | body.get("setup", {}) | body
     fields |= {"reason": notes.get("reason") or None, "detail": last_line or None}
     shown = [
         f"{name}={text.cell(value)[:_MAX_DETAIL_CHARS]}"
         for name, value in fields.items()
-        if value is not None and name not in _EVENT_NOISE and not name.endswith(("_ref", "_tree"))
+        if value not in (None, [], {})
+        and name not in _EVENT_NOISE
+        and not name.endswith(("_ref", "_tree"))
     ]
     return " ".join(shown)
 

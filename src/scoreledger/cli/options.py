@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-DEFAULT_LAB = "runs/cli"
+from scoreledger.ledger.host import DEFAULT_LAB as DEFAULT_LAB
 
 
 class Format(StrEnum):
@@ -26,12 +26,30 @@ Fake = Annotated[bool, Option("--fake", help="Run nothing, and log simulated sco
 Command = Annotated[
     str | None, Option("--command", metavar="SHELL", help="The agent, for --local.")
 ]
-Agent = Annotated[str | None, Option("--agent", "-a", metavar="NAME", help="The agent's name.")]
+Env = Annotated[
+    str | None,
+    Option("--env", "-e", metavar="NAME", help="docker (the default), bubblewrap, daytona, ..."),
+]
+EnvArgs = Annotated[
+    list[str] | None, Option("--env-arg", metavar="K=V", help="Such as override_cpus=4.")
+]
+TrialArgs = Annotated[
+    list[str] | None,
+    Option("--trial-arg", metavar="K=V", help="Such as verifier_timeout_multiplier=2."),
+]
+TimeoutMultiplier = Annotated[
+    float | None,
+    Option("--timeout-multiplier", metavar="X", help="Scales all of the task's own timeouts."),
+]
+Agent = Annotated[
+    str | None,
+    Option("--agent", "-a", metavar="NAME", help="Such as claude-code, oracle or module:Class."),
+]
 Model = Annotated[
-    str | None, Option("--model", "-m", metavar="NAME", help="Told as $SCORELEDGER_MODEL.")
+    str | None, Option("--model", "-m", metavar="NAME", help="The model, as PROVIDER/NAME.")
 ]
 AgentArgs = Annotated[
-    list[str] | None, Option("--agent-arg", metavar="K=V", help='Such as env={"SEED": 1}.')
+    list[str] | None, Option("--agent-arg", metavar="K=V", help="Such as max_turns=50.")
 ]
 Tags = Annotated[list[str] | None, Option("--tag", metavar="K=V", help="A label for results.")]
 

@@ -14,12 +14,16 @@ def run(
     targets: Annotated[
         list[str], typer.Argument(metavar="TASK", help="Names from `list`, or folders.")
     ],
-    local: o.Local = False,
-    command: o.Command = None,
-    fake: o.Fake = False,
     agent: o.Agent = None,
     model: o.Model = None,
     agent_args: o.AgentArgs = None,
+    env: o.Env = None,
+    env_args: o.EnvArgs = None,
+    trial_args: o.TrialArgs = None,
+    timeout_multiplier: o.TimeoutMultiplier = None,
+    local: o.Local = False,
+    command: o.Command = None,
+    fake: o.Fake = False,
     budget: o.Budget = None,
     max_evals: o.MaxEvals = None,
     max_tokens: o.MaxTokens = None,
@@ -37,9 +41,13 @@ def run(
     from scoreledger.cli import flags
     from scoreledger.cli.execution import carry_out
     from scoreledger.runner.budget import Budget
+    from scoreledger.runner.executors.choice import Choice
     from scoreledger.runner.grid import cross
 
-    executor, described = flags.agent_setup(local, fake, command, agent, model, agent_args)
+    choice = Choice(
+        local, fake, env, flags.harbor_settings(env_args, trial_args, timeout_multiplier)
+    )
+    executor, described = flags.agent_setup(choice, command, agent, model, agent_args)
     jobs = cross(
         executor,
         flags.tasks(targets, context.obj),
@@ -54,6 +62,7 @@ def run(
 def sweep(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The sweep, as TOML.")],
+    env: o.Env = None,
     local: o.Local = False,
     fake: o.Fake = False,
     concurrent: o.Concurrent = None,
@@ -65,9 +74,10 @@ def sweep(
     """Run every combination that a sweep file describes."""
     from scoreledger.cli import flags
     from scoreledger.cli.execution import carry_out
+    from scoreledger.runner.executors.choice import Choice
     from scoreledger.runner.sweep_file import read_sweep
 
-    written = read_sweep(file, flags.executor(local, fake), context.obj)
+    written = read_sweep(file, Choice(local, fake, env), context.obj)
     header = written.header
     plan = flags.plan(header.name, written.jobs, concurrent, max_retries, defaults=header)
     carry_out(plan, lab, output, dry_run=dry_run)
@@ -82,12 +92,16 @@ def stream(
     shuffle: Annotated[
         int | None, typer.Option(metavar="SEED", help="Shuffle the tasks with this seed.")
     ] = None,
-    local: o.Local = False,
-    command: o.Command = None,
-    fake: o.Fake = False,
     agent: o.Agent = None,
     model: o.Model = None,
     agent_args: o.AgentArgs = None,
+    env: o.Env = None,
+    env_args: o.EnvArgs = None,
+    trial_args: o.TrialArgs = None,
+    timeout_multiplier: o.TimeoutMultiplier = None,
+    local: o.Local = False,
+    command: o.Command = None,
+    fake: o.Fake = False,
     budget: o.Budget = None,
     max_evals: o.MaxEvals = None,
     max_tokens: o.MaxTokens = None,
@@ -107,12 +121,16 @@ def stream(
     from scoreledger.cli import flags
     from scoreledger.cli.execution import carry_out
     from scoreledger.runner.budget import Budget
+    from scoreledger.runner.executors.choice import Choice
     from scoreledger.runner.grid import cross_as_streams
 
     name, targets = (words[0], words[1:]) if name is None else (name, words)
     if not targets:
         raise InputError("a stream needs a name and then its tasks: stream NAME TASK...")
-    executor, described = flags.agent_setup(local, fake, command, agent, model, agent_args)
+    choice = Choice(
+        local, fake, env, flags.harbor_settings(env_args, trial_args, timeout_multiplier)
+    )
+    executor, described = flags.agent_setup(choice, command, agent, model, agent_args)
     tasks, labels = flags.tasks(targets, context.obj), flags.pairs(tags, "--tag")
     if shuffle is not None:
         random.Random(shuffle).shuffle(tasks)

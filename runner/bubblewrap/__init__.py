@@ -1,0 +1,1 @@
+"""A Harbor environment for Linux machines with no container engine."""

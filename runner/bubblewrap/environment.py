@@ -1,0 +1,185 @@
+"""Harbor's environment interface on a bubblewrap sandbox."""
+
+import asyncio
+import posixpath
+import secrets
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from harbor.environments.base import BaseEnvironment, ExecResult
+from harbor.environments.capabilities import EnvironmentCapabilities
+from harbor.environments.options import EnvironmentOptions
+from harbor.models.task.config import NetworkMode
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.host import bubblewrap
+from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.runner.bubblewrap.image import Image
+from scoreledger.runner.bubblewrap.recipe import NO_SERVICES, Start, is_root, read_recipe
+from scoreledger.runner.bubblewrap.sandbox import EXCHANGE, Sandbox, Sink
+from scoreledger.runner.harbor import archives
+
+_MAX_OUTPUT_BYTES = 16 * 2**20  # of one command; its end is kept
+_HARBOR_FOLDERS = ("logs/agent", "logs/verifier", "logs/artifacts", "tmp")
+
+
+class BubblewrapOptions(EnvironmentOptions):
+    rootfs: Path | None = None
+    base: Path | None = None
+    scratch: Path | None = None  # where sandboxes keep their files; by default $TMPDIR
+    hide: list[Path] = []
+
+    def source(self) -> tuple[Start, Path | None]:
+        if self.rootfs and self.base:
+            raise InputError("give bubblewrap a rootfs or a base, not both")
+        if (path := self.rootfs or self.base) and not path.exists():
+            raise InputError(f"there is no root filesystem at {path}: name a folder or a tar file")
+        return "rootfs" if self.rootfs else "base" if self.base else "host", path
+
+
+class BubblewrapEnvironment(BaseEnvironment):
+    options_model = BubblewrapOptions
+    options: BubblewrapOptions
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._folder: Path | None = None
+        self._sandbox: Sandbox | None = None
+        self._shared: list[tuple[Path, str, bool]] = []
+        super().__init__(*args, **kwargs)
+
+    @staticmethod
+    def type() -> str:
+        return "bubblewrap"
+
+    @property
+    def capabilities(self) -> EnvironmentCapabilities:
+        return EnvironmentCapabilities(disable_internet=True)
+
+    @classmethod
+    def preflight(cls, kwargs: dict[str, Any] | None = None) -> None:
+        super().preflight(kwargs)
+        if obstacle := bubblewrap.obstacle():
+            raise SystemExit(obstacle)
+
+    @property
+    def workdir(self) -> str:
+        return self.task_env_config.workdir or self.image.recipe.workdir
+
+    def share(self, folder: Path, inside: str, *, fill: bool = False) -> None:
+        """Mounts a host folder, from `start` on. With `fill` it first gets the image's files."""
+        self._shared.append((folder, inside, fill))
+
+    def _validate_definition(self) -> None:
+        if self._host_mounts:
+            raise InputError("bubblewrap takes no mounts: copy the files in the Dockerfile")
+        if (self.environment_dir / "docker-compose.yaml").exists():
+            raise InputError(NO_SERVICES)
+        start, source = self.options.source()
+        recipe = read_recipe(self.environment_dir, self.task_env_config.docker_image, start)
+        hidden = [Path.home(), self.trial_paths.trial_dir, *self.options.hide]
+        self.image = Image(recipe, self.environment_dir, start, source, hidden)
+
+    async def start(self, force_build: bool) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="sandbox-", dir=self.options.scratch))
+        root, mounts = self._folder / "root", self.image.mounts()
+        await self.image.copy_to(root, rebuild=force_build)
+        for folder, inside, fill in self._shared:
+            own = (root / inside.lstrip("/")).resolve()
+            if fill and own.is_dir() and root.resolve() in own.parents:
+                await asyncio.to_thread(_move_contents, own, folder)
+            mounts += ["--bind", str(folder), inside]
+        for inside in (*(f"/{name}" for name in _HARBOR_FOLDERS), self.workdir):
+            mounts += ["--dir", inside]
+        is_public = self.network_policy.network_mode == NetworkMode.PUBLIC
+        self._sandbox = Sandbox(self._folder, mounts, network=is_public)
+        await self._sandbox.start()
+        await self._upload_environment_dir_after_start()
+
+    async def stop(self, delete: bool) -> None:
+        if self._sandbox:
+            await self._sandbox.stop()
+        if self._folder and delete:
+            await asyncio.to_thread(remove_folder, self._folder)
+
+    async def exec(
+        self,
+        command: str,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        timeout_sec: int | None = None,
+        user: str | int | None = None,
+    ) -> ExecResult:
+        if not is_root(user := self._resolve_user(user)):
+            raise RuntimeError(f"bubblewrap has no user {user}, only root: use Docker")
+        stdout, stderr = bytearray(), bytearray()
+        variables = self.image.recipe.env | (self._merge_env(env) or {})
+        try:
+            async with asyncio.timeout(timeout_sec or None):
+                code = await self.sandbox.run(
+                    command, cwd or self.workdir, variables, _tail(stdout), _tail(stderr)
+                )
+        except TimeoutError:
+            raise RuntimeError(f"Command timed out after {timeout_sec} seconds") from None
+        out, err = (stream.decode(errors="replace") or None for stream in (stdout, stderr))
+        return ExecResult(stdout=out, stderr=err, return_code=code)
+
+    # Files move by commands inside the sandbox, so no link that an agent makes leads to the host.
+
+    async def upload_file(self, source_path: Path | str, target_path: str) -> None:
+        name, target = secrets.token_hex(8), shlex.quote(target_path)
+        await asyncio.to_thread(shutil.copy, source_path, self.sandbox.exchange / name)
+        folder = shlex.quote(posixpath.dirname(target_path) or ".")
+        await self._take(name, f"mkdir -p {folder} && cp -fpT {EXCHANGE}/{name} {target}")
+
+    async def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
+        name, target = secrets.token_hex(8), shlex.quote(target_dir)
+        await asyncio.to_thread(archives.pack, Path(source_dir), self.sandbox.exchange / name, {})
+        await self._take(name, f"mkdir -p {target} && tar -xf {EXCHANGE}/{name} -C {target}")
+
+    async def download_file(self, source_path: str, target_path: Path | str) -> None:
+        source = shlex.quote(source_path)
+        await self._must(f"test -f {source} || ! echo no file {source} >&2", len)
+        Path(target_path).parent.mkdir(parents=True, exist_ok=True)
+        with open(target_path, "wb") as file:
+            await self._must(f"cat -- {source}", file.write)
+
+    async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
+        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+            archive, unpacked = Path(scratch, "tar"), Path(scratch, "files")
+            with archive.open("wb") as file:
+                await self._must(archives.packing_command(source_dir, "-"), file.write)
+            await asyncio.to_thread(archives.unpack, archive, unpacked, links=False)
+            await asyncio.to_thread(shutil.copytree, unpacked, target_dir, dirs_exist_ok=True)
+
+    @property
+    def sandbox(self) -> Sandbox:
+        if self._sandbox is None:
+            raise RuntimeError("the sandbox has not started")
+        return self._sandbox
+
+    async def _take(self, name: str, command: str) -> None:
+        try:
+            await self._must(command, len)
+        finally:
+            (self.sandbox.exchange / name).unlink()
+
+    async def _must(self, command: str, stdout: Sink) -> None:
+        said = bytearray()
+        if await self.sandbox.run(command, "/", {}, stdout, _tail(said)):
+            raise RuntimeError(f"a transfer of files failed: {said.decode(errors='replace')}")
+
+
+def _tail(kept: bytearray) -> Sink:
+    def keep(data: bytes) -> None:
+        kept.extend(data)
+        del kept[:-_MAX_OUTPUT_BYTES]
+
+    return keep
+
+
+def _move_contents(source: Path, target: Path) -> None:
+    for path in source.iterdir():
+        shutil.move(path, target / path.name)

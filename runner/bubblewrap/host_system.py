@@ -1,0 +1,96 @@
+"""The stand-in for python:*-slim: the host's system read-only, with a /usr/local of its own.
+
+As in that image, Python and whatever pip installs live in /usr/local. It is a virtual environment
+on scoreledger's own interpreter, without any of the packages that the host has installed.
+"""
+
+import importlib.util
+import os
+import platform
+import shutil
+import ssl
+import sys
+import sysconfig
+from pathlib import Path
+
+from scoreledger.ledger.host import bubblewrap
+
+# The interpreter is moved here, since its own path may lie in the user's home.
+_PYTHON = "/usr" if sys.base_prefix == "/usr" else "/opt/python"
+_VERSION = sysconfig.get_python_version()
+_PIP = "#!/usr/local/bin/python3\nimport runpy\nrunpy.run_module('pip', run_name='__main__')\n"
+_FILES = {
+    "etc/passwd": "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534::/:/bin/false\n",
+    "etc/group": "root:x:0:\nnogroup:x:65534:\n",
+    "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    "usr/local/pyvenv.cfg": f"home = {_PYTHON}/bin\ninclude-system-site-packages = false\n",
+}
+# Lets the moved interpreter find its shared library.
+FINISH = "ldconfig -X /usr/local/lib"
+
+
+def describe() -> str:
+    try:
+        system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    except OSError:
+        system = platform.system()
+    return f"the host's system ({system}, {platform.machine()}, Python {platform.python_version()})"
+
+
+def fingerprint() -> str:
+    """Changes with anything that a cached image was made from."""
+    libraries = Path("/etc/ld.so.cache")
+    return f"{describe()} {sys.base_prefix} {libraries.exists() and libraries.stat().st_mtime_ns}"
+
+
+def mounts(hidden: list[Path]) -> list[str]:
+    folders = bubblewrap.system_mounts()
+    if _PYTHON != "/usr":
+        for part in ("bin", "include", "lib", "lib64"):
+            if (source := Path(sys.base_prefix, part)).exists():
+                folders[f"{_PYTHON}/{part}"] = source
+    packages = Path(sysconfig.get_path("stdlib"), "site-packages")
+    return bubblewrap.read_only(folders, [packages, *hidden])
+
+
+def lay_out(root: Path) -> None:
+    local = root / "usr" / "local"
+    packages = local / "lib" / f"python{_VERSION}" / "site-packages"
+    for folder in ("app", "etc", "home", "opt", "root", "run", "tmp", "usr/src", "var/tmp"):
+        (root / folder).mkdir(parents=True)
+    packages.mkdir(parents=True)
+    (local / "bin").mkdir()
+    (local / "lib64").symlink_to("lib")
+    for name, text in _FILES.items():
+        (root / name).write_text(text)
+    if certificates := ssl.get_default_verify_paths().openssl_cafile:
+        _trust(root, Path(certificates))
+    for name in ("python", "python3", f"python{_VERSION}"):
+        (local / "bin" / name).symlink_to(f"{_PYTHON}/bin/python{_VERSION}")
+    for library in Path(sys.base_prefix).glob(f"lib*/libpython{_VERSION}*.so.*"):
+        inside = _PYTHON / library.relative_to(sys.base_prefix)
+        if not os.path.lexists(link := local / "lib" / library.name):
+            link.symlink_to(inside)
+    _add_pip(local, packages)
+
+
+def _trust(root: Path, certificates: Path) -> None:
+    """pip has certificates of its own, which lack those of a site's mirror or proxy."""
+    if certificates.is_file():
+        shutil.copyfile(certificates, root / "etc" / "ca-bundle.pem")
+        (root / "etc" / "pip.conf").write_text("[global]\ncert = /etc/ca-bundle.pem\n")
+
+
+def _add_pip(local: Path, packages: Path) -> None:
+    # It runs from its wheel: unpacked, it would be most of the files that each trial copies.
+    places = [sysconfig.get_config_var("WHEEL_PKG_DIR")]
+    if (ensurepip := importlib.util.find_spec("ensurepip")) and ensurepip.origin:
+        places.append(Path(ensurepip.origin).with_name("_bundled"))
+    wheels = [wheel for place in places if place for wheel in Path(place).glob("pip-*.whl")]
+    if not wheels:
+        return
+    shutil.copyfile(wheels[0], local / "lib" / wheels[0].name)
+    (packages / "pip.pth").write_text(f"/usr/local/lib/{wheels[0].name}\n")
+    for name in ("pip", "pip3"):
+        (local / "bin" / name).write_text(_PIP)
+        (local / "bin" / name).chmod(0o755)

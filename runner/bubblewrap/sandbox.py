@@ -1,0 +1,162 @@
+"""One long-lived bubblewrap sandbox, in which commands run side by side.
+
+Its first process is a shell that starts the jobs that it reads, so a root filesystem needs only
+bash. Output comes back through named pipes, in a folder that the sandbox cannot change.
+"""
+
+import asyncio
+import itertools
+import os
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from scoreledger.ledger.host import bubblewrap
+
+EXCHANGE = "/run/exchange"
+_FIRST_PROCESS = 'set -m; echo ready; while IFS= read -r -d "" job; do eval "$job"; done'
+_NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf")
+_LOOPBACK = "127.0.0.1 localhost sandbox\n::1 localhost\n"
+_KILLED = 137
+_GRACE_SEC = 2.0
+_PIPE_BYTES = 2**20  # the most that one can hold
+
+type Sink = Callable[[bytes], object]
+
+
+class SandboxError(RuntimeError):
+    """The sandbox did not start, or has died."""
+
+
+class Sandbox:
+    """`folder` holds its root filesystem, under root/."""
+
+    def __init__(self, folder: Path, mounts: list[str], *, network: bool) -> None:
+        self.exchange = folder / "exchange"
+        self._root = folder / "root"
+        self._mounts = mounts
+        self._network = network
+        self._numbers = itertools.count()
+        self._pipes: set[_Pipe] = set()
+
+    async def start(self) -> None:
+        self.exchange.mkdir(exist_ok=True)
+        self._write_network_files()
+        self._process = await asyncio.create_subprocess_exec(
+            *bubblewrap.isolating_command(network=self._network),
+            *("--bind", str(self._root), "/", *self._mounts, *bubblewrap.kernel_mounts()),
+            *("--ro-bind", str(self.exchange), EXCHANGE, "--chdir", "/", "--as-pid-1"),
+            *("bash", "--noprofile", "--norc", "-c", f"exec 2>/dev/null; {_FIRST_PROCESS}"),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            env={"PATH": "/usr/bin:/bin:/usr/local/bin"},
+        )
+        self._exit = asyncio.ensure_future(self._process.wait())
+        assert self._process.stdout
+        if (said := await self._process.stdout.readline()) != b"ready\n":
+            raise SandboxError(f"the sandbox did not start: {said.decode(errors='replace')}")
+
+    async def stop(self) -> None:
+        """Returns when every process in it has ended."""
+        if not hasattr(self, "_exit"):
+            return
+        self._send("exit")
+        await asyncio.wait([self._exit], timeout=_GRACE_SEC)
+        with suppress(ProcessLookupError):
+            self._process.kill()
+        await asyncio.wait([self._exit])
+        for pipe in list(self._pipes):
+            pipe.close()
+
+    async def run(
+        self, command: str, cwd: str, env: Mapping[str, str], stdout: Sink, stderr: Sink
+    ) -> int:
+        """What it leaves in the background goes on. If cancelled, its process group is ended."""
+        if "\0" in command + cwd + "".join((*env, *env.values())):
+            raise ValueError("a command cannot hold a NUL character")
+        name, status = next(self._numbers), bytearray()
+        sinks: dict[str, Sink] = {"out": stdout, "err": stderr, "status": status.extend}
+        pipes = [_Pipe(self.exchange / f"{name}.{end}", sinks[end], self._pipes) for end in sinks]
+        # Variables are exported, since as arguments other users of the host could read them.
+        exports = "".join(f"export {shlex.quote(f'{k}={v}')}; " for k, v in env.items())
+        place = f"{EXCHANGE}/{name}"
+        self._send(
+            f"( echo $BASHPID >&3; {exports}cd -- {shlex.quote(cwd)} && "
+            f"bash -c {shlex.quote(command)} 3>&-; echo $? >&3 ) "
+            f"3>{place}.status </dev/null >{place}.out 2>{place}.err & disown"
+        )
+        try:
+            await self._until(pipes[-1].closed)
+        except asyncio.CancelledError:
+            await self._end_group(status, pipes)
+            raise
+        finally:
+            for pipe in pipes:
+                pipe.detach()
+        if self._exit.done():
+            raise SandboxError("the sandbox has died")
+        numbers = status.split()
+        return int(numbers[1]) if numbers[1:] and numbers[1].isdigit() else _KILLED
+
+    async def _until(self, done: asyncio.Future[None], timeout: float | None = None) -> None:
+        awaited: list[asyncio.Future[int] | asyncio.Future[None]] = [done, self._exit]
+        await asyncio.wait(awaited, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+
+    async def _end_group(self, status: bytearray, pipes: list["_Pipe"]) -> None:
+        await self._until(pipes[-1].has_spoken, _GRACE_SEC)
+        if (leader := status.partition(b"\n")[0]).isdigit():
+            self._send(f"kill -TERM -- -{int(leader)}")
+            await self._until(pipes[0].closed, _GRACE_SEC)
+            self._send(f"kill -KILL -- -{int(leader)}")
+
+    def _send(self, job: str) -> None:
+        assert self._process.stdin
+        if not self._process.stdin.is_closing():
+            self._process.stdin.write(job.encode(errors="surrogateescape") + b"\0")
+
+    def _write_network_files(self) -> None:
+        (self._root / "etc").mkdir(exist_ok=True)
+        for name in _NETWORK_FILES:
+            text = _LOOPBACK if name == "/etc/hosts" else ""
+            if self._network and os.path.exists(name):
+                text += Path(name).read_text(errors="replace")
+            (inside := self._root / name.lstrip("/")).unlink(missing_ok=True)
+            inside.write_text(text)
+
+
+class _Pipe:
+    def __init__(self, path: Path, sink: Sink, open_pipes: set["_Pipe"]) -> None:
+        os.mkfifo(path)
+        self._path = path
+        self._sink = sink
+        self._open_pipes = open_pipes
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        self._loop = asyncio.get_running_loop()
+        self.has_spoken: asyncio.Future[None] = self._loop.create_future()
+        self.closed: asyncio.Future[None] = self._loop.create_future()
+        self._loop.add_reader(self._descriptor, self._read)
+        open_pipes.add(self)
+
+    def detach(self) -> None:
+        """Takes what is there. Later output is dropped, so that its writer meets no SIGPIPE."""
+        if not self.closed.done():
+            self._read()
+        self._sink = len
+        self._path.unlink()
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._descriptor)
+        os.close(self._descriptor)
+        self._open_pipes.discard(self)
+        self.closed.set_result(None)
+
+    def _read(self) -> None:
+        with suppress(BlockingIOError):
+            if not (data := os.read(self._descriptor, _PIPE_BYTES)):
+                self.close()
+                return
+            self._sink(data)
+            if not self.has_spoken.done():
+                self.has_spoken.set_result(None)

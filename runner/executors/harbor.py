@@ -1,0 +1,159 @@
+"""Runs each episode as a Harbor trial, in a sandbox."""
+
+import asyncio
+import threading
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from scoreledger.judge.protocol import Ending
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.host.docker_engine import owner_of
+from scoreledger.ledger.spec import EpisodeSpec, Evidence, Limits
+from scoreledger.runner.agent.description import Agent, Launcher, describe_agent
+from scoreledger.runner.agent.secrets import Scrubber, fill_in
+from scoreledger.runner.executors.base import Executor
+from scoreledger.runner.executors.leftovers import kill_processes_working_in
+from scoreledger.runner.harbor import checks, containers, messages, settings, task_copy
+from scoreledger.runner.harbor.probe import Traits, probe_agent
+from scoreledger.runner.harbor.supervision import Supervisor
+from scoreledger.runner.identity import digest, plain_json
+from scoreledger.runner.launch import Launch
+from scoreledger.runner.task.folder import Task
+from scoreledger.runner.workspace import Workspace
+
+_TASK_CHARS_IN_NAME = 24  # Harbor cuts a container's name short, and the owner must stay in it
+
+
+class HarborExecutor(Executor):
+    """`env` is "docker", "bubblewrap", another Harbor environment's name, or an import path.
+
+    The overrides are fields of Harbor's TrialConfig, such as `timeout_multiplier=2`.
+    """
+
+    name = "harbor"
+    default_agent_name = ""
+    sets_up_sandboxes = True
+
+    def __init__(self, env: str = "docker", **overrides: Any) -> None:
+        given = plain_json(overrides, "Harbor's settings")
+        if isinstance(environment := given.get("environment"), dict):
+            env = environment.pop("import_path", None) or environment.pop("type", None) or env
+        self.isolation = settings.check_environment_name(env)
+        self._given = settings.trial_settings(given, Path.cwd())
+        self._real = fill_in(self._given)
+        self.settings = Scrubber(self._given).settings(self._given) or None
+        self._options = self._real.get("environment", {}).get("kwargs", {})
+        self._has_network: dict[str, bool] = {}  # by the digest of each task that passed
+        self._traits: dict[str, Traits] = {}
+        self._machine_is_fit: set[bool] = set()
+        self._probing = threading.Lock()
+
+    def overridden(self, overrides: Mapping[str, Any]) -> Executor:
+        if not overrides:
+            return self
+        merged = self._given | dict(overrides)
+        for key, value in overrides.items():
+            if isinstance(value, dict) and isinstance(self._given.get(key), dict):
+                merged[key] = self._given[key] | value
+        return HarborExecutor(self.isolation, **merged)
+
+    def describe(self, config: Mapping[str, Any], folder: Path) -> Agent:
+        own = settings.agent_settings(plain_json(dict(config), "an agent's settings"))
+        return describe_agent(own, self.default_agent_name, folder, self._real)
+
+    def agent_version(self, agent: Agent) -> None:
+        return None
+
+    def default_time_sec(self, task: Task, agent: Agent) -> float:
+        """As Harbor resolves it, for each step."""
+        most = float(agent.launcher.config.get("max_timeout_sec") or "inf")
+        factor = self._real.get("agent_timeout_multiplier", self._real.get("timeout_multiplier", 1))
+        return float(sum(min(agent.time_sec or own, most) for own in task.step_times) * factor)
+
+    def evidence(self, task: Task) -> Evidence:
+        return "judged" if task.rules else "reported"
+
+    def check(self, task: Task, agent: Agent, limits: Limits) -> None:
+        if task.digest not in self._has_network:
+            try:
+                config = checks.check_task(task, self.isolation, self._options)
+            except InputError as error:
+                raise InputError(f"cannot run {task.name}: {error}") from error
+            if self.isolation != "docker":
+                task.check_scorer_packages()
+            self._has_network[task.digest] = config.environment.network_mode.value == "public"
+        traits = self._traits_of(agent.name, agent.launcher)
+        for limit, flag, obstacle in (
+            (limits.tokens, "--max-tokens", traits.no_token_limit),
+            (limits.cost_usd, "--max-cost", traits.no_cost_limit),
+        ):
+            if limit and obstacle:
+                raise InputError(
+                    f"{flag} cannot be enforced for {agent.name}, so leave it out: {obstacle}"
+                )
+        is_cut_off = self.isolation == "bubblewrap" and not self._has_network[task.digest]
+        if is_cut_off and traits.runs_in_sandbox:
+            raise InputError(
+                f"{agent.name} calls its model from inside the sandbox, and {task.name} allows no "
+                "network: use Docker, which can let that one host through, or --agent terminus-2"
+            )
+
+    def check_machine(self, spec: EpisodeSpec, launcher: Launcher) -> None:
+        is_judged = spec.evidence == "judged"
+        if is_judged not in self._machine_is_fit:
+            checks.check_environment(self.isolation, self._options, launcher.folder)
+            if is_judged and self.isolation not in ("docker", "bubblewrap"):
+                checks.check_scorer_sandbox()
+            self._machine_is_fit.add(is_judged)
+        if problem := self._traits_of(spec.agent, launcher).no_credentials:
+            self._traits.clear()  # it may be mended before the next call
+            raise InputError(f"cannot start {spec.agent}: {problem}")
+
+    async def run(self, launch: Launch) -> Ending:
+        first = self._supervisor(launch, launch.epoch.spent(), is_first=True)
+        ending = await first.run()
+        if first.was_cut_short:
+            ending = await self._supervisor(launch, ending, is_first=False).run()
+        await launch.warn_if_unmetered()
+        return await launch.with_artifact(ending, launch.workspace.session / messages.ARTIFACT)
+
+    async def stop_leftovers(self, workspace: Workspace) -> None:
+        await asyncio.to_thread(self._stop_leftovers, workspace)
+
+    def _stop_leftovers(self, workspace: Workspace) -> None:
+        kill_processes_working_in(workspace.work)
+        if self.isolation == "docker":
+            containers.remove_leftovers(owner_of(workspace.work))
+
+    def _supervisor(self, launch: Launch, halted: Ending | None, *, is_first: bool) -> Supervisor:
+        spec, workspace = launch.spec, launch.workspace
+        owner = owner_of(workspace.work)
+        order = messages.Order(
+            spec=spec,
+            trial_name=f"{task_copy.folder_name(spec.task)[:_TASK_CHARS_IN_NAME]}__{owner}",
+            owner=owner,
+            agent=launch.launcher.config,
+            settings=self._real,
+            variables=launch.variables,
+            lab=str(launch.lab),
+            task=str(workspace.task),
+            work=str(workspace.work),
+            state=str(workspace.state) if workspace.state else None,
+            session=str(workspace.session),
+            scratch=str(workspace.scratch),
+            max_folder_bytes=launch.snapshots.max_bytes,
+            begins_fork=is_first and bool(spec.fork) and not launch.epoch.opened.standing.snapshots,
+            halted=halted,
+        )
+        return Supervisor(launch, order, partial(self._stop_leftovers, workspace))
+
+    def _traits_of(self, name: str, launcher: Launcher) -> Traits:
+        key = digest([launcher.config, str(launcher.folder)])
+        with self._probing:
+            traits = self._traits.get(key) or probe_agent(launcher)
+            if traits.unusable:
+                raise InputError(f"cannot use the agent {name}: {traits.unusable}")
+            self._traits[key] = traits
+        return traits

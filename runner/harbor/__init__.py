@@ -1,0 +1,1 @@
+"""Runs episodes as Harbor trials, and exchanges results with Harbor."""

@@ -1,0 +1,38 @@
+"""How far a trial has come. It is kept in the session folder, and so in every snapshot."""
+
+from pathlib import Path
+
+import msgspec
+
+from scoreledger.judge.protocol import Ending
+from scoreledger.ledger.host.folder import replace_file
+from scoreledger.runner.harbor.archives import Owners
+from scoreledger.runner.harbor.internals import Conversation
+
+_FILE = "bookmark.json"
+
+
+class Step(msgspec.Struct):
+    began_at: float  # on the episode's clock
+    conversation: Conversation | None = None
+    ending: Ending | None = None
+    result: str | None = None  # Harbor's JSON, once it is verified
+
+
+class Bookmark(msgspec.Struct):
+    has_files: bool = False  # until then, the working directory is as the image has it
+    owners: dict[str, Owners] = {}
+    steps: dict[str, Step] = {}  # those that have begun; a task without steps has one, named ""
+
+    @classmethod
+    def load(cls, session: Path) -> "Bookmark":
+        path = session / _FILE
+        return msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls()
+
+    def save(self, session: Path) -> None:
+        replace_file(session / _FILE, msgspec.json.encode(self), durable=False)
+
+    def reopen(self) -> None:
+        """A fork goes on from where its source stopped, though that one was graded there."""
+        for step in list(self.steps.values())[-1:]:
+            step.ending = step.result = None

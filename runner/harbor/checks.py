@@ -1,0 +1,111 @@
+"""Refuses, before anything is logged, what a trial could not do."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from harbor.environments.definition import has_agent_environment_definition
+from harbor.models.task.config import NetworkMode, StepConfig, TaskConfig, TaskOS
+from harbor.models.task.paths import TaskPaths
+from harbor.models.task.verifier_mode import resolve_verifier_environment_definition
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.host import bubblewrap, docker_engine
+from scoreledger.runner.bubblewrap.environment import BubblewrapEnvironment, BubblewrapOptions
+from scoreledger.runner.bubblewrap.recipe import NO_SERVICES, is_root, read_recipe
+from scoreledger.runner.harbor import internals, task_copy
+from scoreledger.runner.task.folder import Task
+
+_NO_SANDBOX = "--local runs a --command with no sandbox"
+
+
+def check_task(task: Task, environment: str, options: dict[str, Any]) -> TaskConfig:
+    is_judged, paths = task.rules is not None, TaskPaths(task.folder)
+    config = task_copy.read_config(task.folder, is_judged=is_judged)
+    compose = task_copy.read_compose(task.folder, is_judged=is_judged)
+    image = config.environment.docker_image
+    if not has_agent_environment_definition(paths.environment_dir, docker_image=image):
+        raise InputError("it has no environment/Dockerfile: add one, such as FROM python:3.12-slim")
+    if config.environment.os == TaskOS.WINDOWS:
+        raise InputError("it needs Windows containers: use plain Harbor with --plugin scoreledger")
+    try:
+        if not is_judged:
+            internals.check_files(config, paths)
+        elif not (config.steps or paths.instruction_path.is_file()):
+            raise InputError("it has no instruction.md: add one")
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(str(error)) from error
+    if environment == "bubblewrap":
+        if compose:
+            raise InputError(NO_SERVICES)
+        _check_for_bubblewrap(config, paths, options, is_judged=is_judged)
+    return config
+
+
+def _check_for_bubblewrap(
+    config: TaskConfig, paths: TaskPaths, options: dict[str, Any], *, is_judged: bool
+) -> None:
+    start, _ = _bubblewrap_options(options).source()
+    read_recipe(paths.environment_dir, config.environment.docker_image, start)
+    steps: list[StepConfig | None] = [*(config.steps or ())] or [None]
+    for step in [] if is_judged else steps:
+        if separate := resolve_verifier_environment_definition(config, paths, step):
+            read_recipe(separate.directory, separate.config.docker_image, start)
+    environment, *phases = task_copy.network_policies(config)
+    lacks = {
+        "a GPU": environment.gpus,
+        "a network allowlist": any(
+            policy.network_mode == NetworkMode.ALLOWLIST for policy in (environment, *phases)
+        ),
+        "a network that changes between phases": any(
+            phase.network_mode not in (None, environment.network_mode) for phase in phases[::2]
+        ),
+        "a user other than root": not all(is_root(phase.user) for phase in phases),
+    }
+    for what, is_needed in lacks.items():
+        if is_needed:
+            raise InputError(f"bubblewrap cannot provide {what}: use Docker")
+
+
+def _bubblewrap_options(options: dict[str, Any]) -> BubblewrapOptions:
+    if others := options.keys() - {"rootfs", "base"}:
+        raise InputError(f"bubblewrap has no option {min(others)!r}: it takes rootfs or base")
+    parsed = BubblewrapEnvironment.parse_options(options)
+    assert isinstance(parsed, BubblewrapOptions)
+    return parsed
+
+
+def check_environment(name: str, options: dict[str, Any], folder: Path) -> None:
+    """It never picks another by itself: results would then be less isolated than was asked."""
+    if name == "docker" and (obstacle := docker_engine.obstacle()):
+        raise InputError(
+            f"{obstacle}: start one, or choose another way. --env bubblewrap is a sandbox that "
+            f"needs no engine, --env also takes Harbor's cloud sandboxes, and {_NO_SANDBOX}"
+        )
+    if name == "bubblewrap":
+        if obstacle := bubblewrap.obstacle():
+            raise InputError(obstacle)
+        _bubblewrap_options(options).source()
+        return
+    from harbor.environments.factory import EnvironmentFactory
+    from harbor.models.environment_type import EnvironmentType
+
+    sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    try:
+        is_path = ":" in name
+        kind, path = (None, name) if is_path else (EnvironmentType(name), None)
+        EnvironmentFactory.run_preflight(kind, path, options)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"cannot use {name}: {' '.join(str(error).split())}") from error
+    finally:
+        sys.path.remove(str(folder))
+
+
+def check_scorer_sandbox() -> None:
+    """For an environment that is not on this machine, where the judge is."""
+    if (obstacle := bubblewrap.obstacle()) and docker_engine.obstacle():
+        raise InputError(
+            f"the scorer needs a sandbox here, and {obstacle}: mend that, or start Docker"
+        )

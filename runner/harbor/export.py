@@ -1,0 +1,150 @@
+"""Writes a lab's sweeps as Harbor job folders, which `harbor view` opens."""
+
+import json
+import tempfile
+from collections import defaultdict
+from datetime import UTC, datetime
+from pathlib import Path
+from uuid import UUID
+
+from harbor.metrics.mean import Mean
+from harbor.models.agent.context import AgentContext
+from harbor.models.job.config import JobConfig
+from harbor.models.job.result import JobResult, JobStats
+from harbor.models.task.id import LocalTaskId
+from harbor.models.trial.config import AgentConfig, TaskConfig, TrialConfig
+from harbor.models.trial.result import AgentInfo, ExceptionInfo, ModelInfo, TrialResult
+from harbor.models.verifier.result import VerifierResult
+from msgspec.structs import asdict
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.fold.lookup import short
+from scoreledger.ledger.fold.tries import Try
+from scoreledger.ledger.host.reader import Replay
+from scoreledger.ledger.trees.restore import restore_tree
+from scoreledger.runner.harbor.messages import TRIALS
+from scoreledger.runner.harbor.task_copy import folder_name
+
+_NAME_CHARS = 60
+
+
+async def export_jobs(replay: Replay, sweep_ids: list[str], output: Path) -> list[JobResult]:
+    """A job for each sweep, with a trial for each of its finished episodes."""
+    state, jobs = replay.state, []
+    folders = {id_: output / _name(state.sweeps[id_].plan.name, id_) for id_ in sweep_ids}
+    if taken := [folder for folder in folders.values() if folder.exists()]:
+        raise InputError(f"{taken[0]} exists: remove it, or name another --output")
+    output.mkdir(parents=True, exist_ok=True)
+    for sweep_id, folder in folders.items():
+        sweep = state.sweeps[sweep_id]
+        episodes = (state.episodes[id_] for id_ in sweep.specs)
+        if not (tries := [episode.current for episode in episodes if episode.is_sealed]):
+            continue
+        with tempfile.TemporaryDirectory(dir=output, prefix=".") as scratch:
+            (draft := Path(scratch, "job")).mkdir()
+            results = [await _write_trial(replay, one, draft, folder) for one in tries]
+            job = _job_result(sweep_id, sweep.planned_at, len(sweep.specs), results)
+            (draft / "result.json").write_text(job.model_dump_json(indent=2), "utf-8")
+            (draft / "config.json").write_text(_job_config(folder, results), "utf-8")
+            draft.rename(folder)
+        jobs.append(job)
+    return jobs
+
+
+async def _write_trial(replay: Replay, ended: Try, draft: Path, job: Path) -> TrialResult:
+    name = _name(ended.spec.task, ended.spec.id)
+    folder, session = draft / name, draft.with_name(ended.spec.id)
+    await restore_tree(ended.session_tree, replay.blobs.get, session)
+    if found := [path for path in session.glob(f"{TRIALS}/*") if path.is_dir()]:
+        found[0].rename(folder)
+    folder.mkdir(exist_ok=True)
+    stored = folder / "result.json"
+    is_stored = stored.is_file() and not stored.is_symlink()
+    result = TrialResult.model_validate_json(stored.read_bytes()) if is_stored else _blank(ended)
+    _correct(result, ended)
+    result.trial_name = result.config.trial_name = name
+    result.trial_uri, result.config.trials_dir = (job / name).resolve().as_uri(), job
+    facts = {"episode_id": ended.spec.id, "evidence": ended.spec.evidence}
+    for file, text in {
+        "result.json": result.model_dump_json(indent=2),
+        "config.json": result.config.model_dump_json(indent=2),
+        "scoreledger.json": json.dumps(facts | {"isolation": ended.spec.isolation}),
+    }.items():
+        (folder / file).unlink(missing_ok=True)
+        (folder / file).write_text(text, "utf-8")
+    return result
+
+
+def _blank(ended: Try) -> TrialResult:
+    """For an episode that had no Harbor trial."""
+    spec = ended.spec
+    agent = AgentConfig(name=spec.agent, model_name=spec.model)
+    model = ModelInfo(name=spec.model) if spec.model else None
+    return TrialResult(
+        task_name=spec.task,
+        trial_name="",
+        trial_uri="",
+        task_id=LocalTaskId(path=Path(spec.task)),
+        task_checksum=spec.task_digest,
+        config=TrialConfig(task=TaskConfig(path=Path(spec.task)), agent=agent),
+        agent_info=AgentInfo(name=spec.agent, version=spec.agent_version or "", model_info=model),
+    )
+
+
+def _correct(result: TrialResult, ended: Try) -> None:
+    """The log has the last word: Harbor saw neither the judge's grade nor the earlier epochs."""
+    assert ended.grade and ended.ending and ended.seal and ended.sealed_at
+    reward, finished_at = ended.grade.reward, _time(ended.sealed_at)
+    result.id, result.started_at = UUID(ended.spec.id), _time(ended.started_at)
+    result.finished_at = finished_at
+    rewards = ended.ending.rewards | {"reward": reward} if reward is not None else None
+    result.verifier_result = VerifierResult(rewards=rewards) if rewards else None
+    context = result.agent_result or AgentContext()
+    result.agent_result = context.model_copy(update=asdict(ended.usage))
+    if ended.spec.evidence == "simulated":
+        result.source = "simulated"
+    kind = ended.ending.exception_type or (ended.seal.cause if reward is None else None)
+    if kind and not result.recorded_exceptions():
+        result.exception_info = ExceptionInfo(
+            exception_type=kind,
+            exception_message=ended.seal.cause,
+            exception_traceback="",
+            occurred_at=finished_at,
+        )
+
+
+def _job_result(
+    sweep_id: str, planned_at: float, size: int, results: list[TrialResult]
+) -> JobResult:
+    stats = JobStats.from_trial_results(results, n_total_trials=size)
+    rewards = defaultdict(list)
+    for result in results:
+        [key] = JobStats.from_trial_results([result]).evals
+        rewards[key].append(result.verifier_result.rewards if result.verifier_result else None)
+    for key, evals in stats.evals.items():
+        evals.metrics = [Mean().compute(rewards[key])]
+    ends = [result.finished_at for result in results if result.finished_at]
+    return JobResult(
+        id=UUID(sweep_id),
+        started_at=_time(planned_at),
+        finished_at=max(ends) if len(results) == size else None,
+        n_total_trials=size,
+        stats=stats,
+    )
+
+
+def _job_config(folder: Path, results: list[TrialResult]) -> str:
+    agents = {one.config.agent.model_dump_json(): one.config.agent for one in results}
+    tasks = [TaskConfig(path=Path(name)) for name in sorted({one.task_name for one in results})]
+    config = JobConfig(
+        job_name=folder.name, jobs_dir=folder.parent, agents=list(agents.values()), tasks=tasks
+    )
+    return config.model_dump_json(indent=2)
+
+
+def _name(name: str, id_: str) -> str:
+    return f"{folder_name(name)[:_NAME_CHARS]}__{short(id_)}"
+
+
+def _time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

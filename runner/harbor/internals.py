@@ -1,0 +1,180 @@
+"""Every use of Harbor's private names. Check this file when Harbor's pinned version changes."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import msgspec
+from harbor.agents.base import BaseAgent
+from harbor.agents.oracle import OracleAgent
+from harbor.models.agent.context import AgentContext
+from harbor.models.task.config import TaskConfig
+from harbor.models.task.paths import TaskPaths
+from harbor.models.task.task import Task
+from harbor.models.trajectories import Step as TrajectoryStep
+from harbor.models.trial.config import TrialConfig
+from harbor.models.trial.result import StepResult
+
+from scoreledger.ledger.events import Usage
+
+if TYPE_CHECKING:
+    from harbor.job import Job
+    from harbor.trial.trial import Trial
+
+
+@dataclass(frozen=True)
+class Phase:
+    """The agent's turn at a task, or at one of its steps."""
+
+    step: str
+    instruction: str
+    run: Callable[[str, bool], Awaitable[None]]  # with an instruction, and whether to resume
+    context: Callable[[], AgentContext | None]
+    collect_logs: Callable[[], Awaitable[None]]
+
+
+class Director(Protocol):
+    async def set_up_agent(self, set_up: Callable[[], Awaitable[None]]) -> None: ...
+
+    async def run_phase(self, phase: Phase) -> None: ...
+
+    def has_begun(self, step: str) -> bool: ...
+
+    def result_of(self, step: str) -> StepResult | None: ...
+
+    async def step_verified(self, result: StepResult) -> None: ...
+
+
+def direct(trial: "Trial", director: Director) -> None:
+    """Harbor's hooks only watch. These let the director end, resume or skip the agent's turn."""
+    inner: Any = trial
+    set_up, run_phase = inner._setup_agent, inner._run_agent_phase
+
+    async def directed_phase(**given: Any) -> None:
+        async def run(instruction: str, resume: bool) -> None:
+            changes = {"resume": True, "load": False} if resume else {}
+            await run_phase(**given | changes | {"instruction": instruction, "timeout_sec": None})
+
+        target, step = given["target"], given.get("step_cfg")
+        await director.run_phase(
+            Phase(
+                step=step.name if step else "",
+                instruction=given["instruction"],
+                run=run,
+                context=lambda: target.agent_result,
+                collect_logs=lambda: inner._sync_agent_output(target),
+            )
+        )
+
+    inner._setup_agent = lambda: director.set_up_agent(set_up)
+    inner._run_agent_phase = directed_phase
+    if trial.task.has_steps:
+        _direct_steps(inner, director)
+
+
+def _direct_steps(trial: Any, director: Director) -> None:
+    run_step, prepare = trial._run_step, trial._prepare_step
+
+    async def directed_step(step: Any, result: StepResult, *, index: int, total: int) -> None:
+        if earlier := director.result_of(step.name):
+            for name, value in earlier:
+                setattr(result, name, value)
+            return
+        if isinstance(trial.agent, OracleAgent):
+            trial.agent._step_index = index - 1
+        await run_step(step, result, index=index, total=total)
+        await director.step_verified(result)
+
+    async def prepare_once(step: Any, result: StepResult, *, resume: bool) -> None:
+        # Its files and its setup.sh would overwrite what the agent has made of them.
+        if not director.has_begun(step.name):
+            await prepare(step, result, resume=resume)
+
+    trial._run_step, trial._prepare_step = directed_step, prepare_once
+
+
+def add_variables(agent: BaseAgent, variables: dict[str, str]) -> None:
+    agent._extra_env.update(variables)
+
+
+def task_digest(trial: "Trial") -> str:
+    return trial._trial_lock.task.digest
+
+
+def check_files(config: TaskConfig, paths: TaskPaths) -> None:
+    Task._validate_tests(config, paths)
+
+
+def planned_trials(job: "Job") -> list[TrialConfig]:
+    return list(job._trial_configs)
+
+
+class Conversation(msgspec.Struct):
+    """terminus-2 as it stands before a call to its model."""
+
+    messages: list[Any]
+    prompt: str
+    turns: int
+    summaries: int
+    is_confirming: bool
+    trajectory: list[dict[str, Any]]
+
+
+class Terminus:
+    """Saves and restores the loop of terminus-2, which Harbor cannot resume."""
+
+    def __init__(self, agent: Any) -> None:
+        self._agent = agent
+        self._loop = self._agent._run_agent_loop
+        self._interact = self._agent._handle_llm_interaction
+        self._max_turns: int = self._agent._max_episodes
+        self._earlier_turns = 0
+
+    def direct(
+        self,
+        saved: Conversation | None,
+        before_call: Callable[[Conversation], Awaitable[None]],
+        after_call: Callable[[], Awaitable[None]],
+    ) -> None:
+        agent = self._agent
+        agent._chat, self._earlier_turns = None, saved.turns if saved else 0
+        agent._max_episodes = self._max_turns - self._earlier_turns
+
+        async def loop(initial_prompt: str, chat: Any, original_instruction: str = "") -> None:
+            if saved:
+                chat.messages[:] = saved.messages
+                agent._summarization_count = saved.summaries
+                agent._pending_completion = saved.is_confirming
+                agent._trajectory_steps = list(map(TrajectoryStep.model_validate, saved.trajectory))
+            await self._loop(saved.prompt if saved else initial_prompt, chat, original_instruction)
+
+        async def interact(chat: Any, prompt: str, *rest: Any) -> Any:
+            await before_call(self._conversation(chat.messages, prompt))
+            reply = await self._interact(chat, prompt, *rest)
+            await after_call()
+            return reply
+
+        agent._run_agent_loop, agent._handle_llm_interaction = loop, interact
+
+    def usage(self) -> Usage:
+        """With its summaries, which its context leaves out until the end."""
+        chat, aside = self._agent._chat, self._agent._subagent_metrics
+        if chat is None:
+            return Usage()
+        return Usage(
+            chat.total_input_tokens + aside.total_prompt_tokens,
+            chat.total_output_tokens + aside.total_completion_tokens,
+            chat.total_cache_tokens + aside.total_cached_tokens,
+            chat.total_cost + aside.total_cost_usd or None,
+        )
+
+    def _conversation(self, messages: list[Any], prompt: str) -> Conversation:
+        agent = self._agent
+        return Conversation(
+            messages=list(messages),
+            prompt=prompt,
+            turns=self._earlier_turns + agent._n_episodes - 1,
+            summaries=agent._summarization_count,
+            is_confirming=agent._pending_completion,
+            trajectory=[step.model_dump(mode="json") for step in agent._trajectory_steps],
+        )

@@ -1,0 +1,130 @@
+"""Looks an agent over before anything is paid for. It runs as a process of its own, since it
+imports the user's code: an AgentConfig comes on stdin, and `Traits` leave on stdout."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.runner.agent.description import Launcher
+from scoreledger.runner.agent.variables import inherited_variables
+
+if TYPE_CHECKING:
+    from harbor.models.trial.config import AgentConfig
+
+_PATIENCE_SEC = 300
+_MODEL_FREE = ("oracle", "nop")
+
+
+class Traits(msgspec.Struct, frozen=True):
+    """Each text says what stands in the way of something."""
+
+    unusable: str | None = None
+    no_credentials: str | None = None
+    no_token_limit: str | None = None
+    no_cost_limit: str | None = None
+    runs_in_sandbox: bool = False
+
+
+def probe_agent(launcher: Launcher) -> Traits:
+    config = launcher.config
+    if config.get("name") in _MODEL_FREE and config.keys() <= {"name", "env", "model_name"}:
+        return Traits()
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", __name__],
+            input=json.dumps(config).encode(),
+            capture_output=True,
+            cwd=launcher.folder,
+            env=inherited_variables(),
+            timeout=_PATIENCE_SEC,
+        )
+        return msgspec.json.decode(launcher.mask.over(done.stdout), type=Traits)
+    except (subprocess.TimeoutExpired, msgspec.DecodeError) as error:
+        raise InputError("the agent's module hangs or exits when imported: mend that") from error
+
+
+def _examine(given: dict[str, Any]) -> Traits:
+    from harbor.agents.factory import AgentFactory, agent_config_kwargs
+    from harbor.agents.installed.base import BaseInstalledAgent
+    from harbor.models.trial.config import AgentConfig
+
+    from scoreledger.runner.harbor.usage import keeps_session_records
+
+    config, known = AgentConfig.model_validate(given), AgentFactory.registered_names()
+    name = config.name or ""
+    if not config.import_path and name not in known and not name.startswith("acp:"):
+        nearest = get_close_matches(name.lower(), known, n=1)
+        fix = f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(known)}"
+        return Traits(unusable=f"Harbor has no such agent: {fix}")
+    kind = AgentFactory.get_agent_class_from_config(config)
+    if problem := _unfit(kind, config):
+        return Traits(unusable=problem)
+    arguments = agent_config_kwargs(config)
+    kind.parse_options(
+        {k: v for k, v in arguments.items() if not k.startswith("model_api")}, config.env
+    )
+    no_credentials = None
+    try:
+        AgentFactory.run_preflight(config)
+    except (Exception, SystemExit) as error:
+        no_credentials = _said(error)
+    is_installed = issubclass(kind, BaseInstalledAgent)
+    is_priced_by_harbor = keeps_session_records(kind) or _is_terminus(kind)
+    is_own = not (is_installed or kind.__module__.startswith("harbor."))
+    late = "it reports its usage only when it has ended"
+    no_limit = None if is_priced_by_harbor or is_own or name in _MODEL_FREE else late
+    no_price = _missing_price(config, _is_terminus(kind)) if is_priced_by_harbor else None
+    return Traits(None, no_credentials, no_limit, no_limit or no_price, is_installed)
+
+
+def _unfit(kind: Any, config: "AgentConfig") -> str | None:
+    from harbor.agents.base import BaseAgent
+
+    if not (isinstance(kind, type) and issubclass(kind, BaseAgent)):
+        return "it is no subclass of harbor.agents.base.BaseAgent"
+    if kind.__abstractmethods__:
+        return f"it must define {', '.join(sorted(kind.__abstractmethods__))}"
+    return "it needs a --model" if _is_terminus(kind) and not config.model_name else None
+
+
+def _is_terminus(kind: type) -> bool:
+    return any(parent.__name__ == "Terminus2" for parent in kind.__mro__)
+
+
+def _missing_price(config: "AgentConfig", takes_model_info: bool) -> str | None:
+    if takes_model_info and "output_cost_per_token" in (config.kwargs.get("model_info") or {}):
+        return None
+    if not (model := config.model_name):
+        return "without a --model its price is not known"
+    import litellm
+
+    for name in (model, model.partition("/")[2]):
+        with suppress(Exception):  # LiteLLM's way to say that it has none
+            if sum(litellm.cost_per_token(name, prompt_tokens=1000, completion_tokens=1000)):
+                return None
+    fix = "; give its input_cost_per_token and output_cost_per_token in model_info"
+    return f"LiteLLM has no price for {model}" + (fix if takes_model_info else "")
+
+
+def _said(error: BaseException) -> str:
+    return " ".join(str(error).split())[:1000] or type(error).__name__
+
+
+if __name__ == "__main__":
+    answer = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    sys.path.append(os.getcwd())
+    try:
+        traits = _examine(json.load(sys.stdin))
+    except Exception as failure:
+        traits = Traits(unusable=_said(failure))
+    with answer:
+        answer.write(msgspec.json.encode(traits))
+    os._exit(0)

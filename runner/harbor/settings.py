@@ -1,0 +1,111 @@
+"""Checks what a user sets of Harbor's configuration. Harbor itself drops a key it does not know."""
+
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from harbor.models.environment_type import EnvironmentType
+from harbor.models.trial.config import AgentConfig, EnvironmentConfig, TrialConfig, VerifierConfig
+from pydantic import BaseModel, ValidationError
+
+from scoreledger.ledger.errors import InputError
+
+OURS = ("task", "agent", "trial_name", "trials_dir", "job_id", "source_trial", "install_only")
+_MAX_MULTIPLIER = 1000
+_BUBBLEWRAP = "scoreledger:BubblewrapEnvironment"
+
+
+def check_environment_name(name: object) -> str:
+    known = sorted(["bubblewrap", *(kind.value for kind in EnvironmentType)])
+    if isinstance(name, str) and ":" in name:
+        return "bubblewrap" if name == _BUBBLEWRAP else name
+    if (wanted := str(name).strip().lower()) not in known:
+        raise InputError(f"no environment {name!r}: {_hint(wanted, known)}")
+    return wanted
+
+
+def environment_class(name: str) -> dict[str, str]:
+    path = _BUBBLEWRAP if name == "bubblewrap" else name
+    return {"import_path": path} if ":" in path else {"type": name}
+
+
+def trial_settings(given: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """In one form, so that the same meaning has the same identity."""
+    _check_keys(given, [key for key in TrialConfig.model_fields if key not in OURS], "")
+    settings = {key: value for key, value in given.items() if value not in (None, {}, [])}
+    if environment := settings.get("environment"):
+        settings["environment"] = _with_kwargs(
+            _table(environment, "environment"), EnvironmentConfig
+        )
+        options = settings["environment"].get("kwargs", {})
+        for key in options.keys() & {"rootfs", "base"}:
+            options[key] = str((folder / Path(str(options[key])).expanduser()).resolve())
+    if verifier := settings.get("verifier"):
+        known = [key for key in VerifierConfig.model_fields if key != "disable"]
+        _check_keys(_table(verifier, "verifier"), known, "verifier.")
+    checked = _validated(TrialConfig, settings | {"task": {"path": "."}})
+    for key in [key for key in settings if key.endswith("_multiplier")]:
+        settings[key] = getattr(checked, key)
+        if not 0 < settings[key] <= _MAX_MULTIPLIER:
+            raise InputError(f"{key} must be above 0 and at most {_MAX_MULTIPLIER}")
+    if settings.get("timeout_multiplier") == 1:
+        del settings["timeout_multiplier"]
+    return settings
+
+
+def agent_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A key that is no field of Harbor's AgentConfig is an argument for the agent itself."""
+    config = {key: value for key, value in given.items() if value is not None}
+    if "command" in config:
+        raise InputError("a command runs on this machine with no sandbox: add --local to agree")
+    name = str(config.get("name", ""))
+    if ":" in name and not name.startswith("acp:") and "import_path" not in config:
+        config["import_path"] = config.pop("name")
+    if not (config.get("name") or config.get("import_path")):
+        raise InputError(
+            "name an agent, such as --agent claude-code, oracle or my_module:MyAgent; "
+            'or run a script with --local --command "python agent.py"'
+        )
+    config = _with_kwargs(config, AgentConfig)
+    _validated(
+        AgentConfig, {k: v for k, v in config.items() if k not in ("env", "override_timeout_sec")}
+    )
+    return config
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    place = ".".join(map(str, problem["loc"]))
+    return f"{place}: {problem['msg']}" if place else problem["msg"]
+
+
+def _with_kwargs(table: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
+    fields = {key: value for key, value in table.items() if key in model.model_fields}
+    others = {key: value for key, value in table.items() if key not in fields}
+    kwargs = _table(fields.pop("kwargs", {}), "kwargs") | others
+    return fields | ({"kwargs": kwargs} if kwargs else {})
+
+
+def _table(value: object, name: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{name} must be a table of settings")
+    return value
+
+
+def _validated[T: BaseModel](model: type[T], values: dict[str, Any]) -> T:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise InputError(f"Harbor refuses the setting {first_problem(error)}") from error
+
+
+def _check_keys(table: dict[str, Any], known: Collection[str], prefix: str) -> None:
+    for key in table:
+        if key not in known:
+            raise InputError(f"a trial has no setting {prefix + key!r}: {_hint(key, known)}")
+
+
+def _hint(word: str, known: Collection[str]) -> str:
+    nearest = get_close_matches(word, known, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(known)}"

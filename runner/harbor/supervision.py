@@ -1,0 +1,159 @@
+"""The runner's side of a trial, which has a process of its own.
+
+So an agent that blocks, leaks or ignores its deadline holds up no heartbeat and no other episode.
+"""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from scoreledger.judge.protocol import Ending
+from scoreledger.ledger.causes import Cause
+from scoreledger.ledger.host.process_tree import ProcessTree
+from scoreledger.runner.agent.variables import WORK_DIR, inherited_variables
+from scoreledger.runner.epoch import RestartError
+from scoreledger.runner.harbor import messages as m
+from scoreledger.runner.harbor.channel import Channel, ChannelClosedError
+from scoreledger.runner.launch import Launch
+from scoreledger.runner.racing import alongside, unless
+
+_PING_SEC = 5.0
+_YIELD_SEC = 10.0  # for an agent to stop once it has been told to
+_LEAVE_SEC = 60.0  # for a last snapshot, and for the sandbox to be taken down
+_TAIL_BYTES = 2**14
+
+
+class Supervisor:
+    def __init__(self, launch: Launch, order: m.Order, stop_leftovers: Callable[[], None]) -> None:
+        self.has_result = False
+        self._launch = launch
+        self._epoch = launch.epoch
+        self._order = order
+        self._stop_leftovers = stop_leftovers
+        self._ending: Ending | None = None
+        self._has_started_agent = False
+        self._is_unheeded = False
+        self._is_gone = asyncio.Event()
+        self._is_yielding = asyncio.Event()
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether the agent took its trial down with it, so that its work is yet to be graded."""
+        return self._has_started_agent and not self.has_result
+
+    async def run(self) -> Ending:
+        ours, theirs = socket.socketpair()
+        self._channel: Channel[m.ToRunner] = await Channel.over(ours, m.ToRunner)
+        self._launch.snapshots.gather = self._gather
+        log = self._launch.logs / "stderr.log"
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with theirs, log.open("ab") as output:
+            tree = await ProcessTree.start(
+                [sys.executable, "-P", "-m", "scoreledger.runner.harbor.trial_process"],
+                _LEAVE_SEC,
+                stdin=theirs,
+                stdout=output,
+                stderr=output,
+                cwd=self._launch.launcher.folder,
+                env=inherited_variables() | {WORK_DIR: self._order.work},
+            )
+        try:
+            await self._watch()
+        finally:
+            self._launch.stop_clock()
+            if not self._is_unheeded:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(tree.process.wait(), _PING_SEC)
+            # Nothing that is still there has any work left to save.
+            await asyncio.to_thread(self._stop_leftovers)
+            exit_code = await tree.stop()
+        if self._ending:
+            return self._ending
+        if self._is_unheeded:
+            return self._epoch.out_of_budget()
+        if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not self._epoch.spent():
+            raise RestartError("a trial's process was killed, perhaps for want of memory")
+        with log.open("rb") as output:
+            output.seek(max(0, output.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            detail = output.read().decode(errors="replace").strip() or None
+        cause: Cause = "agent_crash" if self._has_started_agent else "environment"
+        return Ending(cause, exit_code, "TrialProcessError", detail)
+
+    async def _watch(self) -> None:
+        async with alongside(self._serve()) as serving:
+            try:
+                await unless(self._enforce_budget(), _result_of(serving))
+            except asyncio.CancelledError:
+                await self._ask_to_leave()
+                raise
+
+    async def _serve(self) -> None:
+        try:
+            await self._channel.serve(self._answer)
+        finally:
+            self._is_gone.set()
+
+    async def _enforce_budget(self) -> None:
+        await self._epoch.until_spent()
+        if self._epoch.clock_is_running:
+            self._is_yielding.clear()
+            try:
+                async with asyncio.timeout(_YIELD_SEC):
+                    with suppress(ChannelClosedError):
+                        await self._channel.tell(m.Spent(self._epoch.out_of_budget()))
+                    await self._is_yielding.wait()
+            except TimeoutError:
+                self._is_unheeded = True
+                return
+        await asyncio.Future()
+
+    async def _ask_to_leave(self) -> None:
+        with suppress(ChannelClosedError, TimeoutError):
+            await asyncio.wait_for(self._channel.tell(m.Leave()), _PING_SEC)
+            await asyncio.wait_for(self._is_gone.wait(), _LEAVE_SEC)
+
+    async def _gather(self) -> bool:
+        try:
+            # An agent that blocks its process may be waiting for this very snapshot.
+            await asyncio.wait_for(self._channel.tell(m.Ping()), _PING_SEC)
+            return await self._channel.ask(m.Gather(), bool)
+        except (ChannelClosedError, TimeoutError):
+            return False
+
+    async def _answer(self, request: m.ToRunner) -> object:
+        launch = self._launch
+        match request:
+            case m.GetOrder():
+                return self._order
+            case m.Ready():
+                await launch.log_setup(request.setup)
+            case m.Clock():
+                await self._set_clock(request.run)
+                return m.Reading(self._epoch.t, self._epoch.spent())
+            case m.Used():
+                await launch.report_usage(request.usage)
+                return m.Reading(self._epoch.t, self._epoch.spent())
+            case m.TakeSnapshot():
+                await launch.snapshots.take(only_if_changed=True)
+            case m.Warn():
+                await launch.warn(request.code, request.text)
+            case m.Ended():
+                await launch.report_submissions(request.submissions)
+                self._ending, self.has_result = request.ending, True
+        return None
+
+    async def _set_clock(self, run: bool | None) -> None:
+        if run and not self._epoch.spent():
+            await self._launch.start_clock()
+            self._has_started_agent = True
+        elif run is False:
+            self._launch.stop_clock()
+            self._is_yielding.set()
+
+
+async def _result_of(task: asyncio.Task[None]) -> None:
+    await asyncio.shield(task)

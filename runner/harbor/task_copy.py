@@ -1,0 +1,86 @@
+"""A task as its trial sees it: where our judge scores, the task's own `judge` service is gone."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+from harbor.models.task.config import NetworkMode, TaskConfig
+from pydantic import ValidationError
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.runner.harbor.settings import first_problem
+
+_JUDGE = "judge"
+_COMPOSE = "environment/docker-compose.yaml"
+
+
+def read_config(folder: Path, *, is_judged: bool) -> TaskConfig:
+    try:
+        config = TaskConfig.model_validate_toml((folder / "task.toml").read_text("utf-8-sig"))
+    except ValidationError as error:
+        raise InputError(f"Harbor refuses its task.toml: {first_problem(error)}") from error
+    for policy in network_policies(config) if is_judged else ():
+        if _JUDGE in (policy.allowed_hosts or ()):
+            policy.allowed_hosts = [host for host in policy.allowed_hosts if host != _JUDGE] or None
+            if policy.allowed_hosts is None:
+                policy.network_mode = NetworkMode.NO_NETWORK
+    return config
+
+
+def network_policies(config: TaskConfig) -> list[Any]:
+    """Those of the environment, and of each phase."""
+    parts: list[Any] = [config, *(config.steps or ())]
+    return [config.environment, *(phase for part in parts for phase in (part.agent, part.verifier))]
+
+
+def read_compose(folder: Path, *, is_judged: bool) -> dict[str, Any] | None:
+    """None where the task needs none."""
+    if not (folder / _COMPOSE).is_file():
+        return None
+    try:
+        compose: dict[str, Any] = yaml.safe_load((folder / _COMPOSE).read_text("utf-8-sig"))
+        services = compose["services"]
+        if not is_judged or _JUDGE not in services.keys():  # noqa: SIM118  it must be a table
+            return compose
+        del services[_JUDGE]
+        for service in services.values():
+            _drop(service, "depends_on", _JUDGE)
+            _drop(service, "environment", "JUDGE_URL")
+    except (yaml.YAMLError, UnicodeError, KeyError, TypeError, AttributeError) as error:
+        problem = " ".join(str(error).split())
+        raise InputError(f"{_COMPOSE} is no Compose file with services: {problem}") from error
+    return compose if any(services.values()) else None
+
+
+def _drop(service: dict[str, Any], key: str, name: str) -> None:
+    entries = service.pop(key, None) or []
+    if isinstance(entries, dict):
+        entries = {other: value for other, value in entries.items() if other != name}
+    else:
+        entries = [entry for entry in entries if entry.partition("=")[0] != name]
+    if entries:
+        service[key] = entries
+
+
+def adapt(copy: Path, *, is_judged: bool) -> None:
+    """A task that Harbor verifies keeps its bytes, and so its digest, but for a BOM."""
+    for path in (copy / "task.toml", *copy.glob("**/instruction.md")):
+        if (content := path.read_bytes()).startswith(codecs.BOM_UTF8):
+            path.write_bytes(content.removeprefix(codecs.BOM_UTF8))
+    (copy / "environment").mkdir(exist_ok=True)
+    if not is_judged:
+        return
+    (copy / "task.toml").write_text(read_config(copy, is_judged=True).model_dump_toml(), "utf-8")
+    (copy / "tests").mkdir(exist_ok=True)
+    (copy / "tests" / "test.sh").touch()  # never run, but the oracle loads no task without one
+    if compose := read_compose(copy, is_judged=True):
+        (copy / _COMPOSE).write_text(yaml.safe_dump(compose), "utf-8")
+    else:
+        (copy / _COMPOSE).unlink(missing_ok=True)
+
+
+def folder_name(task_name: str) -> str:
+    """Harbor names a task, its trials and their containers after its folder."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", task_name).strip("-_") or "task"

@@ -1,0 +1,49 @@
+"""The process of one Harbor trial. Its standard input is a socket to its runner."""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+from scoreledger.runner.harbor import messages as m
+from scoreledger.runner.harbor.channel import Channel, ChannelClosedError
+from scoreledger.runner.harbor.trial_run import TrialRun
+
+
+async def main(end: socket.socket) -> None:
+    channel: Channel[m.ToTrial] = await Channel.over(end, m.ToTrial)
+    run = TrialRun(channel)
+    work = asyncio.create_task(run.run())
+
+    def leave(*_: object) -> None:
+        if not work.cancelling():
+            work.cancel()
+
+    async def answer(request: m.ToTrial) -> object:
+        match request:
+            case m.Gather():
+                return await run.gather()
+            case m.Spent():
+                run.halt(request.ending)
+            case m.Leave():
+                leave()
+        return None
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, leave)
+    serving = asyncio.create_task(channel.serve(answer))
+    serving.add_done_callback(leave)
+    with suppress(asyncio.CancelledError, ChannelClosedError):
+        await work
+    if serving.done():
+        serving.result()
+    sys.stdout.flush()
+    os._exit(0)  # an agent may have left a thread or a task that never ends
+
+
+if __name__ == "__main__":
+    runner = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    sys.path.append(os.getcwd())  # last, so that a user's files hide no library
+    asyncio.run(main(runner))

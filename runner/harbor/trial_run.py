@@ -1,0 +1,236 @@
+"""Directs one Harbor trial, so that it runs on the episode's budget and from its last snapshot."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from harbor.agents.installed.base import BaseInstalledAgent
+from harbor.models.task.config import NetworkMode
+from harbor.models.trial.result import StepResult
+from harbor.trial.errors import AgentTimeoutError
+from harbor.trial.trial import Trial
+from msgspec.structs import replace
+
+from scoreledger.judge.protocol import Ending
+from scoreledger.ledger.events import Setup
+from scoreledger.runner.bubblewrap.sandbox import EXCHANGE
+from scoreledger.runner.harbor import endings, internals, strays, trial_config
+from scoreledger.runner.harbor import messages as m
+from scoreledger.runner.harbor.bookmark import Bookmark, Step
+from scoreledger.runner.harbor.channel import Channel, ChannelClosedError
+from scoreledger.runner.harbor.containers import EngineTransfer
+from scoreledger.runner.harbor.folders import STATE, Folders, as_bubblewrap
+from scoreledger.runner.harbor.route import Route
+from scoreledger.runner.harbor.transfer import Transfer
+from scoreledger.runner.harbor.turn import Player, Turn
+from scoreledger.runner.harbor.usage import SessionRecords, keeps_session_records
+from scoreledger.runner.task.rules import DEFAULT_TIME_SEC
+
+_MAX_NAME_CHARS = 200
+
+
+class BudgetExhaustedError(Exception):
+    """Harbor records it, and grades the agent's work as after a timeout."""
+
+
+class TrialRun:
+    def __init__(self, runner: Channel[m.ToTrial]) -> None:
+        self._runner = runner
+        self._halted: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+        self._agent_is_at_work = False
+        self._gathering = asyncio.Lock()
+        self._route: Route | None = None
+
+    async def run(self) -> None:
+        self._order = order = await self._runner.ask(m.GetOrder(), m.Order)
+        self._session = Path(order.session)
+        self._bookmark = Bookmark.load(self._session)
+        if order.begins_fork:
+            self._bookmark.reopen()
+        if order.halted:
+            self.halt(order.halted)
+        try:
+            await self._create()
+        except Exception as error:
+            ending = Ending("environment", None, type(error).__name__, str(error))
+            await self._runner.tell(m.Ended(ending, []))
+            return
+        result, folder = await self._trial.run(), self._trial.paths.trial_dir
+        turns = [step.ending for step in self._bookmark.steps.values() if step.ending]
+        ending = endings.trial_ending(result, turns, folder)
+        await self._runner.tell(m.Ended(ending, endings.reported_submissions(folder)))
+
+    def halt(self, ending: Ending) -> None:
+        if not self._halted.done():
+            self._halted.set_result(ending)
+
+    async def gather(self) -> bool:
+        async with self._gathering:
+            if not self._agent_is_at_work:
+                return False
+            try:
+                await self._folders.gather()
+            except Exception as error:  # each environment fails in its own way
+                await self._warn("sandbox_snapshot_skipped", f"no snapshot of the sandbox: {error}")
+                return False
+            self._bookmark.save(self._session)
+            return True
+
+    async def _create(self) -> None:
+        order, scratch = self._order, Path(self._order.scratch)
+        self._trial = trial = await Trial.create(trial_config.prepare(order, self._bookmark))
+        environment, agent = trial.agent_environment, trial.agent
+        transfer = Transfer(environment, scratch, order.max_folder_bytes)
+        if order.spec.isolation == "docker":
+            transfer = EngineTransfer(environment, scratch, order.max_folder_bytes, order.owner)
+        if not as_bubblewrap(environment):
+            strays.end_cancelled_commands(environment)
+        self._folders = Folders(order, transfer, self._bookmark)
+        self._folders.mount()
+        records = None
+        if isinstance(agent, BaseInstalledAgent) and keeps_session_records(type(agent)):
+            records = SessionRecords(agent, transfer, scratch)
+            self._folders.records = records.folder
+        module = sys.modules.get("harbor.agents.terminus_2")  # too slow to load for nothing
+        is_terminus = module is not None and isinstance(agent, module.Terminus2)
+        self._player = Player(agent, internals.Terminus(agent) if is_terminus else None, records)
+        internals.direct(trial, self)
+
+    async def set_up_agent(self, set_up: Callable[[], Awaitable[None]]) -> None:
+        await self._folders.restore()
+        variables = await self._variables()
+        internals.add_variables(self._trial.agent, variables)
+        os.environ.update(variables)  # for an agent whose loop runs here
+        await set_up()
+        await self._runner.tell(m.Ready(self._setup()))
+
+    async def run_phase(self, phase: internals.Phase) -> None:
+        is_resumed = self.has_begun(phase.step)
+        if not is_resumed:
+            now = await self._runner.ask(m.Clock(run=None), m.Reading)
+            self._bookmark.steps[phase.step] = Step(began_at=now.t)
+        step = self._bookmark.steps[phase.step]
+        if step.ending is None:
+            await self._play(phase, step, is_resumed)
+        if step.ending and step.ending.cause == "timeout":
+            raise AgentTimeoutError("the agent's time ran out")
+        if step.ending and step.ending.cause == "budget_exhausted":
+            raise BudgetExhaustedError("the agent's tokens or dollars ran out")
+
+    def has_begun(self, step: str) -> bool:
+        return step in self._bookmark.steps
+
+    def result_of(self, step: str) -> StepResult | None:
+        result = self._bookmark.steps[step].result if self.has_begun(step) else None
+        return StepResult.model_validate_json(result) if result else None
+
+    async def step_verified(self, result: StepResult) -> None:
+        if self.has_begun(result.step_name):
+            self._bookmark.steps[result.step_name].result = result.model_dump_json()
+            self._bookmark.save(self._session)
+            await self._runner.tell(m.TakeSnapshot())
+
+    async def _play(self, phase: internals.Phase, step: Step, is_resumed: bool) -> None:
+        turn = Turn(self._runner, self._player, phase, step, self._halted, self.halt)
+        ending = self._halted.result() if self._halted.done() else None
+        self._agent_is_at_work = True
+        try:
+            if ending is None:
+                await self._runner.tell(m.TakeSnapshot())
+                allowance = self._allowance(phase.step)
+                ending = await turn.play(allowance, is_resumed=is_resumed) or Ending("completed")
+        except ChannelClosedError:
+            raise asyncio.CancelledError from None  # the runner is gone, so nothing is to be graded
+        except Exception as error:
+            ending = endings.agent_ending(type(error).__name__, str(error))
+            raise
+        finally:
+            with suppress(ChannelClosedError):
+                await self._close_turn(turn, phase, step, ending)
+
+    async def _close_turn(
+        self, turn: Turn, phase: internals.Phase, step: Step, ending: Ending | None
+    ) -> None:
+        """With no ending, the turn was interrupted."""
+        await turn.settle()
+        if ending:
+            with suppress(Exception):  # the sandbox may be gone
+                await self._folders.gather_artifact()
+            models = endings.models_in(phase.context())
+            async with self._gathering:
+                step.ending = replace(ending, models=models)
+        await self._runner.tell(m.TakeSnapshot())
+        async with self._gathering:
+            self._agent_is_at_work = False
+        if self._route and (ending is None or phase.step in ("", *self._step_times())[-1:]):
+            await self._route.close()
+
+    def _step_times(self) -> dict[str, float]:
+        config = self._trial.task.config
+        default = config.agent.timeout_sec or DEFAULT_TIME_SEC
+        return {step.name: step.agent.timeout_sec or default for step in config.steps or ()}
+
+    def _allowance(self, step: str) -> float | None:
+        """Steps share the episode's time in the ratio of their own timeouts."""
+        times = self._step_times()
+        return (
+            self._order.spec.limits.time_sec * times[step] / sum(times.values()) if step else None
+        )
+
+    async def _variables(self) -> dict[str, str]:
+        order = self._order
+        inside = {order.work: self._folders.work, order.state: STATE}
+        variables = {name: inside.get(value, value) for name, value in order.variables.items()}
+        del variables["SCORELEDGER_TASK_DIR"]
+        # A task that Harbor verifies may have a $JUDGE_URL of its own.
+        if order.spec.rules is None or not await self._open_route(variables["JUDGE_URL"]):
+            del variables["JUDGE_URL"]
+        return variables
+
+    async def _open_route(self, url: str) -> bool:
+        environment, shared = self._trial.agent_environment, None
+        if sandbox := as_bubblewrap(environment):
+            if sandbox.network_policy.network_mode == NetworkMode.PUBLIC:
+                return True
+            shared = (sandbox.sandbox.exchange, EXCHANGE)
+        elif self._order.spec.isolation == "docker":
+            shared = (trial_config.socket_folder(self._order), trial_config.DOCKER_SOCKET_FOLDER)
+        self._route = Route(environment, url, shared)
+        if (obstacle := await self._route.open()) is None:
+            return True
+        problem = f"$JUDGE_URL needs python3 in the task's image ({obstacle})"
+        if not (self._order.spec.rules and self._order.spec.rules.artifact):
+            raise RuntimeError(problem)
+        await self._warn("no_judge_url", f"{problem}, so only the artifact is graded")
+        return False
+
+    def _setup(self) -> Setup:
+        trial, spec = self._trial, self._order.spec
+        sandbox, resources = (
+            as_bubblewrap(trial.agent_environment),
+            trial.agent_environment.task_env_config,
+        )
+        is_whole = spec.evidence != "judged"  # Harbor's copy of a judged task lacks its tests
+        return Setup(
+            harbor_version=version("harbor"),
+            harbor_digest=internals.task_digest(trial) if is_whole else None,
+            agent=str(trial.agent.name())[:_MAX_NAME_CHARS],
+            agent_version=str(trial.agent.version() or "")[:_MAX_NAME_CHARS] or None,
+            resolved={
+                "agent_timeout_sec": spec.limits.time_sec,
+                "agent_setup_timeout_sec": trial.agent_setup_timeout_sec,
+                "build_timeout_sec": trial.environment_build_timeout_sec,
+                "verifier_timeout_sec": trial.verifier_timeout_sec if is_whole else None,
+                **{name: getattr(resources, name) for name in ("cpus", "memory_mb", "gpus")},
+            },
+            network=trial.agent_environment.network_policy.network_mode.value,
+            substitution=sandbox.image.substitution() if sandbox else None,
+        )
+
+    async def _warn(self, code: str, text: str) -> None:
+        with suppress(ChannelClosedError):
+            await self._runner.tell(m.Warn(code, text))

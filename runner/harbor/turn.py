@@ -1,0 +1,149 @@
+"""The agent's turn at one step: metered, under the episode's clock, and from where it was left."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from harbor.agents.base import BaseAgent
+from harbor.agents.installed.base import BaseInstalledAgent
+from msgspec.structs import replace
+
+from scoreledger.judge.protocol import Ending
+from scoreledger.ledger.events import Usage
+from scoreledger.runner.harbor import messages as m
+from scoreledger.runner.harbor import strays
+from scoreledger.runner.harbor.bookmark import Step
+from scoreledger.runner.harbor.channel import Channel
+from scoreledger.runner.harbor.internals import Conversation, Phase, Terminus
+from scoreledger.runner.harbor.usage import Meter, SessionRecords, usage_in
+from scoreledger.runner.racing import alongside, unless
+
+RESUMED_NOTE = (
+    "[This run was interrupted and has been resumed in a new sandbox. Your working directory is "
+    "back as it was at the last snapshot. Running programs, and changes elsewhere, are gone.]"
+)
+_CONTEXT_POLL_SEC = 0.2
+_RECORDS_POLL_SEC = 1.0
+_REST_PER_WORK = 3  # reading records, or a snapshot after a reply, waits this many times its cost
+_CHEAP_SNAPSHOT_SEC = 1.0
+
+
+@dataclass(frozen=True)
+class Player:
+    """An agent, with the ways in which it can be watched."""
+
+    agent: BaseAgent
+    terminus: Terminus | None
+    records: SessionRecords | None
+
+
+class Turn:
+    def __init__(
+        self,
+        runner: Channel[m.ToTrial],
+        player: Player,
+        phase: Phase,
+        step: Step,
+        halted: asyncio.Future[Ending],
+        halt: Callable[[Ending], None],
+    ) -> None:
+        self.has_used = False
+        self._runner = runner
+        self._player = player
+        self._phase = phase
+        self._step = step
+        self._halted = halted
+        self._halt = halt
+        self._meter: Meter | None = None
+        self._snapshot_due = 0.0
+
+    async def play(self, allowance_sec: float | None, *, is_resumed: bool) -> Ending | None:
+        """None where the agent ended by itself. Its exceptions pass through."""
+        records = self._player.records
+        # Restored records were charged when they were first read.
+        self._meter = Meter(self._report, await records.usage() if records else Usage())
+        reading = await self._runner.ask(m.Clock(run=True), m.Reading)
+        if reading.spent:
+            return reading.spent
+        left = allowance_sec and max(allowance_sec - (reading.t - self._step.began_at), 1e-9)
+        try:
+            async with alongside(self._keep_metering()):
+                if await unless(self._until_halted(left), self._run_agent(is_resumed)):
+                    return None
+        finally:
+            await self._runner.ask(m.Clock(run=False), m.Reading)
+        if self._halted.done():
+            return self._halted.result()
+        return Ending("timeout", exception_type="AgentTimeoutError")
+
+    async def settle(self) -> None:
+        """Charges what the agent used last, and what it reports only at its end."""
+        if self._meter:
+            await self._read_meter()
+            await _despite_failure(self._phase.collect_logs())
+            await self._meter.read(usage_in(self._phase.context()))
+
+    async def _until_halted(self, patience_sec: float | None) -> None:
+        await asyncio.wait([self._halted], timeout=patience_sec)
+
+    async def _run_agent(self, is_resumed: bool) -> bool:
+        player, instruction = self._player, self._phase.instruction
+        if player.terminus:
+            saved = self._step.conversation
+            if saved and not saved.prompt.endswith(RESUMED_NOTE):
+                saved = replace(saved, prompt=f"{saved.prompt}\n\n{RESUMED_NOTE}")
+            player.terminus.direct(saved, self._before_call, self._after_call)
+        has_memory = bool(player.records and player.records.exist) or not isinstance(
+            player.agent, BaseInstalledAgent
+        )
+        resume = is_resumed and has_memory and player.agent.capabilities.resume
+        if resume and player.records:
+            instruction = f"{RESUMED_NOTE} Go on with your task, which was:\n\n{instruction}"
+        with strays.as_agent():
+            await self._phase.run(instruction, resume)
+        return True
+
+    async def _before_call(self, conversation: Conversation) -> None:
+        self._step.conversation = conversation
+        if conversation.turns and (began := time.monotonic()) >= self._snapshot_due:
+            await self._runner.tell(m.TakeSnapshot())
+            cost = time.monotonic() - began
+            self._snapshot_due = (
+                time.monotonic() + (cost > _CHEAP_SNAPSHOT_SEC) * cost * _REST_PER_WORK
+            )
+        await self._after_call()  # a summary may have been paid for
+
+    async def _after_call(self) -> None:
+        await self._read_meter()
+        if self._halted.done():
+            await asyncio.Future()  # until it is cancelled, so that it pays for no further call
+
+    async def _keep_metering(self) -> None:
+        while True:
+            began = time.monotonic()
+            await self._read_meter()
+            least = _RECORDS_POLL_SEC if self._player.records else _CONTEXT_POLL_SEC
+            await asyncio.sleep(max(least, (time.monotonic() - began) * _REST_PER_WORK))
+
+    async def _read_meter(self) -> None:
+        assert self._meter is not None
+        player = self._player
+        if player.records:
+            total = await _despite_failure(player.records.usage()) or Usage()
+        else:
+            total = player.terminus.usage() if player.terminus else usage_in(self._phase.context())
+        await self._meter.read(total)
+
+    async def _report(self, usage: Usage) -> None:
+        self.has_used = True
+        if spent := (await self._runner.ask(m.Used(usage), m.Reading)).spent:
+            self._halt(spent)
+
+
+async def _despite_failure[T](work: Awaitable[T]) -> T | None:
+    """An agent's records may be half written, and its sandbox may be gone."""
+    with suppress(Exception):
+        return await work
+    return None

@@ -1,0 +1,94 @@
+"""Reads an agent's tokens and dollars while it runs, and reports what is new."""
+
+import asyncio
+import math
+import shlex
+import tempfile
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from harbor.agents.base import BaseAgent
+from harbor.agents.installed.base import BaseInstalledAgent
+from harbor.models.agent.context import AgentContext
+
+from scoreledger.ledger.events import Usage
+from scoreledger.runner.harbor.transfer import Transfer
+
+_MOST = 10**12
+
+
+class Meter:
+    """Each reading is a total. One that falls gives nothing back."""
+
+    def __init__(self, report: Callable[[Usage], Awaitable[None]], start: Usage) -> None:
+        self._report = report
+        self._highest = {name: getattr(start, name) for name in Usage.__struct_fields__}
+        self._turn = asyncio.Lock()
+
+    async def read(self, total: Usage) -> None:
+        async with self._turn:
+            added: dict[str, Any] = {}
+            for name, highest in self._highest.items():
+                now = getattr(total, name)
+                if _is_amount(now) and (highest is None or now > highest):
+                    now = float(now) if name == "cost_usd" else int(now)
+                    added[name], self._highest[name] = now - (highest or 0), now
+            if any(added.values()) or (added and total.n_total_tokens):
+                await self._report(Usage(**added))
+            else:
+                self._highest |= dict.fromkeys(added)
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value) and 0 <= value <= _MOST
+
+
+def usage_in(context: AgentContext | None) -> Usage:
+    if context is None:
+        return Usage()
+    return Usage(*(getattr(context, name) for name in Usage.__struct_fields__))
+
+
+def keeps_session_records(kind: type[BaseAgent]) -> bool:
+    return (
+        issubclass(kind, BaseInstalledAgent)
+        and kind.convert_trajectory is not BaseInstalledAgent.convert_trajectory
+    )
+
+
+class SessionRecords:
+    """The files in which an agent such as claude-code writes down each call as it goes."""
+
+    def __init__(self, agent: BaseInstalledAgent, transfer: Transfer, scratch: Path) -> None:
+        self.folder = str(agent.remote_session_logs_dir)
+        self.exist = False
+        self._agent = agent
+        self._transfer = transfer
+        self._scratch = scratch
+        self._listing: str | None = None
+        self._usage = Usage()
+
+    async def usage(self) -> Usage:
+        sizes = f"find {shlex.quote(self.folder)} -name '*.jsonl' -exec wc -c {{}} +"
+        listing = (await self._transfer.run(sizes)).stdout
+        if listing and listing != self._listing:
+            with tempfile.TemporaryDirectory(dir=self._scratch) as logs:
+                await self._transfer.fetch(self.folder, Path(logs, "sessions"), links=False)
+                self._usage = await asyncio.to_thread(self._usage_in, Path(logs))
+            self._listing = listing
+        return self._usage
+
+    def _usage_in(self, logs: Path) -> Usage:
+        trajectory = self._agent.convert_trajectory(logs)
+        if trajectory is None or (totals := trajectory.final_metrics) is None:
+            return self._usage
+        self.exist = True
+        # Harbor gives no total once a single call has no price.
+        known = sum(step.metrics.cost_usd or 0 for step in trajectory.steps if step.metrics)
+        return Usage(
+            totals.total_prompt_tokens,
+            totals.total_completion_tokens,
+            totals.total_cached_tokens,
+            totals.total_cost_usd or known or None,
+        )

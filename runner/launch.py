@@ -1,0 +1,92 @@
+"""What an executor is given for one epoch, and what it can have logged."""
+
+import secrets
+from collections.abc import Sequence
+from functools import partial
+from itertools import batched
+from pathlib import Path
+
+import msgspec
+
+from scoreledger.judge import protocol as p
+from scoreledger.ledger import commit_points
+from scoreledger.ledger.events import Point, Setup, Usage
+from scoreledger.ledger.payloads import Blob
+from scoreledger.runner.agent.description import Launcher
+from scoreledger.runner.agent.variables import agent_variables
+from scoreledger.runner.epoch import Epoch
+from scoreledger.runner.session import Session
+from scoreledger.runner.snapshots import Snapshotter, Warn
+from scoreledger.runner.workspace import Workspace
+
+_POINTS_PER_EVENT = 5000
+
+
+class Launch:
+    def __init__(
+        self,
+        session: Session,
+        epoch: Epoch,
+        workspace: Workspace,
+        snapshots: Snapshotter,
+        launcher: Launcher,
+        judge_url: str,
+        warn: Warn,
+    ) -> None:
+        self.spec = epoch.spec
+        self.epoch = epoch
+        self.workspace = workspace
+        self.snapshots = snapshots
+        self.launcher = launcher
+        self.warn = warn
+        self.lab = session.folder.root
+        self.logs = session.folder.logs(self.spec.id)
+        self.variables = agent_variables(
+            epoch.opened, judge_url, workspace.work, workspace.task, workspace.state
+        )
+        self._session = session
+
+    async def start_clock(self) -> None:
+        await self.epoch.start_clock()
+        commit_points.reached("agent.started")
+
+    def stop_clock(self) -> None:
+        if self.epoch.clock_is_running:
+            self.epoch.stop_clock()
+            commit_points.reached("agent.exited")
+
+    async def log_setup(self, setup: Setup) -> None:
+        await self.epoch.ask(lambda claim: p.LogSetup(claim, secrets.token_hex(16), setup))
+
+    async def report_usage(self, usage: Usage) -> None:
+        await self.epoch.ask(lambda claim: p.ReportUsage(claim, secrets.token_hex(16), usage))
+
+    async def report_submissions(self, points: Sequence[Point]) -> None:
+        for number, batch in enumerate(batched(points, _POINTS_PER_EVENT)):
+            first = number * _POINTS_PER_EVENT
+            await self.epoch.ask(partial(p.ReportSubmissions, first=first, points=batch))
+
+    async def warn_if_unmetered(self) -> None:
+        limits, standing = self.spec.limits, self.epoch.standing
+        if standing.t and (
+            (limits.tokens and standing.usage.n_total_tokens is None)
+            or (limits.cost_usd and standing.usage.cost_usd is None)
+        ):
+            await self.warn(
+                "usage_unreported", "the agent reported no usage, so its limit never bound"
+            )
+
+    async def with_artifact(self, ending: p.Ending, artifact: Path) -> p.Ending:
+        """Where the agent has submitted nothing, the file that it left is its submission."""
+        rules = self.spec.rules
+        if not (rules and rules.artifact) or artifact.is_symlink() or not artifact.is_file():
+            return ending
+        await self.epoch.ask(p.Heartbeat)
+        if self.epoch.standing.submissions:
+            return ending
+        if artifact.stat().st_size > (limit := rules.max_submission_bytes):
+            await self.warn("artifact_too_large", f"{rules.artifact} is over {limit:,} bytes")
+            return ending
+        blob = Blob.salted(self.launcher.mask.over(artifact.read_bytes()), self._session.salt_key)
+        await self._session.blobs.put(blob)
+        return msgspec.structs.replace(ending, artifact=p.Stored(blob.ref))

@@ -1,0 +1,32 @@
+"""Runs coroutines side by side, and never leaves one half cancelled."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+
+@asynccontextmanager
+async def alongside[T](work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task[T]]:
+    """Runs `work` until the block ends, and sees its clean-up through even if cancelled then."""
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        try:
+            await asyncio.wait([task])
+        finally:
+            await asyncio.wait([task])
+            if not task.cancelled():
+                task.exception()  # seen, so that asyncio does not print it
+
+
+async def unless[T](stop: Coroutine[Any, Any, object], work: Coroutine[Any, Any, T]) -> T | None:
+    """The result of `work`, or None where `stop` returned first."""
+    async with alongside(stop) as stopping, alongside(work) as working:
+        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+        if working.done():
+            return working.result()
+        stopping.result()
+        return None
