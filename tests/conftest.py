@@ -9,6 +9,13 @@ from tests.support.project import Project
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 os.environ.pop("SCORELEDGER_LAB", None)
+os.environ |= {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+os.environ["SCORELEDGER_REGISTRY"] = os.devnull  # so that no test asks Harbor's
+
+
+@pytest.fixture(autouse=True, scope="session")
+def image_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture

@@ -58,7 +58,10 @@ def agent_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """A key that is no field of Harbor's AgentConfig is an argument for the agent itself."""
     config = {key: value for key, value in given.items() if value is not None}
     if "command" in config:
-        raise InputError("a command runs on this machine with no sandbox: add --local to agree")
+        raise InputError(
+            "a command runs on this machine with no sandbox: agree to that with `local = true` "
+            "in a sweep, or LocalExecutor() in Python"
+        )
     name = str(config.get("name", ""))
     if ":" in name and not name.startswith("acp:") and "import_path" not in config:
         config["import_path"] = config.pop("name")

@@ -41,7 +41,7 @@ class TrialRun:
     def __init__(self, runner: Channel[m.ToTrial]) -> None:
         self._runner = runner
         self._halted: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
-        self._agent_is_at_work = False
+        self._turn: Turn | None = None  # while the agent is at work
         self._gathering = asyncio.Lock()
         self._route: Route | None = None
 
@@ -70,13 +70,16 @@ class TrialRun:
 
     async def gather(self) -> bool:
         async with self._gathering:
-            if not self._agent_is_at_work:
+            if self._turn is None:
                 return False
             try:
                 await self._folders.gather()
             except Exception as error:  # each environment fails in its own way
                 await self._warn("sandbox_snapshot_skipped", f"no snapshot of the sandbox: {error}")
                 return False
+            # A resume takes the calls in a snapshot's records as paid for.
+            with suppress(ChannelClosedError):
+                await self._turn.read_meter()
             self._bookmark.save(self._session)
             return True
 
@@ -137,7 +140,7 @@ class TrialRun:
     async def _play(self, phase: internals.Phase, step: Step, is_resumed: bool) -> None:
         turn = Turn(self._runner, self._player, phase, step, self._halted, self.halt)
         ending = self._halted.result() if self._halted.done() else None
-        self._agent_is_at_work = True
+        self._turn = turn
         try:
             if ending is None:
                 await self._runner.tell(m.TakeSnapshot())
@@ -165,7 +168,7 @@ class TrialRun:
                 step.ending = replace(ending, models=models)
         await self._runner.tell(m.TakeSnapshot())
         async with self._gathering:
-            self._agent_is_at_work = False
+            self._turn = None
         if self._route and (ending is None or phase.step in ("", *self._step_times())[-1:]):
             await self._route.close()
 

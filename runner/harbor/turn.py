@@ -49,7 +49,6 @@ class Turn:
         halted: asyncio.Future[Ending],
         halt: Callable[[Ending], None],
     ) -> None:
-        self.has_used = False
         self._runner = runner
         self._player = player
         self._phase = phase
@@ -81,7 +80,7 @@ class Turn:
     async def settle(self) -> None:
         """Charges what the agent used last, and what it reports only at its end."""
         if self._meter:
-            await self._read_meter()
+            await self.read_meter()
             await _despite_failure(self._phase.collect_logs())
             await self._meter.read(usage_in(self._phase.context()))
 
@@ -116,19 +115,20 @@ class Turn:
         await self._after_call()  # a summary may have been paid for
 
     async def _after_call(self) -> None:
-        await self._read_meter()
+        await self.read_meter()
         if self._halted.done():
             await asyncio.Future()  # until it is cancelled, so that it pays for no further call
 
     async def _keep_metering(self) -> None:
         while True:
             began = time.monotonic()
-            await self._read_meter()
+            await self.read_meter()
             least = _RECORDS_POLL_SEC if self._player.records else _CONTEXT_POLL_SEC
             await asyncio.sleep(max(least, (time.monotonic() - began) * _REST_PER_WORK))
 
-    async def _read_meter(self) -> None:
-        assert self._meter is not None
+    async def read_meter(self) -> None:
+        if self._meter is None:
+            return
         player = self._player
         if player.records:
             total = await _despite_failure(player.records.usage()) or Usage()
@@ -137,7 +137,6 @@ class Turn:
         await self._meter.read(total)
 
     async def _report(self, usage: Usage) -> None:
-        self.has_used = True
         if spent := (await self._runner.ask(m.Used(usage), m.Reading)).spent:
             self._halt(spent)
 

@@ -88,7 +88,7 @@ async def test_rewards_that_are_unknown_stay_out_of_the_mean(project, lab):
 async def test_mistakes_are_refused_before_anything_is_logged(project, lab):
     agent = {"command": "true"}
     for call, message in [
-        (Lab(project.lab).run("circle-packing", agent), "LocalExecutor"),
+        (Lab(project.lab).run("circle-packing", agent), "no sandbox.*LocalExecutor"),
         (lab.run("circle-packing", {}), "needs a command"),
         (lab.run("circle-packing", agent, budget={"hours": 1}), "a budget has no 'hours'"),
         (lab.run("circle-packing", agent, tags={"x": math.nan}), "finite numbers"),

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from scoreledger import InputError
+from scoreledger.runner.executors.choice import Choice
 from scoreledger.runner.sweep_file import read_sweep
 from tests.support.processes import leftovers, until
 
@@ -173,7 +174,7 @@ def test_the_same_sweep_from_another_folder_with_its_keys_reordered_runs_nothing
 def test_a_mistake_in_the_file_is_refused_with_its_place(project, old, new, message):
     project.task()
     with pytest.raises(InputError) as refusal:
-        read_sweep(project.write("sweep.toml", SWEEP.replace(old, new)), None)
+        read_sweep(project.write("sweep.toml", SWEEP.replace(old, new)), Choice())
     assert message in str(refusal.value)
 
 
@@ -182,4 +183,7 @@ def test_a_file_from_windows_reads_like_a_clean_one(project):
     saved = project.root / "saved.toml"
     text = SWEEP.replace("attempts", "Attempts").replace("max_retries", "max-retries")
     saved.write_text(text.replace("\n", " \r\n\r\n"), "utf-8-sig")
-    assert read_sweep(saved, None).id == read_sweep(project.write("clean.toml", SWEEP), None).id
+    assert (
+        read_sweep(saved, Choice()).id
+        == read_sweep(project.write("clean.toml", SWEEP), Choice()).id
+    )

@@ -1,0 +1,139 @@
+"""Harbor's own agents, with a scripted model or a scripted program in a paid one's place."""
+
+import json
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+
+from tests.support import model
+from tests.support.model import MODEL_INFO, keystrokes, scripted_model
+from tests.support.processes import until
+from tests.support.sandboxes import Ground, needs_bubblewrap, stored_bytes, until_best
+
+pytestmark = needs_bubblewrap
+needs_tmux = pytest.mark.skipif(not shutil.which("tmux"), reason="terminus-2 needs tmux")
+KEY = "sk-planted-0b8e2d6f4a1c9357"
+
+
+def terminus(url, **more):
+    settings = {"model_info": MODEL_INFO, "record_terminal_session": False}
+    return (
+        {"name": "terminus-2", "model_name": "openai/scripted", "base_url": url} | settings | more
+    )
+
+
+@needs_tmux
+def test_terminus_is_killed_and_resumes_with_files_conversation_and_budget(project):
+    ground, release = Ground(project), threading.Event()
+    project.env["OPENAI_API_KEY"] = KEY
+    script = [
+        keystrokes("printf 4 > answer; echo $OPENAI_API_KEY | tee key"),
+        keystrokes("printf 2 >> answer"),
+        keystrokes("echo left $BUDGET_SEC $SCORELEDGER_MAX_TOKENS"),
+        keystrokes("", done=True),
+        keystrokes("", done=True),
+    ]
+
+    def reply_to(request):
+        if len(requests) == 3:
+            release.wait()
+        return script[len(request["messages"]) // 2]
+
+    with scripted_model(reply_to) as (url, requests):
+        agent = terminus(url, env={"OPENAI_API_KEY": "${OPENAI_API_KEY}"})
+        task = ground.task(artifact="/app/answer")
+        killed = project.start(
+            "sweep", ground.sweep([task], [agent], budgets=[{"max_tokens": 9000}])
+        )
+        until(lambda: len(requests) == 3 or not killed.is_running, 150)
+        killed.kill()
+        release.set()
+        project.cli("resume")
+
+    before, after = (json.dumps(request["messages"]) for request in requests[2:4])
+    assert KEY in before
+    assert after.startswith(before.replace(KEY, "*" * len(KEY)).rpartition('"}')[0])
+    assert "has been resumed" in after
+    assert len(requests) == 6
+    seconds, tokens = requests[4]["messages"][-1]["content"].split("\nleft ")[1].split()[:2]
+    assert (float(seconds) < 599, tokens) == (True, "6800")
+
+    episode = project.episode()
+    assert (episode["reward"], episode["cause"], episode["resumes"]) == (42, "completed", 1)
+    assert (episode["used_n_total_tokens"], episode["used_cost_usd"]) == (5500, pytest.approx(1))
+    assert (episode["agent_version"], episode["served_models"]) == ("2.0.0", ["scripted-2026"])
+    assert KEY.encode() not in stored_bytes(project)
+
+    project.cli("export", "--to", "harbor", "--output", "jobs")
+    [trajectory] = project.root.glob("jobs/*/*/agent/trajectory.json")
+    steps = json.loads(trajectory.read_text())["steps"]
+    assert [step["source"] for step in steps] == ["user", *["agent"] * 5]
+
+
+@needs_tmux
+def test_limits_stop_terminus_at_the_call_that_reaches_them(project):
+    ground = Ground(project)
+    project.env["OPENAI_API_KEY"] = KEY
+    budgets = [{"max_tokens": 3000}, {"max_cost_usd": 0.3}]
+    with scripted_model(lambda _: keystrokes("printf 1 >> answer")) as (url, requests):
+        task = ground.task(artifact="/app/answer")
+        project.cli("sweep", ground.sweep([task], [terminus(url)], budgets=budgets))
+    used = project.sql("SELECT cause, used_n_total_tokens AS tokens, reward FROM episodes")
+    assert used == [
+        {"cause": "budget_exhausted", "tokens": 3300, "reward": 11},
+        {"cause": "budget_exhausted", "tokens": 2200, "reward": 1},
+    ]
+    assert len(requests) == 5
+
+
+def task_with(ground, program):
+    """Its image has the program already, as `skip_install` needs. It has the network, too."""
+    task = ground.task(
+        artifact="/app/answer", dockerfile=f"COPY --chmod=755 cli /usr/local/bin/{program}\n"
+    )
+    shutil.copy(
+        Path(model.__file__).with_name("scripted_cli.py"),
+        ground.project.root / task / "environment" / "cli",
+    )
+    toml = ground.project.root / task / "task.toml"
+    toml.write_text(toml.read_text().replace("no-network", "public"))
+    ground.project.env |= {"ANTHROPIC_API_KEY": KEY, "OPENAI_API_KEY": KEY}
+    return task
+
+
+CLAUDE = {"name": "claude-code", "model_name": "anthropic/claude-sonnet-4-5", "skip_install": True}
+CODEX = {"name": "codex", "model_name": "openai/gpt-5", "skip_install": True}
+
+
+def test_limits_stop_claude_code_though_it_reports_only_at_its_end(project):
+    ground = Ground(project)
+    agent, budgets = (
+        CLAUDE | {"env": {"CALLS": 1000}},
+        [{"max_tokens": 5000}, {"max_cost_usd": 0.02}],
+    )
+    project.cli("sweep", ground.sweep([task_with(ground, "claude")], [agent], budgets=budgets))
+    by_tokens, by_dollars = project.sql("FROM episodes")
+    for episode in (by_tokens, by_dollars):
+        calls = episode["used_n_total_tokens"] / 1100
+        assert (episode["cause"], episode["agent_version"]) == ("budget_exhausted", "9.8.7")
+        assert 5 <= calls < 1000
+        assert episode["reward"] in (calls, calls - 1), "all that it used before it died is charged"
+        assert episode["used_cost_usd"] == pytest.approx(calls * 0.0045)
+
+
+@pytest.mark.parametrize(
+    ("agent", "program"), [(CLAUDE, "claude"), (CODEX, "codex")], ids=["claude-code", "codex"]
+)
+def test_an_installed_agent_resumes_its_conversation_and_pays_once(project, agent, program):
+    ground = Ground(project)
+    sweep = ground.sweep([task_with(ground, program)], [agent | {"env": {"CALLS": 3}}])
+    killed = project.start("sweep", sweep)
+    until_best(killed, 3)
+    killed.kill()
+    project.cli("resume")
+    episode = project.episode()
+    assert (episode["cause"], episode["reward"]) == ("completed", 6), episode["detail"]
+    assert episode["used_n_total_tokens"] == 6600
+    assert KEY.encode() not in stored_bytes(project)

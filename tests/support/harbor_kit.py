@@ -1,0 +1,61 @@
+"""A Harbor agent and an environment for the tests. A copy lies in each project that uses them."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+
+from harbor.agents.base import BaseAgent
+
+from scoreledger import BubblewrapEnvironment
+
+
+class Script(BaseAgent):
+    """Runs a Python script of the project, with kit.py, inside the sandbox."""
+
+    def __init__(self, *arguments, script="agent.py", **named):
+        super().__init__(*arguments, **named)
+        self._script = script
+
+    @staticmethod
+    def name():
+        return "script"
+
+    def version(self):
+        return "1.2.3"
+
+    async def setup(self, environment):
+        await environment.ensure_dirs(["/opt/agent"])
+        for name in ("kit.py", self._script):
+            await environment.upload_file(Path(name).resolve(), f"/opt/agent/{name}")
+
+    async def run(self, instruction, environment, context):
+        command = f"python3 /opt/agent/{self._script}"
+        result = await environment.exec(command, env={"INSTRUCTION": instruction})
+        if result.return_code:
+            raise RuntimeError(result.stderr or result.stdout)
+
+
+class Unruly(Script):
+    """Runs its script, and then misbehaves on the host, as $MISCHIEF says."""
+
+    async def run(self, instruction, environment, context):
+        await super().run(instruction, environment, context)
+        match self.extra_env["MISCHIEF"]:
+            case "block":
+                time.sleep(600)
+            case "exit":
+                os._exit(3)
+            case "spend":
+                while True:
+                    context.n_input_tokens = (context.n_input_tokens or 0) + 100
+                    await asyncio.sleep(0.05)
+
+
+class Remote(BubblewrapEnvironment):
+    """As a cloud's sandbox: it shares no folder, and a cancelled command goes on."""
+
+    async def exec(self, *arguments, **named):
+        running = asyncio.ensure_future(super().exec(*arguments, **named))
+        running.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(running)

@@ -1,0 +1,51 @@
+"""A local endpoint in a paid model's place. It speaks OpenAI's chat protocol to terminus-2."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+MODEL_INFO = {
+    "max_input_tokens": 100_000,
+    "max_output_tokens": 1000,
+    "input_cost_per_token": 0.0001,
+    "output_cost_per_token": 0.001,
+}
+USAGE = {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100}  # $0.20 a call
+
+
+def keystrokes(line, *, done=False):
+    commands = [{"keystrokes": f"{line}\n", "duration": 0.5}] if line else []
+    return json.dumps({"analysis": "", "plan": "", "commands": commands, "task_complete": done})
+
+
+@contextmanager
+def scripted_model(reply_to):
+    """Gives its URL and the requests so far. `reply_to` gets each; None means an error 401."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            requests.append(request | {"key": self.headers["Authorization"]})
+            content = reply_to(requests[-1])
+            message = {"role": "assistant", "content": content}
+            choice = {"index": 0, "finish_reason": "stop", "message": message}
+            body = {"id": "1", "model": "scripted-2026", "choices": [choice], "usage": USAGE}
+            data = json.dumps(body if content else {"error": {"message": "no such key"}}).encode()
+            self.send_response(200 if content else 401)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            self.wfile.write(data)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.handle_error = lambda *_: None  # a killed agent drops its connection
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1", requests
+        finally:
+            server.shutdown()
