@@ -1,9 +1,13 @@
 """The judge's process for a lab in a folder:  python -m scoreledger.judge LAB"""
 
+# ruff: noqa: E402
 import asyncio
 import sys
 import threading
 from pathlib import Path
+
+# nats-py loads it if it can, for WebSockets, and that would be half of this process's start.
+sys.modules["aiohttp"] = None  # type: ignore[assignment]
 
 from scoreledger.judge.key import load_key
 from scoreledger.judge.service import JudgeService

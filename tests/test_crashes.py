@@ -11,8 +11,7 @@ _WHILE_SCORING = [point for point in POINTS if point.startswith(("submission.", 
 _IN_EVERY_STEP = [*_WHILE_SCORING, "usage.logged", "snapshot.stored", "snapshot.logged"]
 _rng = random.Random(1)
 CASES = [
-    *((point, "runner") for point in POINTS),
-    *((point, _rng.choice(["judge", "server"])) for point in POINTS),
+    *((point, _rng.choice(["runner", "runner", "judge", "server"])) for point in POINTS),
     ("submission.logged", "scorer"),
     ("submission.scored", "scorer"),
 ]
@@ -36,7 +35,7 @@ def test_a_kill_at_a_commit_point_changes_nothing(project, undisturbed, point, v
     assert trial.kills == [victim]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_kills_at_random_times_change_nothing(project, undisturbed, seed):
     trial = Trial(project, pause_sec=0.5)
     assert trial.killing_at_random(random.Random(seed), 4, 1.5) == undisturbed

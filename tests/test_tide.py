@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import kit, tide
 from tests.support.project import PYTHON
+from tests.support.sandboxes import needs_bubblewrap
 
 pytestmark = pytest.mark.skipif(tide.CHECKOUT is None, reason=tide.WHEN_ABSENT)
 
@@ -51,6 +52,14 @@ def test_the_cases_that_a_task_tests_its_scorer_with(project, name):
             agent.submit(solution if isinstance(solution, str) else json.dumps(solution))
         agent.submit("not JSON")
     assert_scored_as_by_tide(project, task)
+
+
+@needs_bubblewrap
+@pytest.mark.parametrize("name", TASKS)
+def test_a_task_runs_unchanged_in_a_sandbox(project, name):
+    task = tide.task_folder(name)
+    project.cli("run", task, "--agent", "oracle", "--env", "bubblewrap")
+    assert assert_scored_as_by_tide(project, task) > 0
 
 
 def test_the_example_agent(project):

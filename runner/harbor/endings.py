@@ -20,7 +20,7 @@ _MAX_NAMES = 100
 _MAX_NAME_CHARS = 200
 _MAX_POINTS = 100_000
 _MAX_LINE_BYTES = 2**16
-_REFUSED_BY_PROVIDER = re.compile(r"Authentication|PermissionDenied|NotFound")
+_REFUSED_BY_PROVIDER = re.compile(r"Authentication|PermissionDenied|(^|Model|Resource)NotFound")
 
 
 def agent_ending(exception_type: str, message: str) -> Ending:

@@ -10,6 +10,7 @@ from tests.support.logs import SPEC, Log, graded, started, submission, verdict
 BEGUN = [started(), ev.AgentStarted(0)]
 SCORED = [*BEGUN, submission(0, 1), verdict(0, 5), submission(1, 2), verdict(1, 3)]
 ENDED = [*SCORED, ev.AgentEnded(3, "completed")]
+LEFT_ARTIFACT = [*BEGUN, ev.AgentEnded(60, "timeout", artifact_ref="the artifact")]
 INTERRUPTED = [*SCORED, ev.EpisodeInterrupted(9, "silent")]
 RESUMED = [*INTERRUPTED, ev.EpisodeResumed("s", 1, "")]
 
@@ -49,6 +50,10 @@ def test_a_retry_starts_afresh_and_keeps_the_try_before():
         ([*ENDED, graded(99, 0)], "that submission's score"),
         ([*ENDED, graded(3, 1)], "the submission that counts"),
         ([*BEGUN, ev.AgentEnded(1, "completed"), graded(1, None)], "without a submission"),
+        ([*SCORED, ev.AgentEnded(3, "timeout", artifact_ref="a")], "where nothing was submitted"),
+        ([*BEGUN, ev.AgentEnded(1, "completed"), submission(0, 1)], "only a running agent"),
+        ([*LEFT_ARTIFACT, submission(0, 60)], "only its artifact"),
+        ([*LEFT_ARTIFACT, graded(0, None)], "waits for every verdict"),
         ([*sealed("completed"), started(1, 1)], "a cause that its plan declares"),
         ([*sealed("completed"), graded(5, 0)], "takes no more events"),
         ([started(spec=msgspec.structs.replace(SPEC, limits=Limits(9999)))], "not as planned"),

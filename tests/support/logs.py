@@ -18,7 +18,7 @@ SPEC = EpisodeSpec(
     agent="agent",
     agent_digest="",
     limits=Limits(time_sec=60, submissions=2, tokens=100),
-    rules=Rules(scorer="score.py", min_interval_sec=1),
+    rules=Rules(scorer="score.py", artifact="answer", min_interval_sec=1),
     executor="local",
     isolation="none",
     evidence="judged",

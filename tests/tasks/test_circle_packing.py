@@ -1,7 +1,4 @@
-import os
 import runpy
-import subprocess
-import sys
 
 import pytest
 
@@ -45,10 +42,3 @@ def test_the_example_agent_beats_0_79(project):
     command = f"{PYTHON} {REPOSITORY}/examples/hill_climb.py"
     assert project.rows("run", "circle-packing", "--local", "--command", command)[0]["mean"] > 0.79
     assert project.rows("sweep", REPOSITORY / "examples" / "sweep.toml", "--dry-run")
-
-
-def test_harbor_reads_it_as_a_stock_task():
-    script = "import sys; from harbor.models.task.task import Task; print(Task(sys.argv[1]).name)"
-    env = os.environ | {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
-    name = subprocess.check_output([sys.executable, "-c", script, TASK], env=env, text=True)
-    assert name.strip() == "scoreledger/circle-packing"

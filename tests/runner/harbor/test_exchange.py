@@ -1,0 +1,71 @@
+"""Stock Harbor with our environment, our plugin and our exports."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from fastapi.testclient import TestClient
+from harbor.viewer.server import create_app
+
+from scoreledger.runner.task.catalogue import Catalogue
+from tests.support.project import REPOSITORY
+from tests.support.sandboxes import Ground, needs_bubblewrap
+
+pytestmark = needs_bubblewrap
+REFERENCE_SCORES = {"circle-packing": 0.75}
+
+
+def harbor_run(project, *arguments):
+    """The rewards, by task."""
+    command = [Path(sys.executable).with_name("harbor"), "run", "--quiet", "--jobs-dir", "stock"]
+    command += ["--agent", "oracle", "--env", "scoreledger:BubblewrapEnvironment", *arguments]
+    subprocess.run(command, cwd=project.root, env=project.env, check=True, capture_output=True)
+    results = [json.loads(path.read_text()) for path in project.root.glob("stock/*/*/result.json")]
+    return {
+        Path(result["task_id"]["path"]).name: (result["verifier_result"] or {}).get("rewards")
+        for result in results
+    }
+
+
+def test_plain_harbor_grades_every_task_that_we_ship(project):
+    assert Catalogue(REPOSITORY / "tasks").tasks().keys() == REFERENCE_SCORES.keys()
+    rewards = harbor_run(project, "--path", REPOSITORY / "tasks")
+    assert rewards == {name: {"reward": score} for name, score in REFERENCE_SCORES.items()}
+    assert not project.lab.exists()
+
+
+def test_the_plugin_records_each_attempt_and_each_of_harbor_s_retries(project):
+    ground = Ground(project)
+    for name, dockerfile in (("tasks/good", ""), ("tasks/unbuilt", "RUN false")):
+        ground.plain_task(name, "echo 1 > /logs/verifier/reward.txt", dockerfile=dockerfile)
+        project.write(f"{name}/solution/solve.sh", "#!/bin/bash\n")
+    harbor_run(
+        project, "--path", "tasks", "-k", "2", "--max-retries", "1", "--plugin", "scoreledger"
+    )
+    columns = "task, attempt, reward, cause, tries, evidence, isolation"
+    rows = project.sql(f"SELECT {columns} FROM episodes ORDER BY ALL")
+    assert [tuple(row.values()) for row in rows] == [
+        (task, attempt, *outcome, "reported", "bubblewrap")
+        for task, outcome in (("good", (1, "completed", 1)), ("unbuilt", (None, "environment", 2)))
+        for attempt in (0, 1)
+    ]
+    assert project.events("sweep.sealed")
+
+
+def test_harbor_s_viewer_shows_the_judge_s_rewards_for_oracle_nop_and_the_example(project):
+    ground = Ground(project)
+    project.write("mine.py", (REPOSITORY / "examples" / "minimal_agent.py").read_text())
+    agents = [{"name": name} for name in ("oracle", "nop", "mine:MinimalAgent")]
+    rows = project.rows("sweep", ground.sweep(["circle-packing"], agents))
+    expected = {"oracle": 0.75, "nop": 0, "mine:MinimalAgent": 0.75}
+    assert {row["agent"]: row["mean"] for row in rows} == expected
+    project.cli("run", "circle-packing", "--local", "--command", "true")
+
+    project.cli("export", "--to", "harbor", "--output", "jobs")
+    viewer = TestClient(create_app(project.root / "jobs"))
+    jobs = {job["name"].partition("__")[0]: job for job in viewer.get("/api/jobs").json()["items"]}
+    assert {name: job["n_total_trials"] for name, job in jobs.items()} == {"sweep": 3, "run": 1}
+    trials = viewer.get(f"/api/jobs/{jobs['sweep']['name']}/trials").json()["items"]
+    assert {trial["agent_name"]: trial["reward"] for trial in trials} == expected
+    assert "exists" in project.error("export", "--to", "harbor", "--output", "jobs")

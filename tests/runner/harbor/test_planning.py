@@ -1,0 +1,184 @@
+"""What is settled, or refused, before anything runs."""
+
+import json
+import os
+
+import pytest
+
+from scoreledger import Budget, HarborExecutor, InputError
+from scoreledger.ledger.host import docker_engine
+from scoreledger.runner.agent.recovery import recover_launcher
+from scoreledger.runner.harbor import containers, task_copy
+from scoreledger.runner.harbor.endings import agent_ending
+from scoreledger.runner.plan import check_machine, make_job
+from scoreledger.runner.task.catalogue import Catalogue
+from scoreledger.runner.task.folder import load_task
+from tests.support.sandboxes import Ground
+
+
+def plan(project, task, agent, budget=None, env="bubblewrap", **overrides):
+    executor = HarborExecutor(env, **overrides)
+    described = executor.describe(agent, project.root)
+    return make_job(executor, load_task(project.root / task), described, budget or Budget(), {})
+
+
+def test_without_an_engine_the_error_names_the_alternatives(project):
+    nowhere = {"DOCKER_HOST": f"unix://{project.root}/no.sock"}
+    result = project.cli("run", "circle-packing", "--agent", "oracle", code=2, **nowhere)
+    assert all(way in result.err for way in ("Docker", "--env bubblewrap", "--local"))
+    assert not project.lab.exists()
+
+
+@pytest.mark.parametrize(
+    ("agent", "overrides", "seconds"),
+    [
+        ({}, {"timeout_multiplier": 2}, 200),
+        ({}, {"timeout_multiplier": 2, "agent_timeout_multiplier": 3}, 300),
+        ({"override_timeout_sec": 50}, {"timeout_multiplier": 2}, 100),
+    ],
+)
+def test_time_is_resolved_as_harbor_does_and_a_budget_is_exact(project, agent, overrides, seconds):
+    task = Ground(project).plain_task("plain", "true", "[agent]\ntimeout_sec = 100")
+    agent = {"name": "nop"} | agent
+    assert plan(project, task, agent, **overrides).spec.limits.time_sec == seconds
+    assert plan(project, task, agent, Budget("9s"), **overrides).spec.limits.time_sec == 9
+
+
+def test_settings_are_part_of_the_identity_and_their_secrets_are_not(project):
+    task = Ground(project).plain_task("plain", "true")
+
+    def spec(**overrides):
+        return plan(project, task, {"name": "nop"}, **overrides).spec
+
+    assert spec().id == spec(timeout_multiplier=1).id != spec(env="docker").id
+    assert spec().id != spec(environment={"override_cpus": 2}).id
+    first, second = (spec(verifier={"env": {"LLM_KEY": key * 20}}) for key in "ab")
+    assert first.id == second.id
+    assert first.settings == {"verifier": {"env": {"LLM_KEY": "${LLM_KEY}"}}}
+
+
+def test_a_user_s_agent_is_known_by_its_code_which_comes_back_from_the_log(project, tmp_path):
+    module = project.write("mine.py", "# one")
+
+    def describe():
+        return HarborExecutor().describe({"name": "mine:Agent"}, project.root)
+
+    first = describe()
+    module.write_text("# two")
+    assert describe().digest != first.digest
+    with pytest.raises(InputError, match="not as it was"):
+        recover_launcher(first.record, tmp_path)
+    module.unlink()
+    (scratch := tmp_path / "scratch").mkdir()
+    assert (recover_launcher(first.record, scratch).folder / "mine.py").read_text() == "# one"
+
+
+@pytest.mark.parametrize(
+    ("agent", "options", "message"),
+    [
+        ({"name": "claude-cod"}, {}, "did you mean 'claude-code'"),
+        ({"name": "missing:Agent"}, {}, "No module named 'missing'"),
+        ({"name": "claude-code", "max_turn": 3}, {}, "Unknown option 'max_turn'"),
+        ({"name": "aider"}, {"budget": Budget(max_tokens=9)}, "--max-tokens cannot.*only when it"),
+        (
+            {"name": "codex", "model_name": "openai/mine"},
+            {"budget": Budget(max_cost_usd=1)},
+            "no price",
+        ),
+        ({}, {}, "name an agent"),
+        ({"name": "nop"}, {"env": "bubblewarp"}, "did you mean 'bubblewrap'"),
+        ({"name": "nop"}, {"timeout_multiplyer": 2}, "did you mean 'timeout_multiplier'"),
+        ({"name": "nop"}, {"timeout_multiplier": 0}, "above 0"),
+        ({"name": "nop"}, {"environment": {"rootfs": "/no/such"}}, "no root filesystem"),
+    ],
+    ids=range(10),
+)
+def test_a_mistake_is_refused_with_its_reason(project, agent, options, message):
+    task = Ground(project).plain_task("plain", "true")
+    with pytest.raises(InputError, match=message):
+        check_machine([plan(project, task, agent, **options)])
+
+
+@pytest.mark.parametrize(
+    ("toml", "message"),
+    [
+        ("[environment]\ngpus = 1", "a GPU"),
+        ('[environment]\nnetwork_mode = "allowlist"\nallowed_hosts = ["a.example"]', "allowlist"),
+        ('[agent]\nuser = "alice"', "a user other than root"),
+        ('[agent]\nnetwork_mode = "no-network"', "changes between phases"),
+        ('[environment]\ncpus = "many"', "Harbor refuses its task.toml: environment.cpus"),
+    ],
+)
+def test_a_task_that_bubblewrap_cannot_honour_is_refused_by_name(project, toml, message):
+    with pytest.raises(InputError, match=message):
+        plan(project, Ground(project).plain_task("plain", "true", toml), {"name": "nop"})
+
+
+_COMPOSE = """
+    services:
+      main: {depends_on: [judge, db], environment: ["JUDGE_URL=http://judge:1", "A=b"]}
+      judge: {image: theirs}
+      db: {image: db}
+"""
+
+
+def test_only_a_judged_task_loses_its_judge_service_and_no_task_another(project):
+    compose = project.write("task/environment/docker-compose.yaml", _COMPOSE)
+    folder = compose.parents[1]
+    assert task_copy.read_compose(folder, is_judged=False)["services"].keys() == {
+        "main",
+        "judge",
+        "db",
+    }
+    assert task_copy.read_compose(folder, is_judged=True)["services"] == {
+        "main": {"depends_on": ["db"], "environment": ["A=b"]},
+        "db": {"image": "db"},
+    }
+
+
+def test_a_runner_s_copy_of_a_judged_task_has_no_scorer_and_no_hidden_file(project):
+    task = Ground(project).task(final="def grade(path): ...", hidden=["environment/held"])
+    project.write(f"{task}/environment/held", "")
+    paths = load_task(project.root / task).setup_paths()
+    assert paths == ["environment/Dockerfile", "instruction.md", "task.toml"]
+
+
+def test_containers_are_ours_only_by_this_lab_s_mark(tmp_path):
+    ours, theirs = (docker_engine.owner_of(tmp_path / lab / "same-episode") for lab in "ab")
+    services = containers.compose_overlay(["db"], ours, "same-episode")["services"]
+    assert [containers.is_of_trial(service["labels"], ours) for service in services.values()] == [
+        1,
+        1,
+    ]
+    assert not containers.is_of_trial(services["main"]["labels"], theirs)
+    verifier = {"com.docker.compose.project": f"task__{ours}__verifier__trial"}
+    assert containers.is_of_trial(verifier, ours)
+    assert not containers.is_of_trial(verifier, theirs)
+    assert not containers.is_of_trial(None, ours)
+
+
+@pytest.mark.parametrize(
+    ("exception", "cause"),
+    [
+        ("ApiRateLimitError", "provider"),
+        ("AuthenticationError", "provider"),
+        ("NonZeroAgentExitCodeError", "agent_crash"),
+        ("ContextWindowExceededError", "agent_crash"),
+        ("FileNotFoundError", "agent_crash"),
+        ("MemoryLimitExceededError", "environment"),
+    ],
+)
+def test_an_exception_s_name_says_whose_fault_it_is(exception, cause):
+    assert agent_ending(exception, "implement rate limiting").cause == cause
+
+
+def test_a_registry_id_gives_its_tasks(project, monkeypatch):
+    task = project.root / Ground(project).plain_task("listed", "true")
+    entry = {"name": "mine", "version": "1.0", "description": ""}
+    entry["tasks"] = [{"name": "listed", "path": str(task)}]
+    monkeypatch.setitem(
+        os.environ, "SCORELEDGER_REGISTRY", str(project.write("registry.json", json.dumps([entry])))
+    )
+    assert Catalogue().resolve("mine@1.0") == [task]
+    with pytest.raises(InputError, match="registry did not give it"):
+        Catalogue().resolve("mine@2.0")

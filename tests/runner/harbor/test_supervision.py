@@ -1,0 +1,44 @@
+"""An agent's own code runs in its trial's process, and may do anything to it."""
+
+from tests.support.processes import processes_of
+from tests.support.sandboxes import Ground, needs_bubblewrap, until_best
+
+pytestmark = needs_bubblewrap
+_TRIAL = "scoreledger.runner.harbor.trial_process"
+
+
+def test_an_agent_that_blocks_exits_or_overspends_on_the_host_is_still_graded(project):
+    ground = Ground(project)
+    task = ground.plain_task("plain", "cat /app/answer > /logs/verifier/reward.txt")
+    code = '(WORK / "answer").write_text("1")'
+    agents = [
+        ground.agent(code, name, "Unruly", MISCHIEF=name) for name in ("block", "exit", "spend")
+    ]
+    project.cli(
+        "sweep", ground.sweep([task], agents, budgets=[{"time_h": "4s", "max_tokens": 500}])
+    )
+    assert {name: (e["cause"], e["reward"]) for name, e in ground.episodes().items()} == {
+        "block": ("timeout", 1),
+        "exit": ("agent_crash", 1),
+        "spend": ("budget_exhausted", 1),
+    }
+
+
+def test_a_killed_trial_resumes_by_itself_and_a_fork_goes_on_from_its_files(project):
+    ground = Ground(project)
+    agent = """
+        with (WORK / "turns").open("a") as turns:
+            turns.write("x")
+        snapshot()
+        submit((WORK / "turns").stat().st_size)
+        time.sleep(0 if RESUMED else 600)
+    """
+    command = project.start("run", ground.task(), *ground.flags(agent))
+    until_best(command, 1)
+    [trial] = [p for p in processes_of(project.root) if p.cmdline()[3:4] == [_TRIAL]]
+    trial.kill()
+    assert "was killed" in command.finish().err
+    source = project.episode()
+    assert (source["reward"], source["resumes"], source["tries"]) == (2, 1, 1)
+
+    assert project.rows("fork", source["episode_id"])[0]["mean"] == 3
