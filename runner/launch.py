@@ -58,8 +58,8 @@ class Launch:
     async def log_setup(self, setup: Setup) -> None:
         await self.epoch.ask(lambda claim: p.LogSetup(claim, secrets.token_hex(16), setup))
 
-    async def report_usage(self, usage: Usage) -> None:
-        await self.epoch.ask(lambda claim: p.ReportUsage(claim, secrets.token_hex(16), usage))
+    async def report_usage(self, request: str, usage: Usage) -> None:
+        await self.epoch.ask(lambda claim: p.ReportUsage(claim, request, usage))
 
     async def report_submissions(self, points: Sequence[Point]) -> None:
         for number, batch in enumerate(batched(points, _POINTS_PER_EVENT)):

@@ -22,6 +22,7 @@ class Workspace:
         self.state = self._root / "state" if opened.spec.stream is not None else None
         self.session = self._root / "session"  # a Harbor trial's folder, and its agent's memory
         self.scratch = self._root / "scratch"
+        self.unreported = self._root / "unreported.jsonl"
 
     def holds_only_copy(self, folder: Path) -> bool:
         return self._unsaved_marker(folder).exists()

@@ -7,6 +7,7 @@ on scoreledger's own interpreter, without any of the packages that the host has 
 import importlib.util
 import os
 import platform
+import re
 import shutil
 import ssl
 import sys
@@ -19,6 +20,7 @@ from scoreledger.ledger.host import bubblewrap
 _PYTHON = "/usr" if sys.base_prefix == "/usr" else "/opt/python"
 _VERSION = sysconfig.get_python_version()
 _PIP = "#!/usr/local/bin/python3\nimport runpy\nrunpy.run_module('pip', run_name='__main__')\n"
+_DPKG_STATUS = Path("/var/lib/dpkg/status")
 _FILES = {
     "etc/passwd": "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534::/:/bin/false\n",
     "etc/group": "root:x:0:\nnogroup:x:65534:\n",
@@ -39,8 +41,8 @@ def describe() -> str:
 
 def fingerprint() -> str:
     """Changes with anything that a cached image was made from."""
-    libraries = Path("/etc/ld.so.cache")
-    return f"{describe()} {sys.base_prefix} {libraries.exists() and libraries.stat().st_mtime_ns}"
+    lists = filter(Path.exists, (Path("/etc/ld.so.cache"), _DPKG_STATUS))
+    return f"{describe()} {sys.base_prefix} {[path.stat().st_mtime_ns for path in lists]}"
 
 
 def mounts(hidden: list[Path]) -> list[str]:
@@ -72,6 +74,7 @@ def lay_out(root: Path) -> None:
         if not os.path.lexists(link := local / "lib" / library.name):
             link.symlink_to(inside)
     _add_pip(local, packages)
+    _add_apt(local)
 
 
 def _trust(root: Path, certificates: Path) -> None:
@@ -79,6 +82,18 @@ def _trust(root: Path, certificates: Path) -> None:
     if certificates.is_file():
         shutil.copyfile(certificates, root / "etc" / "ca-bundle.pem")
         (root / "etc" / "pip.conf").write_text("[global]\ncert = /etc/ca-bundle.pem\n")
+
+
+def _add_apt(local: Path) -> None:
+    names = ["ca-certificates"]
+    if _DPKG_STATUS.exists():
+        status = _DPKG_STATUS.read_text(errors="replace")
+        names += re.findall(r"(?m)^Package: (\S+)\n(?:.+\n)*?Status: \w+ ok installed$", status)
+    (local / "share").mkdir()
+    (local / "share" / "host-packages").write_text("".join(f"{name}\n" for name in names))
+    for name in ("apt-get", "apt"):
+        shutil.copyfile(Path(__file__).with_name("apt-get.sh"), local / "bin" / name)
+        (local / "bin" / name).chmod(0o755)
 
 
 def _add_pip(local: Path, packages: Path) -> None:

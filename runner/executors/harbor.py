@@ -17,7 +17,7 @@ from scoreledger.runner.executors.base import Executor
 from scoreledger.runner.executors.leftovers import kill_processes_working_in
 from scoreledger.runner.harbor import checks, containers, messages, settings, task_copy
 from scoreledger.runner.harbor.probe import Traits, probe_agent
-from scoreledger.runner.harbor.supervision import Supervisor
+from scoreledger.runner.harbor.supervision import Supervisor, report_late_usage
 from scoreledger.runner.identity import digest, plain_json
 from scoreledger.runner.launch import Launch
 from scoreledger.runner.task.folder import Task
@@ -112,6 +112,7 @@ class HarborExecutor(Executor):
             raise InputError(f"cannot start {spec.agent}: {problem}")
 
     async def run(self, launch: Launch) -> Ending:
+        await report_late_usage(launch)
         first = self._supervisor(launch, launch.epoch.spent(), is_first=True)
         ending = await first.run()
         if first.was_cut_short:
@@ -143,6 +144,7 @@ class HarborExecutor(Executor):
             state=str(workspace.state) if workspace.state else None,
             session=str(workspace.session),
             scratch=str(workspace.scratch),
+            unreported=str(workspace.unreported),
             max_folder_bytes=launch.snapshots.max_bytes,
             begins_fork=is_first and bool(spec.fork) and not launch.epoch.opened.standing.snapshots,
             halted=halted,

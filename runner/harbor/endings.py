@@ -78,8 +78,9 @@ def turns_in(result: TrialResult) -> list[Ending]:
 
 def models_in(context: AgentContext | None) -> tuple[str, ...]:
     """As the provider named them in its replies."""
-    found = list(context.model_usage or ())[:_MAX_NAMES] if context else []
-    return tuple(name[:_MAX_NAME_CHARS] for name in found)
+    used = (context and context.model_usage) or {}
+    names = [name[:_MAX_NAME_CHARS] for name, usage in used.items() if usage.n_input_tokens]
+    return tuple(names[:_MAX_NAMES])
 
 
 def reported_submissions(folder: Path) -> list[Point]:

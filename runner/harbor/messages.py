@@ -27,6 +27,7 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     state: str | None
     session: str
     scratch: str
+    unreported: str  # the file for usage that the runner did not live to hear of
     max_folder_bytes: int
     begins_fork: bool
     halted: Ending | None  # why the agent is not to run any more
@@ -58,6 +59,7 @@ class Clock(Message, frozen=True):
 
 
 class Used(Message, frozen=True):
+    request: str
     usage: Usage
 
 

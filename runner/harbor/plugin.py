@@ -218,7 +218,7 @@ class LedgerPlugin(BaseJobPlugin):
         await asyncio.to_thread(shutil.copytree, folder, copy, symlinks=True)
         n_input, n_cache, n_output, cost = result.compute_token_cost_totals()
         if (usage := Usage(n_input, n_output, n_cache, cost)) != Usage():
-            await launch.report_usage(usage)
+            await launch.report_usage(secrets.token_hex(16), usage)
         await launch.report_submissions(endings.reported_submissions(folder))
         ending = endings.trial_ending(result, endings.turns_in(result), folder)
         watched.onlooker.ended.set_result(ending)

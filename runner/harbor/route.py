@@ -12,7 +12,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from harbor.environments.base import BaseEnvironment, ExecResult
+from harbor.models.task.config import NetworkMode
 
+from scoreledger.runner.bubblewrap.sandbox import EXCHANGE
+from scoreledger.runner.harbor.folders import as_bubblewrap
+from scoreledger.runner.harbor.messages import Order
+from scoreledger.runner.harbor.trial_config import DOCKER_SOCKET_FOLDER, socket_folder
 from scoreledger.runner.racing import unless
 
 SOCKET = "gateway.sock"
@@ -102,6 +107,18 @@ class Route:
         way_out = f"{self._shared[1]}/{SOCKET}" if self._shared else "/nowhere"
         command = f"python3 -I -S {_SCRIPT} {self._port} {way_out} {order}"
         return await self._environment.exec(command, cwd="/", user="root")
+
+
+def route_for(environment: BaseEnvironment, order: Order) -> Route | None:
+    """None where the sandbox has the host's own network."""
+    shared = None
+    if sandbox := as_bubblewrap(environment):
+        if sandbox.network_policy.network_mode == NetworkMode.PUBLIC:
+            return None
+        shared = (sandbox.sandbox.exchange, EXCHANGE)
+    elif order.spec.isolation == "docker":
+        shared = (socket_folder(order), DOCKER_SOCKET_FOLDER)
+    return Route(environment, order.variables["JUDGE_URL"], shared)
 
 
 async def _pump(source: asyncio.StreamReader, target: asyncio.StreamWriter) -> None:

@@ -11,7 +11,10 @@ from pydantic import BaseModel, ValidationError
 
 from scoreledger.ledger.errors import InputError
 
-OURS = ("task", "agent", "trial_name", "trials_dir", "job_id", "source_trial", "install_only")
+OURS = (
+    *("task", "agent", "user_agent", "trial_name", "trials_dir", "job_id"),
+    *("source_trial", "install_only"),
+)
 _MAX_MULTIPLIER = 1000
 _BUBBLEWRAP = "scoreledger:BubblewrapEnvironment"
 

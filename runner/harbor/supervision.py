@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
+import msgspec
+
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.causes import Cause
 from scoreledger.ledger.host.process_tree import ProcessTree
@@ -135,7 +137,7 @@ class Supervisor:
                 await self._set_clock(request.run)
                 return m.Reading(self._epoch.t, self._epoch.spent())
             case m.Used():
-                await launch.report_usage(request.usage)
+                await launch.report_usage(request.request, request.usage)
                 return m.Reading(self._epoch.t, self._epoch.spent())
             case m.TakeSnapshot():
                 await launch.snapshots.take(only_if_changed=True)
@@ -153,6 +155,14 @@ class Supervisor:
         elif run is False:
             self._launch.stop_clock()
             self._is_yielding.set()
+
+
+async def report_late_usage(launch: Launch) -> None:
+    """What a trial read after its runner had died. Each report counts once, by its request."""
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        for line in launch.workspace.unreported.read_bytes().splitlines():
+            used = msgspec.json.decode(line, type=m.Used)
+            await launch.report_usage(used.request, used.usage)
 
 
 async def _result_of(task: asyncio.Task[None]) -> None:

@@ -2,29 +2,29 @@
 
 import asyncio
 import os
+import secrets
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
+import msgspec
 from harbor.agents.installed.base import BaseInstalledAgent
-from harbor.models.task.config import NetworkMode
 from harbor.models.trial.result import StepResult
 from harbor.trial.errors import AgentTimeoutError
 from harbor.trial.trial import Trial
 from msgspec.structs import replace
 
 from scoreledger.judge.protocol import Ending
-from scoreledger.ledger.events import Setup
-from scoreledger.runner.bubblewrap.sandbox import EXCHANGE
+from scoreledger.ledger.events import Setup, Usage
 from scoreledger.runner.harbor import endings, internals, strays, trial_config
 from scoreledger.runner.harbor import messages as m
 from scoreledger.runner.harbor.bookmark import Bookmark, Step
 from scoreledger.runner.harbor.channel import Channel, ChannelClosedError
 from scoreledger.runner.harbor.containers import EngineTransfer
 from scoreledger.runner.harbor.folders import STATE, Folders, as_bubblewrap
-from scoreledger.runner.harbor.route import Route
+from scoreledger.runner.harbor.route import Route, route_for
 from scoreledger.runner.harbor.transfer import Transfer
 from scoreledger.runner.harbor.turn import Player, Turn
 from scoreledger.runner.harbor.usage import SessionRecords, keeps_session_records
@@ -138,7 +138,7 @@ class TrialRun:
             await self._runner.tell(m.TakeSnapshot())
 
     async def _play(self, phase: internals.Phase, step: Step, is_resumed: bool) -> None:
-        turn = Turn(self._runner, self._player, phase, step, self._halted, self.halt)
+        turn = Turn(self._runner, self._player, phase, step, self._halted, self._report)
         ending = self._halted.result() if self._halted.done() else None
         self._turn = turn
         try:
@@ -169,8 +169,20 @@ class TrialRun:
         await self._runner.tell(m.TakeSnapshot())
         async with self._gathering:
             self._turn = None
-        if self._route and (ending is None or phase.step in ("", *self._step_times())[-1:]):
+        is_last = phase.step == next(reversed(self._step_times()), "")
+        if self._route and (is_last or ending is None):
             await self._route.close()
+
+    async def _report(self, usage: Usage) -> None:
+        used = m.Used(secrets.token_hex(16), usage)
+        try:
+            reading = await self._runner.ask(used, m.Reading)
+        except (ChannelClosedError, asyncio.CancelledError):
+            with open(self._order.unreported, "ab") as file:
+                file.write(msgspec.json.encode(used) + b"\n")
+            raise
+        if reading.spent:
+            self.halt(reading.spent)
 
     def _step_times(self) -> dict[str, float]:
         config = self._trial.task.config
@@ -190,20 +202,13 @@ class TrialRun:
         variables = {name: inside.get(value, value) for name, value in order.variables.items()}
         del variables["SCORELEDGER_TASK_DIR"]
         # A task that Harbor verifies may have a $JUDGE_URL of its own.
-        if order.spec.rules is None or not await self._open_route(variables["JUDGE_URL"]):
+        if order.spec.rules is None or not await self._open_route():
             del variables["JUDGE_URL"]
         return variables
 
-    async def _open_route(self, url: str) -> bool:
-        environment, shared = self._trial.agent_environment, None
-        if sandbox := as_bubblewrap(environment):
-            if sandbox.network_policy.network_mode == NetworkMode.PUBLIC:
-                return True
-            shared = (sandbox.sandbox.exchange, EXCHANGE)
-        elif self._order.spec.isolation == "docker":
-            shared = (trial_config.socket_folder(self._order), trial_config.DOCKER_SOCKET_FOLDER)
-        self._route = Route(environment, url, shared)
-        if (obstacle := await self._route.open()) is None:
+    async def _open_route(self) -> bool:
+        self._route = route_for(self._trial.agent_environment, self._order)
+        if self._route is None or (obstacle := await self._route.open()) is None:
             return True
         problem = f"$JUDGE_URL needs python3 in the task's image ({obstacle})"
         if not (self._order.spec.rules and self._order.spec.rules.artifact):

@@ -47,14 +47,14 @@ class Turn:
         phase: Phase,
         step: Step,
         halted: asyncio.Future[Ending],
-        halt: Callable[[Ending], None],
+        report: Callable[[Usage], Awaitable[None]],
     ) -> None:
         self._runner = runner
         self._player = player
         self._phase = phase
         self._step = step
         self._halted = halted
-        self._halt = halt
+        self._report = report
         self._meter: Meter | None = None
         self._snapshot_due = 0.0
 
@@ -135,10 +135,6 @@ class Turn:
         else:
             total = player.terminus.usage() if player.terminus else usage_in(self._phase.context())
         await self._meter.read(total)
-
-    async def _report(self, usage: Usage) -> None:
-        if spent := (await self._runner.ask(m.Used(usage), m.Reading)).spent:
-            self._halt(spent)
 
 
 async def _despite_failure[T](work: Awaitable[T]) -> T | None:

@@ -40,7 +40,10 @@ class Unruly(Script):
     """Runs its script, and then misbehaves on the host, as $MISCHIEF says."""
 
     async def run(self, instruction, environment, context):
-        await super().run(instruction, environment, context)
+        try:
+            await super().run(instruction, environment, context)
+        finally:
+            context.cost_usd = 0.25
         match self.extra_env["MISCHIEF"]:
             case "block":
                 time.sleep(600)

@@ -29,6 +29,8 @@ test "$(pwd) $(cat built) $GREETING $(tool)" = "/usr/src/app hello there hello t
 test "$(ls data)" = kept
 python -c 'import tiny; assert tiny.__file__.startswith("/usr/local/lib/")'
 python -c 'import harbor' && exit
+apt-get update && apt-get install -y ca-certificates tar || exit
+apt-get install -y no-such-package 2>&1 | grep "cannot install no-such-package"
 echo 1 > /logs/verifier/reward.txt"""
 
 

@@ -1,6 +1,6 @@
 """An agent's own code runs in its trial's process, and may do anything to it."""
 
-from tests.support.processes import processes_of
+from tests.support.processes import leftovers, processes_of
 from tests.support.sandboxes import Ground, needs_bubblewrap, until_best
 
 pytestmark = needs_bubblewrap
@@ -22,6 +22,19 @@ def test_an_agent_that_blocks_exits_or_overspends_on_the_host_is_still_graded(pr
         "exit": ("agent_crash", 1),
         "spend": ("budget_exhausted", 1),
     }
+
+
+def test_usage_that_a_killed_runner_never_heard_of_is_charged_on_resume(project):
+    ground = Ground(project)
+    agent = ground.flags(
+        "submit(1); time.sleep(0 if RESUMED else 600)", kind="Unruly", MISCHIEF="late"
+    )
+    killed = project.start("run", ground.task(), *agent)
+    until_best(killed, 1)
+    killed.kill()
+    assert leftovers(project.root) == []
+    project.cli("resume")
+    assert project.episode()["used_cost_usd"] == 2 * 0.25
 
 
 def test_a_killed_trial_resumes_by_itself_and_a_fork_goes_on_from_its_files(project):
