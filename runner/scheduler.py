@@ -12,6 +12,7 @@ from scoreledger.judge import protocol as p
 from scoreledger.ledger.causes import OUTAGES
 from scoreledger.ledger.errors import ScoreledgerError, StoreError
 from scoreledger.ledger.events import SweepPaused
+from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.runner.episode import EpisodeRun
 from scoreledger.runner.epoch import LapsedError, RestartError
@@ -119,7 +120,7 @@ class Scheduler:
         except RestartError as error:
             self._restarts[job.spec.id] += 1
             if self._restarts[job.spec.id] > _MAX_RESTARTS:
-                fix = "lower --concurrent and run `scoreledger resume`"
+                fix = f"lower --concurrent or cancel episode {short(job.spec.id)}, then resume"
                 raise StoreError(f"{error}, again and again: {fix}") from error
             self._progress.warned(job.spec, str(error))
             return None, True

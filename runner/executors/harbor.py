@@ -84,6 +84,10 @@ class HarborExecutor(Executor):
             if self.isolation != "docker":
                 task.check_scorer_packages()
             self._has_network[task.digest] = config.environment.network_mode.value == "public"
+        if limits.submissions and task.rules is None:
+            raise InputError(
+                f"--max-evals cannot be enforced for {task.name}, so leave it out: it has no scorer"
+            )
         traits = self._traits_of(agent.name, agent.launcher)
         for limit, flag, obstacle in (
             (limits.tokens, "--max-tokens", traits.no_token_limit),

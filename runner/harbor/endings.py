@@ -39,8 +39,11 @@ def agent_ending(exception_type: str, message: str) -> Ending:
     return Ending(cause, int(code[1]) if code else None, exception_type, _detail(message))
 
 
-def trial_ending(result: TrialResult, turns: Sequence[Ending], folder: Path) -> Ending:
-    """`turns` say how the agent ended in each step that it began."""
+def trial_ending(
+    result: TrialResult, turns: Sequence[Ending], folder: Path, *, got_ready: bool
+) -> Ending:
+    """`turns` say how the agent ended in each step, also in earlier epochs. `got_ready` says
+    whether this trial's sandbox and agent were set up."""
     models = tuple(dict.fromkeys(model for turn in turns for model in turn.models))
     failed = [turn for turn in turns if turn.cause != "completed"]
     ending = min(failed, key=lambda turn: turn.cause not in OUTAGES, default=Ending("completed"))
@@ -50,7 +53,7 @@ def trial_ending(result: TrialResult, turns: Sequence[Ending], folder: Path) -> 
     for part in parts:
         if (error := part.exception_info) and error.exception_type not in own:
             # Before the agent's turn it is the environment's, and in the verifier's no grade.
-            is_unstarted = not turns or (part is not result and part.verifier is None)
+            is_unstarted = not got_ready or (part is not result and part.verifier is None)
             cause: Cause = "environment" if is_unstarted else ending.cause
             return _with_error(replace(ending, cause=cause), error)
     rewards = _rewards(result, folder)

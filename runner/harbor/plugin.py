@@ -220,7 +220,9 @@ class LedgerPlugin(BaseJobPlugin):
         if (usage := Usage(n_input, n_output, n_cache, cost)) != Usage():
             await launch.report_usage(secrets.token_hex(16), usage)
         await launch.report_submissions(endings.reported_submissions(folder))
-        ending = endings.trial_ending(result, endings.turns_in(result), folder)
+        ending = endings.trial_ending(
+            result, endings.turns_in(result), folder, got_ready=watched.has_setup
+        )
         watched.onlooker.ended.set_result(ending)
         await watched.run
         del self._watched[event.trial_name]

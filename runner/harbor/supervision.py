@@ -73,6 +73,8 @@ class Supervisor:
             # Nothing that is still there has any work left to save.
             await asyncio.to_thread(self._stop_leftovers)
             exit_code = await tree.stop()
+        if self._ending and self._ending.exception_type == "SandboxError" and self._can_go_on():
+            raise RestartError("a sandbox was killed, perhaps for want of memory")
         if self._ending:
             return self._ending
         if self._is_unheeded:
@@ -84,6 +86,9 @@ class Supervisor:
             detail = output.read().decode(errors="replace").strip() or None
         cause: Cause = "agent_crash" if self._has_started_agent else "environment"
         return Ending(cause, exit_code, "TrialProcessError", detail)
+
+    def _can_go_on(self) -> bool:
+        return self._has_started_agent and not self._epoch.spent()
 
     async def _watch(self) -> None:
         async with alongside(self._serve()) as serving:

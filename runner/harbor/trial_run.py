@@ -43,6 +43,7 @@ class TrialRun:
         self._halted: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         self._turn: Turn | None = None  # while the agent is at work
         self._gathering = asyncio.Lock()
+        self._got_ready = False
         self._route: Route | None = None
 
     async def run(self) -> None:
@@ -61,7 +62,7 @@ class TrialRun:
             return
         result, folder = await self._trial.run(), self._trial.paths.trial_dir
         turns = [step.ending for step in self._bookmark.steps.values() if step.ending]
-        ending = endings.trial_ending(result, turns, folder)
+        ending = endings.trial_ending(result, turns, folder, got_ready=self._got_ready)
         await self._runner.tell(m.Ended(ending, endings.reported_submissions(folder)))
 
     def halt(self, ending: Ending) -> None:
@@ -110,6 +111,7 @@ class TrialRun:
         os.environ.update(variables)  # for an agent whose loop runs here
         await set_up()
         await self._runner.tell(m.Ready(self._setup()))
+        self._got_ready = True
 
     async def run_phase(self, phase: internals.Phase) -> None:
         is_resumed = self.has_begun(phase.step)
@@ -218,10 +220,8 @@ class TrialRun:
 
     def _setup(self) -> Setup:
         trial, spec = self._trial, self._order.spec
-        sandbox, resources = (
-            as_bubblewrap(trial.agent_environment),
-            trial.agent_environment.task_env_config,
-        )
+        sandbox = as_bubblewrap(trial.agent_environment)
+        resources = trial.agent_environment.task_env_config
         is_whole = spec.evidence != "judged"  # Harbor's copy of a judged task lacks its tests
         return Setup(
             harbor_version=version("harbor"),

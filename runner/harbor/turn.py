@@ -12,11 +12,12 @@ from msgspec.structs import replace
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import Usage
+from scoreledger.runner.agent.variables import SECONDS_LEFT
 from scoreledger.runner.harbor import messages as m
 from scoreledger.runner.harbor import strays
 from scoreledger.runner.harbor.bookmark import Step
 from scoreledger.runner.harbor.channel import Channel
-from scoreledger.runner.harbor.internals import Conversation, Phase, Terminus
+from scoreledger.runner.harbor.internals import Conversation, Phase, Terminus, add_variables
 from scoreledger.runner.harbor.usage import Meter, SessionRecords, usage_in
 from scoreledger.runner.racing import alongside, unless
 
@@ -67,6 +68,8 @@ class Turn:
         if reading.spent:
             return reading.spent
         left = allowance_sec and max(allowance_sec - (reading.t - self._step.began_at), 1e-9)
+        if left:
+            add_variables(self._player.agent, dict.fromkeys(SECONDS_LEFT, f"{left:.6f}"))
         try:
             async with alongside(self._keep_metering()):
                 if await unless(self._until_halted(left), self._run_agent(is_resumed)):

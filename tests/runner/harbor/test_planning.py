@@ -85,13 +85,14 @@ def test_a_user_s_agent_is_known_by_its_code_which_comes_back_from_the_log(proje
             {"budget": Budget(max_cost_usd=1)},
             "no price",
         ),
+        ({"name": "nop"}, {"budget": Budget(max_submissions=1)}, "--max-evals cannot"),
         ({}, {}, "name an agent"),
         ({"name": "nop"}, {"env": "bubblewarp"}, "did you mean 'bubblewrap'"),
         ({"name": "nop"}, {"timeout_multiplyer": 2}, "did you mean 'timeout_multiplier'"),
         ({"name": "nop"}, {"timeout_multiplier": 0}, "above 0"),
         ({"name": "nop"}, {"environment": {"rootfs": "/no/such"}}, "no root filesystem"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_mistake_is_refused_with_its_reason(project, agent, options, message):
     task = Ground(project).plain_task("plain", "true")

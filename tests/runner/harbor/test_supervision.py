@@ -37,21 +37,26 @@ def test_usage_that_a_killed_runner_never_heard_of_is_charged_on_resume(project)
     assert project.episode()["used_cost_usd"] == 2 * 0.25
 
 
-def test_a_killed_trial_resumes_by_itself_and_a_fork_goes_on_from_its_files(project):
+def test_a_killed_trial_or_sandbox_resumes_by_itself_and_a_fork_goes_on_from_its_files(project):
     ground = Ground(project)
     agent = """
         with (WORK / "turns").open("a") as turns:
             turns.write("x")
         snapshot()
-        submit((WORK / "turns").stat().st_size)
-        time.sleep(0 if RESUMED else 600)
+        time.sleep(600 * (submit((WORK / "turns").stat().st_size)["score"] < 3))
     """
     command = project.start("run", ground.task(), *ground.flags(agent))
     until_best(command, 1)
-    [trial] = [p for p in processes_of(project.root) if p.cmdline()[3:4] == [_TRIAL]]
-    trial.kill()
-    assert "was killed" in command.finish().err
+    trial_process(project).kill()
+    until_best(command, 2)
+    [sandbox] = trial_process(project).children()
+    sandbox.kill()
+    assert command.finish().err.count("was killed") == 2
     source = project.episode()
-    assert (source["reward"], source["resumes"], source["tries"]) == (2, 1, 1)
+    assert (source["reward"], source["resumes"], source["tries"]) == (3, 2, 1)
+    assert project.rows("fork", source["episode_id"])[0]["mean"] == 4
 
-    assert project.rows("fork", source["episode_id"])[0]["mean"] == 3
+
+def trial_process(project):
+    [trial] = [one for one in processes_of(project.root) if one.info["cmdline"][3:4] == [_TRIAL]]
+    return trial

@@ -93,10 +93,11 @@ def test_steps_resume_where_they_were_and_a_crash_in_the_verifier_costs_no_turn(
     in_verifier = project.start("resume", HOLD="600")
     until(lambda: work_file("waiting") or not in_verifier.is_running)
     in_verifier.kill()
+    assert "does not start" in project.cli("resume", code=2, XDG_CACHE_HOME="/dev/null").err
     project.cli("resume")
 
     episode = project.episode()
-    assert (episode["reward"], episode["resumes"], episode["budget_sec"]) == (0.75, 2, 1200)
+    assert (episode["reward"], episode["resumes"], episode["budget_sec"]) == (0.75, 3, 1200)
     project.cli("export", "--to", "harbor", "--output", "jobs")
     [result] = project.root.glob("jobs/*/*/result.json")
     steps = json.loads(result.read_text())["step_results"]
