@@ -48,8 +48,8 @@ def trial_settings(given: dict[str, Any], folder: Path) -> dict[str, Any]:
         known = [key for key in VerifierConfig.model_fields if key != "disable"]
         _check_keys(_table(verifier, "verifier"), known, "verifier.")
     checked = _validated(TrialConfig, settings | {"task": {"path": "."}})
+    settings = _with_numbers_of(checked, settings)
     for key in [key for key in settings if key.endswith("_multiplier")]:
-        settings[key] = getattr(checked, key)
         if not 0 < settings[key] <= _MAX_MULTIPLIER:
             raise InputError(f"{key} must be above 0 and at most {_MAX_MULTIPLIER}")
     if settings.get("timeout_multiplier") == 1:
@@ -91,6 +91,18 @@ def _with_kwargs(table: dict[str, Any], model: type[BaseModel]) -> dict[str, Any
     others = {key: value for key, value in table.items() if key not in fields}
     kwargs = _table(fields.pop("kwargs", {}), "kwargs") | others
     return fields | ({"kwargs": kwargs} if kwargs else {})
+
+
+def _with_numbers_of(checked: BaseModel, table: dict[str, Any]) -> dict[str, Any]:
+    """Harbor reads 2, 2.0 and "2" alike."""
+    read = {key: getattr(checked, key) for key in table}
+    numbers = {key: value for key, value in read.items() if isinstance(value, int | float)}
+    inner = {
+        key: _with_numbers_of(value, table[key])
+        for key, value in read.items()
+        if key in ("environment", "verifier")
+    }
+    return table | numbers | inner
 
 
 def _table(value: object, name: str) -> dict[str, Any]:

@@ -42,15 +42,18 @@ def read_compose(folder: Path, *, is_judged: bool) -> dict[str, Any] | None:
     try:
         compose: dict[str, Any] = yaml.safe_load((folder / _COMPOSE).read_text("utf-8-sig"))
         services = compose["services"]
-        if not is_judged or _JUDGE not in services.keys():  # noqa: SIM118  it must be a table
+        if not isinstance(services, dict):
+            raise TypeError
+        if not is_judged or _JUDGE not in services:
             return compose
         del services[_JUDGE]
-        for service in services.values():
+        for service in filter(None, services.values()):
             _drop(service, "depends_on", _JUDGE)
             _drop(service, "environment", "JUDGE_URL")
-    except (yaml.YAMLError, UnicodeError, KeyError, TypeError, AttributeError) as error:
-        problem = " ".join(str(error).split())
-        raise InputError(f"{_COMPOSE} is no Compose file with services: {problem}") from error
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise InputError(f"{_COMPOSE} is not valid YAML: {' '.join(str(error).split())}") from error
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{_COMPOSE} must have a table of services") from error
     return compose if any(services.values()) else None
 
 
@@ -75,10 +78,10 @@ def adapt(copy: Path, *, is_judged: bool) -> None:
     (copy / "task.toml").write_text(read_config(copy, is_judged=True).model_dump_toml(), "utf-8")
     (copy / "tests").mkdir(exist_ok=True)
     (copy / "tests" / "test.sh").touch()  # never run, but the oracle loads no task without one
-    if compose := read_compose(copy, is_judged=True):
-        (copy / _COMPOSE).write_text(yaml.safe_dump(compose), "utf-8")
-    else:
+    if (compose := read_compose(copy, is_judged=True)) is None:
         (copy / _COMPOSE).unlink(missing_ok=True)
+    elif compose != read_compose(copy, is_judged=False):
+        (copy / _COMPOSE).write_text(yaml.safe_dump(compose), "utf-8")
 
 
 def folder_name(task_name: str) -> str:

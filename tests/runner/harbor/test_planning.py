@@ -51,7 +51,8 @@ def test_settings_are_part_of_the_identity_and_their_secrets_are_not(project):
         return plan(project, task, {"name": "nop"}, **overrides).spec
 
     assert spec().id == spec(timeout_multiplier=1).id != spec(env="docker").id
-    assert spec().id != spec(environment={"override_cpus": 2}).id
+    two, also_two = (spec(environment={"override_cpus": cpus}) for cpus in (2, "2"))
+    assert spec().id != two.id == also_two.id
     first, second = (spec(verifier={"env": {"LLM_KEY": key * 20}}) for key in "ab")
     assert first.id == second.id
     assert first.settings == {"verifier": {"env": {"LLM_KEY": "${LLM_KEY}"}}}
