@@ -34,8 +34,8 @@ class MinimalAgent(BaseAgent):
         self, instruction: str, environment: BaseEnvironment, context: AgentContext
     ) -> None:
         for radius in (0.35, 0.3, 0.25, 0.2):
-            # After each call to a model, add to context.n_input_tokens, n_output_tokens and
-            # cost_usd. They are read while you run, and the budget's limits then hold.
+            # After each call to a model, set context.n_input_tokens, n_output_tokens and cost_usd
+            # to the totals so far. They are read while you await, and the budget's limits hold.
             solution = json.dumps({"circles": [[x, y, radius] for x, y in CENTRES]})
             await environment.exec(f"echo {shlex.quote(solution)} > /app/solution.json")
             verdict = json.loads((await environment.exec(SUBMIT)).stdout)

@@ -52,6 +52,7 @@ class Sandbox:
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
             env={"PATH": "/usr/bin:/bin:/usr/local/bin"},
+            start_new_session=True,  # so that Ctrl-C leaves it until its logs are saved
         )
         self._exit = asyncio.ensure_future(self._process.wait())
         assert self._process.stdout
@@ -73,7 +74,7 @@ class Sandbox:
     async def run(
         self, command: str, cwd: str, env: Mapping[str, str], stdout: Sink, stderr: Sink
     ) -> int:
-        """What it leaves in the background goes on. If cancelled, its process group is ended."""
+        """What it leaves in the background goes on. If cancelled, its process group is killed."""
         if "\0" in command + cwd + "".join((*env, *env.values())):
             raise ValueError("a command cannot hold a NUL character")
         name, status = next(self._numbers), bytearray()
@@ -90,7 +91,7 @@ class Sandbox:
         try:
             await self._until(pipes[-1].closed)
         except asyncio.CancelledError:
-            await self._end_group(status, pipes)
+            await self._end_group(status, pipes[-1])
             raise
         finally:
             for pipe in pipes:
@@ -104,12 +105,11 @@ class Sandbox:
         awaited: list[asyncio.Future[int] | asyncio.Future[None]] = [done, self._exit]
         await asyncio.wait(awaited, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
 
-    async def _end_group(self, status: bytearray, pipes: list["_Pipe"]) -> None:
-        await self._until(pipes[-1].has_spoken, _GRACE_SEC)
+    async def _end_group(self, status: bytearray, pipe: "_Pipe") -> None:
+        await self._until(pipe.has_spoken, _GRACE_SEC)
         if (leader := status.partition(b"\n")[0]).isdigit():
-            self._send(f"kill -TERM -- -{int(leader)}")
-            await self._until(pipes[0].closed, _GRACE_SEC)
             self._send(f"kill -KILL -- -{int(leader)}")
+            await self._until(pipe.closed, _GRACE_SEC)
 
     def _send(self, job: str) -> None:
         assert self._process.stdin

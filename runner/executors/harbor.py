@@ -1,8 +1,10 @@
 """Runs each episode as a Harbor trial, in a sandbox."""
 
 import asyncio
+import shutil
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host.docker_engine import owner_of
 from scoreledger.ledger.spec import EpisodeSpec, Evidence, Limits
+from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.runner.agent.description import Agent, Launcher, describe_agent
 from scoreledger.runner.agent.secrets import Scrubber, fill_in
 from scoreledger.runner.executors.base import Executor
@@ -84,6 +87,8 @@ class HarborExecutor(Executor):
             if self.isolation != "docker":
                 task.check_scorer_packages()
             self._has_network[task.digest] = config.environment.network_mode.value == "public"
+        if agent.name == "oracle" and not any("solution/solve." in path for path in task.hashes):
+            raise InputError(f"{task.name} has no solution/solve.sh for the oracle: add one")
         if limits.submissions and task.rules is None:
             raise InputError(
                 f"--max-evals cannot be enforced for {task.name}, so leave it out: it has no scorer"
@@ -121,6 +126,8 @@ class HarborExecutor(Executor):
         ending = await first.run()
         if first.was_cut_short:
             ending = await self._supervisor(launch, ending, is_first=False).run()
+        if ending.detail or ending.exit_code:
+            await asyncio.to_thread(_keep_logs, launch)
         await launch.warn_if_unmetered()
         return await launch.with_artifact(ending, launch.workspace.session / messages.ARTIFACT)
 
@@ -163,3 +170,11 @@ class HarborExecutor(Executor):
                 raise InputError(f"cannot use the agent {name}: {traits.unusable}")
             self._traits[key] = traits
         return traits
+
+
+def _keep_logs(launch: Launch) -> None:
+    """Where the message of a failure points. They are on the log too, for `export`."""
+    remove_folder(kept := launch.logs / "trial")
+    for trial in (launch.workspace.session / messages.TRIALS).glob("*"):
+        with suppress(OSError):
+            shutil.copytree(trial, kept, symlinks=True, ignore=shutil.ignore_patterns("artifacts"))

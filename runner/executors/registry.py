@@ -18,5 +18,7 @@ def executor_of(spec: EpisodeSpec) -> Executor:
 
             return HarborExecutor(spec.isolation, **spec.settings or {})
         case "harbor-plugin":
-            raise InputError("Harbor itself ran it: use `harbor job resume --plugin scoreledger`")
+            raise InputError(
+                "Harbor itself ran it: use `harbor job resume -p JOB --plugin scoreledger`"
+            )
     raise UpgradeNeededError(f"this release has no executor {spec.executor!r}: upgrade scoreledger")

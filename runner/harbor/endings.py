@@ -20,7 +20,7 @@ _MAX_NAMES = 100
 _MAX_NAME_CHARS = 200
 _MAX_POINTS = 100_000
 _MAX_LINE_BYTES = 2**16
-_REFUSED_BY_PROVIDER = re.compile(r"Authentication|PermissionDenied|(^|Model|Resource)NotFound")
+_OUTPUT_BYTES = 2**14
 
 
 def agent_ending(exception_type: str, message: str) -> Ending:
@@ -31,12 +31,19 @@ def agent_ending(exception_type: str, message: str) -> Ending:
     cause: Cause = "agent_crash"
     if exception_type == "SandboxError" or (policy.should_retry and not policy.should_grade):
         cause = "environment"
-    elif not policy.has_valid_reward and (
-        policy.should_retry or _REFUSED_BY_PROVIDER.search(exception_type)
-    ):
+    elif not policy.has_valid_reward:
         cause = "provider"
     code = re.match(r"Command failed \(exit (\d{1,3})\)", message)
     return Ending(cause, int(code[1]) if code else None, exception_type, _detail(message))
+
+
+def oracle_ending(logs: Path) -> Ending:
+    """Harbor raises nothing for a reference solution that fails."""
+    code = _end_of(logs / "exit-code.txt")
+    if not code.isdecimal():
+        return Ending("completed")
+    output = _end_of(logs / "oracle.txt")
+    return Ending("agent_crash", int(code), "NonZeroAgentExitCodeError", output or None)
 
 
 def trial_ending(
@@ -55,7 +62,7 @@ def trial_ending(
             # Before the agent's turn it is the environment's, and in the verifier's no grade.
             is_unstarted = not got_ready or (part is not result and part.verifier is None)
             cause: Cause = "environment" if is_unstarted else ending.cause
-            return _with_error(replace(ending, cause=cause), error)
+            return _with_error(replace(ending, cause=cause), error, folder)
     rewards = _rewards(result, folder)
     # An agent that had no fair chance earns no zero.
     reward = None if ending.cause in OUTAGES else rewards.get("reward")
@@ -100,14 +107,23 @@ def reported_submissions(folder: Path) -> list[Point]:
     return points
 
 
-def _with_error(ending: Ending, error: ExceptionInfo) -> Ending:
+def _with_error(ending: Ending, error: ExceptionInfo, folder: Path) -> Ending:
+    said = error.exception_message
+    if error.exception_type == "RewardFileNotFoundError":
+        output = _end_of(folder / "verifier" / "test-stdout.txt").rpartition("\n")[2]
+        said = "the verifier wrote no reward" + (f", and ended with: {output}" if output else "")
+    if ending.exception_type:
+        said = f"{error.exception_type}: {said}"
     kind = ending.exception_type or error.exception_type
-    said = (
-        error.exception_message
-        if kind == error.exception_type
-        else f"{error.exception_type}: {error.exception_message}"
-    )
     return replace(ending, exception_type=kind, detail=_detail(said))
+
+
+def _end_of(path: Path) -> str:
+    if path.is_symlink() or not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _OUTPUT_BYTES))
+        return file.read().decode(errors="replace").strip()
 
 
 def _rewards(result: TrialResult, folder: Path) -> dict[str, float]:

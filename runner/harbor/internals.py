@@ -14,6 +14,7 @@ from harbor.models.task.task import Task
 from harbor.models.trajectories import Step as TrajectoryStep
 from harbor.models.trial.config import TrialConfig
 from harbor.models.trial.result import StepResult
+from harbor.trial.errors import AgentTimeoutError
 
 from scoreledger.ledger.events import Usage
 
@@ -52,8 +53,12 @@ def direct(trial: "Trial", director: Director) -> None:
 
     async def directed_phase(**given: Any) -> None:
         async def run(instruction: str, resume: bool) -> None:
-            changes = {"resume": True, "load": False} if resume else {}
-            await run_phase(**given | changes | {"instruction": instruction, "timeout_sec": None})
+            changes: dict[str, Any] = {"resume": True, "load": False} if resume else {}
+            changes |= {"instruction": instruction, "timeout_sec": None}
+            try:
+                await run_phase(**given | changes)
+            except AgentTimeoutError as error:  # with no timeout, it wraps one of the agent's own
+                raise error.__cause__ or error from None
 
         target, step = given["target"], given.get("step_cfg")
         await director.run_phase(
@@ -124,7 +129,11 @@ class Terminus:
     """Saves and restores the loop of terminus-2, which Harbor cannot resume."""
 
     def __init__(self, agent: Any) -> None:
+        import litellm
+
+        self.failure: Exception | None = None  # of its last call to the model
         self._agent = agent
+        self._litellm, self._complete = litellm, litellm.acompletion
         self._loop = self._agent._run_agent_loop
         self._interact = self._agent._handle_llm_interaction
         self._max_turns: int = self._agent._max_episodes
@@ -135,6 +144,7 @@ class Terminus:
         saved: Conversation | None,
         before_call: Callable[[Conversation], Awaitable[None]],
         after_call: Callable[[], Awaitable[None]],
+        call_failed: Callable[[Exception], Awaitable[None]],
     ) -> None:
         agent = self._agent
         agent._chat, self._earlier_turns = None, saved.turns if saved else 0
@@ -154,6 +164,17 @@ class Terminus:
             await after_call()
             return reply
 
+        async def complete(*arguments: Any, **named: Any) -> Any:
+            # Harbor retries in silence, for up to a minute.
+            try:
+                reply, self.failure = await self._complete(*arguments, **named), None
+            except Exception as error:
+                self.failure = error
+                await call_failed(error)
+                raise
+            return reply
+
+        self._litellm.acompletion = complete
         agent._run_agent_loop, agent._handle_llm_interaction = loop, interact
 
     def usage(self) -> Usage:

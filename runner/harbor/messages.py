@@ -1,5 +1,6 @@
 """What a runner and a trial's process say to each other."""
 
+import signal
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from scoreledger.ledger.spec import EpisodeSpec
 
 ARTIFACT = "artifact"  # in the session folder
 TRIALS = "trials"  # likewise
+INTERRUPT = getattr(signal, "SIGUSR2", signal.SIGTERM)  # Windows lacks it, and must still import
 
 
 class Order(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,7 +40,7 @@ class Message(msgspec.Struct, frozen=True, tag=True):
 
 
 class GetOrder(Message, frozen=True):
-    pass
+    pid: int
 
 
 class Ready(Message, frozen=True):

@@ -86,7 +86,7 @@ class _Watched:
 
 class LedgerPlugin(BaseJobPlugin):
     def __init__(self, lab: str | None = None) -> None:
-        self._folder = LabFolder.at(str(lab or os.environ.get("SCORELEDGER_LAB") or DEFAULT_LAB))
+        self._lab = lab
         self._shelf = TaskShelf(Catalogue())
         self._closing = AsyncExitStack()
         self._plans: dict[str, Plan] = {}  # by the id of each episode
@@ -99,6 +99,7 @@ class LedgerPlugin(BaseJobPlugin):
         self._retry = RetryPolicy(("environment", "provider", "verifier"), retries)
         jobs, attempts = [], Counter[str]()
         try:
+            self._folder = self._lab_of(job.job_dir)
             for first in map(self._job, internals.planned_trials(job)):
                 jobs.append(_attempt(first, attempts[first.spec.id]))
                 attempts[first.spec.id] += 1
@@ -122,6 +123,16 @@ class LedgerPlugin(BaseJobPlugin):
             for plan_id in {plan.id for plan in self._plans.values()}:
                 await self._session.judge.ask(p.Settle(plan_id))
         print(f"Recorded: scoreledger report --lab {self._folder.root}", file=sys.stderr)
+
+    def _lab_of(self, job_folder: Path) -> LabFolder:
+        """A job that is resumed goes on in the lab where it began."""
+        note = job_folder / "scoreledger-lab.txt"
+        earlier = os.fsdecode(note.read_bytes()) if note.exists() else None
+        name = self._lab or earlier or os.environ.get("SCORELEDGER_LAB") or DEFAULT_LAB
+        folder = LabFolder.at(str(name))
+        job_folder.mkdir(parents=True, exist_ok=True)
+        note.write_bytes(bytes(folder.root))
+        return folder
 
     def _guarded(
         self, hook: Callable[[TrialHookEvent], Awaitable[None]]

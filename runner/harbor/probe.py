@@ -91,7 +91,18 @@ def _unfit(kind: Any, config: "AgentConfig") -> str | None:
         return "it is no subclass of harbor.agents.base.BaseAgent"
     if kind.__abstractmethods__:
         return f"it must define {', '.join(sorted(kind.__abstractmethods__))}"
-    return "it needs a --model" if _is_terminus(kind) and not config.model_name else None
+    return _unfit_model(config) if _is_terminus(kind) else None
+
+
+def _unfit_model(config: "AgentConfig") -> str | None:
+    from harbor.agents.agent_auth_resolution import parse_model_name
+
+    if not (model := config.model_name):
+        return "it needs a --model"
+    is_routed = config.model_api_format or config.kwargs.keys() & {"llm_backend", "llm_kwargs"}
+    if is_routed or parse_model_name(model, skip_model_parsing=config.skip_model_parsing)[0]:
+        return None
+    return f"LiteLLM knows no provider of {model}: name one, as in openai/NAME"
 
 
 def _is_terminus(kind: type) -> bool:

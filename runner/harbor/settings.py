@@ -68,6 +68,8 @@ def agent_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     name = str(config.get("name", ""))
     if ":" in name and not name.startswith("acp:") and "import_path" not in config:
         config["import_path"] = config.pop("name")
+    if str(config.get("import_path")).startswith("__main__:"):
+        raise InputError("an agent runs in a process of its own: put its class in a module")
     if not (config.get("name") or config.get("import_path")):
         raise InputError(
             "name an agent, such as --agent claude-code, oracle or my_module:MyAgent; "

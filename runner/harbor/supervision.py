@@ -24,6 +24,7 @@ from scoreledger.runner.launch import Launch
 from scoreledger.runner.racing import alongside, unless
 
 _PING_SEC = 5.0
+_INTERRUPT_EVERY_SEC = 0.25
 _YIELD_SEC = 10.0  # for an agent to stop once it has been told to
 _LEAVE_SEC = 60.0  # for a last snapshot, and for the sandbox to be taken down
 _TAIL_BYTES = 2**14
@@ -109,7 +110,7 @@ class Supervisor:
         if self._epoch.clock_is_running:
             self._is_yielding.clear()
             try:
-                async with asyncio.timeout(_YIELD_SEC):
+                async with asyncio.timeout(_YIELD_SEC), alongside(self._keep_interrupting()):
                     with suppress(ChannelClosedError):
                         await self._channel.tell(m.Spent(self._epoch.out_of_budget()))
                     await self._is_yielding.wait()
@@ -117,6 +118,12 @@ class Supervisor:
                 self._is_unheeded = True
                 return
         await asyncio.Future()
+
+    async def _keep_interrupting(self) -> None:
+        while not self._is_gone.is_set():
+            await asyncio.sleep(_INTERRUPT_EVERY_SEC)
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, m.INTERRUPT)
 
     async def _ask_to_leave(self) -> None:
         with suppress(ChannelClosedError, TimeoutError):
@@ -135,6 +142,7 @@ class Supervisor:
         launch = self._launch
         match request:
             case m.GetOrder():
+                self._pid = request.pid
                 return self._order
             case m.Ready():
                 await launch.log_setup(request.setup)

@@ -13,6 +13,13 @@ from scoreledger.ledger.errors import InputError
 from scoreledger.runner.harbor.settings import first_problem
 
 _JUDGE = "judge"
+_ENTRY_FILES = (
+    "task.toml",
+    "instruction.md",
+    "tests/test.sh",
+    "solution/solve.sh",
+    "workdir/setup.sh",
+)
 _COMPOSE = "environment/docker-compose.yaml"
 
 
@@ -68,10 +75,15 @@ def _drop(service: dict[str, Any], key: str, name: str) -> None:
 
 
 def adapt(copy: Path, *, is_judged: bool) -> None:
-    """A task that Harbor verifies keeps its bytes, and so its digest, but for a BOM."""
-    for path in (copy / "task.toml", *copy.glob("**/instruction.md")):
-        if (content := path.read_bytes()).startswith(codecs.BOM_UTF8):
-            path.write_bytes(content.removeprefix(codecs.BOM_UTF8))
+    """A task that Harbor verifies keeps its bytes, and so its digest, unless it could not run."""
+    for part in (copy, *copy.glob("steps/*")):
+        for name in _ENTRY_FILES:
+            if (path := part / name).is_file():
+                clean = (content := path.read_bytes()).removeprefix(codecs.BOM_UTF8)
+                if name.endswith(".sh") and clean.partition(b"\n")[0].endswith(b"\r"):
+                    clean = clean.replace(b"\r\n", b"\n")
+                if clean != content:
+                    path.write_bytes(clean)
     (copy / "environment").mkdir(exist_ok=True)
     if not is_judged:
         return

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import Setup, Usage
-from scoreledger.runner.harbor import endings, internals, strays, trial_config
+from scoreledger.runner.harbor import endings, internals, leash, trial_config
 from scoreledger.runner.harbor import messages as m
 from scoreledger.runner.harbor.bookmark import Bookmark, Step
 from scoreledger.runner.harbor.channel import Channel, ChannelClosedError
@@ -47,7 +47,7 @@ class TrialRun:
         self._route: Route | None = None
 
     async def run(self) -> None:
-        self._order = order = await self._runner.ask(m.GetOrder(), m.Order)
+        self._order = order = await self._runner.ask(m.GetOrder(os.getpid()), m.Order)
         self._session = Path(order.session)
         self._bookmark = Bookmark.load(self._session)
         if order.begins_fork:
@@ -91,8 +91,7 @@ class TrialRun:
         transfer = Transfer(environment, scratch, order.max_folder_bytes)
         if order.spec.isolation == "docker":
             transfer = EngineTransfer(environment, scratch, order.max_folder_bytes, order.owner)
-        if not as_bubblewrap(environment):
-            strays.end_cancelled_commands(environment)
+        leash.put_on(environment, kills_cancelled_commands=bool(as_bubblewrap(environment)))
         self._folders = Folders(order, transfer, self._bookmark)
         self._folders.mount()
         records = None
@@ -165,6 +164,8 @@ class TrialRun:
         if ending:
             with suppress(Exception):  # the sandbox may be gone
                 await self._folders.gather_artifact()
+            if ending.cause == "completed" and self._order.spec.agent == "oracle":
+                ending = endings.oracle_ending(self._trial.paths.agent_dir)
             models = endings.models_in(phase.context())
             async with self._gathering:
                 step.ending = replace(ending, models=models)

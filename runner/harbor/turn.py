@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from harbor.agents.base import BaseAgent
 from harbor.agents.installed.base import BaseInstalledAgent
@@ -13,13 +14,13 @@ from msgspec.structs import replace
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import Usage
 from scoreledger.runner.agent.variables import SECONDS_LEFT
+from scoreledger.runner.harbor import leash
 from scoreledger.runner.harbor import messages as m
-from scoreledger.runner.harbor import strays
 from scoreledger.runner.harbor.bookmark import Step
 from scoreledger.runner.harbor.channel import Channel
 from scoreledger.runner.harbor.internals import Conversation, Phase, Terminus, add_variables
 from scoreledger.runner.harbor.usage import Meter, SessionRecords, usage_in
-from scoreledger.runner.racing import alongside, unless
+from scoreledger.runner.racing import alongside
 
 RESUMED_NOTE = (
     "[This run was interrupted and has been resumed in a new sandbox. Your working directory is "
@@ -70,15 +71,33 @@ class Turn:
         left = allowance_sec and max(allowance_sec - (reading.t - self._step.began_at), 1e-9)
         if left:
             add_variables(self._player.agent, dict.fromkeys(SECONDS_LEFT, f"{left:.6f}"))
+        # An installed agent's own code has to save its records when it is stopped.
+        is_installed = isinstance(self._player.agent, BaseInstalledAgent)
+        run = leash.Run(self._run_agent(is_resumed), may_clean_up=is_installed)
         try:
             async with alongside(self._keep_metering()):
-                if await unless(self._until_halted(left), self._run_agent(is_resumed)):
-                    return None
+                either: list[asyncio.Future[Any]] = [run.task, self._halted]
+                await asyncio.wait(either, timeout=left, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            await self._runner.ask(m.Clock(run=False), m.Reading)
-        if self._halted.done():
-            return self._halted.result()
-        return Ending("timeout", exception_type="AgentTimeoutError")
+            has_ended = run.task.done() and not run.was_interrupted
+            stopping = asyncio.create_task(asyncio.sleep(0) if has_ended else run.stop())
+            try:
+                reading = await self._runner.ask(m.Clock(run=False), m.Reading)
+            finally:
+                await asyncio.wait([stopping])
+        if not has_ended:
+            return self._stopped(reading.spent or Ending("timeout", None, "AgentTimeoutError"))
+        if run.task.cancelled():
+            raise RuntimeError("the agent cancelled itself")
+        run.task.result()
+        return None
+
+    def _stopped(self, ending: Ending) -> Ending:
+        terminus, conversation = self._player.terminus, self._step.conversation
+        if terminus and terminus.failure and not (conversation and conversation.turns):
+            # Its time went on retries, and its model never answered.
+            return Ending("provider", None, type(terminus.failure).__name__, str(terminus.failure))
+        return ending
 
     async def settle(self) -> None:
         """Charges what the agent used last, and what it reports only at its end."""
@@ -87,25 +106,24 @@ class Turn:
             await _despite_failure(self._phase.collect_logs())
             await self._meter.read(usage_in(self._phase.context()))
 
-    async def _until_halted(self, patience_sec: float | None) -> None:
-        await asyncio.wait([self._halted], timeout=patience_sec)
-
-    async def _run_agent(self, is_resumed: bool) -> bool:
+    async def _run_agent(self, is_resumed: bool) -> None:
         player, instruction = self._player, self._phase.instruction
         if player.terminus:
             saved = self._step.conversation
             if saved and not saved.prompt.endswith(RESUMED_NOTE):
                 saved = replace(saved, prompt=f"{saved.prompt}\n\n{RESUMED_NOTE}")
-            player.terminus.direct(saved, self._before_call, self._after_call)
+            player.terminus.direct(saved, self._before_call, self._after_call, self._call_failed)
         has_memory = bool(player.records and player.records.exist) or not isinstance(
             player.agent, BaseInstalledAgent
         )
         resume = is_resumed and has_memory and player.agent.capabilities.resume
         if resume and player.records:
             instruction = f"{RESUMED_NOTE} Go on with your task, which was:\n\n{instruction}"
-        with strays.as_agent():
-            await self._phase.run(instruction, resume)
-        return True
+        await self._phase.run(instruction, resume)
+
+    async def _call_failed(self, error: Exception) -> None:
+        said = str(error).strip().partition("\n")[0]
+        await self._runner.tell(m.Warn("model_call_failed", f"a call to the model failed: {said}"))
 
     async def _before_call(self, conversation: Conversation) -> None:
         self._step.conversation = conversation

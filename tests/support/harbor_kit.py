@@ -3,11 +3,14 @@
 import asyncio
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from harbor.agents.base import BaseAgent
 
 from scoreledger import BubblewrapEnvironment
+
+SPOIL = "echo 0 > /app/answer"
 
 
 class Script(BaseAgent):
@@ -46,7 +49,18 @@ class Unruly(Script):
             context.cost_usd = 0.25
         match self.extra_env["MISCHIEF"]:
             case "block":
+                self.late = asyncio.ensure_future(environment.exec(f"sleep 6; {SPOIL}"))
+                await asyncio.sleep(0.5)
                 time.sleep(600)
+            case "swallow":
+                while True:
+                    try:
+                        await environment.exec("sleep 600")
+                    except BaseException:
+                        with suppress(BaseException):
+                            await environment.exec(SPOIL)
+            case "impatient":
+                await asyncio.wait_for(asyncio.sleep(5), 0.01)
             case "exit":
                 os._exit(3)
             case "spend":

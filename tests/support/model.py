@@ -21,7 +21,7 @@ def keystrokes(line, *, done=False):
 
 @contextmanager
 def scripted_model(reply_to):
-    """Gives its URL and the requests so far. `reply_to` gets each; None means an error 401."""
+    """Gives its URL and the requests so far. `reply_to` gets each; None means an error 429."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -32,8 +32,8 @@ def scripted_model(reply_to):
             message = {"role": "assistant", "content": content}
             choice = {"index": 0, "finish_reason": "stop", "message": message}
             body = {"id": "1", "model": "scripted-2026", "choices": [choice], "usage": USAGE}
-            data = json.dumps(body if content else {"error": {"message": "no such key"}}).encode()
-            self.send_response(200 if content else 401)
+            data = json.dumps(body if content else {"error": {"message": "slow down"}}).encode()
+            self.send_response(200 if content else 429)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(data)))
             self.end_headers()

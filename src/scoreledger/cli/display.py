@@ -79,11 +79,12 @@ class Lines(Progress):
         self.tell(spec, f"warning: {text}")
 
     def agent_failed(self, spec: EpisodeSpec, ending: p.Ending, logs: Path) -> None:
-        last_line = (ending.detail or "").rpartition("\n")[2][:200]
-        said = f": {last_line}" if last_line else ""
-        what = f"the agent exited with code {ending.exit_code}"
+        # A program's output ends with its complaint, and an exception's text begins with it.
+        lines = (ending.detail or "").split("\n")
+        what, line = f"the agent exited with code {ending.exit_code}", lines[-1]
         if ending.exit_code is None:
-            what = ending.exception_type or "the verifier"
+            what, line = ending.exception_type or "the verifier", lines[0]
+        said = f": {line[:200]}" if line else ""
         self.tell(spec, f"{what}{said} (logs: {logs})")
 
     def closed(self, spec: EpisodeSpec) -> None:

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import model
 from tests.support.model import MODEL_INFO, keystrokes, scripted_model
-from tests.support.processes import until
+from tests.support.processes import leftovers, until
 from tests.support.sandboxes import Ground, needs_bubblewrap, stored_bytes, until_best
 
 pytestmark = needs_bubblewrap
@@ -49,6 +49,7 @@ def test_terminus_is_killed_and_resumes_with_files_conversation_and_budget(proje
         )
         until(lambda: len(requests) == 3 or not killed.is_running, 150)
         killed.kill()
+        assert leftovers(project.root) == []
         release.set()
         project.cli("resume")
 
@@ -86,6 +87,19 @@ def test_limits_stop_terminus_at_the_call_that_reaches_them(project):
         {"cause": "budget_exhausted", "tokens": 2200, "reward": 1},
     ]
     assert len(requests) == 5
+
+
+@needs_tmux
+def test_time_that_went_on_a_provider_s_errors_earns_no_zero(project):
+    ground = Ground(project)
+    project.env["OPENAI_API_KEY"] = KEY
+    with scripted_model(lambda _: None) as (url, _):
+        settings = {"budgets": ["5s"], "retry": {"max_retries": 0}}
+        result = project.cli(
+            "sweep", ground.sweep([ground.task()], [terminus(url)], **settings), code=1
+        )
+    assert "a call to the model failed" in result.err
+    assert (project.episode()["reward"], project.episode()["cause"]) == (None, "provider")
 
 
 def task_with(ground, program):

@@ -87,13 +87,14 @@ def test_a_user_s_agent_is_known_by_its_code_which_comes_back_from_the_log(proje
             "no price",
         ),
         ({"name": "nop"}, {"budget": Budget(max_submissions=1)}, "--max-evals cannot"),
+        ({"name": "oracle"}, {}, "no solution/solve.sh"),
         ({}, {}, "name an agent"),
         ({"name": "nop"}, {"env": "bubblewarp"}, "did you mean 'bubblewrap'"),
         ({"name": "nop"}, {"timeout_multiplyer": 2}, "did you mean 'timeout_multiplier'"),
         ({"name": "nop"}, {"timeout_multiplier": 0}, "above 0"),
         ({"name": "nop"}, {"environment": {"rootfs": "/no/such"}}, "no root filesystem"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_mistake_is_refused_with_its_reason(project, agent, options, message):
     task = Ground(project).plain_task("plain", "true")
@@ -164,6 +165,7 @@ def test_containers_are_ours_only_by_this_lab_s_mark(tmp_path):
     [
         ("ApiRateLimitError", "provider"),
         ("AuthenticationError", "provider"),
+        ("BadRequestError", "provider"),
         ("NonZeroAgentExitCodeError", "agent_crash"),
         ("ContextWindowExceededError", "agent_crash"),
         ("FileNotFoundError", "agent_crash"),

@@ -7,18 +7,21 @@ pytestmark = needs_bubblewrap
 _TRIAL = "scoreledger.runner.harbor.trial_process"
 
 
-def test_an_agent_that_blocks_exits_or_overspends_on_the_host_is_still_graded(project):
+def test_an_unruly_agent_is_graded_on_what_it_had_done_when_its_budget_ran_out(project):
     ground = Ground(project)
-    task = ground.plain_task("plain", "cat /app/answer > /logs/verifier/reward.txt")
+    task = ground.plain_task("plain", "sleep 3; cat /app/answer > /logs/verifier/reward.txt")
     code = '(WORK / "answer").write_text("1")'
     agents = [
-        ground.agent(code, name, "Unruly", MISCHIEF=name) for name in ("block", "exit", "spend")
+        ground.agent(code, name, "Unruly", MISCHIEF=name)
+        for name in ("block", "swallow", "impatient", "exit", "spend")
     ]
     project.cli(
         "sweep", ground.sweep([task], agents, budgets=[{"time_h": "4s", "max_tokens": 500}])
     )
     assert {name: (e["cause"], e["reward"]) for name, e in ground.episodes().items()} == {
         "block": ("timeout", 1),
+        "swallow": ("timeout", 1),
+        "impatient": ("agent_crash", 1),
         "exit": ("agent_crash", 1),
         "spend": ("budget_exhausted", 1),
     }

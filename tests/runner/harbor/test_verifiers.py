@@ -27,9 +27,11 @@ def test_a_verifier_s_word_is_logged_as_reported_and_its_failure_is_no_zero(proj
         ground.plain_task("slow", FROM_ANSWER, "[agent]\ntimeout_sec = 1.5"),
         ground.plain_task("logged", _WITH_LOG),
         ground.plain_task("apart", f"test ! -e /app/scrap && {FROM_ANSWER}", _SEPARATE),
-        ground.plain_task("silent", "true"),
+        ground.plain_task("silent", "echo lost"),
         ground.plain_task("unbuilt", "true", dockerfile="RUN echo no luck; exit 1"),
     ]
+    script = project.root / "slow" / "tests" / "test.sh"
+    script.write_bytes(b"\xef\xbb\xbf" + script.read_bytes().replace(b"\n", b"\r\n"))
     flags = ("--timeout-multiplier", 2, "--trial-arg", "verifier.override_timeout_sec=20")
     project.cli("run", *tasks, *ground.flags(_AGENT), *flags, "--max-retries", 0, code=1)
 
@@ -44,6 +46,10 @@ def test_a_verifier_s_word_is_logged_as_reported_and_its_failure_is_no_zero(proj
     }
     assert {episode["evidence"] for episode in episodes.values()} == {"reported"}
     assert episodes["unbuilt"]["detail"] == "line 3 of the Dockerfile: no luck"
+    assert episodes["silent"]["detail"] == "the verifier wrote no reward, and ended with: lost"
+    assert (
+        project.lab / "logs" / episodes["silent"]["episode_id"] / "trial/exception.txt"
+    ).exists()
     resolved = episodes["slow"]["setup"]["resolved"]
     assert (resolved["agent_timeout_sec"], resolved["verifier_timeout_sec"]) == (3, 40)
 
