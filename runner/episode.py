@@ -99,7 +99,7 @@ class EpisodeRun:
             raise epoch.error
         if own_ending:
             self._ending = ending = self._judge_ending(self._without_secrets(own_ending))
-            if ending.detail or ending.exit_code:
+            if ending.detail or ending.cause == "agent_crash":
                 self._progress.agent_failed(job.spec, ending, launch.logs)
         await self._warn_of_changed_files()
 

@@ -15,11 +15,14 @@ class ProcessTree:
         self._lifeline: int | None = lifeline
 
     @classmethod
-    async def start(cls, command: list[str], grace_sec: float, **options: Any) -> "ProcessTree":
+    async def start(
+        cls, command: list[str], grace_sec: float, *, leads: bool = False, **options: Any
+    ) -> "ProcessTree":
+        """A command that `leads` gets the SIGTERM alone, and the grace to end the rest in order."""
         watched, lifeline = os.pipe()
         try:
             process = await asyncio.create_subprocess_exec(
-                *reaper_command("pipe", watched, grace_sec, command),
+                *reaper_command("leader" if leads else "pipe", watched, grace_sec, command),
                 pass_fds=[watched],
                 start_new_session=True,
                 **options,

@@ -1,6 +1,7 @@
 """Runs a command and leaves none of its descendants behind, even if the caller is killed.
 
     reaper.py pipe DESCRIPTOR GRACE_SEC COMMAND...   until the pipe's other end closes
+    reaper.py leader DESCRIPTOR GRACE_SEC COMMAND... likewise, for one that ends its own children
     reaper.py lock PATH GRACE_SEC COMMAND...         until nobody else holds the lock
 
 It runs as a script for every agent and scorer, so it imports only what starts fast.
@@ -46,7 +47,7 @@ def _spawn(command: list[str]) -> int:
 
 def _stop_when_released(watch: str, target: str) -> None:
     try:
-        if watch == "pipe":
+        if watch != "lock":
             os.read(int(target), 1)
         else:
             import fcntl
@@ -96,7 +97,7 @@ def main(watch: str, target: str, grace_sec: str, *command: str) -> int:
     signal.signal(signal.SIGCHLD, lambda *_: None)  # macOS drops a signal that has no handler
     signal.pthread_sigmask(signal.SIG_BLOCK, wakers)
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come to us, so none escapes by daemonising
-    if watch == "pipe":
+    if watch != "lock":
         os.set_inheritable(int(target), False)
     child = _spawn(list(command))
     _thread.start_new_thread(_stop_when_released, (watch, target))
@@ -105,9 +106,15 @@ def main(watch: str, target: str, grace_sec: str, *command: str) -> int:
     while not statuses and signal.sigwait(wakers) == signal.SIGCHLD:
         _reap(statuses, child)
 
+    kill_at = time.monotonic() + float(grace_sec)
+    if watch == "leader":
+        if not statuses:
+            os.kill(child, signal.SIGTERM)
+        while _reap(statuses, child) and not statuses and time.monotonic() < kill_at:
+            time.sleep(0.01)
+        kill_at = time.monotonic()
     if _reap(statuses, child) or sys.platform != "linux":
         _signal_tree(child, signal.SIGTERM)
-    kill_at = time.monotonic() + float(grace_sec)
     while _reap(statuses, child) and time.monotonic() < kill_at + 10:
         if time.monotonic() >= kill_at:
             _signal_tree(child, signal.SIGKILL)

@@ -126,7 +126,7 @@ class HarborExecutor(Executor):
         ending = await first.run()
         if first.was_cut_short:
             ending = await self._supervisor(launch, ending, is_first=False).run()
-        if ending.detail or ending.exit_code:
+        if ending.detail or ending.cause == "agent_crash":
             await asyncio.to_thread(_keep_logs, launch)
         await launch.warn_if_unmetered()
         return await launch.with_artifact(ending, launch.workspace.session / messages.ARTIFACT)

@@ -58,6 +58,7 @@ class Supervisor:
             tree = await ProcessTree.start(
                 [sys.executable, "-P", "-m", "scoreledger.runner.harbor.trial_process"],
                 _LEAVE_SEC,
+                leads=True,  # its sandbox must last until the agent's final usage is read
                 stdin=theirs,
                 stdout=output,
                 stderr=output,

@@ -46,7 +46,7 @@ class Unruly(Script):
         try:
             await super().run(instruction, environment, context)
         finally:
-            context.cost_usd = 0.25
+            context.cost_usd = 0.25 if await _is_alive(environment) else None
         match self.extra_env["MISCHIEF"]:
             case "block":
                 self.late = asyncio.ensure_future(environment.exec(f"sleep 6; {SPOIL}"))
@@ -67,6 +67,11 @@ class Unruly(Script):
                 while True:
                     context.n_input_tokens = (context.n_input_tokens or 0) + 100
                     await asyncio.sleep(0.05)
+
+
+async def _is_alive(environment):
+    """Asked past the instance's own `exec`, which refuses an agent that has been stopped."""
+    return (await type(environment).exec(environment, "sleep 0.1")).return_code == 0
 
 
 class Remote(BubblewrapEnvironment):
