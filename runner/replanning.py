@@ -62,7 +62,7 @@ class Replanner:
             self._agents[spec.agent_ref] = record, recover_launcher(record, scratch)
         record, launcher = self._agents[spec.agent_ref]
         present = [file for file in record.files if Path(file.path).exists()]
-        name = msgspec.json.encode([spec.executor, spec.settings])
+        name = msgspec.json.encode([spec.executor, spec.isolation, spec.settings])
         if name not in self._executors:
             self._executors[name] = executor_of(spec)
         await asyncio.to_thread(self._executors[name].check_machine, spec, launcher)

@@ -7,13 +7,19 @@ import pytest
 
 from scoreledger import Budget, HarborExecutor, InputError
 from scoreledger.ledger.host import docker_engine
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.agent.recovery import recover_launcher
 from scoreledger.runner.harbor import containers, task_copy
 from scoreledger.runner.harbor.endings import agent_ending
-from scoreledger.runner.plan import check_machine, make_job
+from scoreledger.runner.plan import check_machine, make_job, make_plan
+from scoreledger.runner.plan_logging import log_plan
+from scoreledger.runner.replanning import Replanner
+from scoreledger.runner.session import open_session, services_for
 from scoreledger.runner.task.catalogue import Catalogue
 from scoreledger.runner.task.folder import load_task
-from tests.support.sandboxes import Ground
+from tests.support.sandboxes import Ground, needs_bubblewrap
 
 
 def plan(project, task, agent, budget=None, env="bubblewrap", **overrides):
@@ -27,6 +33,24 @@ def test_without_an_engine_the_error_names_the_alternatives(project):
     result = project.cli("run", "circle-packing", "--agent", "oracle", code=2, **nowhere)
     assert all(way in result.err for way in ("Docker", "--env bubblewrap", "--local"))
     assert not project.lab.exists()
+
+
+@needs_bubblewrap
+async def test_a_resume_gives_each_sweep_its_own_environment(project):
+    task = Ground(project).plain_task("plain", "true")
+    jobs = [
+        plan(project, task, {"name": "nop"}, env=env) for env in ("bubblewrap", "harbor_kit:Remote")
+    ]
+    plans = [make_plan("run", [job], RetryPolicy(), Pacing()) for job in jobs]
+    folder = LabFolder.at(project.lab)
+    with services_for(folder):
+        async with open_session(folder) as session:
+            for one in plans:
+                await log_plan(session, one)
+            async with replay_lab(folder) as replay:
+                replanner = Replanner(replay, project.root)
+                left = [await replanner.remainder(one.id, [one.jobs[0].spec.id]) for one in plans]
+    assert [one.jobs[0].executor.isolation for one in left] == ["bubblewrap", "harbor_kit:Remote"]
 
 
 @pytest.mark.parametrize(
