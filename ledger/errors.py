@@ -1,6 +1,7 @@
 """Errors that a user can act on. Each message names the cause and, where there is one, the fix."""
 
 import errno
+from collections.abc import Iterable
 
 AFTER_FREEING_SPACE = (
     "if its disk is full, free some space and run `scoreledger resume`; "
@@ -26,6 +27,13 @@ class StoreError(ScoreledgerError):
 
 class UpgradeNeededError(ScoreledgerError):
     """The log was written by a later release."""
+
+
+def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word, known, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else otherwise
 
 
 def system_error(error: OSError) -> StoreError:

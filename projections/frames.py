@@ -64,9 +64,8 @@ def _episodes(database: Database) -> tuple[pd.DataFrame, list[str]]:
         labels.append(column)
     rewards = pd.DataFrame([json.loads(text) for text in frame.pop("rewards")])
     for name in rewards.columns.difference(["reward"]):
-        frame[f"reward_{name}" if name in (*frame.columns, *_TRACE_COLUMNS) else name] = rewards[
-            name
-        ]
+        is_taken = name in (*frame.columns, *_TRACE_COLUMNS)
+        frame[f"reward_{name}" if is_taken else name] = rewards[name]
     return frame, labels
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -30,3 +31,9 @@ async def unless[T](stop: Coroutine[Any, Any, object], work: Coroutine[Any, Any,
             return working.result()
         stopping.result()
         return None
+
+
+def run_to_end[T](work: Coroutine[Any, Any, T]) -> T:
+    # In a thread of its own, since a notebook or an async caller already runs a loop in this one.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, work).result()

@@ -4,13 +4,12 @@ import json
 import re
 import tomllib
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.errors import InputError, did_you_mean
 
 MAX_BYTES = 2**20
 _TYPE_NAMES = {
@@ -64,8 +63,7 @@ class SettingsFile:
         known = kind.__struct_fields__
         unknown = [key for key in table if key not in known]
         if unknown and kind.__struct_config__.forbid_unknown_fields:
-            nearest = get_close_matches(unknown[0], known, n=1)
-            fix = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(known)}"
+            fix = did_you_mean(unknown[0], known, f"use {', '.join(known)}")
             raise self.error(f"{at}.{unknown[0]}", f"unknown key; {fix}")
         try:
             return msgspec.convert(table, kind, strict=strict)

@@ -1,8 +1,6 @@
 """Finds episodes, sweeps and snapshots by what a user types."""
 
-from difflib import get_close_matches
-
-from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.errors import InputError, did_you_mean
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.tries import Moment
 
@@ -44,8 +42,7 @@ def find_sweeps(state: LabState, text: str) -> list[str]:
     found = [id_ for id_, name in names.items() if name == text]
     if found := found or [id_ for id_ in names if _starts(id_, text)]:
         return found
-    nearest = get_close_matches(text, set(names.values()), n=1)
-    fix = f"did you mean {nearest[0]!r}?" if nearest else "`scoreledger status` lists them"
+    fix = did_you_mean(text, set(names.values()), "`scoreledger status` lists them")
     raise InputError(f"no sweep {text!r}: {fix}")
 
 

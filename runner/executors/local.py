@@ -1,7 +1,6 @@
 """Runs a shell command on this machine as the agent."""
 
 import asyncio
-import os
 import re
 from pathlib import PurePosixPath
 
@@ -15,6 +14,7 @@ from scoreledger.runner.agent.variables import inherited_variables
 from scoreledger.runner.executors.base import Executor
 from scoreledger.runner.executors.leftovers import kill_processes_working_in
 from scoreledger.runner.launch import Launch
+from scoreledger.runner.output_tail import tail_of
 from scoreledger.runner.racing import unless
 from scoreledger.runner.task.folder import Task
 from scoreledger.runner.workspace import Workspace
@@ -22,7 +22,6 @@ from scoreledger.runner.workspace import Workspace
 GRACE_SEC = 2.0  # between SIGTERM and SIGKILL
 _TEMPORARY_FAILURE = 75  # EX_TEMPFAIL in sysexits.h
 _COULD_NOT_START = (126, 127)
-_TAIL_BYTES = 2**14
 # Only the last lines of a failed agent's stderr are matched. A bare 429 may be the judge's.
 _PROVIDER_ERROR = re.compile(
     r"(RateLimit|APIConnection|APITimeout|InternalServer|ServiceUnavailable|Overloaded)Error"
@@ -69,9 +68,10 @@ class LocalExecutor(Executor):
     async def _run_command(self, launch: Launch) -> Ending:
         launcher = launch.launcher
         launch.logs.mkdir(parents=True, exist_ok=True)
+        errors = launch.logs / "stderr.log"
         with (
             (launch.logs / "stdout.log").open("ab") as stdout,
-            (launch.logs / "stderr.log").open("a+b") as stderr,
+            errors.open("ab") as stderr,
         ):
             start = stderr.tell()
             tree = await ProcessTree.start(
@@ -87,10 +87,9 @@ class LocalExecutor(Executor):
                 exit_code = await tree.process.wait()
             finally:
                 await tree.stop()
-            if exit_code == 0:
-                return Ending("completed", 0)
-            stderr.seek(max(start, stderr.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            tail = stderr.read().decode(errors="replace").strip()
+        if exit_code == 0:
+            return Ending("completed", 0)
+        tail = tail_of(errors, start)
         return Ending(_cause(exit_code, tail), exit_code, "NonZeroAgentExitCodeError", tail)
 
 

@@ -17,8 +17,6 @@ from scoreledger.runner.bubblewrap.recipe import NO_SERVICES, is_root, read_reci
 from scoreledger.runner.harbor import internals, task_copy
 from scoreledger.runner.task.folder import Task
 
-_NO_SANDBOX = "--local runs a --command with no sandbox"
-
 
 def check_task(task: Task, environment: str, options: dict[str, Any]) -> TaskConfig:
     is_judged, paths = task.rules is not None, TaskPaths(task.folder)
@@ -81,7 +79,8 @@ def check_environment(name: str, options: dict[str, Any], folder: Path) -> None:
     if name == "docker" and (obstacle := docker_engine.obstacle()):
         raise InputError(
             f"{obstacle}: start one, or choose another way. --env bubblewrap is a sandbox that "
-            f"needs no engine, --env also takes Harbor's cloud sandboxes, and {_NO_SANDBOX}"
+            "needs no engine, --env also takes Harbor's cloud sandboxes, and --local runs a "
+            "--command with no sandbox"
         )
     if name == "bubblewrap":
         if obstacle := bubblewrap.obstacle():

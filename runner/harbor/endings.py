@@ -15,12 +15,12 @@ from msgspec.structs import replace
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.causes import OUTAGES, Cause
 from scoreledger.ledger.events import Point
+from scoreledger.runner.output_tail import tail_of
 
 _MAX_NAMES = 100
 _MAX_NAME_CHARS = 200
 _MAX_POINTS = 100_000
 _MAX_LINE_BYTES = 2**16
-_OUTPUT_BYTES = 2**14
 
 
 def agent_ending(exception_type: str, message: str) -> Ending:
@@ -39,10 +39,10 @@ def agent_ending(exception_type: str, message: str) -> Ending:
 
 def oracle_ending(logs: Path) -> Ending:
     """Harbor raises nothing for a reference solution that fails."""
-    code = _end_of(logs / "exit-code.txt")
+    code = tail_of(logs / "exit-code.txt")
     if not code.isdecimal():
         return Ending("completed")
-    output = _end_of(logs / "oracle.txt")
+    output = tail_of(logs / "oracle.txt")
     return Ending("agent_crash", int(code), "NonZeroAgentExitCodeError", output or None)
 
 
@@ -110,20 +110,12 @@ def reported_submissions(folder: Path) -> list[Point]:
 def _with_error(ending: Ending, error: ExceptionInfo, folder: Path) -> Ending:
     said = error.exception_message
     if error.exception_type == "RewardFileNotFoundError":
-        output = _end_of(folder / "verifier" / "test-stdout.txt").rpartition("\n")[2]
+        output = tail_of(folder / "verifier" / "test-stdout.txt").rpartition("\n")[2]
         said = "the verifier wrote no reward" + (f", and ended with: {output}" if output else "")
     if ending.exception_type:
         said = f"{error.exception_type}: {said}"
     kind = ending.exception_type or error.exception_type
     return replace(ending, exception_type=kind, detail=_detail(said))
-
-
-def _end_of(path: Path) -> str:
-    if path.is_symlink() or not path.is_file():
-        return ""
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _OUTPUT_BYTES))
-        return file.read().decode(errors="replace").strip()
 
 
 def _rewards(result: TrialResult, folder: Path) -> dict[str, float]:

@@ -125,6 +125,11 @@ class Conversation(msgspec.Struct):
     trajectory: list[dict[str, Any]]
 
 
+def is_terminus(kind: type) -> bool:
+    """By name, since its module takes seconds to load."""
+    return any(parent.__name__ == "Terminus2" for parent in kind.__mro__)
+
+
 class Terminus:
     """Saves and restores the loop of terminus-2, which Harbor cannot resume."""
 

@@ -6,12 +6,11 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
-from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.errors import InputError, did_you_mean
 from scoreledger.runner.agent.description import Launcher
 from scoreledger.runner.agent.variables import inherited_variables
 
@@ -55,13 +54,13 @@ def _examine(given: dict[str, Any]) -> Traits:
     from harbor.agents.installed.base import BaseInstalledAgent
     from harbor.models.trial.config import AgentConfig
 
+    from scoreledger.runner.harbor.internals import is_terminus
     from scoreledger.runner.harbor.usage import keeps_session_records
 
     config, known = AgentConfig.model_validate(given), AgentFactory.registered_names()
     name = config.name or ""
     if not config.import_path and name not in known and not name.startswith("acp:"):
-        nearest = get_close_matches(name.lower(), known, n=1)
-        fix = f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(known)}"
+        fix = did_you_mean(name.lower(), known, f"use one of {', '.join(known)}")
         return Traits(unusable=f"Harbor has no such agent: {fix}")
     kind = AgentFactory.get_agent_class_from_config(config)
     if problem := _unfit(kind, config):
@@ -76,22 +75,24 @@ def _examine(given: dict[str, Any]) -> Traits:
     except (Exception, SystemExit) as error:
         no_credentials = _said(error)
     is_installed = issubclass(kind, BaseInstalledAgent)
-    is_priced_by_harbor = keeps_session_records(kind) or _is_terminus(kind)
+    is_priced_by_harbor = keeps_session_records(kind) or is_terminus(kind)
     is_own = not (is_installed or kind.__module__.startswith("harbor."))
     late = "it reports its usage only when it has ended"
     no_limit = None if is_priced_by_harbor or is_own or name in _MODEL_FREE else late
-    no_price = _missing_price(config, _is_terminus(kind)) if is_priced_by_harbor else None
+    no_price = _missing_price(config, is_terminus(kind)) if is_priced_by_harbor else None
     return Traits(None, no_credentials, no_limit, no_limit or no_price, is_installed)
 
 
 def _unfit(kind: Any, config: "AgentConfig") -> str | None:
     from harbor.agents.base import BaseAgent
 
+    from scoreledger.runner.harbor.internals import is_terminus
+
     if not (isinstance(kind, type) and issubclass(kind, BaseAgent)):
         return "it is no subclass of harbor.agents.base.BaseAgent"
     if kind.__abstractmethods__:
         return f"it must define {', '.join(sorted(kind.__abstractmethods__))}"
-    return _unfit_model(config) if _is_terminus(kind) else None
+    return _unfit_model(config) if is_terminus(kind) else None
 
 
 def _unfit_model(config: "AgentConfig") -> str | None:
@@ -103,10 +104,6 @@ def _unfit_model(config: "AgentConfig") -> str | None:
     if is_routed or parse_model_name(model, skip_model_parsing=config.skip_model_parsing)[0]:
         return None
     return f"LiteLLM knows no provider of {model}: name one, as in openai/NAME"
-
-
-def _is_terminus(kind: type) -> bool:
-    return any(parent.__name__ == "Terminus2" for parent in kind.__mro__)
 
 
 def _missing_price(config: "AgentConfig", takes_model_info: bool) -> str | None:

@@ -1,12 +1,11 @@
 """Tasks by their id in Harbor's registry. Harbor downloads them, and keeps them in its cache."""
 
-import asyncio
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from scoreledger.ledger.errors import InputError
+from scoreledger.runner.racing import run_to_end
 
 REGISTRY_VARIABLE = "SCORELEDGER_REGISTRY"
 _ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*(@[\w.:-]+)?|@[\w.:-]+)")
@@ -18,9 +17,7 @@ def is_registry_id(target: str) -> bool:
 
 def download(target: str) -> list[Path]:
     try:
-        # In a thread of its own, since the caller may already run a loop in this one.
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(asyncio.run, _download(target)).result()
+        return run_to_end(_download(target))
     except Exception as error:
         said = " ".join(str(error).split())[:300] or type(error).__name__
         raise InputError(

@@ -1,7 +1,6 @@
 """Checks what a user sets of Harbor's configuration. Harbor itself drops a key it does not know."""
 
 from collections.abc import Collection, Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from harbor.models.environment_type import EnvironmentType
 from harbor.models.trial.config import AgentConfig, EnvironmentConfig, TrialConfig, VerifierConfig
 from pydantic import BaseModel, ValidationError
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.errors import InputError, did_you_mean
 
 OURS = (
     *("task", "agent", "user_agent", "trial_name", "trials_dir", "job_id"),
@@ -127,5 +126,4 @@ def _check_keys(table: dict[str, Any], known: Collection[str], prefix: str) -> N
 
 
 def _hint(word: str, known: Collection[str]) -> str:
-    nearest = get_close_matches(word, known, n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(known)}"
+    return did_you_mean(word, known, f"use one of {', '.join(known)}")

@@ -21,18 +21,17 @@ from scoreledger.runner.epoch import RestartError
 from scoreledger.runner.harbor import messages as m
 from scoreledger.runner.harbor.channel import Channel, ChannelClosedError
 from scoreledger.runner.launch import Launch
+from scoreledger.runner.output_tail import tail_of
 from scoreledger.runner.racing import alongside, unless
 
 _PING_SEC = 5.0
 _INTERRUPT_EVERY_SEC = 0.25
 _YIELD_SEC = 10.0  # for an agent to stop once it has been told to
 _LEAVE_SEC = 60.0  # for a last snapshot, and for the sandbox to be taken down
-_TAIL_BYTES = 2**14
 
 
 class Supervisor:
     def __init__(self, launch: Launch, order: m.Order, stop_leftovers: Callable[[], None]) -> None:
-        self.has_result = False
         self._launch = launch
         self._epoch = launch.epoch
         self._order = order
@@ -46,7 +45,7 @@ class Supervisor:
     @property
     def was_cut_short(self) -> bool:
         """Whether the agent took its trial down with it, so that its work is yet to be graded."""
-        return self._has_started_agent and not self.has_result
+        return self._has_started_agent and self._ending is None
 
     async def run(self) -> Ending:
         ours, theirs = socket.socketpair()
@@ -83,11 +82,8 @@ class Supervisor:
             return self._epoch.out_of_budget()
         if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not self._epoch.spent():
             raise RestartError("a trial's process was killed, perhaps for want of memory")
-        with log.open("rb") as output:
-            output.seek(max(0, output.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            detail = output.read().decode(errors="replace").strip() or None
         cause: Cause = "agent_crash" if self._has_started_agent else "environment"
-        return Ending(cause, exit_code, "TrialProcessError", detail)
+        return Ending(cause, exit_code, "TrialProcessError", tail_of(log) or None)
 
     def _can_go_on(self) -> bool:
         return self._has_started_agent and not self._epoch.spent()
@@ -159,7 +155,7 @@ class Supervisor:
                 await launch.warn(request.code, request.text)
             case m.Ended():
                 await launch.report_submissions(request.submissions)
-                self._ending, self.has_result = request.ending, True
+                self._ending = request.ending
         return None
 
     async def _set_clock(self, run: bool | None) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import secrets
-import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib.metadata import version
@@ -98,9 +97,8 @@ class TrialRun:
         if isinstance(agent, BaseInstalledAgent) and keeps_session_records(type(agent)):
             records = SessionRecords(agent, transfer, scratch)
             self._folders.records = records.folder
-        module = sys.modules.get("harbor.agents.terminus_2")  # too slow to load for nothing
-        is_terminus = module is not None and isinstance(agent, module.Terminus2)
-        self._player = Player(agent, internals.Terminus(agent) if is_terminus else None, records)
+        terminus = internals.Terminus(agent) if internals.is_terminus(type(agent)) else None
+        self._player = Player(agent, terminus, records)
         internals.direct(trial, self)
 
     async def set_up_agent(self, set_up: Callable[[], Awaitable[None]]) -> None:

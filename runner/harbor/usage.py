@@ -28,16 +28,16 @@ class Meter:
 
     async def read(self, total: Usage) -> None:
         async with self._turn:
-            added: dict[str, Any] = {}
+            risen: dict[str, Any] = {}
             for name, highest in self._highest.items():
                 now = getattr(total, name)
                 if _is_amount(now) and (highest is None or now > highest):
-                    now = float(now) if name == "cost_usd" else int(now)
-                    added[name], self._highest[name] = now - (highest or 0), now
+                    risen[name] = float(now) if name == "cost_usd" else int(now)
+            added = {name: now - (self._highest[name] or 0) for name, now in risen.items()}
+            # Zeros alone are an agent's defaults, and say nothing of what it has used.
             if any(added.values()) or (added and total.n_total_tokens):
+                self._highest |= risen
                 await self._report(Usage(**added))
-            else:
-                self._highest |= dict.fromkeys(added)
 
 
 def _is_amount(value: object) -> bool:

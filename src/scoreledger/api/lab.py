@@ -2,8 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Coroutine, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -22,6 +21,7 @@ from scoreledger.runner.executors.choice import Choice
 from scoreledger.runner.plan import MAX_CONCURRENCY, MAX_RETRIES, Job, check_machine, make_plan
 from scoreledger.runner.plan_logging import log_plan
 from scoreledger.runner.progress import Progress
+from scoreledger.runner.racing import run_to_end
 from scoreledger.runner.scheduler import Scheduler
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Lab:
 
     def events(self, episode: str | None = None) -> list[Event]:
         """The verified events of the lab, or of one episode, in order."""
-        return _wait_for(self._read_events(episode)) if self._folder.exists() else []
+        return run_to_end(self._read_events(episode)) if self._folder.exists() else []
 
     def close(self) -> None:
         """Lets the lab's server and judge leave now, and not a moment after their last use."""
@@ -132,7 +132,7 @@ class Lab:
     def _database(self) -> "Database":
         from scoreledger.projections.database import Database
 
-        return _wait_for(Database.of(self._folder)) if self._folder.exists() else Database.empty()
+        return run_to_end(Database.of(self._folder)) if self._folder.exists() else Database.empty()
 
     async def _read_events(self, episode: str | None) -> list[Event]:
         events: list[Event] = []
@@ -141,12 +141,6 @@ class Lab:
                 return events
             chain = episode_chain(find_episode(replay.state, episode))
             return [event for event in events if event.chain == chain]
-
-
-def _wait_for[T](work: Coroutine[None, None, T]) -> T:
-    # In a thread of its own, since a notebook or an async caller already runs a loop in this one.
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, work).result()
 
 
 def _check_range(name: str, value: object, lowest: int, highest: int) -> None:
