@@ -36,6 +36,7 @@ class Run:
     def __init__(self, work: Coroutine[Any, Any, None], *, may_clean_up: bool) -> None:
         self.is_stopped = self.is_abandoned = self.was_interrupted = False
         self.may_clean_up = may_clean_up
+        self.never = asyncio.Event()
         self.calls: set[asyncio.Future[Any]] = set()
         token = _current.set(self)
         self.task = asyncio.create_task(work)
@@ -48,11 +49,14 @@ class Run:
         await asyncio.gather(*calls, return_exceptions=True)
         await asyncio.wait([self.task], timeout=_UNWIND_SEC[self.may_clean_up])
         self.is_abandoned = True
+        _abandoned.append(self)
         if self.task.done() and not self.task.cancelled():
             self.task.exception()  # seen, so that asyncio does not print it
 
 
 _current: ContextVar[Run | None] = ContextVar("run", default=None)
+# Kept alive: collecting one would wake its code with GeneratorExit, in a context with no leash.
+_abandoned: list[Run] = []
 
 
 def put_on(environment: BaseEnvironment, *, kills_cancelled_commands: bool) -> None:
@@ -75,7 +79,7 @@ def _leashed[**P, T](act: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]
         if (run := _current.get()) is None:
             return await act(*arguments, **named)
         if run.is_abandoned:
-            await asyncio.Future()
+            await run.never.wait()
         if run.is_stopped and not run.may_clean_up:
             await asyncio.sleep(0.01)
             raise asyncio.CancelledError
