@@ -96,10 +96,13 @@ class Sandbox:
         finally:
             for pipe in pipes:
                 pipe.detach()
+        numbers = status.split()
+        code = int(numbers[1]) if numbers[1:] and numbers[1].isdigit() else _KILLED
+        if code == _KILLED:  # a dying sandbox's commands end before its own end is reported
+            await asyncio.wait([self._exit], timeout=_GRACE_SEC)
         if self._exit.done():
             raise SandboxError("the sandbox has died")
-        numbers = status.split()
-        return int(numbers[1]) if numbers[1:] and numbers[1].isdigit() else _KILLED
+        return code
 
     async def _until(self, done: asyncio.Future[None], timeout: float | None = None) -> None:
         awaited: list[asyncio.Future[int] | asyncio.Future[None]] = [done, self._exit]
