@@ -6,8 +6,9 @@ import sys
 import threading
 from pathlib import Path
 
-# nats-py loads it if it can, for WebSockets, and that would be half of this process's start.
-sys.modules["aiohttp"] = None  # type: ignore[assignment]
+from scoreledger.ledger import startup
+
+startup.begin()
 
 from scoreledger.judge.key import load_key
 from scoreledger.judge.service import JudgeService

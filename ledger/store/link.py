@@ -6,12 +6,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
-import nats.errors
-from nats.aio.client import Client
-from nats.aio.msg import Msg
-
+from scoreledger.ledger import startup
 from scoreledger.ledger.errors import StoreError
 from scoreledger.ledger.store import names
+
+with startup.without_websockets():
+    import nats.errors
+    from nats.aio.client import Client
+    from nats.aio.msg import Msg
 
 PATIENCE_SEC = 30.0  # outlasts a restart or a leader election
 

@@ -49,7 +49,7 @@ class HarborExecutor(Executor):
         self.settings = Scrubber(self._given).settings(self._given) or None
         self._options = self._real.get("environment", {}).get("kwargs", {})
         self._has_network: dict[str, bool] = {}  # by the digest of each task that passed
-        self._traits: dict[str, Traits] = {}
+        self._traits: dict[tuple[str, bool], Traits] = {}
         self._machine_is_fit: set[bool] = set()
         self._probing = threading.Lock()
 
@@ -93,7 +93,7 @@ class HarborExecutor(Executor):
             raise InputError(
                 f"--max-evals cannot be enforced for {task.name}, so leave it out: it has no scorer"
             )
-        traits = self._traits_of(agent.name, agent.launcher)
+        traits = self._traits_of(agent.name, agent.launcher, with_price=bool(limits.cost_usd))
         for limit, flag, obstacle in (
             (limits.tokens, "--max-tokens", traits.no_token_limit),
             (limits.cost_usd, "--max-cost", traits.no_cost_limit),
@@ -162,13 +162,14 @@ class HarborExecutor(Executor):
         )
         return Supervisor(launch, order, partial(self._stop_leftovers, workspace))
 
-    def _traits_of(self, name: str, launcher: Launcher) -> Traits:
+    def _traits_of(self, name: str, launcher: Launcher, *, with_price: bool = False) -> Traits:
         key = digest([launcher.config, str(launcher.folder)])
         with self._probing:
-            traits = self._traits.get(key) or probe_agent(launcher)
+            known = self._traits.get((key, with_price))
+            traits = known or probe_agent(launcher, with_price=with_price)
             if traits.unusable:
                 raise InputError(f"cannot use the agent {name}: {traits.unusable}")
-            self._traits[key] = traits
+            self._traits[key, with_price] = self._traits[key, False] = traits
         return traits
 
 

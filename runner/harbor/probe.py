@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from scoreledger.ledger.errors import InputError, did_you_mean
+from scoreledger.ledger import startup
 from scoreledger.runner.agent.description import Launcher
 from scoreledger.runner.agent.variables import inherited_variables
 
@@ -31,13 +32,14 @@ class Traits(msgspec.Struct, frozen=True):
     runs_in_sandbox: bool = False
 
 
-def probe_agent(launcher: Launcher) -> Traits:
+def probe_agent(launcher: Launcher, *, with_price: bool) -> Traits:
+    """To look up a model's price loads LiteLLM, which takes seconds."""
     config = launcher.config
     if config.get("name") in _MODEL_FREE and config.keys() <= {"name", "env", "model_name"}:
         return Traits()
     try:
         done = subprocess.run(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-m", __name__, *(["price"] if with_price else [])],
             input=json.dumps(config).encode(),
             capture_output=True,
             cwd=launcher.folder,
@@ -49,7 +51,7 @@ def probe_agent(launcher: Launcher) -> Traits:
         raise InputError("the agent's module hangs or exits when imported: mend that") from error
 
 
-def _examine(given: dict[str, Any]) -> Traits:
+def _examine(given: dict[str, Any], *, with_price: bool) -> Traits:
     from harbor.agents.factory import AgentFactory, agent_config_kwargs
     from harbor.agents.installed.base import BaseInstalledAgent
     from harbor.models.trial.config import AgentConfig
@@ -79,7 +81,8 @@ def _examine(given: dict[str, Any]) -> Traits:
     is_own = not (is_installed or kind.__module__.startswith("harbor."))
     late = "it reports its usage only when it has ended"
     no_limit = None if is_priced_by_harbor or is_own or name in _MODEL_FREE else late
-    no_price = _missing_price(config, is_terminus(kind)) if is_priced_by_harbor else None
+    needs_price = with_price and is_priced_by_harbor
+    no_price = _missing_price(config, is_terminus(kind)) if needs_price else None
     return Traits(None, no_credentials, no_limit, no_limit or no_price, is_installed)
 
 
@@ -126,11 +129,12 @@ def _said(error: BaseException) -> str:
 
 
 if __name__ == "__main__":
+    startup.begin()
     answer = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     sys.path.append(os.getcwd())
     try:
-        traits = _examine(json.load(sys.stdin))
+        traits = _examine(json.load(sys.stdin), with_price="price" in sys.argv)
     except Exception as failure:
         traits = Traits(unusable=_said(failure))
     with answer:

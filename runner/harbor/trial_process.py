@@ -7,12 +7,15 @@ import socket
 import sys
 from contextlib import suppress
 
+from scoreledger.ledger import startup
 from scoreledger.runner.harbor import messages as m
 from scoreledger.runner.harbor.channel import Channel, ChannelClosedError
-from scoreledger.runner.harbor.trial_run import TrialRun
 
 
 async def main(end: socket.socket) -> None:
+    startup.begin()
+    from scoreledger.runner.harbor.trial_run import TrialRun
+
     channel: Channel[m.ToTrial] = await Channel.over(end, m.ToTrial)
     run = TrialRun(channel)
     work = asyncio.create_task(run.run())

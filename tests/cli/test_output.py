@@ -62,11 +62,16 @@ def test_a_terminal_gets_a_live_row_for_each_episode(project):
     assert b"0 of 1 done, 1 running" in screen
 
 
-def test_help_loads_nothing_heavy(project):
-    result = project.cli("run", "--help", PYTHONPROFILEIMPORTTIME="1")
-    loaded = {line.rpartition("|")[2].strip() for line in result.err.splitlines()}
-    assert "typer" in loaded
-    assert not loaded & {"duckdb", "pandas", "aiohttp", "nats", "harbor"}
+def test_a_command_loads_nothing_heavy_that_it_does_not_need(project):
+    def loaded_by(*arguments):
+        command = [sys.executable, "-m", "scoreledger", *arguments]
+        env = project.env | {"PYTHONVERBOSE": "1"}
+        said = subprocess.run(command, env=env, capture_output=True, text=True).stderr
+        return {line.split("'")[1] for line in said.splitlines() if line.startswith("import '")}
+
+    watched = {"typer", "duckdb", "pandas", "aiohttp", "nats", "harbor"}
+    assert loaded_by("run", "--help") & watched == {"typer"}
+    assert loaded_by("report") & watched == {"typer", "duckdb", "nats"}
 
 
 def test_doctor_passes_a_sound_lab_and_fails_a_readable_key(project):

@@ -118,7 +118,7 @@ def test_a_resume_brings_back_files_and_what_is_left_of_the_budget(ground):
 
     stopped = project.start("resume")
     until_best(stopped, 6)
-    stopped.process.send_signal(signal.SIGINT)
+    stopped.send_signal(signal.SIGINT)
     stopped.finish(130)
 
     project.cli("resume")

@@ -89,13 +89,13 @@ def test_downtime_is_not_charged(project):
 def test_a_runner_that_was_frozen_and_replaced_writes_nothing_when_thawed(project):
     frozen = project.start_puppet("run", project.task())
     frozen.submit(1)
-    frozen.command.process.send_signal(signal.SIGSTOP)
+    frozen.command.send_signal(signal.SIGSTOP)
     with ThreadPoolExecutor() as pool:
         late = pool.submit(frozen.call, "/submit", 99)
         successor = project.resume_puppet()
         successor.submit(2)
         (successor.work / "mine").touch()
-        frozen.command.process.send_signal(signal.SIGCONT)
+        frozen.command.send_signal(signal.SIGCONT)
         assert "another runner took over" in frozen.command.finish(1).err
         assert late.exception() or late.result()[0] != 200
     assert os.listdir(successor.work) == ["mine"]
@@ -146,7 +146,7 @@ def test_an_edited_agent_is_not_resumed_under_the_old_one_s_name(project):
 def test_ctrl_c_takes_a_snapshot_and_says_how_to_go_on(project):
     agent = project.start_puppet("run", project.task())
     (agent.work / "unsaved").write_text("until now")
-    os.killpg(agent.command.process.pid, signal.SIGINT)
+    os.killpg(agent.command.pid, signal.SIGINT)
     assert f"scoreledger resume --lab {project.lab}" in agent.command.finish(130).err
     assert leftovers(project.root, patience_sec=0) == []
     shutil.rmtree(project.lab / "work")

@@ -27,7 +27,7 @@ def role_of(process):
         return "judge"
     if any(word.endswith("judge/worker.py") for word in words):
         return "scorer"
-    return "runner" if "scoreledger" in words else "agent"
+    return "runner" if "multiprocessing.forkserver" in words[-1] else "agent"
 
 
 def find(folder, role):

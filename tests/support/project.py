@@ -6,7 +6,6 @@ import json
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import textwrap
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from scoreledger import Lab
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.projections.database import Database
 from tests.support import kit
+from tests.support.forking import start_command
 from tests.support.processes import until
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -41,16 +41,8 @@ class Finished(NamedTuple):
 class Command:
     def __init__(self, arguments, folder, name, env):
         self._out, self._err = folder / f"{name}.out", folder / f"{name}.err"
-        with self._out.open("w") as out, self._err.open("w") as err:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "scoreledger", *map(str, arguments)],
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
-                cwd=folder,
-                env=env,
-                start_new_session=True,
-            )
+        self._process = start_command(arguments, folder, env, self._out, self._err)
+        self.pid = self._process.pid
 
     @property
     def err(self):
@@ -58,18 +50,24 @@ class Command:
 
     @property
     def is_running(self):
-        return self.process.poll() is None
+        return self._process.is_alive()
 
     def finish(self, code=0):
         """Any exit code will do where `code` is None."""
-        result = Finished(self.process.wait(120), self._out.read_text(), self.err)
+        self._process.join(120)
+        assert not self.is_running, self.err
+        result = Finished(self._process.exitcode, self._out.read_text(), self.err)
         assert code in (None, result.code), result
         assert "Traceback" not in result.err, result.err
         return result
 
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
     def kill(self):
-        self.process.kill()
-        self.process.wait()
+        if self.is_running:
+            self._process.kill()
+            self._process.join()
 
 
 class Puppet:

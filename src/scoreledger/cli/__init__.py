@@ -9,6 +9,7 @@ import typer
 from scoreledger.cli.app import app
 from scoreledger.cli.text import say
 from scoreledger.ledger.errors import InputError, ScoreledgerError
+from scoreledger.ledger import startup
 
 _MISPLACED = {
     "No such option: --lab": "--lab goes after the name of a command that uses a lab",
@@ -17,6 +18,7 @@ _MISPLACED = {
 
 
 def main() -> NoReturn:
+    startup.begin()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -1,6 +1,7 @@
 """Tasks that only their own Harbor verifier grades."""
 
 import json
+import signal
 
 from tests.support.processes import until
 from tests.support.sandboxes import Ground, needs_bubblewrap
@@ -94,7 +95,7 @@ def test_steps_resume_where_they_were_and_a_crash_in_the_verifier_costs_no_turn(
 
     in_turn = project.start("sweep", sweep)
     until(lambda: work_file("given") and work_file("given").read_text() == "mine")
-    in_turn.process.terminate()
+    in_turn.send_signal(signal.SIGTERM)
     in_turn.finish(None)
     in_verifier = project.start("resume", HOLD="600")
     until(lambda: work_file("waiting") or not in_verifier.is_running)

@@ -1,0 +1,29 @@
+"""Shortens the start of our own processes. A program that imports scoreledger is left alone."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_is_our_process = False
+
+
+def begin() -> None:
+    global _is_our_process
+    _is_our_process = True
+    # At the default rate, a fifth of an import's time goes on looking for garbage.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+
+@contextmanager
+def without_websockets() -> Iterator[None]:
+    """For them nats-py loads aiohttp, which takes thrice as long as all the rest of it."""
+    if not _is_our_process or "aiohttp" in sys.modules:
+        yield
+        return
+    sys.modules["aiohttp"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules["aiohttp"]
