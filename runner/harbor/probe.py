@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from scoreledger.ledger.errors import InputError, did_you_mean
 from scoreledger.ledger import startup
+from scoreledger.ledger.errors import InputError, did_you_mean
 from scoreledger.runner.agent.description import Launcher
 from scoreledger.runner.agent.variables import inherited_variables
 
