@@ -10,9 +10,11 @@ from scoreledger.ledger import startup
 
 startup.begin()
 
+from scoreledger.judge.anchor import Anchor
 from scoreledger.judge.key import load_key
 from scoreledger.judge.service import JudgeService
-from scoreledger.ledger.errors import ScoreledgerError
+from scoreledger.judge.writer import LogWriter
+from scoreledger.ledger.errors import ScoreledgerError, StoreError
 from scoreledger.ledger.host import locks
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.judge_process import judge_service
@@ -31,6 +33,15 @@ async def _serve_while_needed(folder: LabFolder, server: EmbeddedServer) -> None
         await JudgeService(folder, link).serve(unneeded)
 
 
+async def _rotate_key(folder: LabFolder, server: EmbeddedServer) -> None:
+    if not judge_service(folder).stand_in():
+        raise StoreError("the lab is in use: let its commands end, and rotate its key then")
+    async with server.link("judge") as link:
+        anchor = Anchor(folder, LogWriter(link, load_key(folder)))
+        await anchor.open_log()
+        await anchor.rotate_key()
+
+
 def main(lab: str, option: str = "") -> None:
     folder = LabFolder(Path(lab))
     if option == "--write-public-key":
@@ -38,7 +49,8 @@ def main(lab: str, option: str = "") -> None:
         return
     server = EmbeddedServer(folder)
     with server.in_use():
-        asyncio.run(_serve_while_needed(folder, server))
+        work = _rotate_key if option == "--rotate-key" else _serve_while_needed
+        asyncio.run(work(folder, server))
 
 
 if __name__ == "__main__":

@@ -3,9 +3,10 @@
 import asyncio
 import secrets
 
+from scoreledger.judge.key import make_next_key, take_up_next_key
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import commit_points
-from scoreledger.ledger.events import LAB_CHAIN, CheckpointLogged, LabCreated
+from scoreledger.ledger.events import LAB_CHAIN, CheckpointLogged, KeyRotated, LabCreated
 from scoreledger.ledger.host.folder import LabFolder, replace_file
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store import names
@@ -20,13 +21,13 @@ class Anchor:
     def __init__(self, folder: LabFolder, log: LogWriter) -> None:
         self._folder = folder
         self._log = log
-        self._found = folder.read_checkpoint(log.key.public)
+        self._found = folder.read_checkpoint()
         anchors = [self._found] if self._found else []
         verifier = LogVerifier(log.key.public, anchors, every_signature=False)
         self._reader = LogReader(log.link, verifier)
-        self._signed_size = self._found.size if self._found else 0
+        self._signed_size = self._found.checkpoint.size if self._found else 0
         self._messages_covered = 0
-        self._ends_with_checkpoint = False
+        self._last: Record | None = None
         self._turn = asyncio.Lock()
 
     @property
@@ -41,6 +42,8 @@ class Anchor:
             self._note(record, sequence)
 
         await self._reader.catch_up(recall)
+        self._log.state.finish()
+        self._follow_keys()
         for stream in (names.EVENTS, *names.BLOB_STREAMS):
             await ensure_stream(self._log.link, stream)
         size = self._reader.verifier.size
@@ -62,12 +65,46 @@ class Anchor:
         """Puts a checkpoint on the log as well, unless nothing happened since the last."""
         async with self._turn:
             await self._catch_up()
-            if not self._ends_with_checkpoint:
+            if self._last_checkpoint() is None:
                 self._log.stage(LAB_CHAIN, CheckpointLogged(self._signed()))
                 await self._log.flush(LAB_CHAIN)
                 commit_points.reached("checkpoint.logged")
                 await self._catch_up()
             await self._save()
+
+    async def publish(self) -> str:
+        await self._log.flush_all()
+        async with self._turn:
+            await self._catch_up()
+            logged = self._last_checkpoint()
+            if logged is None or not logged.published:
+                logged = CheckpointLogged(self._signed(), published=True)
+                self._log.stage(LAB_CHAIN, logged)
+                await self._log.flush(LAB_CHAIN)
+                await self._catch_up()
+            await self._save()
+        return logged.text
+
+    async def rotate_key(self) -> None:
+        """Only for a judge that serves nobody: both keys must sign the whole log before it."""
+        successor = make_next_key(self._folder, self._log.key)
+        text = self._reader.verifier.checkpoint().signed_by(self._log.key, successor)
+        self._log.stage(LAB_CHAIN, KeyRotated(str(successor.public), text))
+        await self._log.flush(LAB_CHAIN)
+        await self._catch_up()
+        self._follow_keys()
+        await self._save()
+
+    def _follow_keys(self) -> None:
+        log = self._log
+        log.keys = self._reader.verifier.keys or log.keys
+        if log.keys[-1] != log.key.public:
+            log.key = take_up_next_key(self._folder, log.keys[-1])
+
+    def _last_checkpoint(self) -> CheckpointLogged | None:
+        """None unless it is the log's last event."""
+        body = self._last and self._last.event().body
+        return body if isinstance(body, CheckpointLogged) else None
 
     async def _catch_up(self) -> None:
         written = self._log.messages_written
@@ -75,7 +112,7 @@ class Anchor:
         self._messages_covered = written
 
     def _note(self, record: Record, _: int) -> None:
-        self._ends_with_checkpoint = record.envelope.type == CheckpointLogged.TYPE
+        self._last = record
 
     def _signed(self) -> str:
         return self._reader.verifier.checkpoint().signed_by(self._log.key)

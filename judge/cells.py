@@ -25,11 +25,11 @@ class Cell:
 
     def __init__(self, folder: Path, rules: Rules) -> None:
         self.folder = folder
-        self._rules = rules
+        self.rules = rules
 
     async def command(self, script: str, submission: str) -> list[str]:
         paths = (_WORKER, self.folder / "task" / script, self.folder / "in" / submission)
-        return [sys.executable, "-P", "-u", *map(str, paths), str(self._rules.scorer_memory_mb)]
+        return [sys.executable, "-P", "-u", *map(str, paths), str(self.rules.scorer_memory_mb)]
 
     def environment(self) -> dict[str, str]:
         inherited = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
@@ -41,7 +41,7 @@ class Cell:
     def runtime(self) -> str:
         """The interpreter, with its versions of the packages that the task names."""
         parts = [f"python=={platform.python_version()}"]
-        for requirement in self._rules.packages:
+        for requirement in self.rules.packages:
             from importlib import metadata
 
             name = requirement.partition("==")[0]
@@ -51,7 +51,7 @@ class Cell:
 
     def _sandboxed_worker(self, script: str, submission: str) -> list[str]:
         paths = ("/judge/worker.py", f"/task/{script}", f"/submission/{submission}")
-        return ["-P", "-u", *paths, str(self._rules.scorer_memory_mb), "sandboxed"]
+        return ["-P", "-u", *paths, str(self.rules.scorer_memory_mb), "sandboxed"]
 
 
 class BubblewrapCell(Cell):
@@ -112,16 +112,16 @@ class DockerCell(Cell):
         await asyncio.to_thread(self._remove_containers)
 
     def runtime(self) -> str:
-        return " ".join([f"python=={self._rules.python or _DEFAULT_PYTHON}", *self._rules.packages])
+        return " ".join([f"python=={self.rules.python or _DEFAULT_PYTHON}", *self.rules.packages])
 
     @property
     def _label(self) -> str:
         return f"{docker_engine.OWNER_LABEL}={docker_engine.owner_of(self.folder)}"
 
     def _build(self) -> str:
-        lines = [f"FROM python:{self._rules.python or _DEFAULT_PYTHON}-slim"]
-        if self._rules.packages:
-            lines.append(f"RUN pip install --no-cache-dir {shlex.join(self._rules.packages)}")
+        lines = [f"FROM python:{self.rules.python or _DEFAULT_PYTHON}-slim"]
+        if self.rules.packages:
+            lines.append(f"RUN pip install --no-cache-dir {shlex.join(self.rules.packages)}")
         with docker_engine.engine() as client:
             image, _ = client.images.build(fileobj=io.BytesIO("\n".join(lines).encode()), rm=True)
             return str(image.id)

@@ -2,8 +2,8 @@
 
 import asyncio
 
+from scoreledger.judge import corrections, sweeps
 from scoreledger.judge import protocol as p
-from scoreledger.judge import sweeps
 from scoreledger.judge.anchor import Anchor
 from scoreledger.judge.case import Case
 from scoreledger.judge.desk import Desk, Spawn
@@ -46,7 +46,7 @@ class Court:
         match request:
             case p.Hello():
                 return p.Welcome(self._log.key.salt_key)
-            case p.Open():
+            case p.Open() | p.Correction():
                 return await self._desk(request.episode).answer(request)
             case p.Plan():
                 await sweeps.plan(self._log, request)
@@ -58,6 +58,12 @@ class Court:
                 if request.sweep:
                     await sweeps.seal_if_settled(self._log, request.sweep)
                 await self._anchor.log_checkpoint()
+            case p.Publish():
+                return p.Published(await self._anchor.publish())
+            case p.Reveal():
+                await corrections.reveal(self._log, request)
+            case p.Redact():
+                await corrections.redact(self._log, request)
             case _:
                 return await self._desk(request.claim.episode).answer(request)
         return p.Done()
@@ -66,8 +72,8 @@ class Court:
         if episode_id not in self._desks:
             if episode_id not in self._log.state.episodes:
                 raise InputError(f"episode {episode_id} was never planned in this lab")
-            case = Case(self._log, episode_id)
-            self._desks[episode_id] = Desk(case, self._folder, self._spawn)
+            case = Case(self._log, episode_id, self._folder)
+            self._desks[episode_id] = Desk(case, self._spawn)
         return self._desks[episode_id]
 
     async def _make_rounds(self) -> None:

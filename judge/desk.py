@@ -6,17 +6,16 @@ from hashlib import sha256
 
 import msgspec
 
+from scoreledger.judge import corrections, replies
 from scoreledger.judge import protocol as p
-from scoreledger.judge import replies
 from scoreledger.judge.case import Case
 from scoreledger.judge.clock import EpochClock
 from scoreledger.judge.grading import Grader
-from scoreledger.judge.transcript import Transcript, inherit_from_fork, inherit_from_step
+from scoreledger.judge.inheritance import check_resumable, inherit
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.sweeps import Sweep
-from scoreledger.ledger.host.folder import LabFolder
 
 CLOCK_EVERY_SEC = 4.0
 TAKEOVER_AFTER_SEC = 4.0  # of silence, when another runner asks for the episode
@@ -26,11 +25,11 @@ type Spawn = Callable[[Coroutine[None, None, None]], asyncio.Task[None]]
 
 
 class Desk:
-    def __init__(self, case: Case, folder: LabFolder, spawn: Spawn) -> None:
+    def __init__(self, case: Case, spawn: Spawn) -> None:
         self.visitors = 0
         self._case = case
         self._episode = case.episode
-        self._grader = Grader(case, folder)
+        self._grader = Grader(case)
         self._spawn = spawn
         self._grading: asyncio.Task[None] | None = None
         self._opening = asyncio.Lock()
@@ -42,12 +41,15 @@ class Desk:
         is_grading = self._grading is not None and not self._grading.done()
         return not (self.visitors or self._episode.epoch_is_open or is_grading)
 
-    async def answer(self, request: p.Open | p.EpochRequest) -> p.Reply:
+    async def answer(self, request: p.Open | p.Correction | p.EpochRequest) -> p.Reply:
         self.visitors += 1
         try:
             if isinstance(request, p.Open):
                 async with self._opening:
                     reply = await self._open(request)
+            elif isinstance(request, p.Correction):
+                async with self._opening:  # so that no retry begins meanwhile
+                    reply = await corrections.correct(self._case, request)
             else:
                 reply = await self._answer_runner(request)
             await self._case.flush()
@@ -78,12 +80,13 @@ class Desk:
         if episode.tries and episode.current.ending:
             await self._grader.sealed()
         if episode.is_settled(sweep.plan.retry):
-            return replies.outcome(episode.current)
+            return replies.outcome(episode, episode.current)
         if episode.cancelled_at is not None and episode.cancelled_at >= request.revive_before:
             return p.Cancelled()
 
         if episode.tries and not episode.is_sealed:
             await self._case.load()
+            await check_resumable(self._case)
             self._case.stage(ev.EpisodeResumed(request.sweep, episode.epoch + 1, token_hash))
         else:
             await self._start_try(request, sweep)
@@ -94,12 +97,7 @@ class Desk:
     async def _start_try(self, request: p.Open, sweep: Sweep) -> None:
         log, spec = self._case.log, sweep.specs[request.episode]
         await log.flush(ev.sweep_chain(request.sweep))
-        transcript, origin = Transcript(), None
-        if spec.fork:
-            transcript, origin = await inherit_from_fork(log, spec.fork)
-        elif spec.predecessor:
-            origin = await inherit_from_step(log, spec.predecessor)
-        self._case.transcript = transcript
+        self._case.transcript, origin = await inherit(self._case, spec)
         self._case.stage(
             ev.EpisodeStarted(
                 sweep=request.sweep,
@@ -225,7 +223,7 @@ class Desk:
             self._keep_grading()
             await self._case.flush()
         await self._grader.sealed()
-        return replies.outcome(current)
+        return replies.outcome(self._episode, current)
 
     def _keep_grading(self) -> None:
         if self._grader.has_work and (self._grading is None or self._grading.done()):

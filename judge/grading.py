@@ -6,30 +6,19 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
+from scoreledger.judge import outcomes
 from scoreledger.judge.case import Case
-from scoreledger.judge.cells import cell_for
 from scoreledger.judge.scorer import Judgement, Scorer
 from scoreledger.judge.transcript import Entry
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.causes import OUTAGES, failure_category
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.store import names
-from scoreledger.ledger.store.blobs import BlobStore
-from scoreledger.ledger.trees.removal import remove_folder
-from scoreledger.ledger.trees.restore import restore_tree
-
-_PASS_MARK = 1.0  # of a task that has only a Harbor verifier
 
 
 class Grader:
     """It needs no runner: whatever the log shows to be owed, it does."""
 
-    def __init__(self, case: Case, folder: LabFolder) -> None:
+    def __init__(self, case: Case) -> None:
         self._case = case
-        self._scratch = folder.scorers / case.id
-        self._scorer_log = folder.logs(case.id) / "scorer.log"
-        self._lab = folder.root
         self._runtime: str | None = None
         self._news = asyncio.Event()
         self._verdicts: dict[int, asyncio.Event] = {}
@@ -82,20 +71,9 @@ class Grader:
             runtime=self._runtime if is_judged else None,
             notes_ref=notes.ref,
         )
-        threshold = spec.rules.success_threshold if spec.rules else _PASS_MARK
-        succeeded = final.score is not None and (
-            final.valid if threshold is None else final.score >= threshold
+        cause, category = outcomes.classify(
+            ending.cause, final, current, spec.rules, is_judged=is_judged
         )
-        was_graded = counted is not None if is_judged else ending.cause not in OUTAGES
-        scorer_failed = was_graded and final.score is None
-        category = failure_category(
-            ending.cause,
-            succeeded=succeeded,
-            scorer_failed=scorer_failed,
-            submitted=counted is not None or not is_judged,
-            any_valid=current.any_valid or final.valid,
-        )
-        cause = "verifier" if scorer_failed and ending.cause not in OUTAGES else ending.cause
         self._case.stage(grade, notes)
         self._case.stage(ev.EpisodeSealed(cause, category))
         self._sealed.set()
@@ -114,7 +92,7 @@ class Grader:
             entry = self._case.transcript.entries[next(iter(current.unscored))]
             await self._case.flush(entry.index)
             commit_points.reached("submission.logged")
-            score, valid, error, notes = await scorer.judge(await self._case.content(entry))
+            score, valid, error, notes = await self._judge(scorer, entry)
             commit_points.reached("submission.scored")
             payload = self._case.log.salted(msgspec.json.encode(notes))
             self._case.stage(ev.Verdict(entry.n, score, valid, error, payload.ref), payload)
@@ -136,35 +114,28 @@ class Grader:
         rules, counted = current.spec.rules, current.counted
         assert current.ending is not None
         if rules is None or current.spec.evidence != "judged":
-            reward = current.ending.reward
-            is_open_ended = rules is not None and rules.success_threshold is None
-            valid = reward is not None and not (is_open_ended and reward == 0)
-            return Judgement(reward, valid, None, ev.Notes())
+            return outcomes.as_reported(current.ending.reward, rules)
         if counted is None:
-            reward = None if current.ending.cause in OUTAGES else 0.0
-            return Judgement(reward, False, None, ev.Notes("no submissions"))
+            return outcomes.without_submissions(current.ending.cause)
         entry = self._case.transcript.entries[counted.n]
         if rules.final_scorer is None or counted.score is None:
             return Judgement(counted.score, counted.valid, None, entry.notes or ev.Notes())
         # A fresh process and fresh files: nothing that a submission did to the scorer carries over.
         async with self._scorer(rules.final_scorer) as scorer:
-            final = await scorer.judge(await self._case.content(entry))
+            final = await self._judge(scorer, entry)
         commit_points.reached("final.scored")
         return final
 
+    async def _judge(self, scorer: Scorer, entry: Entry) -> Judgement:
+        case, ref = self._case, entry.content_ref
+        if entry.content is not None:
+            return await scorer.judge(entry.content)
+        if ref in case.log.state.redacted and not await case.blobs.has(ref):
+            return outcomes.REDACTED
+        return await scorer.judge(await case.blobs.get(ref))
+
     @asynccontextmanager
     async def _scorer(self, script: str) -> AsyncIterator[Scorer]:
-        spec = self._case.episode.current.spec
-        assert spec.rules is not None
-        hidden = BlobStore(self._case.log.link, names.HIDDEN)
-        task = self._scratch / "task"
-        try:
-            await restore_tree(spec.public_tree, self._case.blobs.get, task)
-            await restore_tree(spec.private_tree, hidden.get, task)
-            await restore_tree(spec.hidden_tree, hidden.get, task)
-            cell = cell_for(spec.isolation, self._scratch, spec.rules, self._lab)
-            async with Scorer(cell, script, spec.rules, self._scorer_log) as scorer:
-                self._runtime = cell.runtime()
-                yield scorer
-        finally:
-            remove_folder(self._scratch)
+        async with self._case.scorer(self._case.episode.current.spec, script) as scorer:
+            self._runtime = scorer.runtime
+            yield scorer

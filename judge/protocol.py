@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from scoreledger.ledger import events as ev
 from scoreledger.ledger.causes import Category, Cause
 from scoreledger.ledger.events import Point, Setup, SweepPaused, SweepPlanned, Usage
 from scoreledger.ledger.fold.tries import Refusal, Spent
@@ -83,6 +84,37 @@ class Settle(Message, frozen=True):
 
 class Cancel(Message, frozen=True):
     episodes: list[str]
+
+
+class Publish(Message, frozen=True):
+    """Logs a checkpoint as one that partial bundles must prove."""
+
+
+class Reveal(Message, frozen=True):
+    trees: list[str]
+
+
+class Redact(Message, frozen=True):
+    redaction: ev.Redaction
+
+
+class Correction(Message, frozen=True):
+    episode: str
+
+
+class Dispute(Correction, frozen=True):
+    dispute: ev.Dispute
+
+
+class Exclude(Correction, frozen=True):
+    exclusion: ev.Exclusion
+
+
+class Regrade(Correction, frozen=True):
+    regrade: ev.Regrade
+    # These two only where the judge does not score the episode itself.
+    reward: float | None = None
+    rewards: dict[str, float] = {}
 
 
 class Open(Message, frozen=True):
@@ -170,6 +202,10 @@ class Stale(Message, frozen=True):
     replaced: bool
 
 
+class Published(Message, frozen=True):
+    text: str
+
+
 class Welcome(Message, frozen=True):
     salt_key: bytes
 
@@ -212,6 +248,8 @@ class Outcome(Message, frozen=True):
     rewards: dict[str, float]  # all that a verifier gave
     cause: Cause
     category: Category | None
+    is_excluded: bool
+    graded: float | None  # the reward, even if it is excluded
     exception_type: str | None
     try_number: int
     submissions: int
@@ -260,13 +298,15 @@ type EpochRequest = (
     | Interrupt
     | End
 )
-type Request = Hello | Plan | Pause | Settle | Cancel | Open | EpochRequest
+type LabRequest = Hello | Plan | Pause | Settle | Cancel | Publish | Reveal | Redact
+type Request = LabRequest | Open | Dispute | Exclude | Regrade | EpochRequest
 type Reply = (
     Done
     | Pending
     | Failure
     | Stale
     | Welcome
+    | Published
     | Standing
     | Opened
     | Busy

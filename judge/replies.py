@@ -36,13 +36,12 @@ def opened(episode: Episode, t: float) -> p.Opened:
     )
 
 
-def outcome(ended: Try) -> p.Outcome:
-    assert ended.grade and ended.seal and ended.ending and ended.sealed_at
+def outcome(episode: Episode, ended: Try) -> p.Outcome:
+    assert ended.ending and ended.sealed_at
     return p.Outcome(
-        reward=ended.grade.reward,
-        rewards=ended.ending.rewards,
-        cause=ended.seal.cause,
-        category=ended.seal.category,
+        **episode.result_of(ended)._asdict(),
+        graded=ended.latest_reward,
+        is_excluded=episode.is_excluded,
         exception_type=ended.ending.exception_type,
         try_number=ended.start.try_number,
         submissions=ended.submissions,

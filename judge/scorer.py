@@ -12,7 +12,6 @@ from scoreledger.judge.cells import Cell
 from scoreledger.ledger.events import Notes, ScorerError
 from scoreledger.ledger.host.docker_engine import EngineError
 from scoreledger.ledger.host.process_tree import ProcessTree
-from scoreledger.ledger.spec import Rules
 from scoreledger.ledger.trees.removal import remove_folder
 
 _MAX_ANSWER_BYTES = 2**18
@@ -49,12 +48,13 @@ _decode_answer = msgspec.json.Decoder(_Answer).decode
 
 
 class Scorer:
-    def __init__(self, cell: Cell, script: str, rules: Rules, log: Path) -> None:
+    def __init__(self, cell: Cell, script: str, log: Path) -> None:
+        self.runtime = cell.runtime()
         self._cell = cell
         self._script = script
-        name = PurePosixPath(rules.artifact or "").name or "submission"
-        self._submission = cell.folder / "in" / name
-        self._rules = rules
+        name = PurePosixPath(cell.rules.artifact or "").name
+        self._submission = cell.folder / "in" / (name if name.strip(".") else "submission")
+        self._rules = cell.rules
         self._log = log
         self._worker: ProcessTree | None = None
 

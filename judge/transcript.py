@@ -7,10 +7,8 @@ import msgspec
 from scoreledger.judge.protocol import Scored
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.spec import Place
 from scoreledger.ledger.store.reading import read_chain
 
 _decode_notes = msgspec.json.Decoder(ev.Notes).decode
@@ -43,7 +41,8 @@ class Transcript:
                 self.entries.append(entry)
                 self.by_request[body.request] = entry
             case ev.Verdict():
-                self._note_verdict(body, _decode_notes(event.payloads[body.notes_ref]), state)
+                notes = event.payloads.get(body.notes_ref, b"{}")  # it may have been redacted
+                self._note_verdict(body, _decode_notes(notes), state)
             case _ if request := getattr(body, "request", None):
                 self.other_requests.add((body.TYPE, request))
 
@@ -59,7 +58,7 @@ class Transcript:
         self._may_count = may_count
 
 
-async def replay_try(log: LogWriter, episode_id: str, until: int | None) -> tuple[Transcript, Try]:
+async def replay_try(log: LogWriter, episode_id: str, until: int | None) -> Transcript:
     """The last try, or the one that holds the event `until` as it stood there.
 
     Verdicts that were still to come at that event are included.
@@ -68,7 +67,7 @@ async def replay_try(log: LogWriter, episode_id: str, until: int | None) -> tupl
     live = [try_ for try_ in tries if until is None or try_.start_index <= until][-1]
     state = Try(live.start, live.start_index, live.started_at)
     fork = live.spec.fork
-    transcript = (await replay_try(log, fork.episode, fork.index))[0] if fork else Transcript()
+    transcript = await replay_try(log, fork.episode, fork.index) if fork else Transcript()
 
     def visit(record: Record, _: int) -> None:
         if record.envelope.index <= state.start_index or state.seal:
@@ -83,32 +82,5 @@ async def replay_try(log: LogWriter, episode_id: str, until: int | None) -> tupl
 
     chain = ev.episode_chain(episode_id)
     await log.flush(chain)
-    await read_chain(log.link, log.key.public, log.ledger, chain, visit)
-    return transcript, state
-
-
-async def inherit_from_fork(log: LogWriter, source: Place) -> tuple[Transcript, ev.Origin]:
-    transcript, state = await replay_try(log, source.episode, source.index)
-    if state.unscored:
-        raise InputError("that snapshot's submissions are still being scored: fork it after that")
-    return transcript, ev.Origin(
-        source=source,
-        work_tree=state.work_tree,
-        state_tree=state.state_tree,
-        session_tree=state.session_tree,
-        t=state.t,
-        submissions=state.submissions,
-        best=state.best,
-        last=state.last,
-        usage=state.usage,
-    )
-
-
-async def inherit_from_step(log: LogWriter, episode_id: str) -> ev.Origin:
-    step = log.state.episodes[episode_id]
-    if not step.is_sealed:
-        raise InputError("a stream's step cannot start before the one before it has finished")
-    ended = step.current
-    await log.flush(ev.episode_chain(episode_id))
-    index = ended.snapshots[-1].chain_index if ended.snapshots else ended.start_index
-    return ev.Origin(source=Place(episode_id, index), state_tree=ended.state_tree)
+    await read_chain(log.link, log.keys, log.ledger, chain, visit)
+    return transcript

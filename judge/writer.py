@@ -30,6 +30,7 @@ class LogWriter:
     def __init__(self, link: Link, key: JudgeKey) -> None:
         self.link = link
         self.key = key
+        self.keys = [key.public]  # all that the lab has had
         self.ledger = ""
         self.state = LabState()
         self.messages_written = 0

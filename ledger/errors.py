@@ -17,6 +17,10 @@ class InputError(ScoreledgerError, ValueError):
     """An argument or a file that the user supplied is wrong."""
 
 
+class RedactedError(InputError):
+    """What was asked for has been redacted."""
+
+
 class VerificationError(ScoreledgerError):
     """The log, a blob or a checkpoint is not what was signed."""
 

@@ -1,17 +1,17 @@
 """The body of every event type. docs/log-format.md describes each field."""
 
-from collections.abc import Iterator
 from functools import cache
 from typing import Any, ClassVar, Literal
 
 import msgspec
 
 from scoreledger.ledger.causes import Category, Cause
-from scoreledger.ledger.spec import EpisodeSpec, Fields, Limits, Pacing, Place, RetryPolicy
+from scoreledger.ledger.spec import EpisodeSpec, Fields, Limits, Pacing, Place, RetryPolicy, Rules
 
 LAB_CHAIN = "lab"
+ALWAYS_INLINE = ("notes_ref", "detail_ref", "text_ref")
 
-type ScorerError = Literal["timeout", "memory", "exception", "crash", "bad_result"]
+type ScorerError = Literal["timeout", "memory", "exception", "crash", "bad_result", "redacted"]
 type Point = tuple[float, float | None]  # a submission's time and score
 
 
@@ -113,6 +113,18 @@ class CheckpointLogged(Body, frozen=True):
     TYPE = "checkpoint"
     text: str
     reanchored: bool = False
+    published: bool = False
+
+
+class KeyRotated(Body, frozen=True):
+    TYPE = "key.rotated"
+    public_key: str
+    text: str
+
+
+class Reveal(Body, frozen=True):
+    TYPE = "reveal"
+    trees: tuple[str, ...]
 
 
 class SweepPlanned(Body, frozen=True):
@@ -262,10 +274,69 @@ class EpisodeSealed(Body, frozen=True):
     category: Category | None
 
 
+class Correction(Body, frozen=True):
+    """Its author and reason are in the body, so that no redaction can take them away."""
+
+    request: str
+    author: str
+    reason: str
+
+
+class Dispute(Correction, frozen=True):
+    TYPE = "dispute"
+    is_open: bool
+
+
+class Exclusion(Correction, frozen=True):
+    TYPE = "exclusion"
+    excluded: bool
+
+
+class Redaction(Correction, frozen=True):
+    TYPE = "redaction"
+    episodes: tuple[str, ...]
+    refs: tuple[str, ...]
+
+
+class Regrade(Correction, frozen=True, kw_only=True):
+    TYPE = "regrade"
+    task_digest: str
+    rules: Rules | None = None
+    public_tree: str | None = None
+    private_tree: str | None = None
+    hidden_tree: str | None = None
+    setup_tree: str | None = None
+
+
+class RegradeVerdict(Body, frozen=True):
+    TYPE = "regrade.verdict"
+    n: int
+    score: float | None
+    valid: bool
+    error: ScorerError | None
+    notes_ref: str
+
+
+class RegradeGraded(Body, frozen=True, kw_only=True):
+    TYPE = "regrade.graded"
+    reward: float | None
+    rewards: dict[str, float] = {}
+    submission: int | None = None
+    valid: bool = False
+    error: ScorerError | None = None
+    runtime: str | None = None
+    notes_ref: str
+    cause: Cause
+    category: Category | None
+
+
+type TaskVersion = EpisodeSpec | Regrade  # each names a task's digest, rules and trees
+type Grade = EpisodeGraded | RegradeGraded
+
 BODY_TYPES: dict[str, type[Body]] = {
     body.TYPE: body
-    for body in (*Body.__subclasses__(), *Timed.__subclasses__())
-    if body is not Timed
+    for body in (*Body.__subclasses__(), *Timed.__subclasses__(), *Correction.__subclasses__())
+    if body not in (Timed, Correction)
 }
 
 
@@ -280,16 +351,18 @@ class Event(msgspec.Struct, frozen=True):
     body: Body
     payloads: dict[str, bytes]  # by ref: the content of those that travelled with the event
 
+    @property
+    def place(self) -> str:
+        return f"event {self.index} ({self.type}) of {self.chain}"
 
-def named_payloads(body: Fields) -> Iterator[tuple[str, str]]:
+
+def named_payloads(body: Fields) -> list[tuple[str, str]]:
     """The field and the ref of every payload (`*_ref`) and tree (`*_tree`) that a body names."""
-    for field in _payload_fields(type(body)):
-        if ref := getattr(body, field):
-            yield field, ref
     if isinstance(body, SweepEpisode | EpisodeStarted):
-        yield from named_payloads(body.spec)
+        body = body.spec
+    return [(field, ref) for field in payload_fields(type(body)) if (ref := getattr(body, field))]
 
 
 @cache
-def _payload_fields(kind: type[Fields]) -> tuple[str, ...]:
+def payload_fields(kind: type[Fields]) -> tuple[str, ...]:
     return tuple(field for field in kind.__struct_fields__ if field.endswith(("_ref", "_tree")))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 SALT_BYTES = 16
 MAX_INLINE_BYTES = 128 * 2**10  # larger payloads go to a blob stream
+MAX_PART_BYTES = 32 * 2**20  # of all but a submission
+MAX_BLOB_BYTES = 2**30 + SALT_BYTES
 
 
 class Blob(NamedTuple):

@@ -1,7 +1,7 @@
 """Records: an event as it is stored, one line that holds its envelope, signature and body."""
 
 from binascii import b2a_base64
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -11,11 +11,10 @@ from scoreledger.ledger.errors import UpgradeNeededError, VerificationError
 from scoreledger.ledger.events import BODY_TYPES, Body, Event, named_payloads
 from scoreledger.ledger.keys import Signer
 from scoreledger.ledger.merkle import leaf_hash
-from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.payloads import SALT_BYTES, Blob
 
 DOMAIN = "scoreledger.event"
 FORMAT_VERSION = 1
-ALWAYS_INLINE = ("notes_ref", "detail_ref", "text_ref")
 
 
 class Head(NamedTuple):
@@ -74,6 +73,15 @@ class Record(msgspec.Struct, frozen=True):
             b",".join(map(_quoted_base64, self.payloads)),
         )
 
+    def bare(self) -> "Record":
+        """Only what it takes to check its signature later."""
+        return Record(self.envelope, self.envelope_bytes, self.signature, b"", (), self.hash)
+
+    def without(self, refs: Container[str]) -> "Record":
+        """Payloads are not signed, so every proof holds for what is left."""
+        kept = [data for data in self.payloads if Blob.of(data).ref not in refs]
+        return msgspec.structs.replace(self, payloads=kept)
+
     def event(self) -> Event:
         """The typed event. Only for a record that has been checked against its chain."""
         envelope = self.envelope
@@ -83,12 +91,11 @@ class Record(msgspec.Struct, frozen=True):
             raise UpgradeNeededError(
                 f"{self.place} is of a kind that this release cannot read: upgrade scoreledger"
             ) from error
-        payloads = {blob.ref: blob.content for blob in map(Blob.of, self.payloads)}
-        named = dict(named_payloads(body))
-        if not all(ref in named.values() for ref in payloads):
-            raise VerificationError(f"{self.place} carries a payload that its body does not name")
-        if any(field in ALWAYS_INLINE and ref not in payloads for field, ref in named.items()):
-            raise VerificationError(f"{self.place} has lost a payload")
+        payloads = {sha256(data).hexdigest(): data[SALT_BYTES:] for data in self.payloads}
+        if payloads and payloads.keys() - [ref for _, ref in named_payloads(body)]:
+            raise VerificationError(
+                f"{self.place} carries a payload that its body does not name: it was swapped"
+            )
         return Event(
             envelope.chain,
             envelope.index,

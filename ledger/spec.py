@@ -4,6 +4,9 @@ from typing import Any, Literal
 
 import msgspec
 
+PYTHON_PATTERN = r"^3\.\d+(\.\d+)?\Z"
+PACKAGE_PATTERN = r"^\w[\w.-]*==[\w.+!-]+\Z"
+
 type Evidence = Literal["judged", "reported", "imported", "simulated"]
 type InfrastructureCause = Literal["environment", "provider", "verifier"]
 
@@ -37,6 +40,9 @@ class Rules(Fields, frozen=True, kw_only=True):
     scorer_memory_mb: int = 2048
     python: str | None = None
     packages: tuple[str, ...] = ()
+    has_hidden_data: bool = False  # other than the final scorer
+    audit_tolerance: float = 0.0
+    recomputable: bool = True
 
 
 class RetryPolicy(Fields, frozen=True):
@@ -90,3 +96,17 @@ class EpisodeSpec(Fields, frozen=True, kw_only=True):
     private_tree: str | None = None
     hidden_tree: str | None = None
     setup_tree: str | None = None
+
+    @property
+    def source(self) -> str | None:
+        """The episode that a fork or a stream's step goes on from."""
+        return self.fork.episode if self.fork else self.predecessor
+
+    def conditions(self) -> bytes:
+        """Equal for all attempts at the same thing, however they are tagged or named."""
+        agent = (self.agent, self.agent_digest, self.model, self.limits)
+        place = (self.settings, self.isolation, self.evidence, self.position, self.fork)
+        return msgspec.json.encode([self.task_digest, agent, place], order="sorted")
+
+    def is_like(self, other: "EpisodeSpec") -> bool:
+        return self is other or self.conditions() == other.conditions()

@@ -1,14 +1,16 @@
 """Checks a log's records in order. The numbered steps are those of docs/log-format.md."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 
-from scoreledger.ledger.checkpoints import Checkpoint, heads_root, open_checkpoint
+from scoreledger.ledger.checkpoints import Checkpoint, Note, heads_root
 from scoreledger.ledger.errors import UpgradeNeededError, VerificationError
-from scoreledger.ledger.events import LAB_CHAIN, CheckpointLogged, LabCreated
+from scoreledger.ledger.events import LAB_CHAIN, CheckpointLogged, KeyRotated, LabCreated
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.merkle import MerkleTree
 from scoreledger.ledger.records import DOMAIN, FORMAT_VERSION, Head, Record, parse_record
+
+_NO_EVENTS = Head()
 
 
 class ChainVerifier:
@@ -18,12 +20,14 @@ class ChainVerifier:
     which vouches for the content of all before it at a fraction of the cost.
     """
 
-    def __init__(self, key: PublicKey, ledger: str | None, *, every_signature: bool) -> None:
-        self.key = key
+    def __init__(
+        self, keys: Iterable[PublicKey], ledger: str | None, *, every_signature: bool
+    ) -> None:
         self.ledger = ledger
         self.heads: dict[str, Head] = {}
+        self._signers = {key.id: key for key in keys}
         self._every_signature = every_signature
-        self._unchecked: dict[str, tuple[str, bytes, bytes]] = {}
+        self._unchecked: dict[str, tuple[Record, str, PublicKey]] = {}
 
     def add(self, line: bytes, where: str) -> Record:
         # 1. The line is a record.
@@ -31,111 +35,192 @@ class ChainVerifier:
             record = parse_record(line)
         except (ValueError, RecursionError) as error:
             raise VerificationError(f"{where} is damaged: {error}") from error
-        envelope = record.envelope
-        place = f"{record.place}, in {where},"
-
-        # 2. The trusted key signed its envelope.
-        if envelope.key != self.key.id:
-            raise VerificationError(f"{place} is not signed by the key {self.key}")
-        if self._every_signature or envelope.version != FORMAT_VERSION:
-            self._check_signature(place, record.envelope_bytes, record.signature)
-        else:
-            self._unchecked[envelope.chain] = (place, record.envelope_bytes, record.signature)
-
-        # 3. It belongs to this ledger, in a known format.
-        if envelope.version != FORMAT_VERSION:
-            raise UpgradeNeededError(
-                f"{place} is in format {envelope.version}: upgrade scoreledger"
-            )
-        self.ledger = self.ledger or envelope.ledger
-        if envelope.domain != DOMAIN or envelope.ledger != self.ledger:
-            raise VerificationError(f"{place} belongs to another ledger")
-
-        # 4. Its body is the one that was signed.
-        if sha256(record.body_bytes).hexdigest() != envelope.body:
-            raise VerificationError(f"{place} was changed after it was signed")
-
-        # 5. It continues its chain.
-        head = self.heads.get(envelope.chain, Head())
-        if envelope.index != head.length:
-            raise VerificationError(
-                f"{place} stands where event {head.length} should: "
-                "events were dropped, repeated or reordered"
-            )
-        if envelope.prev != head.hash:
-            raise VerificationError(f"{place} does not follow the event before it")
-        self.heads[envelope.chain] = record.head
+        self._check(record, where)
         return record
 
     def finish(self) -> None:
         for signed in self._unchecked.values():
-            self._check_signature(*signed)
+            _check_signature(*signed)
         self._unchecked.clear()
 
-    def _check_signature(self, place: str, envelope: bytes, signature: bytes) -> None:
-        if not self.key.signed(envelope, signature):
-            raise VerificationError(f"{place} has a bad signature")
+    def _check(self, record: Record, where: str) -> None:
+        envelope = record.envelope
+
+        # 2. The key in force signed its envelope.
+        if (key := self._signers.get(envelope.key)) is None:
+            signers = " or ".join(map(str, self._signers.values()))
+            raise _fault(record, where, f"is not signed by the key {signers}")
+        # The lab's chain names the keys, so none of it is taken on credit.
+        is_due = envelope.chain == LAB_CHAIN or envelope.version != FORMAT_VERSION
+        if self._every_signature or is_due:
+            _check_signature(record, where, key)
+        else:
+            self._unchecked[envelope.chain] = (record.bare(), where, key)
+
+        # 3. It belongs to this ledger, in a known format.
+        if envelope.version != FORMAT_VERSION:
+            raise UpgradeNeededError(
+                f"{record.place} is in format {envelope.version}: upgrade scoreledger"
+            )
+        self.ledger = self.ledger or envelope.ledger
+        if envelope.domain != DOMAIN or envelope.ledger != self.ledger:
+            raise _fault(record, where, "belongs to another ledger")
+
+        # 4. Its body is the one that was signed.
+        if sha256(record.body_bytes).hexdigest() != envelope.body:
+            raise _fault(record, where, "was changed after it was signed")
+
+        # 5. It continues its chain.
+        head = self.heads.get(envelope.chain, _NO_EVENTS)
+        if envelope.index < head.length:
+            raise _fault(record, where, "is repeated")
+        if envelope.index > head.length:
+            raise _fault(
+                record, where, f"comes early: event {head.length} was dropped or reordered"
+            )
+        if envelope.prev != head.hash:
+            raise _fault(record, where, "does not follow the event before it")
+        self.heads[envelope.chain] = record.head
 
 
-class LogVerifier(ChainVerifier):
-    """Checks a whole log from its first record, and that it extends each of the `anchors`."""
+class LedgerVerifier(ChainVerifier):
+    """Follows the lab's keys from its creation. `trusted`, if given, must be one of them."""
+
+    def __init__(self, trusted: PublicKey | None, *, every_signature: bool) -> None:
+        super().__init__([], None, every_signature=every_signature)
+        self.keys: list[PublicKey] = []
+        self.size = 0
+        self.last_time = 0.0
+        self._trusted = trusted
+        self._heads_at: dict[Note, dict[str, Head]] = {}
+
+    def anchored(self, notes: Iterable[Note]) -> dict[str, int]:
+        """By chain, how many events the latest of these anchors covers."""
+        latest = max(notes, key=lambda note: note.checkpoint.size, default=None)
+        heads = self._heads_at[latest] if latest else {}
+        return {chain: head.length for chain, head in heads.items()}
+
+    def finish(self) -> None:
+        super().finish()
+        if self._trusted and self.keys and self._trusted not in self.keys:
+            raise VerificationError(
+                f"the log is not signed by the key {self._trusted}, but by another: {self.keys[-1]}"
+            )
+
+    def _check(self, record: Record, where: str) -> None:
+        # 6. The log begins with its creation, and each later key signs for the log before it.
+        if not self.keys:
+            self._begin(record, where)
+        super()._check(record, where)
+        if record.envelope.chain == LAB_CHAIN:
+            match record.event().body:
+                case CheckpointLogged(text=text):
+                    self._check_logged(Note.parse(text, record.place), must_be_latest=False)
+                case KeyRotated(public_key=successor, text=text):
+                    self._check_logged(note := Note.parse(text, record.place), must_be_latest=True)
+                    self._put_in_force(successor, record)
+                    note.check_signature(self.keys[-1])
+        self.size += 1
+        self.last_time = record.envelope.time / 1e6
+
+    def _begin(self, record: Record, where: str) -> None:
+        if record.envelope.version != FORMAT_VERSION:
+            raise UpgradeNeededError(
+                f"the log is in format {record.envelope.version}: upgrade scoreledger"
+            )
+        if record.envelope.type != LabCreated.TYPE:
+            raise VerificationError(f"the log's beginning is lost: it starts at {record.place}")
+        try:
+            body = record.event().body
+        except UpgradeNeededError as error:
+            raise _fault(record, where, "is damaged") from error
+        assert isinstance(body, LabCreated)
+        self._put_in_force(body.public_key, record)
+
+    def _put_in_force(self, text: str, record: Record) -> None:
+        try:
+            key = PublicKey.parse(text)
+        except ValueError as error:
+            raise VerificationError(f"{record.place} names no public key") from error
+        self.keys.append(key)
+        self._signers = {key.id: key}
+
+    def _check_logged(self, note: Note, *, must_be_latest: bool) -> None:
+        self._check_ledger_of(note)
+        note.check_signature(self.keys[-1])
+
+    def _check_ledger_of(self, note: Note) -> None:
+        if note.checkpoint.ledger != self.ledger:
+            raise VerificationError(f"{note.place} is of another ledger than this log")
+
+
+class LogVerifier(LedgerVerifier):
+    """Checks a whole log, and that it extends each of the `anchors`."""
 
     def __init__(
-        self, key: PublicKey, anchors: Sequence[Checkpoint], *, every_signature: bool
+        self, trusted: PublicKey | None, anchors: Sequence[Note], *, every_signature: bool
     ) -> None:
-        ledger = anchors[0].ledger if anchors else None
-        super().__init__(key, ledger, every_signature=every_signature)
+        super().__init__(trusted, every_signature=every_signature)
         self._anchors = anchors
+        self._anchor_sizes = {anchor.checkpoint.size for anchor in anchors}
         self._tree = MerkleTree()
-        self._last_place = ""
-
-    @property
-    def size(self) -> int:
-        return self._tree.size
+        self._last: Record | None = None
 
     def checkpoint(self) -> Checkpoint:
         assert self.ledger is not None
         return Checkpoint(self.ledger, self.size, self._tree.root(), heads_root(self.heads))
 
-    def add(self, line: bytes, where: str) -> Record:
-        record = super().add(line, where)
-
-        # 6. The log begins with its creation, and bears out each checkpoint that is logged.
-        if self.size == 0 and record.envelope.type != LabCreated.TYPE:
-            raise VerificationError(f"the log's beginning is lost: it starts at {record.place}")
-        if record.envelope.chain == LAB_CHAIN and record.envelope.type == CheckpointLogged.TYPE:
-            self._check_logged_checkpoint(record)
-
-        # 7. At an anchor's size, the log has that anchor's roots.
-        self._tree.append(record.hash)
-        self._last_place = record.place
-        for anchor in self._anchors:
-            if self.size == anchor.size and self.checkpoint() != anchor:
-                raise self._rewritten(record)
-        return record
-
     def finish(self) -> None:
         super().finish()
         # 8. The log reaches every anchor.
-        if self.size < (covered := max((anchor.size for anchor in self._anchors), default=0)):
-            end = f"ends after {self._last_place}" if self.size else "is empty"
+        for anchor in self._anchors:
+            if self.size < anchor.checkpoint.size:
+                if self._last:
+                    self._check_ledger_of(anchor)
+                end = f"ends after {self._last.place}" if self._last else "is empty"
+                raise VerificationError(
+                    f"events were removed, or the log's tail is lost: it {end}, with {self.size} "
+                    f"of the {anchor.checkpoint.size} events that {anchor.place} covers"
+                )
+
+    def _check(self, record: Record, where: str) -> None:
+        super()._check(record, where)
+        self._tree.append(record.hash)
+        self._last = record
+
+        # 7. At an anchor's size, the log has that anchor's key and roots.
+        for anchor in self._anchors if self.size in self._anchor_sizes else ():
+            if self.size == anchor.checkpoint.size:
+                self._check_ledger_of(anchor)
+                anchor.check_signature(self.keys[-1])
+                if self.checkpoint() != anchor.checkpoint:
+                    raise rewritten(anchor)
+                self._heads_at[anchor] = dict(self.heads)
+
+    def _check_logged(self, note: Note, *, must_be_latest: bool) -> None:
+        super()._check_logged(note, must_be_latest=must_be_latest)
+        logged = note.checkpoint
+        if logged.size > self.size:
             raise VerificationError(
-                f"the log's tail is lost: it {end}, with {self.size} of the "
-                f"{covered} events that its checkpoint covers"
+                f"events were removed: {note.place} covers {logged.size}, "
+                f"and only {self.size} come before it"
             )
+        # Other chains may have gone on between a checkpoint's signing and its landing.
+        if (must_be_latest or logged.size == self.size) and logged.root != self._tree.root():
+            raise rewritten(note)
 
-    def _check_logged_checkpoint(self, record: Record) -> None:
-        body = record.event().body
-        assert isinstance(body, CheckpointLogged)
-        logged = open_checkpoint(body.text, self.key, record.place)
-        # Other chains may have gone on between its signing and its landing.
-        if logged.size > self.size or (
-            logged.size == self.size and logged.root != self._tree.root()
-        ):
-            raise self._rewritten(record)
 
-    def _rewritten(self, record: Record) -> VerificationError:
-        return VerificationError(
-            f"the log's events up to {record.place} are not those that its checkpoint covers: "
-            "history was rewritten"
-        )
+def rewritten(note: Note) -> VerificationError:
+    return VerificationError(
+        f"the log's first {note.checkpoint.size} events are not those that {note.place} covers: "
+        "history was rewritten or reordered"
+    )
+
+
+def _check_signature(record: Record, where: str, key: PublicKey) -> None:
+    if not key.signed(record.envelope_bytes, record.signature):
+        raise _fault(record, where, "has a bad signature")
+
+
+def _fault(record: Record, where: str, what: str) -> VerificationError:
+    return VerificationError(f"{record.place}, in {where}, {what}")

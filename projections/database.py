@@ -12,15 +12,15 @@ import msgspec
 
 from scoreledger.ledger.errors import InputError, system_error
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.source import Source
 from scoreledger.projections.rows import Rows
 from scoreledger.projections.staging import COLUMNS, Stager
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-TABLES = ("events", "tries", "episodes", "submissions", "snapshots")  # each may use those before
+# Each may use those before it.
+TABLES = ("events", "tries", "corrections", "episodes", "submissions", "snapshots")
 _FOLDER = Path(__file__).with_name("tables")
 
 type Parameters = Sequence[object] | Mapping[str, object] | None
@@ -44,10 +44,10 @@ class Database:
             self._connection.execute(f"CREATE VIEW {table} AS {query}")
 
     @classmethod
-    async def of(cls, folder: LabFolder) -> "Database":
+    async def of(cls, source: Source) -> "Database":
         try:
             with tempfile.NamedTemporaryFile(suffix=".ndjson") as staged:
-                async with replay_lab(folder, Stager(staged)) as replay:
+                async with source.replay(Stager(staged)) as replay:
                     return cls(staged, replay.state, is_live=replay.is_live)
         except OSError as error:
             raise system_error(error) from error

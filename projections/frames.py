@@ -26,12 +26,18 @@ _EPISODES = """
         status, reward, rewards,
         CASE
             WHEN status <> 'finished' THEN status
+            WHEN excluded THEN 'excluded'
             ELSE coalesce(exception_type, CASE WHEN reward IS NULL THEN cause END)
         END AS error,
-        failure_category, resumes, COLUMNS('^used_')
+        failure_category, original_reward, regrades, excluded, disputed, resumes, COLUMNS('^used_')
     FROM episodes
 """
-_SUBMISSIONS = "SELECT episode_id, n, t, score, best, reason, epoch(time) AS time FROM submissions"
+_SUBMISSIONS = """
+    SELECT episode_id, n, t, score, best, reason, epoch(time) AS time
+    FROM submissions
+    WHERE episode_id NOT IN (SELECT episode_id FROM episodes WHERE excluded)
+    ORDER BY episode_id, n
+"""
 _TRACE_COLUMNS = ("n", "t", "score", "best", "reason")
 # tide-eval has no such columns of its own, so its users' scripts set and group by them as tags.
 _TAGS_MAY_SET = ("agent", "model", "sweep", "attempt", "stream", "position", "budget")

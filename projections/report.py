@@ -16,7 +16,16 @@ type Record = dict[str, Any]
 
 BUDGET = ("budget_sec", "budget_max_submissions", "budget_max_tokens", "budget_max_cost_usd")
 GROUP = (
-    *("task", "task_digest", "agent", "agent_version", "agent_digest", "model", *BUDGET),
+    *(
+        "task",
+        "task_digest",
+        "regraded_by",
+        "agent",
+        "agent_version",
+        "agent_digest",
+        "model",
+        *BUDGET,
+    ),
     *("evidence", "isolation", "settings"),
     *("stream", "position", "history", "fork_of", "fork"),
 )
@@ -30,13 +39,19 @@ _EPISODE_FIGURES = (
     "crashed",
     "resumed",
     "unscored",
+    "regraded",
+    "excluded",
+    "disputed",
+    "original_mean",
 )
 _TRACE_FIGURES = ("episodes", "submissions", "scored", "mean", "max")
 _WITH_TRACES = """
     FROM episodes LEFT JOIN (
-        SELECT episode_id, count(*) AS sent, count(score) AS scored, avg(score) AS mean
+        SELECT episode_id, count(*) AS sent, count(score) AS scored, avg(score) AS mean,
+            max(score) AS highest
         FROM submissions GROUP BY ALL
     ) USING (episode_id)
+    WHERE NOT excluded
     ORDER BY planned_at, episode_id
 """
 
@@ -112,11 +127,8 @@ def _order(labels: Record) -> tuple[object, ...]:
 
 def _episode_figures(episodes: list[Record]) -> Record:
     rewards = [e["reward"] for e in episodes if e["reward"] is not None]
-    unscored = Counter(
-        e["cause"] if e["status"] == "finished" else e["status"]
-        for e in episodes
-        if e["reward"] is None
-    )
+    unscored = Counter(_why_unscored(e) for e in episodes if e["reward"] is None)
+    originals = [e["original_reward"] for e in episodes if e["original_reward"] is not None]
     return {
         "episodes": len(episodes),
         "scored": len(rewards),
@@ -127,7 +139,16 @@ def _episode_figures(episodes: list[Record]) -> Record:
         "crashed": sum(e["cause"] == "agent_crash" for e in episodes),
         "resumed": sum(e["resumes"] > 0 for e in episodes),
         "unscored": dict(unscored.most_common()),
+        "regraded": sum(e["regrades"] > 0 for e in episodes),
+        "excluded": sum(e["excluded"] for e in episodes),
+        "disputed": sum(e["disputed"] for e in episodes),
+        "original_mean": statistics.mean(originals) if originals else None,
     }
+
+
+def _why_unscored(episode: Record) -> str:
+    why: str = episode["cause"] if episode["status"] == "finished" else episode["status"]
+    return "excluded" if episode["excluded"] else why
 
 
 def _deviation(rewards: list[float]) -> float | None:
@@ -145,5 +166,5 @@ def _trace_figures(episodes: list[Record]) -> Record:
         "submissions": sum(e["sent"] or 0 for e in episodes),
         "scored": total,
         "mean": sum(e["mean"] * (e["scored"] / total) for e in scored) if scored else None,
-        "max": max((e["best"] for e in scored), default=None),
+        "max": max((e["highest"] for e in scored), default=None),
     }

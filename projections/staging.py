@@ -9,6 +9,7 @@ from typing import IO
 import msgspec
 
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import Record
 
@@ -22,6 +23,7 @@ COLUMNS = {
     "hash": "VARCHAR",
     "body": "JSON",
     "notes": "JSON",
+    "notes_ref": "VARCHAR",
 }
 
 _decode_notes = msgspec.json.Decoder(ev.Notes).decode
@@ -31,9 +33,13 @@ _encode = msgspec.json.Encoder().encode
 class Stager:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._seq = 0
+        self._seq = -1
 
     def __call__(self, record: Record, event: ev.Event, state: LabState) -> None:
+        self._seq += 1
+        if isinstance(event.body, ev.SweepEpisode) and event.body.spec.id not in state.specs:
+            return  # a partial bundle has its plan, but not what became of it
+        ref, notes = _notes(event)
         episode = state.episodes.get(event.chain.removeprefix("episode."))
         row = {
             "seq": self._seq,
@@ -44,16 +50,22 @@ class Stager:
             "time": record.envelope.time,
             "hash": event.hash,
             "body": event.body,
-            "notes": _notes(event),
+            "notes": notes,
+            "notes_ref": ref,
         }
         self._file.write(_encode(row) + b"\n")
-        self._seq += 1
 
 
-def _notes(event: ev.Event) -> ev.Notes | None:
-    match event.body:
-        case ev.Verdict(notes_ref=ref) | ev.EpisodeGraded(notes_ref=ref):
-            return _decode_notes(event.payloads[ref])
-        case ev.AgentEnded(detail_ref=str(ref)) | ev.WarningLogged(text_ref=ref):
-            return ev.Notes(detail=event.payloads[ref].decode(errors="replace"))
-    return None
+def _notes(event: ev.Event) -> tuple[str | None, ev.Notes | None]:
+    """With their ref. They are None where they have been redacted and removed."""
+    for field, ref in ev.named_payloads(event.body):
+        if field in ev.ALWAYS_INLINE:
+            if (content := event.payloads.get(ref)) is None:
+                return ref, None
+            if field != "notes_ref":
+                return ref, ev.Notes(detail=content.decode(errors="replace"))
+            try:
+                return ref, _decode_notes(content)
+            except (ValueError, RecursionError) as error:
+                raise VerificationError(f"{event.place} has notes that cannot be read") from error
+    return None, None

@@ -4,7 +4,7 @@ from itertools import batched
 
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.fold.lookup import episodes_named, find_episode, find_sweeps
+from scoreledger.ledger.fold.lookup import find_episode, find_sweeps, names_an_episode
 from scoreledger.runner.replanning import episodes_left
 from scoreledger.runner.session import Session
 
@@ -20,8 +20,7 @@ def episodes_to_cancel(state: LabState, name: str | None) -> list[str]:
     everything = dict.fromkeys(id_ for ids in left.values() for id_ in ids)
     if name is None:
         return list(everything)
-    is_sweep_name = any(sweep.plan.name == name for sweep in state.sweeps.values())
-    if episodes_named(state, name) and not is_sweep_name:
+    if names_an_episode(state, name):
         return [id_ for id_ in [find_episode(state, name)] if id_ in everything]
     # An episode that a later sweep also plans is that one's now: so an old plan can be dropped.
     owners = {id_: sweep_id for sweep_id, ids in left.items() for id_ in ids}

@@ -8,8 +8,9 @@ import msgspec
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.trees.masking import Mask
 from scoreledger.runner.agent.description import Agent
-from scoreledger.runner.plan import Job, Plan
+from scoreledger.runner.plan import Plan
 from scoreledger.runner.session import Session
 from scoreledger.runner.task.folder import Task
 
@@ -28,7 +29,12 @@ async def log_plan(session: Session, plan: Plan) -> None:
             spec = msgspec.structs.replace(spec, agent_ref=agents[job.agent])
         if job.task and spec.evidence != "simulated":
             if job.task not in tasks:
-                tasks[job.task] = await _store_task(session, job.task, job)
+                tasks[job.task] = await store_task(
+                    session,
+                    job.task,
+                    job.launcher.mask,
+                    sets_up_sandboxes=job.executor.sets_up_sandboxes,
+                )
             spec = msgspec.structs.replace(spec, **tasks[job.task])
         specs.append(spec)
     for part in _parts(specs):
@@ -41,18 +47,21 @@ async def _store_agent(session: Session, agent: Agent) -> str:
     return blob.ref
 
 
-async def _store_task(session: Session, task: Task, job: Job) -> dict[str, str | None]:
+async def store_task(
+    session: Session, task: Task, mask: Mask, *, sets_up_sandboxes: bool
+) -> dict[str, str | None]:
+    """Gives its trees, by their fields."""
     parts = {
         "public_tree": (session.blobs, task.paths("public")),
         "private_tree": (session.hidden, task.paths("private")),
         "hidden_tree": (session.hidden, task.paths("hidden")),
     }
-    if job.executor.sets_up_sandboxes:
+    if sets_up_sandboxes:
         parts = parts if task.rules else {}
         parts["setup_tree"] = (session.blobs, task.setup_paths())
     trees = {}
     for field, (store, paths) in parts.items():
-        write = partial(task.write_tree, paths, job.launcher.mask)
+        write = partial(task.write_tree, paths, mask)
         trees[field] = await store.fill_from_thread(session.salt_key, write)
     return trees
 

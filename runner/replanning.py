@@ -11,7 +11,7 @@ from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_snapshot, short
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.fold.tries import Moment
-from scoreledger.ledger.host.reader import Replay
+from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.spec import EpisodeSpec, Limits, Place, RetryPolicy
 from scoreledger.runner.agent.description import AgentRecord, Launcher
 from scoreledger.runner.agent.recovery import recover_launcher

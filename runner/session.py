@@ -1,6 +1,7 @@
 """A runner's connection to a lab."""
 
-from collections.abc import AsyncIterator, Iterator
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
@@ -53,3 +54,17 @@ async def open_session(folder: LabFolder) -> AsyncIterator[Session]:
             yield Session(folder, link, judge, blobs, hidden, welcome.salt_key, gateway)
     except OSError as error:
         raise system_error(error) from error
+
+
+def ask_judge(folder: LabFolder, requests: Iterable[p.Request]) -> list[p.Reply]:
+    """For a command that only asks. When it returns, a checkpoint covers what was logged."""
+
+    async def ask() -> list[p.Reply]:
+        async with EmbeddedServer(folder).link("runner") as link:
+            judge = JudgeClient(link, judge_service(folder))
+            replies = [await judge.ask(request) for request in requests]
+            await judge.ask(p.Settle(None))
+            return replies
+
+    with services_for(folder):
+        return asyncio.run(ask())

@@ -1,14 +1,23 @@
 """The fold of an episode's chain: its tries, and which runner may write to it."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.causes import Category, Cause
+from scoreledger.ledger.fold.regrades import Regrading
 from scoreledger.ledger.fold.rules import require
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.spec import RetryPolicy
 
 type Status = Literal["planned", "running", "interrupted", "finished", "cancelled"]
+
+
+class Result(NamedTuple):
+    reward: float | None
+    rewards: dict[str, float]  # all that a verifier gave
+    cause: Cause
+    category: Category | None
 
 
 @dataclass(slots=True)
@@ -19,6 +28,10 @@ class Episode:
     epoch_is_open: bool = False
     agent_is_running: bool = False
     cancelled_at: float | None = None
+    corrections: tuple[ev.Correction, ...] = ()
+    is_excluded: bool = False
+    is_disputed: bool = False
+    ran_after_reveal: bool = False
 
     @property
     def current(self) -> Try:
@@ -37,6 +50,16 @@ class Episode:
         if not self.tries:
             return "planned"
         return "running" if self.epoch_is_open else "interrupted"
+
+    def result_of(self, ended: Try) -> Result:
+        """Of a sealed try, with its corrections."""
+        assert ended.grade and ended.ending and ended.seal
+        result = Result(
+            ended.grade.reward, ended.ending.rewards, ended.seal.cause, ended.seal.category
+        )
+        if ended.regraded and (grade := ended.regraded.grade):
+            result = Result(grade.reward, grade.rewards, grade.cause, grade.category)
+        return result._replace(reward=None, rewards={}) if self.is_excluded else result
 
     def is_settled(self, policy: RetryPolicy) -> bool:
         """Whether a plan with this retry policy has nothing left to do here."""
@@ -57,8 +80,30 @@ class Episode:
                 require(self.tries and not self.is_sealed, event, "only an unfinished try resumes")
                 self.current.resumes += 1
                 self._open_epoch(event, resume)
+            case ev.Correction() | ev.RegradeVerdict() | ev.RegradeGraded():
+                require(self.is_sealed, event, "only a finished episode is corrected")
+                self._correct(event)
             case _:
                 self._apply_to_try(event)
+
+    def _correct(self, event: ev.Event) -> None:
+        ended, body = self.current, event.body
+        match body:
+            case ev.Dispute():
+                self.is_disputed = body.is_open
+            case ev.Exclusion():
+                self.is_excluded = body.excluded
+            case ev.Regrade():
+                is_judged = ended.spec.evidence == "judged"
+                require(
+                    is_judged == bool(body.rules), event, "a regrade keeps the kind of evidence"
+                )
+                ended.regradings += (Regrading(body, ended.submissions if is_judged else 0),)
+            case _:
+                require(ended.regradings, event, "a regrade begins with its author and reason")
+                ended.regradings[-1].apply(event)
+        if isinstance(body, ev.Correction):
+            self.corrections += (body,)
 
     def _open_epoch(self, event: ev.Event, body: ev.EpisodeStarted | ev.EpisodeResumed) -> None:
         require(not self.epoch_is_open, event, "one epoch is open at a time")

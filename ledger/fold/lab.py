@@ -1,44 +1,110 @@
-"""The fold of a whole log."""
+"""The fold of a whole log, or of a bundle's part of one."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.rules import require
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.spec import EpisodeSpec
 
+_LAB_BODIES = (ev.LabCreated, ev.CheckpointLogged, ev.KeyRotated, ev.Reveal, ev.Redaction)
+_SWEEP_BODIES = (ev.SweepPlanned, ev.SweepEpisode, ev.SweepPaused, ev.SweepSealed)
+# Where each type belongs. The tables go by type, so one in the wrong chain would escape the rules.
+_CHAIN_KINDS = {body.TYPE: "lab" for body in _LAB_BODIES} | {
+    body.TYPE: "sweep" for body in _SWEEP_BODIES
+}
+_INLINE_FIELDS = {
+    name: [field for field in ev.payload_fields(body) if field in ev.ALWAYS_INLINE]
+    for name, body in ev.BODY_TYPES.items()
+}
+
 
 @dataclass(slots=True)
 class LabState:
+    held: Container[str] | None = None  # the episodes of a partial bundle
     sweeps: dict[str, Sweep] = field(default_factory=dict)
     episodes: dict[str, Episode] = field(default_factory=dict)
     specs: dict[str, EpisodeSpec] = field(default_factory=dict)  # each as it was first planned
     reanchored_at: list[float] = field(default_factory=list)
+    redacted: dict[str, ev.Redaction] = field(default_factory=dict)  # by ref
+    redactions: list[ev.Redaction] = field(default_factory=list)
+    revealed: set[str] = field(default_factory=set)
+    lost: dict[str, str] = field(default_factory=dict)  # by ref: an event that should carry it
 
     def apply(self, event: ev.Event) -> None:
         kind, _, name = event.chain.partition(".")
-        body = event.body
+        belongs = (kind if name else event.chain) == _CHAIN_KINDS.get(event.type, "episode")
+        require(belongs and bool(name) != (kind == "lab"), event, "it belongs in another chain")
         if kind == "episode":
-            require(name in self.specs, event, "an episode is planned before it runs")
-            if isinstance(body, ev.EpisodeStarted):
-                sweep = self.sweeps.get(body.sweep, Sweep())
-                as_planned = sweep.is_planned and sweep.specs.get(name) == body.spec
-                require(as_planned and sweep.plan.retry == body.retry, event, "not as planned")
-            if isinstance(body, ev.EpisodeStarted | ev.EpisodeResumed):
-                require(body.sweep in self.sweeps, event, "not as planned")
-                self.sweeps[body.sweep].pause = None
-            self.episodes[name].apply(event)
+            self._apply_to_episode(name, event)
         elif kind == "sweep":
-            self.sweeps.setdefault(name, Sweep()).apply(event)
-            if isinstance(body, ev.SweepEpisode):
-                self.specs.setdefault(body.spec.id, body.spec)
-                self.episodes.setdefault(body.spec.id, Episode())
-        elif isinstance(body, ev.CheckpointLogged) and body.reanchored:
-            self.reanchored_at.append(event.time)
+            self._apply_to_sweep(name, event)
+        else:
+            self._apply_to_lab(event)
+
+    def finish(self) -> None:
+        """For the log's end, since a redaction comes after what it removes."""
+        for ref, place in self.lost.items():
+            if ref not in self.redacted:
+                raise VerificationError(f"{place} has lost a payload that no redaction names")
 
     def unsettled(self, sweep: Sweep) -> list[str]:
         """The episodes for which this sweep still has work."""
         if sweep.is_sealed:
             return []
         return [id_ for id_ in sweep.specs if not self.episodes[id_].is_settled(sweep.plan.retry)]
+
+    def origins(self, spec: EpisodeSpec) -> list[ev.Origin]:
+        """What a fork or a stream's step may start from. The last is the latest."""
+        source = self.episodes.get(spec.source or "", Episode())
+        fork = spec.fork
+        found = (one.fork_origin(fork.index) if fork else one.step_origin() for one in source.tries)
+        return [origin for origin in found if origin]
+
+    def _apply_to_episode(self, episode_id: str, event: ev.Event) -> None:
+        require(episode_id in self.specs, event, "an episode is planned before it runs")
+        episode, body = self.episodes[episode_id], event.body
+        if isinstance(body, ev.EpisodeStarted):
+            sweep = self.sweeps.get(body.sweep, Sweep())
+            as_planned = sweep.is_planned and sweep.specs.get(episode_id) == body.spec
+            require(as_planned and sweep.plan.retry == body.retry, event, "not as planned")
+            inherits = body.origin in (self.origins(body.spec) if body.spec.source else [None])
+            require(inherits, event, "it inherits only what its source had")
+        episode.apply(event)
+        if isinstance(body, ev.EpisodeStarted | ev.EpisodeResumed):
+            require(body.sweep in self.sweeps, event, "not as planned")
+            self.sweeps[body.sweep].pause = None
+            episode.ran_after_reveal |= episode.current.spec.hidden_tree in self.revealed
+        for name in _INLINE_FIELDS[event.type]:
+            if (ref := getattr(body, name)) is not None and ref not in event.payloads:
+                self.lost.setdefault(ref, event.place)
+
+    def _apply_to_sweep(self, sweep_id: str, event: ev.Event) -> None:
+        sweep = self.sweeps.setdefault(sweep_id, Sweep())
+        sweep.apply(event)
+        match event.body:
+            case ev.SweepEpisode(spec=spec) if self.held is None or spec.id in self.held:
+                first = self.specs.setdefault(spec.id, spec)
+                require(first.is_like(spec), event, "an id stands for one episode")
+                self.episodes.setdefault(spec.id, Episode())
+            case ev.SweepSealed():
+                for id_ in filter(self.episodes.__contains__, sweep.specs):
+                    require(
+                        any(one.seal for one in self.episodes[id_].tries),
+                        event,
+                        f"its episode {id_} (attempt {self.specs[id_].attempt}) has no result: "
+                        "it was removed, cut short or left unreported",
+                    )
+
+    def _apply_to_lab(self, event: ev.Event) -> None:
+        match body := event.body:
+            case ev.CheckpointLogged(reanchored=True):
+                self.reanchored_at.append(event.time)
+            case ev.Redaction():
+                self.redactions.append(body)
+                self.redacted.update(dict.fromkeys(body.refs, body))
+            case ev.Reveal():
+                self.revealed.update(body.trees)

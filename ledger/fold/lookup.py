@@ -26,6 +26,20 @@ def find_episode(state: LabState, text: str) -> str:
     return found[0]
 
 
+def find_episodes(state: LabState, text: str) -> list[str]:
+    """One episode, or those of a sweep."""
+    if names_an_episode(state, text):
+        return [find_episode(state, text)]
+    of_sweeps = episodes_of_sweeps(state, text)
+    return [id_ for id_ in state.specs if id_ in of_sweeps]
+
+
+def names_an_episode(state: LabState, text: str) -> bool:
+    """A sweep's name comes first."""
+    is_sweep_name = any(sweep.plan.name == text for sweep in state.sweeps.values())
+    return bool(episodes_named(state, text)) and not is_sweep_name
+
+
 def episodes_named(state: LabState, text: str) -> list[str]:
     return [
         id_

@@ -6,6 +6,4 @@ from scoreledger.ledger.events import Event
 
 def require(holds: object, event: Event, rule: str) -> None:
     if not holds:
-        raise VerificationError(
-            f"event {event.index} ({event.type}) of {event.chain} breaks a rule: {rule}"
-        )
+        raise VerificationError(f"{event.place} breaks a rule: {rule}")

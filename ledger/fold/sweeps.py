@@ -36,6 +36,7 @@ class Sweep:
                 require(has_room, event, "a plan lists each of its episodes once")
                 self.specs[spec.id] = spec
             case ev.SweepPaused() as pause:
+                require(self.header, event, "a sweep begins with its plan")
                 self.pause = pause
             case ev.SweepSealed():
                 require(self.is_planned, event, "a sweep is planned before it is sealed")

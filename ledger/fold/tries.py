@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.fold.regrades import Regrading
 from scoreledger.ledger.fold.rules import require
-from scoreledger.ledger.spec import EpisodeSpec, RetryPolicy
+from scoreledger.ledger.fold.scores import Scores
+from scoreledger.ledger.spec import EpisodeSpec, Place, RetryPolicy
 
 type Spent = Literal["time", "tokens", "cost"]
 type Refusal = Literal["ended", "no_feedback", "quota", "too_soon"] | Spent
@@ -21,7 +23,7 @@ class Moment(NamedTuple):
 
 
 @dataclass(slots=True)
-class Try:
+class Try(Scores):
     start: ev.EpisodeStarted
     start_index: int
     started_at: float
@@ -30,11 +32,12 @@ class Try:
     submissions: int = 0
     last_submitted_t: float | None = None
     unscored: dict[int, ev.Submission] = field(default_factory=dict)
-    best: ev.Scored | None = None
-    last: ev.Scored | None = None
-    any_valid: bool = False
     usage: ev.Usage = field(default_factory=ev.Usage)
     snapshots: list[Moment] = field(default_factory=list)
+    # The best and last verdicts, by each number of submissions at which there is a snapshot.
+    standings: dict[int, tuple[ev.Scored | None, ev.Scored | None] | None] = field(
+        default_factory=dict
+    )
     work_tree: str | None = None
     state_tree: str | None = None
     session_tree: str | None = None
@@ -42,6 +45,7 @@ class Try:
     grade: ev.EpisodeGraded | None = None
     seal: ev.EpisodeSealed | None = None
     sealed_at: float | None = None
+    regradings: tuple[Regrading, ...] = ()
 
     def __post_init__(self) -> None:
         if origin := self.start.origin:
@@ -58,9 +62,17 @@ class Try:
     @property
     def counted(self) -> ev.Scored | None:
         """The submission on which the try is graded."""
-        if self.spec.rules and self.spec.rules.counts == "last":
-            return self.last
-        return self.best or self.last
+        return self.counted_under(self.spec.rules)
+
+    @property
+    def regraded(self) -> Regrading | None:
+        """The last regrade that came to a grade."""
+        return next((one for one in reversed(self.regradings) if one.grade), None)
+
+    @property
+    def latest_reward(self) -> float | None:
+        grade = self.regraded.grade if self.regraded else self.grade
+        return grade.reward if grade else None
 
     @property
     def takes_artifact(self) -> bool:
@@ -99,6 +111,29 @@ class Try:
     def may_be_retried(self, policy: RetryPolicy) -> bool:
         return self.seal is not None and policy.allows(self.seal.cause, self.start.try_number)
 
+    def fork_origin(self, index: int) -> ev.Origin | None:
+        """None unless that event is a snapshot whose submissions all have their verdicts."""
+        moment = next((one for one in self.snapshots if one.chain_index == index), None)
+        if moment is None or (standing := self.standings[moment.submissions]) is None:
+            return None
+        return ev.Origin(
+            source=Place(self.spec.id, index),
+            work_tree=moment.snapshot.work_tree,
+            state_tree=moment.snapshot.state_tree,
+            session_tree=moment.snapshot.session_tree,
+            t=moment.snapshot.t,
+            submissions=moment.submissions,
+            best=standing[0],
+            last=standing[1],
+            usage=moment.usage,
+        )
+
+    def step_origin(self) -> ev.Origin | None:
+        """What a stream's next step inherits. None until this try is sealed."""
+        index = self.snapshots[-1].chain_index if self.snapshots else self.start_index
+        origin = ev.Origin(source=Place(self.spec.id, index), state_tree=self.state_tree)
+        return origin if self.seal else None
+
     def apply(self, event: ev.Event) -> None:
         body = event.body
         require(self.seal is None, event, "a sealed try takes no more events")
@@ -115,6 +150,7 @@ class Try:
             case ev.Snapshot():
                 require(body.n == len(self.snapshots), event, "snapshots are numbered in order")
                 self.snapshots.append(Moment(event.index, body, self.submissions, self.usage))
+                self.standings[self.submissions] = None if self.unscored else (self.best, self.last)
                 self.work_tree, self.state_tree = body.work_tree, body.state_tree
                 self.session_tree = body.session_tree
             case ev.AgentEnded():
@@ -144,23 +180,15 @@ class Try:
         is_next = verdict.n == self.submissions - len(self.unscored) and verdict.n in self.unscored
         require(is_next, event, "each submission gets one verdict, in order")
         del self.unscored[verdict.n]
-        self.last = ev.Scored(verdict.n, verdict.score, verdict.valid)
-        self.any_valid |= verdict.valid
-        best = self.best.score if self.best else None
-        if verdict.score is not None and (best is None or verdict.score > best):
-            self.best = self.last
+        self.take(verdict)
+        if verdict.n + 1 in self.standings:
+            self.standings[verdict.n + 1] = (self.best, self.last)
 
     def _grade(self, event: ev.Event, grade: ev.EpisodeGraded) -> None:
         require(self.grade is None, event, "a try is graded once")
         is_owed = self.unscored or self.owes_artifact
         require(self.ending and not is_owed, event, "grading waits for every verdict")
-        counted, rules = self.counted, self.spec.rules
-        number = counted.n if counted else None
-        require(grade.submission == number, event, "the grade is on the submission that counts")
-        if counted and rules and rules.final_scorer is None:
-            require(grade.reward == counted.score, event, "the reward is that submission's score")
-        if counted is None and self.spec.evidence == "judged":
-            require(not grade.reward, event, "nothing is earned without a submission")
+        self.check_grade(event, grade, self.spec.rules, is_judged=self.spec.evidence == "judged")
         if self.ending and self.spec.evidence != "judged":
             require(grade.reward == self.ending.reward, event, "the reward is the one reported")
         self.grade = grade

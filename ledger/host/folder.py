@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from scoreledger.ledger.checkpoints import Checkpoint, open_checkpoint
+from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.errors import InputError, VerificationError
 from scoreledger.ledger.keys import PublicKey
 
@@ -19,7 +19,10 @@ class LabFolder:
             raise InputError("a lab is a folder: this release cannot use a server's URL as one")
         root = Path(location).expanduser().resolve()
         if root.exists() and not root.is_dir():
-            raise InputError(f"the lab {location} is a file: name a folder")
+            raise InputError(
+                f"the lab {location} is a file: name a folder. A bundle can only be read, "
+                "or restored with `import`"
+            )
         return cls(root)
 
     @property
@@ -29,6 +32,16 @@ class LabFolder:
     @property
     def private_key(self) -> Path:
         return self.root / "judge.key"
+
+    @property
+    def next_key(self) -> Path:
+        """The private key that a rotation is about to put in force."""
+        return self.root / "judge.key.next"
+
+    @property
+    def withheld(self) -> Path:
+        """Marks a lab that was restored without hidden data."""
+        return self.root / "withheld"
 
     @property
     def public_key(self) -> Path:
@@ -88,12 +101,12 @@ class LabFolder:
                 f"written again from {self.private_key.name}"
             ) from error
 
-    def read_checkpoint(self, key: PublicKey) -> Checkpoint | None:
+    def read_checkpoint(self) -> Note | None:
         try:
             note = self.checkpoint.read_text("utf-8-sig", errors="replace")
         except FileNotFoundError:
             return None
-        return open_checkpoint(note, key, str(self.checkpoint))
+        return Note.parse(note, str(self.checkpoint))
 
 
 def replace_file(path: Path, data: bytes, *, mode: int = 0o644, durable: bool = True) -> None:

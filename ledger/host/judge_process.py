@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+from scoreledger.ledger.errors import StoreError
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.service import Service
 
@@ -14,6 +15,13 @@ def judge_service(folder: LabFolder) -> Service:
 def restore_public_key(folder: LabFolder) -> None:
     """Has the public key written again, by a process that may read the private one."""
     subprocess.run([*_command(folder), "--write-public-key"], capture_output=True)
+
+
+def rotate_key(folder: LabFolder) -> None:
+    folder.create()
+    done = subprocess.run([*_command(folder), "--rotate-key"], capture_output=True, text=True)
+    if done.returncode:
+        raise StoreError(done.stderr.strip().rpartition("\n")[2] or "the judge was killed")
 
 
 def _command(folder: LabFolder) -> list[str]:

@@ -2,38 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
 
-from scoreledger.ledger.checkpoints import Checkpoint
+from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.errors import VerificationError, system_error
-from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.judge_process import judge_service, restore_public_key
 from scoreledger.ledger.host.server import EmbeddedServer
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.records import Record
+from scoreledger.ledger.replayed import Payloads, Replay, Visit
+from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
-from scoreledger.ledger.store.link import Link
 from scoreledger.ledger.store.reading import LogReader
 from scoreledger.ledger.verifier import LogVerifier
 
 _FIRST_CHECKPOINT_WAIT_SEC = 5.0  # another command may be making the lab just now
-
-type Visit = Callable[[Record, Event, LabState], None]  # the state has taken in the event
-
-
-@dataclass(frozen=True)
-class Replay:
-    state: LabState
-    key: PublicKey
-    events: int
-    checkpoint: Checkpoint
-    is_live: bool  # whether any runner is at work on the lab
-    link: Link
-    blobs: BlobStore
 
 
 @asynccontextmanager
@@ -42,27 +28,52 @@ async def replay_lab(
     visit: Visit = lambda *_: None,
     *,
     key: PublicKey | None = None,
-    published: Sequence[Checkpoint] = (),
+    published: Sequence[Note] = (),
     every_signature: bool = False,
+    to_checkpoint: bool = False,
 ) -> AsyncIterator[Replay]:
-    """What `visit` gathers can be trusted once the block is entered, and no sooner."""
+    """What `visit` gathers can be trusted once the block is entered, and no sooner.
+
+    With `to_checkpoint`, events that the lab's checkpoint does not cover yet are not folded.
+    """
     folder.must_exist()
     key = key or public_key_of(folder)
     # Read before the log, which can then only be longer.
-    checkpoint = await _checkpoint_of(folder, key)
-    anchors = [checkpoint, *published]
-    verifier, state = LogVerifier(key, anchors, every_signature=every_signature), LabState()
+    anchor = await _checkpoint_of(folder)
+    verifier = LogVerifier(key, [*published, anchor], every_signature=every_signature)
+    state = LabState()
 
     def take(record: Record, _: int) -> None:
-        event = record.event()
-        state.apply(event)
-        visit(record, event, state)
+        if not to_checkpoint or verifier.size <= anchor.checkpoint.size:
+            event = record.event()
+            state.apply(event)
+            visit(record, event, state)
 
     with _server_for(folder) as server:
         is_live = judge_service(folder).has_users()
         async with server.link("auditor") as link:
             await LogReader(link, verifier).catch_up(take)
-            yield Replay(state, key, verifier.size, checkpoint, is_live, link, BlobStore(link))
+            state.finish()
+            yield Replay(
+                state=state,
+                keys=verifier.keys,
+                events=verifier.size,
+                last_time=verifier.last_time,
+                anchor=anchor,
+                blobs=Payloads(BlobStore(link), state.redacted),
+                hidden=Payloads(BlobStore(link, names.HIDDEN), state.redacted),
+                may_withhold=folder.withheld.exists(),
+                anchored=verifier.anchored(published),
+                is_live=is_live,
+            )
+
+
+def state_of(folder: LabFolder) -> LabState:
+    async def read() -> LabState:
+        async with replay_lab(folder) as replay:
+            return replay.state
+
+    return asyncio.run(read())
 
 
 def public_key_of(folder: LabFolder) -> PublicKey:
@@ -71,9 +82,9 @@ def public_key_of(folder: LabFolder) -> PublicKey:
     return folder.read_public_key()
 
 
-async def _checkpoint_of(folder: LabFolder, key: PublicKey) -> Checkpoint:
+async def _checkpoint_of(folder: LabFolder) -> Note:
     deadline = time.monotonic() + _FIRST_CHECKPOINT_WAIT_SEC
-    while (checkpoint := folder.read_checkpoint(key)) is None:
+    while (checkpoint := folder.read_checkpoint()) is None:
         if not judge_service(folder).is_running() or time.monotonic() > deadline:
             raise VerificationError(
                 f"{folder.checkpoint} is missing, so a lost tail would not show: restore it, or "

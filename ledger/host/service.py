@@ -57,6 +57,10 @@ class Service:
         finally:
             os.close(descriptor)
 
+    def stand_in(self) -> bool:
+        """Keeps the service from starting until this process ends. False if it runs."""
+        return locks.acquire(self._lock, wait=False) is not None
+
     def answered(self) -> None:
         self._starts_without_answer = 0
 

@@ -1,17 +1,17 @@
 """Content-addressed blobs, stored in chunks that can never be overwritten."""
 
 import asyncio
-import itertools
 import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 
 from scoreledger.ledger.errors import VerificationError
-from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.payloads import MAX_BLOB_BYTES, Blob
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.jetstream import (
     REQUEST_TIMEOUT_SEC,
+    Message,
     decode_reply,
     get_message,
     refused,
@@ -42,11 +42,18 @@ class BlobStore:
 
     async def get(self, ref: str) -> bytes:
         """The content of a blob, checked against its ref."""
+        return (await self.fetch(ref, MAX_BLOB_BYTES)).content
+
+    async def has(self, ref: str) -> bool:
+        return ref in self._stored or await self._chunk(ref, 0) is not None
+
+    async def check(self, ref: str) -> None:
+        await self.fetch(ref, MAX_BLOB_BYTES)
+
+    async def fetch(self, ref: str, most_bytes: int) -> Blob:
         chunks = []
-        for number in itertools.count():
-            subject = self._subject(ref, number)
-            message = await get_message(self._link, self._stream, last_by_subj=subject)
-            if message is None:
+        for number in range(most_bytes // CHUNK_BYTES + 1):
+            if (message := await self._chunk(ref, number)) is None:
                 raise VerificationError(f"blob {ref} is missing from {self._stream} or damaged")
             chunks.append(message.data)
             if len(message.data) < CHUNK_BYTES:
@@ -55,7 +62,7 @@ class BlobStore:
         if blob.ref != ref:
             raise VerificationError(f"blob {ref} in {self._stream} was changed")
         self._stored.add(ref)
-        return blob.content
+        return blob
 
     async def fill_from_thread[T](self, salt_key: bytes, work: Callable[[Put], T]) -> T:
         """Runs blocking `work` in a thread. All that it puts is on disk when this returns."""
@@ -82,6 +89,9 @@ class BlobStore:
             abandoned.set()
             for upload in list(uploads):
                 upload.cancel()
+
+    async def _chunk(self, ref: str, number: int) -> Message | None:
+        return await get_message(self._link, self._stream, last_by_subj=self._subject(ref, number))
 
     def _subject(self, ref: str, number: int) -> str:
         if len(ref) != 64 or not (ref.isascii() and ref.isalnum()):

@@ -1,6 +1,6 @@
 """Replay joined to verification: the only ways in which records leave the store."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.keys import PublicKey
@@ -44,12 +44,14 @@ class LogReader:
         )
 
 
-async def read_chain(link: Link, key: PublicKey, ledger: str, chain: str, visit: Visitor) -> None:
+async def read_chain(
+    link: Link, keys: Iterable[PublicKey], ledger: str, chain: str, visit: Visitor
+) -> None:
     """Visits one chain. What the visitor gathers is trustworthy once this returns."""
     last = await get_message(link, names.EVENTS, last_by_subj=names.chain_subject(chain))
     if last is None:
         return
-    verifier = ChainVerifier(key, ledger, every_signature=False)
+    verifier = ChainVerifier(keys, ledger, every_signature=False)
     reached = 0
     async for batch in replay(link, chain, 0, last.seq):
         for message in batch:

@@ -8,10 +8,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, encode_name, write_manifest
+from scoreledger.ledger.trees.manifest import (
+    MAX_ENTRIES,
+    PIECE_BYTES,
+    Entry,
+    encode_name,
+    write_manifest,
+)
 from scoreledger.ledger.trees.masking import Mask
 
-MAX_ENTRIES = 200_000
 MAX_PATH_BYTES = 1024
 # A file changed this shortly before it was read may change again with the same timestamps.
 _TIMESTAMP_GRAIN_NS = 2 * 10**9

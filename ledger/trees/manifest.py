@@ -11,6 +11,7 @@ import msgspec
 from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.spec import Fields
 
+MAX_ENTRIES = 200_000
 PIECE_BYTES = 500_000  # with its salt, a piece fits one message
 _ENTRIES_PER_PAGE = 64  # on average
 
@@ -55,8 +56,12 @@ def _pages(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
 
 
 async def read_manifest(tree: str | None, get: Get) -> list[Entry]:
-    pages = await read_root(tree, get) if tree else []
-    return [entry for page in pages for entry in await read_page(page, get)]
+    entries: list[Entry] = []
+    for page in dict.fromkeys(await read_root(tree, get) if tree else ()):
+        entries += await read_page(page, get)
+        if len(entries) > 2 * MAX_ENTRIES:  # a folder may grow while it is being read
+            raise VerificationError(f"the tree {tree} has more entries than any snapshot")
+    return entries
 
 
 async def read_root(tree: str, get: Get) -> list[str]:
@@ -70,5 +75,5 @@ async def read_page(page: str, get: Get) -> list[Entry]:
 def _decode[T](ref: str, content: bytes, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(content, type=kind)
-    except msgspec.DecodeError as error:
+    except ValueError as error:
         raise VerificationError(f"blob {ref} is not part of a tree: {error}") from error

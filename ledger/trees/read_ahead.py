@@ -2,17 +2,17 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from itertools import islice
-
-from scoreledger.ledger.trees.manifest import Get
 
 _READS_IN_FLIGHT = 8
 
 
-async def read_ahead(refs: Iterable[str], get: Get) -> AsyncGenerator[bytes]:
+async def read_ahead[T](
+    refs: Iterable[str], get: Callable[[str], Awaitable[T]], at_once: int = _READS_IN_FLIGHT
+) -> AsyncGenerator[T]:
     reads = (asyncio.ensure_future(get(ref)) for ref in refs)
-    in_flight = deque(islice(reads, _READS_IN_FLIGHT))
+    in_flight = deque(islice(reads, at_once))
     try:
         while in_flight:
             content = await in_flight.popleft()

@@ -1,6 +1,7 @@
 """Writes a tree into a folder, and never outside it."""
 
 import os
+from collections.abc import Container
 from contextlib import aclosing
 from pathlib import Path
 
@@ -11,9 +12,18 @@ from scoreledger.ledger.trees.read_ahead import read_ahead
 _PERMISSION_BITS = 0o777  # set-user-ID and the like are not restored
 
 
-async def restore_tree(tree: str | None, get: Get, folder: Path) -> None:
-    """`folder` must hold no links: it is new, or holds only a task's other trees."""
+async def restore_tree(
+    tree: str | None, get: Get, folder: Path, without: Container[str] = ()
+) -> list[str]:
+    """Gives the paths of the files that it left out, for having a piece in `without`."""
     entries = await read_manifest(tree, get)
+    gone = {entry.path for entry in entries if any(piece in without for piece in entry.pieces)}
+    await restore_entries([entry for entry in entries if entry.path not in gone], get, folder)
+    return sorted(map(decode_name, gone))
+
+
+async def restore_entries(entries: list[Entry], get: Get, folder: Path) -> None:
+    """`folder` is new or empty."""
     located = list(zip(entries, _checked_paths(entries, folder), strict=True))
     folder.mkdir(parents=True, exist_ok=True)
     pieces = (piece for entry in entries if entry.kind == "file" for piece in entry.pieces)

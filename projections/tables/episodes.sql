@@ -28,6 +28,16 @@ epochs AS (
     GROUP BY ALL
 ),
 
+corrected AS (
+    SELECT
+        episode_id,
+        arg_max(kind, seq) FILTER (kind IN ('excluded', 'reinstated')) = 'excluded' AS excluded,
+        arg_max(kind, seq) FILTER (kind IN ('disputed', 'settled')) = 'disputed' AS disputed,
+        arg_max(task_digest, seq) FILTER (kind = 'regraded') AS regraded_by
+    FROM corrections
+    GROUP BY ALL
+),
+
 last_tries AS (
     FROM tries
     QUALIFY try_number = max(try_number) OVER (PARTITION BY episode_id)
@@ -47,6 +57,7 @@ standing AS (
     FROM planned
     LEFT JOIN last_tries USING (episode_id)
     LEFT JOIN epochs USING (episode_id)
+    LEFT JOIN corrected USING (episode_id)
 )
 
 SELECT
@@ -62,8 +73,13 @@ SELECT
     -- A fork is no attempt of its own.
     CASE WHEN (spec ->> '$.fork.episode') IS NULL THEN (spec ->> 'attempt')::BIGINT END AS attempt,
     status,
-    reward,
-    coalesce(rewards, json_object()) AS rewards,
+    CASE WHEN excluded THEN NULL ELSE reward END AS reward,
+    CASE WHEN excluded OR rewards IS NULL THEN json_object() ELSE rewards END AS rewards,
+    original_reward,
+    coalesce(regrades, 0) AS regrades,
+    CASE WHEN regrades > 0 THEN regraded_by END AS regraded_by,
+    coalesce(excluded, false) AS excluded,
+    coalesce(disputed, false) AS disputed,
     best,
     spec ->> 'evidence' AS evidence,
     spec ->> 'isolation' AS isolation,

@@ -1,4 +1,8 @@
 -- Every event, in the log's order. Times are UTC.
+WITH redacted AS (
+    SELECT unnest(body ->> '$.refs[*]') AS ref FROM raw.events WHERE type = 'redaction'
+)
+
 SELECT
     seq,
     make_timestamp(time) AS time,
@@ -8,6 +12,7 @@ SELECT
     try_number,
     type,
     body,
-    notes,
+    CASE WHEN notes_ref IN (FROM redacted) THEN '{"reason":"[redacted]"}'::JSON ELSE notes END AS notes,
     hash
 FROM raw.events
+ORDER BY seq

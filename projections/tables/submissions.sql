@@ -45,12 +45,41 @@ verdicts AS (
     WHERE type = 'verdict'
 ),
 
+-- A regrade that came to a grade has a verdict for each submission, right before that grade.
+regraded AS (
+    SELECT episode_id, (body ->> 'n')::BIGINT AS n, arg_max(body, index) AS new_verdict,
+        arg_max(notes, index) AS new_notes
+    FROM events
+    JOIN (
+        SELECT episode_id, try_number, max(index) AS graded_at
+        FROM events
+        WHERE type = 'regrade.graded'
+        GROUP BY ALL
+    ) USING (episode_id, try_number)
+    JOIN lineage USING (episode_id, try_number)
+    WHERE type = 'regrade.verdict' AND index < graded_at AND made_by = episode_id
+    GROUP BY ALL
+),
+
+standing AS (
+    SELECT
+        episode_id, n, made_by, body, time, score AS original_score,
+        coalesce(new_verdict, verdict) AS verdict,
+        coalesce(new_notes, notes) AS notes
+    FROM lineage
+    JOIN sent USING (made_by, try_number)
+    LEFT JOIN verdicts USING (made_by, try_number, n)
+    LEFT JOIN regraded USING (episode_id, n)
+    WHERE below IS NULL OR n < below
+),
+
 judged AS (
     SELECT
         episode_id,
         n,
         (body ->> 't')::DOUBLE AS t,
-        score,
+        (verdict ->> 'score')::DOUBLE AS score,
+        original_score,
         notes ->> 'reason' AS reason,
         (verdict ->> 'valid')::BOOLEAN AS valid,
         verdict ->> 'error' AS error,
@@ -59,10 +88,7 @@ judged AS (
         (body ->> 'size')::BIGINT AS size,
         made_by <> episode_id AS inherited,
         time
-    FROM lineage
-    JOIN sent USING (made_by, try_number)
-    LEFT JOIN verdicts USING (made_by, try_number, n)
-    WHERE below IS NULL OR n < below
+    FROM standing
 ),
 
 -- From the log of a task's own judge.
@@ -72,6 +98,7 @@ reported AS (
         (body ->> 'first')::BIGINT + unnest(range(json_array_length(body -> 'points')::BIGINT)) AS n,
         unnest((body ->> '$.points[*][0]')::DOUBLE[]) AS t,
         unnest((body ->> '$.points[*][1]')::DOUBLE[]) AS score,
+        unnest((body ->> '$.points[*][1]')::DOUBLE[]) AS original_score,
         false AS inherited,
         time
     FROM events

@@ -7,9 +7,11 @@ WITH gathered AS (
         arg_max(body -> 'setup', index) FILTER (type = 'trial.started') AS setup,
         any_value(body) FILTER (type = 'agent.ended') AS ended,
         any_value(notes) FILTER (type = 'agent.ended') AS end_notes,
-        any_value(body) FILTER (type = 'episode.graded') AS graded,
-        any_value(notes) FILTER (type = 'episode.graded') AS grade_notes,
-        any_value(body) FILTER (type = 'episode.sealed') AS sealed,
+        any_value(body) FILTER (type = 'episode.graded') AS first_graded,
+        arg_max(body, index) FILTER (type IN ('episode.graded', 'regrade.graded')) AS graded,
+        arg_max(notes, index) FILTER (type IN ('episode.graded', 'regrade.graded')) AS grade_notes,
+        arg_max(body, index) FILTER (type IN ('episode.sealed', 'regrade.graded')) AS sealed,
+        count(*) FILTER (type = 'regrade.graded') AS regrades,
         min(time) AS started_at,
         any_value(time) FILTER (type = 'episode.sealed') AS finished_at,
         count(*) FILTER (type = 'episode.resumed') AS resumes,
@@ -17,7 +19,7 @@ WITH gathered AS (
             + coalesce(sum(json_array_length(body -> 'points')), 0)::BIGINT AS submissions,
         max((body ->> 't')::DOUBLE) AS t,
         greatest(
-            max((body ->> 'score')::DOUBLE),
+            max((body ->> 'score')::DOUBLE) FILTER (type = 'verdict'),
             max(list_max((body ->> '$.points[*][1]')::DOUBLE[]))
         ) AS best
     FROM events
@@ -48,8 +50,10 @@ SELECT
     try_number,
     started ->> 'sweep' AS sweep_id,
     (graded ->> 'reward')::DOUBLE AS reward,
+    (first_graded ->> 'reward')::DOUBLE AS original_reward,
+    regrades,
     json_merge_patch(
-        coalesce(ended -> 'rewards', json_object()),
+        coalesce(graded -> 'rewards', ended -> 'rewards', json_object()),
         json_object('reward', (graded ->> 'reward')::DOUBLE)
     ) AS rewards,
     greatest(best, (started ->> '$.origin.best.score')::DOUBLE) AS best,

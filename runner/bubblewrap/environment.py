@@ -31,6 +31,7 @@ class BubblewrapOptions(EnvironmentOptions):
     base: Path | None = None
     scratch: Path | None = None  # where sandboxes keep their files; by default $TMPDIR
     hide: list[Path] = []
+    offline: bool = False  # also for the build, and whatever the task asks for
 
     def source(self) -> tuple[Start, Path | None]:
         if self.rootfs and self.base:
@@ -80,7 +81,9 @@ class BubblewrapEnvironment(BaseEnvironment):
         start, source = self.options.source()
         recipe = read_recipe(self.environment_dir, self.task_env_config.docker_image, start)
         hidden = [Path.home(), self.trial_paths.trial_dir, *self.options.hide]
-        self.image = Image(recipe, self.environment_dir, start, source, hidden)
+        self.image = Image(
+            recipe, self.environment_dir, start, source, hidden, not self.options.offline
+        )
 
     async def start(self, force_build: bool) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="sandbox-", dir=self.options.scratch))
@@ -94,7 +97,7 @@ class BubblewrapEnvironment(BaseEnvironment):
         for inside in (*(f"/{name}" for name in _HARBOR_FOLDERS), self.workdir):
             mounts += ["--dir", inside]
         is_public = self.network_policy.network_mode == NetworkMode.PUBLIC
-        self._sandbox = Sandbox(self._folder, mounts, network=is_public)
+        self._sandbox = Sandbox(self._folder, mounts, network=is_public and self.image.network)
         await self._sandbox.start()
         await self._upload_environment_dir_after_start()
 

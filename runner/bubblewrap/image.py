@@ -24,7 +24,7 @@ _CONTEXT = "/run/context"
 _TAIL_BYTES = 2000
 _LOCK_POLL_SEC = 0.05
 # A build needs the site's mirror and proxy. An agent gets neither.
-_BUILD_VARIABLES = (
+BUILD_VARIABLES = (
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST"),
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
 )
@@ -37,6 +37,7 @@ class Image:
     start: Start
     source: Path | None  # a folder or a tar file, unless it starts from the host
     hidden: list[Path]
+    network: bool = True
 
     def mounts(self) -> list[str]:
         return host_system.mounts(self.hidden) if self.source is None else []
@@ -81,8 +82,8 @@ class Image:
         remove_folder(context)
 
     async def _carry_out(self, steps: list[Run], draft: Path, mounts: list[str]) -> None:
-        sandbox = Sandbox(draft, [*self.mounts(), *mounts], network=True)
-        inherited = {name: os.environ[name] for name in _BUILD_VARIABLES if name in os.environ}
+        sandbox = Sandbox(draft, [*self.mounts(), *mounts], network=self.network)
+        inherited = {name: os.environ[name] for name in BUILD_VARIABLES if name in os.environ}
         try:
             await sandbox.start()
             for step in steps:

@@ -72,6 +72,16 @@ def trial_ending(
     return replace(ending, reward=reward, rewards=rewards)
 
 
+def regrade_ending(result: TrialResult, folder: Path) -> Ending:
+    """Harbor carries the agent's old exception over, which is of no account here."""
+    if rewards := _rewards(result, folder):
+        return Ending("completed", reward=rewards.get("reward"), rewards=rewards)
+    if error := result.exception_info:
+        cause: Cause = "environment" if error.exception_type == "RegradeError" else "verifier"
+        return _with_error(Ending(cause), error, folder)
+    return Ending("verifier")
+
+
 def turns_in(result: TrialResult) -> list[Ending]:
     """Of a trial that Harbor ran by itself."""
     turns = []

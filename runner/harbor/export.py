@@ -18,9 +18,10 @@ from harbor.models.verifier.result import VerifierResult
 from msgspec.structs import asdict
 
 from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.host.reader import Replay
+from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.trees.restore import restore_tree
 from scoreledger.runner.harbor.messages import TRIALS
 from scoreledger.runner.harbor.task_copy import folder_name
@@ -54,14 +55,14 @@ async def export_jobs(replay: Replay, sweep_ids: list[str], output: Path) -> lis
 async def _write_trial(replay: Replay, ended: Try, draft: Path, job: Path) -> TrialResult:
     name = _name(ended.spec.task, ended.spec.id)
     folder, session = draft / name, draft.with_name(ended.spec.id)
-    await restore_tree(ended.session_tree, replay.blobs.get, session)
+    await restore_tree(ended.session_tree, replay.blobs.get, session, replay.state.redacted)
     if found := [path for path in session.glob(f"{TRIALS}/*") if path.is_dir()]:
         found[0].rename(folder)
     folder.mkdir(exist_ok=True)
     stored = folder / "result.json"
     is_stored = stored.is_file() and not stored.is_symlink()
     result = TrialResult.model_validate_json(stored.read_bytes()) if is_stored else _blank(ended)
-    _correct(result, ended)
+    _correct(result, ended, replay.state.episodes[ended.spec.id])
     result.trial_name = result.config.trial_name = name
     result.trial_uri, result.config.trials_dir = (job / name).resolve().as_uri(), job
     facts = {"episode_id": ended.spec.id, "evidence": ended.spec.evidence}
@@ -91,23 +92,24 @@ def _blank(ended: Try) -> TrialResult:
     )
 
 
-def _correct(result: TrialResult, ended: Try) -> None:
+def _correct(result: TrialResult, ended: Try, episode: Episode) -> None:
     """The log has the last word: Harbor saw neither the judge's grade nor the earlier epochs."""
-    assert ended.grade and ended.ending and ended.seal and ended.sealed_at
-    reward, finished_at = ended.grade.reward, _time(ended.sealed_at)
+    assert ended.ending and ended.sealed_at
+    reward, others, cause, _ = episode.result_of(ended)
+    finished_at, why = _time(ended.sealed_at), "excluded" if episode.is_excluded else cause
     result.id, result.started_at = UUID(ended.spec.id), _time(ended.started_at)
     result.finished_at = finished_at
-    rewards = ended.ending.rewards | {"reward": reward} if reward is not None else None
+    rewards = others | {"reward": reward} if reward is not None else None
     result.verifier_result = VerifierResult(rewards=rewards) if rewards else None
     context = result.agent_result or AgentContext()
     result.agent_result = context.model_copy(update=asdict(ended.usage))
     if ended.spec.evidence == "simulated":
         result.source = "simulated"
-    kind = ended.ending.exception_type or (ended.seal.cause if reward is None else None)
+    kind = ended.ending.exception_type or (why if reward is None else None)
     if kind and not result.recorded_exceptions():
         result.exception_info = ExceptionInfo(
             exception_type=kind,
-            exception_message=ended.seal.cause,
+            exception_message=why,
             exception_traceback="",
             occurred_at=finished_at,
         )

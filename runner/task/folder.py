@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from msgspec.structs import replace
+
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.spec import Rules
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, encode_name, write_manifest
 from scoreledger.ledger.trees.masking import Mask
+from scoreledger.ledger.trees.tasks import MAX_BYTES, MAX_FILES, task_digest
 from scoreledger.runner.task.rules import read_declaration
 from scoreledger.runner.task.visibility import Visibility, classify
 
-MAX_FILES = 20_000
-MAX_BYTES = 4 * 2**30
 _LITTER = {"__pycache__", ".git", ".DS_Store", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 
 
@@ -79,18 +80,20 @@ def load_task(folder: Path) -> Task:
         hashes = {path: hash_file(folder / path) for path in sorted(_checked_files(folder))}
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+    visibility = classify(folder, list(hashes), declared)
     if rules := declared.rules:
+        hidden = {path for path in hashes if visibility[path] == "hidden"} - {rules.final_scorer}
+        rules = replace(rules, has_hidden_data=bool(hidden))
         for script in filter(None, (rules.scorer, rules.final_scorer)):
             _check_scorer(folder / script)
-    listing = "".join(f"{content} {encode_name(path)}\n" for path, content in hashes.items())
     return Task(
         name=os.fsencode(folder.resolve().name).decode(errors="replace"),
         folder=folder,
-        digest=hashlib.sha256(listing.encode()).hexdigest(),
+        digest=task_digest(hashes),
         step_times=declared.step_times,
         rules=rules,
         hashes=hashes,
-        visibility=classify(folder, list(hashes), declared),
+        visibility=visibility,
     )
 
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.spec import Rules
+from scoreledger.ledger.spec import PACKAGE_PATTERN, PYTHON_PATTERN, Rules
 from scoreledger.runner.budget import MAX_COUNT, MAX_SECONDS
 from scoreledger.runner.settings_file import SettingsFile
 
@@ -49,8 +49,10 @@ class _OurTable(_TideConfig, forbid_unknown_fields=True):
     max_submission_bytes: Annotated[int, Meta(ge=1, le=2**30)] = 16 * 2**20
     scorer_timeout_sec: _Seconds = 600.0
     scorer_memory_mb: Annotated[int, Meta(ge=32, le=2**24)] = 2048
-    python: str | None = None
-    packages: tuple[Annotated[str, Meta(pattern=r"^[\w.-]+==[\w.+!-]+$")], ...] = ()
+    python: Annotated[str, Meta(pattern=PYTHON_PATTERN)] | None = None
+    packages: tuple[Annotated[str, Meta(pattern=PACKAGE_PATTERN)], ...] = ()
+    audit_tolerance: Annotated[float, Meta(ge=0, le=1e300)] = 0.0
+    recomputable: bool = True
     hidden: tuple[str, ...] = ()
 
 

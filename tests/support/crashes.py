@@ -1,13 +1,11 @@
 """Runs one deterministic episode under SIGKILL, and checks it against an undisturbed one."""
 
-import asyncio
 import time
 from typing import get_args
 
 from scoreledger.ledger.commit_points import HOLD_VARIABLE, CommitPoint
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.verification import verify_lab
 from tests.support import processes
+from tests.support.bundles import verify
 from tests.support.processes import until
 
 POINTS = get_args(CommitPoint)
@@ -92,7 +90,7 @@ class Trial:
         project = self._project
         self._command.finish()
         assert processes.leftovers(project.root) == []
-        asyncio.run(verify_lab(LabFolder.at(project.lab)))
+        verify(project.lab)
 
         logged = project.sql("SELECT n, score, best FROM submissions")
         for told in project.notes("verdicts"):

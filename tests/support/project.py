@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from scoreledger import Lab
-from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.source import Source
 from scoreledger.projections.database import Database
 from tests.support import kit
 from tests.support.forking import start_command
@@ -178,7 +178,7 @@ class Project:
         puppet.finish(code)
 
     def sql(self, query):
-        return asyncio.run(Database.of(LabFolder.at(self.lab))).rows(query).records()
+        return asyncio.run(Database.of(Source.at(self.lab))).rows(query).records()
 
     def column(self, query):
         return [next(iter(row.values())) for row in self.sql(query)]

@@ -14,6 +14,7 @@ from scoreledger.ledger.events import Event, episode_chain
 from scoreledger.ledger.fold.lookup import find_episode
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.source import Source
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.budget import BudgetLike
 from scoreledger.runner.executors.base import Executor
@@ -132,11 +133,16 @@ class Lab:
     def _database(self) -> "Database":
         from scoreledger.projections.database import Database
 
-        return run_to_end(Database.of(self._folder)) if self._folder.exists() else Database.empty()
+        if not self._folder.exists():
+            return Database.empty()
+        return run_to_end(Database.of(Source(self._folder)))
 
     async def _read_events(self, episode: str | None) -> list[Event]:
         events: list[Event] = []
         async with replay_lab(self._folder, lambda _, event, __: events.append(event)) as replay:
+            for event in events:
+                for ref in event.payloads.keys() & replay.state.redacted.keys():
+                    del event.payloads[ref]
             if episode is None:
                 return events
             chain = episode_chain(find_episode(replay.state, episode))

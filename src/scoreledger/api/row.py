@@ -27,7 +27,6 @@ class Row:
 def as_row(result: Result) -> Row:
     spec, limits = result.spec, result.spec.limits
     outcome = result.outcome if result.fate in ("ran", "skipped") else None
-    reward = outcome.reward if outcome else None
     labels: dict[str, Any] = {
         "attempt": spec.attempt,
         "budget": limits.time_sec / 3600,
@@ -42,7 +41,7 @@ def as_row(result: Result) -> Row:
     if outcome:
         usage = msgspec.structs.asdict(outcome.usage)
         facts = {
-            "error": outcome.exception_type or (outcome.cause if reward is None else None),
+            "error": _error(outcome),
             "used_sec": outcome.t,
             "used_n_submissions": outcome.submissions,
             "used_n_total_tokens": outcome.usage.n_total_tokens,
@@ -58,6 +57,12 @@ def as_row(result: Result) -> Row:
         created_at=outcome.sealed_at if outcome else time.time(),
         episode_id=spec.id,
     )
+
+
+def _error(outcome: Outcome) -> str | None:
+    if outcome.is_excluded:
+        return "excluded"
+    return outcome.exception_type or (outcome.cause if outcome.reward is None else None)
 
 
 def _rewards(outcome: Outcome) -> dict[str, float]:

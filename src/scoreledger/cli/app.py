@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from scoreledger.cli import doctor, exchange, proving, reading, running, snapshots, steering
+from scoreledger.cli import (
+    correcting,
+    doctor,
+    exchange,
+    proving,
+    reading,
+    running,
+    snapshots,
+    steering,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -45,7 +54,9 @@ for command in (
     *(running.run, running.sweep, running.stream),
     *(steering.resume, steering.status, steering.cancel, steering.fork),
     *(reading.report, reading.sql, reading.log),
-    *(proving.key, proving.verify, exchange.export, doctor.doctor),
+    *(proving.key, proving.checkpoint, proving.verify, proving.audit),
+    *(correcting.dispute, correcting.regrade, correcting.exclude, correcting.redact),
+    *(exchange.export, exchange.import_, doctor.doctor),
 ):
-    app.command()(command)
+    app.command(command.__name__.rstrip("_"))(command)
 app.add_typer(snapshots.app, name="snapshot")

@@ -15,6 +15,7 @@ from scoreledger.cli.options import DEFAULT_LAB, Format
 from scoreledger.cli.text import counted, say
 from scoreledger.ledger.causes import OUTAGES
 from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.source import Source
 from scoreledger.runner.plan import Plan, check_machine
 from scoreledger.runner.plan_logging import log_plan
 from scoreledger.runner.scheduler import Result, Scheduler
@@ -97,7 +98,7 @@ class Execution:
         from scoreledger.projections.database import Database
         from scoreledger.projections.report import episode_report
 
-        rows = episode_report(asyncio.run(Database.of(self.folder)), self.reported)
+        rows = episode_report(asyncio.run(Database.of(Source(self.folder))), self.reported)
         show(rows, self._output, for_people=report_layout(rows))
 
     def _explain_gaps(self) -> None:

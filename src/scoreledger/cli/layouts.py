@@ -15,7 +15,7 @@ type Record = dict[str, Any]
 
 _EVENT_NOISE = (
     *("request", "token_hash", "retry", "pacing", "text", "sweep", "spec", "usage", "setup"),
-    *("harbor_digest", "resolved", "points"),
+    *("harbor_digest", "resolved", "points", "refs", "trees", "rules"),
 )
 _MAX_DETAIL_CHARS = 160
 
@@ -48,7 +48,8 @@ def episodes_layout(rows: Rows) -> Rows:
                 "used": None if record["used_sec"] is None else text.duration(record["used_sec"]),
                 "evals": record["used_n_submissions"],
                 "reward": record["reward"],
-                "best": record["best"] if record["best"] != record["reward"] else None,
+                "changed": _change(record),
+                "best": record["best"] if record["best"] != record["original_reward"] else None,
                 "failure": record["failure_category"] if record["status"] == "finished" else None,
                 "resumes": record["resumes"] or None,
                 "tries": record["tries"] if record["tries"] > 1 else None,
@@ -88,7 +89,7 @@ def _labeller(records: list[Record]) -> Callable[[Record], Record]:
     tasks, agents, steps = defaultdict(set), defaultdict(set), defaultdict(set)
     versions = defaultdict(set)
     for record in records:
-        tasks[record["task"]].add(record["task_digest"])
+        tasks[record["task"]].add(_task_version(record))
         agents[record["agent"]].add(_variant(record))
         versions[record["agent"]].add(record["agent_version"])
         steps[_step(record)].add(record.get("history"))
@@ -101,7 +102,7 @@ def _labeller(records: list[Record]) -> Callable[[Record], Record]:
         fork = record["fork_of"] and f"of {short(record['fork_of'])}"
         return {
             "step": step if len(steps[step]) == 1 else f"{step} after {short(record['history'])}",
-            "task": task if len(tasks[task]) == 1 else f"{task}@{short(record['task_digest'])}",
+            "task": task if len(tasks[task]) == 1 else f"{task}@{_task_version(record)}",
             "agent": f"{agent}@{'+'.join(marks)}" if marks else agent,
             "model": record["model"],
             "budget": text.budget(*(record[name] for name in BUDGET)),
@@ -109,6 +110,22 @@ def _labeller(records: list[Record]) -> Callable[[Record], Record]:
         }
 
     return label
+
+
+def _change(episode: Record) -> str:
+    was = f"(was {text.number(episode['original_reward'])})"
+    changes = {
+        f"regraded {was}": episode["regrades"] and not episode["excluded"],
+        f"excluded {was}": episode["excluded"],
+        "disputed": episode["disputed"],
+    }
+    return ", ".join(change for change, holds in changes.items() if holds)
+
+
+def _task_version(record: Record) -> str:
+    """A regrade's version follows the one that the agent ran on."""
+    digests = (record["task_digest"], record.get("regraded_by"))
+    return ">".join(map(short, filter(None, digests)))
 
 
 def _variant(record: Record) -> str:
@@ -132,6 +149,10 @@ def _episode_figures(line: Record) -> Record:
         "crashed": line["crashed"] or None,
         "resumed": line["resumed"] or None,
         "unscored": ", ".join(f"{count} {why}" for why, count in line["unscored"].items()),
+        "regraded": line["regraded"] or None,
+        "excluded": None,
+        "disputed": line["disputed"] or None,
+        "original_mean": line["original_mean"] if line["regraded"] or line["excluded"] else None,
     }
 
 
@@ -142,7 +163,7 @@ def _event_detail(body: Record, notes: Record) -> str:
         body = body | {"origin": short(origin["source"]["episode"])}
     last_line = (notes.get("detail") or "").strip().rpartition("\n")[2]
     fields = body.get("usage", {}) | body.get("setup", {}) | body
-    fields |= {"reason": notes.get("reason") or None, "detail": last_line or None}
+    fields |= {"reason": notes.get("reason") or body.get("reason"), "detail": last_line or None}
     shown = [
         f"{name}={text.cell(value)[:_MAX_DETAIL_CHARS]}"
         for name, value in fields.items()

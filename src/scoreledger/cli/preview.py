@@ -1,6 +1,5 @@
 """Shows what a plan would run."""
 
-import asyncio
 from collections import Counter
 
 from scoreledger.cli.formats import show
@@ -10,14 +9,14 @@ from scoreledger.cli.text import counted, duration, say
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.host.reader import state_of
 from scoreledger.ledger.spec import EpisodeSpec, RetryPolicy
 from scoreledger.projections.rows import Rows
 from scoreledger.runner.plan import Plan
 
 
 def preview(plan: Plan, folder: LabFolder, output: Format) -> None:
-    state = asyncio.run(_state(folder)) if folder.exists() else LabState()
+    state = state_of(folder) if folder.exists() else LabState()
     records, seconds = [], 0.0
     for spec in (job.spec for job in plan.jobs):
         episode = state.episodes.get(spec.id, Episode())
@@ -32,11 +31,6 @@ def preview(plan: Plan, folder: LabFolder, output: Format) -> None:
     if seconds:
         summary += f"; up to {duration(seconds)} of agent time"
     say(f"{counted(len(records), 'episode')}: {summary}. Nothing was run or logged.")
-
-
-async def _state(folder: LabFolder) -> LabState:
-    async with replay_lab(folder) as replay:
-        return replay.state
 
 
 def _action(episode: Episode, retry: RetryPolicy) -> str:

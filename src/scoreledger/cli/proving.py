@@ -1,91 +1,117 @@
-"""Commands that prove: key and verify."""
+"""Commands that prove: key, checkpoint, verify and audit."""
 
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.text import counted
-from scoreledger.ledger.errors import InputError
+from scoreledger.cli.text import printable, say
 
-if TYPE_CHECKING:
-    from scoreledger.ledger.keys import PublicKey
+Key = Annotated[
+    str | None,
+    typer.Option("--key", metavar="KEY", help="The public key that you trust, or its file."),
+]
+Checkpoint = Annotated[
+    Path | None,
+    typer.Option("--checkpoint", metavar="FILE", help="A published one that the log must extend."),
+]
 
-_MAX_FILE_BYTES = 2**16
 
-
-def key(lab: o.Lab = o.DEFAULT_LAB) -> None:
+def key(
+    rotate: Annotated[
+        bool, typer.Option("--rotate", help="First replace it by a new one. Both sign for that.")
+    ] = False,
+    lab: o.Lab = o.DEFAULT_LAB,
+) -> None:
     """Print the lab's public key."""
     from scoreledger.ledger.host.folder import LabFolder
+    from scoreledger.ledger.host.judge_process import rotate_key
     from scoreledger.ledger.host.reader import public_key_of
 
     folder = LabFolder.at(lab)
     folder.must_exist()
+    if rotate:
+        rotate_key(folder)
+        say(f"the key is rotated: publish the new one, and back up {folder.private_key}")
     print(public_key_of(folder))
 
 
-def verify(
-    trusted: Annotated[
-        str | None,
-        typer.Option("--key", metavar="KEY", help="The public key that you trust, or its file."),
-    ] = None,
-    checkpoint: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="An earlier checkpoint that the log must extend."),
-    ] = None,
-    lab: o.Lab = o.DEFAULT_LAB,
-) -> None:
-    """Check every signature, chain, rule and stored file."""
-    import asyncio
+def checkpoint(lab: o.Lab = o.DEFAULT_LAB) -> None:
+    """Print a signed root of the log, to publish in a paper or a commit."""
+    import sys
 
-    from scoreledger.ledger.checkpoints import open_checkpoint
+    from scoreledger.judge import protocol as p
     from scoreledger.ledger.host.folder import LabFolder
-    from scoreledger.ledger.host.reader import public_key_of
-    from scoreledger.ledger.host.verification import verify_lab
+    from scoreledger.runner.session import ask_judge
 
     folder = LabFolder.at(lab)
-    folder.must_exist()
-    signer = public_key_of(folder) if trusted is None else _parse_key(trusted)
-    published = [open_checkpoint(_read(checkpoint), signer, str(checkpoint))] if checkpoint else []
-    found = asyncio.run(verify_lab(folder, signer, published))
-
-    episodes = counted(len(found.state.episodes), "episode")
-    print(f"verified: {counted(found.events, 'event')}, {episodes}, {counted(found.blobs, 'blob')}")
-    print(f"signed by {found.key}")
-    if trusted is None:
-        print("  the signer is unchecked: this is the lab's own word; give --key to check it")
-    print(f"the checkpoint covers the first {counted(found.checkpoint.size, 'event')}")
-    for earlier in published:
-        print(f"the log extends the given checkpoint of {counted(earlier.size, 'event')}")
-    for time in found.state.reanchored_at:
-        print(
-            f"note: on {datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC the checkpoint file "
-            "was missing; only a checkpoint kept elsewhere can show that no tail was lost then"
-        )
+    is_new = not folder.exists()
+    [reply] = ask_judge(folder, [p.Publish()])
+    assert isinstance(reply, p.Published)
+    if is_new:
+        say(f"there was no lab at {folder.root}, so this is the checkpoint of a new one")
+    sys.stdout.buffer.write(reply.text.encode())
+    sys.stdout.flush()
 
 
-def _parse_key(given: str) -> "PublicKey":
+def verify(
+    bundle: Annotated[
+        Path | None, typer.Argument(metavar="[BUNDLE]", help="By default, the lab.")
+    ] = None,
+    trusted: Key = None,
+    published: Checkpoint = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+) -> None:
+    """Check every signature, chain, rule and stored file. It runs no scorer."""
+    import asyncio
+
+    from scoreledger.cli.attestation import attestation, laid_out
+    from scoreledger.cli.trust import open_source
+    from scoreledger.ledger.errors import InputError
+    from scoreledger.ledger.verification import verified
+
+    if bundle and not bundle.exists():
+        raise InputError(f"there is no file {bundle}: name a bundle that `export` wrote")
+    source = open_source(bundle or lab, trusted, published)
+
+    async def check() -> None:
+        async with verified(source) as found:
+            for line in attestation(source, found):
+                print(printable(laid_out(line)))
+
+    asyncio.run(check())
+
+
+def audit(
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[BUNDLE, SWEEP or EPISODE]",
+            help="By default, the whole lab. For a part of a bundle, give the bundle as --lab.",
+        ),
+    ] = None,
+    trusted: Key = None,
+    published: Checkpoint = None,
+    allow_network: Annotated[
+        bool,
+        typer.Option("--allow-network", help="Let a bundle's Harbor verifiers use the network."),
+    ] = False,
+    unsafe_no_sandbox: Annotated[
+        bool, typer.Option("--unsafe-no-sandbox", help="Run the log's code as you.")
+    ] = False,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Verify, and then score every submission again. A mismatch exits with 1."""
+    import asyncio
     import os
 
-    from scoreledger.ledger.keys import PublicKey
+    from scoreledger.cli.auditing import Permissions, run_audit
+    from scoreledger.cli.trust import open_source
 
-    is_file = os.path.isfile(given)
-    text = _read(Path(given)) if is_file else given
-    try:
-        return PublicKey.parse(text)
-    except ValueError as error:
-        raise InputError(
-            "--key takes what `scoreledger key` prints (ed25519: and 64 hex digits), "
-            "or a file that holds it"
-        ) from error
-
-
-def _read(path: Path) -> str:
-    try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            lines = file.read(_MAX_FILE_BYTES).strip().split("\n")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    return "".join(f"{line.strip()}\n" for line in lines)
+    is_bundle = target and (os.path.isfile(target) or target.lower().endswith(".zip"))
+    source = open_source(target if target and is_bundle else lab, trusted, published)
+    permissions = Permissions(allow_network, unsafe_no_sandbox)
+    if not asyncio.run(run_audit(source, None if is_bundle else target, permissions, output)):
+        raise typer.Exit(1)

@@ -69,7 +69,7 @@ def sql(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Query episodes, submissions, tries, snapshots and events."""
+    """Query episodes, submissions, tries, corrections, snapshots and events."""
     from scoreledger.cli.formats import show
 
     if query == "-":
@@ -107,10 +107,10 @@ def log(
 def open_database(lab: str) -> "Database":
     import asyncio
 
-    from scoreledger.ledger.host.folder import LabFolder
+    from scoreledger.ledger.source import Source
     from scoreledger.projections.database import Database
 
-    return asyncio.run(Database.of(LabFolder.at(lab)))
+    return asyncio.run(Database.of(Source.at(lab)))
 
 
 def _print_records(lab: str, episode: str | None) -> None:
@@ -118,16 +118,16 @@ def _print_records(lab: str, episode: str | None) -> None:
 
     from scoreledger.ledger.events import episode_chain
     from scoreledger.ledger.fold.lookup import find_episode
-    from scoreledger.ledger.host.folder import LabFolder
-    from scoreledger.ledger.host.reader import replay_lab
+    from scoreledger.ledger.source import Source
+    from scoreledger.ledger.spool import Spool
 
-    async def verified_lines() -> list[bytes]:
-        lines: list[tuple[str, bytes]] = []
-        async with replay_lab(
-            LabFolder.at(lab), lambda record, event, _: lines.append((event.chain, record.line()))
-        ) as replay:
+    async def print_verified(spool: Spool) -> None:
+        async with Source.at(lab).replay(spool.add) as replay:
             only = episode and episode_chain(find_episode(replay.state, episode))
-        return [line for chain, line in lines if not only or chain == only]
+        for record in spool.records(without=replay.state.redacted):
+            if not only or record.envelope.chain == only:
+                sys.stdout.buffer.write(record.line())
 
-    sys.stdout.buffer.writelines(asyncio.run(verified_lines()))
+    with Spool() as spool:
+        asyncio.run(print_verified(spool))
     sys.stdout.flush()

@@ -40,20 +40,23 @@ def write(
     import asyncio
     import os
 
-    from scoreledger.ledger.host.folder import LabFolder
-    from scoreledger.ledger.host.reader import replay_lab
+    from scoreledger.ledger.source import Source
     from scoreledger.ledger.trees.restore import restore_tree
 
     if os.path.lexists(destination) and not (destination.is_dir() and not os.listdir(destination)):
         raise InputError(f"{destination} is not a new or empty folder: name one that is")
 
     async def restore() -> None:
-        async with replay_lab(LabFolder.at(lab)) as replay:
+        async with Source.at(lab).replay() as replay:
             tree = _tree(replay.state, snapshot, part)
             try:
-                await restore_tree(tree, replay.blobs.get, destination)
+                gone = await restore_tree(
+                    tree, replay.blobs.get, destination, replay.state.redacted
+                )
             except OSError as error:
                 raise InputError(f"cannot write to {destination}: {error.strerror}") from error
+        for path in gone:
+            say(f"left out {path}, which was redacted")
 
     asyncio.run(restore())
     files = sum(len(names) for _, _, names in os.walk(destination))
@@ -72,14 +75,13 @@ def diff(
     import asyncio
 
     from scoreledger.cli.formats import show
-    from scoreledger.ledger.host.folder import LabFolder
-    from scoreledger.ledger.host.reader import replay_lab
+    from scoreledger.ledger.source import Source
     from scoreledger.ledger.trees.comparison import Change, changes
     from scoreledger.ledger.trees.manifest import read_manifest
     from scoreledger.projections.rows import Rows
 
     async def compare() -> "list[Change]":
-        async with replay_lab(LabFolder.at(lab)) as replay:
+        async with Source.at(lab).replay() as replay:
             old = await read_manifest(_tree(replay.state, before, part), replay.blobs.get)
             new = await read_manifest(_tree(replay.state, after, part), replay.blobs.get)
             return list(changes(old, new))

@@ -1,0 +1,1 @@
+"""Scores logged submissions again, and compares that with what the judge signed."""

@@ -1,0 +1,35 @@
+"""Logs what is said or done about results after they were signed."""
+
+from scoreledger.judge import protocol as p
+from scoreledger.judge import replies
+from scoreledger.judge.case import Case
+from scoreledger.judge.regrading import regrade
+from scoreledger.judge.writer import LogWriter
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.fold.lookup import short
+
+
+async def correct(case: Case, request: p.Correction) -> p.Outcome:
+    episode = case.episode
+    if not episode.is_sealed:
+        raise InputError(f"episode {short(case.id)} has not finished, so it has no result yet")
+    match request:
+        case p.Regrade():
+            await regrade(case, request)
+        case p.Dispute(dispute=said) | p.Exclude(exclusion=said) if said not in episode.corrections:
+            case.stage(said)
+    return replies.outcome(episode, episode.current)
+
+
+async def redact(log: LogWriter, request: p.Redact) -> None:
+    if request.redaction not in log.state.redactions:
+        log.stage(ev.LAB_CHAIN, request.redaction)
+    await log.flush(ev.LAB_CHAIN)
+
+
+async def reveal(log: LogWriter, request: p.Reveal) -> None:
+    if trees := set(request.trees) - log.state.revealed:
+        await log.flush_all()  # so that it stands after the episodes that ran before it
+        log.stage(ev.LAB_CHAIN, ev.Reveal(tuple(sorted(trees))))
+    await log.flush(ev.LAB_CHAIN)

@@ -1,0 +1,78 @@
+"""What a try starts or resumes from, and whether all of that is still there."""
+
+from collections.abc import AsyncIterator
+
+from scoreledger.judge.case import Case
+from scoreledger.judge.transcript import Transcript, replay_try
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.fold.lookup import short
+from scoreledger.ledger.fold.tries import Try
+from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.store.blobs import BlobStore
+from scoreledger.ledger.trees.manifest import read_page, read_root
+
+
+async def inherit(case: Case, spec: EpisodeSpec) -> tuple[Transcript, ev.Origin | None]:
+    log, transcript = case.log, Transcript()
+    await _check_task(case, spec)
+    if spec.source is None:
+        return transcript, None
+    origins = log.state.origins(spec)
+    if spec.fork and not origins:
+        raise InputError("that snapshot's submissions are still being scored: fork it after that")
+    if not (spec.fork or log.state.episodes[spec.source].is_sealed):
+        raise InputError("a stream's step cannot start before the one before it has finished")
+    await log.flush(ev.episode_chain(spec.source))
+    if spec.fork:
+        transcript = await replay_try(log, spec.fork.episode, spec.fork.index)
+    await _check_past(case, origins[-1], transcript)
+    return transcript, origins[-1]
+
+
+async def check_resumable(case: Case) -> None:
+    await _check_task(case, case.episode.current.spec)
+    await _check_past(case, case.episode.current, case.transcript)
+
+
+async def _check_task(case: Case, spec: EpisodeSpec) -> None:
+    trees = [(case.blobs, spec.public_tree), (case.blobs, spec.setup_tree)]
+    trees += [(case.hidden, spec.private_tree), (case.hidden, spec.hidden_tree)]
+    is_withheld = spec.hidden_tree and not await case.hidden.has(spec.hidden_tree)
+    if is_withheld or any([await _lacks_part(case, *tree) for tree in trees]):
+        raise InputError(
+            f"this lab was copied without some hidden or redacted files of {spec.task}: "
+            "run the sweep's own command again, which stores them"
+        )
+
+
+async def _check_past(case: Case, past: ev.Origin | Try, transcript: Transcript) -> None:
+    redacted = case.log.state.redacted
+    entries = [transcript.entries[one.n] for one in (past.best, past.last) if one]
+    trees = (past.work_tree, past.state_tree, past.session_tree)
+    refs = [e.content_ref for e in entries if e.content is None and e.content_ref in redacted]
+    gone = [not await case.blobs.has(ref) for ref in refs]
+    if any(gone + [await _lacks_part(case, case.blobs, tree) for tree in trees]):
+        raise InputError(
+            f"episode {short(case.id)} would go on from files or a submission that were redacted: "
+            "cancel it, and start afresh with another --tag"
+        )
+
+
+async def _lacks_part(case: Case, store: BlobStore, tree: str | None) -> bool:
+    redacted = case.log.state.redacted
+    if tree and redacted:
+        async for ref in _parts(store, tree):
+            if ref in redacted and not await store.has(ref):
+                return True
+    return False
+
+
+async def _parts(store: BlobStore, tree: str) -> AsyncIterator[str]:
+    """Each is given before it is read."""
+    yield tree
+    for page in await read_root(tree, store.get):
+        yield page
+        for entry in await read_page(page, store.get):
+            for piece in entry.pieces:
+                yield piece

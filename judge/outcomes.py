@@ -1,0 +1,39 @@
+"""From a try's verdicts to its grade, and from that to its cause and category."""
+
+from scoreledger.judge.scorer import Judgement
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.causes import OUTAGES, Category, Cause, failure_category
+from scoreledger.ledger.fold.scores import Scores
+from scoreledger.ledger.spec import Rules
+
+REDACTED = Judgement(None, False, "redacted", ev.Notes("not scored: it was redacted"))
+_PASS_MARK = 1.0  # of a task that has only a Harbor verifier
+
+
+def as_reported(reward: float | None, rules: Rules | None) -> Judgement:
+    is_open_ended = rules is not None and rules.success_threshold is None
+    valid = reward is not None and not (is_open_ended and reward == 0)
+    return Judgement(reward, valid, None, ev.Notes())
+
+
+def without_submissions(ending: Cause) -> Judgement:
+    return Judgement(None if ending in OUTAGES else 0.0, False, None, ev.Notes("no submissions"))
+
+
+def classify(
+    ending: Cause, final: Judgement, scores: Scores, rules: Rules | None, *, is_judged: bool
+) -> tuple[Cause, Category | None]:
+    threshold = rules.success_threshold if rules else _PASS_MARK
+    succeeded = final.score is not None and (
+        final.valid if threshold is None else final.score >= threshold
+    )
+    has_submitted = scores.last is not None
+    scorer_failed = final.score is None and (has_submitted if is_judged else ending not in OUTAGES)
+    category = failure_category(
+        ending,
+        succeeded=succeeded,
+        scorer_failed=scorer_failed,
+        submitted=has_submitted or not is_judged,
+        any_valid=scores.any_valid or final.valid,
+    )
+    return "verifier" if scorer_failed and ending not in OUTAGES else ending, category

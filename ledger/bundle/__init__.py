@@ -1,0 +1,1 @@
+"""A bundle: a log, or a proved part of one, as a single file."""

@@ -1,0 +1,123 @@
+"""Writes a lab's log as a bundle, up to its latest checkpoint."""
+
+import os
+import zipfile
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from scoreledger.ledger.bundle import contents as c
+from scoreledger.ledger.bundle.excerpts import ExcerptProver, is_shown, published_size
+from scoreledger.ledger.bundle.scope import required
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.events import Event
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.inventory import Inventory, Walked
+from scoreledger.ledger.payloads import MAX_BLOB_BYTES
+from scoreledger.ledger.records import FORMAT_VERSION, Record
+from scoreledger.ledger.replayed import Payloads, Replay
+from scoreledger.ledger.spool import Spool
+
+
+@dataclass(frozen=True)
+class Selection:
+    sweeps: Collection[str] = ()
+    episodes: Collection[str] = ()
+
+    def held(self, state: LabState) -> set[str] | None:
+        """None for the whole lab."""
+        if not (self.sweeps or self.episodes):
+            return None
+        return required(state, self.sweeps, self.episodes)
+
+
+class Written(NamedTuple):
+    state: LabState
+    episodes: Collection[str]
+    walked: Walked
+
+
+async def write_bundle(
+    folder: LabFolder, path: Path, selection: Selection, *, with_hidden: bool
+) -> Written:
+    published: list[int] = []
+
+    def note(record: Record, event: Event, _: LabState) -> None:
+        spool.add(record)
+        if size := published_size(event):
+            published.append(size)
+
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with Spool() as spool:
+        async with replay_lab(folder, note, every_signature=True, to_checkpoint=True) as replay:
+            records = spool.records(replay.state.redacted)
+            try:
+                with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as zip_file:
+                    writer = _Writer(zip_file, replay, selection)
+                    writer.write_events(records, published)
+                    written = await writer.write_blobs(with_hidden=with_hidden)
+                with draft.open("rb") as file:
+                    os.fsync(file.fileno())
+                draft.replace(path)
+            except OSError as error:
+                raise InputError(f"cannot write {path}: {error.strerror}") from error
+            finally:
+                draft.unlink(missing_ok=True)
+    return written
+
+
+class _Writer:
+    def __init__(self, zip_file: zipfile.ZipFile, replay: Replay, selection: Selection) -> None:
+        self._zip = zip_file
+        self._replay = replay
+        self._selection = selection
+        if not set(selection.sweeps) <= replay.state.sweeps.keys():
+            raise InputError("that sweep is newer than the lab's checkpoint: export it again")
+        held = selection.held(replay.state)
+        self._is_whole = held is None
+        self._episodes = replay.state.specs.keys() if held is None else held
+        self._inventory = Inventory()
+        self._refs: set[str] = set()
+
+    def write_events(self, records: Iterable[Record], published: Iterable[int]) -> None:
+        prover = ExcerptProver(published)
+        with self._zip.open(_member(c.EVENTS), "w", force_zip64=True) as lines:
+            for record in records:
+                if not self._is_whole:
+                    prover.add(record)
+                if is_shown(record.envelope.chain, self._episodes):
+                    lines.write(record.line())
+                    self._inventory.note(record.event(), self._episodes.__contains__)
+        excerpt = None if self._is_whole else prover.excerpt(self._selection.sweeps, self._episodes)
+        contents = msgspec.json.encode(c.Contents(FORMAT_VERSION, excerpt))
+        if len(contents) > c.MAX_CONTENTS_BYTES:
+            raise InputError(
+                "the proofs for that many episodes are too large: export the whole lab"
+            )
+        self._zip.writestr(_member(c.CONTENTS), contents)
+        self._zip.writestr(_member(c.CHECKPOINT), self._replay.anchor.text)
+
+    async def write_blobs(self, *, with_hidden: bool) -> Written:
+        walked = await self._inventory.walk(self._replay, self._copy, with_hidden=with_hidden)
+        return Written(self._replay.state, self._episodes, walked)
+
+    async def _copy(self, payloads: Payloads, ref: str) -> None:
+        if ref in self._refs:
+            return
+        self._refs.add(ref)
+        if len(self._refs) > c.MAX_BLOBS:
+            raise InputError(f"that is over {c.MAX_BLOBS:,} blobs: export fewer sweeps at a time")
+        blob = await payloads.shelf.fetch(ref, MAX_BLOB_BYTES)
+        self._zip.writestr(_member(c.BLOBS + ref), blob.data)
+
+
+def _member(name: str) -> zipfile.ZipInfo:
+    """It bears no date of its own: the events have theirs."""
+    member = zipfile.ZipInfo(name)
+    member.compress_type, member.external_attr = zipfile.ZIP_DEFLATED, 0o644 << 16
+    return member

@@ -1,0 +1,97 @@
+"""Makes a new lab from a bundle or from another lab, without what was redacted."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from scoreledger.ledger.errors import InputError, system_error
+from scoreledger.ledger.host.folder import LabFolder, replace_file
+from scoreledger.ledger.host.server import EmbeddedServer
+from scoreledger.ledger.payloads import MAX_BLOB_BYTES
+from scoreledger.ledger.records import Record
+from scoreledger.ledger.replayed import Payloads, Replay
+from scoreledger.ledger.source import Source
+from scoreledger.ledger.spool import Spool
+from scoreledger.ledger.store import names
+from scoreledger.ledger.store.append import MAX_MESSAGE_BYTES, append
+from scoreledger.ledger.store.blobs import BlobStore
+from scoreledger.ledger.store.jetstream import ensure_stream
+from scoreledger.ledger.store.link import Link
+from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.ledger.verification import Verified, verified
+
+
+async def restore_lab(source: Source, target: LabFolder) -> Verified:
+    """The records are stored as they were signed, so it takes no key, and every proof holds."""
+    if target.root.exists() and any(target.root.iterdir()):
+        raise InputError(f"{target.root} is not empty: name a new folder with --lab")
+    draft = LabFolder(target.root.with_name(f".{target.root.name}.{os.getpid()}"))
+    with Spool() as spool:
+        async with verified(source, spool.add) as found:
+            _check_source(found)
+            try:
+                draft.create()
+                with (server := EmbeddedServer(draft)).in_use():
+                    async with server.link("judge") as link:
+                        await _fill(link, found, spool.records(found.replay.state.redacted))
+                _write_files(source, found, draft)
+                draft.root.rename(target.root)
+            except OSError as error:
+                raise system_error(error) from error
+            finally:
+                remove_folder(draft.root)
+    return found
+
+
+def _check_source(found: Verified) -> None:
+    state = found.replay.state
+    to_read = "to query it, give the bundle itself as --lab"
+    if found.replay.is_live:
+        raise InputError("that lab is in use: let its commands end, and copy it then")
+    if state.held is not None:
+        raise InputError(f"only a bundle of a whole lab can be restored: {to_read}")
+    for episode in state.episodes.values():
+        is_begun = episode.tries and not episode.is_sealed
+        if is_begun and episode.current.spec.hidden_tree in found.walked.withheld:
+            raise InputError(
+                "the bundle withholds hidden data that an unfinished episode needs, so it is no "
+                f"backup (`export --backup` writes one): {to_read}"
+            )
+
+
+async def _fill(link: Link, found: Verified, records: Iterable[Record]) -> None:
+    for stream in (names.EVENTS, *names.BLOB_STREAMS):
+        await ensure_stream(link, stream)
+    replay: Replay = found.replay
+    stores = {replay.blobs: BlobStore(link), replay.hidden: BlobStore(link, names.HIDDEN)}
+
+    async def copy(payloads: Payloads, ref: str) -> None:
+        await stores[payloads].put(await payloads.shelf.fetch(ref, MAX_BLOB_BYTES))
+
+    await found.inventory.walk(replay, copy)
+    last_messages: dict[str, int] = {}
+    for chain, message in _messages(records):
+        last_messages[chain] = await append(link, chain, message, last_messages.get(chain, 0))
+
+
+def _messages(records: Iterable[Record]) -> Iterator[tuple[str, bytes]]:
+    for chain, run in groupby(records, lambda record: record.envelope.chain):
+        message = bytearray()
+        for line in map(Record.line, run):
+            if message and len(message) + len(line) > MAX_MESSAGE_BYTES:
+                yield chain, bytes(message)
+                message.clear()
+            message += line
+        yield chain, bytes(message)
+
+
+def _write_files(source: Source, found: Verified, lab: LabFolder) -> None:
+    replace_file(lab.checkpoint, found.replay.anchor.text.encode())
+    replace_file(lab.public_key, f"{found.replay.keys[-1]}\n".encode())
+    if found.walked.withheld:
+        replace_file(lab.withheld, b"This lab came from a bundle without its hidden data.\n")
+    if isinstance(source.place, LabFolder):
+        for key in (source.place.private_key, source.place.next_key):
+            if key.exists():
+                shutil.copy(key, lab.root)

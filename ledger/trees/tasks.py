@@ -1,0 +1,74 @@
+"""A task's files, put together again from its trees."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+from scoreledger.ledger.errors import VerificationError
+from scoreledger.ledger.events import TaskVersion
+from scoreledger.ledger.replayed import Payloads
+from scoreledger.ledger.trees.manifest import (
+    PIECE_BYTES,
+    Entry,
+    decode_name,
+    encode_name,
+    read_manifest,
+)
+from scoreledger.ledger.trees.restore import restore_entries
+
+MAX_FILES = 20_000
+MAX_BYTES = 4 * 2**30
+
+
+def task_digest(hashes: Mapping[str, str]) -> str:
+    """From the hash of each file's content, by its path."""
+    listing = "".join(f"{hashes[path]} {encode_name(path)}\n" for path in sorted(hashes))
+    return sha256(listing.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class TaskFiles:
+    entries: dict[str, Entry]  # by encoded path
+    shelves: dict[str, Payloads]  # by the ref of each piece
+
+    @classmethod
+    async def of(
+        cls, task: TaskVersion, blobs: Payloads, hidden: Payloads, *, with_hidden: bool = True
+    ) -> "TaskFiles":
+        """The trees may be a stranger's, so they must be such as a task's folder gives."""
+        files = cls({}, {})
+        secret = task.hidden_tree if with_hidden else None
+        is_split = task.public_tree or task.private_tree or task.hidden_tree
+        parts = [(task.public_tree, blobs), (task.private_tree, hidden), (secret, hidden)]
+        for tree, payloads in parts if is_split else [(task.setup_tree, blobs)]:
+            for entry in await read_manifest(tree, payloads.get):
+                known = files.entries.setdefault(entry.path, entry)
+                is_clash = known is not entry and "file" in (known.kind, entry.kind)
+                is_padded = len(entry.pieces) != -(-entry.size // PIECE_BYTES)
+                if entry.kind == "link" or is_clash or is_padded:
+                    raise VerificationError(f"a task's tree has a bad entry for {entry.path!r}")
+                files.shelves.update(dict.fromkeys(entry.pieces, payloads))
+        sizes = [entry.size for entry in files.entries.values() if entry.kind == "file"]
+        if len(sizes) > MAX_FILES or sum(sizes) > MAX_BYTES:
+            raise VerificationError(f"a task has over {MAX_FILES:,} files or {MAX_BYTES >> 30} GiB")
+        return files
+
+    async def hashes(self) -> dict[str, str]:
+        files = [entry for entry in self.entries.values() if entry.kind == "file"]
+        return {decode_name(entry.path): await self.hash_of(entry) for entry in files}
+
+    async def hash_of(self, entry: Entry) -> str:
+        content = sha256()
+        for piece in entry.pieces:
+            content.update(await self.piece(piece))
+        return content.hexdigest()
+
+    async def restore(self, folder: Path) -> None:
+        in_order = [self.entries[path] for path in sorted(self.entries)]
+        await restore_entries(in_order, self.piece, folder)
+
+    async def piece(self, ref: str) -> bytes:
+        if len(content := await self.shelves[ref].get(ref)) > PIECE_BYTES:
+            raise VerificationError(f"blob {ref} is too large for a piece of a file")
+        return content

@@ -1,0 +1,54 @@
+"""Checks all that a lab or a bundle holds: every signature, rule, checkpoint and blob."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from scoreledger.ledger.errors import RedactedError, VerificationError
+from scoreledger.ledger.events import Event
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.inventory import Inventory, Walked
+from scoreledger.ledger.records import Record
+from scoreledger.ledger.replayed import Replay, Visit
+from scoreledger.ledger.source import Source
+from scoreledger.ledger.trees.tasks import TaskFiles, task_digest
+
+
+@dataclass(frozen=True)
+class Verified:
+    replay: Replay
+    inventory: Inventory
+    walked: Walked
+
+
+@asynccontextmanager
+async def verified(source: Source, visit: Visit = lambda *_: None) -> AsyncIterator[Verified]:
+    """It runs nobody's code."""
+    inventory = Inventory()
+
+    def note(record: Record, event: Event, state: LabState) -> None:
+        inventory.note(event, state.specs.__contains__)
+        visit(record, event, state)
+
+    async with source.replay(note, every_signature=True) as replay:
+        walked = await inventory.walk(replay, lambda payloads, ref: payloads.shelf.check(ref))
+        if stray := next((ref for ref in replay.bundled if ref not in walked.blobs), None):
+            raise VerificationError(
+                f"the bundle holds the blob {stray}, which no event accounts for"
+            )
+        await _check_tasks(replay, inventory, walked)
+        yield Verified(replay, inventory, walked)
+
+
+async def _check_tasks(replay: Replay, inventory: Inventory, walked: Walked) -> None:
+    """A digest is what results are compared by, so it must be that of the files that ran."""
+    for task, place in inventory.tasks.values():
+        if task.hidden_tree in walked.withheld:
+            continue
+        with suppress(RedactedError):
+            files = await TaskFiles.of(task, replay.blobs, replay.hidden)
+            if files.entries and task_digest(await files.hashes()) != task.task_digest:
+                raise VerificationError(
+                    f"the task of {place} is not the one that its digest names: "
+                    "its scorer or another of its files was swapped"
+                )

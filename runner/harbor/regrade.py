@@ -1,0 +1,140 @@
+"""Has Harbor's regrade run a task's separate verifier on a logged trial's artifacts."""
+
+import asyncio
+import os
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from scoreledger.judge.protocol import Ending
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.fold.tries import Try
+from scoreledger.ledger.host import bubblewrap
+from scoreledger.ledger.host.process_tree import ProcessTree
+from scoreledger.ledger.replayed import Replay
+from scoreledger.ledger.trees.manifest import PIECE_BYTES, read_manifest
+from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.ledger.trees.restore import restore_entries
+from scoreledger.ledger.trees.tasks import MAX_BYTES, TaskFiles
+from scoreledger.runner.agent.secrets import fill_in
+from scoreledger.runner.agent.variables import inherited_variables
+from scoreledger.runner.harbor.messages import TRIALS
+from scoreledger.runner.output_tail import tail_of
+
+_LEAVE_SEC = 30.0
+_RECORDED = ("result.json", "artifacts", "agent", "steps")
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """A stranger's verifier gets bubblewrap, and none of our variables or the log's settings."""
+
+    as_logged: bool
+    network: bool = True
+
+
+async def has_separate_verifier(files: TaskFiles) -> bool:
+    from harbor.trial.regrade import check_task_regradable
+
+    with tempfile.TemporaryDirectory() as folder, suppress(ValueError):
+        Path(folder, "task.toml").write_text(await _toml(files), "utf-8")
+        return check_task_regradable(Path(folder)) is None
+    return False
+
+
+async def wants_network(files: TaskFiles) -> bool:
+    from harbor.models.task.config import NetworkMode, TaskConfig
+
+    config = TaskConfig.model_validate_toml(await _toml(files))
+    modes = []
+    for verifier in [step.verifier for step in config.steps or ()] or [config.verifier]:
+        environment = verifier.environment or config.verifier.environment or config.environment
+        modes.append(verifier.network_mode or environment.network_mode)
+    return any(mode != NetworkMode.NO_NETWORK for mode in modes)
+
+
+async def _toml(files: TaskFiles) -> str:
+    toml = files.entries.get("task.toml")
+    return (await files.piece(toml.pieces[0])).decode("utf-8-sig") if toml and toml.pieces else ""
+
+
+async def verify_again(replay: Replay, ended: Try, files: TaskFiles, on: Grounds) -> Ending:
+    """`files` are the task's. With no reward, the ending's detail says why."""
+    from scoreledger.runner.harbor import task_copy
+
+    if not on.as_logged and (obstacle := bubblewrap.obstacle()):
+        return Ending("environment", detail=obstacle)
+    scratch = Path(tempfile.mkdtemp(prefix="regrade-"))
+    try:
+        task = scratch / "task" / task_copy.folder_name(ended.spec.task)
+        await files.restore(task)
+        task_copy.adapt(task, is_judged=False)
+        if (trial := await _restore_trial(replay, ended, scratch / "source")) is None:
+            return Ending("environment", detail="its trial's artifacts are not on the log")
+        config = _settings(ended, on, scratch) | {
+            "task": {"path": str(task)},
+            "trials_dir": str(scratch / "trials"),
+            "source_trial": {"action": "regrade", "type": "local", "path": str(trial)},
+        }
+        return await _run(config, on, scratch)
+    finally:
+        await asyncio.to_thread(remove_folder, scratch)
+
+
+async def _restore_trial(replay: Replay, ended: Try, folder: Path) -> Path | None:
+    entries = [
+        entry
+        for entry in await read_manifest(ended.session_tree, replay.blobs.get)
+        if (parts := entry.path.split("/"))[0] == TRIALS and {*parts[2:3]} <= {*_RECORDED}
+    ]
+    if sum(len(entry.pieces) - 1 for entry in entries if entry.pieces) * PIECE_BYTES > MAX_BYTES:
+        raise InputError(f"a trial's artifacts are over {MAX_BYTES >> 30} GiB")
+    await restore_entries(entries, replay.blobs.get, folder)
+    for path in list(folder.rglob("*")):
+        if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
+            path.unlink()
+    return next((found.parent for found in folder.glob(f"{TRIALS}/*/result.json")), None)
+
+
+def _settings(ended: Try, on: Grounds, scratch: Path) -> dict[str, Any]:
+    from scoreledger.runner.harbor.settings import environment_class
+
+    name = ended.spec.isolation if on.as_logged else "bubblewrap"
+    settings: dict[str, Any] = fill_in(ended.spec.settings or {}) if on.as_logged else {}
+    environment = settings.get("environment", {}) | environment_class(name)
+    if name == "bubblewrap":
+        ours = {"scratch": str(scratch), "offline": not on.network}
+        environment["kwargs"] = environment.get("kwargs", {}) | ours
+    return settings | {"environment": environment}
+
+
+async def _run(config: dict[str, Any], on: Grounds, scratch: Path) -> Ending:
+    from scoreledger.runner.bubblewrap.image import BUILD_VARIABLES
+
+    env = inherited_variables()
+    if not on.as_logged:
+        kept = ("PATH", "HOME", "PYTHONPATH", *(BUILD_VARIABLES if on.network else ()))
+        env = {name: env[name] for name in kept if name in env}
+        env["XDG_CACHE_HOME"] = str(scratch)  # its image must never stand in for one of ours
+    with (log := scratch / "log").open("wb") as output:
+        tree = await ProcessTree.start(
+            [sys.executable, "-P", "-m", "scoreledger.runner.harbor.regrade_process"],
+            _LEAVE_SEC,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=output,
+            cwd=Path.cwd() if on.as_logged else scratch,
+            env=env | {"HARBOR_TELEMETRY": "0"},
+        )
+    try:
+        answer, _ = await tree.process.communicate(msgspec.json.encode(config))
+        return msgspec.json.decode(answer, type=Ending)
+    except msgspec.DecodeError:
+        return Ending("environment", detail=tail_of(log).rpartition("\n")[2] or "Harbor failed")
+    finally:
+        await tree.stop()

@@ -1,0 +1,85 @@
+"""Writes a bundle, and says what is in it."""
+
+import asyncio
+import shlex
+import zipfile
+from pathlib import Path
+
+from scoreledger.cli.attestation import ids
+from scoreledger.cli.text import counted, say
+from scoreledger.judge import protocol as p
+from scoreledger.ledger.bundle.contents import EVENTS
+from scoreledger.ledger.bundle.scope import other_attempts
+from scoreledger.ledger.bundle.writing import Selection, write_bundle
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.fold.lookup import find_episode, find_sweeps, names_an_episode, short
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.replayed import Replay
+from scoreledger.runner.replanning import episodes_left
+from scoreledger.runner.session import ask_judge
+
+
+def export_bundle(lab: str, names: list[str], path: Path, *, reveal: bool, backup: bool) -> None:
+    folder = LabFolder.at(lab)
+    _check_output(path)
+    replay = asyncio.run(_replay(folder))
+    state, unsigned = replay.state, replay.events - replay.anchor.checkpoint.size
+    selection = Selection(
+        {id_ for n in names if not names_an_episode(state, n) for id_ in find_sweeps(state, n)},
+        {find_episode(state, name) for name in names if names_an_episode(state, name)},
+    )
+    if reveal and (trees := _to_reveal(state, selection) - state.revealed):
+        ask_judge(folder, [p.Reveal(sorted(trees))])
+    elif unsigned and folder.private_key.exists():
+        ask_judge(folder, [])
+    elif unsigned:
+        say(f"warning: it leaves out {counted(unsigned, 'event')} that no checkpoint covers")
+
+    written = asyncio.run(write_bundle(folder, path, selection, with_hidden=reveal or backup))
+    size = f"{path.stat().st_size / 1e6:,.2f} MB"
+    say(f"wrote {counted(len(written.episodes), 'episode')} to {path} ({size})")
+    if backup:
+        say(f"it holds hidden data, but not the private key: keep {folder.private_key} safe too")
+        return
+    if written.walked.withheld:
+        say("hidden data is withheld, so scores that rest on it cannot be recomputed: see --reveal")
+    if others := other_attempts(written.state, written.episodes):
+        left_out = f"{counted(len(others), 'other attempt')} ({ids(others)})"
+        say(f"warning: it leaves out {left_out}, and `verify` will say so")
+    command = f"scoreledger audit {shlex.quote(str(path))} --key {replay.keys[-1]}"
+    say(f"anyone can check it with: {command}")
+
+
+async def _replay(folder: LabFolder) -> Replay:
+    async with replay_lab(folder) as replay:
+        return replay
+
+
+def _check_output(path: Path) -> None:
+    """It replaces an earlier bundle, and nothing else."""
+    if not path.exists():
+        return
+    if path.is_file() and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as earlier:
+            if EVENTS in earlier.namelist():
+                return
+    raise InputError(f"{path} exists and is no bundle: name a new file, such as scores.zip")
+
+
+def _to_reveal(state: LabState, selection: Selection) -> set[str]:
+    held = selection.held(state) or state.specs.keys()
+    regrades = [
+        one for id_ in held for try_ in state.episodes[id_].tries for one in try_.regradings
+    ]
+    named = [state.specs[id_].hidden_tree for id_ in held]
+    trees = set(filter(None, named + [one.start.hidden_tree for one in regrades]))
+    for sweep in state.sweeps.values():
+        for id_ in episodes_left(state, sweep, with_cancelled=False):
+            if sweep.specs[id_].hidden_tree in trees - state.revealed:
+                raise InputError(
+                    f"the sweep {sweep.plan.name} is not sealed, and its episode {short(id_)} "
+                    "is yet to be graded on that hidden data: resume or cancel it before you --reveal"
+                )
+    return trees

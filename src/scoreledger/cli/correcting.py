@@ -1,0 +1,180 @@
+"""Commands that correct by appending: dispute, exclude, regrade and redact."""
+
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import typer
+
+from scoreledger.cli import options as o
+from scoreledger.cli.text import say
+from scoreledger.ledger.errors import InputError
+
+if TYPE_CHECKING:
+    from scoreledger.ledger.fold.lab import LabState
+    from scoreledger.ledger.host.folder import LabFolder
+
+_MAX_CHARS = {"--author": 200, "--reason": 4000}
+
+Episodes = Annotated[
+    list[str], typer.Argument(metavar="EPISODE...", help="Each by the start of its id.")
+]
+Reason = Annotated[
+    str, typer.Option("--reason", metavar="TEXT", help="Why. It stays on the log for ever.")
+]
+Author = Annotated[
+    str | None,
+    typer.Option(
+        "--author", envvar="SCORELEDGER_AUTHOR", metavar="NAME", help="By default, your login name."
+    ),
+]
+
+
+class Statement(NamedTuple):
+    author: str
+    reason: str
+
+    @classmethod
+    def of(cls, author: str | None, reason: str) -> "Statement":
+        import getpass
+        from contextlib import suppress
+
+        with suppress(OSError, KeyError):
+            author = getpass.getuser() if author is None else author
+        texts = [text.encode(errors="replace").decode().strip() for text in (author or "", reason)]
+        for text, (flag, most) in zip(texts, _MAX_CHARS.items(), strict=True):
+            if not 0 < len(text) <= most:
+                raise InputError(f"{flag} must be 1 to {most:,} characters")
+        return cls(*texts)
+
+    def fields(self) -> tuple[str, str, str]:
+        """Those of every correction, with a new request."""
+        import secrets
+
+        return secrets.token_hex(16), self.author, self.reason
+
+
+def dispute(
+    episodes: Episodes,
+    reason: Reason,
+    settle: Annotated[bool, typer.Option("--settle", help="End the dispute.")] = False,
+    author: Author = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+) -> None:
+    """Mark results as disputed. They still count."""
+    from scoreledger.judge import protocol as p
+    from scoreledger.ledger import events as ev
+    from scoreledger.runner.session import ask_judge
+
+    said = Statement.of(author, reason)
+    folder, state, chosen = _finished(lab, episodes)
+    if settle and (calm := [id_ for id_ in chosen if not state.episodes[id_].is_disputed]):
+        raise InputError(f"episode {calm[0][:8]} has no open dispute to settle")
+    ask_judge(folder, [p.Dispute(id_, ev.Dispute(*said.fields(), not settle)) for id_ in chosen])
+    _tell(chosen, "is no longer disputed" if settle else "is disputed, until `dispute --settle`")
+
+
+def exclude(
+    episodes: Episodes,
+    reason: Reason,
+    undo: Annotated[bool, typer.Option("--undo", help="Let them count again.")] = False,
+    author: Author = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+) -> None:
+    """Take results out of every mean. Reports still show them."""
+    from scoreledger.judge import protocol as p
+    from scoreledger.ledger import events as ev
+    from scoreledger.runner.session import ask_judge
+
+    said = Statement.of(author, reason)
+    folder, state, chosen = _finished(lab, episodes)
+    same = [id_ for id_ in chosen if state.episodes[id_].is_excluded != undo]
+    _tell(same, "is not excluded" if undo else "was excluded already")
+    if due := [id_ for id_ in chosen if id_ not in same]:
+        ask_judge(folder, [p.Exclude(id_, ev.Exclusion(*said.fields(), not undo)) for id_ in due])
+    _tell(due, "counts again" if undo else "is excluded, until `exclude --undo`")
+
+
+def regrade(
+    context: typer.Context,
+    task: Annotated[
+        str, typer.Option("--task", metavar="TASK", help="The task with its scorer mended.")
+    ],
+    reason: Reason,
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[SWEEP or EPISODE]...", help="By default, all episodes of that task's name."
+        ),
+    ] = None,
+    author: Author = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Score what was submitted again, by a mended scorer. No agent runs."""
+    from scoreledger.cli.regrading import regrade_episodes
+    from scoreledger.runner.task.catalogue import Catalogue
+    from scoreledger.runner.task.folder import load_task
+
+    said = Statement.of(author, reason)
+    folder, *others = Catalogue(context.obj).resolve(task)
+    if others:
+        raise InputError(f"{task} holds {len(others) + 1} tasks: regrade by one at a time")
+    if not regrade_episodes(lab, names or [], load_task(folder), said.fields, output):
+        raise typer.Exit(1)
+
+
+def redact(
+    reason: Reason,
+    episode: Annotated[
+        str | None, typer.Argument(metavar="[EPISODE]", help="For --submission.")
+    ] = None,
+    submission: Annotated[
+        list[int] | None, typer.Option(metavar="N", min=0, help="Its submission of this number.")
+    ] = None,
+    containing: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="All in the lab that holds this text. - is stdin."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what would go. Log nothing.")
+    ] = False,
+    author: Author = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+) -> None:
+    """Withhold a leaked secret from every table, bundle and copy. It cannot be undone."""
+    import sys
+
+    from scoreledger.cli.redacting import redact_payloads
+
+    said = Statement.of(author, reason)
+    if containing == "-":
+        containing = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").strip()
+    if bool(episode) != bool(submission) or not (episode or containing is not None):
+        raise InputError(
+            "name what to redact: EPISODE --submission N, or --containing TEXT for the whole lab"
+        )
+    if containing is not None and len(containing) < 4:
+        raise InputError("--containing takes at least 4 characters: less would match nearly all")
+    if containing and containing in said.reason + said.author:
+        raise InputError("the reason can never be redacted, so it must not quote the text")
+    redact_payloads(lab, episode, submission or [], containing, None if dry_run else said.fields)
+
+
+def _finished(lab: str, names: list[str]) -> "tuple[LabFolder, LabState, list[str]]":
+    from scoreledger.ledger.fold.lookup import find_episode, short
+    from scoreledger.ledger.host.folder import LabFolder
+    from scoreledger.ledger.host.reader import state_of
+
+    state = state_of(folder := LabFolder.at(lab))
+    chosen = list(dict.fromkeys(find_episode(state, name) for name in names))
+    if unfinished := [id_ for id_ in chosen if not state.episodes[id_].is_sealed]:
+        raise InputError(
+            f"episode {short(unfinished[0])} has not finished, so it has no result yet"
+        )
+    return folder, state, chosen
+
+
+def _tell(episodes: list[str], news: str) -> None:
+    from scoreledger.ledger.fold.lookup import short
+
+    for id_ in episodes:
+        say(f"episode {short(id_)} {news}")

@@ -1,0 +1,120 @@
+"""Chooses the episodes of a regrade, has each graded again, and prints what changed."""
+
+import asyncio
+from collections.abc import Callable
+
+from scoreledger.cli.formats import show
+from scoreledger.cli.options import Format
+from scoreledger.cli.text import counted, listed, number, say
+from scoreledger.judge import protocol as p
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.fold.lookup import find_episodes, short
+from scoreledger.ledger.fold.tries import Try
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.replayed import Replay
+from scoreledger.ledger.trees.masking import Mask
+from scoreledger.ledger.trees.tasks import TaskFiles
+from scoreledger.projections.rows import Rows
+from scoreledger.runner.harbor import regrade as harbor
+from scoreledger.runner.plan_logging import store_task
+from scoreledger.runner.session import open_session, services_for
+from scoreledger.runner.task.folder import Task
+
+type Fields = Callable[[], tuple[str, str, str]]  # a new request, an author and a reason
+
+
+def regrade_episodes(lab: str, names: list[str], task: Task, said: Fields, output: Format) -> bool:
+    """Whether each of them got a reward."""
+    folder = LabFolder.at(lab)
+    folder.must_exist()
+    with services_for(folder):
+        rows = asyncio.run(_regrade_all(folder, names, task, said))
+    for_people = [(short(id_), name, number(old), number(new)) for id_, name, old, new in rows]
+    columns = ("episode_id", "task", "grade_before", "grade_after")
+    if rows or output != Format.TABLE:
+        show(
+            Rows(columns, rows),
+            output,
+            for_people=Rows(("episode", "task", "was", "now"), for_people),
+        )
+    return all(new is not None for *_, new in rows)
+
+
+async def _regrade_all(
+    folder: LabFolder, names: list[str], task: Task, said: Fields
+) -> list[tuple[str, str, float | None, float | None]]:
+    rows = []
+    async with replay_lab(folder) as replay, open_session(folder) as session:
+        chosen = _due(replay.state, names, task)
+        if not chosen:
+            return []
+        trees = await store_task(session, task, Mask(), sets_up_sandboxes=task.rules is None)
+        if task.rules and any(one.spec.public_tree != trees["public_tree"] for one in chosen):
+            say("warning: the task's public files have changed, and the agents saw the old ones")
+        for ended in chosen:
+            request, author, reason = said()
+            start = ev.Regrade(
+                request, author, reason, task_digest=task.digest, rules=task.rules, **trees
+            )
+            reported = p.Ending("completed") if task.rules else await _verify(replay, ended, start)
+            outcome = await session.judge.ask(
+                p.Regrade(ended.spec.id, start, reported.reward, reported.rewards)
+            )
+            assert isinstance(outcome, p.Outcome)
+            rows.append((ended.spec.id, ended.spec.task, ended.latest_reward, outcome.graded))
+            if len(chosen) > 1:
+                say(f"{short(ended.spec.id)} is regraded [{len(rows)}/{len(chosen)}]")
+        await session.judge.ask(p.Settle(None))
+    return rows
+
+
+async def _verify(replay: Replay, ended: Try, start: ev.Regrade) -> p.Ending:
+    files = await TaskFiles.of(start, replay.blobs, replay.hidden)
+    if not await harbor.has_separate_verifier(files):
+        raise InputError(
+            "without a scorer, only a separate verifier can grade again, from the artifacts that "
+            'were kept: set environment_mode = "separate" under [verifier] in task.toml'
+        )
+    again = await harbor.verify_again(replay, ended, files, harbor.Grounds(as_logged=True))
+    if again.reward is None:
+        raise InputError(f"cannot regrade episode {short(ended.spec.id)}: {again.detail}")
+    return again
+
+
+def _due(state: LabState, names: list[str], task: Task) -> list[Try]:
+    named = list(dict.fromkeys(id_ for name in names for id_ in find_episodes(state, name)))
+    tasks = sorted({state.specs[id_].task for id_ in named or state.specs})
+    if not named or len(tasks) > 1:
+        named = [id_ for id_ in named or state.specs if state.specs[id_].task == task.name]
+    if not named:
+        raise InputError(
+            f"no episode's task is named {task.name}, so name the episodes or the sweep to "
+            f"regrade; the tasks are {listed(tasks)}"
+        )
+    due, skipped = [], dict[str, int]()
+    for episode in map(state.episodes.__getitem__, named):
+        if why := "had not finished" if not episode.is_sealed else _why_not(episode.current, task):
+            skipped[why] = skipped.get(why, 0) + 1
+        else:
+            due.append(episode.current)
+    for why, count in skipped.items():
+        say(f"skipped {counted(count, 'episode')} that {why}")
+    if task.rules and any(one.spec.isolation != "docker" for one in due):
+        task.check_scorer_packages()
+    return due
+
+
+def _why_not(ended: Try, task: Task) -> str | None:
+    evidence, last = ended.spec.evidence, ended.regraded
+    if evidence != ("judged" if task.rules else "reported"):
+        has = "has a scorer" if task.rules else "has no scorer"
+        raise InputError(
+            f"episode {short(ended.spec.id)} is {evidence}, and {task.name} {has}: a regrade "
+            "keeps the kind of evidence, so name other episodes or another --task"
+        )
+    if last and last.start.task_digest == task.digest and ended.latest_reward is not None:
+        return "this version of the task has regraded already"
+    return None
