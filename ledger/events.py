@@ -1,6 +1,5 @@
 """The body of every event type. docs/log-format.md describes each field."""
 
-from functools import cache
 from typing import Any, ClassVar, Literal
 
 import msgspec
@@ -340,7 +339,7 @@ BODY_TYPES: dict[str, type[Body]] = {
 }
 
 
-class Event(msgspec.Struct, frozen=True):
+class Event(msgspec.Struct, frozen=True, gc=False):
     """One verified event of the log."""
 
     chain: str
@@ -356,13 +355,18 @@ class Event(msgspec.Struct, frozen=True):
         return f"event {self.index} ({self.type}) of {self.chain}"
 
 
-def named_payloads(body: Fields) -> list[tuple[str, str]]:
-    """The field and the ref of every payload (`*_ref`) and tree (`*_tree`) that a body names."""
-    if isinstance(body, SweepEpisode | EpisodeStarted):
-        body = body.spec
-    return [(field, ref) for field in payload_fields(type(body)) if (ref := getattr(body, field))]
-
-
-@cache
-def payload_fields(kind: type[Fields]) -> tuple[str, ...]:
+def _payload_fields(kind: type[Fields]) -> tuple[str, ...]:
     return tuple(field for field in kind.__struct_fields__ if field.endswith(("_ref", "_tree")))
+
+
+PAYLOAD_FIELDS = {name: _payload_fields(body) for name, body in BODY_TYPES.items()}
+_SPEC_PAYLOAD_FIELDS = _payload_fields(EpisodeSpec)
+
+
+def named_payloads(body: Body) -> list[tuple[str, str]]:
+    """The field and the ref of every payload (`*_ref`) and tree (`*_tree`) that a body names."""
+    holder: Fields = body
+    fields = PAYLOAD_FIELDS[body.TYPE]
+    if isinstance(body, SweepEpisode | EpisodeStarted):
+        holder, fields = body.spec, _SPEC_PAYLOAD_FIELDS
+    return [(field, ref) for field in fields if (ref := getattr(holder, field))]

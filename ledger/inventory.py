@@ -27,6 +27,8 @@ class Inventory:
         self.tasks: dict[tuple[str | None, ...], tuple[ev.TaskVersion, str]] = {}
 
     def note(self, event: ev.Event, is_held: Callable[[str], bool]) -> None:
+        if event.payloads and len(ev.PAYLOAD_FIELDS[event.type]) == 1:
+            return  # it carries all that it names, as most do
         body = event.body
         if isinstance(body, ev.SweepEpisode | ev.Regrade):
             task = body.spec if isinstance(body, ev.SweepEpisode) else body

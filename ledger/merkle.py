@@ -24,9 +24,9 @@ class MerkleTree:
     def append(self, leaf: bytes) -> None:
         # Like a carry in binary addition: two subtrees of one height join into the next.
         node, carries = leaf, self.size
-        while carries % 2:
+        while carries & 1:
             node = node_hash(self._subtrees.pop(), node)
-            carries //= 2
+            carries >>= 1
         self._subtrees.append(node)
         self.size += 1
 

@@ -1,14 +1,12 @@
 """Records: an event as it is stored, one line that holds its envelope, signature and body."""
 
-from binascii import b2a_base64
 from collections.abc import Container, Sequence
 from hashlib import sha256
-from typing import NamedTuple
 
 import msgspec
 
 from scoreledger.ledger.errors import UpgradeNeededError, VerificationError
-from scoreledger.ledger.events import BODY_TYPES, Body, Event, named_payloads
+from scoreledger.ledger.events import BODY_TYPES, PAYLOAD_FIELDS, Body, Event
 from scoreledger.ledger.keys import Signer
 from scoreledger.ledger.merkle import leaf_hash
 from scoreledger.ledger.payloads import SALT_BYTES, Blob
@@ -17,14 +15,14 @@ DOMAIN = "scoreledger.event"
 FORMAT_VERSION = 1
 
 
-class Head(NamedTuple):
+class Head(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """A chain's length and the hash of its last event."""
 
     length: int = 0
     hash: str = "0" * 64
 
 
-class Envelope(msgspec.Struct, frozen=True):
+class Envelope(msgspec.Struct, frozen=True, gc=False):
     domain: str
     version: int
     ledger: str
@@ -37,19 +35,20 @@ class Envelope(msgspec.Struct, frozen=True):
     body: str
 
 
-class _Line(msgspec.Struct):
+class _Line(msgspec.Struct, gc=False):
     envelope: msgspec.Raw
     signature: bytes
     body: msgspec.Raw
-    payloads: list[bytes]
+    payloads: Sequence[bytes]
 
 
 _decode_line = msgspec.json.Decoder(_Line).decode
+_encode_line = msgspec.json.Encoder().encode
 _decode_envelope = msgspec.json.Decoder(Envelope).decode
 _body_decoders = {name: msgspec.json.Decoder(body).decode for name, body in BODY_TYPES.items()}
 
 
-class Record(msgspec.Struct, frozen=True):
+class Record(msgspec.Struct, frozen=True, gc=False):
     envelope: Envelope
     envelope_bytes: bytes
     signature: bytes
@@ -66,12 +65,8 @@ class Record(msgspec.Struct, frozen=True):
         return f"event {self.envelope.index} ({self.envelope.type}) of {self.envelope.chain}"
 
     def line(self) -> bytes:
-        return b'{"envelope":%b,"signature":%b,"body":%b,"payloads":[%b]}\n' % (
-            self.envelope_bytes,
-            _quoted_base64(self.signature),
-            self.body_bytes,
-            b",".join(map(_quoted_base64, self.payloads)),
-        )
+        envelope, body = msgspec.Raw(self.envelope_bytes), msgspec.Raw(self.body_bytes)
+        return _encode_line(_Line(envelope, self.signature, body, self.payloads)) + b"\n"
 
     def bare(self) -> "Record":
         """Only what it takes to check its signature later."""
@@ -91,11 +86,16 @@ class Record(msgspec.Struct, frozen=True):
             raise UpgradeNeededError(
                 f"{self.place} is of a kind that this release cannot read: upgrade scoreledger"
             ) from error
-        payloads = {sha256(data).hexdigest(): data[SALT_BYTES:] for data in self.payloads}
-        if payloads and payloads.keys() - [ref for _, ref in named_payloads(body)]:
-            raise VerificationError(
-                f"{self.place} carries a payload that its body does not name: it was swapped"
-            )
+        payloads = {}
+        for data in self.payloads:
+            ref = sha256(data).hexdigest()
+            for field in PAYLOAD_FIELDS[envelope.type]:
+                if getattr(body, field) == ref:
+                    payloads[ref] = data[SALT_BYTES:]
+            if ref not in payloads:
+                raise VerificationError(
+                    f"{self.place} carries a payload that its body does not name: it was swapped"
+                )
         return Event(
             envelope.chain,
             envelope.index,
@@ -105,10 +105,6 @@ class Record(msgspec.Struct, frozen=True):
             body,
             payloads,
         )
-
-
-def _quoted_base64(data: bytes) -> bytes:
-    return b'"%b"' % b2a_base64(data, newline=False)
 
 
 def sign_record(
@@ -141,15 +137,8 @@ def sign_record(
 def parse_record(line: bytes) -> Record:
     """Raises ValueError unless the line is, byte for byte, a record."""
     parts = _decode_line(line)
-    signed = bytes(parts.envelope)
-    record = Record(
-        _decode_envelope(signed),
-        signed,
-        parts.signature,
-        bytes(parts.body),
-        parts.payloads,
-        leaf_hash(signed),
-    )
-    if record.line() != line:
+    if _encode_line(parts) + b"\n" != line:
         raise ValueError("it is not laid out as a record")
-    return record
+    signed, body = bytes(parts.envelope), bytes(parts.body)
+    envelope = _decode_envelope(signed)
+    return Record(envelope, signed, parts.signature, body, parts.payloads, leaf_hash(signed))

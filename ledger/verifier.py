@@ -51,14 +51,14 @@ class ChainVerifier:
             signers = " or ".join(map(str, self._signers.values()))
             raise _fault(record, where, f"is not signed by the key {signers}")
         # The lab's chain names the keys, so none of it is taken on credit.
-        is_due = envelope.chain == LAB_CHAIN or envelope.version != FORMAT_VERSION
-        if self._every_signature or is_due:
+        is_known = envelope.version == FORMAT_VERSION
+        if self._every_signature or envelope.chain == LAB_CHAIN or not is_known:
             _check_signature(record, where, key)
         else:
             self._unchecked[envelope.chain] = (record.bare(), where, key)
 
         # 3. It belongs to this ledger, in a known format.
-        if envelope.version != FORMAT_VERSION:
+        if not is_known:
             raise UpgradeNeededError(
                 f"{record.place} is in format {envelope.version}: upgrade scoreledger"
             )

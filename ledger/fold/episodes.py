@@ -67,6 +67,11 @@ class Episode:
 
     def apply(self, event: ev.Event) -> None:
         match event.body:
+            # Nearly every event is one of these two.
+            case ev.Verdict() if self.tries:
+                self.tries[-1].apply(event)
+            case ev.Submission() if self.agent_is_running:
+                self.tries[-1].apply(event)
             case ev.EpisodeCancelled():
                 self.cancelled_at = event.time
             case ev.EpisodeStarted() as start:
@@ -117,8 +122,7 @@ class Episode:
         is_artifact = isinstance(body, ev.Submission) and self.current.owes_artifact
         if isinstance(body, ev.Timed) and not is_artifact:
             require(self.epoch_is_open, event, "a runner writes only within its epoch")
-        if isinstance(body, ev.Submission) and not is_artifact:
-            require(self.agent_is_running, event, "only a running agent submits")
+            require(not isinstance(body, ev.Submission), event, "only a running agent submits")
         self.current.apply(event)
         match body:
             case ev.AgentStarted():

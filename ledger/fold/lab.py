@@ -14,11 +14,12 @@ _LAB_BODIES = (ev.LabCreated, ev.CheckpointLogged, ev.KeyRotated, ev.Reveal, ev.
 _SWEEP_BODIES = (ev.SweepPlanned, ev.SweepEpisode, ev.SweepPaused, ev.SweepSealed)
 # Where each type belongs. The tables go by type, so one in the wrong chain would escape the rules.
 _CHAIN_KINDS = {body.TYPE: "lab" for body in _LAB_BODIES} | {
-    body.TYPE: "sweep" for body in _SWEEP_BODIES
+    body.TYPE: "sweep." for body in _SWEEP_BODIES
 }
+_OPENINGS = (ev.EpisodeStarted, ev.EpisodeResumed)
 _INLINE_FIELDS = {
-    name: [field for field in ev.payload_fields(body) if field in ev.ALWAYS_INLINE]
-    for name, body in ev.BODY_TYPES.items()
+    name: [field for field in fields if field in ev.ALWAYS_INLINE]
+    for name, fields in ev.PAYLOAD_FIELDS.items()
 }
 
 
@@ -35,9 +36,9 @@ class LabState:
     lost: dict[str, str] = field(default_factory=dict)  # by ref: an event that should carry it
 
     def apply(self, event: ev.Event) -> None:
-        kind, _, name = event.chain.partition(".")
-        belongs = (kind if name else event.chain) == _CHAIN_KINDS.get(event.type, "episode")
-        require(belongs and bool(name) != (kind == "lab"), event, "it belongs in another chain")
+        kind, dot, name = event.chain.partition(".")
+        belongs = kind + dot == _CHAIN_KINDS.get(event.type, "episode.")
+        require(belongs, event, "it belongs in another chain")
         if kind == "episode":
             self._apply_to_episode(name, event)
         elif kind == "sweep":
@@ -67,20 +68,27 @@ class LabState:
     def _apply_to_episode(self, episode_id: str, event: ev.Event) -> None:
         require(episode_id in self.specs, event, "an episode is planned before it runs")
         episode, body = self.episodes[episode_id], event.body
-        if isinstance(body, ev.EpisodeStarted):
-            sweep = self.sweeps.get(body.sweep, Sweep())
-            as_planned = sweep.is_planned and sweep.specs.get(episode_id) == body.spec
-            require(as_planned and sweep.plan.retry == body.retry, event, "not as planned")
-            inherits = body.origin in (self.origins(body.spec) if body.spec.source else [None])
-            require(inherits, event, "it inherits only what its source had")
-        episode.apply(event)
-        if isinstance(body, ev.EpisodeStarted | ev.EpisodeResumed):
-            require(body.sweep in self.sweeps, event, "not as planned")
-            self.sweeps[body.sweep].pause = None
-            episode.ran_after_reveal |= episode.current.spec.hidden_tree in self.revealed
+        if isinstance(body, _OPENINGS):
+            self._open_epoch(episode_id, event, body)
+        else:
+            episode.apply(event)
         for name in _INLINE_FIELDS[event.type]:
             if (ref := getattr(body, name)) is not None and ref not in event.payloads:
                 self.lost.setdefault(ref, event.place)
+
+    def _open_epoch(
+        self, episode_id: str, event: ev.Event, body: ev.EpisodeStarted | ev.EpisodeResumed
+    ) -> None:
+        episode, sweep = self.episodes[episode_id], self.sweeps.get(body.sweep, Sweep())
+        require(sweep.is_planned and episode_id in sweep.specs, event, "not as planned")
+        if isinstance(body, ev.EpisodeStarted):
+            as_planned = (sweep.specs[episode_id], sweep.plan.retry) == (body.spec, body.retry)
+            require(as_planned, event, "not as planned")
+            inherits = body.origin in (self.origins(body.spec) if body.spec.source else [None])
+            require(inherits, event, "it inherits only what its source had")
+        episode.apply(event)
+        sweep.pause = None
+        episode.ran_after_reveal |= episode.current.spec.hidden_tree in self.revealed
 
     def _apply_to_sweep(self, sweep_id: str, event: ev.Event) -> None:
         sweep = self.sweeps.setdefault(sweep_id, Sweep())

@@ -90,7 +90,7 @@ class Try(Scores):
 
     def spent(self, t: float) -> Spent | None:
         """The budget, if any, that ends the agent's work at time `t`."""
-        limits = self.spec.limits
+        limits = self.start.spec.limits
         return self.usage.spent(limits) or ("time" if t >= limits.time_sec else None)
 
     def wait_before_submitting(self, t: float) -> float:
@@ -102,11 +102,13 @@ class Try(Scores):
         """Why a submission at time `t` may not be admitted."""
         if self.ending:
             return "ended"
-        if self.spec.rules is None or not self.spec.rules.feedback:
+        spec = self.start.spec
+        if spec.rules is None or not spec.rules.feedback:
             return "no_feedback"
-        if self.remaining_after(self.submissions) == 0:
+        if spec.limits.submissions is not None and self.submissions >= spec.limits.submissions:
             return "quota"
-        return self.spent(t) or ("too_soon" if self.wait_before_submitting(t) else None)
+        is_early = spec.rules.min_interval_sec and self.wait_before_submitting(t)
+        return self.spent(t) or ("too_soon" if is_early else None)
 
     def may_be_retried(self, policy: RetryPolicy) -> bool:
         return self.seal is not None and policy.allows(self.seal.cause, self.start.try_number)
@@ -169,9 +171,8 @@ class Try(Scores):
         if self.ending and self.owes_artifact:
             is_artifact = submission.content_ref == self.ending.artifact_ref
             require(is_artifact, event, "after the agent's end only its artifact is submitted")
-        else:
-            refusal = self.refusal(submission.t)
-            require(refusal is None, event, f"it had to be refused ({refusal})")
+        elif refusal := self.refusal(submission.t):
+            require(False, event, f"it had to be refused ({refusal})")
         self.submissions += 1
         self.last_submitted_t = submission.t
         self.unscored[submission.n] = submission

@@ -80,6 +80,6 @@ def _to_reveal(state: LabState, selection: Selection) -> set[str]:
             if sweep.specs[id_].hidden_tree in trees - state.revealed:
                 raise InputError(
                     f"the sweep {sweep.plan.name} is not sealed, and its episode {short(id_)} "
-                    "is yet to be graded on that hidden data: resume or cancel it before you --reveal"
+                    "is yet to be graded on that hidden data: resume or cancel it first"
                 )
     return trees

@@ -50,7 +50,7 @@ def redact_payloads(
     ask_judge(folder, [p.Redact(ev.Redaction(*said(), *part)) for part in parts])
     say(f"redacted {scope}. No table or bundle shows them now, but the lab's store keeps them.")
     say(
-        f"Copy the lab without them, then delete it: scoreledger import {shlex.quote(lab)} --lab NEW"
+        f"Copy the lab without them, and delete it: scoreledger import {shlex.quote(lab)} --lab NEW"
     )
 
 
