@@ -83,7 +83,7 @@ def test_what_follows_a_damaged_length_is_kept(project):
 )
 def test_verify_names_the_event_whose_blob_is_damaged(project, stream, text, field):
     edit(project, stream, lambda content: flip(content, content.index(text)))
-    assert f"it is the {field} of event" in project.error("verify", code=1)
+    assert f" in the {field} of event" in project.error("verify", code=1)
 
 
 def test_a_lab_rolled_back_with_its_checkpoint_fails_against_a_published_one(project, finished):

@@ -4,8 +4,8 @@ import pytest
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.spec import Limits
-from tests.support.logs import SPEC, Log, graded, started, submission, verdict
+from scoreledger.ledger.spec import Limits, Place
+from tests.support.logs import NOTES, SPEC, Log, graded, started, submission, verdict
 
 BEGUN = [started(), ev.AgentStarted(0)]
 SCORED = [*BEGUN, submission(0, 1), verdict(0, 5), submission(1, 2), verdict(1, 3)]
@@ -24,6 +24,20 @@ def fold(bodies):
 
 def sealed(cause):
     return [*ENDED, graded(5, 0), ev.EpisodeSealed(cause, None)]
+
+
+REGRADING = [
+    *sealed("completed"),
+    ev.Regrade("", "Ana", "why", task_digest="", rules=SPEC.rules),
+    ev.RegradeVerdict(0, 1, True, None, NOTES.ref),
+]
+RICH = ev.Origin(source=Place("e", 0), best=ev.Scored(0, 99, True))
+
+
+def regraded(reward, n):
+    return ev.RegradeGraded(
+        reward=reward, submission=n, notes_ref=NOTES.ref, cause="completed", category=None
+    )
 
 
 def test_a_resumed_try_keeps_its_clock_quota_and_best():
@@ -56,6 +70,14 @@ def test_a_retry_starts_afresh_and_keeps_the_try_before():
         ([*LEFT_ARTIFACT, graded(0, None)], "waits for every verdict"),
         ([*sealed("completed"), started(1, 1)], "a cause that its plan declares"),
         ([*sealed("completed"), graded(5, 0)], "takes no more events"),
+        ([*SCORED, ev.Exclusion("", "Ana", "why", True)], "only a finished episode"),
+        ([*sealed("completed"), ev.Redaction("", "Ana", "why", (), ())], "another chain"),
+        ([*REGRADING, regraded(1, 0)], "waits for every verdict"),
+        (
+            [*REGRADING, ev.RegradeVerdict(1, 2, True, None, NOTES.ref), regraded(1, 0)],
+            "that counts",
+        ),
+        ([msgspec.structs.replace(started(), origin=RICH)], "only what its source had"),
         ([started(spec=msgspec.structs.replace(SPEC, limits=Limits(9999)))], "not as planned"),
     ],
 )

@@ -4,14 +4,14 @@ import pytest
 
 from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.checkpoints import open_checkpoint
+from scoreledger.ledger.checkpoints import Note, find_note
 from scoreledger.ledger.errors import UpgradeNeededError, VerificationError
 from scoreledger.ledger.verifier import LogVerifier
 from tests.support.logs import KEY, Log, started, submission, verdict
 
 OPENING = (started(), ev.AgentStarted(0), submission(0, 1))
 LOG = Log(*OPENING, verdict(0, 0.5))
-ANCHOR = LOG.checkpoint()
+ANCHOR = Note.parse(LOG.checkpoint().signed_by(KEY), "the checkpoint")
 
 
 def verify(lines, *, every_signature=True):
@@ -72,9 +72,20 @@ def test_an_event_from_a_later_release_verifies_and_asks_for_an_upgrade():
 
 
 def test_no_character_of_a_checkpoint_can_change():
-    note = ANCHOR.signed_by(KEY)
-    assert open_checkpoint(note, KEY.public, "it") == ANCHOR
-    for position, character in enumerate(note):
+    ANCHOR.check_signature(KEY.public)
+    for position, character in enumerate(note := ANCHOR.text):
         changed = note[:position] + chr(ord(character) ^ 1) + note[position + 1 :]
         with pytest.raises(VerificationError):
-            open_checkpoint(changed, KEY.public, "it")
+            Note.parse(changed, "it").check_signature(KEY.public)
+
+
+@pytest.mark.parametrize(
+    "quote",
+    [
+        lambda text: f"Publish the scores\n\n{text}\nSigned-off-by: Ana".replace("\n", "\r\n    "),
+        lambda text: " ".join(text.replace("—", "--").split()),
+        lambda text: "> " + text.replace("\n", "\n> "),
+    ],
+)
+def test_a_checkpoint_is_found_however_it_was_quoted(quote):
+    assert find_note(quote(ANCHOR.text), "the checkpoint") == ANCHOR

@@ -1,7 +1,15 @@
 """Opens bundles as a reader does, and alters them as a forger would."""
 
 import asyncio
+import json
+import zipfile
+from collections import defaultdict
 
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.checkpoints import Checkpoint, heads_root
+from scoreledger.ledger.merkle import MerkleTree
+from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.records import Head, parse_record, sign_record
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.verification import verified
 
@@ -12,3 +20,59 @@ def verify(location, key=None, *published):
             return found
 
     return asyncio.run(check())
+
+
+class Forgery:
+    """A bundle's members, open to change."""
+
+    def __init__(self, path):
+        with zipfile.ZipFile(path) as bundle:
+            self.members = {name: bundle.read(name) for name in bundle.namelist()}
+        self.lines = self.members.pop("events.jsonl").splitlines(keepends=True)
+        self.contents = json.loads(self.members.pop("bundle.json"))
+
+    def find(self, *texts):
+        """The number of the first line that holds all of them."""
+        return next(
+            n for n, line in enumerate(self.lines) if all(t.encode() in line for t in texts)
+        )
+
+    def replace(self, old, new):
+        number = self.find(old)
+        self.lines[number] = self.lines[number].replace(old.encode(), new.encode())
+
+    def drop(self, text):
+        self.lines = [line for line in self.lines if text.encode() not in line]
+
+    def blob_with(self, text):
+        [name] = [name for name, data in self.members.items() if text.encode() in data]
+        return name
+
+    def sign_again(self, key, change=lambda event: event.body):
+        """What the key's holder can do. `change` gives an event's new body, or None to drop it."""
+        heads, tree, lines = defaultdict(Head), MerkleTree(), []
+
+        def checkpoint():
+            return Checkpoint(ledger, tree.size, tree.root(), heads_root(heads)).signed_by(key)
+
+        for old in map(parse_record, self.lines):
+            ledger, event = old.envelope.ledger, old.event()
+            if isinstance(body := change(event), ev.CheckpointLogged):
+                body = ev.CheckpointLogged(checkpoint(), published=body.published)
+            elif isinstance(body, ev.LabCreated):
+                body = ev.LabCreated(str(key.public))
+            if body is not None:
+                payloads = list(map(Blob.of, old.payloads))
+                head = heads.get(event.chain, Head())
+                record = sign_record(key, ledger, event.chain, head, event.time, body, payloads)
+                heads[event.chain] = record.head
+                tree.append(record.hash)
+                lines.append(record.line())
+        self.lines, self.members["checkpoint"] = lines, checkpoint().encode()
+
+    def save(self, path):
+        whole = {"events.jsonl": b"".join(self.lines), "bundle.json": json.dumps(self.contents)}
+        with zipfile.ZipFile(path, "w") as bundle:
+            for name, data in (whole | self.members).items():
+                bundle.writestr(name, data)
+        return path

@@ -49,7 +49,7 @@ class Log:
 
     def __init__(self, *episode_events, key=KEY, ledger="a" * 32):
         self.records = []
-        self._key = key
+        self.key = key
         self._ledger = ledger
         self._heads = defaultdict(Head)
         self.add("lab", ev.LabCreated(str(key.public)))
@@ -60,7 +60,7 @@ class Log:
 
     def add(self, chain, body):
         payloads = [NOTES] if hasattr(body, "notes_ref") else []
-        record = sign_record(self._key, self._ledger, chain, self._heads[chain], 0, body, payloads)
+        record = sign_record(self.key, self._ledger, chain, self._heads[chain], 0, body, payloads)
         self._heads[chain] = record.head
         self.records.append(record)
 
@@ -68,7 +68,7 @@ class Log:
         return [record.line() for record in self.records]
 
     def checkpoint(self):
-        verifier = LogVerifier(self._key.public, [], every_signature=True)
+        verifier = LogVerifier(self.key.public, [], every_signature=True)
         for line in self.lines():
             verifier.add(line, "the log")
         return verifier.checkpoint()

@@ -1,0 +1,163 @@
+"""What an audit recomputes, and what it says where it cannot."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from scoreledger.judge.audit.findings import compare, runtime_difference
+from scoreledger.judge.history import Mark
+from scoreledger.judge.scorer import Judgement
+from scoreledger.ledger.events import Notes
+from tests.support.bundles import Forgery
+from tests.support.project import REPOSITORY
+from tests.support.sandboxes import Ground, needs_bubblewrap
+
+NOISY = "return {'reward': 1 + int.from_bytes(os.urandom(4)) / 2**40}"
+ON_SEEDS = """
+    def grade(path):
+        return {"reward": float(path.read_text()) * int(open("tests/seeds.txt").read())}
+"""
+
+
+def results(project, *arguments, code=0):
+    """Each episode's, in order."""
+    found = {}
+    for row in project.rows("audit", *arguments, code=code):
+        found.setdefault(row["episode_id"], []).append(row["result"])
+    return list(found.values())
+
+
+@needs_bubblewrap
+def test_a_scorer_is_exact_unless_its_task_says_otherwise(project):
+    tasks = [
+        project.task("exact"),
+        project.task("near", audit_tolerance=0.01),
+        project.task("unrepeatable", recomputable=False),
+    ]
+    project.cli("run", *tasks, *project.local(f"submit({NOISY!r})"))
+    project.cli("run", "exact", "--fake")
+    assert results(project, code=1) == [
+        *([result] * 2 for result in ("mismatch", "matches", "not recomputed")),
+        ["simulated"],
+    ]
+
+
+@needs_bubblewrap
+def test_hidden_data_is_committed_withheld_and_then_revealed(project):
+    project.task(final=ON_SEEDS, hidden=["tests/seeds.txt"])
+    project.write("numbers/tests/seeds.txt", "7654321")
+    agent = project.start_puppet("run", "numbers")
+    agent.submit(2)
+    assert "is not sealed" in project.error("export", "--reveal", "--output", "early.zip")
+    agent.finish()
+    assert "withheld" in project.cli("export", "--output", "x.zip").err
+    assert not [
+        data for data in Forgery(project.root / "x.zip").members.values() if b"7654321" in data
+    ]
+    assert results(project, "x.zip") == [["matches", "not recomputed"]]
+
+    project.cli("export", "--reveal", "--output", "x.zip")
+    assert results(project, "x.zip") == [["matches", "matches"]]
+    forgery = Forgery(project.root / "x.zip")
+    forgery.members[forgery.blob_with("7654321")] += b"0"
+    said = project.error("audit", forgery.save(project.root / "x.zip"), code=1)
+    assert "it is tests/seeds.txt in the hidden_tree" in said
+
+    project.cli("run", "numbers", *project.local("submit(3)"))
+    late = project.column("SELECT episode_id FROM episodes")[1][:8]
+    assert f" {late} ran after the task's hidden data had been" in project.cli("verify").out
+
+
+@needs_bubblewrap
+def test_a_bundle_s_code_runs_only_in_a_sandbox_unless_that_is_waived(project):
+    mark = project.root / "mark"
+    project.task()
+    scorer = project.root / "numbers/tests/score.py"
+    scorer.write_text(f"import os; os.system('/bin/touch {mark}')\n{scorer.read_text()}")
+    project.cli("run", "numbers", *project.local("submit(1)"))
+    project.cli("export", "--output", "x.zip")
+    mark.unlink()
+    bare = {"PATH": "", "DOCKER_HOST": f"unix://{project.root}/none"}
+    project.cli("verify", "x.zip", **bare)
+    assert "--unsafe-no-sandbox" in project.cli("audit", "x.zip", code=2, **bare).err
+    project.cli("audit", "x.zip")
+    assert not mark.exists()
+    project.cli("audit", "x.zip", "--unsafe-no-sandbox", **bare)
+    assert mark.exists()
+
+
+@pytest.mark.parametrize(
+    ("logged", "found", "detail", "excuse", "result"),
+    [
+        ((1, True, None), (2, True, None), "", "another runtime", "not recomputed"),
+        ((1, True, None), (1, True, None), "", "another runtime", "matches"),
+        ((0, True, None), (0, False, None), "", None, "mismatch"),
+        ((1, True, None), (None, False, "timeout"), "", None, "not recomputed"),
+        ((None, False, "memory"), (1, True, None), "", None, "not recomputed"),
+        ((None, False, "redacted"), (1, True, None), "", None, "mismatch"),
+        ((1, True, None), (None, False, "exception"), "KeyError: 1", None, "mismatch"),
+        ((1, True, None), (None, False, "exception"), "ImportError: x", None, "not recomputed"),
+    ],
+)
+def test_only_a_difference_that_nothing_explains_is_a_mismatch(
+    logged, found, detail, excuse, result
+):
+    judgement = Judgement(*found, Notes(detail=detail))
+    assert compare(Mark("", 0, *logged), judgement, 0.0, excuse).result == result
+
+
+def test_a_runtime_differs_by_its_minor_version_or_a_package():
+    here = "python==3.12.9 numpy==2.3.1"
+    assert runtime_difference("python==3.12.1 numpy==2.3.1", here) is None
+    assert runtime_difference("python==3.13.1", here)
+    assert runtime_difference("python==3.12.9 numpy==2.3.2", here)
+
+
+SEPARATE = """artifacts = ["/app/answer"]
+[verifier]
+environment_mode = "separate"
+[verifier.env]
+SHIFT = "${SHIFT:-}"
+"""
+
+
+@needs_bubblewrap
+def test_a_separate_verifier_is_audited_and_regraded_by_harbor(project):
+    ground = Ground(project)
+    test = 'echo "$(cat /app/answer)$SHIFT" > /logs/verifier/reward.txt'
+    tasks = [ground.plain_task("apart", test, SEPARATE), ground.plain_task("shared", test)]
+    project.cli("run", *tasks, *ground.flags('(WORK / "answer").write_text("0.5")'))
+    project.cli("export", "--output", "x.zip")
+    project.env["SHIFT"] = "9"
+    assert results(project, code=1) == [["mismatch"], ["reported"]]
+    assert results(project, "x.zip") == [["matches"], ["reported"]], "it sees no variable of ours"
+
+    ground.plain_task("apart", "echo 1 > /logs/verifier/reward.txt", SEPARATE)
+    project.cli("regrade", "--task", "apart", "--reason", "mended")
+    episode = ground.episodes("task")["apart"]
+    assert (episode["reward"], episode["original_reward"], episode["failure_category"]) == (
+        1,
+        0.5,
+        None,
+    )
+
+
+@needs_bubblewrap
+def test_the_worked_dispute_goes_as_its_page_says(project):
+    page = (REPOSITORY / "docs" / "auditing.md").read_text()
+    section = page.partition("### A worked dispute")[2].partition("\n### ")[0]
+    shutil.copytree(REPOSITORY / "tasks", project.root / "tasks")
+    env = project.env | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    script = "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL))
+    done = subprocess.run(
+        ["sh", "-ec", script], cwd=project.root, env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"reward, for 0 +3\.5 +3\.5 +matches", done.stdout)
+    assert re.search(r"disputed by A\. Reader on .*: a circle lies outside", done.stdout)
+    assert done.stdout.split()[-6:] == ["1", "of", "1", "0", "1", "3.5"]

@@ -1,0 +1,35 @@
+"""What was stored in any format opens, whole, in this release. The labs' keys guard nothing."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from scoreledger.cli.trust import open_source
+from tests.support.bundles import verify
+
+pytestmark = pytest.mark.parametrize(
+    "golden", sorted(Path(__file__).parent.glob("format-*")), ids=lambda folder: folder.name
+)
+
+
+def test_its_bundles_verify_and_their_scores_are_recomputed(project, golden):
+    published = golden / "published.txt"
+    source = open_source(golden / "sweep.zip", str(published), published)
+    assert len(verify(source.place, source.key, *source.published).replay.state.episodes) == 2
+    trust = ("--key", published, "--checkpoint", published, "--unsafe-no-sandbox")
+    grades = [
+        row for row in project.rows("audit", golden / "lab.zip", *trust) if row["kind"] == "grade"
+    ]
+    assert [row["result"] for row in grades] == [*["matches"] * 5, "simulated", "reported"]
+
+
+def test_its_lab_has_the_same_tables_and_goes_on(project, golden):
+    with tarfile.open(golden / "lab.tar.gz") as archive:
+        archive.extractall(project.root, filter="data")
+    for table, expected in json.loads((golden / "tables.json").read_text()).items():
+        rows = project.rows("sql", f"SELECT {', '.join(expected[0])} FROM {table}")
+        assert rows == expected, table
+    project.cli("run", "circle-packing", "--fake")
+    assert len(verify(project.lab).replay.state.episodes) == 8
