@@ -1,0 +1,99 @@
+"""Usage: python verify_bundle.py BUNDLE ed25519:KEY
+Leaves rules, earlier checkpoints, scope, size limits and weak keys to `scoreledger verify`."""
+
+import json
+import re
+import sys
+import zipfile
+from base64 import b64decode, b64encode
+from hashlib import sha256
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+
+def require(condition, problem):
+    if not condition:
+        raise ValueError(problem)
+
+
+def merkle_root(nodes):
+    left = 2 ** (len(nodes) - 1).bit_length() // 2
+    halves = map(merkle_root, (nodes[:left], nodes[left:]))
+    return sha256(b"\1" + b"".join(halves)).digest() if left else nodes[0]
+
+
+def verify(bundle: zipfile.ZipFile, trusted_key: str) -> int:
+    def content(ref):
+        return json.loads(bundle.read(f"blobs/{ref}")[16:]) if ref in blobs else []
+
+    manifest, note = json.loads(bundle.read("bundle.json")), bundle.read("checkpoint").decode()
+    require(manifest["format"] == 1, "unknown format")
+    excerpt, (origin, size, root, heads_line) = manifest["excerpt"], note.split("\n")[:4]
+    names = set(bundle.namelist()) - {"bundle.json", "events.jsonl", "checkpoint"}
+    blobs = {sha256(bundle.read(name)).hexdigest() for name in names}
+    keys, leaves, chains, needed, removed, redacted = [], [], {}, set(), set(), set()
+    layout = rb'{"envelope":({.*?}),"signature":"(.*?)","body":({.*}),"payloads":\[(.*)\]}\n'
+    for line in bundle.open("events.jsonl"):
+        require(record := re.fullmatch(layout, line), "a line is not a record")
+        event, signature, body = json.loads(record[1]), b64decode(record[2]), json.loads(record[3])
+        payloads = [b64decode(text) for text in record[4].split(b",") if text]
+        encoded = b64encode(signature), b",".join(b'"%s"' % b64encode(p) for p in payloads)
+        require(record.group(2, 4) == encoded, "bad base64")
+        require((event["type"] == "lab.created") == (not keys), "lab.created must come first")
+        keys = keys or [body["public_key"]]
+        key = bytes.fromhex(keys[-1].removeprefix("ed25519:"))
+        Ed25519PublicKey.from_public_bytes(key).verify(signature, record[1])
+        index, prev = chains.get(event["chain"], (0, "0" * 64))
+        expected = {"domain": "scoreledger.event", "version": 1, "index": index, "prev": prev}
+        expected |= {"key": sha256(key).hexdigest()[:16], "body": sha256(record[3]).hexdigest()}
+        require(event | expected == event, f"wrong envelope on line {len(leaves) + 1}")
+        require(origin == f"scoreledger/{event['ledger']}", "another ledger")
+        leaves.append(sha256(b"\0" + record[1]).digest())
+        chains[event["chain"]] = [index + 1, leaves[-1].hex()]
+        keys += [body["public_key"]] if event["type"] == "key.rotated" else []
+        redacted.update(body["refs"] if event["type"] == "redaction" else [])
+        fields = body | body.get("spec", {}) | (body.get("origin") or {})
+        refs = {n: ref for n, ref in fields.items() if ref and n.endswith(("_ref", "_tree"))}
+        inline = {sha256(payload).hexdigest() for payload in payloads}
+        require(inline <= set(refs.values()), "a payload that its body does not name")
+        if excerpt and event["type"] == "sweep.episode" and fields["id"] not in excerpt["episodes"]:
+            continue
+        is_small = event["type"] == "submission" and body["size"] <= 128 * 1024
+        for name, ref in refs.items():
+            if is_small or name in ("notes_ref", "detail_ref", "text_ref"):
+                removed |= {ref} - inline
+            elif ref not in inline and (name != "hidden_tree" or ref in blobs):
+                pages = content(ref) if name.endswith("_tree") else []
+                entries = [entry for page in pages for entry in content(page)]
+                needed.update([ref], pages, *(entry.get("pieces", []) for entry in entries))
+    require(removed | (needed - blobs) <= redacted, "a payload is missing or altered")
+    require(names == {f"blobs/{ref}" for ref in blobs & needed}, "an altered or unnamed member")
+    require(trusted_key in keys, "the trusted key was never in force")
+    key, (text, signers) = bytes.fromhex(keys[-1].removeprefix("ed25519:")), note.split("\n\n")
+    hint = sha256(f"{origin}\n\1".encode() + key).digest()[:4]
+    signed = [b64decode(s) for s in re.findall(f"— {origin} (.*)\n", signers)]
+    signed = [s for s in signed if s[:4] == hint and f" {b64encode(s).decode()}\n" in signers]
+    require(signed, "the last key did not sign the checkpoint")
+    Ed25519PublicKey.from_public_bytes(key).verify(signed[0][4:], f"{text}\n".encode())
+    heads = chains
+    if excerpt:
+        heads = {name: head for stage in excerpt["stages"] for name, head in stage["heads"].items()}
+        shown = ("lab", "sweep.", *(f"episode.{episode}" for episode in excerpt["episodes"]))
+        require(chains == {n: heads[n] for n in heads if n.startswith(shown)}, "wrong chains shown")
+        for name, (_, head) in chains.items():
+            node, proof = bytes.fromhex(head), excerpt["inclusions"][name]
+            for level, sibling in enumerate(map(b64decode, proof["path"])):
+                place, last = proof["position"] >> level, (int(size) - 1) >> level
+                is_right = place % 2 or place == last
+                node = merkle_root([sibling, node] if is_right else [node, sibling])
+            require(node == b64decode(root), f"{name} does not lead to the root")
+    else:
+        require((len(leaves), merkle_root(leaves)) == (int(size), b64decode(root)), "wrong root")
+    tips = [sha256(f"\0{n} {heads[n][0]} {heads[n][1]}".encode()).digest() for n in sorted(heads)]
+    require(heads_line == f"heads {b64encode(merkle_root(tips)).decode()}", "wrong heads")
+    return len(leaves)
+
+
+if __name__ == "__main__":
+    require(len(sys.argv) == 3, __doc__)
+    print(f"OK: {verify(zipfile.ZipFile(sys.argv[1]), sys.argv[2])} events")
