@@ -31,7 +31,7 @@ def verify(bundle: zipfile.ZipFile, trusted_key: str) -> int:
     excerpt, (origin, size, root, heads_line) = manifest["excerpt"], note.split("\n")[:4]
     names = set(bundle.namelist()) - {"bundle.json", "events.jsonl", "checkpoint"}
     blobs = {sha256(bundle.read(name)).hexdigest() for name in names}
-    keys, leaves, chains, needed, removed, redacted = [], [], {}, set(), set(), set()
+    keys, leaves, chains, needed, removed, redacted, hiding = [], [], {}, *map(set, [()] * 4)
     layout = rb'{"envelope":({.*?}),"signature":"(.*?)","body":({.*}),"payloads":\[(.*)\]}\n'
     for line in bundle.open("events.jsonl"):
         require(record := re.fullmatch(layout, line), "a line is not a record")
@@ -58,9 +58,10 @@ def verify(bundle: zipfile.ZipFile, trusted_key: str) -> int:
         require(inline <= set(refs.values()), "a payload that its body does not name")
         if excerpt and event["type"] == "sweep.episode" and fields["id"] not in excerpt["episodes"]:
             continue
-        is_small = event["type"] == "submission" and body["size"] <= 128 * 1024
+        hiding |= {event["chain"]} if {refs.get("hidden_tree")} - blobs - {None} else set()
+        inline |= {body.get("notes_ref")} if event["chain"] in hiding else set()
         for name, ref in refs.items():
-            if is_small or name in ("notes_ref", "detail_ref", "text_ref"):
+            if name in ("notes_ref", "detail_ref", "text_ref"):
                 removed |= {ref} - inline
             elif ref not in inline and (name != "hidden_tree" or ref in blobs):
                 pages = content(ref) if name.endswith("_tree") else []
@@ -95,5 +96,4 @@ def verify(bundle: zipfile.ZipFile, trusted_key: str) -> int:
 
 
 if __name__ == "__main__":
-    require(len(sys.argv) == 3, __doc__)
     print(f"OK: {verify(zipfile.ZipFile(sys.argv[1]), sys.argv[2])} events")

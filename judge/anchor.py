@@ -42,7 +42,7 @@ class Anchor:
             self._note(record, sequence)
 
         await self._reader.catch_up(recall)
-        self._log.state.finish()
+        self._log.state.finish(lambda _: self._folder.withheld.exists())
         self._follow_keys()
         for stream in (names.EVENTS, *names.BLOB_STREAMS):
             await ensure_stream(self._log.link, stream)

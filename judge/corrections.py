@@ -29,7 +29,6 @@ async def redact(log: LogWriter, request: p.Redact) -> None:
 
 
 async def reveal(log: LogWriter, request: p.Reveal) -> None:
-    if trees := set(request.trees) - log.state.revealed:
-        await log.flush_all()  # so that it stands after the episodes that ran before it
+    if trees := set(request.trees) - log.state.revealed.keys():
         log.stage(ev.LAB_CHAIN, ev.Reveal(tuple(sorted(trees))))
     await log.flush(ev.LAB_CHAIN)

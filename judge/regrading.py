@@ -25,6 +25,8 @@ async def regrade(case: Case, request: p.Regrade) -> None:
         raise InputError("a regrade cannot change whether the judge or a verifier gives the score")
     if not any(one.start == start and one.grade for one in ended.regradings):
         if not ended.regradings or ended.regradings[-1].start != start:
+            if start.rules:
+                await _try_out(case, start, start.rules)
             case.stage(start)
         regrading, cause = ended.regradings[-1], ended.ending.cause
         runtime = None
@@ -50,6 +52,25 @@ async def regrade(case: Case, request: p.Regrade) -> None:
             category=category,
         )
         case.stage(grade, notes)
+
+
+async def _try_out(case: Case, task: ev.Regrade, rules: Rules) -> None:
+    """Refuses, before anything is logged, a regrade that would only destroy a grade."""
+    ended = case.episode.current
+    grade = ended.regraded.grade if ended.regraded else ended.grade
+    if grade is None or grade.submission is None or grade.reward is None:
+        return
+    with History() as history:
+        counted = (await _read_submissions(case, history))[grade.submission]
+        if counted.ref in case.log.state.redacted:
+            raise InputError(f"submission {counted.n}, on which it is graded, was redacted")
+        content = await history.content(counted, case.blobs.get)
+    for script in filter(None, (rules.scorer, rules.final_scorer)):
+        async with case.scorer(task, script) as scorer:
+            found = await scorer.judge(content)
+        if found.error:
+            said = (found.notes.detail or found.notes.reason).strip().rpartition("\n")[2]
+            raise InputError(f"{script} fails on submission {counted.n} ({said}): mend that")
 
 
 async def _judge_again(case: Case, regrading: Regrading, rules: Rules) -> tuple[Judgement, str]:

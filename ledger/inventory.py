@@ -37,7 +37,8 @@ class Inventory:
             trees = (task.public_tree, task.private_tree, task.hidden_tree, task.setup_tree)
             self.tasks.setdefault((task.task_digest, *trees), (task, event.place))
         for name, ref in ev.named_payloads(body):
-            if ref not in event.payloads and (name, ref) not in self.named:
+            is_blob = name not in ev.ALWAYS_INLINE and ref not in event.payloads
+            if is_blob and (name, ref) not in self.named:
                 self.named[name, ref] = event.place
 
     async def walk(self, replay: Replay, act: Act, *, with_hidden: bool = True) -> Walked:

@@ -41,7 +41,9 @@ class Payloads:
 
     async def _content(self, ref: str, most_bytes: int) -> bytes:
         if redaction := self.redacted.get(ref):
-            raise RedactedError(f"{redaction.author} redacted what this needs ({redaction.reason})")
+            raise RedactedError(
+                f"what this needs was redacted ({redaction.reason}, says {redaction.author})"
+            )
         return (await self.shelf.fetch(ref, most_bytes)).content
 
 

@@ -155,7 +155,7 @@ class LedgerVerifier(ChainVerifier):
 
 
 class LogVerifier(LedgerVerifier):
-    """Checks a whole log, and that it extends each of the `anchors`."""
+    """Checks a whole log, and that it extends each of the `anchors`. Its own comes last."""
 
     def __init__(
         self, trusted: PublicKey | None, anchors: Sequence[Note], *, every_signature: bool
@@ -181,6 +181,11 @@ class LogVerifier(LedgerVerifier):
                 raise VerificationError(
                     f"events were removed, or the log's tail is lost: it {end}, with {self.size} "
                     f"of the {anchor.checkpoint.size} events that {anchor.place} covers"
+                    + (
+                        ""
+                        if anchor is self._anchors[-1]
+                        else ". Or else this copy is older than that"
+                    )
                 )
 
     def _check(self, record: Record, where: str) -> None:

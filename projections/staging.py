@@ -57,11 +57,11 @@ class Stager:
 
 
 def _notes(event: ev.Event) -> tuple[str | None, ev.Notes | None]:
-    """With their ref. They are None where they have been redacted and removed."""
+    """With their ref."""
     for field, ref in ev.named_payloads(event.body):
         if field in ev.ALWAYS_INLINE:
             if (content := event.payloads.get(ref)) is None:
-                return ref, None
+                return ref, ev.Notes("[withheld]")
             if field != "notes_ref":
                 return ref, ev.Notes(detail=content.decode(errors="replace"))
             try:

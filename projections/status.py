@@ -16,8 +16,6 @@ COUNTS: tuple[Status, ...] = ("finished", "running", "interrupted", "planned", "
 def sweep_status(state: LabState, *, is_live: bool) -> Rows:
     records = []
     for sweep_id, sweep in state.sweeps.items():
-        if not sweep.specs.keys() <= state.episodes.keys():
-            continue  # a partial bundle has only its plan
         counts = _counts(state, sweep, is_live=is_live)
         records.append(
             {

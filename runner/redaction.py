@@ -29,18 +29,20 @@ class Found:
 
 
 class Search:
-    """Looks for a text, or for the content of some submissions, in the whole lab.
+    """Looks for texts, or for the content of some submissions, in the whole lab.
 
     Equal content is stored once, so it cannot be removed from one episode alone.
     """
 
-    def __init__(self, text: str | None) -> None:
-        self._forms = _forms(text) if text else []
+    def __init__(self, texts: list[str]) -> None:
+        self._forms = [form for text in texts for form in _forms(text)]
         self._margin = max(map(len, self._forms), default=0)
         self._holders: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         self._inline: set[str] = set()
         self._wanted: dict[str, str] = {}
         self._submissions: dict[tuple[str, int], str] = {}
+        self._noted: defaultdict[str, set[str | None]] = defaultdict(set)  # submissions, by notes
+        self._asked_for: set[str] = set()
         self._pages: dict[str, dict[str, str]] = {}
         self._found = Found()
 
@@ -61,14 +63,24 @@ class Search:
                     self._wanted[ref] = _NAMES.get(name, "a message")
         if isinstance(body, ev.Submission):
             self._submissions[episode_id, body.n] = body.content_ref
+        elif isinstance(body, ev.Verdict | ev.RegradeVerdict):
+            self._noted[body.notes_ref].add(self._submissions.get((episode_id, body.n)))
+        elif isinstance(body, ev.EpisodeGraded | ev.RegradeGraded):
+            n = -1 if body.submission is None else body.submission
+            self._noted[body.notes_ref].add(self._submissions.get((episode_id, n)))
 
     def add_submission(self, episode_id: str, n: int) -> bool:
         """False if the episode made none of that number."""
         if ref := self._submissions.get((episode_id, n)):
             self._wanted[ref] = _NAMES["content_ref"]
+            self._asked_for.add(ref)
         return ref is not None
 
     async def finish(self, replay: Replay) -> Found:
+        # Notes may quote a submission, unless others got the very same.
+        for ref, submissions in self._noted.items():
+            if submissions <= self._asked_for:
+                self._wanted[ref] = _NAMES["notes_ref"]
         for (name, ref), episodes in self._holders.items():
             if ref in replay.state.redacted or (
                 name == "hidden_tree" and await replay.withholds(ref)
@@ -86,7 +98,7 @@ class Search:
     async def _in_blob(self, payloads: Payloads, name: str, ref: str) -> dict[str, str]:
         if ref in self._wanted:
             return {ref: self._wanted[ref]}
-        if ref in self._inline or not self._forms:
+        if ref in self._inline or name in ev.ALWAYS_INLINE or not self._forms:
             return {}
         parts = [await payloads.get_submission(ref)]
         if name == "agent_ref":  # its scripts are in base64
@@ -101,7 +113,7 @@ class Search:
                 self._pages[page] = found = {}
                 for entry in await read_page(page, payloads.get):
                     if self._holds(f"{entry.path} {entry.target}".encode()):
-                        found[page] = "a list of files, for a name in it"
+                        found[page] = "a file's name, and with it all snapshots that list it"
                     for piece in await self._in_file(payloads, entry):
                         found[piece] = f"the file {decode_name(entry.path)}"
             hits |= self._pages.get(page, {})

@@ -25,6 +25,7 @@ from scoreledger.ledger.trees.manifest import encode_name
 from scoreledger.ledger.trees.tasks import TaskFiles
 
 WITHHELD = "its hidden data is withheld"
+LACKS_FILES = "some of the task's files were redacted"
 
 # Runs a task's own verifier again, and compares that with the logged reward.
 type Reverify = Callable[[Try, ev.TaskVersion, float | None], Awaitable[Comparison]]
@@ -102,6 +103,7 @@ class Auditor:
             with suppress(KeyError):
                 grading.scorers[script] = await files.hash_of(files.entries[encode_name(script)])
             excuse = WITHHELD if is_withheld and rules.has_hidden_data else None
+            excuse = excuse or (LACKS_FILES if files.redacted else None)
             return await self._run(grading, files, script, runtime, excuse, pairs) if pairs else []
         except RedactedError as error:
             return _not_recomputed(str(error), pairs)

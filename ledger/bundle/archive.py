@@ -47,8 +47,8 @@ class Archive:
         if lacking := [name for name in _FILES if name not in self._members]:
             raise InputError(f"{path} is no bundle: it has no {lacking[0]}")
 
-    def refs(self) -> list[str]:
-        return [name.removeprefix(c.BLOBS) for name in self._members if name not in _FILES]
+    def refs(self) -> set[str]:
+        return {name.removeprefix(c.BLOBS) for name in self._members if name not in _FILES}
 
     def read(self, name: str) -> bytes:
         return b"".join(self._chunks(name))

@@ -48,6 +48,7 @@ class Excerpt(Fields, frozen=True):
 class Contents(Fields, frozen=True):
     format: int
     excerpt: Excerpt | None  # None for a whole lab
+    backup: bool = False
 
 
 class _Version(msgspec.Struct):

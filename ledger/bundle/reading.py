@@ -39,7 +39,8 @@ async def replay_bundle(
                 state.apply(event)
                 visit(record, event, state)
         verifier.finish()
-        state.finish()
+        refs = archive.refs()
+        state.finish(lambda hidden_tree: hidden_tree not in refs)
         if isinstance(verifier, ExcerptVerifier):
             verifier.check_scope(state)
 
@@ -53,5 +54,5 @@ async def replay_bundle(
             hidden=Payloads(archive, state.redacted),
             may_withhold=True,
             anchored=verifier.anchored(published),
-            bundled=archive.refs(),
+            bundled=refs,
         )

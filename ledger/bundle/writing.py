@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from scoreledger.ledger import events as ev
 from scoreledger.ledger.bundle import contents as c
 from scoreledger.ledger.bundle.excerpts import ExcerptProver, is_shown, published_size
 from scoreledger.ledger.bundle.scope import required
@@ -43,12 +44,13 @@ class Written(NamedTuple):
 
 
 async def write_bundle(
-    folder: LabFolder, path: Path, selection: Selection, *, with_hidden: bool
+    folder: LabFolder, path: Path, selection: Selection, *, reveal: bool, backup: bool
 ) -> Written:
-    published: list[int] = []
+    with_hidden, published = reveal or backup, list[int]()
 
-    def note(record: Record, event: Event, _: LabState) -> None:
-        spool.add(record)
+    def note(record: Record, event: Event, state: LabState) -> None:
+        is_secret = not with_hidden and _may_tell_of_hidden_data(event, state)
+        spool.add(record.without(event.payloads) if is_secret else record)
         if size := published_size(event):
             published.append(size)
 
@@ -57,9 +59,10 @@ async def write_bundle(
         async with replay_lab(folder, note, every_signature=True, to_checkpoint=True) as replay:
             records = spool.records(replay.state.redacted)
             try:
+                draft.touch(0o600 if backup else 0o666)
                 with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as zip_file:
                     writer = _Writer(zip_file, replay, selection)
-                    writer.write_events(records, published)
+                    writer.write_events(records, published, is_backup=backup)
                     written = await writer.write_blobs(with_hidden=with_hidden)
                 with draft.open("rb") as file:
                     os.fsync(file.fileno())
@@ -69,6 +72,20 @@ async def write_bundle(
             finally:
                 draft.unlink(missing_ok=True)
     return written
+
+
+def _may_tell_of_hidden_data(event: Event, state: LabState) -> bool:
+    """Whether it has a scorer's notes that no agent saw. A traceback quotes source and values."""
+    if "notes_ref" not in ev.PAYLOAD_FIELDS[event.type] or not event.payloads:
+        return False
+    task = state.scored_by(event)
+    if not (task.hidden_tree and task.rules):
+        return False
+    notes = msgspec.json.decode(*event.payloads.values(), type=ev.Notes)
+    if task.rules.final_scorer and isinstance(event.body, ev.EpisodeGraded | ev.RegradeGraded):
+        return event.body.submission is not None and notes != ev.Notes()
+    is_unseen = notes.reason and isinstance(event.body, ev.RegradeVerdict | ev.RegradeGraded)
+    return task.rules.has_hidden_data and bool(is_unseen or notes.detail or notes.diagnostics)
 
 
 class _Writer:
@@ -84,7 +101,9 @@ class _Writer:
         self._inventory = Inventory()
         self._refs: set[str] = set()
 
-    def write_events(self, records: Iterable[Record], published: Iterable[int]) -> None:
+    def write_events(
+        self, records: Iterable[Record], published: Iterable[int], *, is_backup: bool
+    ) -> None:
         prover = ExcerptProver(published)
         with self._zip.open(_member(c.EVENTS), "w", force_zip64=True) as lines:
             for record in records:
@@ -94,7 +113,7 @@ class _Writer:
                     lines.write(record.line())
                     self._inventory.note(record.event(), self._episodes.__contains__)
         excerpt = None if self._is_whole else prover.excerpt(self._selection.sweeps, self._episodes)
-        contents = msgspec.json.encode(c.Contents(FORMAT_VERSION, excerpt))
+        contents = msgspec.json.encode(c.Contents(FORMAT_VERSION, excerpt, is_backup))
         if len(contents) > c.MAX_CONTENTS_BYTES:
             raise InputError(
                 "the proofs for that many episodes are too large: export the whole lab"

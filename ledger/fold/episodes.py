@@ -31,7 +31,7 @@ class Episode:
     corrections: tuple[ev.Correction, ...] = ()
     is_excluded: bool = False
     is_disputed: bool = False
-    ran_after_reveal: bool = False
+    opened_at: float = 0.0  # its latest epoch
 
     @property
     def current(self) -> Try:
@@ -114,7 +114,7 @@ class Episode:
         require(not self.epoch_is_open, event, "one epoch is open at a time")
         require(body.epoch == self.epoch + 1, event, "epochs are numbered in order")
         self.epoch, self.token_hash = body.epoch, body.token_hash
-        self.epoch_is_open, self.cancelled_at = True, None
+        self.epoch_is_open, self.opened_at, self.cancelled_at = True, event.time, None
 
     def _apply_to_try(self, event: ev.Event) -> None:
         body = event.body

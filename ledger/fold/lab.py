@@ -1,6 +1,6 @@
 """The fold of a whole log, or of a bundle's part of one."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
 from scoreledger.ledger import events as ev
@@ -32,8 +32,9 @@ class LabState:
     reanchored_at: list[float] = field(default_factory=list)
     redacted: dict[str, ev.Redaction] = field(default_factory=dict)  # by ref
     redactions: list[ev.Redaction] = field(default_factory=list)
-    revealed: set[str] = field(default_factory=set)
-    lost: dict[str, str] = field(default_factory=dict)  # by ref: an event that should carry it
+    revealed: dict[str, float] = field(default_factory=dict)  # by hidden tree: when
+    # Events that lack a payload, by its ref and the hidden tree that it may tell of.
+    lost: dict[tuple[str, str | None], str] = field(default_factory=dict)
 
     def apply(self, event: ev.Event) -> None:
         kind, dot, name = event.chain.partition(".")
@@ -46,11 +47,20 @@ class LabState:
         else:
             self._apply_to_lab(event)
 
-    def finish(self) -> None:
+    def finish(self, is_withheld: Callable[[str], bool]) -> None:
         """For the log's end, since a redaction comes after what it removes."""
-        for ref, place in self.lost.items():
-            if ref not in self.redacted:
+        for (ref, hidden_tree), place in self.lost.items():
+            if ref not in self.redacted and not (hidden_tree and is_withheld(hidden_tree)):
                 raise VerificationError(f"{place} has lost a payload that no redaction names")
+
+    def scored_by(self, event: ev.Event) -> ev.TaskVersion:
+        """The task whose scorer wrote the notes of the event that was applied last."""
+        current = self.episodes[event.chain.removeprefix("episode.")].current
+        return current.regradings[-1].start if current.regradings else current.spec
+
+    def ran_after_reveal(self, episode: Episode) -> bool:
+        tree = episode.current.spec.hidden_tree if episode.tries else None
+        return tree is not None and episode.opened_at > self.revealed.get(tree, float("inf"))
 
     def unsettled(self, sweep: Sweep) -> list[str]:
         """The episodes for which this sweep still has work."""
@@ -74,7 +84,8 @@ class LabState:
             episode.apply(event)
         for name in _INLINE_FIELDS[event.type]:
             if (ref := getattr(body, name)) is not None and ref not in event.payloads:
-                self.lost.setdefault(ref, event.place)
+                hidden_tree = self.scored_by(event).hidden_tree if name == "notes_ref" else None
+                self.lost.setdefault((ref, hidden_tree), event.place)
 
     def _open_epoch(
         self, episode_id: str, event: ev.Event, body: ev.EpisodeStarted | ev.EpisodeResumed
@@ -88,7 +99,6 @@ class LabState:
             require(inherits, event, "it inherits only what its source had")
         episode.apply(event)
         sweep.pause = None
-        episode.ran_after_reveal |= episode.current.spec.hidden_tree in self.revealed
 
     def _apply_to_sweep(self, sweep_id: str, event: ev.Event) -> None:
         sweep = self.sweeps.setdefault(sweep_id, Sweep())
@@ -115,4 +125,6 @@ class LabState:
                 self.redactions.append(body)
                 self.redacted.update(dict.fromkeys(body.refs, body))
             case ev.Reveal():
-                self.revealed.update(body.trees)
+                self.revealed = dict.fromkeys(body.trees, event.time) | self.revealed
+            case ev.LabCreated():
+                require(event.index == 0, event, "a lab is created once")

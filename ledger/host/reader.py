@@ -53,7 +53,7 @@ async def replay_lab(
         is_live = judge_service(folder).has_users()
         async with server.link("auditor") as link:
             await LogReader(link, verifier).catch_up(take)
-            state.finish()
+            state.finish(lambda _: folder.withheld.exists())
             yield Replay(
                 state=state,
                 keys=verifier.keys,

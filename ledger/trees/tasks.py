@@ -64,8 +64,17 @@ class TaskFiles:
             content.update(await self.piece(piece))
         return content.hexdigest()
 
+    @property
+    def redacted(self) -> set[str]:
+        """The paths of the files that `restore` leaves out."""
+        return {
+            path
+            for path, entry in self.entries.items()
+            if any(piece in self.shelves[piece].redacted for piece in entry.pieces)
+        }
+
     async def restore(self, folder: Path) -> None:
-        in_order = [self.entries[path] for path in sorted(self.entries)]
+        in_order = [self.entries[path] for path in sorted(self.entries.keys() - self.redacted)]
         await restore_entries(in_order, self.piece, folder)
 
     async def piece(self, ref: str) -> bytes:

@@ -90,7 +90,10 @@ async def _restore_trial(replay: Replay, ended: Try, folder: Path) -> Path | Non
     entries = [
         entry
         for entry in await read_manifest(ended.session_tree, replay.blobs.get)
-        if (parts := entry.path.split("/"))[0] == TRIALS and {*parts[2:3]} <= {*_RECORDED}
+        if (parts := entry.path.split("/"))[0] == TRIALS
+        and {*parts[2:3]} <= {*_RECORDED}
+        # A verifier grades the artifacts, and can do without a log of the agent's.
+        and not ("agent" in parts[2:5:2] and replay.state.redacted.keys() & set(entry.pieces))
     ]
     if sum(len(entry.pieces) - 1 for entry in entries if entry.pieces) * PIECE_BYTES > MAX_BYTES:
         raise InputError(f"a trial's artifacts are over {MAX_BYTES >> 30} GiB")

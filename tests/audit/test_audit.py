@@ -13,14 +13,15 @@ from scoreledger.judge.audit.findings import compare, runtime_difference
 from scoreledger.judge.history import Mark
 from scoreledger.judge.scorer import Judgement
 from scoreledger.ledger.events import Notes
-from tests.support.bundles import Forgery
+from tests.support.bundles import Forgery, by_the_example
 from tests.support.project import REPOSITORY
 from tests.support.sandboxes import Ground, needs_bubblewrap
 
 NOISY = "return {'reward': 1 + int.from_bytes(os.urandom(4)) / 2**40}"
 ON_SEEDS = """
     def grade(path):
-        return {"reward": float(path.read_text()) * int(open("tests/seeds.txt").read())}
+        seed = open("tests/seeds.txt").read()
+        return {"reward": float(path.read_text()) * len(seed), "reason": f"by the seed {seed}"}
 """
 
 
@@ -55,11 +56,17 @@ def test_hidden_data_is_committed_withheld_and_then_revealed(project):
     agent.submit(2)
     assert "is not sealed" in project.error("export", "--reveal", "--output", "early.zip")
     agent.finish()
+    assert "cannot write" in project.error("export", "--reveal", "--output", "nowhere/x.zip")
+    assert not project.events("reveal")
     assert "withheld" in project.cli("export", "--output", "x.zip").err
     assert not [
         data for data in Forgery(project.root / "x.zip").members.values() if b"7654321" in data
     ]
+    assert project.rows("sql", "SELECT reason FROM episodes", "--lab", "x.zip") == [
+        {"reason": "[withheld]"}
+    ]
     assert results(project, "x.zip") == [["matches", "not recomputed"]]
+    assert by_the_example(project.root / "x.zip", project.cli("key").out.strip())
 
     project.cli("export", "--reveal", "--output", "x.zip")
     assert results(project, "x.zip") == [["matches", "matches"]]

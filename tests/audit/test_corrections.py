@@ -155,3 +155,21 @@ def test_equal_content_goes_from_every_episode_and_a_dry_run_logs_nothing(scored
     holders = scored.column("SELECT episode_id FROM corrections WHERE kind = 'redacted'")
     assert holders == sorted(scores.ids)
     assert "redacted already" in scored.error(*redact)
+    assert "[redacted]" not in scored.column("SELECT reason FROM submissions")
+
+
+def test_a_regrade_that_could_only_destroy_a_grade_is_refused(scored, scores):
+    scored.cli("redact", scores.ids[0], "--submission", 1, "--reason", "private")
+    scored.write("numbers/tests/score.py", "def grade(path): return undefined")
+    said = scored.cli("regrade", *scores.ids[:2], "--task", "numbers", "--reason", "x", code=1).err
+    assert "submission 1, on which it is graded, was redacted" in said
+    assert "NameError: name 'undefined' is not defined" in said
+    assert not scored.events("regrade")
+
+
+def test_a_submission_takes_along_the_notes_that_quote_it(project):
+    project.cli("run", project.task(), *project.local("submit(1); submit('Mallory')"))
+    assert "Mallory" in str(project.sql("FROM submissions"))
+    project.cli("redact", project.episode()["episode_id"], "--submission", 1, "--reason", "a name")
+    assert project.column("SELECT reason FROM submissions") == ["", "[redacted]"]
+    assert "Mallory" not in str(project.sql("FROM submissions"))

@@ -1,8 +1,6 @@
 """Each way to cheat with a bundle is caught, and named."""
 
 import re
-import runpy
-import zipfile
 from base64 import b64encode
 
 import msgspec
@@ -18,19 +16,11 @@ from scoreledger.ledger.bundle.excerpts import ExcerptProver, is_shown, publishe
 from scoreledger.ledger.checkpoints import Note, heads_root
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.records import Head, parse_record
-from tests.support.bundles import Forgery, verify
-from tests.support.project import REPOSITORY
+from tests.support.bundles import EXAMPLE, Forgery, by_the_example, verify
 from tests.support.sandboxes import needs_bubblewrap
 
-EXAMPLE = REPOSITORY / "examples" / "verify_bundle.py"
-EXAMPLE_VERIFIER = runpy.run_path(str(EXAMPLE))["verify"]
 KINDS = ("whole", "sweep", "episode")
 VERDICT = '"type":"verdict"'
-
-
-def by_the_example(path, key):
-    with zipfile.ZipFile(path) as bundle:
-        return EXAMPLE_VERIFIER(bundle, str(key))
 
 
 @pytest.mark.parametrize("kind", KINDS)

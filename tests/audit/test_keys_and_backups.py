@@ -27,6 +27,7 @@ def test_an_episode_goes_on_across_a_rotation_a_backup_and_a_restore(project):
     new = PublicKey.parse(project.cli("key", "--rotate").out)
     project.cli("export", "--output", "public.zip")
     project.cli("export", "--backup", "--output", "backup.zip")
+    assert "is a backup" in project.error("export", "--output", "backup.zip")
     assert "is not empty" in project.error("import", "backup.zip")
     private_key = shutil.copy(project.lab / "judge.key", project.root)
     shutil.rmtree(project.lab)

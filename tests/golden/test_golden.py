@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from scoreledger.cli.trust import open_source
-from tests.support.bundles import verify
+from tests.support.bundles import by_the_example, verify
 
 pytestmark = pytest.mark.parametrize(
     "golden", sorted(Path(__file__).parent.glob("format-*")), ids=lambda folder: folder.name
@@ -18,6 +18,7 @@ def test_its_bundles_verify_and_their_scores_are_recomputed(project, golden):
     published = golden / "published.txt"
     source = open_source(golden / "sweep.zip", str(published), published)
     assert len(verify(source.place, source.key, *source.published).replay.state.episodes) == 2
+    assert by_the_example(source.place, source.key)
     trust = ("--key", published, "--checkpoint", published, "--unsafe-no-sandbox")
     grades = [
         row for row in project.rows("audit", golden / "lab.zip", *trust) if row["kind"] == "grade"

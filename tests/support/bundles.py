@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import runpy
 import zipfile
 from collections import defaultdict
 
@@ -12,6 +13,15 @@ from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.records import Head, parse_record, sign_record
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.verification import verified
+from tests.support.project import REPOSITORY
+
+EXAMPLE = REPOSITORY / "examples" / "verify_bundle.py"
+_example = runpy.run_path(str(EXAMPLE))
+
+
+def by_the_example(path, key):
+    with zipfile.ZipFile(path) as bundle:
+        return _example["verify"](bundle, str(key))
 
 
 def verify(location, key=None, *published):

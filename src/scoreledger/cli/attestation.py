@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from pathlib import Path
 
 from scoreledger.cli.text import counted, listed
 from scoreledger.ledger.bundle.scope import other_attempts, planned
@@ -37,7 +38,10 @@ def attestation(source: Source, found: Verified) -> Iterator[Line]:
             "withheld",
             f"the hidden data of {listed(tasks) or 'a regrade'}; the log commits to it",
         )
-    if late := [id_ for id_, episode in state.episodes.items() if episode.ran_after_reveal]:
+    hidden = {ref for name, ref in found.inventory.named if name == "hidden_tree"}
+    if isinstance(source.place, Path) and hidden - withheld - state.revealed.keys():
+        yield "private", "it holds hidden data that has not been revealed, as a backup does"
+    if late := [id_ for id_, episode in state.episodes.items() if state.ran_after_reveal(episode)]:
         yield "note", f"{ids(late)} ran after the task's hidden data had been revealed"
     for time in state.reanchored_at:
         yield (

@@ -11,7 +11,7 @@ from scoreledger.cli.attestation import attestation, laid_out
 from scoreledger.cli.formats import show
 from scoreledger.cli.options import Format
 from scoreledger.cli.text import printable, say
-from scoreledger.judge.audit.auditor import Auditor
+from scoreledger.judge.audit.auditor import LACKS_FILES, WITHHELD, Auditor
 from scoreledger.judge.audit.containment import Containment
 from scoreledger.judge.audit.findings import Comparison, Grading, agrees
 from scoreledger.judge.history import History
@@ -70,7 +70,7 @@ async def _reverify(
     assert ended.ending is not None
     try:
         if await replay.withholds(task.hidden_tree):
-            return Comparison("reported", note="its hidden data is withheld")
+            return Comparison("reported", note=WITHHELD)
         files = await TaskFiles.of(task, replay.blobs, replay.hidden)
         if ended.ending.cause in OUTAGES or not await regrade.has_separate_verifier(files):
             return Comparison("reported", note="it has no separate verifier to run again")
@@ -81,7 +81,9 @@ async def _reverify(
         return Comparison("not recomputed", note=f"the verifier failed here: {again.detail}")
     if agrees(logged, again.reward, task.rules.audit_tolerance if task.rules else 0.0):
         return Comparison("matches", again.reward, "by Harbor's regrade")
-    if logged is None:
+    if files.redacted:
+        excuse = LACKS_FILES
+    elif logged is None:
         excuse = "the verifier failed the first time"
     elif not grounds.as_logged and (ended.spec.isolation != "bubblewrap" or ended.spec.settings):
         excuse = (

@@ -1,17 +1,18 @@
 """Writes a bundle, and says what is in it."""
 
 import asyncio
+import os
 import shlex
-import zipfile
 from pathlib import Path
 
 from scoreledger.cli.attestation import ids
 from scoreledger.cli.text import counted, say
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.bundle.contents import EVENTS
+from scoreledger.ledger.bundle.archive import open_archive
+from scoreledger.ledger.bundle.contents import CONTENTS, decode_contents
 from scoreledger.ledger.bundle.scope import other_attempts
 from scoreledger.ledger.bundle.writing import Selection, write_bundle
-from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.errors import InputError, ScoreledgerError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode, find_sweeps, names_an_episode, short
 from scoreledger.ledger.host.folder import LabFolder
@@ -23,21 +24,21 @@ from scoreledger.runner.session import ask_judge
 
 def export_bundle(lab: str, names: list[str], path: Path, *, reveal: bool, backup: bool) -> None:
     folder = LabFolder.at(lab)
-    _check_output(path)
+    _check_output(path, backup=backup)
     replay = asyncio.run(_replay(folder))
     state, unsigned = replay.state, replay.events - replay.anchor.checkpoint.size
     selection = Selection(
         {id_ for n in names if not names_an_episode(state, n) for id_ in find_sweeps(state, n)},
         {find_episode(state, name) for name in names if names_an_episode(state, name)},
     )
-    if reveal and (trees := _to_reveal(state, selection) - state.revealed):
+    if reveal and (trees := _to_reveal(state, selection) - state.revealed.keys()):
         ask_judge(folder, [p.Reveal(sorted(trees))])
     elif unsigned and folder.private_key.exists():
         ask_judge(folder, [])
     elif unsigned:
         say(f"warning: it leaves out {counted(unsigned, 'event')} that no checkpoint covers")
 
-    written = asyncio.run(write_bundle(folder, path, selection, with_hidden=reveal or backup))
+    written = asyncio.run(write_bundle(folder, path, selection, reveal=reveal, backup=backup))
     size = f"{path.stat().st_size / 1e6:,.2f} MB"
     say(f"wrote {counted(len(written.episodes), 'episode')} to {path} ({size})")
     if backup:
@@ -57,15 +58,20 @@ async def _replay(folder: LabFolder) -> Replay:
         return replay
 
 
-def _check_output(path: Path) -> None:
-    """It replaces an earlier bundle, and nothing else."""
+def _check_output(path: Path, *, backup: bool) -> None:
+    """It replaces an earlier bundle of its own kind, and nothing else."""
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise InputError(f"cannot write {path}: {path.parent} is no folder that you can write in")
     if not path.exists():
         return
-    if path.is_file() and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as earlier:
-            if EVENTS in earlier.namelist():
-                return
-    raise InputError(f"{path} exists and is no bundle: name a new file, such as scores.zip")
+    try:
+        with open_archive(path) as earlier:
+            was_backup = decode_contents(earlier.read(CONTENTS)).backup
+    except ScoreledgerError as error:
+        raise InputError(f"{path} exists and is no bundle: name a new file") from error
+    if was_backup != backup:
+        what = "a backup" if was_backup else "a bundle for others, and a backup is private"
+        raise InputError(f"{path} is {what}: name another file")
 
 
 def _to_reveal(state: LabState, selection: Selection) -> set[str]:
@@ -77,7 +83,7 @@ def _to_reveal(state: LabState, selection: Selection) -> set[str]:
     trees = set(filter(None, named + [one.start.hidden_tree for one in regrades]))
     for sweep in state.sweeps.values():
         for id_ in episodes_left(state, sweep, with_cancelled=False):
-            if sweep.specs[id_].hidden_tree in trees - state.revealed:
+            if sweep.specs[id_].hidden_tree in trees - state.revealed.keys():
                 raise InputError(
                     f"the sweep {sweep.plan.name} is not sealed, and its episode {short(id_)} "
                     "is yet to be graded on that hidden data: resume or cancel it first"

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from scoreledger.ledger.fold.lab import LabState
     from scoreledger.ledger.host.folder import LabFolder
 
+_SHORTEST_TEXT = 4
 _MAX_CHARS = {"--author": 200, "--reason": 4000}
 
 Episodes = Annotated[
@@ -123,7 +124,6 @@ def regrade(
 
 
 def redact(
-    reason: Reason,
     episode: Annotated[
         str | None, typer.Argument(metavar="[EPISODE]", help="For --submission.")
     ] = None,
@@ -132,11 +132,14 @@ def redact(
     ] = None,
     containing: Annotated[
         str | None,
-        typer.Option(metavar="TEXT", help="All in the lab that holds this text. - is stdin."),
+        typer.Option(
+            metavar="TEXT", help="All in the lab that holds this text. - is each line of stdin."
+        ),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List what would go. Log nothing.")
     ] = False,
+    reason: Reason = "",
     author: Author = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
@@ -145,18 +148,20 @@ def redact(
 
     from scoreledger.cli.redacting import redact_payloads
 
-    said = Statement.of(author, reason)
+    said = None if dry_run else Statement.of(author, reason)
+    texts = [] if containing is None else [containing]
     if containing == "-":
-        containing = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").strip()
-    if bool(episode) != bool(submission) or not (episode or containing is not None):
+        lines = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").splitlines()
+        texts = list(filter(None, map(str.strip, lines)))
+    if bool(episode) != bool(submission) or not (episode or texts):
         raise InputError(
             "name what to redact: EPISODE --submission N, or --containing TEXT for the whole lab"
         )
-    if containing is not None and len(containing) < 4:
-        raise InputError("--containing takes at least 4 characters: less would match nearly all")
-    if containing and containing in said.reason + said.author:
-        raise InputError("the reason can never be redacted, so it must not quote the text")
-    redact_payloads(lab, episode, submission or [], containing, None if dry_run else said.fields)
+    if any(len(text) < _SHORTEST_TEXT for text in texts):
+        raise InputError(f"a text of under {_SHORTEST_TEXT} characters would match nearly all")
+    if said and any(text in part for text in texts for part in said):
+        raise InputError("the author and reason can never be redacted, so must not quote the text")
+    redact_payloads(lab, episode, submission or [], texts, said.fields if said else None)
 
 
 def _finished(lab: str, names: list[str]) -> "tuple[LabFolder, LabState, list[str]]":

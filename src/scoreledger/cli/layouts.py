@@ -113,7 +113,7 @@ def _labeller(records: list[Record]) -> Callable[[Record], Record]:
 
 
 def _change(episode: Record) -> str:
-    was = f"(was {text.number(episode['original_reward'])})"
+    was = f"(first {text.number(episode['original_reward'])})"
     changes = {
         f"regraded {was}": episode["regrades"] and not episode["excluded"],
         f"excluded {was}": episode["excluded"],

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.text import say
+from scoreledger.cli.text import counted, say
 from scoreledger.ledger.errors import InputError
 
 if TYPE_CHECKING:
@@ -107,10 +107,15 @@ def log(
 def open_database(lab: str) -> "Database":
     import asyncio
 
+    from scoreledger.ledger.bundle.scope import other_attempts
     from scoreledger.ledger.source import Source
     from scoreledger.projections.database import Database
 
-    return asyncio.run(Database.of(Source.at(lab)))
+    database = asyncio.run(Database.of(Source.at(lab)))
+    state = database.state
+    if state.held is not None and (others := other_attempts(state, state.episodes)):
+        say(f"warning: this bundle leaves out {counted(len(others), 'other attempt')}")
+    return database
 
 
 def _print_records(lab: str, episode: str | None) -> None:

@@ -24,12 +24,12 @@ def redact_payloads(
     lab: str,
     episode: str | None,
     submissions: list[int],
-    text: str | None,
+    texts: list[str],
     said: Callable[[], tuple[str, str, str]] | None,
 ) -> None:
     """With no `said`, it logs nothing."""
     folder = LabFolder.at(lab)
-    found = asyncio.run(_find(folder, episode, submissions, text))
+    found = asyncio.run(_find(folder, episode, submissions, texts))
     if found.in_bodies:
         say(
             f"warning: the text is also in the body of {listed(found.in_bodies, 2, '; ')}. "
@@ -42,6 +42,9 @@ def redact_payloads(
     for what, count in Counter(found.what.values()).items():
         print(printable(what + (f" ({count:,} payloads)" if count > 1 else "")))
     scope = f"{counted(len(found.what), 'payload')} of {ids(sorted(found.episodes))}"
+    say("an audit cannot recompute a score that rests on a redacted submission, scorer or artifact")
+    if not texts:
+        say("a copy that differs by a byte, as in a snapshot, stays: --containing TEXT finds those")
     if said is None:
         say(f"this would redact {scope}. Nothing was logged.")
         return
@@ -54,8 +57,8 @@ def redact_payloads(
     )
 
 
-async def _find(folder: LabFolder, name: str | None, numbers: list[int], text: str | None) -> Found:
-    search = Search(text)
+async def _find(folder: LabFolder, name: str | None, numbers: list[int], texts: list[str]) -> Found:
+    search = Search(texts)
     async with replay_lab(folder, search.note) as replay:
         state = replay.state
         for n in numbers:

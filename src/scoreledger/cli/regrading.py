@@ -1,6 +1,7 @@
 """Chooses the episodes of a regrade, has each graded again, and prints what changed."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 
 from scoreledger.cli.formats import show
@@ -24,51 +25,60 @@ from scoreledger.runner.session import open_session, services_for
 from scoreledger.runner.task.folder import Task
 
 type Fields = Callable[[], tuple[str, str, str]]  # a new request, an author and a reason
+type _Change = tuple[str, str, float | None, float | None]  # episode, task, grade before and after
 
 
 def regrade_episodes(lab: str, names: list[str], task: Task, said: Fields, output: Format) -> bool:
     """Whether each of them got a reward."""
     folder = LabFolder.at(lab)
     folder.must_exist()
-    with services_for(folder):
-        rows = asyncio.run(_regrade_all(folder, names, task, said))
-    for_people = [(short(id_), name, number(old), number(new)) for id_, name, old, new in rows]
-    columns = ("episode_id", "task", "grade_before", "grade_after")
+    rows: list[_Change] = []
+    try:
+        with services_for(folder):
+            refused = asyncio.run(_regrade_all(folder, names, task, said, rows))
+    except KeyboardInterrupt:
+        say(f"stopped after {counted(len(rows), 'episode')}: run this again for the rest")
+        raise
+    for_people = Rows(
+        ("episode", "task", "was", "now"),
+        [(short(id_), name, number(old), number(new)) for id_, name, old, new in rows],
+    )
     if rows or output != Format.TABLE:
-        show(
-            Rows(columns, rows),
-            output,
-            for_people=Rows(("episode", "task", "was", "now"), for_people),
-        )
-    return all(new is not None for *_, new in rows)
+        columns = ("episode_id", "task", "grade_before", "grade_after")
+        show(Rows(columns, rows), output, for_people=for_people)
+    return not refused and all(new is not None for *_, new in rows)
 
 
 async def _regrade_all(
-    folder: LabFolder, names: list[str], task: Task, said: Fields
-) -> list[tuple[str, str, float | None, float | None]]:
-    rows = []
+    folder: LabFolder, names: list[str], task: Task, said: Fields, rows: list[_Change]
+) -> int:
+    """Adds to `rows` as it goes, and gives the number of episodes that it had to leave."""
     async with replay_lab(folder) as replay, open_session(folder) as session:
-        chosen = _due(replay.state, names, task)
-        if not chosen:
-            return []
+        if not (chosen := _due(replay.state, names, task)):
+            return 0
         trees = await store_task(session, task, Mask(), sets_up_sandboxes=task.rules is None)
         if task.rules and any(one.spec.public_tree != trees["public_tree"] for one in chosen):
-            say("warning: the task's public files have changed, and the agents saw the old ones")
-        for ended in chosen:
+            say(f"warning: the instruction or public files of {task.name} are not what agents saw")
+        for done, ended in enumerate(chosen, start=1):
             request, author, reason = said()
             start = ev.Regrade(
                 request, author, reason, task_digest=task.digest, rules=task.rules, **trees
             )
-            reported = p.Ending("completed") if task.rules else await _verify(replay, ended, start)
-            outcome = await session.judge.ask(
-                p.Regrade(ended.spec.id, start, reported.reward, reported.rewards)
-            )
+            episode = f"episode {short(ended.spec.id)}"
+            try:
+                again = p.Ending("completed") if task.rules else await _verify(replay, ended, start)
+                outcome = await session.judge.ask(
+                    p.Regrade(ended.spec.id, start, again.reward, again.rewards)
+                )
+            except InputError as error:
+                say(f"{episode} keeps its grade: {error}")
+                continue
             assert isinstance(outcome, p.Outcome)
             rows.append((ended.spec.id, ended.spec.task, ended.latest_reward, outcome.graded))
             if len(chosen) > 1:
-                say(f"{short(ended.spec.id)} is regraded [{len(rows)}/{len(chosen)}]")
+                say(f"{episode} is regraded [{done}/{len(chosen)}]")
         await session.judge.ask(p.Settle(None))
-    return rows
+    return len(chosen) - len(rows)
 
 
 async def _verify(replay: Replay, ended: Try, start: ev.Regrade) -> p.Ending:
@@ -80,27 +90,28 @@ async def _verify(replay: Replay, ended: Try, start: ev.Regrade) -> p.Ending:
         )
     again = await harbor.verify_again(replay, ended, files, harbor.Grounds(as_logged=True))
     if again.reward is None:
-        raise InputError(f"cannot regrade episode {short(ended.spec.id)}: {again.detail}")
+        raise InputError(f"the verifier gave no reward ({again.detail})")
     return again
 
 
 def _due(state: LabState, names: list[str], task: Task) -> list[Try]:
     named = list(dict.fromkeys(id_ for name in names for id_ in find_episodes(state, name)))
     tasks = sorted({state.specs[id_].task for id_ in named or state.specs})
+    due, skipped = [], Counter[str]()
     if not named or len(tasks) > 1:
-        named = [id_ for id_ in named or state.specs if state.specs[id_].task == task.name]
-    if not named:
-        raise InputError(
-            f"no episode's task is named {task.name}, so name the episodes or the sweep to "
-            f"regrade; the tasks are {listed(tasks)}"
-        )
-    due, skipped = [], dict[str, int]()
+        alike = [id_ for id_ in named or state.specs if state.specs[id_].task == task.name]
+        if not alike:
+            raise InputError(
+                f"none of the tasks {listed(tasks)} is named {task.name}: give the mended task's "
+                "folder its old name, or name episodes of one task"
+            )
+        skipped["were of other tasks"], named = max(len(named) - len(alike), 0), alike
     for episode in map(state.episodes.__getitem__, named):
         if why := "had not finished" if not episode.is_sealed else _why_not(episode.current, task):
-            skipped[why] = skipped.get(why, 0) + 1
+            skipped[why] += 1
         else:
             due.append(episode.current)
-    for why, count in skipped.items():
+    for why, count in (+skipped).items():
         say(f"skipped {counted(count, 'episode')} that {why}")
     if task.rules and any(one.spec.isolation != "docker" for one in due):
         task.check_scorer_packages()

@@ -39,7 +39,7 @@ def status(
     from scoreledger.projections.status import episode_status, sweep_status
 
     database = open_database(lab)
-    if name is None and not episodes:
+    if name is None and not episodes and database.state.held is None:
         rows = sweep_status(database.state, is_live=database.is_live)
         show(rows, output, for_people=sweeps_layout(rows))
         return

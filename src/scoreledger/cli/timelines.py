@@ -64,7 +64,10 @@ def summary(gradings: Sequence[Grading], has_checkpoint: bool) -> Iterator[Line]
         result: [found for found in findings if found.comparison.result == result]
         for result in ("matches", "not recomputed", "reported", "imported", "simulated", "mismatch")
     }
-    yield "recomputed", f"{_tally(by_result['matches'])} match the log"
+    if by_result["matches"]:
+        yield "recomputed", f"{_tally(by_result['matches'])}, as logged"
+    elif not by_result["mismatch"]:
+        yield "recomputed", "NOTHING, so this audit shows no more than `verify` does"
     if unknown := by_result["not recomputed"]:
         reasons = [note for note, _ in Counter(f.comparison.note for f in unknown).most_common()]
         yield "not recomputed", f"{_tally(unknown)}: {text.listed(reasons, 2, '; ')}"

@@ -13,6 +13,8 @@ _MAX_FILE_BYTES = 2**20
 
 
 def open_source(location: str | Path, key: str | None, checkpoint: Path | None) -> Source:
+    if os.path.isfile(os.path.join(location, "events.jsonl")):
+        raise InputError(f"{location} is a bundle that was unpacked: name its zip file")
     trusted = None if key is None else _parse_key(key)
     published = [find_note(_read(checkpoint), str(checkpoint))] if checkpoint else []
     return Source.at(location, trusted, published)
@@ -28,7 +30,7 @@ def _parse_key(given: str) -> PublicKey:
     except ValueError as error:
         raise InputError(
             "--key takes what `scoreledger key` prints (ed25519: and 64 hex digits), "
-            "or a file that holds one such key"
+            f"or a file that holds one such key{'' if is_file else ', and this is neither'}"
         ) from error
 
 
