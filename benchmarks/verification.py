@@ -1,4 +1,4 @@
-"""How fast `verify` checks a large bundle and the lab restored from it, and in how much memory.
+"""How fast `verify` checks a large bundle, and in how much memory.
 
 python -m benchmarks.verification [EVENTS [SUBMISSIONS_PER_EPISODE]]
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import msgspec
 
+from benchmarks.machine import describe_machine
 from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.checkpoints import Checkpoint, heads_root
@@ -102,21 +103,15 @@ def measured(*arguments):
 
 
 def main(events=1_000_000, submissions=50):
+    print(describe_machine())
     episodes = -(-events // (2 * submissions + EVENTS_BESIDE_SUBMISSIONS))
     with tempfile.TemporaryDirectory() as folder:
-        bundle, lab = Path(folder, "large.zip"), Path(folder, "lab")
+        bundle = Path(folder, "large.zip")
         events = write_bundle(bundle, episodes, submissions)
         print(f"{events:,} events of {episodes:,} episodes, {bundle.stat().st_size / 1e6:.0f} MB")
         print(f"baseline, signatures alone: {signatures_per_second():,.0f}/s", flush=True)
-        for name, arguments in {
-            "verify the bundle": ["verify", bundle],
-            "import it": ["import", bundle, "--lab", lab],
-            "verify the lab": ["verify", "--lab", lab],
-        }.items():
-            seconds, megabytes = measured(*arguments, "--key", KEY.public)
-            print(
-                f"{name}: {events / seconds:,.0f} events/s of CPU, {megabytes:.0f} MB", flush=True
-            )
+        seconds, megabytes = measured("verify", bundle, "--key", KEY.public)
+        print(f"verify: {events / seconds:,.0f} events/s of CPU, {megabytes:.0f} MB")
         print(f"baseline again: {signatures_per_second():,.0f}/s")
 
 

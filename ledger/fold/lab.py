@@ -3,6 +3,8 @@
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.episodes import Episode
@@ -97,6 +99,8 @@ class LabState:
             require(as_planned, event, "not as planned")
             inherits = body.origin in (self.origins(body.spec) if body.spec.source else [None])
             require(inherits, event, "it inherits only what its source had")
+            # The plan's equal copy is kept: specs are most of the memory that an episode takes.
+            event = replace(event, body=replace(body, spec=sweep.specs[episode_id]))
         episode.apply(event)
         sweep.pause = None
 
