@@ -25,7 +25,7 @@ _INLINE_FIELDS = {
 }
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, repr=False)  # asyncio.run formats its result, which would take gigabytes
 class LabState:
     held: Container[str] | None = None  # the episodes of a partial bundle
     sweeps: dict[str, Sweep] = field(default_factory=dict)
