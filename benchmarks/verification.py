@@ -88,10 +88,10 @@ def write_bundle(path, episodes, submissions):
 
 
 def signatures_per_second():
-    message = bytes(400)
-    signature, began = KEY.sign(message), time.process_time()
-    assert all(KEY.public.signed(message, signature) for _ in range(50_000))
-    return 50_000 / (time.process_time() - began)
+    messages = [os.urandom(400) for _ in range(50_000)]
+    signatures, began = list(map(KEY.sign, messages)), time.process_time()
+    assert all(map(KEY.public.signed, messages, signatures))
+    return len(messages) / (time.process_time() - began)
 
 
 def measured(*arguments):
