@@ -31,6 +31,9 @@ def _run(arguments, folder, env, out, err):
         os.close(opened)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.argv[1:] = arguments
+    # A benchmark's main module is imported first, and brings these in under other variables.
+    for name in [name for name in sys.modules if name.partition(".")[0] == "scoreledger"]:
+        del sys.modules[name]
     try:
         runpy.run_module("scoreledger", run_name="__main__")
     finally:
