@@ -56,9 +56,12 @@ def test_a_regrade_picks_again_which_submission_counts(scored, scores):
         (0.25, 0.75, 0.75),
         (0.875, 0.125, 0.875),
     ]
-    assert "skipped 3 episodes" in scored.cli(*regrade).err
     found = scored.rows("audit", "--unsafe-no-sandbox")
     assert [row["result"] for row in found] == ["matches"] * 24
+    scored.cli("run", "numbers", "--fake")
+    said = scored.cli(*regrade).err
+    assert "skipped 3 episodes" in said
+    assert "skipped 1 episode that had simulated scores" in said
 
 
 def test_a_regrade_outlives_its_judge_and_one_that_is_cut_off_changes_nothing(scored, scores):

@@ -121,11 +121,7 @@ def _due(state: LabState, names: list[str], task: Task) -> list[Try]:
 def _why_not(ended: Try, task: Task) -> str | None:
     evidence, last = ended.spec.evidence, ended.regraded
     if evidence != ("judged" if task.rules else "reported"):
-        has = "has a scorer" if task.rules else "has no scorer"
-        raise InputError(
-            f"episode {short(ended.spec.id)} is {evidence}, and {task.name} {has}: a regrade "
-            "keeps the kind of evidence, so name other episodes or another --task"
-        )
+        return f"had {evidence} scores, which {task.name} cannot give"
     if last and last.start.task_digest == task.digest and ended.latest_reward is not None:
         return "this version of the task has regraded already"
     return None
