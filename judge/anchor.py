@@ -61,26 +61,16 @@ class Anchor:
             await self._catch_up()
             await self._save()
 
-    async def log_checkpoint(self) -> None:
-        """Puts a checkpoint on the log as well, unless nothing happened since the last."""
-        async with self._turn:
-            await self._catch_up()
-            if self._last_checkpoint() is None:
-                self._log.stage(LAB_CHAIN, CheckpointLogged(self._signed()))
-                await self._log.flush(LAB_CHAIN)
-                commit_points.reached("checkpoint.logged")
-                await self._catch_up()
-            await self._save()
-
-    async def publish(self) -> str:
-        await self._log.flush_all()
+    async def log_checkpoint(self, *, published: bool = False) -> str:
+        """Puts a checkpoint on the log as well, unless it ends with such a one. Gives its text."""
         async with self._turn:
             await self._catch_up()
             logged = self._last_checkpoint()
-            if logged is None or not logged.published:
-                logged = CheckpointLogged(self._signed(), published=True)
+            if logged is None or (published and not logged.published):
+                logged = CheckpointLogged(self._signed(), published=published)
                 self._log.stage(LAB_CHAIN, logged)
                 await self._log.flush(LAB_CHAIN)
+                commit_points.reached("checkpoint.logged")
                 await self._catch_up()
             await self._save()
         return logged.text

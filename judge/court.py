@@ -59,7 +59,8 @@ class Court:
                     await sweeps.seal_if_settled(self._log, request.sweep)
                 await self._anchor.log_checkpoint()
             case p.Publish():
-                return p.Published(await self._anchor.publish())
+                await self._log.flush_all()
+                return p.Published(await self._anchor.log_checkpoint(published=True))
             case p.Reveal():
                 await corrections.reveal(self._log, request)
             case p.Redact():

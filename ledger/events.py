@@ -86,6 +86,11 @@ class Notes(Fields, frozen=True):
     diagnostics: dict[str, Any] = {}
     detail: str | None = None
 
+    @property
+    def complaint(self) -> str:
+        """The last line of a traceback, or else the reason."""
+        return (self.detail or "").strip().rpartition("\n")[2] or self.reason
+
 
 class Setup(Fields, frozen=True, kw_only=True):
     """What Harbor made of an episode's settings, once its sandbox and agent were ready."""

@@ -87,9 +87,10 @@ class Search:
             ):
                 continue
             payloads = replay.hidden if name in HIDDEN_FIELDS else replay.blobs
-            hits = await (self._in_tree if name.endswith("_tree") else self._in_blob)(
-                payloads, name, ref
-            )
+            if name.endswith("_tree"):
+                hits = await self._in_tree(payloads, ref)
+            else:
+                hits = await self._in_blob(payloads, name, ref)
             if hits:
                 self._found.what |= hits
                 self._found.episodes |= episodes
@@ -106,7 +107,7 @@ class Search:
             parts += [file.script or b"" for file in record.files]
         return {ref: _NAMES[name]} if any(map(self._holds, parts)) else {}
 
-    async def _in_tree(self, payloads: Payloads, _: str, tree: str) -> dict[str, str]:
+    async def _in_tree(self, payloads: Payloads, tree: str) -> dict[str, str]:
         hits: dict[str, str] = {}
         for page in await read_root(tree, payloads.get):
             if page not in self._pages and page not in payloads.redacted:

@@ -53,12 +53,11 @@ def compare(logged: Mark, found: Judgement, tolerance: float, excuse: str | None
         excuse = f"the scorer {_LIMITS[found.error]} here"
     elif logged.error in _LIMITS:
         excuse = f"the judge's scorer {_LIMITS[logged.error]}"
-    last_line = (found.notes.detail or "").strip().rpartition("\n")[2]
-    if not excuse and _LACKS.fullmatch(last_line):
-        excuse = f"the scorer lacks something here ({last_line})"
+    note = found.notes.complaint
+    if not excuse and found.notes.detail and _LACKS.fullmatch(note):
+        excuse = f"the scorer lacks something here ({note})"
     if excuse:
         return Comparison("not recomputed", found.score, excuse)
-    note = last_line or found.notes.reason
     if logged.score == found.score:
         note = f"it is {'valid' if found.valid else 'invalid'}, and was logged as the opposite"
     return Comparison("mismatch", found.score, note)

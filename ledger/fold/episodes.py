@@ -54,11 +54,11 @@ class Episode:
     def result_of(self, ended: Try) -> Result:
         """Of a sealed try, with its corrections."""
         assert ended.grade and ended.ending and ended.seal
-        result = Result(
-            ended.grade.reward, ended.ending.rewards, ended.seal.cause, ended.seal.category
-        )
-        if ended.regraded and (grade := ended.regraded.grade):
+        if isinstance(grade := ended.latest_grade, ev.RegradeGraded):
             result = Result(grade.reward, grade.rewards, grade.cause, grade.category)
+        else:
+            seal = ended.seal
+            result = Result(ended.grade.reward, ended.ending.rewards, seal.cause, seal.category)
         return result._replace(reward=None, rewards={}) if self.is_excluded else result
 
     def is_settled(self, policy: RetryPolicy) -> bool:

@@ -70,9 +70,12 @@ class Try(Scores):
         return next((one for one in reversed(self.regradings) if one.grade), None)
 
     @property
+    def latest_grade(self) -> ev.Grade | None:
+        return regraded.grade if (regraded := self.regraded) else self.grade
+
+    @property
     def latest_reward(self) -> float | None:
-        grade = self.regraded.grade if self.regraded else self.grade
-        return grade.reward if grade else None
+        return grade.reward if (grade := self.latest_grade) else None
 
     @property
     def takes_artifact(self) -> bool:

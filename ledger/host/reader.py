@@ -68,10 +68,12 @@ async def replay_lab(
             )
 
 
-def state_of(folder: LabFolder) -> LabState:
-    async def read() -> LabState:
+def read_lab(folder: LabFolder) -> Replay:
+    """For the log alone: its blobs cannot be read once this has returned."""
+
+    async def read() -> Replay:
         async with replay_lab(folder) as replay:
-            return replay.state
+            return replay
 
     return asyncio.run(read())
 

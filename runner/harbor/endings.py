@@ -77,8 +77,7 @@ def regrade_ending(result: TrialResult, folder: Path) -> Ending:
     if rewards := _rewards(result, folder):
         return Ending("completed", reward=rewards.get("reward"), rewards=rewards)
     if error := result.exception_info:
-        cause: Cause = "environment" if error.exception_type == "RegradeError" else "verifier"
-        return _with_error(Ending(cause), error, folder)
+        return _with_error(Ending("verifier"), error, folder)
     return Ending("verifier")
 
 

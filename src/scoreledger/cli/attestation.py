@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scoreledger.cli.text import counted, listed
 from scoreledger.ledger.bundle.scope import other_attempts, planned
-from scoreledger.ledger.events import Correction, Dispute, Exclusion, Regrade, sweep_chain
+from scoreledger.ledger.events import Correction, Dispute, Exclusion, sweep_chain
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.replayed import Replay
@@ -72,7 +72,7 @@ def deed(correction: Correction) -> str:
             return "disputed" if correction.is_open else "settled"
         case Exclusion():
             return "excluded" if correction.excluded else "reinstated"
-    return "regraded" if isinstance(correction, Regrade) else "redacted"
+    return "regraded"
 
 
 def _signer(source: Source, replay: Replay) -> str:

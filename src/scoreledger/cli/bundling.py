@@ -16,8 +16,7 @@ from scoreledger.ledger.errors import InputError, ScoreledgerError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode, find_sweeps, names_an_episode, short
 from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.reader import replay_lab
-from scoreledger.ledger.replayed import Replay
+from scoreledger.ledger.host.reader import read_lab
 from scoreledger.runner.replanning import episodes_left
 from scoreledger.runner.session import ask_judge
 
@@ -25,7 +24,7 @@ from scoreledger.runner.session import ask_judge
 def export_bundle(lab: str, names: list[str], path: Path, *, reveal: bool, backup: bool) -> None:
     folder = LabFolder.at(lab)
     _check_output(path, backup=backup)
-    replay = asyncio.run(_replay(folder))
+    replay = read_lab(folder)
     state, unsigned = replay.state, replay.events - replay.anchor.checkpoint.size
     selection = Selection(
         {id_ for n in names if not names_an_episode(state, n) for id_ in find_sweeps(state, n)},
@@ -51,11 +50,6 @@ def export_bundle(lab: str, names: list[str], path: Path, *, reveal: bool, backu
         say(f"warning: it leaves out {left_out}, and `verify` will say so")
     command = f"scoreledger audit {shlex.quote(str(path))} --key {replay.keys[-1]}"
     say(f"anyone can check it with: {command}")
-
-
-async def _replay(folder: LabFolder) -> Replay:
-    async with replay_lab(folder) as replay:
-        return replay
 
 
 def _check_output(path: Path, *, backup: bool) -> None:

@@ -63,12 +63,13 @@ def dispute(
     """Mark results as disputed. They still count."""
     from scoreledger.judge import protocol as p
     from scoreledger.ledger import events as ev
+    from scoreledger.ledger.fold.lookup import short
     from scoreledger.runner.session import ask_judge
 
     said = Statement.of(author, reason)
     folder, state, chosen = _finished(lab, episodes)
     if settle and (calm := [id_ for id_ in chosen if not state.episodes[id_].is_disputed]):
-        raise InputError(f"episode {calm[0][:8]} has no open dispute to settle")
+        raise InputError(f"episode {short(calm[0])} has no open dispute to settle")
     ask_judge(folder, [p.Dispute(id_, ev.Dispute(*said.fields(), not settle)) for id_ in chosen])
     _tell(chosen, "is no longer disputed" if settle else "is disputed, until `dispute --settle`")
 
@@ -167,9 +168,9 @@ def redact(
 def _finished(lab: str, names: list[str]) -> "tuple[LabFolder, LabState, list[str]]":
     from scoreledger.ledger.fold.lookup import find_episode, short
     from scoreledger.ledger.host.folder import LabFolder
-    from scoreledger.ledger.host.reader import state_of
+    from scoreledger.ledger.host.reader import read_lab
 
-    state = state_of(folder := LabFolder.at(lab))
+    state = read_lab(folder := LabFolder.at(lab)).state
     chosen = list(dict.fromkeys(find_episode(state, name) for name in names))
     if unfinished := [id_ for id_ in chosen if not state.episodes[id_].is_sealed]:
         raise InputError(

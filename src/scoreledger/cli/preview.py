@@ -9,14 +9,14 @@ from scoreledger.cli.text import counted, duration, say
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.reader import state_of
+from scoreledger.ledger.host.reader import read_lab
 from scoreledger.ledger.spec import EpisodeSpec, RetryPolicy
 from scoreledger.projections.rows import Rows
 from scoreledger.runner.plan import Plan
 
 
 def preview(plan: Plan, folder: LabFolder, output: Format) -> None:
-    state = state_of(folder) if folder.exists() else LabState()
+    state = read_lab(folder).state if folder.exists() else LabState()
     records, seconds = [], 0.0
     for spec in (job.spec for job in plan.jobs):
         episode = state.episodes.get(spec.id, Episode())
