@@ -9,6 +9,7 @@ from scoreledger.cli import (
     correcting,
     doctor,
     exchange,
+    importing,
     proving,
     reading,
     running,
@@ -56,7 +57,7 @@ for command in (
     *(reading.report, reading.sql, reading.log),
     *(proving.key, proving.checkpoint, proving.verify, proving.audit),
     *(correcting.dispute, correcting.regrade, correcting.exclude, correcting.redact),
-    *(exchange.export, exchange.import_, doctor.doctor),
+    *(exchange.export, importing.import_, doctor.doctor),
 ):
     app.command(command.__name__.rstrip("_"))(command)
 app.add_typer(snapshots.app, name="snapshot")
