@@ -4,7 +4,14 @@ from typing import Literal
 
 # A cause says how a try ended and is blind to the score, so retries may depend on it.
 type Cause = Literal[
-    "completed", "timeout", "budget_exhausted", "agent_crash", "environment", "provider", "verifier"
+    "completed",
+    "timeout",
+    "budget_exhausted",
+    "agent_crash",
+    "environment",
+    "provider",
+    "verifier",
+    "cancelled",
 ]
 
 # A category explains a try that did not succeed.
@@ -33,6 +40,7 @@ def failure_category(
     if succeeded:
         return None
     candidates: list[tuple[Category, bool]] = [
+        ("cancelled", ending == "cancelled"),
         ("environment", ending == "environment"),
         ("verifier", scorer_failed),
         ("provider", ending == "provider"),

@@ -176,6 +176,19 @@ class EpisodeCancelled(Body, frozen=True):
     TYPE = "episode.cancelled"
 
 
+class EpisodeImported(Body, frozen=True, kw_only=True):
+    """Where an imported episode comes from. The times are the source's, not the judge's."""
+
+    TYPE = "episode.imported"
+    tool: Literal["harbor", "tide"]
+    trial: str
+    trial_id: str | None = None
+    started_at: float | None = None
+    finished_at: float | None = None
+    has_result: bool
+    detail_ref: str | None = None
+
+
 class Timed(Body, frozen=True):
     """An event of a running episode. `t` is the seconds of budget used so far."""
 
@@ -229,6 +242,14 @@ class UsageReported(Timed, frozen=True):
     TYPE = "usage"
     request: str
     usage: Usage
+
+
+class Trace(Timed, frozen=True):
+    TYPE = "trace"
+    request: str
+    first: int
+    count: int
+    entries_ref: str
 
 
 class Snapshot(Timed, frozen=True):
