@@ -2,7 +2,7 @@
 
 import asyncio
 
-from scoreledger.judge import corrections, sweeps
+from scoreledger.judge import corrections, importing, sweeps
 from scoreledger.judge import protocol as p
 from scoreledger.judge.anchor import Anchor
 from scoreledger.judge.case import Case
@@ -30,7 +30,7 @@ class Court:
         remove_folder(self._folder.scorers)
         await self._anchor.open_log()
         for episode_id, episode in self._log.state.episodes.items():
-            if episode.tries and not episode.is_sealed:
+            if episode.tries and not (episode.is_sealed or episode.imported):
                 self._desk(episode_id)
         self._spawn(self._make_rounds())
 
@@ -65,6 +65,8 @@ class Court:
                 await corrections.reveal(self._log, request)
             case p.Redact():
                 await corrections.redact(self._log, request)
+            case p.Import():
+                await importing.take_in(self._log, request)
             case _:
                 return await self._desk(request.claim.episode).answer(request)
         return p.Done()
@@ -74,6 +76,9 @@ class Court:
             if episode_id not in self._log.state.episodes:
                 raise InputError(f"episode {episode_id} was never planned in this lab")
             case = Case(self._log, episode_id, self._folder)
+            is_imported = self._log.state.specs[episode_id].evidence == "imported"
+            if is_imported and not case.episode.is_sealed:
+                raise InputError(f"episode {episode_id} has no result: import its job again")
             self._desks[episode_id] = Desk(case, self._spawn)
         return self._desks[episode_id]
 

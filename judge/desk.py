@@ -10,6 +10,7 @@ from scoreledger.judge import corrections, replies
 from scoreledger.judge import protocol as p
 from scoreledger.judge.case import Case
 from scoreledger.judge.clock import EpochClock
+from scoreledger.judge.endings import stage_ending
 from scoreledger.judge.grading import Grader
 from scoreledger.judge.inheritance import check_resumable, inherit
 from scoreledger.ledger import commit_points
@@ -205,20 +206,7 @@ class Desk:
             return stale
         if not current.ending:
             self._log_snapshot(request.trees)
-            details = [self._case.log.salted(ending.detail.encode())] if ending.detail else []
-            ended = ev.AgentEnded(
-                t=self._clock.t,
-                cause=ending.cause,
-                exit_code=ending.exit_code,
-                exception_type=ending.exception_type,
-                detail_ref=details[0].ref if details else None,
-                models=ending.models,
-                artifact_ref=artifact.ref if artifact and current.takes_artifact else None,
-                artifact_size=size,
-                reward=ending.reward,
-                rewards=ending.rewards,
-            )
-            self._case.stage(ended, *details)
+            stage_ending(self._case.log, current, self._clock.t, ending, size)
             self._grader.wake()
             self._keep_grading()
             await self._case.flush()

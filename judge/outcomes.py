@@ -21,14 +21,23 @@ def without_submissions(ending: Cause) -> Judgement:
 
 
 def classify(
-    ending: Cause, final: Judgement, scores: Scores, rules: Rules | None, *, is_judged: bool
+    ending: Cause,
+    final: Judgement,
+    scores: Scores,
+    rules: Rules | None,
+    *,
+    is_judged: bool,
+    was_verified: bool = True,
 ) -> tuple[Cause, Category | None]:
     threshold = rules.success_threshold if rules else _PASS_MARK
     succeeded = final.score is not None and (
         final.valid if threshold is None else final.score >= threshold
     )
     has_submitted = scores.last is not None
-    scorer_failed = final.score is None and (has_submitted if is_judged else ending not in OUTAGES)
+    is_cut_off = ending in (*OUTAGES, "cancelled")
+    is_reward_due = not is_cut_off and (was_verified or ending == "completed")
+    lacks_score = final.score is None and (has_submitted if is_judged else is_reward_due)
+    scorer_failed = lacks_score or ending == "verifier"
     category = failure_category(
         ending,
         succeeded=succeeded,
@@ -36,4 +45,4 @@ def classify(
         submitted=has_submitted or not is_judged,
         any_valid=scores.any_valid or final.valid,
     )
-    return "verifier" if scorer_failed and ending not in OUTAGES else ending, category
+    return "verifier" if scorer_failed and not is_cut_off else ending, category

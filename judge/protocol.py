@@ -15,6 +15,9 @@ from scoreledger.ledger.spec import EpisodeSpec
 
 HEARTBEAT_SEC = 1.0
 PENDING_AFTER_SEC = 0.5  # the judge answers within about this long, if only with `Pending`
+POINTS_PER_EVENT = 5000
+
+type Batch = tuple[str, int]  # of a trace: the ref of its stored blob, and its number of entries
 
 
 class Message(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
@@ -54,6 +57,7 @@ class Ending(msgspec.Struct, frozen=True):
     detail: str | None = None
     models: tuple[str, ...] = ()
     artifact: Stored | None = None
+    trace: tuple[Batch, ...] = ()
     # These two only where the judge does not score the episode itself.
     reward: float | None = None
     rewards: dict[str, float] = {}
@@ -96,6 +100,21 @@ class Reveal(Message, frozen=True):
 
 class Redact(Message, frozen=True):
     redaction: ev.Redaction
+
+
+class Import(Message, frozen=True, kw_only=True):
+    """An episode with many points comes in several of these. Only the last has the `ending`."""
+
+    sweep: str
+    episode: str
+    source: ev.EpisodeImported
+    why_unreadable: str | None = None
+    t: float = 0.0
+    usage: Usage = Usage()
+    first_point: int = 0
+    points: tuple[Point, ...] = ()
+    ending: Ending | None = None
+    was_verified: bool = True
 
 
 class Correction(Message, frozen=True):
@@ -298,7 +317,7 @@ type EpochRequest = (
     | Interrupt
     | End
 )
-type LabRequest = Hello | Plan | Pause | Settle | Cancel | Publish | Reveal | Redact
+type LabRequest = Hello | Plan | Pause | Settle | Cancel | Publish | Reveal | Redact | Import
 type Request = LabRequest | Open | Dispute | Exclude | Regrade | EpochRequest
 type Reply = (
     Done

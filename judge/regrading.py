@@ -20,6 +20,8 @@ async def regrade(case: Case, request: p.Regrade) -> None:
     """A request that a judge's death cut short goes on from its last verdict."""
     ended, start = case.episode.current, request.regrade
     assert ended.ending is not None
+    if ended.spec.evidence == "imported":
+        raise InputError("it was imported, so the lab holds nothing to grade again")
     if (ended.spec.evidence == "judged") != bool(start.rules):
         raise InputError("a regrade cannot change whether the judge or a verifier gives the score")
     if any(one.start == start and one.grade for one in ended.regradings):

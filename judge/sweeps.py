@@ -4,6 +4,7 @@ from scoreledger.judge import protocol as p
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.errors import InputError
 
 
 async def plan(log: LogWriter, request: p.Plan) -> None:
@@ -13,6 +14,8 @@ async def plan(log: LogWriter, request: p.Plan) -> None:
     logged = log.state.sweeps[request.sweep].specs
     for spec in request.specs:
         if spec.id not in logged:
+            if spec.evidence == "imported" and not log.state.accepts(spec):
+                raise InputError(f"another command has just imported {spec.key}: run this again")
             log.stage(chain, ev.SweepEpisode(spec))
     await log.flush(chain)
     commit_points.reached("plan.logged")

@@ -24,12 +24,13 @@ CommitPoint = Literal[
     "episode.sealed",
     "checkpoint.logged",
 ]
+ImportPoint = Literal["import.logged"]
 
 HOLD_VARIABLE = "SCORELEDGER_TEST_HOLDS"
 _HOLDS = os.environ.get(HOLD_VARIABLE)
 
 
-def reached(point: CommitPoint) -> None:
+def reached(point: CommitPoint | ImportPoint) -> None:
     """If the test left a file named after this point, renames it and waits until that is gone."""
     if _HOLDS is None:
         return

@@ -187,6 +187,8 @@ class EpisodeImported(Body, frozen=True, kw_only=True):
     finished_at: float | None = None
     has_result: bool
     detail_ref: str | None = None
+    job: str | None = None  # the same for all trials of one job, wherever its folder is
+    result_digest: str | None = None
 
 
 class Timed(Body, frozen=True):

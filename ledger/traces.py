@@ -21,6 +21,7 @@ class TraceEntry(Fields, frozen=True):
     time: float | None = None  # Unix seconds
     step: int | None = None
     data: Any = None
+    extra: dict[str, Any] | None = None  # the other keys of an agent's own event
 
 
 _encoder = msgspec.json.Encoder()

@@ -32,6 +32,7 @@ class Episode:
     is_excluded: bool = False
     is_disputed: bool = False
     opened_at: float = 0.0  # its latest epoch
+    imported: ev.EpisodeImported | None = None
 
     @property
     def current(self) -> Try:
@@ -43,8 +44,10 @@ class Episode:
 
     @property
     def status(self) -> Status:
-        if self.is_sealed:
-            return "finished"
+        if self.tries and (seal := self.current.seal):
+            return "cancelled" if seal.cause == "cancelled" else "finished"
+        if self.imported:
+            return "interrupted"
         if self.cancelled_at is not None:
             return "cancelled"
         if not self.tries:
@@ -74,7 +77,12 @@ class Episode:
                 self.tries[-1].apply(event)
             case ev.EpisodeCancelled():
                 self.cancelled_at = event.time
+            case ev.EpisodeImported() as source:
+                require(not self.tries, event, "an import comes before the try")
+                self.imported = source
             case ev.EpisodeStarted() as start:
+                has_result = self.imported is None or self.imported.has_result
+                require(has_result, event, "an import without a result has no try")
                 require(event.chain == ev.episode_chain(start.spec.id), event, "wrong episode")
                 require(start.try_number == len(self.tries), event, "tries are numbered in order")
                 allowed = not self.tries or self.current.may_be_retried(start.retry)

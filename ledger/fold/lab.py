@@ -30,7 +30,7 @@ class LabState:
     held: Container[str] | None = None  # the episodes of a partial bundle
     sweeps: dict[str, Sweep] = field(default_factory=dict)
     episodes: dict[str, Episode] = field(default_factory=dict)
-    specs: dict[str, EpisodeSpec] = field(default_factory=dict)  # each as it was first planned
+    specs: dict[str, EpisodeSpec] = field(default_factory=dict)  # see `accepts` for which plan's
     reanchored_at: list[float] = field(default_factory=list)
     redacted: dict[str, ev.Redaction] = field(default_factory=dict)  # by ref
     redactions: list[ev.Redaction] = field(default_factory=list)
@@ -70,6 +70,15 @@ class LabState:
             return []
         return [id_ for id_ in sweep.specs if not self.episodes[id_].is_settled(sweep.plan.retry)]
 
+    def accepts(self, spec: EpisodeSpec) -> bool:
+        """An episode is as it was first planned, unless it is an import that awaits its result."""
+        known = self.specs.get(spec.id)
+        return known is None or self._is_provisional(spec) or known.is_like(spec)
+
+    def _is_provisional(self, spec: EpisodeSpec) -> bool:
+        are_imported = spec.evidence == self.specs[spec.id].evidence == "imported"
+        return are_imported and not self.episodes[spec.id].tries
+
     def origins(self, spec: EpisodeSpec) -> list[ev.Origin]:
         """What a fork or a stream's step may start from. The last is the latest."""
         source = self.episodes.get(spec.source or "", Episode())
@@ -83,6 +92,9 @@ class LabState:
         if isinstance(body, _OPENINGS):
             self._open_epoch(episode_id, event, body)
         else:
+            if isinstance(body, ev.EpisodeImported):
+                is_imported = self.specs[episode_id].evidence == "imported"
+                require(is_imported, event, "its plan has another kind of evidence")
             episode.apply(event)
         for name in _INLINE_FIELDS[event.type]:
             if (ref := getattr(body, name)) is not None and ref not in event.payloads:
@@ -99,6 +111,8 @@ class LabState:
             require(as_planned, event, "not as planned")
             inherits = body.origin in (self.origins(body.spec) if body.spec.source else [None])
             require(inherits, event, "it inherits only what its source had")
+            if self._is_provisional(body.spec):
+                self.specs[episode_id] = sweep.specs[episode_id]
             # The plan's equal copy is kept: specs are most of the memory that an episode takes.
             event = replace(event, body=replace(body, spec=sweep.specs[episode_id]))
         episode.apply(event)
@@ -109,8 +123,9 @@ class LabState:
         sweep.apply(event)
         match event.body:
             case ev.SweepEpisode(spec=spec) if self.held is None or spec.id in self.held:
-                first = self.specs.setdefault(spec.id, spec)
-                require(first.is_like(spec), event, "an id stands for one episode")
+                require(self.accepts(spec), event, "an id stands for one episode")
+                if spec.id not in self.specs or self._is_provisional(spec):
+                    self.specs[spec.id] = spec
                 self.episodes.setdefault(spec.id, Episode())
             case ev.SweepSealed():
                 for id_ in filter(self.episodes.__contains__, sweep.specs):

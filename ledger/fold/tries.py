@@ -33,6 +33,8 @@ class Try(Scores):
     last_submitted_t: float | None = None
     unscored: dict[int, ev.Submission] = field(default_factory=dict)
     usage: ev.Usage = field(default_factory=ev.Usage)
+    reported_points: int = 0
+    trace_entries: int = 0
     snapshots: list[Moment] = field(default_factory=list)
     # The best and last verdicts, by each number of submissions at which there is a snapshot.
     standings: dict[int, tuple[ev.Scored | None, ev.Scored | None] | None] = field(
@@ -152,6 +154,12 @@ class Try(Scores):
                 self._score(event, body)
             case ev.UsageReported():
                 self.usage += body.usage
+            case ev.SubmissionsReported():
+                self.reported_points += len(body.points)
+            case ev.Trace():
+                is_next = body.first == self.trace_entries and body.count > 0
+                require(is_next, event, "a trace's entries are numbered in order")
+                self.trace_entries += body.count
             case ev.Snapshot():
                 require(body.n == len(self.snapshots), event, "snapshots are numbered in order")
                 self.snapshots.append(Moment(event.index, body, self.submissions, self.usage))
