@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.settings_file import SettingsFile, normalised
 from scoreledger.ledger.spec import InfrastructureCause, Pacing, RetryPolicy
 from scoreledger.runner.agent.description import Agent
 from scoreledger.runner.budget import Budget, as_budget, parse_bytes, parse_seconds
@@ -26,7 +27,6 @@ from scoreledger.runner.plan import (
     check_size,
     make_plan,
 )
-from scoreledger.runner.settings_file import SettingsFile, normalised
 from scoreledger.runner.task.catalogue import Catalogue
 from scoreledger.runner.task.folder import Task
 

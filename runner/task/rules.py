@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Meta
 
 from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.settings_file import SettingsFile
 from scoreledger.ledger.spec import PACKAGE_PATTERN, PYTHON_PATTERN, Rules
 from scoreledger.runner.budget import MAX_COUNT, MAX_SECONDS
-from scoreledger.runner.settings_file import SettingsFile
 
 DEFAULT_TIME_SEC = 600.0
 OUR_SCORER = "tests/score.py"
