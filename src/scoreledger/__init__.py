@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from scoreledger import metrics
     from scoreledger.api.lab import Lab
     from scoreledger.api.row import Row
     from scoreledger.api.stream import Stream
@@ -29,6 +30,7 @@ __all__ = [
     "ScoreledgerError",
     "Stream",
     "VerificationError",
+    "metrics",
 ]
 
 # Loaded on first use, so that the command line and the judge start fast.
@@ -48,6 +50,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "metrics":
+        return import_module("scoreledger.metrics")
     if name not in _HOMES:
         raise AttributeError(f"module 'scoreledger' has no attribute {name!r}")
     return getattr(import_module(f"scoreledger.{_HOMES[name]}"), name)
