@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from numbers import Real
 
 import duckdb
@@ -15,13 +16,22 @@ type Table = Mapping[str, Floats | Integers]
 
 
 def run(query: str, **tables: Table) -> pd.DataFrame:
-    # A connection for each call is safe with threads and forks.
-    with duckdb.connect(config={"temp_directory": ""}) as connection:
+    # A cursor has tables and macros of its own, so calls from several threads do not meet.
+    with _database().cursor() as connection:
         connection.execute("SET enable_progress_bar = false")
         define_macros(connection, query)
         for name, table in tables.items():
             connection.register(name, pd.DataFrame(table, copy=False))
         return connection.execute(query).df()
+
+
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    """Shared, since opening one takes longer than most metrics.
+
+    With no threads of its own it survives a fork, and always adds in the same order.
+    """
+    return duckdb.connect(config={"temp_directory": "", "threads": 1})
 
 
 def number(name: str, value: object) -> str:
