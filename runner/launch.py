@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Sequence
 from functools import partial
-from itertools import batched
+from itertools import batched, chain
 from pathlib import Path
 
 import msgspec
@@ -15,11 +15,13 @@ from scoreledger.ledger.payloads import Blob
 from scoreledger.runner.agent.description import Launcher
 from scoreledger.runner.agent.variables import agent_variables
 from scoreledger.runner.epoch import Epoch
+from scoreledger.runner.harbor.messages import TRIALS
 from scoreledger.runner.session import Session
 from scoreledger.runner.snapshots import Snapshotter, Warn
+from scoreledger.runner.traces.batches import store_trace
+from scoreledger.runner.traces.files import Files
+from scoreledger.runner.traces.trial import trial_entries
 from scoreledger.runner.workspace import Workspace
-
-_POINTS_PER_EVENT = 5000
 
 
 class Launch:
@@ -62,8 +64,8 @@ class Launch:
         await self.epoch.ask(lambda claim: p.ReportUsage(claim, request, usage))
 
     async def report_submissions(self, points: Sequence[Point]) -> None:
-        for number, batch in enumerate(batched(points, _POINTS_PER_EVENT)):
-            first = number * _POINTS_PER_EVENT
+        for number, batch in enumerate(batched(points, p.POINTS_PER_EVENT)):
+            first = number * p.POINTS_PER_EVENT
             await self.epoch.ask(partial(p.ReportSubmissions, first=first, points=batch))
 
     async def warn_if_unmetered(self) -> None:
@@ -75,6 +77,13 @@ class Launch:
             await self.warn(
                 "usage_unreported", "the agent reported no usage, so its limit never bound"
             )
+
+    async def with_trace(self, ending: p.Ending) -> p.Ending:
+        """From the folders of the Harbor trials in the workspace."""
+        folders = sorted((self.workspace.session / TRIALS).glob("*"))
+        trials = [Files(one, self.launcher.mask) for one in folders if not one.is_symlink()]
+        trace = await store_trace(self._session, chain.from_iterable(map(trial_entries, trials)))
+        return msgspec.structs.replace(ending, trace=trace)
 
     async def with_artifact(self, ending: p.Ending, artifact: Path) -> p.Ending:
         """Where the agent has submitted nothing, the file that it left is its submission."""

@@ -6,10 +6,11 @@ from functools import partial
 import msgspec
 
 from scoreledger.judge import protocol as p
+from scoreledger.ledger.events import SweepPlanned
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.ledger.trees.masking import Mask
-from scoreledger.runner.agent.description import Agent
+from scoreledger.runner.agent.description import Agent, AgentRecord
 from scoreledger.runner.plan import Plan
 from scoreledger.runner.session import Session
 from scoreledger.runner.task.folder import Task
@@ -25,7 +26,7 @@ async def log_plan(session: Session, plan: Plan) -> None:
         spec = job.spec
         if job.agent:
             if job.agent not in agents:
-                agents[job.agent] = await _store_agent(session, job.agent)
+                agents[job.agent] = await store_agent(session, job.agent.record)
             spec = msgspec.structs.replace(spec, agent_ref=agents[job.agent])
         if job.task and spec.evidence != "simulated":
             if job.task not in tasks:
@@ -37,12 +38,18 @@ async def log_plan(session: Session, plan: Plan) -> None:
                 )
             spec = msgspec.structs.replace(spec, **tasks[job.task])
         specs.append(spec)
+    await log_specs(session, plan.id, plan.header, specs)
+
+
+async def log_specs(
+    session: Session, sweep_id: str, header: SweepPlanned, specs: list[EpisodeSpec]
+) -> None:
     for part in _parts(specs):
-        await session.judge.ask(p.Plan(plan.id, plan.header, part))
+        await session.judge.ask(p.Plan(sweep_id, header, part))
 
 
-async def _store_agent(session: Session, agent: Agent) -> str:
-    blob = Blob.salted(msgspec.json.encode(agent.record, order="deterministic"), session.salt_key)
+async def store_agent(session: Session, record: AgentRecord) -> str:
+    blob = Blob.salted(msgspec.json.encode(record, order="deterministic"), session.salt_key)
     await session.blobs.put(blob)
     return blob.ref
 

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import chain
 
 import msgspec
 
@@ -10,7 +11,9 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.inventory import HIDDEN_FIELDS
 from scoreledger.ledger.records import Record
+from scoreledger.ledger.repeats import Expander
 from scoreledger.ledger.replayed import Payloads, Replay
+from scoreledger.ledger.traces import unpack
 from scoreledger.ledger.trees.manifest import (
     Entry,
     decode_name,
@@ -44,6 +47,7 @@ class Search:
         self._noted: defaultdict[str, set[str | None]] = defaultdict(set)  # submissions, by notes
         self._asked_for: set[str] = set()
         self._pages: dict[str, dict[str, str]] = {}
+        self._traces: defaultdict[str, list[list[ev.Trace]]] = defaultdict(list)  # for each try
         self._found = Found()
 
     def note(self, record: Record, event: ev.Event, _: LabState) -> None:
@@ -61,7 +65,11 @@ class Search:
                 self._inline.add(ref)
                 if self._holds(content):
                     self._wanted[ref] = _NAMES.get(name, "a message")
-        if isinstance(body, ev.Submission):
+        if isinstance(body, ev.Trace):
+            if body.first == 0:
+                self._traces[episode_id].append([])
+            self._traces[episode_id][-1].append(body)
+        elif isinstance(body, ev.Submission):
             self._submissions[episode_id, body.n] = body.content_ref
         elif isinstance(body, ev.Verdict | ev.RegradeVerdict):
             self._noted[body.notes_ref].add(self._submissions.get((episode_id, body.n)))
@@ -81,6 +89,8 @@ class Search:
         for ref, submissions in self._noted.items():
             if submissions <= self._asked_for:
                 self._wanted[ref] = _NAMES["notes_ref"]
+        for batches in chain.from_iterable(self._traces.values()) if self._forms else ():
+            await self._search_trace(replay.blobs, batches)
         for (name, ref), episodes in self._holders.items():
             if ref in replay.state.redacted or (
                 name == "hidden_tree" and await replay.withholds(ref)
@@ -96,10 +106,21 @@ class Search:
                 self._found.episodes |= episodes
         return self._found
 
+    async def _search_trace(self, payloads: Payloads, batches: list[ev.Trace]) -> None:
+        """A text may be written in two parts, where an entry shares its start with an earlier."""
+        expander = Expander()
+        for batch in batches:
+            if batch.entries_ref not in payloads.redacted:
+                for n, entry in enumerate(
+                    unpack(await payloads.get(batch.entries_ref)), batch.first
+                ):
+                    if self._holds(msgspec.json.encode(expander.rewrite(n, entry))):
+                        self._wanted[batch.entries_ref] = "a part of a trace"
+
     async def _in_blob(self, payloads: Payloads, name: str, ref: str) -> dict[str, str]:
         if ref in self._wanted:
             return {ref: self._wanted[ref]}
-        if ref in self._inline or name in ev.ALWAYS_INLINE or not self._forms:
+        if ref in self._inline or name in (*ev.ALWAYS_INLINE, "entries_ref") or not self._forms:
             return {}
         parts = [await payloads.get_submission(ref)]
         if name == "agent_ref":  # its scripts are in base64

@@ -44,6 +44,11 @@ class Replanner:
     ) -> Plan:
         """The budget is the fork's total. A limit that it leaves out is the source's."""
         state = self._replay.state
+        if state.specs[episode_id].evidence == "imported":
+            raise InputError(
+                f"episode {short(episode_id)} was imported, so it has no snapshot to go on from: "
+                "run its task with `scoreledger run`"
+            )
         found = find_snapshot(state, episode_id, at)
         source = state.episodes[episode_id].current
         most_submissions = source.spec.rules.max_submissions if source.spec.rules else None
@@ -70,8 +75,20 @@ class Replanner:
 
 
 def episodes_left(state: LabState, sweep: Sweep, *, with_cancelled: bool) -> list[str]:
-    unsettled = state.unsettled(sweep)
+    """None of an import's, which nothing here can run."""
+    unsettled = [] if sweep.is_imported else state.unsettled(sweep)
     return [id_ for id_ in unsettled if with_cancelled or state.episodes[id_].cancelled_at is None]
+
+
+def is_cut_off_import(state: LabState, sweep: Sweep) -> bool:
+    """Whether its importer stopped early, and no later one has made up for that."""
+    if not sweep.is_imported or sweep.is_sealed:
+        return False
+    episodes = map(state.episodes.__getitem__, sweep.specs)
+    return any(
+        not episode.is_sealed and (episode.imported is None or episode.imported.has_result)
+        for episode in episodes
+    )
 
 
 def _check_room(episode_id: str, found: Moment, limits: Limits) -> None:

@@ -1,6 +1,7 @@
 """The fold of a sweep's chain: its plan, and whether it is over."""
 
 from dataclasses import dataclass, field
+from itertools import islice
 
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.rules import require
@@ -19,6 +20,10 @@ class Sweep:
     def is_planned(self) -> bool:
         """Nothing runs until the whole plan is on the log."""
         return self.header is not None and len(self.specs) == self.header.episodes
+
+    @property
+    def is_imported(self) -> bool:
+        return any(spec.evidence == "imported" for spec in islice(self.specs.values(), 1))
 
     @property
     def plan(self) -> ev.SweepPlanned:

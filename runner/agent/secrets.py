@@ -21,7 +21,7 @@ class Scrubber:
 
     def __init__(self, *settings: Mapping[str, Any]) -> None:
         self.needed: set[str] = set()
-        self._chosen = {one.get("model_api_key_name") for one in settings}
+        self._chosen = [one.get("model_api_key_name") for one in settings]
         self._names_by_value = {
             value: _variable(name)
             for name, value in _named_texts([dict(os.environ), *settings])
@@ -66,6 +66,14 @@ class Scrubber:
     def _placeholder(self, name: str) -> str:
         self.needed.add(name)
         return f"${{{name}}}"
+
+
+def without_assigned_secrets(text: str) -> str:
+    """For a message that quotes a command, such as `API_KEY=… agent`."""
+    return _ASSIGNMENT.sub(
+        lambda match: f"{match[1]}=${{{match[1]}}}" if _SECRET_NAME.search(match[1]) else match[0],
+        text,
+    )
 
 
 def fill_in(settings: Any, key: str = "", *, is_env: bool = False) -> Any:

@@ -129,6 +129,7 @@ class HarborExecutor(Executor):
         if ending.detail or ending.cause == "agent_crash":
             await asyncio.to_thread(_keep_logs, launch)
         await launch.warn_if_unmetered()
+        ending = await launch.with_trace(ending)
         return await launch.with_artifact(ending, launch.workspace.session / messages.ARTIFACT)
 
     async def stop_leftovers(self, workspace: Workspace) -> None:

@@ -96,8 +96,10 @@ def _correct(result: TrialResult, ended: Try, episode: Episode) -> None:
     """The log has the last word: Harbor saw neither the judge's grade nor the earlier epochs."""
     assert ended.ending and ended.sealed_at
     reward, others, cause, _ = episode.result_of(ended)
-    finished_at, why = _time(ended.sealed_at), "excluded" if episode.is_excluded else cause
-    result.id, result.started_at = UUID(ended.spec.id), _time(ended.started_at)
+    source, why = episode.imported, "excluded" if episode.is_excluded else cause
+    finished_at = _time((source and source.finished_at) or ended.sealed_at)
+    began = source and (source.started_at or source.finished_at)
+    result.id, result.started_at = UUID(ended.spec.id), _time(began or ended.started_at)
     result.finished_at = finished_at
     rewards = others | {"reward": reward} if reward is not None else None
     result.verifier_result = VerifierResult(rewards=rewards) if rewards else None

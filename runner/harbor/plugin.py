@@ -36,6 +36,7 @@ from scoreledger.runner.executors.harbor import HarborExecutor
 from scoreledger.runner.grid import TaskShelf
 from scoreledger.runner.harbor import endings, internals, settings, task_copy
 from scoreledger.runner.harbor.messages import TRIALS
+from scoreledger.runner.harbor.rewards import reported_submissions
 from scoreledger.runner.launch import Launch
 from scoreledger.runner.plan import MAX_RETRIES, Job, Plan, identified, make_job, make_plan
 from scoreledger.runner.plan_logging import log_plan
@@ -230,11 +231,11 @@ class LedgerPlugin(BaseJobPlugin):
         n_input, n_cache, n_output, cost = result.compute_token_cost_totals()
         if (usage := Usage(n_input, n_output, n_cache, cost)) != Usage():
             await launch.report_usage(secrets.token_hex(16), usage)
-        await launch.report_submissions(endings.reported_submissions(folder))
+        await launch.report_submissions(reported_submissions(folder))
         ending = endings.trial_ending(
             result, endings.turns_in(result), folder, got_ready=watched.has_setup
         )
-        watched.onlooker.ended.set_result(ending)
+        watched.onlooker.ended.set_result(await launch.with_trace(ending))
         await watched.run
         del self._watched[event.trial_name]
         self._taken.discard(watched.episode_id)  # Harbor may try it again

@@ -23,6 +23,8 @@ from scoreledger.runner.harbor.bookmark import Bookmark, Step
 from scoreledger.runner.harbor.channel import Channel, ChannelClosedError
 from scoreledger.runner.harbor.containers import EngineTransfer
 from scoreledger.runner.harbor.folders import STATE, Folders, as_bubblewrap
+from scoreledger.runner.harbor.results import agent_ending
+from scoreledger.runner.harbor.rewards import reported_submissions
 from scoreledger.runner.harbor.route import Route, route_for
 from scoreledger.runner.harbor.transfer import Transfer
 from scoreledger.runner.harbor.turn import Player, Turn
@@ -62,7 +64,7 @@ class TrialRun:
         result, folder = await self._trial.run(), self._trial.paths.trial_dir
         turns = [step.ending for step in self._bookmark.steps.values() if step.ending]
         ending = endings.trial_ending(result, turns, folder, got_ready=self._got_ready)
-        await self._runner.tell(m.Ended(ending, endings.reported_submissions(folder)))
+        await self._runner.tell(m.Ended(ending, reported_submissions(folder)))
 
     def halt(self, ending: Ending) -> None:
         if not self._halted.done():
@@ -148,7 +150,7 @@ class TrialRun:
         except ChannelClosedError:
             raise asyncio.CancelledError from None  # the runner is gone, so nothing is to be graded
         except Exception as error:
-            ending = endings.agent_ending(type(error).__name__, str(error))
+            ending = agent_ending(type(error).__name__, str(error))
             raise
         finally:
             with suppress(ChannelClosedError):

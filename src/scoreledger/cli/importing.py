@@ -1,5 +1,6 @@
 """The command that brings results into a lab."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,15 +9,40 @@ import typer
 from scoreledger.cli import options as o
 from scoreledger.cli.proving import Checkpoint, Key
 from scoreledger.cli.text import counted, say
+from scoreledger.ledger.errors import InputError
+
+_PATH_HELP = "A Harbor job or trial, a tide store, a folder of those, a lab, or its whole bundle."
 
 
 def import_(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="A whole lab's bundle, or a lab.")],
+    context: typer.Context,
+    path: Annotated[Path, typer.Argument(metavar="PATH", help=_PATH_HELP)],
     trusted: Key = None,
     published: Checkpoint = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Restore a backup as a new --lab, or copy a lab without what was redacted."""
+    """Bring in Harbor's or tide's results, or restore a backup as a new --lab.
+
+    Importing the same results again adds only what is new. A lab is copied without what was
+    redacted.
+    """
+    from scoreledger.runner.importing.discovery import is_ours
+
+    path = Path(os.path.expanduser(path))
+    if not os.path.exists(path) and path.suffix.lower() != ".zip":
+        raise InputError(f"there is nothing at {path}: name a job, a store, a lab or a bundle")
+    if is_ours(path):
+        _restore(path, trusted, published, lab)
+        return
+    if trusted or published:
+        raise InputError("only a lab or a bundle is signed: leave out --key and --checkpoint")
+    from scoreledger.cli.foreign_results import import_results
+
+    origin = context.get_parameter_source("lab")
+    import_results(path, lab, names_lab=origin is not None and origin.name == "COMMANDLINE")
+
+
+def _restore(path: Path, trusted: str | None, published: Path | None, lab: str) -> None:
     import asyncio
 
     from scoreledger.cli.trust import open_source

@@ -69,7 +69,10 @@ async def _find(folder: LabFolder, name: str | None, numbers: list[int], texts: 
                 )
         found = await search.finish(replay)
     going_on = [
-        id_ for id_ in found.episodes if state.episodes[id_].status in ("running", "interrupted")
+        id_
+        for id_ in found.episodes
+        if state.episodes[id_].status in ("running", "interrupted")
+        and state.specs[id_].evidence != "imported"
     ]
     if going_on:
         raise InputError(

@@ -106,6 +106,11 @@ def _due(state: LabState, names: list[str], task: Task) -> list[Try]:
                 "folder its old name, or name episodes of one task"
             )
         skipped["were of other tasks"], named = max(len(named) - len(alike), 0), alike
+    if named and all(state.specs[id_].evidence == "imported" for id_ in named):
+        raise InputError(
+            "an imported episode cannot be regraded, since the lab lacks what its agent left: "
+            "run the task again, or `scoreledger exclude` the episode"
+        )
     for episode in map(state.episodes.__getitem__, named):
         if why := "had not finished" if not episode.is_sealed else _why_not(episode.current, task):
             skipped[why] += 1

@@ -12,7 +12,7 @@ from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lookup import find_sweeps, short
 from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.runner.plan import Plan
-from scoreledger.runner.replanning import Replanner, episodes_left
+from scoreledger.runner.replanning import Replanner, episodes_left, is_cut_off_import
 from scoreledger.runner.session import Session
 
 
@@ -28,9 +28,13 @@ def resume_sweeps(name: str | None, concurrent: int | None, lab: str, output: Fo
             for sweep_id in state.sweeps if name is None else find_sweeps(state, name):
                 sweep = state.sweeps[sweep_id]
                 left = episodes_left(state, sweep, with_cancelled=name is not None)
+                title = f"{sweep.plan.name} ({short(sweep_id)})"
+                if is_cut_off_import(state, sweep):
+                    obstacles.append(f"the import of {title} was cut off: import it again")
+                elif name and sweep.is_imported and state.unsettled(sweep):
+                    say(f"{title} was imported: finish it with its own tool, and import it again")
                 if not left:
                     continue
-                title = f"{sweep.plan.name} ({short(sweep_id)})"
                 try:
                     plans.append(await replanner.remainder(sweep_id, left))
                 except InputError as error:  # one sweep's trouble does not hold up the others

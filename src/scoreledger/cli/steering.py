@@ -78,7 +78,7 @@ def cancel(
     if count:
         say(f"cancelled {counted(count, 'episode')}; `scoreledger resume SWEEP` would go on")
     else:
-        say("nothing to cancel: it has all finished or been cancelled")
+        say("nothing to cancel: it has all finished, been cancelled or been imported")
 
 
 def fork(

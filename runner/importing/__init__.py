@@ -1,0 +1,1 @@
+"""Brings the results of Harbor jobs and tide stores onto the log."""

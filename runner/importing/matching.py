@@ -1,0 +1,146 @@
+"""Decides which of a lab's episodes each trial is, if any."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count, filterfalse
+from typing import Literal
+
+from msgspec.structs import replace
+
+from scoreledger.ledger.events import EpisodeImported
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.runner.identity import digest
+from scoreledger.runner.importing.trials import ForeignJob, Trial
+from scoreledger.runner.plan import ID_CHARS
+
+type Verdict = Literal["new", "there", "differs", "interrupted"]
+type _Series = tuple[str, str, str | None]  # a task, an agent and a model
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    trial: Trial
+    spec: EpisodeSpec
+    source: EpisodeImported
+    verdict: Verdict
+    is_logged: bool
+
+
+class Known:
+    """The lab's imported episodes, with those that this command has added."""
+
+    def __init__(self, state: LabState) -> None:
+        self._specs = {id_: one for id_, one in state.specs.items() if one.evidence == "imported"}
+        episodes = {id_: state.episodes[id_] for id_ in self._specs}
+        self._started = {id_ for id_, episode in episodes.items() if episode.tries}
+        self._sealed = {id_ for id_, episode in episodes.items() if episode.is_sealed}
+        self._sources: dict[str, EpisodeImported] = {}
+        self._by_trial_id: dict[tuple[str | None, str], str] = {}
+        self._by_job: defaultdict[str | None, set[str]] = defaultdict(set)
+        for id_, episode in episodes.items():
+            if episode.imported:
+                self._note(id_, episode.imported)
+
+    def is_sealed(self, episode_id: str) -> bool:
+        return episode_id in self._sealed
+
+    def add(self, match: Match) -> None:
+        self._specs[id_ := match.spec.id] = match.spec
+        self._note(id_, match.source)
+        if match.source.has_result:
+            self._started.add(id_)
+            self._sealed.add(id_)
+
+    def match(self, job: ForeignJob, agent_refs: dict[str, str]) -> list[Match]:
+        """`agent_refs` are by `agent_digest`. A trial that the job holds twice comes once."""
+        placed = self._place(job)
+        specs = {
+            id_: replace(trial.spec, id=id_, agent_ref=agent_refs[trial.spec.agent_digest])
+            for id_, (trial, _) in placed.items()
+        }
+        specs |= {id_: self._specs[id_] for id_ in self._started.intersection(specs)}
+        if not job.numbers_attempts:
+            self._number_attempts(specs, {key for _, key in placed.values()})
+        return [self._match(trial, specs[id_], key) for id_, (trial, key) in placed.items()]
+
+    def _note(self, episode_id: str, source: EpisodeImported) -> None:
+        self._sources[episode_id] = source
+        self._by_job[source.job].add(episode_id)
+        if source.trial_id:
+            self._by_trial_id[source.trial_id, source.trial] = episode_id
+
+    def _place(self, job: ForeignJob) -> dict[str, tuple[Trial, str]]:
+        """Each trial with its job's key, by its episode's id, in the order in which they began.
+
+        An id comes from the job's key and the trial's name, which are there before its result is.
+        Where another result has that place, the next variant of the key is tried: for the one
+        trial if the job has an id, since Harbor then ran it again, and else for the whole job.
+        """
+        trials = sorted(job.trials, key=_start_order)
+        placed: dict[str, tuple[Trial, str]] = {}
+        for group in [[trial] for trial in trials] if job.has_id else [trials]:
+            variants = (digest([job.key, number])[:ID_CHARS] for number in count())
+            for variant in variants:
+                if not any(self._is_taken(job, variant, trial) for trial in group):
+                    break
+            key = digest([job.key, 0])[:ID_CHARS] if job.has_id else variant
+            for trial in group:
+                id_, trial_id = self._id_of(variant, trial), trial.source.trial_id
+                if id_ in placed and trial_id not in (None, placed[id_][0].source.trial_id):
+                    id_ = digest([id_, trial_id])[:ID_CHARS]  # two trials of one name
+                placed.setdefault(id_, (trial, key))
+        return placed
+
+    def _id_of(self, variant: str, trial: Trial) -> str:
+        source = trial.source
+        known = self._by_trial_id.get((source.trial_id, source.trial))
+        return known or digest([source.tool, variant, source.trial])[:ID_CHARS]
+
+    def _is_taken(self, job: ForeignJob, variant: str, trial: Trial) -> bool:
+        new, old = trial.source, self._sources.get(id_ := self._id_of(variant, trial))
+        if not (old and old.has_result and new.has_result):
+            return False
+        if old.trial_id or new.trial_id:
+            return old.trial_id != new.trial_id
+        if old.started_at != new.started_at or _series(self._specs[id_]) != _series(trial.spec):
+            return True
+        return not job.has_id and old.result_digest != new.result_digest
+
+    def _number_attempts(self, specs: dict[str, EpisodeSpec], job_keys: set[str]) -> None:
+        """A trial keeps the number that it has, even if one that began earlier turns up later."""
+        taken: defaultdict[_Series, set[int]] = defaultdict(set)
+        unnumbered = dict.fromkeys(specs)
+        siblings = set(specs).union(*(self._by_job[key] for key in job_keys))
+        for id_ in siblings & self._specs.keys():
+            old = self._specs[id_]
+            if _series(old) == _series(specs.get(id_, old)):
+                taken[_series(old)].add(old.attempt)
+                if id_ in specs:
+                    specs[id_] = replace(specs[id_], attempt=old.attempt)
+                    del unnumbered[id_]
+        free: dict[_Series, Iterator[int]] = {}
+        for id_ in unnumbered:
+            series = _series(specs[id_])
+            numbers = free.setdefault(series, filterfalse(taken[series].__contains__, count()))
+            specs[id_] = replace(specs[id_], attempt=next(numbers))
+
+    def _match(self, trial: Trial, spec: EpisodeSpec, job_key: str) -> Match:
+        source, old = replace(trial.source, job=job_key), self._sources.get(spec.id)
+        if old and spec.id in self._sealed:
+            differs = source.has_result and source.result_digest != old.result_digest
+            return Match(trial, spec, old, "differs" if differs else "there", is_logged=True)
+        if source.has_result:
+            return Match(trial, spec, source, "new", is_logged=False)
+        is_logged = old is not None and self._specs[spec.id] == spec
+        return Match(trial, spec, source, "interrupted", is_logged)
+
+
+def _series(spec: EpisodeSpec) -> _Series:
+    return spec.task, spec.agent, spec.model
+
+
+def _start_order(trial: Trial) -> tuple[bool, float, str]:
+    source = trial.source
+    return not source.has_result, source.started_at or source.finished_at or 0.0, source.trial

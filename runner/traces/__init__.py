@@ -1,0 +1,1 @@
+"""From the files of a Harbor trial to the entries of its trace."""

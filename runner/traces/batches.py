@@ -1,0 +1,42 @@
+"""Stores a try's entries as compact batches, holding no more than one in memory."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from scoreledger.judge.protocol import Batch
+from scoreledger.ledger.repeats import Compactor
+from scoreledger.ledger.store.blobs import Put
+from scoreledger.ledger.traces import MAX_BATCH_BYTES, TraceEntry, pack
+from scoreledger.runner.session import Session
+from scoreledger.runner.traces.runtime import KEPT_CHARS, unreadable
+
+_BATCH_BYTES = 2 * 2**20
+MAX_ENTRY_BYTES = MAX_BATCH_BYTES - 2 * _BATCH_BYTES
+
+
+async def store_trace(session: Session, entries: Iterable[TraceEntry]) -> tuple[Batch, ...]:
+    """`entries` are read in a thread."""
+
+    def store(put: Put) -> tuple[Batch, ...]:
+        return tuple((put(pack(batch)), len(batch)) for batch in compact_batches(entries))
+
+    return await session.blobs.fill_from_thread(session.salt_key, store)
+
+
+def compact_batches(entries: Iterable[TraceEntry]) -> Iterator[list[TraceEntry]]:
+    compactor, batch, size = Compactor(), [], 0
+    for n, whole in enumerate(entries):
+        entry = compactor.rewrite(n, whole)
+        if len(encoded := msgspec.json.encode(entry)) > MAX_ENTRY_BYTES:
+            encoded = msgspec.json.encode(whole)[:KEPT_CHARS]
+            why = f"it is over {MAX_ENTRY_BYTES >> 20} MiB"
+            compactor = Compactor()  # nothing may refer to what is left out
+            cut = unreadable(whole.file, whole.line, encoded.decode(errors="replace"), why)
+            entry = compactor.rewrite(n, cut)
+        batch.append(entry)
+        if (size := size + len(encoded)) >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,65 @@
+"""Reads the files of a folder that an agent or a stranger may have filled."""
+
+import codecs
+import io
+import os
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from scoreledger.ledger.trees.masking import Mask
+from scoreledger.runner import foreign_json
+
+MAX_JSON_BYTES = 128 * 2**20
+
+
+class Files:
+    """Only regular files count, and no link that leads out of the folder."""
+
+    def __init__(self, folder: Path, mask: Mask | None = None) -> None:
+        self.folder = Path(os.path.realpath(folder))
+        self.mask = mask or Mask()
+
+    def has(self, name: str) -> bool:
+        path = self.folder / name
+        return os.path.isfile(path) and Path(os.path.realpath(path)).is_relative_to(self.folder)
+
+    def matching(self, folder: str, pattern: str) -> list[str]:
+        """In natural order, so that command-2 comes before command-10."""
+        found = (str(p.relative_to(self.folder)) for p in (self.folder / folder).glob(pattern))
+        return sorted(filter(self.has, found), key=lambda name: (len(name), name))
+
+    def label(self, name: str) -> str:
+        """A file's name as it may be logged."""
+        return foreign_json.valid_text(self.mask.over_name(name))
+
+    def open(self, name: str) -> BinaryIO:
+        return (self.folder / name).open("rb")
+
+    def open_text(self, name: str) -> io.TextIOWrapper:
+        file = (self.folder / name).open("rb")
+        is_wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", errors="replace")
+
+    def json(self, name: str) -> Any:
+        """Raises ValueError, with the reason."""
+        if not self.has(name):
+            is_there = os.path.lexists(self.folder / name)
+            what = "is not a file inside its folder" if is_there else "is missing"
+            raise ValueError(f"{name} {what}")
+        try:
+            if (self.folder / name).stat().st_size > MAX_JSON_BYTES:
+                raise ValueError(f"it is over {MAX_JSON_BYTES >> 20} MiB")
+            with self.open_text(name) as file:
+                if not (text := file.read()).strip():
+                    raise ValueError("it is empty")
+            return foreign_json.parse(self.mask.over_text(text))
+        except OSError as error:
+            raise ValueError(f"{name} cannot be read: {error.strerror}") from error
+        except ValueError as error:
+            raise ValueError(f"{name} cannot be read as JSON: {error}") from error
+
+    def object_or_empty(self, name: str) -> dict[str, Any]:
+        try:
+            return foreign_json.part(self.json(name))
+        except ValueError:
+            return {}

@@ -1,0 +1,76 @@
+"""Imports other tools' results, and says what became of each job."""
+
+import asyncio
+import shlex
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+from scoreledger.cli.text import counted, printable, say
+from scoreledger.judge import protocol as p
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.runner.importing.discovery import MAX_DEPTH, discover
+from scoreledger.runner.importing.harbor_jobs import read_job
+from scoreledger.runner.importing.matching import Match
+from scoreledger.runner.importing.recording import Recorder
+from scoreledger.runner.importing.tide_stores import open_store
+from scoreledger.runner.importing.trials import ForeignJob
+from scoreledger.runner.session import open_session, services_for
+
+
+def import_results(path: Path, lab: str, *, names_lab: bool) -> None:
+    folder, found = LabFolder.at(lab), discover(path)
+    for note in found.passed_over:
+        say(f"warning: {note}")
+    with ExitStack() as stores:
+        jobs = [read_job(job, trials) for job, trials in found.jobs.items()]
+        jobs += [stores.enter_context(open_store(store)) for store in found.stores]
+        if not any(job.trials for job in jobs):
+            raise InputError(
+                f"found no results in {path} or {MAX_DEPTH} levels below it: name a Harbor job "
+                "with its trials' folders, tide's results.sqlite, a lab or a bundle"
+            )
+        with services_for(folder):
+            asyncio.run(_record(folder, jobs))
+    option = f" --lab {shlex.quote(lab)}" if names_lab else ""
+    say(f"see the scores:  scoreledger report{option}")
+    say(f"and what failed: scoreledger failures{option}")
+
+
+async def _record(folder: LabFolder, jobs: list[ForeignJob]) -> None:
+    async with open_session(folder) as session:
+        async with replay_lab(folder) as replay:
+            recorder = Recorder(session, replay.state)
+        has_logged = False
+        for job in jobs:
+            matches = await recorder.record(job)
+            has_logged |= not all(match.is_logged for match in matches)
+            for line in _account(job, matches):
+                print(printable(line), flush=True)
+        if has_logged:
+            await session.judge.ask(p.Settle(None))
+
+
+def _account(job: ForeignJob, matches: list[Match]) -> list[str]:
+    verdicts = Counter(match.verdict for match in matches)
+    others = {
+        "already there": verdicts["there"] + verdicts["differs"],
+        "interrupted": verdicts["interrupted"],
+        "held twice": len(job.trials) - len(matches),
+    }
+    parts = [f"{verdicts['new']:,} imported"]
+    parts += [f"{count:,} {what}" for what, count in others.items() if count]
+    if (absent := (job.planned or 0) - len(job.trials)) > 0:
+        parts.append(f"no folder for {absent:,} of {counted(job.planned or 0, 'planned trial')}")
+    lines = [f"{job.name}: {', '.join(parts)}"]
+    for match in matches:
+        name, why = match.source.trial, match.trial.why_unreadable
+        if match.verdict == "differs":
+            lines.append(f"  {name}: its result differs from the one imported before, which stays")
+        elif match.verdict == "interrupted":
+            lines.append(f"  {name} is interrupted: {why}")
+        elif why:
+            lines.append(f"  {name} keeps the result imported before: {why}")
+    return lines
