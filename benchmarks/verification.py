@@ -9,82 +9,22 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections import defaultdict
 from pathlib import Path
 
-import msgspec
-
 from benchmarks.machine import describe_machine
-from scoreledger.judge.key import JudgeKey
-from scoreledger.ledger import events as ev
-from scoreledger.ledger.checkpoints import Checkpoint, heads_root
-from scoreledger.ledger.merkle import MerkleTree
-from scoreledger.ledger.payloads import Blob
-from scoreledger.ledger.records import Head, sign_record
-from scoreledger.ledger.spec import EpisodeSpec, Limits, Pacing, RetryPolicy, Rules
-
-KEY = JudgeKey(bytes(32))
-LEDGER = "b" * 32
-AGENT = Blob.salted(b"{}", KEY.salt_key)
-NOTES = Blob.salted(msgspec.json.encode(ev.Notes("ok")), KEY.salt_key)
-EVENTS_BESIDE_SUBMISSIONS = 6
-
-
-def planned(attempt):
-    return EpisodeSpec(
-        id=f"{attempt:032x}",
-        task="task",
-        task_digest="1" * 64,
-        agent="agent",
-        agent_digest="2" * 64,
-        attempt=attempt,
-        limits=Limits(3600),
-        rules=Rules(scorer="tests/score.py"),
-        executor="local",
-        isolation="none",
-        evidence="judged",
-        agent_ref=AGENT.ref,
-    )
-
-
-def episode(spec, submissions):
-    start = {"try_number": 0, "epoch": 0, "token_hash": "3" * 64, "retry": RetryPolicy()}
-    yield ev.EpisodeStarted(sweep="s", spec=spec, **start), ()
-    yield ev.AgentStarted(0), ()
-    for n in range(submissions):
-        content = Blob.salted(os.urandom(100).hex().encode(), KEY.salt_key)
-        yield ev.Submission(n, n, os.urandom(16).hex(), 200, content.ref), [content]
-        yield ev.Verdict(n, n / 7, True, None, NOTES.ref), [NOTES]
-    last = submissions - 1
-    yield ev.AgentEnded(submissions, "completed"), ()
-    yield ev.EpisodeGraded(reward=last / 7, submission=last, notes_ref=NOTES.ref), [NOTES]
-    yield ev.EpisodeSealed("completed", None), ()
+from benchmarks.synthetic import AGENT, EVENTS_BESIDE_SUBMISSIONS, KEY, SyntheticLog
 
 
 def write_bundle(path, episodes, submissions):
-    heads, tree = defaultdict(Head), MerkleTree()
+    log = SyntheticLog()
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as bundle:
         with bundle.open("events.jsonl", "w", force_zip64=True) as lines:
-
-            def add(chain, body, payloads=()):
-                record = sign_record(KEY, LEDGER, chain, heads[chain], time.time(), body, payloads)
-                heads[chain] = record.head
-                tree.append(record.hash)
+            for record in log.records(episodes, submissions):
                 lines.write(record.line())
-
-            add("lab", ev.LabCreated(str(KEY.public)))
-            add("sweep.s", ev.SweepPlanned("large", episodes, RetryPolicy(), Pacing()))
-            for spec in map(planned, range(episodes)):
-                add("sweep.s", ev.SweepEpisode(spec))
-            for spec in map(planned, range(episodes)):
-                for body, payloads in episode(spec, submissions):
-                    add(ev.episode_chain(spec.id), body, payloads)
-            add("sweep.s", ev.SweepSealed())
-        checkpoint = Checkpoint(LEDGER, tree.size, tree.root(), heads_root(heads))
-        bundle.writestr("checkpoint", checkpoint.signed_by(KEY))
+        bundle.writestr("checkpoint", log.checkpoint().signed_by(KEY))
         bundle.writestr("bundle.json", '{"format":1,"excerpt":null}')
         bundle.writestr(f"blobs/{AGENT.ref}", AGENT.data)
-    return tree.size
+    return log.checkpoint().size
 
 
 def signatures_per_second():

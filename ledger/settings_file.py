@@ -31,15 +31,9 @@ class SettingsFile:
     @classmethod
     def read(cls, path: Path) -> "SettingsFile":
         is_json = path.suffix.lower() == ".json"
+        text = read_text(path)
         try:
-            if path.stat().st_size > MAX_BYTES:
-                raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for settings")
-            text = path.read_text("utf-8-sig")
             data = json.loads(text) if is_json else tomllib.loads(text)
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from error
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
         except (json.JSONDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
             kind = "JSON" if is_json else "TOML"
             raise InputError(f"{path} is not valid {kind}: {error}") from error
@@ -88,6 +82,17 @@ class SettingsFile:
             if matches:
                 position = matches[min(int(index or 0), len(matches) - 1)].start(1)
         return None if position is None else self.text.count("\n", 0, position) + 1
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for settings")
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
 
 
 def normalised(table: dict[str, Any]) -> dict[str, Any]:

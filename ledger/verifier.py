@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
+from typing import NamedTuple
 
 from scoreledger.ledger.checkpoints import Checkpoint, Note, heads_root
 from scoreledger.ledger.errors import UpgradeNeededError, VerificationError
@@ -154,6 +155,16 @@ class LedgerVerifier(ChainVerifier):
             raise VerificationError(f"{note.place} is of another ledger than this log")
 
 
+class Progress(NamedTuple):
+    """All that it takes to go on verifying a log from its middle."""
+
+    ledger: str | None
+    keys: list[PublicKey]
+    heads: dict[str, Head]
+    tree: MerkleTree
+    last_time: float
+
+
 class LogVerifier(LedgerVerifier):
     """Checks a whole log, and that it extends each of the `anchors`. Its own comes last."""
 
@@ -170,6 +181,17 @@ class LogVerifier(LedgerVerifier):
         assert self.ledger is not None
         return Checkpoint(self.ledger, self.size, self._tree.root(), heads_root(self.heads))
 
+    def progress(self) -> Progress:
+        """It changes with the next record."""
+        return Progress(self.ledger, self.keys, self.heads, self._tree, self.last_time)
+
+    def resume(self, progress: Progress) -> None:
+        """From what a verifier that then finished had seen. No anchor may lie before that."""
+        self.ledger, self.keys, self.heads, self._tree, self.last_time = progress
+        self.size, self._signers = self._tree.size, {self.keys[-1].id: self.keys[-1]}
+        assert all(size >= self.size for size in self._anchor_sizes)
+        self._check_anchors()
+
     def finish(self) -> None:
         super().finish()
         # 8. The log reaches every anchor.
@@ -177,7 +199,8 @@ class LogVerifier(LedgerVerifier):
             if self.size < anchor.checkpoint.size:
                 if self._last:
                     self._check_ledger_of(anchor)
-                end = f"ends after {self._last.place}" if self._last else "is empty"
+                end = "ends early" if self.size else "is empty"
+                end = f"ends after {self._last.place}" if self._last else end
                 raise VerificationError(
                     f"events were removed, or the log's tail is lost: it {end}, with {self.size} "
                     f"of the {anchor.checkpoint.size} events that {anchor.place} covers"
@@ -192,9 +215,12 @@ class LogVerifier(LedgerVerifier):
         super()._check(record, where)
         self._tree.append(record.hash)
         self._last = record
+        if self.size in self._anchor_sizes:
+            self._check_anchors()
 
+    def _check_anchors(self) -> None:
         # 7. At an anchor's size, the log has that anchor's key and roots.
-        for anchor in self._anchors if self.size in self._anchor_sizes else ():
+        for anchor in self._anchors:
             if self.size == anchor.checkpoint.size:
                 self._check_ledger_of(anchor)
                 anchor.check_signature(self.keys[-1])

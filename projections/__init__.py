@@ -1,1 +1,1 @@
-"""Tables and reports, derived from the log each time that they are read."""
+"""Tables and reports, derived from the log."""

@@ -1,66 +1,75 @@
-"""A lab's tables, in an in-memory DuckDB: an open database file would block other readers."""
+"""A lab's tables, built-in and custom, and queries on them."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 import msgspec
 
-from scoreledger.ledger.errors import InputError, system_error
+from scoreledger.ledger.errors import InputError, did_you_mean, system_error
 from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.source import Source
+from scoreledger.projections.as_of import AsOf
+from scoreledger.projections.catalog import Catalog
+from scoreledger.projections.custom.tables import CustomTables
+from scoreledger.projections.failures.rules import read_own_rules
+from scoreledger.projections.loading import Loaded, load
+from scoreledger.projections.metrics.macros import define_macros
 from scoreledger.projections.rows import Rows
-from scoreledger.projections.staging import COLUMNS, Stager
+from scoreledger.projections.schema import TABLES, define_tables
+from scoreledger.projections.sql import complaint, connect, mentions
+from scoreledger.projections.staging import Stretch
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-# Each may use those before it.
-TABLES = ("events", "tries", "corrections", "episodes", "submissions", "snapshots")
-_FOLDER = Path(__file__).with_name("tables")
-
 type Parameters = Sequence[object] | Mapping[str, object] | None
+
+_ASKS_FOR_TABLES = re.compile(r"(?i)\b(show\s+(all\s+)?tables|information_schema|duckdb_\w+)\b")
 
 
 class Database:
-    def __init__(self, staged: IO[bytes], state: LabState, *, is_live: bool) -> None:
-        self.state = state
-        self.is_live = is_live
-        settings: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": ""}
-        self._connection = duckdb.connect(config=settings)
-        self._connection.execute("SET enable_progress_bar = false; CREATE SCHEMA raw")
-        self._connection.execute(f"CREATE TABLE raw.lab AS SELECT {is_live} AS is_live")
-        staged.flush()
-        self._connection.execute(
-            f"CREATE TABLE raw.events AS FROM read_ndjson({_literal(staged.name)}, "
-            f"columns = {COLUMNS})"
-        )
-        for table in TABLES:
-            query = (_FOLDER / f"{table}.sql").read_text("utf-8")
-            self._connection.execute(f"CREATE VIEW {table} AS {query}")
+    """Our own queries name tables in capitals (FROM x, JOIN x). A user's need `ready_for`."""
+
+    def __init__(
+        self, loaded: Loaded, lab: LabFolder | None = None, as_of: AsOf | None = None
+    ) -> None:
+        self.is_live = loaded.is_live
+        self.is_partial = loaded.is_partial
+        self.connection = connect()
+        self._loaded = loaded  # it holds the cache's files open
+        self._catalog = Catalog(self.connection)
+        self.own_rules = read_own_rules(lab and lab.projections, self.connection)
+        self.custom = CustomTables(lab and lab.projections, self.connection, self.ready_for)
+        define_tables(self._catalog, loaded, self.own_rules, as_of)
 
     @classmethod
-    async def of(cls, source: Source) -> "Database":
+    async def of(cls, source: Source, as_of: AsOf | None = None) -> "Database":
+        lab = source.place if isinstance(source.place, LabFolder) else None
         try:
-            with tempfile.NamedTemporaryFile(suffix=".ndjson") as staged:
-                async with source.replay(Stager(staged)) as replay:
-                    return cls(staged, replay.state, is_live=replay.is_live)
+            async with load(source) as loaded:
+                return cls(loaded, lab, as_of)
         except OSError as error:
             raise system_error(error) from error
 
     @classmethod
     def empty(cls) -> "Database":
-        with tempfile.NamedTemporaryFile(suffix=".ndjson") as staged:
-            return cls(staged, LabState(), is_live=False)
+        with Stretch(0) as nothing:
+            return cls(Loaded(None, [nothing], LabState, is_live=False))
+
+    @cached_property
+    def state(self) -> LabState:
+        """As of now, whatever the tables are as of."""
+        return self._loaded.state()
 
     def rows(self, query: str, parameters: Parameters = None) -> Rows:
         """Values of the type JSON come back decoded."""
-        with _explained():
-            relation = self._relation(query, parameters)
+        with self._explained():
+            relation = self.connection.sql(self._catalog.prepare(query), params=parameters)
             if relation is None:
                 return Rows([], [])
             columns, types = relation.columns, list(map(str, relation.types))
@@ -75,25 +84,46 @@ class Database:
     def frame(self, query: str, parameters: Parameters = None) -> "DataFrame":
         import pandas
 
-        with _explained():
-            relation = self._relation(query, parameters)
+        with self._explained():
+            relation = self.connection.sql(self._catalog.prepare(query), params=parameters)
             return pandas.DataFrame() if relation is None else relation.df()
 
-    def _relation(self, query: str, parameters: Parameters) -> duckdb.DuckDBPyRelation | None:
+    def ready_for(self, query: str) -> str:
+        """Makes the tables and metrics that a user's query may mean, and gives the query back."""
         if not query.strip(" \t\r\n;"):
             raise InputError(f"the query is empty: select from {', '.join(TABLES)}")
-        return self._connection.sql(query, params=parameters)
+        wants_all = bool(_ASKS_FOR_TABLES.search(query))
+        with self._explained():
+            for name in (*TABLES, *self.custom.names):
+                if wants_all or mentions(query, name):
+                    self._catalog.make("main", name)
+                    self.custom.make(name)
+        return self.with_metrics(query)
 
+    def with_metrics(self, query: str) -> str:
+        define_macros(self.connection, query)
+        return query
 
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except (duckdb.Error, UnicodeError) as error:
-        problem = " ".join(str(error).partition("\n\nLINE")[0].split())
-        if missing := re.search(r"Table with name (\S+) does not exist", problem):
-            problem = f"no table {missing[1]}: the tables are {', '.join(TABLES)}"
-        raise InputError(f"the query failed: {problem}") from error
+    def contents(self) -> Rows:
+        """What each table holds, or where it comes from, or why it is broken."""
+        made = filter(self.custom.make, self.custom.names)
+        found = TABLES | {name: str(self.custom.files[name]) for name in made}
+        found |= {name: f"broken: {problem}" for name, problem in self.custom.problems.items()}
+        return Rows(("table", "description"), list(found.items()))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.Error, UnicodeError) as error:
+            problem = complaint(error)
+            if missing := re.search(r"Table with name \"?(.+?)\"? does not exist", problem):
+                if broken := self.custom.problems.get(missing[1].lower()):
+                    raise InputError(broken) from error
+                names = [*TABLES, *self.custom.names]
+                fix = did_you_mean(missing[1], names, "`scoreledger sql` describes them")
+                problem = f"no table {missing[1]}: the tables are {', '.join(names)}; {fix}"
+            raise InputError(f"the query failed: {problem}") from error
 
 
 def _decoded(value: Any, type_: str) -> object:
@@ -103,8 +133,3 @@ def _decoded(value: Any, type_: str) -> object:
         return msgspec.json.decode(value)
     except msgspec.DecodeError:  # DuckDB's JSON may hold NaN
         return value
-
-
-def _literal(text: str) -> str:
-    # Binding a parameter would make DuckDB import pandas.
-    return "'" + text.replace("'", "''") + "'"

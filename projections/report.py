@@ -45,7 +45,12 @@ _EPISODE_FIGURES = (
     "original_mean",
 )
 _TRACE_FIGURES = ("episodes", "submissions", "scored", "mean", "max")
-_WITH_TRACES = """
+_COLUMNS = f"""
+    {", ".join(name for name in GROUP if name not in ("history", "fork"))}, episode_id, tags,
+    status, cause, failure_category, reward, original_reward, resumes, regrades, excluded, disputed
+"""
+_WITH_TRACES = f"""
+    SELECT {_COLUMNS}, sent, scored, mean, highest
     FROM episodes LEFT JOIN (
         SELECT episode_id, count(*) AS sent, count(score) AS scored, avg(score) AS mean,
             max(score) AS highest
@@ -59,7 +64,7 @@ _WITH_TRACES = """
 def episode_report(
     database: Database, only: Collection[str] | None = None, by: Sequence[str] = ()
 ) -> Rows:
-    groups = _grouped(database, "FROM episodes", only, by)
+    groups = _grouped(database, f"SELECT {_COLUMNS} FROM episodes", only, by)
     columns = [*GROUP, *map(tag_column, by), *_EPISODE_FIGURES]
     return Rows.of(columns, (labels | _episode_figures(members) for labels, members in groups))
 
@@ -79,10 +84,10 @@ def tag_column(tag: str) -> str:
 def _grouped(
     database: Database, query: str, only: Collection[str] | None, by: Sequence[str]
 ) -> list[tuple[Record, list[Record]]]:
-    histories = _histories(database.state.specs)
     episodes = [
         e for e in database.rows(query).records() if only is None or e["episode_id"] in only
     ]
+    histories = _histories(database.state.specs) if any(e["stream"] for e in episodes) else {}
     known = {tag for episode in episodes for tag in episode["tags"]}
     if unknown := [tag for tag in by if tag not in known]:
         fix = f"the tags are {', '.join(sorted(known))}" if known else "set one with --tag"
@@ -136,7 +141,7 @@ def _episode_figures(episodes: list[Record]) -> Record:
         "std": _deviation(rewards),
         "min": min(rewards, default=None),
         "max": max(rewards, default=None),
-        "crashed": sum(e["cause"] == "agent_crash" for e in episodes),
+        "crashed": sum(map(_has_crashed, episodes)),
         "resumed": sum(e["resumes"] > 0 for e in episodes),
         "unscored": dict(unscored.most_common()),
         "regraded": sum(e["regrades"] > 0 for e in episodes),
@@ -146,8 +151,13 @@ def _episode_figures(episodes: list[Record]) -> Record:
     }
 
 
+def _has_crashed(episode: Record) -> bool:
+    """An agent also exits with an error when its provider refuses it."""
+    return bool(episode["cause"] == "agent_crash" and episode["failure_category"] != "provider")
+
+
 def _why_unscored(episode: Record) -> str:
-    why: str = episode["cause"] if episode["status"] == "finished" else episode["status"]
+    why: str = episode["failure_category"] if episode["status"] == "finished" else episode["status"]
     return "excluded" if episode["excluded"] else why
 
 

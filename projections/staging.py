@@ -1,10 +1,13 @@
-"""Hands verified events to DuckDB as NDJSON, some 200 times faster than inserting rows.
+"""Hands verified events and traces to DuckDB as NDJSON, some 200 times faster than inserting rows.
 
 Bodies are encoded anew from the decoded events. The stored bytes could hold a key twice, and
 DuckDB would then take the first where the fold took the last.
 """
 
-from typing import IO
+import tempfile
+from collections.abc import Iterable
+from contextlib import aclosing
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -12,60 +15,146 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import Record
+from scoreledger.ledger.replayed import Payloads
+from scoreledger.ledger.traces import MAX_BATCH_BYTES, unpack
+from scoreledger.ledger.trees.read_ahead import read_ahead
+from scoreledger.projections.sql import literal
 
-COLUMNS = {
+_EVENT_COLUMNS = {
     "seq": "BIGINT",
-    "chain": "VARCHAR",
-    "try_number": "INTEGER",
-    "index": "BIGINT",
-    "type": "VARCHAR",
     "time": "BIGINT",
-    "hash": "VARCHAR",
+    "chain": "VARCHAR",
+    "index": "BIGINT",
+    "subject": "VARCHAR",
+    "try_number": "INTEGER",
+    "type": "VARCHAR",
     "body": "JSON",
     "notes": "JSON",
     "notes_ref": "VARCHAR",
+    "hash": "VARCHAR",
 }
+_TRACE_COLUMNS = {
+    "seq": "BIGINT",
+    "subject": "VARCHAR",
+    "try_number": "INTEGER",
+    "n": "BIGINT",
+    "type": "VARCHAR",
+    "file": "VARCHAR",
+    "line": "BIGINT",
+    "time": "DOUBLE",
+    "step": "BIGINT",
+    "data": "JSON",
+}
+_NOTE_FIELDS = {
+    name: next((field for field in fields if field in ev.ALWAYS_INLINE), None)
+    for name, fields in ev.PAYLOAD_FIELDS.items()
+}
+_EventRow: Any = msgspec.defstruct("_EventRow", list(_EVENT_COLUMNS), gc=False)
+_TraceRow: Any = msgspec.defstruct("_TraceRow", list(_TRACE_COLUMNS), gc=False)
+_ROWS_AT_ONCE = 256
 
 _decode_notes = msgspec.json.Decoder(ev.Notes).decode
-_encode = msgspec.json.Encoder().encode
+_encoder = msgspec.json.Encoder()
 
 
-class Stager:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._seq = -1
-
-    def __call__(self, record: Record, event: ev.Event, state: LabState) -> None:
-        self._seq += 1
-        if isinstance(event.body, ev.SweepEpisode) and event.body.spec.id not in state.specs:
-            return  # a partial bundle has its plan, but not what became of it
-        ref, notes = _notes(event)
-        episode = state.episodes.get(event.chain.removeprefix("episode."))
-        row = {
-            "seq": self._seq,
-            "chain": event.chain,
-            "try_number": len(episode.tries) - 1 if episode and episode.tries else None,
-            "index": event.index,
-            "type": event.type,
-            "time": record.envelope.time,
-            "hash": event.hash,
-            "body": event.body,
-            "notes": notes,
-            "notes_ref": ref,
-        }
-        self._file.write(_encode(row) + b"\n")
+class _Batch(NamedTuple):
+    seq: int
+    episode_id: str
+    try_number: int | None
+    trace: ev.Trace
 
 
-def _notes(event: ev.Event) -> tuple[str | None, ev.Notes | None]:
-    """With their ref."""
-    for field, ref in ev.named_payloads(event.body):
-        if field in ev.ALWAYS_INLINE:
-            if (content := event.payloads.get(ref)) is None:
-                return ref, ev.Notes("[withheld]")
-            if field != "notes_ref":
-                return ref, ev.Notes(detail=content.decode(errors="replace"))
-            try:
-                return ref, _decode_notes(content)
-            except (ValueError, RecursionError) as error:
-                raise VerificationError(f"{event.place} has notes that cannot be read") from error
-    return None, None
+class Stretch:
+    """Consecutive events of the log, from `start` to before `end`."""
+
+    def __init__(self, start: int) -> None:
+        self.start = self.end = start
+        self.touched: set[str] = set()  # the episodes whose rows they may change
+        self._rows: list[object] = []
+        self._batches: list[_Batch] = []
+
+    def __enter__(self) -> Self:
+        self._events = tempfile.NamedTemporaryFile()
+        self._traces = tempfile.NamedTemporaryFile()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._events.close()
+        self._traces.close()
+
+    @property
+    def size(self) -> int:
+        """In events and trace entries."""
+        return self.end - self.start + sum(batch.trace.count for batch in self._batches)
+
+    def add(self, record: Record, event: ev.Event, state: LabState) -> None:
+        seq, type_, body, subject, try_number = self.end, event.type, event.body, None, None
+        self.end += 1
+        if event.chain.startswith("episode."):
+            self.touched.add(subject := event.chain.removeprefix("episode."))
+            if tries := state.episodes[subject].tries:
+                try_number = len(tries) - 1
+            if isinstance(body, ev.Trace):
+                self._batches.append(_Batch(seq, subject, try_number, body))
+        elif isinstance(body, ev.SweepEpisode):
+            if body.spec.id not in state.specs:
+                return  # a partial bundle has its plan, but not what became of it
+            self.touched.add(subject := body.spec.id)
+        elif isinstance(body, ev.Redaction):
+            self.touched.update(filter(state.specs.__contains__, body.episodes))
+        field = _NOTE_FIELDS[type_]
+        ref = field and getattr(body, field)
+        notes = _notes(event, field, ref) if ref else None
+        time, chain, index = record.envelope.time, event.chain, event.index
+        self._rows.append(
+            _EventRow(
+                seq, time, chain, index, subject, try_number, type_, body, notes, ref, event.hash
+            )
+        )
+        if len(self._rows) == _ROWS_AT_ONCE:
+            self._write_rows()
+
+    async def finish(self, blobs: Payloads) -> None:
+        """For when the log has been verified, and it is known what was redacted."""
+        batches = [one for one in self._batches if one.trace.entries_ref not in blobs.redacted]
+        refs = (batch.trace.entries_ref for batch in batches)
+        async with aclosing(read_ahead(refs, blobs.get)) as contents:
+            for batch in batches:
+                self._traces.write(_encoder.encode_lines(_rows(batch, await anext(contents))))
+        self._write_rows()
+        self._events.flush()
+        self._traces.flush()
+
+    def _write_rows(self) -> None:
+        self._events.write(_encoder.encode_lines(self._rows))
+        self._rows.clear()
+
+    @property
+    def staged_events(self) -> str:
+        return _query(self._events.name, _EVENT_COLUMNS)
+
+    @property
+    def staged_traces(self) -> str:
+        return _query(self._traces.name, _TRACE_COLUMNS)
+
+
+def _query(path: str, columns: dict[str, str]) -> str:
+    longest = MAX_BATCH_BYTES + 2**16
+    return f"read_ndjson({literal(path)}, columns = {columns}, maximum_object_size = {longest})"
+
+
+def _rows(batch: _Batch, content: bytes) -> Iterable[object]:
+    for n, one in enumerate(unpack(content), start=batch.trace.first):
+        place = (batch.seq, batch.episode_id, batch.try_number, n)
+        yield _TraceRow(*place, one.type, one.file, one.line, one.time, one.step, one.data)
+
+
+def _notes(event: ev.Event, field: str | None, ref: str) -> ev.Notes:
+    if (content := event.payloads.get(ref)) is None:
+        return ev.Notes("[withheld]")
+    if field != "notes_ref":
+        return ev.Notes(detail=content.decode(errors="replace"))
+    try:
+        return _decode_notes(content)
+    except (ValueError, RecursionError) as error:
+        raise VerificationError(f"{event.place} has notes that cannot be read") from error

@@ -7,6 +7,7 @@ from pathlib import Path
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.errors import InputError, VerificationError
 from scoreledger.ledger.keys import PublicKey
+from scoreledger.ledger.store.names import EVENTS
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,16 @@ class LabFolder:
         return self.root / "checkpoint"
 
     @property
+    def cache(self) -> Path:
+        """Tables derived from the log. Disposable at any time."""
+        return self.root / "cache"
+
+    @property
+    def projections(self) -> Path:
+        """The user's own."""
+        return self.root / "projections"
+
+    @property
     def damaged(self) -> Path:
         return self.root / "damaged"
 
@@ -69,6 +80,9 @@ class LabFolder:
 
     def logs(self, episode_id: str) -> Path:
         return self.root / "logs" / episode_id
+
+    def log_blocks(self) -> list[Path]:
+        return sorted(self.store.glob(f"jetstream/*/streams/{EVENTS}/msgs/*.blk"))
 
     def exists(self) -> bool:
         """Whether anything was ever signed here."""

@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
+from scoreledger.ledger.bookmark import Bookmark
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.errors import VerificationError, system_error
 from scoreledger.ledger.fold.lab import LabState
@@ -31,17 +32,26 @@ async def replay_lab(
     published: Sequence[Note] = (),
     every_signature: bool = False,
     to_checkpoint: bool = False,
+    start: Bookmark | None = None,
+    at_checkpoint: Callable[[Bookmark], None] = lambda _: None,
 ) -> AsyncIterator[Replay]:
     """What `visit` gathers can be trusted once the block is entered, and no sooner.
 
     With `to_checkpoint`, events that the lab's checkpoint does not cover yet are not folded.
+    `start` is what `at_checkpoint` was once given. It may not lie after the lab's checkpoint.
     """
     folder.must_exist()
     key = key or public_key_of(folder)
     # Read before the log, which can then only be longer.
     anchor = await _checkpoint_of(folder)
     verifier = LogVerifier(key, [*published, anchor], every_signature=every_signature)
-    state = LabState()
+    state = start.state if start else LabState()
+    if start:
+        verifier.resume(start.progress)
+
+    def mark(message: int) -> None:
+        if verifier.size == anchor.checkpoint.size:
+            at_checkpoint(Bookmark(message, verifier.progress(), state))
 
     def take(record: Record, _: int) -> None:
         if not to_checkpoint or verifier.size <= anchor.checkpoint.size:
@@ -52,7 +62,7 @@ async def replay_lab(
     with _server_for(folder) as server:
         is_live = judge_service(folder).has_users()
         async with server.link("auditor") as link:
-            await LogReader(link, verifier).catch_up(take)
+            await LogReader(link, verifier, start.message if start else 0).catch_up(take, mark)
             state.finish(lambda _: folder.withheld.exists())
             yield Replay(
                 state=state,

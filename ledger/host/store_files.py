@@ -5,7 +5,6 @@ from hashlib import sha256
 from pathlib import Path
 
 from scoreledger.ledger.host.folder import LabFolder, replace_file
-from scoreledger.ledger.store import names
 
 # In a block, each message begins with its whole length: 4 bytes, whose top bit is a flag.
 _LENGTH_MASK = 2**31 - 1
@@ -28,7 +27,7 @@ def copy_damaged_blocks(folder: LabFolder) -> None:
 
     Without a copy, one flipped bit and a mere `verify` would destroy intact events.
     """
-    for block in folder.store.glob(f"jetstream/*/streams/{names.EVENTS}/msgs/*.blk"):
+    for block in folder.log_blocks():
         data = block.read_bytes()
         if not _is_whole(data):
             folder.damaged.mkdir(exist_ok=True)

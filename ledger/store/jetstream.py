@@ -19,7 +19,7 @@ class ApiError(msgspec.Struct):
     err_code: int = 0
 
 
-class Message(msgspec.Struct):
+class Message(msgspec.Struct, gc=False):
     seq: int
     data: bytes = b""
 

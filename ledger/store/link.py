@@ -9,10 +9,10 @@ from typing import NamedTuple
 from scoreledger.ledger import startup
 from scoreledger.ledger.errors import StoreError
 from scoreledger.ledger.store import names
+from scoreledger.ledger.store.client import BulkClient
 
 with startup.without_websockets():
     import nats.errors
-    from nats.aio.client import Client
     from nats.aio.msg import Msg
 
 PATIENCE_SEC = 30.0  # outlasts a restart or a leader election
@@ -36,7 +36,7 @@ class Link:
     ) -> None:
         self._locate = locate
         self._on_connect = on_connect
-        self._client: Client | None = None
+        self._client: BulkClient | None = None
         self._connecting = asyncio.Lock()
         self._waits: set[asyncio.Timeout] = set()
         self._handlers: dict[str, Callable[[Msg], Awaitable[None]]] = {}
@@ -55,7 +55,7 @@ class Link:
         """A monotonic clock that stands still while the server is away."""
         return (self._lost_at or time.monotonic()) - self._downtime
 
-    async def client(self) -> Client:
+    async def client(self) -> BulkClient:
         if self._client is None or not self._client.is_connected:
             async with self._connecting:
                 if self._client is None or not self._client.is_connected:
@@ -73,7 +73,7 @@ class Link:
             await client.subscribe(subject, cb=handler)
 
     @asynccontextmanager
-    async def exchange(self, timeout: float) -> AsyncIterator[Client]:
+    async def exchange(self, timeout: float) -> AsyncIterator[BulkClient]:
         """Raises NoAnswerError at the timeout, or as soon as the connection is lost."""
         client = await self.client()
         try:
@@ -94,15 +94,15 @@ class Link:
         async with self.exchange(timeout) as client:
             return (await client.request(subject, data, timeout, headers=headers)).data
 
-    async def _connect(self) -> Client:
+    async def _connect(self) -> BulkClient:
         async for _ in attempts("connect to the lab's server"):
             if endpoint := self._locate():
                 with suppress(nats.errors.Error, OSError):
                     return await self._open(endpoint)
         raise AssertionError("attempts() raises when it gives up")
 
-    async def _open(self, endpoint: Endpoint) -> Client:
-        client = Client()
+    async def _open(self, endpoint: Endpoint) -> BulkClient:
+        client = BulkClient()
 
         async def on_close() -> None:
             if client is self._client:

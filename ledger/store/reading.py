@@ -17,13 +17,16 @@ type Visitor = Callable[[Record, int], None]  # a record, and the number of its 
 class LogReader:
     """Follows the whole log. What a visitor gathers is trustworthy once `catch_up` returns."""
 
-    def __init__(self, link: Link, verifier: LogVerifier) -> None:
+    def __init__(self, link: Link, verifier: LogVerifier, after: int = 0) -> None:
+        """`after` is the last message that the verifier has seen."""
         self.verifier = verifier
         self._link = link
-        self._sequence = 0
-        self._last_place = "the log's start"
+        self._sequence = after
+        self._last: Record | None = None
 
-    async def catch_up(self, visit: Visitor = lambda *_: None) -> None:
+    async def catch_up(
+        self, visit: Visitor = lambda *_: None, on_message: Callable[[int], None] = lambda _: None
+    ) -> None:
         last = await last_sequence(self._link) or 0
         async for batch in replay(self._link, ">", self._sequence, last):
             for message in batch:
@@ -31,16 +34,18 @@ class LogReader:
                     raise self._unreadable()
                 for record in _records(self.verifier, message):
                     visit(record, message.seq)
-                    self._last_place = record.place
+                    self._last = record
                 self._sequence = message.seq
+                on_message(message.seq)
         if self._sequence != last:
             raise self._unreadable()
         self.verifier.finish()
 
     def _unreadable(self) -> VerificationError:
+        start = f"{self.verifier.size} events" if self._sequence else "the log's start"
         return VerificationError(
             f"the store has lost or damaged message {self._sequence + 1} of {names.EVENTS}, "
-            f"after {self._last_place}"
+            f"after {self._last.place if self._last else start}"
         )
 
 

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import msgspec
-from nats.aio.msg import Msg
 
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.jetstream import REQUEST_TIMEOUT_SEC, Message, call, refused
@@ -61,24 +60,21 @@ async def _pull(link: Link, consumer: str, after: int, last: int) -> list[Messag
     wanted = min(_BATCH_MESSAGES, last - after)
     complete = asyncio.Event()
 
-    async def receive(delivery: Msg) -> None:
-        if delivery.reply:  # a status message, which ends the batch, has none
-            batch.append(Message(_sequence(delivery.reply), delivery.data))
-        if not delivery.reply or len(batch) == wanted or batch[-1].seq >= last:
+    def receive(ack_subject: bytes, data: bytes) -> None:
+        if ack_subject:  # a status message, which ends the batch, has none
+            batch.append(Message(_sequence(ack_subject), data))
+        if not ack_subject or len(batch) == wanted or batch[-1].seq >= last:
             complete.set()
 
     pull = {"batch": wanted, "max_bytes": _BATCH_BYTES, "no_wait": True, "expires": _NANOSECONDS}
-    async with link.exchange(REQUEST_TIMEOUT_SEC * 2) as client:
-        inbox = client.new_inbox()
-        subscription = await client.subscribe(inbox, cb=receive)
+    async with link.exchange(REQUEST_TIMEOUT_SEC * 2) as client, client.inbox_for(receive) as inbox:
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{names.EVENTS}.{consumer}"
         await client.publish(subject, msgspec.json.encode(pull), reply=inbox)
         await complete.wait()
-        await subscription.unsubscribe()
     return batch
 
 
-def _sequence(ack_subject: str) -> int:
-    tokens = ack_subject.split(".")
+def _sequence(ack_subject: bytes) -> int:
+    tokens = ack_subject.split(b".")
     # $JS.ACK.[domain.account.]stream.consumer.deliveries.SEQUENCE.…
     return int(tokens[5 if len(tokens) == 9 else 7])

@@ -49,4 +49,3 @@ redactions AS (
 )
 
 FROM (FROM of_results UNION ALL BY NAME FROM redactions)
-ORDER BY seq, episode_id

@@ -16,4 +16,3 @@ SELECT
 FROM events
 JOIN last_tries USING (episode_id, try_number)
 WHERE type = 'snapshot'
-ORDER BY episode_id, n

@@ -114,4 +114,3 @@ SELECT
     max(score) OVER (PARTITION BY episode_id ORDER BY n) AS best,
     * EXCLUDE (episode_id, n, t, score)
 FROM (FROM judged UNION ALL BY NAME FROM reported)
-ORDER BY episode_id, n

@@ -77,4 +77,3 @@ SELECT
     finished_at
 FROM gathered
 JOIN used USING (episode_id, try_number)
-ORDER BY started_at, episode_id

@@ -178,7 +178,8 @@ class Project:
         puppet.finish(code)
 
     def sql(self, query):
-        return asyncio.run(Database.of(Source.at(self.lab))).rows(query).records()
+        database = asyncio.run(Database.of(Source.at(self.lab)))
+        return database.rows(database.ready_for(query)).records()
 
     def column(self, query):
         return [next(iter(row.values())) for row in self.sql(query)]

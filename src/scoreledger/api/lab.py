@@ -2,10 +2,13 @@
 
 import asyncio
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from scoreledger.api.as_of import parse_as_of
 from scoreledger.api.connection import Connection
 from scoreledger.api.jobs import JobMaker
 from scoreledger.api.row import Row, as_row
@@ -29,6 +32,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from scoreledger.projections.database import Database
+
+type When = str | os.PathLike[str] | datetime | None  # a checkpoint or its file, or a time
 
 
 class Lab:
@@ -76,17 +81,22 @@ class Lab:
         """Each call holds the arguments of `run`. All are planned before any starts."""
         return await self._run_jobs("run", await self._jobs(list(calls)))
 
-    def df(self, kind: str | None = None) -> "DataFrame":
+    def df(self, kind: str | None = None, *, as_of: When = None) -> "DataFrame":
         """A row for each "episode", for each submission ("trace"), or by default for both."""
         from scoreledger.projections.frames import results_frame
 
-        return results_frame(self._database(), kind)
+        return results_frame(self._database(as_of), kind)
 
     def sql(
-        self, query: str, parameters: Sequence[object] | Mapping[str, object] | None = None
+        self,
+        query: str,
+        parameters: Sequence[object] | Mapping[str, object] | None = None,
+        *,
+        as_of: When = None,
     ) -> "DataFrame":
         """Runs a DuckDB query on the lab's tables. Nothing that it does changes the log."""
-        return self._database().frame(query, parameters)
+        database = self._database(as_of)
+        return database.frame(database.ready_for(query), parameters)
 
     def events(self, episode: str | None = None) -> list[Event]:
         """The verified events of the lab, or of one episode, in order."""
@@ -130,12 +140,16 @@ class Lab:
         rows = {result.spec.id: as_row(result) for result in results}
         return [rows[job.spec.id] for job in jobs]
 
-    def _database(self) -> "Database":
+    def _database(self, as_of: When) -> "Database":
         from scoreledger.projections.database import Database
 
         if not self._folder.exists():
             return Database.empty()
-        return run_to_end(Database.of(Source(self._folder)))
+        moment = None if as_of is None else parse_as_of(as_of)
+        database = run_to_end(Database.of(Source(self._folder), moment))
+        if problem := database.own_rules.problem:
+            warnings.warn(f"the lab's failure rules are left out: {problem}", stacklevel=3)
+        return database
 
     async def _read_events(self, episode: str | None) -> list[Event]:
         events: list[Event] = []

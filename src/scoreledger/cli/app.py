@@ -12,6 +12,7 @@ from scoreledger.cli import (
     importing,
     proving,
     reading,
+    reporting,
     running,
     snapshots,
     steering,
@@ -54,7 +55,7 @@ app.command("list")(reading.list_tasks)
 for command in (
     *(running.run, running.sweep, running.stream),
     *(steering.resume, steering.status, steering.cancel, steering.fork),
-    *(reading.report, reading.sql, reading.log),
+    *(reporting.report, reporting.failures, reporting.compare, reading.sql, reading.log),
     *(proving.key, proving.checkpoint, proving.verify, proving.audit),
     *(correcting.dispute, correcting.regrade, correcting.exclude, correcting.redact),
     *(exchange.export, importing.import_, doctor.doctor),

@@ -14,6 +14,8 @@ from scoreledger.ledger.errors import InputError
 class Target(StrEnum):
     BUNDLE = "bundle"
     HARBOR = "harbor"
+    PARQUET = "parquet"
+    CSV = "csv"
 
 
 def export(
@@ -31,13 +33,21 @@ def export(
     backup: Annotated[
         bool, typer.Option("--backup", help="The whole lab with its hidden data, to keep private.")
     ] = False,
+    as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Write a bundle that anyone can audit, or job folders that `harbor view` opens."""
+    """Write a bundle that anyone can audit, job folders for `harbor view`, or the tables."""
     if to != Target.BUNDLE and (reveal or backup):
         raise InputError("--reveal and --backup are for bundles: leave out --to")
     if backup and (names or reveal):
         raise InputError("a --backup is of the whole lab, and reveals nothing: give it alone")
+    if to in (Target.PARQUET, Target.CSV):
+        from scoreledger.cli.table_files import export_tables
+
+        export_tables(lab, names or [], output, to, as_of)
+        return
+    if as_of:
+        raise InputError("--as-of is for tables: add --to parquet or --to csv")
     if to == Target.HARBOR:
         _export_jobs(lab, names or [], output)
         return

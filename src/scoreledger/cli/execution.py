@@ -9,7 +9,7 @@ from typing import NoReturn
 import typer
 
 from scoreledger.cli.display import open_display
-from scoreledger.cli.formats import show
+from scoreledger.cli.formats import is_for_people
 from scoreledger.cli.interruption import INTERRUPTED, until_interrupted
 from scoreledger.cli.options import DEFAULT_LAB, Format
 from scoreledger.cli.text import counted, say
@@ -94,12 +94,14 @@ class Execution:
             )
 
     def _print_report(self) -> None:
-        from scoreledger.cli.layouts import report_layout
+        from scoreledger.cli.report_parts import show_groups, show_headlines
         from scoreledger.projections.database import Database
-        from scoreledger.projections.report import episode_report
+        from scoreledger.projections.headline import Selection
 
-        rows = episode_report(asyncio.run(Database.of(Source(self.folder))), self.reported)
-        show(rows, self._output, for_people=report_layout(rows))
+        database = asyncio.run(Database.of(Source(self.folder)))
+        show_groups(database, Selection(self.reported), self._output)
+        if is_for_people(self._output) and len({one.spec.task for one in self._results}) > 1:
+            show_headlines(database, Selection(self.reported), self._output, only_telling=True)
 
     def _explain_gaps(self) -> None:
         fates = Counter(result.fate for result in self._results)

@@ -3,9 +3,11 @@
 import csv
 import re
 import sys
+import textwrap
 from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
+from pathlib import Path
 
 import msgspec
 
@@ -14,7 +16,13 @@ from scoreledger.cli.text import cell, printable
 from scoreledger.projections.rows import Rows
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+# What a spreadsheet would turn into a number, a date, a time or a truth value.
+_CONVERTIBLE = re.compile(
+    r"(?i)[\s($€£]*[.,]?\d[\d\s.,:/%)-]*(e[+-]?\d+|[ap]m|t[\d:.]+z?)?\s*|\s*(true|false)\s*|#.*"
+    r"|(?=.*\d)[\d ,/-]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\d ,/-]*"
+)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_PARAGRAPH_WIDTH = 100
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
@@ -30,6 +38,31 @@ def show(rows: Rows, output: Format, *, for_people: Rows | None = None) -> None:
         case Format.TABLE:
             _print_table(for_people or rows)
     sys.stdout.flush()
+
+
+def is_for_people(output: Format) -> bool:
+    return output in (Format.TABLE, Format.MARKDOWN)
+
+
+def show_heading(title: str, output: Format) -> None:
+    print(
+        f"\n**{_as_markdown(title)}**\n" if output == Format.MARKDOWN else f"\n{printable(title)}"
+    )
+
+
+def show_paragraph(words: str, output: Format) -> None:
+    print(f"\n{words if output == Format.MARKDOWN else textwrap.fill(words, _PARAGRAPH_WIDTH)}")
+
+
+def write_spreadsheet(rows: Rows, path: Path) -> None:
+    """With a byte order mark, or Excel would not take it for UTF-8."""
+
+    def kept_as_text(value: object) -> object:
+        is_convertible = isinstance(value, str) and _CONVERTIBLE.fullmatch(value)
+        return _for_spreadsheet(f"'{value}" if is_convertible else value)
+
+    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        csv.writer(file).writerows(map(kept_as_text, row) for row in [rows.columns, *rows.values])
 
 
 def without_empty_columns(rows: Rows) -> Rows:
@@ -71,12 +104,15 @@ def _for_spreadsheet(value: object) -> object:
 
 def _print_markdown(rows: Rows) -> None:
     def line(values: Sequence[object]) -> str:
-        cells = (_MARKUP.sub(r"\\\g<0>", printable(cell(value))) for value in values)
-        return f"| {' | '.join(cells)} |"
+        return f"| {' | '.join(_as_markdown(cell(value)) for value in values)} |"
 
     if rows.columns:
         rule = "|".join("---:" if is_numeric else "---" for is_numeric in _numeric_columns(rows))
         print(line(rows.columns), f"|{rule}|", *map(line, rows.values), sep="\n")
+
+
+def _as_markdown(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text))
 
 
 def _print_table(rows: Rows) -> None:
@@ -85,12 +121,13 @@ def _print_table(rows: Rows) -> None:
     lines = [[printable(cell(value)) for value in row] for row in [rows.columns, *rows.values]]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     numeric = _numeric_columns(rows)
-    for line in lines if rows.columns else ():
+    has_header = any(rows.columns)
+    for line in lines if has_header else lines[1:]:
         padded = []
         for text, width, is_numeric in zip(line, widths, numeric, strict=True):
             gap = " " * (width - cell_len(text))
             padded.append(gap + text if is_numeric else text + gap)
-        print("  ".join(padded).rstrip())
+        print(("" if has_header else "  ") + "  ".join(padded).rstrip())
 
 
 def _numeric_columns(rows: Rows) -> list[bool]:

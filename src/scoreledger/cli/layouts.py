@@ -90,13 +90,13 @@ def _labeller(records: list[Record]) -> Callable[[Record], Record]:
     versions = defaultdict(set)
     for record in records:
         tasks[record["task"]].add(_task_version(record))
-        agents[record["agent"]].add(_variant(record))
+        agents[record["agent"]].add(variant(record))
         versions[record["agent"]].add(record["agent_version"])
         steps[_step(record)].add(record.get("history"))
 
     def label(record: Record) -> Record:
         task, agent, step = record["task"], record["agent"], _step(record)
-        marks = [_variant(record)] if len(agents[agent]) > 1 else []
+        marks = [variant(record)] if len(agents[agent]) > 1 else []
         if len(versions[agent] - {None}) > 1 and record["agent_version"] not in (None, *marks):
             marks.insert(0, record["agent_version"])
         fork = record["fork_of"] and f"of {short(record['fork_of'])}"
@@ -128,7 +128,7 @@ def _task_version(record: Record) -> str:
     return ">".join(map(short, filter(None, digests)))
 
 
-def _variant(record: Record) -> str:
+def variant(record: Record) -> str:
     """Stands for the agent's settings and files, and Harbor's settings."""
     own, settings = record["agent_digest"], record["settings"]
     return short(digest([own, settings]) if settings else own)

@@ -17,6 +17,10 @@ class Format(StrEnum):
 
 Lab = Annotated[str, Option("--lab", envvar="SCORELEDGER_LAB", metavar="FOLDER", help="The lab.")]
 Output = Annotated[Format, Option("--format", case_sensitive=False, help="How to print rows.")]
+AsOf = Annotated[
+    str | None,
+    Option("--as-of", metavar="WHEN", help="As it stood at a checkpoint (a file) or a UTC time."),
+]
 Episode = Annotated[
     str, Argument(metavar="EPISODE", help="The start of its id, or STREAM:POSITION.")
 ]

@@ -1,7 +1,6 @@
-"""Commands that read: list, report, sql and log."""
+"""Commands that read: list, sql and log."""
 
 import sys
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,11 +11,6 @@ from scoreledger.ledger.errors import InputError
 
 if TYPE_CHECKING:
     from scoreledger.projections.database import Database
-
-
-class Kind(StrEnum):
-    EPISODE = "episode"
-    TRACE = "trace"
 
 
 def list_tasks(
@@ -38,43 +32,21 @@ def list_tasks(
     show(Rows(("task", "judged", "description"), rows), output)
 
 
-def report(
-    kind: Annotated[
-        Kind, typer.Option(case_sensitive=False, help="Sum up rewards, or submissions.")
-    ] = Kind.EPISODE,
-    sweep: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this sweep or stream.")
-    ] = None,
-    by: Annotated[
-        list[str] | None, typer.Option(metavar="TAG", help="Group by this tag as well.")
-    ] = None,
-    lab: o.Lab = o.DEFAULT_LAB,
-    output: o.Output = o.Format.TABLE,
-) -> None:
-    """Print scores by task, agent, model and budget."""
-    from scoreledger.cli.formats import show
-    from scoreledger.cli.layouts import report_layout
-    from scoreledger.ledger.fold.lookup import episodes_of_sweeps
-    from scoreledger.projections.report import episode_report, trace_report
-
-    database = open_database(lab)
-    only = None if sweep is None else episodes_of_sweeps(database.state, sweep)
-    make = episode_report if kind == Kind.EPISODE else trace_report
-    rows = make(database, only, list(dict.fromkeys(by or ())))
-    show(rows, output, for_people=report_layout(rows))
-
-
 def sql(
-    query: Annotated[str, typer.Argument(metavar="QUERY", help="DuckDB SQL, or - for stdin.")],
+    query: Annotated[
+        str | None, typer.Argument(metavar="[QUERY]", help="DuckDB SQL, or - for stdin.")
+    ] = None,
+    as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Query episodes, submissions, tries, corrections, snapshots and events."""
+    """Query the tables and metrics. With no query, list the tables."""
     from scoreledger.cli.formats import show
 
     if query == "-":
         query = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-    show(open_database(lab).rows(query), output)
+    database = open_database(lab, as_of)
+    show(database.contents() if query is None else database.rows(database.ready_for(query)), output)
 
 
 def log(
@@ -84,6 +56,7 @@ def log(
     raw: Annotated[
         bool, typer.Option("--raw", help="Print the signed records as they are stored.")
     ] = False,
+    as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
@@ -92,10 +65,12 @@ def log(
     from scoreledger.cli.layouts import events_layout
     from scoreledger.ledger.fold.lookup import find_episode
 
+    if raw and as_of:
+        raise InputError("--raw prints the whole log: leave out --as-of")
     if raw:
         _print_records(lab, episode)
         return
-    database = open_database(lab)
+    database = open_database(lab, as_of)
     # An id on the log is 32 hexadecimal digits, so it is safe within quotes.
     only = f"WHERE episode_id = '{find_episode(database.state, episode)}'" if episode else ""
     rows = database.rows(f"FROM events {only} ORDER BY seq")
@@ -104,17 +79,23 @@ def log(
     show(rows, output, for_people=events_layout(rows))
 
 
-def open_database(lab: str) -> "Database":
+def open_database(lab: str, as_of: str | None = None, *, needs_rules: bool = False) -> "Database":
     import asyncio
 
+    from scoreledger.api.as_of import parse_as_of
     from scoreledger.ledger.bundle.scope import other_attempts
     from scoreledger.ledger.source import Source
     from scoreledger.projections.database import Database
 
-    database = asyncio.run(Database.of(Source.at(lab)))
-    state = database.state
-    if state.held is not None and (others := other_attempts(state, state.episodes)):
+    database = asyncio.run(
+        Database.of(Source.at(lab), None if as_of is None else parse_as_of(as_of))
+    )
+    if database.is_partial and (others := other_attempts(database.state, database.state.episodes)):
         say(f"warning: this bundle leaves out {counted(len(others), 'other attempt')}")
+    if problem := database.own_rules.problem:
+        if needs_rules:
+            raise InputError(problem)
+        say(f"warning: the lab's failure rules are left out: {problem}")
     return database
 
 

@@ -59,9 +59,11 @@ def listed(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
     return separator.join(items[:most]) + more
 
 
-def budget(seconds: float, submissions: int | None, tokens: int | None, cost: float | None) -> str:
+def budget(
+    seconds: float | None, submissions: int | None, tokens: int | None, cost: float | None
+) -> str:
     limits = [
-        duration(seconds),
+        seconds and duration(seconds),
         submissions and counted(submissions, "eval"),
         tokens and counted(tokens, "token"),
         cost and f"${cost:g}",

@@ -1,0 +1,36 @@
+"""Finds where the log stood at a checkpoint or a time."""
+
+from datetime import UTC, datetime
+
+from scoreledger.ledger.checkpoints import Note
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.merkle import MerkleTree
+from scoreledger.ledger.verifier import rewritten
+from scoreledger.projections.sql import Connection
+
+type AsOf = Note | datetime
+
+_HASHES_AT_ONCE = 100_000
+
+
+def events_by(as_of: AsOf, connection: Connection, events: str) -> int:
+    """How many of the `events`, which are a whole log's, there were by then."""
+    if isinstance(as_of, datetime):
+        time = as_of.astimezone(UTC).replace(tzinfo=None)
+        # Chains land a little out of order, and only a prefix of the log is consistent.
+        first_later = f"min(seq) FILTER (time > '{time.isoformat()}')"
+        query = f"SELECT coalesce({first_later}, max(seq) + 1, 0) FROM ({events})"
+        return int(connection.execute(query).fetchall()[0][0])
+    size, tree = as_of.checkpoint.size, MerkleTree()
+    connection.execute(f"SELECT unhex(hash) FROM ({events}) WHERE seq < {size} ORDER BY seq")
+    while hashes := connection.fetchmany(_HASHES_AT_ONCE):
+        for (leaf,) in hashes:
+            tree.append(leaf)
+    if tree.size < size:
+        raise InputError(
+            f"{as_of.place} covers {size:,} events, and this log has {tree.size:,}: "
+            "it is of another lab, or this copy is older or partial"
+        )
+    if tree.root() != as_of.checkpoint.root:
+        raise rewritten(as_of)
+    return size

@@ -1,0 +1,1 @@
+"""Tables kept as Parquet, up to a checkpoint. Deleting them changes no answer."""

@@ -1,0 +1,132 @@
+"""Two sets of episodes, compared task by task."""
+
+import json
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from scoreledger.ledger.errors import InputError, did_you_mean
+from scoreledger.ledger.fold.lookup import episodes_of_sweeps
+from scoreledger.projections.database import Database
+from scoreledger.projections.report import BUDGET
+from scoreledger.projections.rows import Rows
+from scoreledger.projections.sql import literals
+
+type Record = dict[str, Any]
+
+_NAMED = ("sweep", "agent", "model")  # what a bare word may be, in this order
+_CONDITIONS = (
+    *("agent", "model", "evidence", "isolation", *BUDGET),
+    *("agent_digest", "task_digest", "settings"),
+)
+_LEVEL_GROUND = ("evidence", "isolation", *BUDGET)
+_EPISODES = f"""
+    SELECT episode_id, sweep, task, reward, tags, stream, {", ".join(_CONDITIONS)}
+    FROM episodes
+    WHERE fork_of IS NULL AND NOT excluded
+"""
+_BY_TASK = """
+    SELECT coalesce(a.task, b.task) AS task, a.scored AS scored_a, b.scored AS scored_b,
+        a.mean AS mean_a, b.mean AS mean_b, b.mean - a.mean AS difference
+    FROM (SELECT pair, min(task) AS task, count(reward) AS scored, favg(reward) AS mean
+        FROM side_a GROUP BY pair) AS a
+    FULL JOIN (SELECT pair, min(task) AS task, count(reward) AS scored, favg(reward) AS mean
+        FROM side_b GROUP BY pair) AS b USING (pair)
+    ORDER BY difference NULLS LAST, task
+"""
+
+
+class Comparison(NamedTuple):
+    summary: Rows
+    by_task: Rows
+    warnings: list[str]
+
+
+def compare(database: Database, a: str, b: str) -> Comparison:
+    episodes = database.rows(_EPISODES).records()
+    sides = {"side_a": _side(database, episodes, a), "side_b": _side(database, episodes, b)}
+    # Another tool's digests and name prefixes change from one of its versions to the next.
+    by_name = any(one["evidence"] == "imported" for side in sides.values() for one in side)
+    pair = "string_split(task, '/')[-1]" if by_name else "task_digest"
+    for table, side in sides.items():
+        database.rows(f"""
+            CREATE OR REPLACE TEMP TABLE {table} AS
+            SELECT {pair} AS pair, task, reward FROM episodes
+            WHERE episode_id IN ({literals(one["episode_id"] for one in side)})
+        """)
+    query = database.with_metrics("FROM compare('side_a', 'side_b', task := 'pair')")
+    [figures] = database.rows(query).records()
+    if not figures["tasks"]:
+        same = "name" if by_name else "content"
+        raise InputError(f"{a} and {b} have scored no task of the same {same}, so nothing pairs up")
+    summary = {"a": a, "b": b} | figures
+    warnings = _warnings(*sides.values(), by_name=by_name)
+    return Comparison(Rows.of(list(summary), [summary]), database.rows(_BY_TASK), warnings)
+
+
+def _side(database: Database, episodes: list[Record], text: str) -> list[Record]:
+    is_a_name = any(one[name] == text for one in episodes for name in _NAMED)
+    chosen = episodes
+    for term in [text] if is_a_name else text.split(","):
+        ids = _ids_for(database, episodes, term.strip())
+        chosen = [one for one in chosen if one["episode_id"] in ids]
+    if not chosen:
+        raise InputError(f"no episode fits all of {text}: `scoreledger report` shows what there is")
+    _check_is_one_thing(chosen, text)
+    return chosen
+
+
+def _ids_for(database: Database, episodes: list[Record], term: str) -> set[str]:
+    known = {one[name]: name for name in _NAMED[::-1] for one in episodes if one[name]}
+    known |= {sweep.plan.name: "sweep" for sweep in database.state.sweeps.values()}
+    name, has_value, value = (known[term], "=", term) if term in known else term.partition("=")
+    if not has_value:
+        fix = did_you_mean(term, known, "name one of those, or a tag as NAME=VALUE")
+        raise InputError(f"no sweep, agent or model is called {term!r}: {fix}")
+    if name == "sweep":
+        return episodes_of_sweeps(database.state, value)
+
+    def fits(one: Record) -> bool:
+        found = one["tags"].get(name, one.get(name))
+        return found is not None and (_text(found) == value or _text(found) == f"{value}.0")
+
+    return {one["episode_id"] for one in episodes if fits(one)}
+
+
+def _check_is_one_thing(side: list[Record], text: str) -> None:
+    for name in _CONDITIONS:
+        values = defaultdict(set)
+        for one in side:
+            if one["reward"] is not None:
+                values[one["task"] if name in (*BUDGET, "task_digest") else ""].add(
+                    _text(one[name])
+                )
+        if mixed := next((sorted(found) for found in values.values() if len(found) > 1), None):
+            raise InputError(
+                f"{text} pools episodes of more than one {name} ({', '.join(mixed[:3])}): "
+                f"choose one, as in {text},{name}={mixed[0]}"
+            )
+
+
+def _warnings(a: list[Record], b: list[Record], *, by_name: bool) -> list[str]:
+    def by_task(side: list[Record]) -> dict[str, Record]:
+        return {one["task"].rpartition("/")[2]: one for one in side if one["reward"] is not None}
+
+    of_a, of_b = by_task(a), by_task(b)
+    pairs = [(of_a[task], of_b[task]) for task in of_a.keys() & of_b.keys()]
+    warnings = [
+        f"the two differ in {name}"
+        for name in _LEVEL_GROUND
+        if any(left[name] != right[name] for left, right in pairs)
+    ]
+    if edited := sum(left["task_digest"] != right["task_digest"] for left, right in pairs):
+        fate = "are paired by name all the same" if by_name else "are not paired"
+        warnings.append(f"tasks of one name and different content ({edited}) {fate}")
+    if unscored := sum(one["reward"] is None for one in a + b):
+        warnings.append(f"episodes with no reward ({unscored}) are left out, not counted as 0")
+    if any(one["stream"] for one in a + b):
+        warnings.append("a stream's steps build on each other, so the interval is too narrow")
+    return warnings
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)

@@ -1,0 +1,123 @@
+"""A custom projection in Python: a file whose `fold(events)` gives rows as dicts."""
+
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import redirect_stdout
+from datetime import datetime
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import duckdb
+import msgspec
+
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.settings_file import read_text
+from scoreledger.projections.sql import Connection, complaint, identifier, literal
+
+_EVENTS = """
+    SELECT chain, index, type, epoch_us(time) / 1e6, hash, body::VARCHAR, notes::VARCHAR
+    FROM events
+"""
+_EVENTS_AT_ONCE = 10_000
+_SQL_TYPES = {
+    bool: "BOOLEAN",
+    int: "BIGINT",
+    float: "DOUBLE",
+    str: "VARCHAR",
+    datetime: "TIMESTAMP",
+}
+
+
+def make_from_fold(connection: Connection, name: str, path: Path) -> None:
+    """The table `events` must be there."""
+    text, line = read_text(path), 1
+    module = ModuleType(f"scoreledger_projection_{name}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses look for it there
+    try:
+        with redirect_stdout(sys.stderr):  # rows are alone on stdout
+            exec(compile(text, path, "exec", dont_inherit=True), module.__dict__)
+            if not callable(fold := getattr(module, "fold", None)):
+                raise InputError("it needs a function fold(events) that yields a dict for each row")
+            line = fold.__code__.co_firstlineno if hasattr(fold, "__code__") else line
+            rows = _rows(fold(_events(connection.cursor())))
+        _store(connection, name, rows, getattr(module, "COLUMNS", ()))
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{path}, line {_line(error, path) or line}: {_told(error)}") from error
+
+
+def _events(cursor: Connection) -> Iterator[ev.Event]:
+    decoders = {name: msgspec.json.Decoder(body).decode for name, body in ev.BODY_TYPES.items()}
+    cursor.execute(_EVENTS)
+    while rows := cursor.fetchmany(_EVENTS_AT_ONCE):
+        for chain, index, type_, time, hash_, text, notes in rows:
+            body = decoders[type_](text)
+            payloads = _payloads(body, notes) if notes else {}
+            yield ev.Event(chain, index, type_, time, hash_, body, payloads)
+
+
+def _payloads(body: ev.Body, notes: str) -> dict[str, bytes]:
+    """The free text alone: submissions and files are not in the tables."""
+    [(field, ref)] = [named for named in ev.named_payloads(body) if named[0] in ev.ALWAYS_INLINE]
+    if field == "notes_ref":
+        return {ref: notes.encode()}
+    said = msgspec.json.decode(notes, type=ev.Notes)
+    return {ref: (said.detail or said.reason).encode()}
+
+
+def _rows(given: object) -> list[dict[str, Any]]:
+    if not isinstance(given, Iterable) or isinstance(given, Mapping | str):
+        raise InputError(f"fold must yield dicts or return a list of them, not {_kind(given)}")
+    rows = []
+    for row in given:
+        if not isinstance(row, Mapping):
+            raise InputError(f"each row must be a dict, not {_kind(row)}")
+        rows.append({str(name): _plain(value) for name, value in row.items()})
+    return rows
+
+
+def _plain(value: Any) -> object:
+    return value.tolist() if hasattr(value, "tolist") else value  # from numpy
+
+
+def _store(
+    connection: Connection, name: str, rows: list[dict[str, Any]], declared: Iterable[str]
+) -> None:
+    names = list(dict.fromkeys([*declared, *(name for row in rows for name in row)]))
+    columns = ", ".join(
+        f"{literal(name)}: '{_sql_type({type(row.get(name)) for row in rows})}'"
+        for name in names or ["episode_id"]  # a table needs a column
+    )
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(msgspec.json.Encoder().encode_lines(rows))
+        file.flush()
+        rows_query = f"FROM read_ndjson({literal(file.name)}, columns = {{{columns}}})"
+        connection.execute(f"CREATE TABLE {identifier(name)} AS {rows_query}")
+
+
+def _sql_type(kinds: set[type]) -> str:
+    kinds = kinds - {type(None)} or {str}
+    if kinds == {int, float}:
+        return "DOUBLE"
+    return _SQL_TYPES.get(kinds.pop(), "JSON") if len(kinds) == 1 else "JSON"
+
+
+def _line(error: BaseException, path: Path) -> int | None:
+    if isinstance(error, SyntaxError) and error.filename == str(path):
+        return error.lineno
+    frames = traceback.extract_tb(error.__traceback__)
+    return next((one.lineno for one in reversed(frames) if one.filename == str(path)), None)
+
+
+def _told(error: BaseException) -> str:
+    if isinstance(error, InputError | duckdb.Error):
+        return complaint(error)
+    return f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
+
+
+def _kind(value: object) -> str:
+    return "None" if value is None else f"a {type(value).__name__}"

@@ -1,0 +1,127 @@
+"""Rules that find markers of a failure in the `clues` table: ours, and a lab's own."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import duckdb
+import msgspec
+
+from scoreledger.ledger.errors import InputError, did_you_mean
+from scoreledger.ledger.settings_file import SettingsFile, normalised
+from scoreledger.projections.failures.categories import BUILT_IN, Category, Fault
+from scoreledger.projections.sql import Connection, complaint, literal
+
+_FILE_NAME = "failures.toml"
+_MOST_RULES = 200
+_MOST_TEXT_CHARS = 400
+_WORDS = ("category", "source", "fault")
+
+type _Text = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    category: _Text
+    pattern: _Text
+    source: Literal["error", "verifier", "harness", "agent"] = "error"
+    unless: _Text | None = None
+    name: str | None = None
+    fault: Fault | None = None
+    remedy: str | None = None
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    rule: Annotated[list[dict[str, Any]], msgspec.Meta(max_length=_MOST_RULES)] = []
+
+
+class OwnRules(NamedTuple):
+    rules: Sequence[Rule] = ()
+    categories: Sequence[Category] = ()  # those that they add
+    problem: str | None = None  # why the file is left out
+
+
+@cache
+def built_in_rules() -> list[Rule]:
+    return _rules_in(SettingsFile.read(Path(__file__).with_name("rules.toml")))
+
+
+def read_own_rules(folder: Path | None, connection: Connection) -> OwnRules:
+    paths = sorted(folder.glob(_FILE_NAME, case_sensitive=False)) if folder else []
+    try:
+        return _own_rules(SettingsFile.read(paths[0]), connection) if paths else OwnRules()
+    except InputError as error:
+        return OwnRules(problem=str(error))
+
+
+def _own_rules(file: SettingsFile, connection: Connection) -> OwnRules:
+    rules, own = _rules_in(file), dict[str, Category]()
+    built_in = [category.name for category in BUILT_IN]
+    for number, rule in enumerate(rules):
+        at = f"rule[{number}]"
+        for field in ("pattern", "unless"):
+            try:
+                connection.execute("SELECT " + _matches("''", getattr(rule, field) or "."))
+            except duckdb.Error as error:
+                problem = complaint(error).removeprefix("Invalid Input Error: ")
+                raise file.error(f"{at}.{field}", f"no RE2 pattern: {problem}") from error
+        if rule.category in built_in:
+            if rule.fault or rule.remedy:
+                problem = "it is built in, with its fault and remedy: drop those, or rename it"
+                raise file.error(f"{at}.category", problem)
+        elif rule.fault:
+            own.setdefault(rule.category, Category(rule.category, rule.fault, rule.remedy))
+        elif rule.category not in own:
+            fix = did_you_mean(rule.category, built_in, 'add one, such as fault = "agent"')
+            raise file.error(f"{at}.category", f"a new category needs a fault: {fix}")
+    return OwnRules(rules, list(own.values()))
+
+
+def markers_query(rules: Sequence[Rule]) -> str:
+    """One pass over the clues gives each the numbers of the rules that it meets or refutes."""
+
+    def numbers(patterns: Iterable[str | None]) -> str:
+        tests = (
+            f"if(source = '{rule.source}' AND {_matches('text', pattern)}, {number}, NULL)"
+            for number, (rule, pattern) in enumerate(zip(rules, patterns, strict=True))
+            if pattern
+        )
+        return f"list_distinct([{', '.join(tests)}]::INTEGER[])"
+
+    named = (
+        f"({number}, {literal(rule.category)}, {literal(rule.name or rule.pattern.strip())})"
+        for number, rule in enumerate(rules)
+    )
+    return f"""
+        WITH matched AS MATERIALIZED (
+            SELECT
+                * REPLACE (left(text, {_MOST_TEXT_CHARS}) AS text),
+                {numbers(rule.pattern for rule in rules)} AS met,
+                {numbers(rule.unless for rule in rules)} AS refuted
+            FROM clues
+            WHERE source IN {sorted({rule.source for rule in rules})}
+        )
+        SELECT episode_id, category, rule, seq, n, file, line, text
+        FROM (SELECT *, unnest(met) AS number FROM matched)
+        ANTI JOIN (SELECT episode_id, unnest(refuted) AS number FROM matched)
+            USING (episode_id, number)
+        JOIN (VALUES {", ".join(named)}) AS rules (number, category, rule) USING (number)
+    """
+
+
+def _rules_in(file: SettingsFile) -> list[Rule]:
+    rules = []
+    for number, table in enumerate(file.convert(file.data, _File).rule):
+        table = {
+            key: value.strip().lower() if key in _WORDS and isinstance(value, str) else value
+            for key, value in normalised(table).items()
+        }
+        rules.append(file.convert(table, Rule, f"rule[{number}]"))
+    return rules
+
+
+def _matches(text: str, pattern: str) -> str:
+    """A pattern may run over several lines, and it ignores letter case."""
+    joined = re.sub(r"\s*\n\s*", "", pattern)
+    return f"regexp_matches({text}, {literal(joined)}, 'i')"

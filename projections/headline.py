@@ -1,0 +1,77 @@
+"""A sweep's score over all its tasks: as Harbor counts it, how sure it is, and what it rests on."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from scoreledger.projections.database import Database
+from scoreledger.projections.report import BUDGET
+from scoreledger.projections.rows import Rows
+from scoreledger.projections.sql import literal, literals, table_query
+
+_CHOSEN_COLUMNS = f"""
+    episode_id, task, task_digest, agent, agent_version, agent_digest, model, settings, evidence,
+    isolation, {", ".join(BUDGET)}, fork_of, planned_at, status, cause, exception_type, reward,
+    excluded, failure_category
+"""
+LABELS = f"""
+    cohort, any_value(label) AS sweep, any_value(agent) AS agent,
+    max(agent_version) AS agent_version, any_value(agent_digest) AS agent_digest,
+    any_value(model) AS model, any_value(settings) AS settings,
+    {", ".join(f"any_value({name}) FILTER (is_grid) AS {name}" for name in BUDGET)},
+    any_value(evidence) AS evidence, any_value(isolation) AS isolation, any_value(split) AS tags
+"""
+_HEADLINES = f"""
+    SELECT totals.* EXCLUDE (cohort),
+        CASE WHEN scored > 0 THEN low END AS low, CASE WHEN scored > 0 THEN high END AS high, unit
+    FROM (
+        SELECT
+            {LABELS},
+            count(DISTINCT task) AS tasks,
+            count(*) AS episodes,
+            count(*) FILTER (excluded) AS excluded,
+            count(harbor_reward) AS with_result,
+            count(reward) AS scored,
+            coalesce(bool_and(reward IN (0, 1)), true) AS is_pass_or_fail,
+            coalesce(fsum(reward), 0) AS reward_sum,
+            favg(harbor_reward) AS harbor_mean,
+            favg(reward) AS scored_mean,
+            count(fair_reward) AS fair,
+            favg(fair_reward) AS fair_mean,
+            count(exception_type) FILTER (reward IS NOT NULL AND failure_category IS NULL)
+                AS passed_with_exception
+        FROM cohorts
+        GROUP BY cohort
+    ) AS totals
+    JOIN confidence_interval('cohorts', score := 'harbor_reward', by := ['cohort']) USING (cohort)
+    ORDER BY cohort
+"""
+
+
+class Selection(NamedTuple):
+    episodes: Collection[str] | None = None  # by default, all
+    sweep: str | None = None  # what to call them. By default each goes with its own sweep.
+    by: Sequence[str] = ()  # tags
+
+    @property
+    def condition(self) -> str:
+        return "true" if self.episodes is None else f"episode_id IN ({literals(self.episodes)})"
+
+
+def make_cohorts(database: Database, selection: Selection) -> None:
+    """The temporary table `cohorts`."""
+    label = "sweep" if selection.sweep is None else literal(selection.sweep)
+    pointers = {tag: "/" + tag.replace("~", "~0").replace("/", "~1") for tag in selection.by}
+    split = ", ".join(f"{literal(tag)}, tags -> {literal(at)}" for tag, at in pointers.items())
+    database.rows(f"""
+        CREATE OR REPLACE TEMP TABLE cohorts AS
+        WITH chosen AS (
+            SELECT {_CHOSEN_COLUMNS}, {label} AS label, json_object({split}) AS split
+            FROM episodes WHERE {selection.condition}
+        )
+        FROM ({table_query("cohorts")})
+    """)
+
+
+def headlines(database: Database, selection: Selection) -> Rows:
+    make_cohorts(database, selection)
+    return database.rows(database.with_metrics(_HEADLINES))

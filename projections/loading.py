@@ -1,0 +1,122 @@
+"""Brings a log's layers up to date: those in the cache, and the events that came after them."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import duckdb
+from msgspec.structs import replace
+
+from scoreledger.ledger.bookmark import Bookmark
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.judge_process import judge_service
+from scoreledger.ledger.source import Source
+from scoreledger.projections.cache import writing
+from scoreledger.projections.cache.manifest import Basis, basis_of
+from scoreledger.projections.cache.reading import Cached, open_cache
+from scoreledger.projections.staging import Stretch
+
+# Fewer events and trace entries than this are replayed sooner than a cache is written.
+WORTH_CACHING = 2000
+
+
+@dataclass(frozen=True)
+class Loaded:
+    cached: Cached | None
+    stretches: Sequence[Stretch]  # what follows the cache
+    state: Callable[[], LabState]
+    is_live: bool
+    is_partial: bool = False
+
+
+class _RedactedSinceError(Exception):
+    """The cache may hold text that has been redacted."""
+
+
+@asynccontextmanager
+async def load(source: Source) -> AsyncIterator[Loaded]:
+    """The stretches last as long as the block."""
+    with ExitStack() as files:
+        if isinstance(source.place, LabFolder) and not (source.key or source.published):
+            yield await _load_lab(source.place, files)
+            return
+        stretch = files.enter_context(Stretch(0))
+        async with source.replay(stretch.add) as replay:
+            await stretch.finish(replay.blobs)
+        state = replay.state
+        yield Loaded(None, [stretch], lambda: state, replay.is_live, state.held is not None)
+
+
+async def _load_lab(folder: LabFolder, files: ExitStack) -> Loaded:
+    folder.must_exist()
+    with writing.turn_to_write(folder) as may_write:
+        if opened := open_cache(folder):
+            cached, basis = opened
+            if cached.manifest.is_whole and basis.is_same(cached.manifest.basis):
+                if may_write and basis != cached.manifest.basis:  # the lab was copied
+                    _renew(folder, cached, basis)
+                is_live = judge_service(folder).has_users()
+                return Loaded(cached, [], lambda: cached.bookmark().state, is_live)
+            with suppress(_RedactedSinceError):
+                return await _catch_up(folder, cached, basis if may_write else None, files)
+        if not may_write:
+            return await _catch_up(folder, None, None, files)
+        writing.remove_all_but(folder, set())
+        return await _catch_up(folder, None, _first_basis(folder), files)
+
+
+async def _catch_up(
+    folder: LabFolder, cached: Cached | None, basis: Basis | None, files: ExitStack
+) -> Loaded:
+    """Without a `basis`, the cache is left as it is."""
+    from scoreledger.ledger.host.reader import replay_lab
+
+    stretches = [files.enter_context(Stretch(cached.end if cached else 0))]
+    bookmarks: list[bytes] = []
+
+    def split(bookmark: Bookmark) -> None:
+        if basis and (cached or stretches[0].size >= WORTH_CACHING):
+            bookmarks.append(bookmark.encode())
+            stretches.append(files.enter_context(Stretch(stretches[0].end)))
+
+    async with replay_lab(
+        folder,
+        lambda record, event, state: stretches[-1].add(record, event, state),
+        start=cached.bookmark() if cached else None,
+        at_checkpoint=split,
+    ) as replay:
+        state = replay.state
+        if cached and len(state.redactions) != cached.manifest.redactions:
+            raise _RedactedSinceError
+        for stretch in stretches:
+            await stretch.finish(replay.blobs)
+    is_whole = not stretches[-1].size
+    if basis and bookmarks:
+        with suppress(OSError, duckdb.IOException):  # a full disk is no reason not to answer
+            cached = writing.extend(
+                folder,
+                cached,
+                stretches[0],
+                bookmark=bookmarks[0],
+                state=state,
+                basis=basis,
+                is_whole=is_whole,
+            )
+            del stretches[0]
+    elif basis and cached and is_whole:
+        _renew(folder, cached, basis)
+    return Loaded(cached, [one for one in stretches if one.size], lambda: state, replay.is_live)
+
+
+def _first_basis(folder: LabFolder) -> Basis | None:
+    try:
+        return basis_of(folder, None)
+    except OSError:  # the replay will say what is missing
+        return None
+
+
+def _renew(folder: LabFolder, cached: Cached, basis: Basis) -> None:
+    """The log is the same, and its files are stamped anew."""
+    with suppress(OSError):
+        writing.save(folder, replace(cached.manifest, basis=basis, is_whole=True))

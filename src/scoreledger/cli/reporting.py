@@ -1,0 +1,107 @@
+"""Commands that sum results up: report, failures and compare."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from scoreledger.cli import options as o
+from scoreledger.cli.reading import open_database
+from scoreledger.cli.text import say
+from scoreledger.ledger.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from scoreledger.projections.database import Database
+    from scoreledger.projections.headline import Selection
+
+Sweep = Annotated[
+    str | None, typer.Option("--sweep", metavar="NAME", help="Only this sweep, stream or job.")
+]
+_KINDS = ("episode", "trace", "headline")
+_SIDE = "A sweep, agent or model, or NAME=VALUE. Commas join several."
+
+
+def report(
+    kind: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Only episode, trace, headline or a custom projection."),
+    ] = None,
+    sweep: Sweep = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="TAG", help="Group by this tag as well.")
+    ] = None,
+    as_of: o.AsOf = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Print scores by task, each sweep's headline, and custom projections."""
+    from scoreledger.cli import report_parts as parts
+    from scoreledger.cli.formats import is_for_people
+
+    database = open_database(lab, as_of)
+    selection = _selection(database, sweep, by or [])
+    match kind and kind.strip().lower():
+        case None if is_for_people(output):
+            parts.show_groups(database, selection, output)
+            parts.show_headlines(database, selection, output, only_telling=True)
+            parts.show_custom_tables(database, selection, output)
+        case None | "episode":
+            parts.show_groups(database, selection, output)
+        case "trace":
+            parts.show_groups(database, selection, output, of_traces=True)
+        case "headline":
+            parts.show_headlines(database, selection, output)
+        case str(name) if name in database.custom.files:
+            parts.show_custom_table(database, name, selection, output)
+        case _:
+            known = [*_KINDS, *database.custom.names]
+            fix = did_you_mean(kind or "", known, f"choose from {', '.join(known)}")
+            raise InputError(f"no --kind {kind!r}: {fix}")
+
+
+def failures(
+    sweep: Sweep = None,
+    category: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this one, with all its episodes.")
+    ] = None,
+    summary: Annotated[
+        bool, typer.Option("--summary", help="A row for each category, not each episode.")
+    ] = False,
+    as_of: o.AsOf = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Say why episodes did not succeed, whose fault it was, and what to mend first."""
+    from scoreledger.cli.post_mortem import show_failures
+
+    database = open_database(lab, as_of, needs_rules=True)
+    show_failures(database, _selection(database, sweep, []), category, output, summary=summary)
+
+
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
+    b: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
+    tasks: Annotated[bool, typer.Option("--tasks", help="A row for each task.")] = False,
+    as_of: o.AsOf = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Compare B with A, paired by task."""
+    from scoreledger.cli.formats import show
+    from scoreledger.cli.report_parts import comparison_layout
+    from scoreledger.projections import comparison
+
+    found = comparison.compare(open_database(lab, as_of), a, b)
+    if tasks:
+        show(found.by_task, output)
+    else:
+        show(found.summary, output, for_people=comparison_layout(found.summary))
+    for warning in found.warnings:
+        say(f"note: {warning}")
+
+
+def _selection(database: "Database", sweep: str | None, by: list[str]) -> "Selection":
+    from scoreledger.ledger.fold.lookup import episodes_of_sweeps
+    from scoreledger.projections.headline import Selection
+
+    episodes = None if sweep is None else episodes_of_sweeps(database.state, sweep)
+    return Selection(episodes, sweep, list(dict.fromkeys(by)))

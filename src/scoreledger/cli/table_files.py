@@ -1,0 +1,40 @@
+"""Writes a lab's tables as Parquet files, or as CSV files for a spreadsheet."""
+
+import tempfile
+from pathlib import Path
+
+from scoreledger.cli.formats import write_spreadsheet
+from scoreledger.cli.reading import open_database
+from scoreledger.cli.text import counted, say
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.fold.lookup import find_episodes
+from scoreledger.projections.headline import Selection
+from scoreledger.projections.schema import TABLES
+from scoreledger.projections.sql import identifier, literal
+
+
+def export_tables(lab: str, names: list[str], output: Path, suffix: str, as_of: str | None) -> None:
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise InputError(f"{output} exists: name a new folder, which gets a file for each table")
+    database = open_database(lab, as_of)
+    chosen = {id_ for name in names for id_ in find_episodes(database.state, name)}
+    condition = Selection(chosen if names else None).condition
+    tables = [*TABLES, *filter(database.custom.make, database.custom.names)]
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=output.parent, prefix=".") as scratch:
+            (draft := Path(scratch, "tables").absolute()).mkdir()
+            for table in tables:
+                query, path = f"FROM {identifier(table)}", draft / f"{table}.{suffix}"
+                if "episode_id" in database.rows(database.ready_for(f"{query} LIMIT 0")).columns:
+                    query += f" WHERE {condition}"
+                if suffix == "csv":
+                    write_spreadsheet(database.rows(query), path)
+                else:
+                    database.rows(f"COPY ({query}) TO {literal(path)} (FORMAT parquet)")
+            draft.replace(output)
+    except OSError as error:
+        raise InputError(f"cannot write to {output}: {error.strerror}") from error
+    for problem in database.custom.problems.values():
+        say(f"warning: {problem}")
+    say(f"wrote {counted(len(tables), 'table')} to {output}")
