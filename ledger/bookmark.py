@@ -29,7 +29,7 @@ class _DataUnpickler(pickle.Unpickler):
     """A lab may come from a stranger, and a plain pickle could run any code."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("msgspec._core", "_rebuild"):
+        if module.startswith("msgspec.") and name.lstrip("_") == "rebuild":  # a keyword-only struct
             return super().find_class(module, name)
         package, _, inner = module.partition(".ledger.")
         if package == "scoreledger" and inner.split(".")[0] in _MODULES and name.isidentifier():

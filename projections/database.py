@@ -43,8 +43,9 @@ class Database:
         self.connection = connect()
         self._loaded = loaded  # it holds the cache's files open
         self._catalog = Catalog(self.connection)
-        self.own_rules = read_own_rules(lab and lab.projections, self.connection)
-        self.custom = CustomTables(lab and lab.projections, self.connection, self.ready_for)
+        own_folder = lab.projections if lab else None
+        self.own_rules = read_own_rules(own_folder, self.connection)
+        self.custom = CustomTables(own_folder, self.connection, self.ready_for)
         define_tables(self._catalog, loaded, self.own_rules, as_of)
 
     @classmethod
@@ -86,7 +87,8 @@ class Database:
 
         with self._explained():
             relation = self.connection.sql(self._catalog.prepare(query), params=parameters)
-            return pandas.DataFrame() if relation is None else relation.df()
+            frame: DataFrame = pandas.DataFrame() if relation is None else relation.df()
+        return frame
 
     def ready_for(self, query: str) -> str:
         """Makes the tables and metrics that a user's query may mean, and gives the query back."""

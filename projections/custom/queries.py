@@ -15,7 +15,8 @@ def make_from_query(
     connection: Connection, name: str, path: Path, ready_for: Callable[[str], object]
 ) -> None:
     query = read_text(path)
-    source, starts = query.encode(), [start for start, _ in duckdb.tokenize(query)]
+    source, tokens = query.encode(), duckdb.tokenize(query)  # it counts in bytes
+    starts = [start for start, kind in tokens if kind.name != "comment"]
     ends = [start for start in starts if source[start : start + 1] == b";"]
     if not starts or ends == starts:
         raise InputError(f"{path}, line 1: it holds no query")

@@ -26,7 +26,7 @@ class CustomTables:
     @cached_property
     def files(self) -> dict[str, Path]:
         """By the names of their tables. The lab's own take the place of a package's."""
-        files = {}
+        files: dict[str, Path] = {}
         for package, folders in package_folders():
             if not folders:
                 self.problems[package] = f"{package} is named as projections, but is no package"

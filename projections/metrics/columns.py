@@ -86,7 +86,9 @@ class Groups:
                     "leave it out of `by`, or rename it in the frame"
                 )
             taken.append(figure.name)
-        rows = _first_rows(self.ranks)[result["group"].to_numpy(np.intp)] if self.names else []
+        if not self.names:
+            return pd.concat(figures, axis="columns")
+        rows = _first_rows(self.ranks)[result["group"].to_numpy(np.intp)]
         labels = [labels.take(rows).reset_index(drop=True) for labels in self._labels]
         return pd.concat([*labels, *figures], axis="columns")
 

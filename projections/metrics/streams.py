@@ -13,7 +13,7 @@ from scoreledger.projections.metrics.columns import (
     numbers,
     stacked,
 )
-from scoreledger.projections.metrics.engine import count, run
+from scoreledger.projections.metrics.engine import Table, count, run
 from scoreledger.projections.metrics.pooling import (
     warn_of_pooled_conditions,
     warn_of_pooled_streams,
@@ -60,13 +60,12 @@ def transfer(
     *outer, task = [*names(by), *names(on)]  # tide-eval also takes a list for `on`
     labels = stacked(stream_df, baseline_df, [*outer, task])
     tasks, groups, split = Axis(labels[task]), Groups(labels, outer), len(stream_df)
-    streamed, alone = (
-        {"group": groups.ranks[rows], "task": tasks.ranks[rows], "reward": numbers(scores)}
-        for rows, scores in [
-            (slice(split), column(stream_df, score)),
-            (slice(split, None), column(baseline_df, score)),
-        ]
-    )
+
+    def table(frame: pd.DataFrame, rows: slice) -> Table:
+        rewards = numbers(column(frame, score))
+        return {"group": groups.ranks[rows], "task": tasks.ranks[rows], "reward": rewards}
+
+    streamed, alone = table(stream_df, slice(split)), table(baseline_df, slice(split, None))
     result = run(
         f"FROM transfer('streamed', 'alone', by := {groups.keys})", streamed=streamed, alone=alone
     )

@@ -10,7 +10,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from scoreledger.projections.database import TABLES
+from scoreledger.projections.schema import TABLES
 from tests.support.processes import leftovers, until
 from tests.support.project import Project
 from tests.support.sandboxes import Ground

@@ -1,16 +1,15 @@
 """What was stored in any format opens, whole, in this release. The labs' keys guard nothing."""
 
 import json
-import tarfile
-from pathlib import Path
 
 import pytest
 
 from scoreledger.cli.trust import open_source
 from tests.support.bundles import by_the_example, verify
+from tests.support.golden import GOLDEN, unpack_lab
 
 pytestmark = pytest.mark.parametrize(
-    "golden", sorted(Path(__file__).parent.glob("format-*")), ids=lambda folder: folder.name
+    "golden", sorted(GOLDEN.glob("format-*")), ids=lambda folder: folder.name
 )
 
 
@@ -27,8 +26,7 @@ def test_its_bundles_verify_and_their_scores_are_recomputed(project, golden):
 
 
 def test_its_lab_has_the_same_tables_and_goes_on(project, golden):
-    with tarfile.open(golden / "lab.tar.gz") as archive:
-        archive.extractall(project.root, filter="data")
+    unpack_lab(project, golden)
     for table, expected in json.loads((golden / "tables.json").read_text()).items():
         rows = project.rows("sql", f"SELECT {', '.join(expected[0])} FROM {table}")
         assert rows == expected, table

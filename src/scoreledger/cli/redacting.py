@@ -14,6 +14,7 @@ from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lookup import find_episode, short
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.runner.redaction import Found, Search
 from scoreledger.runner.session import ask_judge
 
@@ -51,6 +52,7 @@ def redact_payloads(
     episodes, refs = (batched(sorted(of), _PER_EVENT) for of in (found.episodes, found.what))
     parts = zip_longest(episodes, refs, fillvalue=())
     ask_judge(folder, [p.Redact(ev.Redaction(*said(), *part)) for part in parts])
+    remove_folder(folder.cache)
     say(f"redacted {scope}. No table or bundle shows them now, but the lab's store keeps them.")
     say(
         f"Copy the lab without them, and delete it: scoreledger import {shlex.quote(lab)} --lab NEW"

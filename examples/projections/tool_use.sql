@@ -1,0 +1,30 @@
+-- Which tools agents call, and how much more in the episodes that they fail.
+WITH calls AS (
+    SELECT episode_id, unnest(data ->> '$.tool_calls[*].function_name') AS tool
+    FROM agent_events
+    WHERE type = 'step.agent'
+
+    UNION ALL
+
+    SELECT episode_id, coalesce(data ->> 'name', data ->> 'tool')
+    FROM agent_events
+    WHERE type = 'tool.start'
+),
+
+counts AS (
+    SELECT episode_id, tool, count(*) AS calls
+    FROM calls
+    GROUP BY ALL
+)
+
+SELECT
+    agent, model, tool,
+    count(*) AS episodes,
+    sum(calls) AS calls,
+    median(calls) FILTER (failure_category IS NULL) AS median_in_a_success,
+    median(calls) FILTER (failure_category IS NOT NULL) AS median_in_a_failure
+FROM counts
+JOIN episodes USING (episode_id)
+WHERE status = 'finished' AND NOT excluded
+GROUP BY ALL
+ORDER BY agent, model, calls DESC, tool

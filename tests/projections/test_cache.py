@@ -1,0 +1,140 @@
+import asyncio
+import os
+import pickle
+import shutil
+from datetime import timedelta
+
+import pytest
+
+from scoreledger import InputError, Lab, VerificationError
+from scoreledger.ledger.bookmark import Bookmark
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.source import Source
+from scoreledger.projections import loading
+from scoreledger.projections.cache import writing
+from scoreledger.projections.database import Database
+from scoreledger.projections.schema import TABLES
+from tests.support.golden import GOLDEN, unpack_lab
+
+
+@pytest.fixture
+def lab(project, monkeypatch):
+    monkeypatch.setattr(loading, "WORTH_CACHING", 0)
+    monkeypatch.setattr(writing, "_SMALLEST_PART", 0)
+    unpack_lab(project)
+    return LabFolder(project.lab)
+
+
+def database(lab, *, cached=True):
+    """A reader that brings its own key trusts no cache."""
+    return asyncio.run(Database.of(Source(lab, None if cached else lab.read_public_key())))
+
+
+def tables(database, names=TABLES):
+    return {name: database.rows(f"FROM {name}") for name in names}
+
+
+def files(lab):
+    return {path.name: path.stat().st_mtime_ns for path in lab.cache.iterdir()}
+
+
+def test_a_cache_built_in_steps_gives_the_tables_of_a_replay(lab, project):
+    expected, latest = tables(database(lab, cached=False)), lab.checkpoint.read_text()
+    assert not lab.cache.exists()
+    logged = [event.body.text for event in project.events("checkpoint")]
+    most_parts = 0
+    for checkpoint in [logged[0], logged[-6], logged[-4], latest]:
+        lab.checkpoint.write_text(checkpoint)
+        assert tables(database(lab)) == expected
+        most_parts = max(most_parts, len(list(lab.cache.glob("*.events.parquet"))))
+    assert most_parts > 1
+
+    before = files(lab)
+    shutil.rmtree(lab.run)
+    warm = database(lab)
+    assert files(lab) == before
+    assert not (lab.run / "server.conf").exists(), "a warm read needs no server"
+    shutil.rmtree(lab.cache)
+    assert tables(warm) == expected
+    assert len(warm.state.episodes) == len(expected["episodes"].values)
+
+
+def test_new_events_extend_it_and_a_redaction_leaves_no_text_in_it(lab, project):
+    database(lab)
+    [first] = lab.cache.glob("*.events.parquet")
+    agent = project.local("""submit("return {'reward': 1, 'reason': 'top ' + 'secret'}")""")
+    project.cli("run", project.task("other"), *agent)
+    [extended] = lab.cache.glob("*.events.parquet")  # too small for the command to have begun
+    assert extended != first
+    names = ("episodes", "submissions")
+    assert tables(database(lab), names) == tables(database(lab, cached=False), names)
+    holding = f"FROM read_parquet('{lab.cache}/*.parquet', union_by_name = true) AS row"
+    holding += " WHERE contains(row::VARCHAR, 'top secret')"
+    assert project.sql(holding)
+
+    shutil.copytree(lab.cache, stale := project.root / "stale")
+    project.cli("redact", "--containing", "top secret", "--reason", "private")
+    assert not lab.cache.exists()
+    stale.rename(lab.cache)  # as if a reader had been writing it just then
+    assert project.column("SELECT reason FROM episodes WHERE task = 'other'") == ["[redacted]"]
+    assert files(lab)
+    assert not project.sql(holding)
+
+
+def test_neither_an_edited_cache_nor_an_edited_store_is_believed(lab, project):
+    rewards = project.column("SELECT reward FROM episodes")
+    [results] = lab.cache.glob("*.results.parquet")
+    forged = project.root / "forged.parquet"
+    project.sql(f"COPY (SELECT * REPLACE (99 AS reward) FROM '{results}') TO '{forged}'")
+    results.write_bytes(forged.read_bytes())
+    assert project.column("SELECT reward FROM episodes") == rewards
+
+    [block] = lab.log_blocks()
+    times = block.stat().st_atime_ns, block.stat().st_mtime_ns
+    block.write_bytes(block.read_bytes().replace(b'"score":0.25', b'"score":9.25'))
+    os.utime(block, ns=times)
+    with pytest.raises(VerificationError):
+        database(lab)
+
+
+def test_a_reader_does_not_wait_for_the_one_that_writes(lab):
+    with writing.turn_to_write(lab) as may_write:
+        assert may_write
+        assert database(lab).rows("FROM tries").values
+        assert not lab.cache.exists()
+
+
+def test_a_bookmark_runs_no_code(tmp_path):
+    class Planted:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    with pytest.raises(pickle.UnpicklingError):
+        Bookmark.decode(pickle.dumps(Planted()))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_tables_as_they_stood_at_a_checkpoint_or_a_time(lab, project):
+    published, python = GOLDEN / "format-1" / "published.txt", Lab(lab.root)
+    now = python.sql("FROM episodes")
+    [then] = project.rows(
+        "sql",
+        "SELECT list(reward) AS rewards, sum(regrades) AS n FROM episodes",
+        "--as-of",
+        published,
+    )
+    assert then == {"rewards": list(now.original_reward[:-1]), "n": 0}
+    assert now.regrades.sum() > 0
+
+    [first] = project.column("SELECT min(time) FROM submissions")
+    query = "SELECT status, used_n_submissions FROM episodes"
+    assert python.sql(query, as_of=first).values.tolist() == [["running", 1]]
+    in_another_zone = f"{first + timedelta(hours=2, microseconds=-1)}+02:00"
+    assert python.sql(query, as_of=in_another_zone).values.tolist() == [["running", 0]]
+
+    with pytest.raises(InputError, match="neither a file"):
+        python.df(as_of="yesterday")
+    lines = published.read_text().split("\n")
+    lines[2] = str(int(lines[2]) - 1)
+    with pytest.raises(VerificationError, match="rewritten"):
+        python.df(as_of="\n".join(lines))

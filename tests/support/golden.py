@@ -1,0 +1,11 @@
+"""A ready-made lab with forks, a stream, regrades, a redaction and a rotated key."""
+
+import tarfile
+from pathlib import Path
+
+GOLDEN = Path(__file__).parents[1] / "golden"
+
+
+def unpack_lab(project, golden=GOLDEN / "format-1"):
+    with tarfile.open(golden / "lab.tar.gz") as archive:
+        archive.extractall(project.root, filter="data")
