@@ -68,8 +68,10 @@ def as_count(value: object) -> int | None:
 
 
 def as_time(value: object) -> float | None:
-    """Unix seconds, from those or from ISO 8601. A time without a zone is taken as UTC."""
+    """Unix seconds, from those, from milliseconds or from ISO 8601. With no zone it is UTC."""
     seconds = as_number(value)
+    if seconds and seconds >= _LAST_SECOND:
+        seconds /= 1000
     if seconds is None and (moment := as_moment(value)):
         seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     return seconds if seconds is not None and 0 <= seconds < _LAST_SECOND else None

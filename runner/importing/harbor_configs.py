@@ -50,7 +50,8 @@ def conditions_in(config: dict[str, Any]) -> dict[str, Any] | None:
 
 def isolation_in(config: dict[str, Any]) -> str | None:
     environment = part(config, "environment")
-    return as_name(environment.get("import_path")) or as_name(environment.get("type"))
+    kind = as_name(environment.get("type"))
+    return as_name(environment.get("import_path")) or (kind and kind.lower())
 
 
 def task_name_in(config: dict[str, Any]) -> str | None:

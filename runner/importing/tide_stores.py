@@ -41,8 +41,8 @@ _ORPHANS = f"""
 """
 _POINTS = """
     SELECT tags, rewards FROM results
-    WHERE key >= ?1 || '#t0' AND key < ?1 || '#t:' AND +kind = 'trace'
-    AND substr(key, length(?1) + 3) NOT GLOB '*[^0-9]*' ORDER BY length(key), key
+    WHERE key >= :key || '#t0' AND key < :key || '#t:' AND +kind = 'trace'
+    AND substr(key, length(:key) + 3) NOT GLOB '*[^0-9]*' ORDER BY length(key), key
 """
 _TEXT_FIELDS = {"agent", "model", "stream", "error"}
 _NUMBER_FIELDS = {
@@ -145,7 +145,7 @@ class _Reader:
 
     def _points(self, key: str) -> list[Point]:
         points: list[Point] = []
-        for tags, rewards in self._store.execute(_POINTS, [key]):
+        for tags, rewards in self._store.execute(_POINTS, {"key": key}):
             t = as_number(_field(tags, "t"))
             # One that cannot be read was still a submission, so it keeps its place.
             before = points[-1][0] if points else 0.0

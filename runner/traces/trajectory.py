@@ -23,6 +23,7 @@ def trajectory_entries(files: Files, name: str) -> Iterator[TraceEntry]:
     yield TraceEntry("trajectory", label, data=whole)
     for step in steps:
         fields = part(step)
-        source = fields.get("source") if fields.get("source") in _SOURCES else "other"
+        said = str(fields.get("source")).strip().lower()
+        source = said if said in _SOURCES else "other"
         time, number = as_time(fields.get("timestamp")), as_count(fields.get("step_id"))
         yield TraceEntry(f"step.{source}", label, None, time, number, step)

@@ -30,7 +30,7 @@ def resume_sweeps(name: str | None, concurrent: int | None, lab: str, output: Fo
                 left = episodes_left(state, sweep, with_cancelled=name is not None)
                 title = f"{sweep.plan.name} ({short(sweep_id)})"
                 if is_cut_off_import(state, sweep):
-                    obstacles.append(f"the import of {title} was cut off: import it again")
+                    say(f"warning: the import of {title} was cut off: import it again")
                 elif name and sweep.is_imported and state.unsettled(sweep):
                     say(f"{title} was imported: finish it with its own tool, and import it again")
                 if not left:
