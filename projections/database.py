@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import duckdb
 import msgspec
@@ -78,8 +78,10 @@ class Database:
                 casts = ["::VARCHAR" if "TIME ZONE" in type_ else "" for type_ in types]
                 relation = relation.project(", ".join(f"#{i}{c}" for i, c in enumerate(casts, 1)))
             values = relation.fetchall()
-        if "JSON" in types:
-            values = [tuple(map(_decoded, row, types)) for row in values]
+        if "JSON" in types and values:
+            by_column = zip(types, zip(*values, strict=True), strict=True)
+            decoded = (map(_decoded, cells) if of == "JSON" else cells for of, cells in by_column)
+            values = list(zip(*decoded, strict=True))
         return Rows(columns, values)
 
     def frame(self, query: str, parameters: Parameters = None) -> "DataFrame":
@@ -128,10 +130,8 @@ class Database:
             raise InputError(f"the query failed: {problem}") from error
 
 
-def _decoded(value: Any, type_: str) -> object:
-    if type_ != "JSON" or value is None:
-        return value
+def _decoded(value: str | None) -> object:
     try:
-        return msgspec.json.decode(value)
+        return None if value is None else msgspec.json.decode(value)
     except msgspec.DecodeError:  # DuckDB's JSON may hold NaN
         return value

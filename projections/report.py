@@ -1,11 +1,12 @@
 """Scores by group. Unlike things are never pooled, and every mean shows its denominator."""
 
-import json
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from hashlib import sha256
 from typing import Any
+
+import msgspec
 
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.spec import EpisodeSpec
@@ -92,8 +93,8 @@ def _grouped(
     if unknown := [tag for tag in by if tag not in known]:
         fix = f"the tags are {', '.join(sorted(known))}" if known else "set one with --tag"
         raise InputError(f"no episode has the tag {unknown[0]!r}: {fix}")
-    labels: dict[str, Record] = {}
-    members: defaultdict[str, list[Record]] = defaultdict(list)
+    labels: dict[bytes, Record] = {}
+    members: defaultdict[bytes, list[Record]] = defaultdict(list)
     versions = {_agent(e): e["agent_version"] for e in episodes if e["agent_version"]}
     for episode in episodes:
         # An agent that never started told no version, and still belongs in the denominator.
@@ -103,7 +104,7 @@ def _grouped(
         episode["history"] = histories.get(episode["episode_id"])
         own = {name: episode[name] for name in GROUP}
         own |= {tag_column(tag): episode["tags"].get(tag) for tag in by}
-        key = json.dumps(own, sort_keys=True)
+        key = msgspec.json.encode(own, order="sorted")
         labels[key] = own
         members[key].append(episode)
     return sorted(((labels[key], members[key]) for key in labels), key=lambda g: _order(g[0]))

@@ -38,7 +38,11 @@ def episode_status(database: Database, only: Collection[str] | None) -> Rows:
 
 def _counts(state: LabState, sweep: Sweep, *, is_live: bool) -> Counter[Status]:
     unsettled = state.unsettled(sweep)
-    counts: Counter[Status] = Counter({"finished": len(sweep.specs) - len(unsettled)})
+    settled = (state.episodes[id_] for id_ in sweep.specs.keys() - unsettled)
+    counts: Counter[Status] = Counter(
+        "cancelled" if one.is_sealed and one.status == "cancelled" else "finished"
+        for one in settled
+    )
     for episode in map(state.episodes.__getitem__, unsettled):
         if episode.cancelled_at is not None:
             counts["cancelled"] += 1

@@ -11,6 +11,7 @@ from scoreledger.ledger.errors import VerificationError, system_error
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.judge_process import judge_service, restore_public_key
+from scoreledger.ledger.host.scout import Errand, scout
 from scoreledger.ledger.host.server import EmbeddedServer
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.records import Record
@@ -21,6 +22,8 @@ from scoreledger.ledger.store.reading import LogReader
 from scoreledger.ledger.verifier import LogVerifier
 
 _FIRST_CHECKPOINT_WAIT_SEC = 5.0  # another command may be making the lab just now
+_WORTH_A_SCOUT = 30_000  # events
+_MOST_IN_A_MESSAGE = 4000
 
 
 @asynccontextmanager
@@ -46,14 +49,15 @@ async def replay_lab(
     anchor = await _checkpoint_of(folder)
     verifier = LogVerifier(key, [*published, anchor], every_signature=every_signature)
     state = start.state if start else LabState()
-    if start:
-        verifier.resume(start.progress)
+    after, progress = (start.message, start.progress) if start else (0, None)
+    # Each checkpoint is checked here, so a scout stops short of the first.
+    until = min(note.checkpoint.size for note in (*published, anchor)) - _MOST_IN_A_MESSAGE
 
     def mark(message: int) -> None:
         if verifier.size == anchor.checkpoint.size:
             at_checkpoint(Bookmark(message, verifier.progress(), state))
 
-    def take(record: Record, _: int) -> None:
+    def take(record: Record, _: int = 0) -> None:
         if not to_checkpoint or verifier.size <= anchor.checkpoint.size:
             event = record.event()
             state.apply(event)
@@ -61,8 +65,13 @@ async def replay_lab(
 
     with _server_for(folder) as server:
         is_live = judge_service(folder).has_users()
+        if until - (progress.tree.size if progress else 0) >= _WORTH_A_SCOUT:
+            errand = Errand(folder.root, after, progress, until, every_signature)
+            after, progress = await scout(errand, take)
+        if progress and progress.keys:
+            verifier.resume(progress)
         async with server.link("auditor") as link:
-            await LogReader(link, verifier, start.message if start else 0).catch_up(take, mark)
+            await LogReader(link, verifier, after).catch_up(take, mark)
             state.finish(lambda _: folder.withheld.exists())
             yield Replay(
                 state=state,

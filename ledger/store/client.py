@@ -1,5 +1,9 @@
-"""nats-py's client, with a short cut for replay. All use of its private names is here."""
+"""nats-py's client, with a short cut for replay. All use of its private names is here.
 
+Its usual way to a subscriber takes longer than it does to verify and fold the event.
+"""
+
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
@@ -7,17 +11,19 @@ from scoreledger.ledger import startup
 
 with startup.without_websockets():
     from nats.aio.client import Client
+    from nats.protocol.parser import AWAITING_CONTROL_LINE, Parser
 
 type Sink = Callable[[bytes, bytes], None]  # a message's reply subject, and its data
 
+# Its subscription, its reply subject, the size of any headers, and its whole size.
+_DELIVERY = re.compile(rb"H?MSG [^ ]+ (\d+) (\$JS\.ACK[^ ]+) (?:(\d+) )?(\d+)\r\n")
+
 
 class BulkClient(Client):
-    """The usual way to a subscriber parses headers and goes through a queue and a task, which
-    takes as long as verifying and folding the event."""
-
     def __init__(self) -> None:
         super().__init__()
         self._sinks: dict[int, Sink] = {}
+        self._ps = _BulkParser(self, self._sinks)
 
     @asynccontextmanager
     async def inbox_for(self, sink: Sink) -> AsyncIterator[str]:
@@ -32,7 +38,33 @@ class BulkClient(Client):
     async def _process_msg(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
     ) -> None:
+        """What the usual parser reads for a sink must not wait in a queue, and be overtaken."""
         if sink := self._sinks.get(sid):
             sink(reply, data)
         else:
             await super()._process_msg(sid, subject, reply, data, headers)
+
+
+class _BulkParser(Parser):
+    """Takes a run of deliveries to sinks off the buffer, and leaves all else to the usual one."""
+
+    def __init__(self, client: Client, sinks: dict[int, Sink]) -> None:
+        super().__init__(client)
+        self._sinks = sinks
+
+    async def parse(self, data: bytes = b"") -> None:
+        buffer, taken = self.buf, 0
+        buffer.extend(data)
+        if self._sinks and self.state == AWAITING_CONTROL_LINE:
+            while line := _DELIVERY.match(buffer, taken):
+                sid, reply, header_size, size = line.groups(b"0")
+                if not (sink := self._sinks.get(int(sid))):
+                    break
+                start = line.end()
+                if (end := start + int(size)) + 2 > len(buffer):
+                    del buffer[:taken]
+                    return
+                sink(reply, bytes(buffer[start + int(header_size) : end]))
+                taken = end + 2
+            del buffer[:taken]
+        await super().parse()

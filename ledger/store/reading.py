@@ -1,6 +1,6 @@
 """Replay joined to verification: the only ways in which records leave the store."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.keys import PublicKey
@@ -70,7 +70,8 @@ async def read_chain(
     verifier.finish()
 
 
-def _records(verifier: ChainVerifier, message: Message) -> Iterator[Record]:
-    where = f"message {message.seq} of {names.EVENTS}"
-    for line in message.data.splitlines(keepends=True) or [b""]:
-        yield verifier.add(line, where)
+def _records(verifier: ChainVerifier, message: Message) -> Iterable[Record]:
+    data, where = message.data, f"message {message.seq} of {names.EVENTS}"
+    if data.find(b"\n") == len(data) - 1:  # most hold one, and splitting looks at every byte
+        return (verifier.add(data, where),)
+    return (verifier.add(line, where) for line in data.splitlines(keepends=True))

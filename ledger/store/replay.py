@@ -15,6 +15,7 @@ _BATCH_MESSAGES = 2000
 _BATCH_BYTES = 8 * 2**20
 _NANOSECONDS = 10**9
 _EMPTY_PULLS_AT_END = 3
+_TURNS_TO_SEND = 3  # of the event loop, until a request has left the client
 
 
 async def replay(link: Link, chain: str, after: int, last: int) -> AsyncIterator[list[Message]]:
@@ -28,12 +29,20 @@ async def replay(link: Link, chain: str, after: int, last: int) -> AsyncIterator
             return
         consumer = await _create_consumer(link, chain, after)
         with suppress(NoAnswerError):
-            while batch := await _pull(link, consumer, after, last):
-                after = batch[-1].seq
+            pulling = asyncio.ensure_future(_pull(link, consumer, after, last))
+            try:
+                while (batch := await pulling) and (after := batch[-1].seq) < last:
+                    # The server gathers the next batch while this one is worked through.
+                    pulling = asyncio.ensure_future(_pull(link, consumer, after, last))
+                    for _ in range(_TURNS_TO_SEND):
+                        await asyncio.sleep(0)
+                    yield batch
+            finally:
+                pulling.cancel()
+            if batch:
                 yield [message for message in batch if message.seq <= last]
-                if after >= last:
-                    await call(link, f"CONSUMER.DELETE.{names.EVENTS}.{consumer}")
-                    return
+                await call(link, f"CONSUMER.DELETE.{names.EVENTS}.{consumer}")
+                return
             empty_pulls += 1
 
 

@@ -57,7 +57,7 @@ standing AS (
             WHEN finished_at IS NOT NULL THEN if(cause = 'cancelled', 'cancelled', 'finished')
             WHEN cancelled > opened THEN 'cancelled'
             WHEN try_number IS NULL AND imported IS NULL THEN 'planned'
-            WHEN opened > interrupted THEN 'running'
+            WHEN opened > interrupted AND imported IS NULL THEN 'running'
             ELSE 'interrupted'
         END AS status
     FROM planned

@@ -4,7 +4,7 @@ WITH gathered AS (
         episode_id,
         try_number,
         any_value(body) FILTER (type = 'episode.started') AS started,
-        arg_max(body -> 'setup', index) FILTER (type = 'trial.started') AS setup,
+        arg_max(body, index) FILTER (type = 'trial.started') -> 'setup' AS setup,
         any_value(body) FILTER (type = 'agent.ended') AS ended,
         any_value(notes) FILTER (type = 'agent.ended') AS end_notes,
         any_value(body) FILTER (type = 'episode.graded') AS first_graded,
@@ -16,14 +16,20 @@ WITH gathered AS (
         any_value(time) FILTER (type = 'episode.sealed') AS finished_at,
         count(*) FILTER (type = 'episode.resumed') AS resumes,
         count(*) FILTER (type = 'submission')
-            + coalesce(sum(json_array_length(body -> 'points')), 0)::BIGINT AS submissions,
-        max((body ->> 't')::DOUBLE) AS t,
-        greatest(
-            max((body ->> 'score')::DOUBLE) FILTER (type = 'verdict'),
-            max(list_max((body ->> '$.points[*][1]')::DOUBLE[]))
-        ) AS best
-    FROM events
-    WHERE try_number IS NOT NULL
+            + coalesce(sum(len(reported_scores)), 0)::BIGINT AS submissions,
+        max(t) AS t,
+        greatest(max(score), max(list_max(reported_scores))) AS best
+    FROM (
+        -- Reading JSON is most of the work, so each body is asked only for what it can hold.
+        SELECT
+            *,
+            CASE WHEN type <> 'verdict' THEN (body ->> 't')::DOUBLE END AS t,
+            CASE WHEN type = 'verdict' THEN (body ->> 'score')::DOUBLE END AS score,
+            CASE WHEN type = 'submissions.reported' THEN (body ->> '$.points[*][1]')::DOUBLE[] END
+                AS reported_scores
+        FROM events
+        WHERE try_number IS NOT NULL
+    )
     GROUP BY ALL
 ),
 

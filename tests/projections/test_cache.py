@@ -8,6 +8,7 @@ import pytest
 
 from scoreledger import InputError, Lab, VerificationError
 from scoreledger.ledger.bookmark import Bookmark
+from scoreledger.ledger.host import reader
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.source import Source
 from scoreledger.projections import loading
@@ -95,6 +96,20 @@ def test_neither_an_edited_cache_nor_an_edited_store_is_believed(lab, project):
     os.utime(block, ns=times)
     with pytest.raises(VerificationError):
         database(lab)
+
+
+def test_a_second_process_reads_a_long_log_and_finds_its_damage(lab, monkeypatch):
+    expected = tables(database(lab, cached=False), ["events"])
+    monkeypatch.setattr(reader, "_WORTH_A_SCOUT", 1)
+    monkeypatch.setattr(reader, "_MOST_IN_A_MESSAGE", 10)
+    errands, scout = [], reader.scout
+    monkeypatch.setattr(reader, "scout", lambda *given: errands.append(given) or scout(*given))
+    assert tables(database(lab), ["events"]) == expected
+    [block] = lab.log_blocks()
+    block.write_bytes(block.read_bytes().replace(b'"score":0.25', b'"score":9.25', 1))
+    with pytest.raises(VerificationError, match="lost or damaged message"):
+        database(lab)
+    assert len(errands) == 2
 
 
 def test_a_reader_does_not_wait_for_the_one_that_writes(lab):
