@@ -19,8 +19,14 @@ def events_by(as_of: AsOf, connection: Connection, events: str) -> int:
         time = as_of.astimezone(UTC).replace(tzinfo=None)
         # Chains land a little out of order, and only a prefix of the log is consistent.
         first_later = f"min(seq) FILTER (time > '{time.isoformat()}')"
-        query = f"SELECT coalesce({first_later}, max(seq) + 1, 0) FROM ({events})"
-        return int(connection.execute(query).fetchall()[0][0])
+        query = f"SELECT coalesce({first_later}, max(seq) + 1), min(time) FROM ({events})"
+        [(size, start)] = connection.execute(query).fetchall()
+        if not size:
+            raise InputError(
+                f"the log begins at {start:%Y-%m-%dT%H:%M:%S} UTC, after "
+                f"{time:%Y-%m-%dT%H:%M:%S}: give a later time"
+            )
+        return int(size)
     size, tree = as_of.checkpoint.size, MerkleTree()
     connection.execute(f"SELECT unhex(hash) FROM ({events}) WHERE seq < {size} ORDER BY seq")
     while hashes := connection.fetchmany(_HASHES_AT_ONCE):

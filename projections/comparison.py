@@ -20,8 +20,9 @@ _CONDITIONS = (
 )
 _LEVEL_GROUND = ("evidence", "isolation", *BUDGET)
 _EPISODES = f"""
-    SELECT episode_id, sweep, task, reward, tags, stream, {", ".join(_CONDITIONS)}
+    SELECT episode_id, sweep, task, reward, tags, stream, is_unfair, {", ".join(_CONDITIONS)}
     FROM episodes
+    LEFT JOIN log.categories ON category = failure_category
     WHERE fork_of IS NULL AND NOT excluded
 """
 _BY_TASK = """
@@ -41,9 +42,13 @@ class Comparison(NamedTuple):
     warnings: list[str]
 
 
-def compare(database: Database, a: str, b: str) -> Comparison:
+def compare(database: Database, a: str, b: str, *, only_fair: bool) -> Comparison:
     episodes = database.rows(_EPISODES).records()
     sides = {"side_a": _side(database, episodes, a), "side_b": _side(database, episodes, b)}
+    if only_fair:
+        sides = {
+            name: [one for one in side if not one["is_unfair"]] for name, side in sides.items()
+        }
     # Another tool's digests and name prefixes change from one of its versions to the next.
     by_name = any(one["evidence"] == "imported" for side in sides.values() for one in side)
     pair = "string_split(task, '/')[-1]" if by_name else "task_digest"
@@ -109,7 +114,7 @@ def _check_is_one_thing(side: list[Record], text: str) -> None:
 
 def _warnings(a: list[Record], b: list[Record], *, by_name: bool) -> list[str]:
     def by_task(side: list[Record]) -> dict[str, Record]:
-        return {one["task"].rpartition("/")[2]: one for one in side if one["reward"] is not None}
+        return {_name(one): one for one in side if one["reward"] is not None}
 
     of_a, of_b = by_task(a), by_task(b)
     pairs = [(of_a[task], of_b[task]) for task in of_a.keys() & of_b.keys()]
@@ -123,9 +128,16 @@ def _warnings(a: list[Record], b: list[Record], *, by_name: bool) -> list[str]:
         warnings.append(f"tasks of one name and different content ({edited}) {fate}")
     if unscored := sum(one["reward"] is None for one in a + b):
         warnings.append(f"episodes with no reward ({unscored}) are left out, not counted as 0")
+    paired = [one for one in a + b if _name(one) in of_a and _name(one) in of_b]
+    if unfair := sum(bool(one["is_unfair"]) for one in paired if one["reward"] is not None):
+        warnings.append(f"infrastructure faults with a reward ({unfair}) count: see --fair")
     if any(one["stream"] for one in a + b):
         warnings.append("a stream's steps build on each other, so the interval is too narrow")
     return warnings
+
+
+def _name(episode: Record) -> str:
+    return str(episode["task"]).rpartition("/")[2]
 
 
 def _text(value: object) -> str:

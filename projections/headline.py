@@ -22,7 +22,8 @@ LABELS = f"""
 """
 _HEADLINES = f"""
     SELECT totals.* EXCLUDE (cohort),
-        CASE WHEN scored > 0 THEN low END AS low, CASE WHEN scored > 0 THEN high END AS high, unit
+        mean AS mean_over_units, unit,
+        CASE WHEN scored > 0 THEN low END AS low, CASE WHEN scored > 0 THEN high END AS high
     FROM (
         SELECT
             {LABELS},

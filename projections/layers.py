@@ -22,7 +22,7 @@ DERIVED = {
     "results": "planned_seq",
     "submissions": "episode_id, n",
     "snapshots": "episode_id, n",
-    "markers": "episode_id, seq, n, line, category, text",
+    "markers": "episode_id, seq, n, line, number, text",
 }
 
 

@@ -31,8 +31,11 @@ def define_tables(catalog: Catalog, loaded: Loaded, own: OwnRules, as_of: AsOf |
     is_sorted = len(derived) == 1 and not (loaded.stretches or as_of)
     for table in layers.DERIVED:
         queries[table] = derived[0][table] if is_sorted else layers.stacked(derived, table)
-    if own.rules:
-        queries["markers"] = f"({queries['markers']}) UNION ALL ({markers_query(own.rules)})"
+    found = queries["markers"]
+    queries["markers"] = f"FROM ({found}) JOIN categories USING (category)"
+    if own.rules:  # they come before all else, in their file's order
+        ranked = f"SELECT *, number - {len(own.rules)} AS rank FROM ({markers_query(own.rules)})"
+        queries["markers"] += f" UNION ALL BY NAME {ranked}"
     queries["categories"] = categories_query(own.categories)
     queries["is_live"] = f"SELECT {loaded.is_live or as_of is not None}"
     catalog.add("log", queries | {table: table_query(table) for table in _MADE_ON_READING})

@@ -81,6 +81,8 @@ def _rows(given: object) -> list[dict[str, Any]]:
 
 
 def _plain(value: Any) -> object:
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        return float(value)
     return value.tolist() if hasattr(value, "tolist") else value  # from numpy
 
 
@@ -88,6 +90,8 @@ def _store(
     connection: Connection, name: str, rows: list[dict[str, Any]], declared: Iterable[str]
 ) -> None:
     names = list(dict.fromkeys([*declared, *(name for row in rows for name in row)]))
+    if len({name.lower() for name in names}) < len(names):
+        raise InputError(f"columns must differ by more than letter case: {', '.join(names)}")
     columns = ", ".join(
         f"{literal(name)}: '{_sql_type({type(row.get(name)) for row in rows})}'"
         for name in names or ["episode_id"]  # a table needs a column

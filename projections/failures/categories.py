@@ -7,6 +7,8 @@ from scoreledger.projections.sql import literal
 
 type Fault = Literal["operator", "infrastructure", "provider", "configuration", "agent"]
 
+_UNFAIR = ("operator", "infrastructure", "provider")  # the agent had no fair chance
+
 
 class Category(NamedTuple):
     name: str
@@ -30,9 +32,10 @@ BUILT_IN = (
 
 
 def categories_query(own: Iterable[Category]) -> str:
-    """A user's own are the more specific, so only `cancelled` comes before them."""
     rows = (
-        f"({rank}, {literal(name)}, '{fault}', {literal(remedy) if remedy else 'NULL'})"
-        for rank, (name, fault, remedy) in enumerate([BUILT_IN[0], *own, *BUILT_IN[1:]])
+        f"({rank}, {literal(name)}, '{fault}', {literal(remedy) if remedy else 'NULL'}, "
+        f"{fault in _UNFAIR})"
+        for rank, (name, fault, remedy) in enumerate([*BUILT_IN, *own])
     )
-    return f"FROM (VALUES {', '.join(rows)}) AS categories (rank, category, fault, remedy)"
+    columns = "rank, category, fault, remedy, is_unfair"
+    return f"FROM (VALUES {', '.join(rows)}) AS categories ({columns})"

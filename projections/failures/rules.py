@@ -1,6 +1,5 @@
 """Rules that find markers of a failure in the `clues` table: ours, and a lab's own."""
 
-import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -48,7 +47,9 @@ def built_in_rules() -> list[Rule]:
 
 
 def read_own_rules(folder: Path | None, connection: Connection) -> OwnRules:
-    paths = sorted(folder.glob(_FILE_NAME, case_sensitive=False)) if folder else []
+    paths = sorted(folder.glob("[!_.]*.toml", case_sensitive=False)) if folder else []
+    if others := [path for path in paths if path.name.lower() != _FILE_NAME]:
+        return OwnRules(problem=f"{others[0]}: rules go in {_FILE_NAME}: rename or remove it")
     try:
         return _own_rules(SettingsFile.read(paths[0]), connection) if paths else OwnRules()
     except InputError as error:
@@ -60,12 +61,9 @@ def _own_rules(file: SettingsFile, connection: Connection) -> OwnRules:
     built_in = [category.name for category in BUILT_IN]
     for number, rule in enumerate(rules):
         at = f"rule[{number}]"
-        for field in ("pattern", "unless"):
-            try:
-                connection.execute("SELECT " + _matches("''", getattr(rule, field) or "."))
-            except duckdb.Error as error:
-                problem = complaint(error).removeprefix("Invalid Input Error: ")
-                raise file.error(f"{at}.{field}", f"no RE2 pattern: {problem}") from error
+        for field, pattern in {"pattern": rule.pattern, "unless": rule.unless}.items():
+            if pattern and (problem := _fault_in(pattern, connection)):
+                raise file.error(f"{at}.{field}", problem)
         if rule.category in built_in:
             if rule.fault or rule.remedy:
                 problem = "it is built in, with its fault and remedy: drop those, or rename it"
@@ -76,6 +74,18 @@ def _own_rules(file: SettingsFile, connection: Connection) -> OwnRules:
             fix = did_you_mean(rule.category, built_in, 'add one, such as fault = "agent"')
             raise file.error(f"{at}.category", f"a new category needs a fault: {fix}")
     return OwnRules(rules, list(own.values()))
+
+
+def _fault_in(pattern: str, connection: Connection) -> str | None:
+    if "\b" in pattern:
+        return "within double quotes, \\b is a backspace: use single quotes"
+    try:
+        [(fits_all,)] = connection.execute("SELECT " + _matches("''", pattern)).fetchall()
+    except duckdb.Error as error:
+        return f"no RE2 pattern: {complaint(error).removeprefix('Invalid Input Error: ')}"
+    return (
+        "it matches even an empty line: look for a | with nothing beside it" if fits_all else None
+    )
 
 
 def markers_query(rules: Sequence[Rule]) -> str:
@@ -97,15 +107,17 @@ def markers_query(rules: Sequence[Rule]) -> str:
         WITH matched AS MATERIALIZED (
             SELECT
                 * REPLACE (left(text, {_MOST_TEXT_CHARS}) AS text),
+                -- Each step of a task has a verifier of its own.
+                if(source = 'verifier', regexp_extract(coalesce(file, ''), '.*/'), '') AS step,
                 {numbers(rule.pattern for rule in rules)} AS met,
                 {numbers(rule.unless for rule in rules)} AS refuted
             FROM clues
             WHERE source IN {sorted({rule.source for rule in rules})}
         )
-        SELECT episode_id, category, rule, seq, n, file, line, text
+        SELECT episode_id, number, category, rule, seq, n, file, line, text
         FROM (SELECT *, unnest(met) AS number FROM matched)
-        ANTI JOIN (SELECT episode_id, unnest(refuted) AS number FROM matched)
-            USING (episode_id, number)
+        ANTI JOIN (SELECT episode_id, step, unnest(refuted) AS number FROM matched)
+            USING (episode_id, step, number)
         JOIN (VALUES {", ".join(named)}) AS rules (number, category, rule) USING (number)
     """
 
@@ -123,5 +135,5 @@ def _rules_in(file: SettingsFile) -> list[Rule]:
 
 def _matches(text: str, pattern: str) -> str:
     """A pattern may run over several lines, and it ignores letter case."""
-    joined = re.sub(r"\s*\n\s*", "", pattern)
+    joined = "".join(map(str.strip, pattern.split("\n"))) if "\n" in pattern else pattern
     return f"regexp_matches({text}, {literal(joined)}, 'i')"

@@ -93,20 +93,38 @@ lines AS (
     FROM (SELECT *, string_split(rtrim(text, chr(10) || chr(13) || ' '), chr(10)) AS parts FROM texts)
 ),
 
+-- Only how an agent's output ends: earlier errors were retried, or were the task's.
+endings AS (
+    SELECT *, regexp_matches(text, concat(
+        '^(Assertion|Attribute|FileNotFound|Import|Index|Key|Memory|ModuleNotFound|Name|OS',
+        '|Permission|Range|Recursion|Reference|Syntax|Type|Value|ZeroDivision)Error\b',
+        '|Segmentation fault|^Killed$|^panic: '
+    )) AS is_own_crash
+    FROM lines
+    WHERE is_output AND from_end <= 5 AND text <> 'None'
+    -- What came before a crash of its own was not what ended it.
+    QUALIFY is_own_crash OR NOT bool_or(is_own_crash) OVER (PARTITION BY episode_id)
+),
+
 clues (episode_id, source, text, file, line, seq, n) AS (
     SELECT episode_id, source, text, file, line, seq, n
     FROM lines
-    WHERE NOT is_output OR (
-        -- Only how an agent's output ends: earlier errors were retried, or were the task's.
-        from_end <= 5 AND CASE
+    WHERE NOT is_output
+
+    UNION ALL
+
+    SELECT episode_id, source, text, file, line, seq, n
+    FROM endings
+    WHERE
+        CASE
             WHEN json_valid(text) THEN from_end = 1 AND (
                 (text ->> 'type') IN ('error', 'turn.failed')
                 OR starts_with(text ->> 'subtype', 'error')
                 OR (text ->> 'is_error') = 'true'
             )
-            ELSE cause IN ('agent_crash', 'provider') AND NOT regexp_matches(text, '^\{|":["{\[]')
+            -- A piece of a JSON event, cut at either end, may be a tool's output.
+            ELSE cause IN ('agent_crash', 'provider') AND NOT regexp_matches(text, '^\{|^[^{]*":["{\[]')
         END
-    )
 
     UNION ALL
 

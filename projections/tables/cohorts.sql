@@ -26,7 +26,6 @@ SELECT
     is_grid,
     cause IS NOT NULL AND NOT excluded AS has_result,
     CASE WHEN has_result THEN coalesce(reward, 0) END AS harbor_reward,
-    -- With these faults the agent had no fair chance.
-    if(fault IN ('operator', 'infrastructure', 'provider'), NULL, harbor_reward) AS fair_reward
+    if(is_unfair, NULL, harbor_reward) AS fair_reward
 FROM labelled
 JOIN gridded USING (who)

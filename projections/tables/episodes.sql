@@ -10,7 +10,6 @@ WITH standing AS (
 marked AS (
     SELECT episode_id, min(rank) AS marked_rank, arg_min(category, rank) AS marked_category
     FROM markers
-    JOIN categories USING (category)
     GROUP BY ALL
 )
 

@@ -7,7 +7,6 @@ WITH found AS (
             ORDER BY rank, seq, n, line, rule
         ) AS evidence
     FROM markers
-    JOIN categories USING (category)
     GROUP BY ALL
 ),
 
@@ -26,13 +25,18 @@ logged AS (
                     WHEN cause IS NULL THEN 'it never finished'
                     WHEN exception_type IS NOT NULL THEN exception_type
                     WHEN cause = 'completed' THEN 'reward ' || reward
+                    WHEN cause = 'verifier' THEN 'no finite number was given as the reward'
                     ELSE cause
                 END,
                 nullif(reason, ''),
-                if(length(detail) > 400, left(detail, 150) || ' ... ' || right(detail, 250), detail)
-            )
+                if(length(said) > 400, left(said, 150) || ' ... ' || right(said, 250), said)
+            ) || if(cause = 'agent_crash' AND used_n_total_tokens = 0, ' (it used no tokens)', '')
         } AS ending
-    FROM results
+    FROM (
+        -- The command holds the whole instruction, which says nothing of why it failed.
+        SELECT *, regexp_replace(detail, '(?s)^.*?\nstdout:', 'its output was') AS said
+        FROM results
+    )
 )
 
 SELECT

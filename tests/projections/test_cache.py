@@ -147,6 +147,8 @@ def test_the_tables_as_they_stood_at_a_checkpoint_or_a_time(lab, project):
     in_another_zone = f"{first + timedelta(hours=2, microseconds=-1)}+02:00"
     assert python.sql(query, as_of=in_another_zone).values.tolist() == [["running", 0]]
 
+    with pytest.raises(InputError, match="the log begins at"):
+        python.df(as_of="2020-01-01")
     with pytest.raises(InputError, match="neither a file"):
         python.df(as_of="yesterday")
     lines = published.read_text().split("\n")

@@ -40,12 +40,16 @@ KINDS = {
         exited() | logged({"type": "turn.failed", "error": {"message": "Quota exceeded"}}),
         {"exception": ("RuntimeError", "litellm.ServiceUnavailableError: try later")},
         said("API Error: 500 oops", 0),
+        exited(stdout='API Error: 529 {"type":"error","error":{"type":"overloaded_error"}}'),
+        exited(stderr="ValueError: Quota exceeded for this model"),
     ],
     "timeout": [{"exception": jobs.TIMEOUT} | logged("curl says: HTTP 429")],
     "budget_exhausted": [exited() | logged({"type": "result", "subtype": "error_max_turns"})],
     "agent_crash": [
         exited(stderr="KeyError: 'x'") | said(TASK, 9),
         exited() | logged("Error code: 429", *["went on"] * 9, "Segmentation fault"),
+        exited(stdout="It now returns 429 Too Many Requests.", stderr="TypeError: no"),
+        exited(stderr="OSError: [Errno 122] Disk quota exceeded"),
         exited() | logged({"type": "user", "content": "HTTP 503"}),
         {"events": [("agent.end", {"status": "error", "error": "KeyError: 'x'"})]},
     ],
@@ -56,6 +60,7 @@ KINDS = {
     "wrong_answer": [
         said(f"Done. {TASK}", 30) | logged("rate limit exceeded"),
         {"stdout": f"W: Failed to fetch http://mirror.invalid\n{jobs.FAILED}"},
+        {"stdout": "W: Failed to fetch http://mirror.invalid\nexpected 42, got 41\n"},
         {"stdout": "test.sh: line 3: mytool: command not found\n"},
     ],
 }
@@ -107,14 +112,27 @@ def test_the_post_mortem_with_a_rule_of_ones_own_and_a_comparison(project):
         pattern = 'no chunk for 12\\d'
         fault = "configuration"
         remedy = "Wait | longer"
+
+        [[rule]]
+        category = "wrong_answer"
+        source = "verifier"
+        pattern = '''
+            ^E: Unable to locate
+            | never
+        '''
     """
     project.write("lab/projections/failures.toml", rule)
     assert (
         "| slow_model | 11 | configuration |" in project.cli("failures", "--format", "markdown").out
     )
-    assert Lab(project.lab).df("episode").failure_category.value_counts()["slow_model"] == 11
+    counts = Lab(project.lab).df("episode").failure_category.value_counts()
+    assert (counts["slow_model"], counts["wrong_answer"], counts.get("verifier")) == (11, 2, None)
 
-    [paired] = project.rows("compare", "night", "lab/model-2")
+    (project.lab / "projections" / "failures.toml").unlink()
+    compared = project.cli("compare", "night", "lab/model-2", "--format", "json")
+    assert "infrastructure faults with a reward (8) count" in compared.err
+    assert project.rows("compare", "night", "lab/model-2", "--fair")[0]["tasks"] == 1
+    [paired] = compared.rows
     assert (paired["tasks"], paired["wins"], paired["losses"], paired["only_b"]) == (9, 8, 0, 1)
     assert (paired["difference"], paired["p_value"]) == pytest.approx((8 / 9, 2 / 2**8))
     assert "more than one model" in project.error("compare", "synthetic", "night")
@@ -124,6 +142,8 @@ def test_the_post_mortem_with_a_rule_of_ones_own_and_a_comparison(project):
     ("lines", "words"),
     [
         ('category = "provider"\npattern = "("', "line 3: rule[0].pattern: no RE2 pattern"),
+        ('category = "provider"\npattern = "x|"', "matches even an empty line"),
+        ('category = "provider"\npattern = "\\bx"', "use single quotes"),
         ('category = "provder"\npattern = "x"', "did you mean 'provider'"),
         ('category = "timeout"\npatern = "x"', "line 3: rule[0].patern: unknown key"),
         ('category = "timeout"\npattern = "x"\nfault = "agent"', "it is built in"),

@@ -1,5 +1,6 @@
 """Prints the parts of a report."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -106,12 +107,14 @@ def _headline_lines(row: Record) -> list[tuple[str, str]]:
             return f"{round(mean * count)} of {count} ({mean:.1%})"
         return f"{text.number(mean)} over {text.counted(count, 'episode')}"
 
+    is_even = math.isclose(row["mean_over_units"] or 0, row["harbor_mean"] or 0, abs_tol=1e-9)
     missing = row["with_result"] - row["scored"]
     lines = {
         "mean as Harbor counts it": score(row["harbor_mean"], row["with_result"])
         + (f", with {text.counted(missing, 'missing reward')} as 0" if missing else ""),
         "95% interval": row["low"] is not None
-        and f"{_range(row['low'], row['high'], row['is_pass_or_fail'])}, over {row['unit']}s",
+        and f"{_range(row['low'], row['high'], row['is_pass_or_fail'])}, over {row['unit']}s"
+        + ("" if is_even else f", whose means average {_short(row['mean_over_units'])}"),
         "rewards": f"{row['scored']} of {row['episodes']} scored"
         + (f", mean {_short(row['scored_mean'])}" if row["scored"] else ""),
         "without infrastructure faults": score(row["fair_mean"], row["fair"]),

@@ -81,6 +81,7 @@ def compare(
     a: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
     b: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
     tasks: Annotated[bool, typer.Option("--tasks", help="A row for each task.")] = False,
+    fair: Annotated[bool, typer.Option("--fair", help="Leave out infrastructure faults.")] = False,
     as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
@@ -90,7 +91,7 @@ def compare(
     from scoreledger.cli.report_parts import comparison_layout
     from scoreledger.projections import comparison
 
-    found = comparison.compare(open_database(lab, as_of), a, b)
+    found = comparison.compare(open_database(lab, as_of), a, b, only_fair=fair)
     if tasks:
         show(found.by_task, output)
     else:
