@@ -35,7 +35,7 @@ def disturbed(expected, case):
         if is_random:
             result = trial.killing_at_random(random.Random(case), 10, 3.0)
         else:
-            result = trial.killing_at(*case)
+            result = trial.killing_at((*case, 1))
         assert result == expected, result
     except Exception:
         print(f"FAILED {case} after {trial.kills}, kept in {project.root}")

@@ -27,16 +27,15 @@ CommitPoint = Literal[
 ImportPoint = Literal["import.logged"]
 
 HOLD_VARIABLE = "SCORELEDGER_TEST_HOLDS"
-_HOLDS = os.environ.get(HOLD_VARIABLE)
 
 
 def reached(point: CommitPoint | ImportPoint) -> None:
     """If the test left a file named after this point, renames it and waits until that is gone."""
-    if _HOLDS is None:
+    if (holds := os.environ.get(HOLD_VARIABLE)) is None:
         return
-    held = Path(_HOLDS, "held")
+    held = Path(holds, "held")
     try:
-        Path(_HOLDS, point).rename(held)
+        Path(holds, point).rename(held)
     except FileNotFoundError:
         return
     while held.exists():

@@ -40,7 +40,7 @@ class Database:
     ) -> None:
         self.is_live = loaded.is_live
         self.is_partial = loaded.is_partial
-        self.connection = connect()
+        self.connection = connect(is_small=loaded.is_small)
         self._loaded = loaded  # it holds the cache's files open
         self._catalog = Catalog(self.connection)
         own_folder = lab.projections if lab else None

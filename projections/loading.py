@@ -29,6 +29,10 @@ class Loaded:
     is_live: bool
     is_partial: bool = False
 
+    @property
+    def is_small(self) -> bool:
+        return not self.cached and sum(one.size for one in self.stretches) < WORTH_CACHING
+
 
 class _RedactedSinceError(Exception):
     """The cache may hold text that has been redacted."""

@@ -6,7 +6,7 @@ from scoreledger.projections import layers
 from scoreledger.projections.as_of import AsOf, events_by
 from scoreledger.projections.catalog import Catalog
 from scoreledger.projections.failures.categories import categories_query
-from scoreledger.projections.failures.rules import OwnRules, markers_query
+from scoreledger.projections.failures.rules import NO_MARKERS, OwnRules, markers_query
 from scoreledger.projections.loading import Loaded
 from scoreledger.projections.sql import table_query
 
@@ -31,7 +31,8 @@ def define_tables(catalog: Catalog, loaded: Loaded, own: OwnRules, as_of: AsOf |
     is_sorted = len(derived) == 1 and not (loaded.stretches or as_of)
     for table in layers.DERIVED:
         queries[table] = derived[0][table] if is_sorted else layers.stacked(derived, table)
-    found = queries["markers"]
+    has_clues = loaded.cached or any(stretch.has_clues for stretch in loaded.stretches)
+    found = queries["markers"] if has_clues else NO_MARKERS
     queries["markers"] = f"FROM ({found}) JOIN categories USING (category)"
     if own.rules:  # they come before all else, in their file's order
         ranked = f"SELECT *, number - {len(own.rules)} AS rank FROM ({markers_query(own.rules)})"

@@ -16,9 +16,10 @@ _SETTINGS: dict[str, Any] = {
 }
 
 
-def connect() -> Connection:
+def connect(*, is_small: bool = False) -> Connection:
     """In memory: an open database file would block other readers."""
-    connection = duckdb.connect(config=_SETTINGS)
+    # More threads slow a small query down.
+    connection = duckdb.connect(config=_SETTINGS | ({"threads": 1} if is_small else {}))
     connection.execute("SET enable_progress_bar = false")
     return connection
 

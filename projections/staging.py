@@ -51,6 +51,7 @@ _NOTE_FIELDS = {
 }
 _EventRow: Any = msgspec.defstruct("_EventRow", list(_EVENT_COLUMNS), gc=False)
 _TraceRow: Any = msgspec.defstruct("_TraceRow", list(_TRACE_COLUMNS), gc=False)
+_WITH_A_CAUSE = (ev.EpisodeSealed, ev.RegradeGraded)
 _ROWS_AT_ONCE = 256
 
 _decode_notes = msgspec.json.Decoder(ev.Notes).decode
@@ -70,6 +71,7 @@ class Stretch:
     def __init__(self, start: int) -> None:
         self.start = self.end = start
         self.touched: set[str] = set()  # the episodes whose rows they may change
+        self.has_clues = False  # for failure rules
         self._rows: list[object] = []
         self._batches: list[_Batch] = []
 
@@ -96,6 +98,9 @@ class Stretch:
                 try_number = len(tries) - 1
             if isinstance(body, ev.Trace):
                 self._batches.append(_Batch(seq, subject, try_number, body))
+                self.has_clues = True
+            elif isinstance(body, _WITH_A_CAUSE):
+                self.has_clues |= body.cause != "completed"
         elif isinstance(body, ev.SweepEpisode):
             if body.spec.id not in state.specs:
                 return  # a partial bundle has its plan, but not what became of it

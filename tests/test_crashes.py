@@ -10,11 +10,16 @@ from tests.support.project import Project
 _WHILE_SCORING = [point for point in POINTS if point.startswith(("submission.", "verdict."))]
 _IN_EVERY_STEP = [*_WHILE_SCORING, "usage.logged", "snapshot.stored", "snapshot.logged"]
 _rng = random.Random(1)
-CASES = [
-    *((point, _rng.choice(["runner", "runner", "judge", "server"])) for point in POINTS),
-    ("submission.logged", "scorer"),
-    ("submission.scored", "scorer"),
+_BLOWS = [
+    (point, victim, 2 if point in _IN_EVERY_STEP else 1)
+    for point, victim in [
+        ("submission.logged", "scorer"),
+        ("submission.scored", "scorer"),
+        *((point, _rng.choice(["runner", "runner", "judge", "server"])) for point in POINTS),
+    ]
 ]
+# An episode takes a blow at an early point, and one at a late point.
+CASES = [_BLOWS[first::10] for first in range(10)]
 
 
 @pytest.fixture(scope="module")
@@ -27,12 +32,11 @@ def undisturbed(tmp_path_factory):
     return result
 
 
-@pytest.mark.parametrize(("point", "victim"), CASES)
-def test_a_kill_at_a_commit_point_changes_nothing(project, undisturbed, point, victim):
+@pytest.mark.parametrize("blows", CASES, ids=str)
+def test_a_kill_at_a_commit_point_changes_nothing(project, undisturbed, blows):
     trial = Trial(project)
-    occurrence = 2 if point in _IN_EVERY_STEP else 1
-    assert trial.killing_at(point, victim, occurrence=occurrence) == undisturbed
-    assert trial.kills == [victim]
+    assert trial.killing_at(*blows) == undisturbed
+    assert trial.kills == [victim for _, victim, _ in blows]
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -13,6 +13,12 @@ from scoreledger.ledger.settings_file import SettingsFile, normalised
 from scoreledger.projections.failures.categories import BUILT_IN, Category, Fault
 from scoreledger.projections.sql import Connection, complaint, literal
 
+# Planning the rules takes a third of a small lab's query.
+NO_MARKERS = """
+    SELECT '' AS episode_id, 0 AS number, '' AS category, '' AS rule, 0::BIGINT AS seq,
+        0::BIGINT AS n, '' AS file, 0::BIGINT AS line, '' AS text
+    LIMIT 0
+"""
 _FILE_NAME = "failures.toml"
 _MOST_RULES = 200
 _MOST_TEXT_CHARS = 400

@@ -33,7 +33,7 @@ def test_a_broken_task_toml_gets_one_line(project):
 
 def test_mistakes_about_a_lab_get_one_line(project):
     project.cli("run", "circle-packing", "--fake")
-    assert "the tables are events" in project.error("sql", "FROM episode")
+    assert "the tables are episodes" in project.error("sql", "FROM episode")
     assert "no episode 'ffff'" in project.error("log", "ffff")
     assert "did you mean 'run'?" in project.error("resume", "runn")
     (project.lab / "judge.key").unlink()

@@ -50,17 +50,25 @@ class Trial:
         self._command = self._project.start(*self._run)
         return self._result()
 
-    def killing_at(self, point, victim, *, occurrence=1):
-        """`kills` stays empty if there is no such process at that point."""
+    def killing_at(self, *blows):
+        """Each blow is a point, a victim, and how often the point is reached after the last blow.
+
+        `kills` lacks a victim that has no process at its point.
+        """
         held = self._holds / "held"
-        (self._holds / point).touch()
-        self._command = self._project.start(*self._run)
-        for remaining in reversed(range(occurrence)):
-            until(lambda: not (self._holds / point).exists() or not self._command.is_running)
+        stops = [
+            (point, None if remaining else victim)
+            for point, victim, occurrence in blows
+            for remaining in reversed(range(occurrence))
+        ]
+        held.touch()
+        for point, victim in stops:
+            held.rename(hold := self._holds / point)
+            self._command = self._command or self._project.start(*self._run)
+            until(lambda hold=hold: not hold.exists() or not self._command.is_running)
             assert held.exists(), f"{point} was never reached: {self._command.err}"
-            if remaining:
-                held.rename(self._holds / point)
-        self._kill(victim)
+            if victim:
+                self._kill(victim)
         held.unlink()
         return self._result()
 

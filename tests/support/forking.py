@@ -1,7 +1,7 @@
-"""Starts the command line as a fork of a process that has its libraries loaded already.
+"""Starts the command line as a fork of a process that has most of its modules loaded already.
 
-Each command is still a process of its own, and loads scoreledger itself. Importing the libraries
-anew for each of some 500 commands would take a quarter of the suite's time.
+Each command is still a process of its own. Importing everything anew for each of some 600 commands
+would take a third of the suite's time.
 """
 
 import atexit
@@ -12,13 +12,17 @@ import signal
 import sys
 
 _context = multiprocessing.get_context("forkserver")
-# DuckDB is not among them: it does not survive a fork.
-_context.set_forkserver_preload(
-    [
-        *("aiohttp.web", "asyncio", "msgspec", "nacl.bindings", "nats", "psutil", "rich.live"),
-        *("typer", "typer._adapters", "harbor.models.trial.config", "harbor.environments.base"),
-    ]
+_LIBRARIES = (
+    *("aiohttp.web", "rich.live", "typer._adapters"),
+    *("harbor.models.trial.config", "harbor.environments.base"),
 )
+_OUR_MODULES = (
+    *("cli.execution", "cli.flags", "cli.resumption", "cli.auditing", "cli.bundling", "api.as_of"),
+    *("runner.executors.choice", "runner.executors.harbor", "runner.executors.local"),
+    *("runner.sweep_file", "ledger.verification", "ledger.bundle.reading"),
+)
+# None of them loads DuckDB, which does not survive a fork.
+_context.set_forkserver_preload([*_LIBRARIES, *(f"scoreledger.{name}" for name in _OUR_MODULES)])
 
 
 def _run(arguments, folder, env, out, err):
@@ -31,9 +35,6 @@ def _run(arguments, folder, env, out, err):
         os.close(opened)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.argv[1:] = arguments
-    # A benchmark's main module is imported first, and brings these in under other variables.
-    for name in [name for name in sys.modules if name.partition(".")[0] == "scoreledger"]:
-        del sys.modules[name]
     try:
         runpy.run_module("scoreledger", run_name="__main__")
     finally:
