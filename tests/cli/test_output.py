@@ -71,7 +71,7 @@ def test_a_command_loads_nothing_heavy_that_it_does_not_need(project):
 
     watched = {"typer", "duckdb", "pandas", "aiohttp", "nats", "harbor"}
     assert loaded_by("run", "--help") & watched == {"typer"}
-    assert loaded_by("report") & watched == {"typer", "duckdb", "nats"}
+    assert loaded_by("report") & watched == {"typer", "duckdb"}
 
 
 def test_doctor_passes_a_sound_lab_and_fails_a_readable_key(project):

@@ -2,9 +2,8 @@
 
 import json
 import os
+import socket
 import time
-import urllib.error
-import urllib.request
 from pathlib import Path
 
 WORK = Path(os.environ.get("SCORELEDGER_WORK_DIR", "."))
@@ -22,17 +21,21 @@ def call(route, data=None, key=None, url=None):
         data = json.dumps(data)
     if data is not None and not isinstance(data, bytes):
         data = str(data).encode()
-    headers = {} if key is None else {"Idempotency-Key": str(key)}
-    request = urllib.request.Request((url or os.environ["JUDGE_URL"]) + route, data, headers)
-    try:
-        response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
-    except urllib.error.HTTPError as error:
-        response = error
-    with response:
-        body = response.read()
-    if response.headers["Content-Type"].startswith("application/json"):
+    # By hand, since importing urllib would be most of what a test's agent costs.
+    address, _, path = ((url or os.environ["JUDGE_URL"]) + route).split("//", 1)[1].partition("/")
+    lines = [f"{'GET' if data is None else 'POST'} /{path} HTTP/1.0", f"Host: {address}"]
+    lines += [] if data is None else [f"Content-Length: {len(data)}"]
+    lines += [] if key is None else [f"Idempotency-Key: {key}"]
+    host, port = address.split(":")
+    with socket.socket() as connection, connection.makefile("rb") as answer:
+        connection.connect((host, int(port)))
+        connection.sendall("\r\n".join([*lines, "", ""]).encode() + (data or b""))
+        head, _, body = answer.read().partition(b"\r\n\r\n")
+    if not head:
+        raise ConnectionResetError("the connection was closed with no answer")
+    if b"content-type: application/json" in head.lower():
         body = json.loads(body, parse_constant=_no_constants)
-    return response.status, body
+    return int(head.split()[1]), body
 
 
 def must(route, data=None, key=None):
