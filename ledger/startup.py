@@ -1,5 +1,6 @@
-"""Shortens the start of our own processes. A program that imports scoreledger is left alone."""
+"""Shortens the start and end of our own processes. Users' programs are left alone."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ def begin() -> None:
     _is_our_process = True
     # At the default rate, a fifth of an import's time goes on looking for garbage.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # or else it looks for garbage again on the way out
 
 
 @contextmanager

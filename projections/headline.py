@@ -1,12 +1,10 @@
 """A sweep's score over all its tasks: as Harbor counts it, how sure it is, and what it rests on."""
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
-
 from scoreledger.projections.database import Database
 from scoreledger.projections.report import BUDGET
 from scoreledger.projections.rows import Rows
-from scoreledger.projections.sql import literal, literals, table_query
+from scoreledger.projections.selection import Selection
+from scoreledger.projections.sql import literal, table_query
 
 _CHOSEN_COLUMNS = f"""
     episode_id, task, task_digest, agent, agent_version, agent_digest, model, settings, evidence,
@@ -20,6 +18,7 @@ LABELS = f"""
     {", ".join(f"any_value({name}) FILTER (is_grid) AS {name}" for name in BUDGET)},
     any_value(evidence) AS evidence, any_value(isolation) AS isolation, any_value(split) AS tags
 """
+ORDER = f"sweep, agent, model, {', '.join(BUDGET)}, tags::VARCHAR, cohort"
 _HEADLINES = f"""
     SELECT totals.* EXCLUDE (cohort),
         mean AS mean_over_units, unit,
@@ -44,29 +43,17 @@ _HEADLINES = f"""
         GROUP BY cohort
     ) AS totals
     JOIN confidence_interval('cohorts', score := 'harbor_reward', by := ['cohort']) USING (cohort)
-    ORDER BY cohort
+    ORDER BY {ORDER}
 """
-
-
-class Selection(NamedTuple):
-    episodes: Collection[str] | None = None  # by default, all
-    sweep: str | None = None  # what to call them. By default each goes with its own sweep.
-    by: Sequence[str] = ()  # tags
-
-    @property
-    def condition(self) -> str:
-        return "true" if self.episodes is None else f"episode_id IN ({literals(self.episodes)})"
 
 
 def make_cohorts(database: Database, selection: Selection) -> None:
     """The temporary table `cohorts`."""
     label = "sweep" if selection.sweep is None else literal(selection.sweep)
-    pointers = {tag: "/" + tag.replace("~", "~0").replace("/", "~1") for tag in selection.by}
-    split = ", ".join(f"{literal(tag)}, tags -> {literal(at)}" for tag, at in pointers.items())
     database.rows(f"""
         CREATE OR REPLACE TEMP TABLE cohorts AS
         WITH chosen AS (
-            SELECT {_CHOSEN_COLUMNS}, {label} AS label, json_object({split}) AS split
+            SELECT {_CHOSEN_COLUMNS}, {label} AS label, {selection.tags} AS split
             FROM episodes WHERE {selection.condition}
         )
         FROM ({table_query("cohorts")})

@@ -1,8 +1,9 @@
 """Ranks the categories of a sweep's failures by the reward that mending each could win back."""
 
 from scoreledger.projections.database import Database
-from scoreledger.projections.headline import LABELS, Selection, make_cohorts
+from scoreledger.projections.headline import LABELS, ORDER, make_cohorts
 from scoreledger.projections.rows import Rows
+from scoreledger.projections.selection import Selection
 
 METHOD = (
     "A point is one unit of reward. The range supposes that mended episodes do as well as those "
@@ -40,7 +41,7 @@ _REMEDIES = f"""
     SELECT groups.* EXCLUDE (cohort, lowest, highest), gains.* EXCLUDE (cohort)
     FROM gains
     JOIN groups USING (cohort)
-    ORDER BY cohort, points_low + points_high DESC NULLS LAST, episodes DESC, category
+    ORDER BY {ORDER}, points_low + points_high DESC NULLS LAST, episodes DESC, category
 """
 
 

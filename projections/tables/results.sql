@@ -89,7 +89,7 @@ SELECT
     best,
     spec ->> 'evidence' AS evidence,
     spec ->> 'isolation' AS isolation,
-    (spec ->> 'settings')::JSON AS settings,
+    json_normalize((spec ->> 'settings')::JSON)::JSON AS settings,
     setup,
     cause,
     exception_type,

@@ -13,7 +13,7 @@ import sys
 
 _context = multiprocessing.get_context("forkserver")
 _LIBRARIES = (
-    *("aiohttp.web", "rich.live", "typer._adapters"),
+    *("aiohttp.web", "rich.live", "typer"),
     *("harbor.models.trial.config", "harbor.environments.base"),
 )
 _OUR_MODULES = (

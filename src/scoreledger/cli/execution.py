@@ -96,7 +96,7 @@ class Execution:
     def _print_report(self) -> None:
         from scoreledger.cli.report_parts import show_groups, show_headlines
         from scoreledger.projections.database import Database
-        from scoreledger.projections.headline import Selection
+        from scoreledger.projections.selection import Selection
 
         database = asyncio.run(Database.of(Source(self.folder)))
         show_groups(database, Selection(self.reported), self._output)

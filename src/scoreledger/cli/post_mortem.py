@@ -12,8 +12,8 @@ from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.database import Database
 from scoreledger.projections.failures.categories import BUILT_IN
 from scoreledger.projections.failures.remedies import METHOD, remedies
-from scoreledger.projections.headline import Selection
 from scoreledger.projections.rows import Rows
+from scoreledger.projections.selection import Selection
 from scoreledger.projections.sql import literal
 
 type Record = dict[str, Any]

@@ -11,9 +11,10 @@ from scoreledger.cli.layouts import report_layout, variant
 from scoreledger.cli.options import Format
 from scoreledger.ledger.errors import InputError
 from scoreledger.projections.database import Database
-from scoreledger.projections.headline import Selection, headlines
+from scoreledger.projections.headline import headlines
 from scoreledger.projections.report import BUDGET, episode_report, trace_report
 from scoreledger.projections.rows import Rows
+from scoreledger.projections.selection import Selection
 from scoreledger.projections.sql import identifier
 
 type Record = dict[str, Any]
@@ -26,7 +27,7 @@ def show_groups(
     database: Database, selection: Selection, output: Format, *, of_traces: bool = False
 ) -> None:
     make = trace_report if of_traces else episode_report
-    rows = make(database, selection.episodes, selection.by)
+    rows = make(database, selection)
     show(rows, output, for_people=report_layout(rows))
 
 

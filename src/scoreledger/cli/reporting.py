@@ -11,7 +11,7 @@ from scoreledger.ledger.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
     from scoreledger.projections.database import Database
-    from scoreledger.projections.headline import Selection
+    from scoreledger.projections.selection import Selection
 
 Sweep = Annotated[
     str | None, typer.Option("--sweep", metavar="NAME", help="Only this sweep, stream or job.")
@@ -102,7 +102,7 @@ def compare(
 
 def _selection(database: "Database", sweep: str | None, by: list[str]) -> "Selection":
     from scoreledger.ledger.fold.lookup import episodes_of_sweeps
-    from scoreledger.projections.headline import Selection
+    from scoreledger.projections.selection import Selection
 
     episodes = None if sweep is None else episodes_of_sweeps(database.state, sweep)
     return Selection(episodes, sweep, list(dict.fromkeys(by)))

@@ -8,8 +8,8 @@ from scoreledger.cli.reading import open_database
 from scoreledger.cli.text import counted, say
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lookup import find_episodes
-from scoreledger.projections.headline import Selection
 from scoreledger.projections.schema import TABLES
+from scoreledger.projections.selection import Selection
 from scoreledger.projections.sql import identifier, literal
 
 
