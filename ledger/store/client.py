@@ -33,7 +33,8 @@ class BulkClient(Client):
             yield inbox
         finally:
             del self._sinks[subscription._id]
-            await subscription.unsubscribe()
+            if self.is_connected:
+                await subscription.unsubscribe()
 
     async def _process_msg(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import suppress
 
 import msgspec
@@ -29,11 +29,11 @@ async def replay(link: Link, chain: str, after: int, last: int) -> AsyncIterator
             return
         consumer = await _create_consumer(link, chain, after)
         with suppress(NoAnswerError):
-            pulling = asyncio.ensure_future(_pull(link, consumer, after, last))
+            pulling = _in_background(_pull(link, consumer, after, last))
             try:
                 while (batch := await pulling) and (after := batch[-1].seq) < last:
                     # The server gathers the next batch while this one is worked through.
-                    pulling = asyncio.ensure_future(_pull(link, consumer, after, last))
+                    pulling = _in_background(_pull(link, consumer, after, last))
                     for _ in range(_TURNS_TO_SEND):
                         await asyncio.sleep(0)
                     yield batch
@@ -44,6 +44,13 @@ async def replay(link: Link, chain: str, after: int, last: int) -> AsyncIterator
                 await call(link, f"CONSUMER.DELETE.{names.EVENTS}.{consumer}")
                 return
             empty_pulls += 1
+
+
+def _in_background[T](work: Coroutine[None, None, T]) -> asyncio.Task[T]:
+    """A reader that has met damage leaves it behind, and its failure is then nobody's concern."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task
 
 
 async def _create_consumer(link: Link, chain: str, after: int) -> str:

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from scoreledger.projections.schema import TABLES
+from tests.support import jobs
 from tests.support.processes import leftovers, until
 from tests.support.project import Project
 from tests.support.sandboxes import Ground
@@ -67,6 +68,11 @@ def fill(project):
     project.cli("regrade", first, "--task", "numbers", "--reason", "the right seed")
     project.cli("exclude", "lessons:1", "--reason", "a duplicate")
     project.cli("redact", first, "--submission", 1, "--reason", "personal data")
+    job = jobs.Job(project.root / "night")
+    idle = ("agent.end", {"status": "error", "error": jobs.IDLE_STREAM})
+    job.trial("idle", 0.0, events=[*jobs.turns(3, output="long " * 100), idle])
+    job.start("unfinished")
+    project.cli("import", job.finish())
     project.cli("export", "--reveal", "--output", "lab.zip")
     project.cli("export", "lessons", "--output", "sweep.zip")
     stop_half_way(project, "run", "numbers", *agent, "--tag", "kind=unfinished")
@@ -78,7 +84,8 @@ def main(folder):
     folder.mkdir()
     project = Project(Path(tempfile.gettempdir(), "golden"))
     (folder / "published.txt").write_text(fill(project))
-    tables = {table: project.rows("sql", f"FROM {table}") for table in TABLES if table != "events"}
+    stored = [table for table in TABLES if table not in ("events", "failures", "clues")]
+    tables = {table: project.rows("sql", f"FROM {table}") for table in stored}
     (folder / "tables.json").write_text(json.dumps(tables, separators=(",", ":")) + "\n")
     with tarfile.open(folder / "lab.tar.gz", "w:gz") as archive:
         for name in ("store", "judge.key", "judge.pub", "checkpoint"):

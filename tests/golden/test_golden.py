@@ -22,7 +22,12 @@ def test_its_bundles_verify_and_their_scores_are_recomputed(project, golden):
     grades = [
         row for row in project.rows("audit", golden / "lab.zip", *trust) if row["kind"] == "grade"
     ]
-    assert [row["result"] for row in grades] == [*["matches"] * 5, "simulated", "reported"]
+    assert [row["result"] for row in grades] == [
+        *["matches"] * 5,
+        "simulated",
+        "reported",
+        "imported",
+    ]
 
 
 def test_its_lab_has_the_same_tables_and_goes_on(project, golden):
@@ -31,4 +36,4 @@ def test_its_lab_has_the_same_tables_and_goes_on(project, golden):
         rows = project.rows("sql", f"SELECT {', '.join(expected[0])} FROM {table}")
         assert rows == expected, table
     project.cli("run", "circle-packing", "--fake")
-    assert len(verify(project.lab).replay.state.episodes) == 8
+    assert len(verify(project.lab).replay.state.episodes) == 10

@@ -15,6 +15,7 @@ from scoreledger.projections import loading
 from scoreledger.projections.cache import writing
 from scoreledger.projections.database import Database
 from scoreledger.projections.schema import TABLES
+from scoreledger.projections.sql import connect
 from tests.support.golden import GOLDEN, unpack_lab
 
 
@@ -69,17 +70,20 @@ def test_new_events_extend_it_and_a_redaction_leaves_no_text_in_it(lab, project)
     assert extended != first
     names = ("episodes", "submissions")
     assert tables(database(lab), names) == tables(database(lab, cached=False), names)
-    holding = f"FROM read_parquet('{lab.cache}/*.parquet', union_by_name = true) AS row"
-    holding += " WHERE contains(row::VARCHAR, 'top secret')"
-    assert project.sql(holding)
 
+    def files_with_the_secret():
+        query = "FROM '{}' AS row WHERE contains(row::VARCHAR, 'top secret')"
+        paths, connection = lab.cache.glob("*.parquet"), connect()
+        return [path for path in paths if connection.sql(query.format(path)).fetchall()]
+
+    assert files_with_the_secret()
     shutil.copytree(lab.cache, stale := project.root / "stale")
     project.cli("redact", "--containing", "top secret", "--reason", "private")
     assert not lab.cache.exists()
     stale.rename(lab.cache)  # as if a reader had been writing it just then
     assert project.column("SELECT reason FROM episodes WHERE task = 'other'") == ["[redacted]"]
     assert files(lab)
-    assert not project.sql(holding)
+    assert not files_with_the_secret()
 
 
 def test_neither_an_edited_cache_nor_an_edited_store_is_believed(lab, project):
@@ -138,7 +142,7 @@ def test_the_tables_as_they_stood_at_a_checkpoint_or_a_time(lab, project):
         "--as-of",
         published,
     )
-    assert then == {"rewards": list(now.original_reward[:-1]), "n": 0}
+    assert then == {"rewards": list(now.original_reward[:-3]), "n": 0}
     assert now.regrades.sum() > 0
 
     [first] = project.column("SELECT min(time) FROM submissions")

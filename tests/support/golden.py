@@ -1,4 +1,4 @@
-"""A ready-made lab with forks, a stream, regrades, a redaction and a rotated key."""
+"""A ready-made lab with forks, a stream, regrades, an import, a redaction and a rotated key."""
 
 import tarfile
 from pathlib import Path

@@ -36,7 +36,7 @@ def export(
     as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Write a bundle that anyone can audit, job folders for `harbor view`, or the tables."""
+    """Write a bundle to audit, Harbor jobs, or the tables."""
     if to != Target.BUNDLE and (reveal or backup):
         raise InputError("--reveal and --backup are for bundles: leave out --to")
     if backup and (names or reveal):

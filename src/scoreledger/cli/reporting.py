@@ -33,7 +33,7 @@ def report(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Print scores by task, each sweep's headline, and custom projections."""
+    """Print scores, headlines and your own projections."""
     from scoreledger.cli import report_parts as parts
     from scoreledger.cli.formats import is_for_people
 
@@ -70,7 +70,7 @@ def failures(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Say why episodes did not succeed, whose fault it was, and what to mend first."""
+    """Say why episodes failed, and what to mend first."""
     from scoreledger.cli.post_mortem import show_failures
 
     database = open_database(lab, as_of, needs_rules=True)
