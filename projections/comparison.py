@@ -2,16 +2,14 @@
 
 import json
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from scoreledger.ledger.errors import InputError, did_you_mean
 from scoreledger.ledger.fold.lookup import episodes_of_sweeps
 from scoreledger.projections.database import Database
 from scoreledger.projections.report import BUDGET
-from scoreledger.projections.rows import Rows
-from scoreledger.projections.sql import literals
-
-type Record = dict[str, Any]
+from scoreledger.projections.rows import Record, Rows
+from scoreledger.projections.selection import Selection
 
 _NAMED = ("sweep", "agent", "model")  # what a bare word may be, in this order
 _CONDITIONS = (
@@ -56,7 +54,7 @@ def compare(database: Database, a: str, b: str, *, only_fair: bool) -> Compariso
         database.rows(f"""
             CREATE OR REPLACE TEMP TABLE {table} AS
             SELECT {pair} AS pair, task, reward FROM episodes
-            WHERE episode_id IN ({literals(one["episode_id"] for one in side)})
+            WHERE {Selection([one["episode_id"] for one in side]).condition}
         """)
     query = database.with_metrics("FROM compare('side_a', 'side_b', task := 'pair')")
     [figures] = database.rows(query).records()

@@ -21,7 +21,8 @@ from scoreledger.projections.loading import Loaded, load
 from scoreledger.projections.metrics.macros import define_macros
 from scoreledger.projections.rows import Rows
 from scoreledger.projections.schema import TABLES, define_tables
-from scoreledger.projections.sql import complaint, connect, mentions
+from scoreledger.projections.selection import Selection
+from scoreledger.projections.sql import complaint, connect, identifier, mentions
 from scoreledger.projections.staging import Stretch
 
 if TYPE_CHECKING:
@@ -103,6 +104,13 @@ class Database:
                     self._catalog.make("main", name)
                     self.custom.make(name)
         return self.with_metrics(query)
+
+    def narrowed(self, table: str, selection: Selection) -> str:
+        """A query for a table's selected rows, or for all where it has no episode ids."""
+        self._catalog.make("main", table)
+        query = f"FROM {identifier(table)}"
+        has_ids = "episode_id" in self.rows(f"{query} LIMIT 0").columns
+        return f"{query} WHERE {selection.condition}" if has_ids else query
 
     def with_metrics(self, query: str) -> str:
         define_macros(self.connection, query)

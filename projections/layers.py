@@ -24,6 +24,7 @@ DERIVED = {
     "snapshots": "episode_id, n",
     "markers": "episode_id, seq, n, line, number, text",
 }
+TABLES = (*RAW, *DERIVED)
 
 
 def raw_layer(stretch: Stretch, state: LabState) -> Layer:

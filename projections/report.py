@@ -5,16 +5,13 @@ import statistics
 from collections import Counter
 from collections.abc import Mapping
 from hashlib import sha256
-from typing import Any
 
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.projections.database import Database
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.rows import Record, Rows
 from scoreledger.projections.selection import Selection
 from scoreledger.projections.sql import literals
-
-type Record = dict[str, Any]
 
 BUDGET = ("budget_sec", "budget_max_submissions", "budget_max_tokens", "budget_max_cost_usd")
 GROUP = (

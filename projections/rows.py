@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+type Record = dict[str, Any]  # a row, by the names of its columns
+
 
 class Rows(NamedTuple):
     columns: Sequence[str]
@@ -12,7 +14,7 @@ class Rows(NamedTuple):
     def of(cls, columns: Sequence[str], records: Iterable[Mapping[str, Any]]) -> "Rows":
         return cls(columns, [[record[name] for name in columns] for record in records])
 
-    def records(self) -> list[dict[str, Any]]:
+    def records(self) -> list[Record]:
         """A column's name that comes twice gets a number the second time."""
         names: list[str] = []
         for column in self.columns:

@@ -11,7 +11,7 @@ from scoreledger.ledger.errors import ScoreledgerError
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.projections.cache.manifest import Basis, Manifest, Part, basis_of, code_digest
 from scoreledger.projections.cache.stamps import Stamp, stamp
-from scoreledger.projections.layers import DERIVED, RAW, Layer
+from scoreledger.projections.layers import TABLES, Layer
 
 MANIFEST = "manifest.json"
 _ATTEMPTS = 3  # a writer may replace the files between two of our steps
@@ -40,10 +40,7 @@ class Cached:
         return stamps
 
     def layer(self, part: Part) -> Layer:
-        return {
-            table: parquet_query(self._descriptors[file_name(part, table)])
-            for table in (*RAW, *DERIVED)
-        }
+        return {table: parquet_query(self._descriptors[file_name(part, table)]) for table in TABLES}
 
     def layers(self) -> list[Layer]:
         return list(map(self.layer, self.manifest.parts))

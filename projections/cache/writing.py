@@ -57,7 +57,7 @@ def extend(
     (folder.cache / (bookmark_name := f"{part.name}.bookmark")).write_bytes(bookmark)
 
     parts, known = [*kept, part], cached.manifest.files if cached else {}
-    names = [file_name(one, table) for one in parts for table in (*layers.RAW, *layers.DERIVED)]
+    names = [file_name(one, table) for one in parts for table in layers.TABLES]
     manifest = Manifest(
         code=code_digest(),
         basis=basis,

@@ -2,16 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
 
 from scoreledger.cli import text
 from scoreledger.cli.formats import without_empty_columns
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.report import BUDGET, GROUP
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.rows import Record, Rows
 from scoreledger.runner.identity import digest
-
-type Record = dict[str, Any]
 
 _EVENT_NOISE = (
     *("request", "token_hash", "retry", "pacing", "text", "sweep", "spec", "usage", "setup"),

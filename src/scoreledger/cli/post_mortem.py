@@ -1,7 +1,6 @@
 """Prints why episodes failed: the remedies in order, and then each episode's evidence."""
 
 from itertools import groupby
-from typing import Any
 
 from scoreledger.cli import text
 from scoreledger.cli.formats import is_for_people, show, show_heading, show_paragraph
@@ -12,11 +11,9 @@ from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.database import Database
 from scoreledger.projections.failures.categories import BUILT_IN
 from scoreledger.projections.failures.remedies import METHOD, remedies
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.rows import Record, Rows
 from scoreledger.projections.selection import Selection
 from scoreledger.projections.sql import literal
-
-type Record = dict[str, Any]
 
 _EPISODES_SHOWN = 20  # of each category
 _EVIDENCE_CHARS = 110

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from scoreledger.cli import text
 from scoreledger.cli.formats import is_for_people, show, show_heading
@@ -13,11 +12,8 @@ from scoreledger.ledger.errors import InputError
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines
 from scoreledger.projections.report import BUDGET, episode_report, trace_report
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.rows import Record, Rows
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.sql import identifier
-
-type Record = dict[str, Any]
 
 _CUSTOM_ROWS_SHOWN = 20
 _SURPRISING_P = 0.05
@@ -54,7 +50,7 @@ def cohort_titles(records: Sequence[Record]) -> list[str]:
 
 def show_custom_tables(database: Database, selection: Selection, output: Format) -> None:
     for name in filter(database.custom.make, database.custom.names):
-        rows = _custom_rows(database, name, selection, _CUSTOM_ROWS_SHOWN + 1)
+        rows = database.rows(f"{database.narrowed(name, selection)} LIMIT {_CUSTOM_ROWS_SHOWN + 1}")
         more = f" (its first {_CUSTOM_ROWS_SHOWN} rows; all: --kind {name})"
         show_heading(name + (more if len(rows.values) > _CUSTOM_ROWS_SHOWN else ""), output)
         show(Rows(rows.columns, rows.values[:_CUSTOM_ROWS_SHOWN]), output)
@@ -65,7 +61,7 @@ def show_custom_tables(database: Database, selection: Selection, output: Format)
 def show_custom_table(database: Database, name: str, selection: Selection, output: Format) -> None:
     if not database.custom.make(name):
         raise InputError(database.custom.problems[name])
-    show(_custom_rows(database, name, selection, None), output)
+    show(database.rows(database.narrowed(name, selection)), output)
 
 
 def comparison_layout(summary: Rows) -> Rows:
@@ -83,14 +79,6 @@ def comparison_layout(summary: Rows) -> Rows:
     if row["only_a"] or row["only_b"]:
         lines.append(("left out", f"{row['only_a']} scored by A alone, {row['only_b']} by B alone"))
     return Rows(("", ""), lines)
-
-
-def _custom_rows(database: Database, name: str, selection: Selection, most: int | None) -> Rows:
-    """A table without episode ids cannot be narrowed to a sweep."""
-    table = f"FROM {identifier(name)}"
-    has_ids = "episode_id" in database.rows(f"{table} LIMIT 0").columns
-    narrowed = f"WHERE {selection.condition}" if has_ids else ""
-    return database.rows(f"{table} {narrowed} LIMIT {most or 'NULL'}")
 
 
 def _title(record: Record, mark: str = "") -> str:

@@ -10,7 +10,7 @@ from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lookup import find_episodes
 from scoreledger.projections.schema import TABLES
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.sql import identifier, literal
+from scoreledger.projections.sql import literal
 
 
 def export_tables(lab: str, names: list[str], output: Path, suffix: str, as_of: str | None) -> None:
@@ -18,16 +18,14 @@ def export_tables(lab: str, names: list[str], output: Path, suffix: str, as_of: 
         raise InputError(f"{output} exists: name a new folder, which gets a file for each table")
     database = open_database(lab, as_of)
     chosen = {id_ for name in names for id_ in find_episodes(database.state, name)}
-    condition = Selection(chosen if names else None).condition
+    selection = Selection(chosen if names else None)
     tables = [*TABLES, *filter(database.custom.make, database.custom.names)]
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=output.parent, prefix=".") as scratch:
             (draft := Path(scratch, "tables").absolute()).mkdir()
             for table in tables:
-                query, path = f"FROM {identifier(table)}", draft / f"{table}.{suffix}"
-                if "episode_id" in database.rows(database.ready_for(f"{query} LIMIT 0")).columns:
-                    query += f" WHERE {condition}"
+                query, path = database.narrowed(table, selection), draft / f"{table}.{suffix}"
                 if suffix == "csv":
                     write_spreadsheet(database.rows(query), path)
                 else:
