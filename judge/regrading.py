@@ -12,6 +12,7 @@ from scoreledger.ledger.causes import OUTAGES
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.spec import Rules
 from scoreledger.ledger.store.reading import read_chain
+from scoreledger.ledger.verifier import ChainVerifier
 
 _VERDICTS_PER_FLUSH = 100
 
@@ -114,9 +115,8 @@ async def _read_submissions(case: Case, history: History) -> list[Sent]:
     log, episode_id = case.log, case.id
     while True:
         await log.flush(chain := ev.episode_chain(episode_id))
-        await read_chain(
-            log.link, log.keys, log.ledger, chain, lambda record, _: history.note(record.event())
-        )
+        verifier = ChainVerifier(log.keys, log.ledger, every_signature=False)
+        await read_chain(log.link, verifier, chain, lambda record, _: history.note(record.event()))
         if (fork := log.state.specs[episode_id].fork) is None:
             return history.submissions(log.state, case.episode.current)
         episode_id = fork.episode

@@ -10,6 +10,7 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store.reading import read_chain
+from scoreledger.ledger.verifier import ChainVerifier
 
 _decode_notes = msgspec.json.Decoder(ev.Notes).decode
 
@@ -93,5 +94,6 @@ async def replay_try(log: LogWriter, episode_id: str, until: int | None) -> Tran
 
     chain = ev.episode_chain(episode_id)
     await log.flush(chain)
-    await read_chain(log.link, log.keys, log.ledger, chain, visit)
+    verifier = ChainVerifier(log.keys, log.ledger, every_signature=False)
+    await read_chain(log.link, verifier, chain, visit)
     return transcript

@@ -37,8 +37,15 @@ class Database:
     """Our own queries name tables in capitals (FROM x, JOIN x). A user's need `ready_for`."""
 
     def __init__(
-        self, loaded: Loaded, lab: LabFolder | None = None, as_of: AsOf | None = None
+        self,
+        loaded: Loaded,
+        lab: LabFolder | None = None,
+        as_of: AsOf | None = None,
+        *,
+        for_others: bool = False,
     ) -> None:
+        """`for_others` withholds the scorers' notes that a bundle would."""
+        self.as_of = as_of
         self.is_live = loaded.is_live
         self.is_partial = loaded.is_partial
         self.connection = connect(is_small=loaded.is_small)
@@ -47,14 +54,16 @@ class Database:
         own_folder = lab.projections if lab else None
         self.own_rules = read_own_rules(own_folder, self.connection)
         self.custom = CustomTables(own_folder, self.connection, self.ready_for)
-        define_tables(self._catalog, loaded, self.own_rules, as_of)
+        define_tables(self._catalog, loaded, self.own_rules, as_of, for_others=for_others)
 
     @classmethod
-    async def of(cls, source: Source, as_of: AsOf | None = None) -> "Database":
+    async def of(
+        cls, source: Source, as_of: AsOf | None = None, *, for_others: bool = False
+    ) -> "Database":
         lab = source.place if isinstance(source.place, LabFolder) else None
         try:
             async with load(source) as loaded:
-                return cls(loaded, lab, as_of)
+                return cls(loaded, lab, as_of, for_others=for_others)
         except OSError as error:
             raise system_error(error) from error
 

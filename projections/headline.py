@@ -9,7 +9,7 @@ from scoreledger.projections.sql import literal, table_query
 _CHOSEN_COLUMNS = f"""
     episode_id, task, task_digest, agent, agent_version, agent_digest, model, settings, evidence,
     isolation, {", ".join(BUDGET)}, fork_of, planned_at, status, cause, exception_type, reward,
-    rescaled_reward, excluded, failure_category
+    rescaled_reward, excluded, disputed, regrades, failure_category, stream, attempt
 """
 LABELS = f"""
     cohort, any_value(label) AS sweep, any_value(agent) AS agent,
@@ -41,19 +41,19 @@ _HEADLINES = f"""
             favg(fair_reward) AS fair_mean,
             count(exception_type) FILTER (reward IS NOT NULL AND failure_category IS NULL)
                 AS passed_with_exception
-        FROM cohorts
+        FROM _cohorts
         GROUP BY cohort
     ) AS totals
-    JOIN confidence_interval('cohorts', score := 'harbor_reward', by := ['cohort']) USING (cohort)
+    JOIN confidence_interval('_cohorts', score := 'harbor_reward', by := ['cohort']) USING (cohort)
     ORDER BY {ORDER}
 """
 
 
 def make_cohorts(database: Database, selection: Selection) -> None:
-    """The temporary table `cohorts`."""
+    """The temporary table `_cohorts`, a name that no custom projection can have."""
     label = "sweep" if selection.sweep is None else literal(selection.sweep)
     database.rows(f"""
-        CREATE OR REPLACE TEMP TABLE cohorts AS
+        CREATE OR REPLACE TEMP TABLE _cohorts AS
         WITH chosen AS (
             SELECT {_CHOSEN_COLUMNS}, {label} AS label, {selection.tags} AS split
             FROM episodes WHERE {selection.condition}

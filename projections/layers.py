@@ -37,6 +37,12 @@ def raw_layer(stretch: Stretch, state: LabState) -> Layer:
     }
 
 
+def without_secret_notes(layer: Layer) -> Layer:
+    """As a bundle has them."""
+    notes = """if(is_secret, '{"reason":"[withheld]"}'::JSON, notes) AS notes"""
+    return {**layer, "events": f"SELECT * REPLACE ({notes}) FROM ({layer['events']})"}
+
+
 def in_memory(catalog: Catalog, layer: Layer, schema: str) -> Layer:
     """It outlasts the stretch's files."""
     catalog.add(schema, layer, computed_once=True)

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Mapping
 from hashlib import sha256
 
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Record, Rows
@@ -64,11 +63,11 @@ def _tag_column(tag: str) -> str:
     return f"tag_{tag}" if tag in (*GROUP, *_EPISODE_FIGURES, *_TRACE_FIGURES) else tag
 
 
-def _grouped(database: Database, selection: Selection, figures: str) -> list[Record]:
-    _check_tags(database, selection)
+def labelled(database: Database, selection: Selection) -> str:
+    """A WITH clause for `labelled`: the selected episodes, with each of GROUP and with `split`."""
     has_streams = database.rows("FROM log.results WHERE stream IS NOT NULL LIMIT 1").values
     histories = _histories(database.state.specs) if has_streams else {}
-    groups = database.rows(f"""
+    return f"""
         WITH histories (episode_id, history) AS (
             FROM ({literals(histories)}) POSITIONAL JOIN ({literals(histories.values())})
         ),
@@ -89,6 +88,12 @@ def _grouped(database: Database, selection: Selection, figures: str) -> list[Rec
             LEFT JOIN histories USING (episode_id)
             WHERE {selection.condition}
         )
+    """
+
+
+def _grouped(database: Database, selection: Selection, figures: str) -> list[Record]:
+    groups = database.rows(f"""
+        {labelled(database, selection)}
         SELECT {", ".join(GROUP)}, split, {figures}
         GROUP BY {", ".join(GROUP)}, split
         -- Streams read in the order of their steps, and all else by task.
@@ -96,15 +101,6 @@ def _grouped(database: Database, selection: Selection, figures: str) -> list[Rec
             position, min(planned_at)
     """).records()
     return [one | {_tag_column(tag): of for tag, of in one["split"].items()} for one in groups]
-
-
-def _check_tags(database: Database, selection: Selection) -> None:
-    if selection.by:
-        query = f"SELECT DISTINCT name FROM episode_tags WHERE {selection.condition} ORDER BY name"
-        known = [name for (name,) in database.rows(query).values]
-        if unknown := [tag for tag in selection.by if tag not in known]:
-            fix = f"the tags are {', '.join(known)}" if known else "set one with --tag"
-            raise InputError(f"no episode has the tag {unknown[0]!r}: {fix}")
 
 
 def _histories(specs: Mapping[str, EpisodeSpec]) -> dict[str, str]:

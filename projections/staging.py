@@ -16,6 +16,7 @@ from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.replayed import Payloads
+from scoreledger.ledger.secrecy import may_tell_of_hidden_data
 from scoreledger.ledger.traces import MAX_BATCH_BYTES, unpack
 from scoreledger.ledger.trees.read_ahead import read_ahead
 from scoreledger.projections.sql import literal
@@ -32,6 +33,7 @@ _EVENT_COLUMNS = {
     "notes": "JSON",
     "notes_ref": "VARCHAR",
     "hash": "VARCHAR",
+    "is_secret": "BOOLEAN",
 }
 _TRACE_COLUMNS = {
     "seq": "BIGINT",
@@ -110,12 +112,9 @@ class Stretch:
         field = _NOTE_FIELDS[type_]
         ref = field and getattr(body, field)
         notes = _notes(event, field, ref) if ref else None
-        time, chain, index = record.envelope.time, event.chain, event.index
-        self._rows.append(
-            _EventRow(
-                seq, time, chain, index, subject, try_number, type_, body, notes, ref, event.hash
-            )
-        )
+        place = (seq, record.envelope.time, event.chain, event.index, subject, try_number)
+        is_secret = bool(ref) and may_tell_of_hidden_data(event, state)
+        self._rows.append(_EventRow(*place, type_, body, notes, ref, event.hash, is_secret))
         if len(self._rows) == _ROWS_AT_ONCE:
             self._write_rows()
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from scoreledger.ledger import events as ev
 from scoreledger.ledger.bundle import contents as c
 from scoreledger.ledger.bundle.excerpts import ExcerptProver, is_shown, published_size
 from scoreledger.ledger.bundle.scope import required
@@ -22,6 +21,7 @@ from scoreledger.ledger.inventory import Inventory, Walked
 from scoreledger.ledger.payloads import MAX_BLOB_BYTES
 from scoreledger.ledger.records import FORMAT_VERSION, Record
 from scoreledger.ledger.replayed import Payloads, Replay
+from scoreledger.ledger.secrecy import may_tell_of_hidden_data
 from scoreledger.ledger.spool import Spool
 
 
@@ -49,7 +49,7 @@ async def write_bundle(
     with_hidden, published = reveal or backup, list[int]()
 
     def note(record: Record, event: Event, state: LabState) -> None:
-        is_secret = not with_hidden and _may_tell_of_hidden_data(event, state)
+        is_secret = not with_hidden and may_tell_of_hidden_data(event, state)
         spool.add(record.without(event.payloads) if is_secret else record)
         if size := published_size(event):
             published.append(size)
@@ -72,20 +72,6 @@ async def write_bundle(
             finally:
                 draft.unlink(missing_ok=True)
     return written
-
-
-def _may_tell_of_hidden_data(event: Event, state: LabState) -> bool:
-    """Whether it has a scorer's notes that no agent saw. A traceback quotes source and values."""
-    if "notes_ref" not in ev.PAYLOAD_FIELDS[event.type] or not event.payloads:
-        return False
-    task = state.scored_by(event)
-    if not (task.hidden_tree and task.rules):
-        return False
-    notes = msgspec.json.decode(*event.payloads.values(), type=ev.Notes)
-    if task.rules.final_scorer and isinstance(event.body, ev.EpisodeGraded | ev.RegradeGraded):
-        return event.body.submission is not None and notes != ev.Notes()
-    is_unseen = notes.reason and isinstance(event.body, ev.RegradeVerdict | ev.RegradeGraded)
-    return task.rules.has_hidden_data and bool(is_unseen or notes.detail or notes.diagnostics)
 
 
 class _Writer:

@@ -46,7 +46,7 @@ async def replay_lab(
     folder.must_exist()
     key = key or public_key_of(folder)
     # Read before the log, which can then only be longer.
-    anchor = await _checkpoint_of(folder)
+    anchor = await checkpoint_of(folder)
     verifier = LogVerifier(key, [*published, anchor], every_signature=every_signature)
     state = start.state if start else LabState()
     after, progress = (start.message, start.progress) if start else (0, None)
@@ -63,7 +63,7 @@ async def replay_lab(
             state.apply(event)
             visit(record, event, state)
 
-    with _server_for(folder) as server:
+    with server_for(folder) as server:
         is_live = judge_service(folder).has_users()
         if until - (progress.tree.size if progress else 0) >= _WORTH_A_SCOUT:
             errand = Errand(folder.root, after, progress, until, every_signature)
@@ -103,7 +103,7 @@ def public_key_of(folder: LabFolder) -> PublicKey:
     return folder.read_public_key()
 
 
-async def _checkpoint_of(folder: LabFolder) -> Note:
+async def checkpoint_of(folder: LabFolder) -> Note:
     deadline = time.monotonic() + _FIRST_CHECKPOINT_WAIT_SEC
     while (checkpoint := folder.read_checkpoint()) is None:
         if not judge_service(folder).is_running() or time.monotonic() > deadline:
@@ -116,7 +116,7 @@ async def _checkpoint_of(folder: LabFolder) -> Note:
 
 
 @contextmanager
-def _server_for(folder: LabFolder) -> Iterator[EmbeddedServer]:
+def server_for(folder: LabFolder) -> Iterator[EmbeddedServer]:
     server = EmbeddedServer(folder)
     try:
         folder.create()

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 
 from scoreledger.ledger.errors import VerificationError
-from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.jetstream import Message, get_message, last_sequence
@@ -49,14 +48,11 @@ class LogReader:
         )
 
 
-async def read_chain(
-    link: Link, keys: Iterable[PublicKey], ledger: str, chain: str, visit: Visitor
-) -> None:
+async def read_chain(link: Link, verifier: ChainVerifier, chain: str, visit: Visitor) -> None:
     """Visits one chain. What the visitor gathers is trustworthy once this returns."""
     last = await get_message(link, names.EVENTS, last_by_subj=names.chain_subject(chain))
     if last is None:
         return
-    verifier = ChainVerifier(keys, ledger, every_signature=False)
     reached = 0
     async for batch in replay(link, chain, 0, last.seq):
         for message in batch:

@@ -15,7 +15,7 @@ _REMEDIES = f"""
     WITH groups AS (
         SELECT {LABELS}, count(*) FILTER (NOT excluded) AS of_episodes, count(reward) AS scored,
             min(fair_reward) AS lowest, max(fair_reward) AS highest
-        FROM cohorts
+        FROM _cohorts
         GROUP BY cohort
     ),
     hopes AS (
@@ -23,7 +23,7 @@ _REMEDIES = f"""
         SELECT cohort,
             if(method = 't', greatest(low, lowest), low) AS least_hope,
             if(method = 't', least(high, highest), high) AS most_hope
-        FROM confidence_interval('cohorts', score := 'fair_reward', by := ['cohort'])
+        FROM confidence_interval('_cohorts', score := 'fair_reward', by := ['cohort'])
         JOIN groups USING (cohort)
     ),
     gains AS (
@@ -33,7 +33,7 @@ _REMEDIES = f"""
             fsum(greatest(most_hope - coalesce(reward, 0), 0))
                 FILTER (remedy IS NOT NULL AND most_hope IS NOT NULL) AS points_high,
             list(episode_id ORDER BY task, planned_at, episode_id) AS episode_ids
-        FROM cohorts
+        FROM _cohorts
         JOIN hopes USING (cohort)
         WHERE failure_category IS NOT NULL AND NOT excluded
         GROUP BY cohort, category, fault, remedy

@@ -10,5 +10,6 @@ SELECT
     body,
     CASE WHEN is_redacted THEN '{"reason":"[redacted]"}'::JSON ELSE notes END AS notes,
     hash,
-    subject
+    subject,
+    is_secret
 FROM staged

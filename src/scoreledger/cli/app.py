@@ -18,6 +18,7 @@ from scoreledger.cli import (
     snapshots,
     steering,
     tasks,
+    viewing,
 )
 
 app = typer.Typer(
@@ -58,6 +59,7 @@ for command in (
     *(running.run, running.sweep, running.stream),
     *(steering.resume, steering.status, steering.cancel, steering.fork),
     *(reporting.report, reporting.failures, reporting.compare, reading.sql, reading.log),
+    viewing.view,
     *(proving.key, proving.checkpoint, proving.verify, proving.audit),
     *(correcting.dispute, correcting.regrade, correcting.exclude, correcting.redact),
     *(exchange.export, importing.import_, doctor.doctor),

@@ -102,7 +102,12 @@ class Lines(Progress):
         if spec.evidence == "reported":
             used = f"after {duration(outcome.t)}"
         parts = [reward, "(simulated)" if spec.evidence == "simulated" else used]
-        self.tell(spec, " ".join(parts) + (f"; {why}" if why else "") + self._count())
+        news = " ".join(filter(None, [*parts, self.picture(spec, outcome.t)]))
+        self.tell(spec, news + (f"; {why}" if why else "") + self._count())
+
+    def picture(self, spec: EpisodeSpec, used_sec: float) -> str:
+        """Of how an episode that has ended got there."""
+        return ""
 
     def skipped(self, spec: EpisodeSpec, outcome: p.Outcome) -> None:
         self.done += 1

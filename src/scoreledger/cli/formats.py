@@ -4,7 +4,7 @@ import csv
 import re
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -32,7 +32,7 @@ def show(rows: Rows, output: Format, *, for_people: Rows | None = None) -> None:
         case Format.JSON:
             _print_json(rows)
         case Format.CSV:
-            _print_csv(rows)
+            print_csv_lines([rows.columns, *rows.values])
         case Format.MARKDOWN:
             _print_markdown(for_people or rows)
         case Format.TABLE:
@@ -45,9 +45,7 @@ def is_for_people(output: Format) -> bool:
 
 
 def show_heading(title: str, output: Format) -> None:
-    print(
-        f"\n**{_as_markdown(title)}**\n" if output == Format.MARKDOWN else f"\n{printable(title)}"
-    )
+    print(f"\n**{as_markdown(title)}**\n" if output == Format.MARKDOWN else f"\n{printable(title)}")
 
 
 def show_paragraph(words: str, output: Format) -> None:
@@ -71,12 +69,17 @@ def without_empty_columns(rows: Rows) -> Rows:
     return Rows([rows.columns[i] for i in kept], [[row[i] for i in kept] for row in rows.values])
 
 
-def _print_json(rows: Rows) -> None:
+def json_lines(rows: Rows) -> list[str]:
     encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
     lines = []
     for record in rows.records():
         safe = {name: _for_json(value) for name, value in record.items()}
         lines.append(_CONTROL.sub(lambda c: f"\\u{ord(c[0]):04x}", encode(safe).decode()))
+    return lines
+
+
+def _print_json(rows: Rows) -> None:
+    lines = json_lines(rows)
     sys.stdout.buffer.write(("[\n" + ",\n".join(lines) + "\n]\n" if lines else "[]\n").encode())
 
 
@@ -90,9 +93,9 @@ def _has_surrogates(text: str) -> bool:
     return not text.isascii() and any("\ud800" <= c <= "\udfff" for c in text)
 
 
-def _print_csv(rows: Rows) -> None:
+def print_csv_lines(lines: Iterable[Sequence[object]]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows(map(_for_spreadsheet, row) for row in [rows.columns, *rows.values])
+    writer.writerows(map(_for_spreadsheet, line) for line in lines)
 
 
 def _for_spreadsheet(value: object) -> object:
@@ -102,16 +105,17 @@ def _for_spreadsheet(value: object) -> object:
     return f"'{text}" if _FORMULA.match(text) else text  # or else it would be run
 
 
-def _print_markdown(rows: Rows) -> None:
-    def line(values: Sequence[object]) -> str:
-        return f"| {' | '.join(_as_markdown(cell(value)) for value in values)} |"
+def markdown_line(values: Iterable[object]) -> str:
+    return f"| {' | '.join(as_markdown(cell(value)) for value in values)} |"
 
+
+def _print_markdown(rows: Rows) -> None:
     if rows.columns:
         rule = "|".join("---:" if is_numeric else "---" for is_numeric in _numeric_columns(rows))
-        print(line(rows.columns), f"|{rule}|", *map(line, rows.values), sep="\n")
+        print(markdown_line(rows.columns), f"|{rule}|", *map(markdown_line, rows.values), sep="\n")
 
 
-def _as_markdown(text: str) -> str:
+def as_markdown(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text))
 
 

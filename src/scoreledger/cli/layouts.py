@@ -66,19 +66,18 @@ def sweeps_layout(rows: Rows) -> Rows:
 
 
 def events_layout(rows: Rows) -> Rows:
-    lines = []
-    for record in rows.records():
-        kind, _, name = record["chain"].partition(".")
-        lines.append(
-            {
-                "seq": record["seq"],
-                "time (UTC)": record["time"],
-                "chain": f"{kind} {short(name)}".strip(),
-                "type": record["type"],
-                "detail": _event_detail(record["body"], record["notes"] or {}),
-            }
-        )
-    return _laid_out(lines)
+    return _laid_out(list(map(event_line, rows.records())))
+
+
+def event_line(record: Record) -> Record:
+    kind, _, name = record["chain"].partition(".")
+    return {
+        "seq": record["seq"],
+        "time (UTC)": record["time"],
+        "chain": f"{kind} {short(name)}".strip(),
+        "type": record["type"],
+        "detail": _event_detail(record["body"], record["notes"] or {}),
+    }
 
 
 def _labeller(records: list[Record]) -> Callable[[Record], Record]:

@@ -37,6 +37,10 @@ def log(
     raw: Annotated[
         bool, typer.Option("--raw", help="Print the signed records as they are stored.")
     ] = False,
+    follow: Annotated[
+        bool,
+        typer.Option("--follow", "-f", help="Go on with new ones, until Ctrl-C or EPISODE's end."),
+    ] = False,
     as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
@@ -46,6 +50,13 @@ def log(
     from scoreledger.cli.layouts import events_layout
     from scoreledger.ledger.fold.lookup import find_episode
 
+    if follow and (raw or as_of):
+        raise InputError("--follow prints rows as they come: leave out --raw and --as-of")
+    if follow:
+        from scoreledger.cli.following import follow_log
+
+        follow_log(lab, episode, output)
+        return
     if raw and as_of:
         raise InputError("--raw prints the whole log: leave out --as-of")
     if raw:
@@ -60,7 +71,9 @@ def log(
     show(rows, output, for_people=events_layout(rows))
 
 
-def open_database(lab: str, as_of: str | None = None, *, needs_rules: bool = False) -> "Database":
+def open_database(
+    lab: str, as_of: str | None = None, *, needs_rules: bool = False, for_others: bool = False
+) -> "Database":
     import asyncio
 
     from scoreledger.api.as_of import parse_as_of
@@ -68,9 +81,8 @@ def open_database(lab: str, as_of: str | None = None, *, needs_rules: bool = Fal
     from scoreledger.ledger.source import Source
     from scoreledger.projections.database import Database
 
-    database = asyncio.run(
-        Database.of(Source.at(lab), None if as_of is None else parse_as_of(as_of))
-    )
+    moment = None if as_of is None else parse_as_of(as_of)
+    database = asyncio.run(Database.of(Source.at(lab), moment, for_others=for_others))
     if database.is_partial and (others := other_attempts(database.state, database.state.episodes)):
         say(f"warning: this bundle leaves out {counted(len(others), 'other attempt')}")
     if problem := database.own_rules.problem:

@@ -1,5 +1,8 @@
 """Commands that sum results up: report, failures and compare."""
 
+import sys
+from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,25 +23,71 @@ _KINDS = ("episode", "trace", "headline")
 _SIDE = "A sweep, agent or model, or NAME=VALUE. Commas join several."
 
 
+class ReportFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+    MARKDOWN = "markdown"
+    HTML = "html"
+
+
 def report(
     kind: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Only episode, trace, headline or a custom projection."),
     ] = None,
     sweep: Sweep = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="K=V", help="Only the episodes with this tag.")
+    ] = None,
     by: Annotated[
         list[str] | None, typer.Option(metavar="TAG", help="Group by this tag as well.")
     ] = None,
     as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
-    output: o.Output = o.Format.TABLE,
+    form: Annotated[
+        ReportFormat,
+        typer.Option(
+            "--format",
+            case_sensitive=False,
+            help="markdown is a score card, and html the dashboard as one file.",
+        ),
+    ] = ReportFormat.TABLE,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it here.")
+    ] = None,
 ) -> None:
     """Print scores, headlines and your own projections."""
+    from scoreledger.cli.output_file import printing_to
+    from scoreledger.ledger.source import Source
+    from scoreledger.projections.views.tags import select
+
+    if kind and form == ReportFormat.HTML:
+        raise InputError("--format html has every kind of result: leave out --kind")
+    is_published = not kind and form in (ReportFormat.HTML, ReportFormat.MARKDOWN)
+    tags, splits = tuple(tag or ()), tuple(dict.fromkeys(by or ()))
+    with printing_to(output):
+        database = open_database(lab, as_of, for_others=is_published)
+        if form == ReportFormat.HTML:
+            from scoreledger.cli.pages.report import html_report
+            from scoreledger.cli.pages.routes import Route
+
+            page = html_report(Source.at(lab), database, Route(sweep=sweep, tag=tags, by=splits))
+            sys.stdout.buffer.write(page.encode())
+        elif is_published:
+            from scoreledger.cli.score_card import print_score_card
+
+            print_score_card(Source.at(lab), database, select(database, sweep, tags, splits), tags)
+        else:
+            _print_rows(database, select(database, sweep, tags, splits), kind, o.Format(form))
+
+
+def _print_rows(
+    database: "Database", selection: "Selection", kind: str | None, output: o.Format
+) -> None:
     from scoreledger.cli import report_parts as parts
     from scoreledger.cli.formats import is_for_people
 
-    database = open_database(lab, as_of)
-    selection = _selection(database, sweep, by or [])
     match kind and kind.strip().lower():
         case None if is_for_people(output):
             parts.show_groups(database, selection, output)
@@ -72,9 +121,10 @@ def failures(
 ) -> None:
     """Say why episodes failed, and what to mend first."""
     from scoreledger.cli.post_mortem import show_failures
+    from scoreledger.projections.views.tags import select
 
     database = open_database(lab, as_of, needs_rules=True)
-    show_failures(database, _selection(database, sweep, []), category, output, summary=summary)
+    show_failures(database, select(database, sweep), category, output, summary=summary)
 
 
 def compare(
@@ -98,11 +148,3 @@ def compare(
         show(found.summary, output, for_people=comparison_layout(found.summary))
     for warning in found.warnings:
         say(f"note: {warning}")
-
-
-def _selection(database: "Database", sweep: str | None, by: list[str]) -> "Selection":
-    from scoreledger.ledger.fold.lookup import episodes_of_sweeps
-    from scoreledger.projections.selection import Selection
-
-    episodes = None if sweep is None else episodes_of_sweeps(database.state, sweep)
-    return Selection(episodes, sweep, list(dict.fromkeys(by)))

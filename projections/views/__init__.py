@@ -1,0 +1,1 @@
+"""The figures behind the dashboard, the HTML report and the score card."""

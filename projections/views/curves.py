@@ -1,0 +1,129 @@
+"""Anytime curves: the best score so far, with its spread over a group's attempts."""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from scoreledger.projections.database import Database
+from scoreledger.projections.rows import Record
+from scoreledger.projections.views.groups import LABELS
+
+type Axis = Literal["time", "submissions", "tokens", "dollars"]
+
+MOST_POINTS = 300
+_USED = {
+    "time": "used_sec",
+    "submissions": "used_n_submissions",
+    "tokens": "used_n_total_tokens",
+    "dollars": "used_cost_usd",
+}
+_REPORTED = {
+    "tokens": """
+        list_sum([(body ->> '$.usage.n_input_tokens')::DOUBLE,
+            (body ->> '$.usage.n_output_tokens')::DOUBLE])
+    """,
+    "dollars": "(body ->> '$.usage.cost_usd')::DOUBLE",
+}
+_PANEL = "hash(problem, stream)"
+
+
+class Curve(NamedTuple):
+    group: Record
+    x: list[float]
+    mean: list[float | None]  # None until every attempt that ever scores has done so
+    low: list[float]
+    high: list[float]
+    attempts: int
+
+
+class _Attempt(NamedTuple):
+    x: list[float]
+    best: list[float]
+
+
+def curve_panels(database: Database) -> list[Record]:
+    """Each version of a task in `_groups` that has a score to draw. A stream's are apart."""
+    return database.rows(f"""
+        SELECT {_PANEL} AS panel, task, task_digest, regraded_by, stream
+        FROM _groups WHERE counts AND best IS NOT NULL
+        GROUP BY ALL ORDER BY stream NULLS FIRST, task, min(planned_at)
+    """).records()
+
+
+def anytime_curves(database: Database, panels: Sequence[int], axis: Axis) -> dict[int, list[Curve]]:
+    """By panel. A group none of whose attempts can be placed on the axis has no points."""
+    chosen = f"FROM _groups WHERE counts AND list_contains({list(panels)}::UBIGINT[], {_PANEL})"
+    groups = database.rows(f"""
+        SELECT {_PANEL} AS panel, grp, {LABELS}, count(*) AS episodes,
+            count(*) FILTER (status IN ('running', 'interrupted')) AS unfinished,
+            max({_USED[axis]})::DOUBLE AS used
+        {chosen} GROUP BY panel, grp ORDER BY agent, model, position, min(planned_at)
+    """).records()
+    attempts = defaultdict[int, list[_Attempt]](list)
+    for grp, x, best in database.rows(_rises(chosen, axis)).values:
+        attempts[grp].append(_Attempt(x, best))
+    curves = defaultdict[int, list[Curve]](list)
+    for group in groups:
+        curves[group["panel"]].append(_curve(group, attempts[group["grp"]]))
+    return curves
+
+
+def _rises(chosen: str, axis: Axis) -> str:
+    """A query for where each attempt's best score rose."""
+    placed = f"SELECT *, {'t' if axis == 'time' else 'n + 1'} AS x FROM rises"
+    if axis in _REPORTED:
+        placed = f"""
+            WITH reports AS (
+                SELECT episode_id, time,
+                    sum(amount) OVER (PARTITION BY episode_id ORDER BY time) AS used
+                FROM (
+                    SELECT episode_id, try_number, time, {_REPORTED[axis]} AS amount
+                    FROM events WHERE type = 'usage' AND episode_id IN (SELECT episode_id {chosen})
+                )
+                JOIN chosen USING (episode_id)
+                WHERE amount IS NOT NULL AND try_number = tries - 1
+            )
+            -- What was used before the first report is unknown, and at most what that says.
+            SELECT rises.*, coalesce(used, first) AS x
+            FROM rises
+            ASOF LEFT JOIN reports USING (episode_id, time)
+            JOIN (SELECT episode_id, min(used) AS first FROM reports GROUP BY ALL)
+                USING (episode_id)
+        """
+    return f"""
+        WITH chosen AS (SELECT episode_id, grp, tries {chosen}),
+        rises AS (
+            SELECT episode_id, grp, best, min(n) AS n, arg_min(t, n) AS t, arg_min(time, n) AS time
+            FROM submissions JOIN chosen USING (episode_id)
+            WHERE best IS NOT NULL
+            GROUP BY ALL
+        )
+        SELECT grp, list(x::DOUBLE ORDER BY n), list(best ORDER BY n)
+        FROM ({placed}) WHERE x IS NOT NULL GROUP BY episode_id, grp ORDER BY episode_id
+    """
+
+
+def _curve(group: Record, attempts: list[_Attempt]) -> Curve:
+    """An attempt that has ended keeps its best, so a curve never falls."""
+    curve = Curve(group, [], [], [], [], len(attempts))
+    places = sorted({x for one in attempts for x in one.x})
+    if places and (group["used"] or 0) > places[-1]:
+        places.append(group["used"])
+    all_scored_at = max((one.x[0] for one in attempts), default=None)
+    for x in sorted({*thinned(places), *filter(None, [all_scored_at])}):
+        bests = [one.best[at - 1] for one in attempts if (at := bisect_right(one.x, x))]
+        mean = math.fsum(best / len(bests) for best in bests)
+        curve.x.append(x)
+        curve.mean.append(mean if len(bests) == len(attempts) else None)
+        curve.low.append(min(bests))
+        curve.high.append(max(bests))
+    return curve
+
+
+def thinned[T](points: Sequence[T], most: int = MOST_POINTS) -> list[T]:
+    """Evenly, with the first and the last."""
+    if len(points) <= most:
+        return list(points)
+    return [points[i * (len(points) - 1) // (most - 1)] for i in range(most)]

@@ -1,0 +1,99 @@
+"""Totals, and a leaderboard for each set of tasks."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+from scoreledger.projections.database import Database
+from scoreledger.projections.headline import LABELS, ORDER, make_cohorts
+from scoreledger.projections.report import BUDGET
+from scoreledger.projections.rows import Record
+from scoreledger.projections.selection import Selection
+
+_STANDINGS = f"""
+    WITH spent AS (
+        -- A try that was retried was paid for too.
+        SELECT episode_id, fsum(used_cost_usd) AS cost, sum(used_n_total_tokens) AS tokens
+        FROM tries GROUP BY ALL
+    ),
+    totals AS (
+        SELECT
+            {LABELS},
+            hash(
+                list(DISTINCT task || task_digest ORDER BY task || task_digest),
+                bool_or(evidence = 'simulated'), max(stream)
+            ) AS board,
+            max(stream) AS stream,
+            max(planned_at) AS planned_at,
+            count(DISTINCT task) AS tasks,
+            count(*) AS episodes,
+            count(DISTINCT attempt) AS attempts,
+            count(reward) AS scored,
+            count(harbor_reward) AS with_result,
+            favg(harbor_reward) AS harbor_mean,
+            count(*) FILTER (excluded) AS excluded,
+            count(*) FILTER (disputed) AS disputed,
+            count(*) FILTER (regrades > 0) AS regraded,
+            coalesce(bool_and(reward IN (0, 1)), true) AS is_pass_or_fail,
+            list(DISTINCT ({", ".join(BUDGET)})) AS budgets,
+            fsum(cost) AS cost, count(cost) AS with_cost,
+            sum(tokens) AS tokens, count(tokens) AS with_tokens
+        FROM _cohorts LEFT JOIN spent USING (episode_id)
+        GROUP BY cohort
+    )
+    SELECT totals.*,
+        own.mean, own.low, own.high, own.unit, own.units,
+        harbors.low AS harbor_low, harbors.high AS harbor_high
+    FROM totals
+    JOIN confidence_interval('_cohorts', by := ['cohort']) AS own USING (cohort)
+    JOIN confidence_interval('_cohorts', score := 'harbor_reward', by := ['cohort']) AS harbors
+        USING (cohort)
+    ORDER BY max(planned_at) OVER (PARTITION BY board) DESC, board, own.mean DESC NULLS LAST,
+        {ORDER}
+"""
+_BY_TASK = """
+    SELECT cohort, task, favg(reward) AS mean, count(reward) AS scored, count(*) AS episodes
+    FROM _cohorts GROUP BY ALL ORDER BY task
+"""
+
+
+class Board(NamedTuple):
+    """Only those that were given the same tasks are ranked together."""
+
+    standings: list[Record]
+    by_task: dict[str, dict[int, Record]]  # and then by cohort
+
+
+def leaderboards(database: Database, selection: Selection) -> list[Board]:
+    """The one with the latest plan comes first."""
+    make_cohorts(database, selection)
+    standings = database.rows(database.with_metrics(_STANDINGS)).records()
+    boards = [Board(list(rows), {}) for _, rows in groupby(standings, lambda row: row["board"])]
+    of_cohort = {row["cohort"]: board for board in boards for row in board.standings}
+    for cell in database.rows(_BY_TASK).records():
+        of_cohort[cell["cohort"]].by_task.setdefault(cell["task"], {})[cell["cohort"]] = cell
+    return boards
+
+
+def totals(database: Database, selection: Selection) -> Record:
+    [found] = database.rows(f"""
+        FROM (
+            SELECT count(*) AS episodes,
+                count(*) FILTER (status = 'finished') AS finished,
+                count(*) FILTER (status = 'running') AS running,
+                count(*) FILTER (status = 'interrupted') AS interrupted,
+                count(*) FILTER (status = 'finished' AND failure_category IS NOT NULL
+                    AND NOT excluded) AS failed,
+                count(fork_of) AS forks,
+                coalesce(sum(used_n_submissions) FILTER (fork_of IS NULL), 0) AS submissions
+            FROM episodes WHERE {selection.condition}
+        ), (
+            SELECT fsum(used_cost_usd) AS cost, sum(used_n_total_tokens) AS tokens,
+                count(DISTINCT episode_id) FILTER (used_cost_usd IS NOT NULL) AS with_cost,
+                count(DISTINCT episode_id) FILTER (used_n_total_tokens IS NOT NULL) AS with_tokens
+            -- A fork's figures repeat its source's.
+            FROM tries
+            SEMI JOIN (FROM log.results WHERE fork_of IS NULL AND {selection.condition})
+                USING (episode_id)
+        )
+    """).records()
+    return found

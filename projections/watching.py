@@ -1,0 +1,41 @@
+"""Keeps the tables of a lab or a bundle current. While nothing changes, it starts no server."""
+
+import asyncio
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+from scoreledger.ledger.host.judge_process import judge_service
+from scoreledger.ledger.source import Source
+from scoreledger.projections.database import Database
+
+
+class Watched:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._loaded: tuple[str, Database | None] | None = None
+
+    def version(self) -> str:
+        """It changes whenever the tables may have. An acknowledged event is in the log's files."""
+        place, marks = self.source.place, list[object]()
+        if isinstance(place, Path):
+            paths = [place]
+        else:
+            own = sorted(place.projections.glob("*"))
+            paths = [*place.log_blocks(), place.checkpoint, place.public_key, *own]
+            with suppress(OSError):
+                marks.append(judge_service(place).has_users())
+        for path in filter(lambda path: path.name != "__pycache__", paths):
+            with suppress(OSError):
+                status = path.stat()
+                marks.append((path.name, status.st_size, status.st_mtime_ns))
+        return sha256(ascii(marks).encode()).hexdigest()[:16]
+
+    def current(self) -> tuple[str, Database | None]:
+        """With the version that it is no older than. None where there is no lab yet."""
+        version, place = self.version(), self.source.place
+        if self._loaded is None or self._loaded[0] != version:
+            self._loaded = None
+            exists = isinstance(place, Path) or place.exists()
+            self._loaded = version, asyncio.run(Database.of(self.source)) if exists else None
+        return self._loaded

@@ -1,0 +1,1 @@
+"""The dashboard and the HTML report: the same pages, served or written as one file."""

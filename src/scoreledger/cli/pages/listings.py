@@ -1,0 +1,69 @@
+"""The pages of rows: failures, episodes and users' own projections."""
+
+from itertools import groupby
+
+from scoreledger.cli.pages.view import Context, Pager, View
+from scoreledger.cli.report_parts import cohort_titles
+from scoreledger.ledger.errors import InputError
+from scoreledger.projections.failures.remedies import METHOD, remedies
+from scoreledger.projections.sql import literals
+from scoreledger.projections.views.episodes import episode_page
+
+
+def failures(view: View) -> Context:
+    database, selection = view.database, view.selection
+    ranked = remedies(database, selection).records()
+    titled = groupby(zip(cohort_titles(ranked), ranked, strict=True), lambda pair: pair[0])
+    every = [(title, [record for _, record in group]) for title, group in titled]
+    span, most = view.span(10, 100), len(view.span(50, 200))
+    cohorts = every[span.start : span.stop]
+    ids = [id_ for _, found in cohorts for one in found for id_ in one["episode_ids"][:most]]
+    rows = database.rows(f"FROM failures WHERE episode_id IN ({literals(ids)})").records()
+    by_id = {row["episode_id"]: row for row in rows}
+    for one in (one for _, found in cohorts for one in found):
+        one["shown"] = [by_id[id_] for id_ in one["episode_ids"][:most]]
+    [(total,)] = database.rows(f"""
+        SELECT count(failure_category) FROM episodes WHERE {selection.condition} AND NOT excluded
+    """).values
+    return {
+        "cohorts": cohorts,
+        "others": total - sum(one["episodes"] for one in ranked),
+        "method": METHOD,
+        "rules_problem": database.own_rules.problem,
+        "pager": Pager(span, len(every), "agent"),
+    }
+
+
+def episodes(view: View) -> Context:
+    route, span = view.route, view.span(100, 2000)
+    equal = {"task": route.task, "agent": route.agent, "model": route.model}
+    equal |= {"failure_category": route.category, "status": route.status}
+    rows, total = episode_page(view.database, view.selection, equal, span)
+    [choices] = view.database.rows(f"""
+        SELECT list(DISTINCT task ORDER BY task) AS task,
+            list(DISTINCT agent ORDER BY agent) AS agent,
+            list(DISTINCT model ORDER BY model) AS model,
+            list(DISTINCT status ORDER BY status) AS status,
+            list(DISTINCT failure_category ORDER BY failure_category) AS category
+        FROM episodes WHERE {view.selection.condition}
+    """).records()
+    return {"rows": rows, "choices": choices, "pager": Pager(span, total, "episode")}
+
+
+def projections(view: View) -> Context:
+    database, only = view.database, view.route.table
+    if only is not None and only not in database.custom.files:
+        raise InputError(f"the lab has no projection {only!r}")
+    span, tables = view.span(200 if only else 20, 500), []
+    for name in filter(database.custom.make, [only] if only else database.custom.names):
+        query = database.narrowed(name, view.selection)
+        try:
+            rows = database.rows(f"{query} LIMIT {len(span)} OFFSET {span.start}")
+            [(total,)] = database.rows(f"SELECT count(*) FROM ({query})").values
+        except InputError as error:
+            database.custom.problems[name] = f"{name}: {error}"
+            continue
+        is_whole = view.selection.episodes is not None and "episode_id" not in rows.columns
+        pager = Pager(span, total, "row")
+        tables.append({"name": name, "rows": rows, "pager": pager, "is_whole": is_whole})
+    return {"tables": tables, "problems": list(database.custom.problems.values())}

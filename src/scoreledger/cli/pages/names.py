@@ -1,0 +1,66 @@
+"""Names for agents and tasks that say no more than it takes to tell them apart."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+from scoreledger.cli import text
+from scoreledger.cli.layouts import variant
+from scoreledger.ledger.fold.lookup import short
+from scoreledger.projections.report import BUDGET
+from scoreledger.projections.rows import Record
+
+type _Facet = Callable[[Record], str | None]
+
+
+def isolation(name: str) -> str:
+    return "no sandbox" if name == "none" else name
+
+
+def budget(record: Record) -> str:
+    return text.budget(*(record[name] for name in BUDGET))
+
+
+def tags(values: Record) -> list[str]:
+    return [f"no {k}" if v is None else f"{k}={text.cell(v)}" for k, v in values.items()]
+
+
+def _limit(name: str) -> _Facet:
+    return lambda record: text.budget(*(record[name] if one == name else None for one in BUDGET))
+
+
+_FACETS: list[_Facet] = [
+    *map(_limit, BUDGET),
+    lambda record: isolation(record["isolation"]),
+    lambda record: record["evidence"],
+]
+_TIE_BREAKERS: list[_Facet] = [
+    lambda record: (record["position"] is not None and f"step {record['position']}") or None,
+    lambda record: f"variant {variant(record)}",
+    lambda record: record["agent_version"] and f"version {record['agent_version']}",
+    lambda record: record["history"] and f"after {short(record['history'])}",
+]
+
+
+def series_names(records: Sequence[Record], *, with_budget: bool = True) -> list[str]:
+    """For the series of one chart."""
+    parts = [[one["agent"], one["model"], *tags(one["split"])] for one in records]
+    for facet in _FACETS if with_budget else _FACETS[len(BUDGET) :]:
+        if len(set(told := list(map(facet, records)))) > 1:
+            parts = [[*own, more] for own, more in zip(parts, told, strict=True)]
+    for facet in _TIE_BREAKERS:
+        by_name = defaultdict[tuple[str, ...], set[str | None]](set)
+        for own, record in zip(parts, records, strict=True):
+            by_name[tuple(own)].add(facet(record))
+        for own, record in zip(parts, records, strict=True):
+            own.append(facet(record) if len(by_name[tuple(own)]) > 1 else None)
+    return [" · ".join(filter(None, own)) for own in parts]
+
+
+def task_names(records: Sequence[Record]) -> list[str]:
+    """With a task's version only where there are several."""
+    versions = [(one["task"], one["task_digest"], one["regraded_by"]) for one in records]
+    counts = Counter(task for task, *_ in set(versions))
+    return [
+        f"{task}@{'>'.join(map(short, filter(None, digests)))}" if counts[task] > 1 else task
+        for task, *digests in versions
+    ]

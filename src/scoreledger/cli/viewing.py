@@ -1,0 +1,68 @@
+"""The command that opens the dashboard."""
+
+from typing import Annotated
+
+import typer
+
+from scoreledger.cli import options as o
+from scoreledger.cli.proving import Key
+from scoreledger.cli.text import say
+
+_SILENT_SEC = 2.0
+
+
+def view(
+    bundle: Annotated[
+        str | None, typer.Argument(metavar="[BUNDLE]", help="By default, the lab.")
+    ] = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="By default, any that is free.")
+    ] = 0,
+    open_browser: Annotated[
+        bool, typer.Option("--open/--no-open", help="Open a browser, where there is a screen.")
+    ] = True,
+    secret: Annotated[
+        bool, typer.Option("--secret", help="Keep other users and agents out, by a random address.")
+    ] = False,
+    trusted: Key = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+) -> None:
+    """Serve a live, read-only dashboard on this machine."""
+    import asyncio
+    import os
+    import threading
+
+    from scoreledger.cli.pages.server import listen, serve
+    from scoreledger.cli.trust import open_source
+    from scoreledger.ledger.errors import InputError
+    from scoreledger.projections.watching import Watched
+
+    if bundle is not None and not os.path.exists(bundle):
+        raise InputError(f"there is no file {bundle}: name a bundle that `export` wrote")
+    watched = Watched(open_source(bundle or lab, trusted, None))
+
+    def announce(url: str) -> None:
+        print(url, flush=True)
+        say("the dashboard is at that address until you press Ctrl-C")
+        if open_browser:
+            threading.Thread(target=_open_in_browser, args=[url], daemon=True).start()
+
+    with listen(port) as listener:
+        waiting = threading.Timer(_SILENT_SEC, say, ["reading and verifying the log"])
+        waiting.start()
+        try:
+            watched.current()
+        finally:
+            waiting.cancel()
+        asyncio.run(serve(watched, listener, announce, is_secret=secret))
+
+
+def _open_in_browser(url: str) -> None:
+    import os
+    import sys
+    import webbrowser
+
+    # With no screen it would start a text browser over the terminal.
+    has_screen = sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
+    if sys.stdout.isatty() and (has_screen or "BROWSER" in os.environ):
+        webbrowser.open(url)
