@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from scoreledger.projections.database import Database
+from scoreledger.projections.report import BUDGET
 from scoreledger.projections.rows import Record
 from scoreledger.projections.selection import Selection
 from scoreledger.projections.sql import identifier, literal, literals
@@ -28,7 +29,7 @@ def episode_page(
         SELECT * EXCLUDE (detail), count(*) OVER () AS total
         FROM episodes WHERE {" AND ".join([selection.condition, *tests])}
         ORDER BY status <> 'running', sweep, stream, position, task, agent, model, planned_at,
-            attempt, episode_id
+            {", ".join(BUDGET)}, attempt, episode_id
         LIMIT {len(span)} OFFSET {span.start}
     """).records()
     return rows, rows[0]["total"] if rows else 0

@@ -49,7 +49,8 @@ def print_score_card(
     parts.show_groups(database, selection, Format.MARKDOWN)
     parts.show_headlines(database, selection, Format.MARKDOWN, only_telling=True)
     labels = [claim[0] | {"position": None, "history": None} for claim in claims]
-    for claim, name, ref in zip(claims, series_names(labels), agent_refs, strict=True):
+    names = series_names(labels, with_budget=False)
+    for claim, name, ref in zip(claims, names, agent_refs, strict=True):
         print(f"\n## {as_markdown(name)}\n")
         _print_conditions(claim, stored.contents[ref])
         _print_attempts(claim)
@@ -85,6 +86,7 @@ def _print_conditions(claim: list[Record], agent: bytes | None) -> None:
     served = (model for one in claim for model in one["served_models"] or ())
     setups = [one["setup"] for one in claim if one["setup"]]
     files = [f"{one.word} (SHA-256 {one.sha256})" for one in record.files] if record else []
+    budgets = list(dict.fromkeys(budget(one) or "unknown" for one in claim))
     facts = {
         "Agent": first["agent"],
         "Agent version": first["agent_version"] or "unknown",
@@ -94,7 +96,7 @@ def _print_conditions(claim: list[Record], agent: bytes | None) -> None:
         "Agent files": ", ".join(files),
         "Harbor settings": _json(first["settings"]),
         "Harbor version": _distinct(setup["harbor_version"] for setup in setups),
-        "Budget": text.listed(sorted({budget(one) or "unknown" for one in claim}), 8, "; "),
+        "Budget": text.listed(budgets, 8, "; "),
         "Evidence": first["evidence"],
         "Isolation": first["isolation"],
         "Tags": ", ".join(tags(first["split"])),

@@ -5,7 +5,12 @@ from typing import Literal
 
 import msgspec
 
+from scoreledger.projections.report import BUDGET
+from scoreledger.projections.rows import Record
+from scoreledger.projections.views.groups import CONTENDER
+
 MOST_SERIES = 12
+_IDENTITY = (*CONTENDER, "agent_version", "split", "position")
 
 type Numbers = Sequence[float | None]
 
@@ -35,11 +40,22 @@ class Chart(msgspec.Struct, omit_defaults=True):
         return msgspec.json.encode(self).decode()
 
 
-class Styles(dict[str, int]):
-    """A name keeps its style in every chart of a page."""
+class Styles:
+    """An agent keeps its style in every chart of a page, whatever it is called there."""
 
-    def __missing__(self, name: str) -> int:
-        return self.setdefault(name, len(self))
+    def __init__(self) -> None:
+        self._known: dict[str, int] = {}
+
+    def of(self, records: Sequence[Record]) -> list[int]:
+        """For the series of one chart. Tasks bring budgets, so one counts only among several."""
+        agents = [ascii([one[name] for name in _IDENTITY]) for one in records]
+        keys = [
+            ascii([agent, one["history"], *(one[name] for name in BUDGET)])
+            if agents.count(agent) > 1
+            else agent
+            for agent, one in zip(agents, records, strict=True)
+        ]
+        return [self._known.setdefault(key, len(self._known)) for key in keys]
 
 
 def time_unit(longest: float) -> tuple[float, str]:

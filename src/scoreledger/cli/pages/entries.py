@@ -10,14 +10,14 @@ from scoreledger.projections.rows import Record
 
 _SUMMARY_CHARS = 160
 _CAUSES = {
-    "completed": "It finished by itself",
-    "timeout": "Its time ran out",
-    "budget_exhausted": "Its budget ran out",
-    "agent_crash": "It crashed",
-    "environment": "Its environment failed",
-    "provider": "The model's provider failed",
-    "verifier": "It could not be graded",
-    "cancelled": "It was cancelled",
+    "completed": "it finished by itself",
+    "timeout": "its time ran out",
+    "budget_exhausted": "its budget ran out",
+    "agent_crash": "it crashed",
+    "environment": "its environment failed",
+    "provider": "the model's provider failed",
+    "verifier": "it could not be graded",
+    "cancelled": "it was cancelled",
 }
 _SPEAKERS = {"step.agent": "Agent", "step.user": "User", "step.system": "System"}
 _TELLING = ("message", "text", "error", "output", "arguments", "command", "status")
@@ -97,7 +97,7 @@ def _event(row: Record) -> Entry:
             title = "Graded" if row["type"] == "episode.graded" else "Graded again"
             return Entry("end", title, told, detail)
         case "episode.sealed":
-            return Entry("end", "Sealed", f"as {body['category']}" if body["category"] else "")
+            return Entry("end", "Sealed")
         case "dispute":
             return Entry("flag", "Disputed" if body["is_open"] else "Dispute settled", by)
         case "exclusion":

@@ -41,13 +41,16 @@ def _sweeps(view: View) -> list[Record]:
     if database.as_of or database.is_partial:  # the state tells of another time, or other episodes
         return []
     sweeps = sweep_status(database.state, is_live=database.is_live).records()[::-1]
+    namesakes = Counter(one["sweep"] for one in sweeps)
+    sweeps = [one | {"has_namesake": namesakes[one["sweep"]] > 1} for one in sweeps]
     if name is not None:
         named = find_sweeps(database.state, name)
         sweeps = [one for one in sweeps if one["sweep_id"] in named]
     elif view.route.tag:
         chosen, plans = set(view.selection.episodes or ()), database.state.sweeps
         sweeps = [one for one in sweeps if not chosen.isdisjoint(plans[one["sweep_id"]].specs)]
-    return sorted(sweeps, key=lambda one: (one["status"] != "running", one["status"] == "finished"))
+    order = {"running": 0, "finished": 2, "cancelled": 2}
+    return sorted(sweeps, key=lambda one: order.get(one["status"], 1))
 
 
 def _board(board: Board) -> Context:
@@ -75,15 +78,18 @@ def _board(board: Board) -> Context:
         row["at"] = {k: along(row[k]) for k in ("low", "mean", "high") if row[k] is not None}
     tasks = list(board.by_task)
     title = text.listed(tasks, 3) if len(tasks) <= 3 else text.counted(len(tasks), "task")
+    if first["stream"]:
+        title = f"The stream {first['stream']}: {title}"
+    elif len(tasks) > 3 and len({row["sweep"] for row in rows}) == 1:
+        title = f"{first['sweep']}: {title}"
     return {
         "key": first["board"],
-        "title": f"The stream {first['stream']}: {title}" if first["stream"] else title,
+        "title": title,
         "is_simulated": first["evidence"] == "simulated",
         "is_share": is_share,
         "digits": figures.digits_for(means),
         "scale": (least, most),
         "rows": rows,
         "left_out": len(board.standings) - len(rows),
-        "has_missing": any(row["scored"] < row["with_result"] for row in rows),
         "by_task": board.by_task,
     }

@@ -46,8 +46,10 @@ def html_report(source: Source, database: Database, home: Route) -> str:
     refs = {ref for one in submissions for ref in episode.shown_refs(one, _MOST_BYTES_OF_ONE)}
     stored = asyncio.run(Errand(source, database, ids).run(refs, verify=True))
 
-    anchors |= _sections(view_of(home))
-    contexts = {route: PAGES[route.view](view_of(route)) for route in anchors}
+    contexts: dict[Route, Context] = {}
+    for route, anchor in _sections(view_of(home)).items():
+        if _has_content(route, context := PAGES[route.view](view_of(route))):
+            anchors[route], contexts[route] = anchor, context
     n_entries = sum(len(one.entries) for one in timelines.values())
     most_chars = min(_TIMELINE_CHARS // max(n_entries, 1), episode.MOST_ENTRY_CHARS)
     for id_, dossier in dossiers(database, ids).items():
@@ -82,6 +84,18 @@ def _sections(view: View) -> dict[Route, str]:
     for number, tag in enumerate(tags[:_MOST_GROUPINGS]):
         anchors[replace(home, by=(*home.by, tag))] = f"overview-by-{number}"
     return anchors
+
+
+def _has_content(route: Route, context: Context) -> bool:
+    """A reader has no use for advice on what to run."""
+    match route.view:
+        case "curves":
+            return any(panel["chart"].series for panel in context["panels"])
+        case "budgets" | "streams":
+            return bool(context["pager"].total)
+        case "projections":
+            return bool(context["tables"] or context["problems"])
+    return True
 
 
 def _worth_including(database: Database, timelines: dict[str, Timeline]) -> list[Record]:

@@ -42,8 +42,11 @@ def _curves_panel(found: list[Curve], axis: Axis, scale: str, styles: Styles) ->
     unit, unit_name = time_unit(max((one.x[-1] for one in found if one.x), default=0))
     unit = unit if axis == "time" else 1
     series, missing = [], []
-    for curve, name in zip(found, names.series_names([one.group for one in found]), strict=True):
-        style, group = styles[name], curve.group
+    groups = [one.group for one in found]
+    for curve, name, style in zip(
+        found, names.series_names(groups), styles.of(groups), strict=True
+    ):
+        group = curve.group
         if not curve.x:
             missing.append(name)
             continue
@@ -85,12 +88,13 @@ def _budgets_panel(points: list[Record], title: str, styles: Styles) -> Context:
         point["label"] = text.budget(*told) or "no limit"
     lines = [list(one) for _, one in groupby(points, lambda point: point["series"])]
     series = []
-    named = names.series_names([line[0] for line in lines], with_budget=False)
-    for line, name in zip(lines, named, strict=True):
+    labels = [line[0] for line in lines]
+    named = names.series_names(labels, with_budget=False)
+    for line, name, style in zip(lines, named, styles.of(labels), strict=True):
         line.sort(key=lambda point: point["x"])
         columns = ([point[key] for point in line] for key in ("x", "mean", "low", "high"))
         x, mean, low, high = columns
-        series.append(Series(name, styles[name], "line", x, mean, low, high))
+        series.append(Series(name, style, "line", x, mean, low, high))
     ticks = sorted({(point["x"], point["label"]) for point in points})
     return {
         "panel": points[0]["panel"],
@@ -118,15 +122,15 @@ def _stream(stream: str, found: list[Learner], styles: Styles) -> Context:
     named = list(zip(names.series_names(labels, with_budget=has_budgets), found, strict=True))
     tasks: dict[int, set[str]] = {}
     each, so_far = [], []
-    for name, one in named[:MOST_SERIES]:
+    for (name, one), style in zip(named[:MOST_SERIES], styles.of(labels), strict=False):
         x, mean, low, high, cum_mean = (
             [step[key] for step in one.steps]
             for key in ("position", "mean", "low", "high", "cum_mean")
         )
         runs = text.counted(one.labels["runs"], "run")
         low, high = (low, high) if one.labels["runs"] > 1 else ([], [])
-        each.append(Series(name, styles[name], "line", x, mean, low, high, runs))
-        so_far.append(Series(name, styles[name], "line", x, cum_mean, note=runs))
+        each.append(Series(name, style, "line", x, mean, low, high, runs))
+        so_far.append(Series(name, style, "line", x, cum_mean, note=runs))
         for step in one.steps:
             tasks.setdefault(step["position"], set()).update(step["tasks"])
     is_named = len(tasks) <= _MOST_TASK_TICKS and all(len(one) == 1 for one in tasks.values())

@@ -14,14 +14,25 @@ function chartDrawer(loadPlotly) {
   const asText = (words) => words.replace(/[&<>%]/g, (sign) => `&#${sign.charCodeAt(0)};`);
   const brief = (value) => (value == null ? "none" : String(Number(value.toPrecision(6))));
 
-  function tracesOf(series) {
+  // Moves each series a little aside, so that error bars do not hide one another.
+  function dodged(chart, series) {
+    const barred = chart.series.filter((one) => one.shape === "line" && one.low);
+    if (!barred.includes(series)) return series.x;
+    const [onto, back] = chart.is_log ? [Math.log, Math.exp] : [Number, Number];
+    const places = [...new Set(barred.flatMap((one) => one.x))].map(onto).sort((a, b) => a - b);
+    const room = Math.min(...places.slice(1).map((at, i) => at - places[i]), places.at(-1) - places[0]);
+    const step = Math.min((places.at(-1) - places[0]) / 50, room / 2 / barred.length);
+    return series.x.map((at) => back(onto(at) + step * (barred.indexOf(series) - (barred.length - 1) / 2)));
+  }
+
+  function tracesOf(chart, series) {
     const { x, y, low, high, shape } = series;
     const color = variable(`--series-${series.style % COLOURS}`);
     const isSteps = shape === "steps";
     const name = asText(series.name.length > 60 ? `${series.name.slice(0, 60)}…` : series.name);
     const spread = (i) => (low?.[i] == null ? "" : ` (${brief(low[i])} to ${brief(high[i])})`);
     const main = {
-      x,
+      x: dodged(chart, series),
       y,
       mode: shape === "dots" ? "markers" : "lines+markers",
       line: { color, width: 2, shape: isSteps ? "hv" : "linear", dash: DASHES[series.style % DASHES.length] },
@@ -42,8 +53,8 @@ function chartDrawer(loadPlotly) {
       main.error_y = { array: gaps(high), arrayminus: gaps(low), color: `${color}99`, thickness: 1.2, width: 3 };
       return [main];
     }
-    const edge = { x, mode: "lines", hoverinfo: "skip", line: { color: `${color}44`, width: 0.7, shape: "hv" } };
-    return [{ ...edge, y: low }, { ...edge, y: high, fill: "tonexty", fillcolor: `${color}1f` }, main];
+    const edge = { x, mode: "lines", hoverinfo: "skip", line: { width: 0, shape: "hv" } };
+    return [{ ...edge, y: low }, { ...edge, y: high, fill: "tonexty", fillcolor: `${color}24` }, main];
   }
 
   function layoutOf(chart) {
@@ -51,6 +62,7 @@ function chartDrawer(loadPlotly) {
       title: { text: title, standoff: 10, font: { size: 12 } },
       gridcolor: variable("--grid"),
       zeroline: false,
+      ticklabelstandoff: 5,
       automargin: true,
       exponentformat: "SI",
       minexponent: 4,
@@ -96,7 +108,7 @@ function chartDrawer(loadPlotly) {
     drawnAs.set(plot, state);
     const chart = JSON.parse(plot.dataset.chart);
     const layout = { ...layoutOf(chart), width: plot.clientWidth, height: plot.clientHeight };
-    await Plotly.react(plot, chart.series.filter((_, i) => shown[i]).flatMap(tracesOf), layout, {
+    await Plotly.react(plot, chart.series.filter((_, i) => shown[i]).flatMap((series) => tracesOf(chart, series)), layout, {
       displaylogo: false,
       modeBarButtons: [["resetScale2d"]],
       showTips: false,
