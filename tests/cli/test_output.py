@@ -3,6 +3,7 @@ import io
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -44,18 +45,18 @@ def test_piped_progress_is_plain_lines_and_an_agent_cannot_drive_the_terminal(pr
     assert "\x1b" not in result.err + project.cli("log").out
 
 
-def test_a_terminal_gets_a_live_row_for_each_episode(project):
+def test_a_terminal_gets_a_live_row_with_a_sparkline_for_each_episode(project):
     ours, theirs = pty.openpty()
-    agent = project.local("submit(0.625); wait_for('seen')")
+    agent = project.local("submit(0.5); submit(0.625); wait_for('seen')")
     command = [sys.executable, "-m", "scoreledger", "run", project.task(), *agent]
-    env = project.env | {"TERM": "xterm", "COLUMNS": "100"}
+    env = project.env | {"TERM": "xterm", "COLUMNS": "100", "PYTHONUTF8": "1"}
     screen = b""
     with subprocess.Popen(command, stdout=theirs, stderr=theirs, cwd=project.root, env=env) as run:
         os.close(theirs)
         with suppress(OSError):  # how a terminal says that its last writer has gone
             while chunk := os.read(ours, 4096):
                 screen += chunk
-                if b"best 0.625" in screen:
+                if re.search("best 0.625.*█", screen.decode(errors="ignore")):
                     project.write("seen", "")
     os.close(ours)
     assert run.returncode == 0

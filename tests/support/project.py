@@ -45,6 +45,10 @@ class Command:
         self.pid = self._process.pid
 
     @property
+    def out(self):
+        return self._out.read_text()
+
+    @property
     def err(self):
         return self._err.read_text()
 
@@ -56,7 +60,7 @@ class Command:
         """Any exit code will do where `code` is None."""
         self._process.join(120)
         assert not self.is_running, self.err
-        result = Finished(self._process.exitcode, self._out.read_text(), self.err)
+        result = Finished(self._process.exitcode, self.out, self.err)
         assert code in (None, result.code), result
         assert "Traceback" not in result.err, result.err
         return result

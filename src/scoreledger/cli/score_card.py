@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from itertools import groupby
 
@@ -77,7 +78,9 @@ def _print_scope(database: Database, selection: Selection, only_tags: Sequence[s
 
 def _print_conditions(claim: list[Record], agent: bytes | None) -> None:
     first = claim[0]
-    record = None if agent is None else msgspec.json.decode(agent, type=AgentRecord)
+    record, absence = None, "redacted" if agent is None else "unreadable"
+    with suppress(msgspec.DecodeError):
+        record = msgspec.json.decode(agent or b"", type=AgentRecord)
     settings = record and {
         name: value
         for name, value in record.config.items()
@@ -92,7 +95,7 @@ def _print_conditions(claim: list[Record], agent: bytes | None) -> None:
         "Agent version": first["agent_version"] or "unknown",
         "Model": first["model"] or "none named",
         "Model that answered": _distinct(served),
-        "Agent settings": "redacted" if record is None else _json(settings) or "the defaults",
+        "Agent settings": absence if record is None else _json(settings) or "the defaults",
         "Agent files": ", ".join(files),
         "Harbor settings": _json(first["settings"]),
         "Harbor version": _distinct(setup["harbor_version"] for setup in setups),

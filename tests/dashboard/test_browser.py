@@ -1,0 +1,124 @@
+"""The pages in a real Chromium. The tests are long and few, since a browser is slow to start."""
+
+import json
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.dashboard import CHROMIUM, chromium, viewing
+from tests.support.jobs import IDLE_STREAM, Job, turns
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH")
+expect.set_options(timeout=30_000)
+
+MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b id=planted>{}</b>"
+
+
+@pytest.fixture
+def page():
+    """It also checks that no script fails, and that no page asks for anything from elsewhere."""
+    problems = []
+
+    def check(request):
+        if not request.url.startswith(("http://127.0.0.1:", "file:", "data:")):
+            problems.append(request.url)
+
+    with chromium() as browser:
+        page = browser.new_page()
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", check)
+        yield page
+    assert problems == []
+
+
+def tab_to(page, text):
+    for _ in range(40):
+        page.keyboard.press("Tab")
+        if text in page.evaluate("document.activeElement.textContent"):
+            assert page.evaluate("getComputedStyle(document.activeElement).outlineStyle") != "none"
+            return
+    pytest.fail(f"no key reaches {text!r}")
+
+
+@contextmanager
+def two_seconds_after(page):
+    """By the page's clock, which then stands still. A benchmark times it by a real one."""
+    with page.expect_event("requestfinished", lambda request: request.url == page.url):
+        page.clock.pause_at(page.evaluate("Date.now() / 1000") + 60)
+    yield
+    for _ in range(20):
+        page.clock.run_for(100)
+        page.wait_for_timeout(20)
+
+
+def shows_as_text(page, what):
+    expect(page.locator("main")).to_contain_text(MARKUP.format(what), use_inner_text=True)
+    assert page.locator("#planted, main img").count() == 0
+    assert page.title() != "ran"
+
+
+def test_the_keyboard_leads_from_the_overview_to_an_episodes_evidence(project, page):
+    job = Job(project.root / "night")
+    job.trial("easy", 1.0)
+    job.trial(
+        "slow", 0.0, events=[*turns(2), ("agent.end", {"status": "error", "error": IDLE_STREAM})]
+    )
+    project.cli("import", job.finish())
+    [id_] = [row["episode_id"] for row in project.rows("failures")]
+    project.cli("report", "--format", "html", "--output", "report.html")
+    with viewing(project) as dashboard:
+        for start in (dashboard.url, (project.root / "report.html").as_uri()):
+            page.goto(start)
+            expect(page.locator(".leaderboard .mean").first).to_have_text("50.0%")
+            for stop, heading in (("See why", "Failures"), ("provider", None), (id_[:6], "slow")):
+                tab_to(page, stop)
+                page.keyboard.press("Enter")
+                if heading:
+                    expect(page.get_by_role("heading", level=1)).to_have_text(heading)
+            evidence = page.locator("[data-key=evidence]:visible")
+            expect(evidence).to_contain_text(IDLE_STREAM)
+            expect(evidence).to_contain_text("agent/agent-runtime.jsonl:")
+            expect(page.locator(".timeline:visible")).to_contain_text("make step1")
+            expect(page.locator(".verdict.good:visible")).to_contain_text("Verified")
+            page.set_viewport_size({"width": 360, "height": 700})
+            assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_verdict_arrives_on_an_open_page_and_all_markup_stays_text(project, page):
+    task, tag = project.task(), f"note={MARKUP.format('tag')}"
+    answer = {"reward": 0.8125, "reason": MARKUP.format("reason")}
+    page.clock.install()
+    with viewing(project) as dashboard:
+        page.goto(dashboard.url)
+        expect(page.locator("main")).to_contain_text("run circle-packing --fake --lab lab")
+        with project.puppet(task, "--tag", tag) as agent:
+            agent.submit(0.25)
+            page.get_by_role("region", name="Running now").get_by_role("link").click()
+            expect(page.locator(".plot svg").first).to_be_visible()
+            expect(page.locator(".verdict.good")).to_be_visible()
+            page.get_by_role("link", name="Oldest first").focus()
+            with two_seconds_after(page):
+                agent.submit(f"return {json.dumps(answer)} # {MARKUP.format('submission')}")
+            expect(page.locator(".timeline")).to_contain_text("0.8125")
+            page.clock.resume()
+            expect(page.get_by_role("link", name="Oldest first")).to_be_focused()
+        shows_as_text(page, "tag")
+        page.get_by_role("link", name="Submission 1").click()
+        for what in ("reason", "submission"):
+            shows_as_text(page, what)
+        expect(page.locator(".diff del")).to_contain_text("0.25")
+        page.goto(dashboard.url + "curves?by=note")
+        expect(page.locator(".plot svg").first).to_be_visible()
+    expect(page.locator("#connection")).to_contain_text("Not current")
+
+    project.cli("report", "--format", "html", "--by", "note", "--output", "report.html")
+    page.goto((project.root / "report.html").as_uri())
+    shows_as_text(page, "tag")
+    page.get_by_role("link", name="Anytime").click()
+    expect(page.locator(".current .plot svg").first).to_be_visible()
+    page.get_by_role("link", name="Episodes").first.click()
+    page.locator(".current tbody a").click()
+    page.get_by_role("link", name="Submission 1").click()
+    for what in ("reason", "submission"):
+        shows_as_text(page, what)

@@ -1,0 +1,65 @@
+"""The numbers that the pages draw, against ones worked out by hand."""
+
+import pytest
+
+from scoreledger.projections.views.curves import thinned
+from tests.support.dashboard import viewing
+
+CLIMBER = """
+    for value in [[1, 5, 3], ["raise", 2, 9]][int(os.environ["SCORELEDGER_ATTEMPT"])]:
+        if call("/usage", {"n_input_tokens": 100, "cost_usd": 0.5})[0] == 200:
+            call("/submit", value)
+"""
+LEARNER = """
+    memory = STATE / "memory" if "SCORELEDGER_STATE_DIR" in os.environ else WORK / "memory"
+    steps = len(memory.read_text()) if memory.exists() else 0
+    memory.write_text("x" * (steps + 1))
+    submit([4, 8, 3][steps])
+"""
+
+
+def points(series, *names):
+    return list(zip(*(series[name] for name in names), strict=True))
+
+
+def test_anytime_curves_and_budget_scaling(project):
+    run = ("run", project.task(), *project.local(CLIMBER), "-n", 2)
+    project.cli(*run, "--max-evals", 3, "--tag", "size=large")
+    project.cli(*run, "--max-evals", 2, "--tag", "size=small")
+    expected = [(None, 1, 1), (3.5, 2, 5), (7, 5, 9)]
+    with viewing(project) as dashboard:
+        for axis, step in {"submissions": 1, "tokens": 100, "dollars": 0.5}.items():
+            [chart] = dashboard.get(f"curves?x={axis}&tag=size=large").charts
+            [series] = chart["series"]
+            assert series["x"] == [step, 2 * step, 3 * step]
+            assert points(series, "y", "low", "high") == expected
+        [by_time] = dashboard.get("curves").charts
+        assert sorted(series["y"][-1] for series in by_time["series"]) == [3.5, 7]
+
+        [scaling] = dashboard.get("budgets").charts
+        assert points(*scaling["series"], "x", "y") == [(2, 3.5), (3, 7)]
+
+        board = dashboard.get("?by=size").words
+        assert board.index("size=large 7") < board.index("size=small 3.5")
+        assert "Cost $3.00 reported by 2 of 2" in dashboard.get("?tag=size=large").words
+
+
+def test_learning_curves_transfer_and_forgetting(project):
+    first, second, agent = project.task("first"), project.task("second"), project.local(LEARNER)
+    project.cli("stream", "lessons", first, second, first, *agent)
+    project.cli("run", second, *agent)
+    with viewing(project) as dashboard:
+        page = dashboard.get("streams")
+    assert [series["y"] for chart in page.charts for series in chart["series"]] == [
+        [4, 8, 3],
+        [4, 6, 5],
+    ]
+    assert "Alone Transfer local-command second 8 (1) 4 (1) +4" in page.words
+    assert "Runs Forgetting local-command first 0 to 2 1 +1" in page.words
+
+
+@pytest.mark.parametrize("count", [0, 5, 300, 301, 10_000])
+def test_a_long_curve_keeps_its_ends(count):
+    kept = thinned(range(count))
+    assert len(set(kept)) == min(count, 300)
+    assert (kept[:1], kept[-1:]) == ([0][:count], [count - 1][:count])

@@ -1,0 +1,69 @@
+"""`scoreledger view` as a process of its own, and a real Chromium to look at it."""
+
+import html
+import json
+import re
+import shutil
+import signal
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from tests.support.processes import until
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+_NO_CALLS_HOME = ("--disable-background-networking", "--disable-component-update", "--disable-quic")
+
+
+class Reply(NamedTuple):
+    status: int
+    text: str
+    headers: dict
+
+    @property
+    def charts(self):
+        found = re.findall('data-chart="([^"]*)"', self.text)
+        return [json.loads(html.unescape(one)) for one in found]
+
+    @property
+    def words(self):
+        return " ".join(html.unescape(re.sub("<[^>]*>", " ", self.text)).split())
+
+
+class Dashboard:
+    def __init__(self, url):
+        self.url = url
+
+    def ask(self, address="", method="GET", **headers):
+        parts = urlsplit(self.url)
+        with closing(HTTPConnection(parts.netloc)) as connection:
+            path = address if address.startswith("/") else parts.path + address
+            connection.request(method, path, headers=headers)
+            reply = connection.getresponse()
+            return Reply(reply.status, reply.read().decode(), dict(reply.headers))
+
+    def get(self, address=""):
+        reply = self.ask(address)
+        assert reply.status == 200, reply.words
+        return reply
+
+
+@contextmanager
+def viewing(project, *arguments):
+    command = project.start("view", *arguments)
+    until(lambda: command.out.endswith("\n") or not command.is_running)
+    assert command.is_running, command.err
+    try:
+        yield Dashboard(command.out.strip())
+    finally:
+        command.send_signal(signal.SIGINT)
+    command.finish()
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=_NO_CALLS_HOME)
