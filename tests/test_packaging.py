@@ -25,6 +25,8 @@ def test_a_wheel_built_from_the_sdist_holds_every_tracked_file(tmp_path):
     [source] = (tmp_path / "source").iterdir()
     with zipfile.ZipFile(build(source, "wheel", tmp_path / "wheel")) as wheel:
         packed = set(wheel.namelist())
-    tracked = subprocess.check_output(["git", "ls-files", *FOLDERS], cwd=REPOSITORY, text=True)
-    assert {f"scoreledger/{path}" for path in tracked.splitlines()} - packed == set()
+    listing = ["git", "ls-files", *FOLDERS, "src"]
+    tracked = subprocess.check_output(listing, cwd=REPOSITORY, text=True).splitlines()
+    wanted = {path.removeprefix("src/scoreledger/") for path in tracked} - set(FOLDERS)
+    assert {f"scoreledger/{path}" for path in wanted} - packed == set()
     assert {name.partition("/")[0].partition("-")[0] for name in packed} == {"scoreledger"}
