@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from scoreledger.projections.database import Database
+from scoreledger.projections.headline import make_cohorts
 from scoreledger.projections.report import BUDGET
 from scoreledger.projections.rows import Record
 from scoreledger.projections.selection import Selection
@@ -33,6 +34,22 @@ def episode_page(
         LIMIT {len(span)} OFFSET {span.start}
     """).records()
     return rows, rows[0]["total"] if rows else 0
+
+
+def of_cohort(database: Database, selection: Selection, cohort: str) -> Selection:
+    make_cohorts(database, selection)
+    rows = database.rows(
+        f"SELECT episode_id FROM _cohorts WHERE cohort::VARCHAR = {literal(cohort)}"
+    )
+    return selection._replace(episodes=[id_ for (id_,) in rows.values])
+
+
+def agents_with_variants(database: Database, selection: Selection) -> set[str]:
+    rows = database.rows(f"""
+        SELECT agent FROM episodes WHERE {selection.condition}
+        GROUP BY agent, model HAVING count(DISTINCT (agent_digest, settings)) > 1
+    """)
+    return {agent for (agent,) in rows.values}
 
 
 def most_telling(database: Database, selection: Selection, most: int) -> list[str]:

@@ -1,5 +1,7 @@
 """The numbers that the pages draw, against ones worked out by hand."""
 
+import re
+
 import pytest
 
 from scoreledger.projections.views.curves import thinned
@@ -42,6 +44,21 @@ def test_anytime_curves_and_budget_scaling(project):
         board = dashboard.get("?by=size").words
         assert board.index("size=large 7") < board.index("size=small 3.5")
         assert "Cost $3.00 reported by 2 of 2" in dashboard.get("?tag=size=large").words
+
+
+def test_a_leaderboard_row_leads_to_its_own_episodes(project):
+    for score in (3, 8):
+        project.cli("run", project.task(), *project.local(f"submit({score})", f"a{score}"))
+    by_reward = project.column("SELECT episode_id FROM episodes ORDER BY reward DESC")
+    with viewing(project) as dashboard:
+        links = re.findall(r'href="(episodes\?cohort=\d+)"', dashboard.get().text)
+        lists = [dashboard.get(link) for link in links]
+    assert [[id_ for id_ in by_reward if id_ in page.text] for page in lists] == [
+        [id_] for id_ in by_reward
+    ]
+    assert all("variant" in page.words for page in lists)
+    project.cli("report", "--output", "report.HTML")
+    assert (project.root / "report.HTML").read_text().lower().startswith("<!doctype html>")
 
 
 def test_learning_curves_transfer_and_forgetting(project):

@@ -31,6 +31,9 @@ class ReportFormat(StrEnum):
     HTML = "html"
 
 
+_BY_SUFFIX = {f".{form}": form for form in ReportFormat} | {".md": ReportFormat.MARKDOWN}
+
+
 def report(
     kind: Annotated[
         str | None,
@@ -46,15 +49,18 @@ def report(
     as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
     form: Annotated[
-        ReportFormat,
+        ReportFormat | None,
         typer.Option(
             "--format",
             case_sensitive=False,
             help="markdown is a score card, and html the dashboard as one file.",
         ),
-    ] = ReportFormat.TABLE,
+    ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it here.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Write it here, by default as its suffix says."
+        ),
     ] = None,
 ) -> None:
     """Print scores, headlines and your own projections."""
@@ -62,6 +68,7 @@ def report(
     from scoreledger.ledger.source import Source
     from scoreledger.projections.views.tags import select
 
+    form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", ReportFormat.TABLE)
     if kind and form == ReportFormat.HTML:
         raise InputError("--format html has every kind of result: leave out --kind")
     is_published = not kind and form in (ReportFormat.HTML, ReportFormat.MARKDOWN)

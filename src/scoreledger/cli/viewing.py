@@ -51,7 +51,8 @@ def view(
         waiting = threading.Timer(_SILENT_SEC, say, ["reading and verifying the log"])
         waiting.start()
         try:
-            watched.current()
+            if watched.current()[1] is None:
+                say(f"there is no lab at {lab} yet: waiting for one")
         finally:
             waiting.cancel()
         asyncio.run(serve(watched, listener, announce, is_secret=secret))

@@ -47,7 +47,8 @@ def difference(before: Content, after: Content) -> list[Line]:
     is_cut = max(len(old), len(new)) > _MOST_COMPARED_LINES
     lines = []
     for hunk in SequenceMatcher(None, old, new).get_grouped_opcodes():
-        lines.append(Line("…", f"from line {start + hunk[0][3] + 1:,}"))
+        if skipped := start + hunk[0][3]:
+            lines.append(Line("…", f"from line {skipped + 1:,}"))
         for change, i, j, k, m in hunk:
             lines += [Line(" " if change == "equal" else "-", line) for line in old[i:j]]
             lines += [Line("+", line) for line in new[k:m] if change != "equal"]

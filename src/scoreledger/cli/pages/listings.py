@@ -2,12 +2,13 @@
 
 from itertools import groupby
 
+from scoreledger.cli.layouts import variant
 from scoreledger.cli.pages.view import Context, Pager, View
 from scoreledger.cli.report_parts import cohort_titles
 from scoreledger.ledger.errors import InputError
 from scoreledger.projections.failures.remedies import METHOD, remedies
 from scoreledger.projections.sql import literals
-from scoreledger.projections.views.episodes import episode_page
+from scoreledger.projections.views.episodes import agents_with_variants, episode_page, of_cohort
 
 
 def failures(view: View) -> Context:
@@ -38,14 +39,20 @@ def episodes(view: View) -> Context:
     route, span = view.route, view.span(100, 2000)
     equal = {"task": route.task, "agent": route.agent, "model": route.model}
     equal |= {"failure_category": route.category, "status": route.status}
-    rows, total = episode_page(view.database, view.selection, equal, span)
-    [choices] = view.database.rows(f"""
+    database, selection = view.database, view.selection
+    with_variants = agents_with_variants(database, selection)
+    if route.cohort:
+        selection = of_cohort(database, selection, route.cohort)
+    rows, total = episode_page(database, selection, equal, span)
+    for row in rows:
+        row["variant"] = row["agent"] in with_variants and f"variant {variant(row)}"
+    [choices] = database.rows(f"""
         SELECT list(DISTINCT task ORDER BY task) AS task,
             list(DISTINCT agent ORDER BY agent) AS agent,
             list(DISTINCT model ORDER BY model) AS model,
             list(DISTINCT status ORDER BY status) AS status,
             list(DISTINCT failure_category ORDER BY failure_category) AS category
-        FROM episodes WHERE {view.selection.condition}
+        FROM episodes WHERE {selection.condition}
     """).records()
     return {"rows": rows, "choices": choices, "pager": Pager(span, total, "episode")}
 

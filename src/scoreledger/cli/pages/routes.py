@@ -32,6 +32,7 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True):
     page: Annotated[int, msgspec.Meta(ge=1, le=10**9)] = 1
     x: Axis = "time"
     scale: Literal["linear", "log"] = "linear"
+    cohort: str | None = None  # a row of a leaderboard
     task: str | None = None
     agent: str | None = None
     model: str | None = None
