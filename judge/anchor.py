@@ -6,40 +6,39 @@ import secrets
 from scoreledger.judge.key import make_next_key, take_up_next_key
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import commit_points
+from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import LAB_CHAIN, CheckpointLogged, KeyRotated, LabCreated
 from scoreledger.ledger.host.folder import LabFolder, replace_file
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.jetstream import ensure_stream
 from scoreledger.ledger.store.reading import LogReader
+from scoreledger.ledger.store.replay import Cursor
 from scoreledger.ledger.verifier import LogVerifier
 
 
 class Anchor:
     """What it signs is read back from the store, so a checkpoint covers only what is on disk."""
 
-    def __init__(self, folder: LabFolder, log: LogWriter) -> None:
+    def __init__(self, folder: LabFolder, log: LogWriter, posted: Note | None = None) -> None:
         self._folder = folder
         self._log = log
-        self._found = folder.read_checkpoint()
-        anchors = [self._found] if self._found else []
-        verifier = LogVerifier(log.key.public, anchors, every_signature=False)
-        self._reader = LogReader(log.link, verifier)
-        self._signed_size = self._found.checkpoint.size if self._found else 0
+        self._found = list(filter(None, (posted, folder.read_checkpoint())))
+        verifier = LogVerifier(log.key.public, self._found, every_signature=False)
+        self._reader = LogReader(
+            log.link, verifier, cursor=Cursor() if log.link.is_shared else None
+        )
+        self._signed_size = self._found[-1].checkpoint.size if self._found else 0
         self._messages_covered = 0
         self._last: Record | None = None
         self._turn = asyncio.Lock()
-
-    @property
-    def is_behind(self) -> bool:
-        return self._messages_covered != self._log.messages_written
 
     async def open_log(self) -> None:
         """Replays the log into the writer, or begins it. Refuses one that lost anything."""
 
         def recall(record: Record, sequence: int) -> None:
             self._log.recall(record, sequence)
-            self._note(record, sequence)
+            self._last = record
 
         await self._reader.catch_up(recall)
         self._log.state.finish(lambda _: self._folder.withheld.exists())
@@ -50,9 +49,8 @@ class Anchor:
         if size == 0:
             self._log.ledger = secrets.token_hex(16)
             self._log.stage(LAB_CHAIN, LabCreated(str(self._log.key.public)))
-        elif self._found is None and size > 1:
-            # Nothing can show now that the tail is whole, and the log must say so for ever.
-            self._log.stage(LAB_CHAIN, CheckpointLogged(self._signed(), reanchored=True))
+        elif not self._found and size > 1:
+            self._reanchor()
         await self._log.flush(LAB_CHAIN)
         await self.refresh()
 
@@ -60,6 +58,10 @@ class Anchor:
         async with self._turn:
             await self._catch_up()
             await self._save()
+
+    async def refresh_if_behind(self) -> None:
+        if self._messages_covered != self._log.messages_written:
+            await self.refresh()
 
     async def log_checkpoint(self, *, published: bool = False) -> str:
         """Puts a checkpoint on the log as well, unless it ends with such a one. Gives its text."""
@@ -85,6 +87,10 @@ class Anchor:
         self._follow_keys()
         await self._save()
 
+    def _reanchor(self) -> None:
+        """Nothing can show now that the tail is whole, and the log must say so for ever."""
+        self._log.stage(LAB_CHAIN, CheckpointLogged(self._signed(), reanchored=True))
+
     def _follow_keys(self) -> None:
         log = self._log
         log.keys = self._reader.verifier.keys or log.keys
@@ -109,5 +115,8 @@ class Anchor:
 
     async def _save(self) -> None:
         if (size := self._reader.verifier.size) != self._signed_size:
-            await asyncio.to_thread(replace_file, self._folder.checkpoint, self._signed().encode())
+            await self._keep(self._signed(), size)
             self._signed_size = size
+
+    async def _keep(self, text: str, size: int) -> None:
+        await asyncio.to_thread(replace_file, self._folder.checkpoint, text.encode())

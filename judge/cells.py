@@ -135,6 +135,12 @@ class DockerCell(Cell):
                     container.remove(force=True)
 
 
+def obstacle_to_cell(isolation: str) -> str | None:
+    if isolation == "none" or (isolation != "docker" and bubblewrap.obstacle() is None):
+        return None
+    return bubblewrap.obstacle() if isolation == "bubblewrap" else docker_engine.obstacle()
+
+
 def cell_for(isolation: str, folder: Path, rules: Rules, lab: Path) -> Cell:
     if isolation == "none":
         return Cell(folder, rules)

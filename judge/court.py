@@ -1,4 +1,4 @@
-"""The judge at work on one lab: it takes each request to where it belongs."""
+"""The judge at work on a lab, or on one seat of it: it takes each request to where it belongs."""
 
 import asyncio
 
@@ -6,41 +6,43 @@ from scoreledger.judge import corrections, importing, sweeps
 from scoreledger.judge import protocol as p
 from scoreledger.judge.anchor import Anchor
 from scoreledger.judge.case import Case
-from scoreledger.judge.desk import Desk, Spawn
-from scoreledger.judge.key import load_key
+from scoreledger.judge.chores import Spawn
+from scoreledger.judge.desk import Desk
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.store.link import Link
-from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.ledger.store import names
 
 _ROUND_EVERY_SEC = 1.0
 
 
 class Court:
-    def __init__(self, folder: LabFolder, link: Link, spawn: Spawn) -> None:
+    def __init__(self, folder: LabFolder, log: LogWriter, anchor: Anchor, spawn: Spawn) -> None:
         self._folder = folder
         self._spawn = spawn
-        self._log = LogWriter(link, load_key(folder))
-        self._anchor = Anchor(folder, self._log)
+        self._log = log
+        self._anchor = anchor
         self._desks: dict[str, Desk] = {}
 
-    async def open(self) -> None:
-        """Replays the log, and takes up whatever the judge before this one left undone."""
-        remove_folder(self._folder.scorers)
-        await self._anchor.open_log()
+    @property
+    def open_epochs(self) -> int:
+        return sum(self._log.state.episodes[id_].epoch_is_open for id_ in self._desks)
+
+    def has_desk(self, episode_id: str) -> bool:
+        return episode_id in self._desks
+
+    def open(self, seat: str | None = None) -> None:
+        """Takes up whatever the judge before this one left undone."""
         for episode_id, episode in self._log.state.episodes.items():
-            if episode.tries and not (episode.is_sealed or episode.imported):
+            is_unfinished = episode.tries and not (episode.is_sealed or episode.imported)
+            if is_unfinished and seat in (None, names.seat_of(episode_id)):
                 self._desk(episode_id)
         self._spawn(self._make_rounds())
 
-    async def close(self) -> None:
+    async def close_epochs(self) -> None:
         """For when no runner is left, and all else has been stopped."""
         for desk in self._desks.values():
             await desk.close_epoch_if_silent(0)
-        await self._log.flush_all()
-        if self._anchor.is_behind:
-            await self._anchor.refresh()
 
     async def answer(self, request: p.Request) -> p.Reply:
         match request:
@@ -52,8 +54,12 @@ class Court:
                 await sweeps.plan(self._log, request)
             case p.Pause():
                 await sweeps.pause(self._log, request)
-            case p.Cancel():
-                await sweeps.cancel(self._log, request)
+            case p.Detach():
+                return await sweeps.detach(self._log, request)
+            case p.Cancel() | p.Revive():
+                await sweeps.cancel_or_revive(self._log, request)
+            case p.Attend() | p.Census():
+                raise InputError("only a lab at a URL has workers")
             case p.Settle():
                 if request.sweep:
                     await sweeps.seal_if_settled(self._log, request.sweep)
@@ -88,5 +94,3 @@ class Court:
             for desk in list(self._desks.values()):
                 await desk.close_epoch_if_silent()
             self._desks = {id_: desk for id_, desk in self._desks.items() if not desk.is_idle}
-            if self._anchor.is_behind:
-                await self._anchor.refresh()

@@ -1,7 +1,6 @@
 """Decides which runner has an episode, and logs what that runner asks within the rules."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
 from hashlib import sha256
 
 import msgspec
@@ -9,6 +8,7 @@ import msgspec
 from scoreledger.judge import corrections, replies
 from scoreledger.judge import protocol as p
 from scoreledger.judge.case import Case
+from scoreledger.judge.chores import Spawn
 from scoreledger.judge.clock import EpochClock
 from scoreledger.judge.endings import stage_ending
 from scoreledger.judge.grading import Grader
@@ -20,9 +20,8 @@ from scoreledger.ledger.fold.sweeps import Sweep
 
 CLOCK_EVERY_SEC = 4.0
 TAKEOVER_AFTER_SEC = 4.0  # of silence, when another runner asks for the episode
+SHARED_TAKEOVER_AFTER_SEC = 15.0  # the same across a network, where a runner may be reconnecting
 ABANDONED_AFTER_SEC = 30.0  # of silence, when none does
-
-type Spawn = Callable[[Coroutine[None, None, None]], asyncio.Task[None]]
 
 
 class Desk:
@@ -75,11 +74,15 @@ class Desk:
         if episode.epoch_is_open and episode.token_hash == token_hash:
             self._clock = self._new_clock()
             return replies.opened(episode, self._clock.t)
-        await self.close_epoch_if_silent(TAKEOVER_AFTER_SEC)
+        is_withdrawn = not sweep.is_detached or request.detachment != sweep.detachments
+        if request.detachment is not None and is_withdrawn:
+            return p.Cancelled()
+        patience = SHARED_TAKEOVER_AFTER_SEC if log.link.is_shared else TAKEOVER_AFTER_SEC
+        await self.close_epoch_if_silent(patience)
         if episode.epoch_is_open:
             return p.Busy()
         if episode.tries and episode.current.ending:
-            await self._grader.sealed()
+            await self._sealed()
         if episode.is_settled(sweep.plan.retry):
             return replies.outcome(episode, episode.current)
         if episode.cancelled_at is not None and episode.cancelled_at >= request.revive_before:
@@ -200,6 +203,7 @@ class Desk:
         entry = case.transcript.by_request[request.request]
         if entry.content_ref != ref:
             return p.Refused("key_reused", current.submissions)
+        self._keep_grading()
         await self._grader.verdict_given(entry)
         assert entry.verdict is not None
         return entry.verdict
@@ -216,8 +220,12 @@ class Desk:
             self._grader.wake()
             self._keep_grading()
             await self._case.flush()
-        await self._grader.sealed()
+        await self._sealed()
         return replies.outcome(self._episode, current)
+
+    async def _sealed(self) -> None:
+        self._keep_grading()
+        await self._grader.sealed()
 
     def _keep_grading(self) -> None:
         if self._grader.has_work and (self._grading is None or self._grading.done()):
@@ -226,7 +234,7 @@ class Desk:
     def _new_clock(self) -> EpochClock:
         tries = self._episode.tries
         t, limit = (tries[-1].t, tries[-1].spec.limits.time_sec) if tries else (0.0, 0.0)
-        return EpochClock(self._case.log.link.uptime, t, limit)
+        return EpochClock(self._case.log.tenure.uptime, t, limit)
 
 
 # Each is reached when the request's events are on disk and its reply is not yet sent.

@@ -23,6 +23,7 @@ class Grader:
         self._news = asyncio.Event()
         self._verdicts: dict[int, asyncio.Event] = {}
         self._sealed = asyncio.Event()
+        self._failure: Exception | None = None
 
     @property
     def has_work(self) -> bool:
@@ -39,14 +40,29 @@ class Grader:
     async def verdict_given(self, entry: Entry) -> None:
         if entry.verdict is None:
             await self._verdicts.setdefault(entry.n, asyncio.Event()).wait()
+        if entry.verdict is None and self._failure:
+            raise self._failure
 
     async def sealed(self) -> None:
         current = self._case.episode.current
         while current.seal is None:
             self._sealed.clear()
             await self._sealed.wait()
+            if current.seal is None and self._failure:
+                raise self._failure
 
     async def work(self) -> None:
+        """Whoever waits for it hears of its failure. It can be started again."""
+        try:
+            await self._grade()
+        except Exception as error:
+            self._failure = error
+            for waiting in (self._sealed, *self._verdicts.values()):
+                waiting.set()
+            self._verdicts.clear()
+            raise
+
+    async def _grade(self) -> None:
         await self._case.load()
         while self.has_work:
             current = self._case.episode.current

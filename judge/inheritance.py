@@ -1,8 +1,10 @@
 """What a try starts or resumes from, and whether all of that is still there."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 from scoreledger.judge.case import Case
+from scoreledger.judge.cells import obstacle_to_cell
 from scoreledger.judge.transcript import Transcript, replay_try
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import InputError
@@ -36,6 +38,9 @@ async def check_resumable(case: Case) -> None:
 
 
 async def _check_task(case: Case, spec: EpisodeSpec) -> None:
+    is_elsewhere = case.log.link.is_shared and spec.evidence == "judged"  # than the runner's check
+    if is_elsewhere and (obstacle := await asyncio.to_thread(obstacle_to_cell, spec.isolation)):
+        raise InputError(f"the judge's machine cannot sandbox a scorer: {obstacle}")
     trees = [(case.blobs, spec.public_tree), (case.blobs, spec.setup_tree)]
     trees += [(case.hidden, spec.private_tree), (case.hidden, spec.hidden_tree)]
     is_withheld = spec.hidden_tree and not await case.hidden.has(spec.hidden_tree)

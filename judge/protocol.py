@@ -11,11 +11,13 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.causes import Category, Cause
 from scoreledger.ledger.events import Point, Setup, SweepPaused, SweepPlanned, Usage
 from scoreledger.ledger.fold.tries import Refusal, Spent
-from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.spec import EpisodeSpec, Pacing, RetryPolicy
+from scoreledger.ledger.store import names
 
 HEARTBEAT_SEC = 1.0
 PENDING_AFTER_SEC = 0.5  # the judge answers within about this long, if only with `Pending`
 POINTS_PER_EVENT = 5000
+ATTEND_EVERY_SEC = 2.0
 
 type Batch = tuple[str, int]  # of a trace: the ref of its stored blob, and its number of entries
 
@@ -64,6 +66,26 @@ class Ending(msgspec.Struct, frozen=True):
     rewards: dict[str, float] = {}
 
 
+class Ticket(msgspec.Struct, frozen=True):
+    """An episode in the workers' queue."""
+
+    sweep: str
+    detachment: int  # its number
+    spec: EpisodeSpec
+    retry: RetryPolicy
+    pacing: Pacing
+
+
+class WorkerState(msgspec.Struct, frozen=True):
+    name: str
+    labels: tuple[str, ...]
+    slots: int
+    running: int
+    finished: int
+    status: Literal["working", "draining", "gone"]
+    problem: str | None  # why it last had to give an episode back
+
+
 class Hello(Message, frozen=True):
     pass
 
@@ -87,8 +109,25 @@ class Settle(Message, frozen=True):
     sweep: str | None
 
 
+class Detach(Message, frozen=True):
+    sweep: str
+    detachment: ev.SweepDetached
+
+
 class Cancel(Message, frozen=True):
-    episodes: list[str]
+    episodes: list[str]  # all of one seat
+
+
+class Revive(Message, frozen=True):
+    episodes: list[str]  # likewise
+
+
+class Attend(Message, frozen=True):
+    worker: WorkerState
+
+
+class Census(Message, frozen=True):
+    pass
 
 
 class Publish(Message, frozen=True):
@@ -142,6 +181,7 @@ class Open(Message, frozen=True):
     episode: str
     token: str
     revive_before: float  # takes up the episode even if it was cancelled before this time
+    detachment: int | None = None  # that of a worker's ticket
 
 
 class Claimed(Message, frozen=True):
@@ -237,6 +277,22 @@ class Published(Message, frozen=True):
 
 class Welcome(Message, frozen=True):
     salt_key: bytes
+
+
+class Detached(Message, frozen=True):
+    left: int
+
+
+class Queues(Message, frozen=True):
+    """Each set of labels that some queued episode needs."""
+
+    needs: list[tuple[str, ...]]
+
+
+class Staff(Message, frozen=True):
+    judges: list[str]
+    workers: list[WorkerState]
+    needs: list[tuple[str, ...]]
 
 
 class Standing(Message, frozen=True):
@@ -336,8 +392,9 @@ type EpochRequest = (
     | Interrupt
     | End
 )
-type LabRequest = Hello | Plan | Pause | Settle | Cancel | Publish | Reveal | Redact | Import
-type Request = LabRequest | Open | Dispute | Exclude | Regrade | EpochRequest
+type LabRequest = Hello | Plan | Detach | Pause | Settle | Publish | Reveal | Redact
+type EpisodeRequest = Open | Cancel | Revive | Import | Dispute | Exclude | Regrade
+type Request = LabRequest | Attend | Census | EpisodeRequest | EpochRequest
 type Reply = (
     Done
     | Pending
@@ -345,6 +402,9 @@ type Reply = (
     | Stale
     | Welcome
     | Published
+    | Detached
+    | Queues
+    | Staff
     | Standing
     | Opened
     | Busy
@@ -365,7 +425,26 @@ class Call(msgspec.Struct, frozen=True, array_like=True):
     request: Request
 
 
+def subject_of(request: Request) -> str:
+    """A judge takes it on no other, so the servers' permissions decide who may ask what."""
+    match request:
+        case Claimed():
+            return names.judge_subject("work", names.seat_of(request.claim.episode))
+        case Open() if request.detachment is not None:
+            return names.judge_subject("work", names.seat_of(request.episode))
+        case Open() | Import() | Correction():
+            return names.judge_subject("direct", names.seat_of(request.episode))
+        case Cancel() | Revive():
+            return names.judge_subject("direct", names.seat_of("".join(request.episodes[:1])))
+        case Hello() | Attend():
+            return names.judge_subject("work", names.LAB_SEAT)
+        case Census():
+            return names.judge_subject("ask", names.LAB_SEAT)
+    return names.judge_subject("direct", names.LAB_SEAT)
+
+
 encode = msgspec.msgpack.Encoder().encode
 decode_call = msgspec.msgpack.Decoder(Call).decode
+decode_ticket = msgspec.msgpack.Decoder(Ticket).decode
 _reply_decoder: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
 decode_reply = _reply_decoder.decode

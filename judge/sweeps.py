@@ -21,6 +21,17 @@ async def plan(log: LogWriter, request: p.Plan) -> None:
     commit_points.reached("plan.logged")
 
 
+async def detach(log: LogWriter, request: p.Detach) -> p.Detached:
+    sweep, chain = log.state.sweeps[request.sweep], ev.sweep_chain(request.sweep)
+    if not sweep.is_planned:
+        raise InputError("its plan was cut off before anything ran: run its command again")
+    if not sweep.is_sealed and sweep.detachment != request.detachment:
+        log.stage(chain, request.detachment)
+    left = sum(log.state.episodes[id_].cancelled_at is None for id_ in log.state.unsettled(sweep))
+    await log.flush(chain)
+    return p.Detached(left)
+
+
 async def pause(log: LogWriter, request: p.Pause) -> None:
     chain = ev.sweep_chain(request.sweep)
     if not log.state.sweeps[request.sweep].is_sealed:
@@ -38,9 +49,10 @@ async def seal_if_settled(log: LogWriter, sweep_id: str) -> None:
     await log.flush(chain)
 
 
-async def cancel(log: LogWriter, request: p.Cancel) -> None:
+async def cancel_or_revive(log: LogWriter, request: p.Cancel | p.Revive) -> None:
+    cancels = isinstance(request, p.Cancel)
     for episode_id in request.episodes:
         chain = ev.episode_chain(episode_id)
-        if log.state.episodes[episode_id].cancelled_at is None:
-            log.stage(chain, ev.EpisodeCancelled())
+        if cancels == (log.state.episodes[episode_id].cancelled_at is None):
+            log.stage(chain, ev.EpisodeCancelled() if cancels else ev.EpisodeRevived())
         await log.flush(chain)

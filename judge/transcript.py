@@ -87,7 +87,7 @@ async def replay_try(log: LogWriter, episode_id: str, until: int | None) -> Tran
         event = record.event()
         is_owed = isinstance(event.body, ev.Verdict) and event.body.n in state.unscored
         if (until is None or event.index <= until or is_owed) and not isinstance(
-            event.body, ev.EpisodeCancelled
+            event.body, ev.EpisodeCancelled | ev.EpisodeRevived
         ):
             state.apply(event)
             transcript.note(event, state)

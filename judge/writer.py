@@ -10,8 +10,22 @@ from scoreledger.ledger.events import Body, Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.records import Head, Record, sign_record
-from scoreledger.ledger.store.append import MAX_MESSAGE_BYTES, append
+from scoreledger.ledger.store.append import MAX_MESSAGE_BYTES, ConflictError, append
 from scoreledger.ledger.store.link import Link
+
+
+class Tenure:
+    """A judge's right to write. That of a lab in a folder has it for as long as it runs."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def uptime(self) -> float:
+        """A monotonic clock that stands still while no runner could be served."""
+        return self._link.uptime()
+
+    async def held(self) -> None:
+        """Returns once the judge may write."""
 
 
 @dataclass(slots=True)
@@ -19,6 +33,12 @@ class _Tail:
     head: Head = field(default_factory=Head)
     stored: int = 0  # how many of the chain's events are on disk
     sequence: int = 0  # the number of the message that holds the last of those
+
+
+@dataclass(slots=True)
+class _Outbox:
+    """Only a chain with events on their way has one, since a lab has very many chains."""
+
     staged: deque[bytes] = field(default_factory=deque)
     sending: list[bytes] = field(default_factory=list)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -27,17 +47,25 @@ class _Tail:
 class LogWriter:
     """`state` runs ahead of the disk: tell nobody of a staged event before `flush` returns."""
 
-    def __init__(self, link: Link, key: JudgeKey) -> None:
+    def __init__(self, link: Link, key: JudgeKey, tenure: Tenure | None = None) -> None:
         self.link = link
         self.key = key
+        self.tenure = tenure or Tenure(link)
         self.keys = [key.public]  # all that the lab has had
         self.ledger = ""
         self.state = LabState()
         self.messages_written = 0
+        self.failure: Exception | None = None  # after which `state` may never match the log
         self._tails: defaultdict[str, _Tail] = defaultdict(_Tail)
+        self._outboxes: defaultdict[str, _Outbox] = defaultdict(_Outbox)
+
+    def knows(self, record: Record) -> bool:
+        return record.envelope.index < self._tails[record.envelope.chain].head.length
 
     def recall(self, record: Record, sequence: int) -> None:
         """Takes in a record that is already on the log."""
+        if record.envelope.chain in self._outboxes:
+            raise ConflictError(record.envelope.chain)
         self.state.apply(record.event())
         self.ledger = record.envelope.ledger
         tail = self._tails[record.envelope.chain]
@@ -54,9 +82,13 @@ class LogWriter:
         event = Event(
             chain, tail.head.length, body.TYPE, logged_at, record.hash.hex(), body, inline
         )
-        self.state.apply(event)
+        try:
+            self.state.apply(event)
+        except Exception as error:
+            self.failure = error
+            raise
         tail.head = record.head
-        tail.staged.append(record.line())
+        self._outboxes[chain].staged.append(record.line())
         return event
 
     async def flush(self, chain: str, through_index: int | None = None) -> None:
@@ -64,22 +96,31 @@ class LogWriter:
         tail = self._tails[chain]
         wanted = tail.head.length if through_index is None else through_index + 1
         while tail.stored < wanted:
-            async with tail.turn:
+            outbox = self._outboxes[chain]
+            async with outbox.turn:
                 if tail.stored < wanted:
-                    await self._send(chain, tail)
+                    await self._send(chain, tail, outbox)
 
     async def flush_all(self) -> None:
-        for chain in list(self._tails):
+        for chain in list(self._outboxes):
             await self.flush(chain)
 
-    async def _send(self, chain: str, tail: _Tail) -> None:
+    async def _send(self, chain: str, tail: _Tail, outbox: _Outbox) -> None:
+        staged = outbox.staged
         # A message whose sender was cancelled may have landed, so it is sent again as it was.
-        if not tail.sending:
+        if not outbox.sending:
             size = 0
-            while tail.staged and (not size or size + len(tail.staged[0]) <= MAX_MESSAGE_BYTES):
-                size += len(tail.staged[0])
-                tail.sending.append(tail.staged.popleft())
-        tail.sequence = await append(self.link, chain, b"".join(tail.sending), tail.sequence)
-        tail.stored += len(tail.sending)
-        tail.sending = []
+            while staged and (not size or size + len(staged[0]) <= MAX_MESSAGE_BYTES):
+                size += len(staged[0])
+                outbox.sending.append(staged.popleft())
+        await self.tenure.held()
+        try:
+            tail.sequence = await append(self.link, chain, b"".join(outbox.sending), tail.sequence)
+        except Exception as error:
+            self.failure = error
+            raise
+        tail.stored += len(outbox.sending)
+        outbox.sending = []
         self.messages_written += 1
+        if not staged:
+            del self._outboxes[chain]

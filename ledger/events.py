@@ -144,6 +144,22 @@ class SweepEpisode(Body, frozen=True):
     spec: EpisodeSpec
 
 
+class SweepDetached(Body, frozen=True, kw_only=True):
+    """From now on workers take its episodes, until it is paused."""
+
+    TYPE = "sweep.detached"
+    request: str
+    labels: tuple[str, ...] = ()
+    gpu_tasks: tuple[str, ...] = ()  # their digests
+    concurrency: int | None = None
+
+    def needs(self, spec: EpisodeSpec) -> tuple[str, ...]:
+        """The labels that a worker must have."""
+        sandbox = {spec.isolation} & {"docker", "bubblewrap"}
+        gpu = {"gpu"} if spec.task_digest in self.gpu_tasks else set()
+        return tuple(sorted({*self.labels, *sandbox, *gpu}))
+
+
 class SweepPaused(Body, frozen=True):
     TYPE = "sweep.paused"
     cause: Cause
@@ -174,6 +190,10 @@ class EpisodeResumed(Body, frozen=True):
 
 class EpisodeCancelled(Body, frozen=True):
     TYPE = "episode.cancelled"
+
+
+class EpisodeRevived(Body, frozen=True):
+    TYPE = "episode.revived"
 
 
 class EpisodeImported(Body, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """The blobs that a log's events name, and a walk that meets each of them once."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
@@ -41,12 +41,12 @@ class Inventory:
             if is_blob and (name, ref) not in self.named:
                 self.named[name, ref] = event.place
 
-    async def walk(self, replay: Replay, act: Act, *, with_hidden: bool = True) -> Walked:
-        """Passes over what is redacted or withheld."""
+    async def walk(self, replay: Replay, act: Act, *, passing: Container[str] = ()) -> Walked:
+        """Passes over what is redacted or withheld, and the trees in the fields `passing`."""
         walked = Walked()
         shared, hidden = _Walk(replay.blobs, act), _Walk(replay.hidden, act)
         for (name, ref), place in self.named.items():
-            if name == "hidden_tree" and (not with_hidden or await replay.withholds(ref)):
+            if name in passing or (name == "hidden_tree" and await replay.withholds(ref)):
                 walked.withheld.add(ref)
                 continue
             walk = hidden if name in HIDDEN_FIELDS else shared

@@ -59,6 +59,7 @@ class Replay:
     may_withhold: bool  # whether a `hidden_tree` may be absent
     anchored: Mapping[str, int]  # by chain: how many events a published checkpoint covers
     is_live: bool = False  # whether any runner is at work on the lab
+    reads_hidden: bool = True  # at a URL, only a judge's credentials do
     bundled: Collection[str] = ()  # the refs of all that a bundle holds
 
     async def withholds(self, hidden_tree: str | None) -> bool:

@@ -10,8 +10,9 @@ from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.events import LAB_CHAIN, Event
 from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.host.access import link_to, store_in_use
 from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.reader import checkpoint_of, public_key_of, server_for
+from scoreledger.ledger.host.trust import trust_in
 from scoreledger.ledger.records import Head, Record, parse_record
 from scoreledger.ledger.replayed import Payloads, Replay, Shelf
 from scoreledger.ledger.source import Source
@@ -79,9 +80,10 @@ async def reread(
         if isinstance(place := source.place, Path):
             key, store = source.key, _Bundle(stack.enter_context(open_archive(place)))
         else:
-            key, anchor = source.key or public_key_of(place), await checkpoint_of(place)
-            link = stack.enter_context(server_for(place)).link("auditor")
-            store = _Lab(place, await stack.enter_async_context(link), anchor)
+            stack.enter_context(store_in_use(place))
+            link = await stack.enter_async_context(link_to(place, "auditor"))
+            key, anchor, _ = await trust_in(place, link, source.key)
+            store = _Lab(place, link, anchor)
         signers = LedgerVerifier(key, every_signature=True)
         await store.read(signers, {LAB_CHAIN}, take)
         if not signers.keys:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.remote import lab_at
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.replayed import Replay, Visit
 
@@ -25,6 +26,8 @@ class Source:
         key: PublicKey | None = None,
         published: Sequence[Note] = (),
     ) -> "Source":
+        if "://" in str(location):
+            return cls(lab_at(location), key, published)
         path = Path(os.path.expanduser(location))
         is_bundle = os.path.isfile(path) or (path.suffix.lower() == ".zip" and not path.is_dir())
         return cls(path if is_bundle else LabFolder.at(location), key, published)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from scoreledger.ledger.errors import RedactedError, VerificationError
 from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.inventory import Inventory, Walked
+from scoreledger.ledger.inventory import HIDDEN_FIELDS, Inventory, Walked
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.replayed import Replay, Visit
 from scoreledger.ledger.source import Source
@@ -22,7 +22,9 @@ class Verified:
 
 
 @asynccontextmanager
-async def verified(source: Source, visit: Visit = lambda *_: None) -> AsyncIterator[Verified]:
+async def verified(
+    source: Source, visit: Visit = lambda *_: None, *, needs_scorers: bool = True
+) -> AsyncIterator[Verified]:
     """It runs nobody's code."""
     inventory = Inventory()
 
@@ -31,7 +33,11 @@ async def verified(source: Source, visit: Visit = lambda *_: None) -> AsyncItera
         visit(record, event, state)
 
     async with source.replay(note, every_signature=True) as replay:
-        walked = await inventory.walk(replay, lambda payloads, ref: payloads.shelf.check(ref))
+        walked = await inventory.walk(
+            replay,
+            lambda payloads, ref: payloads.shelf.check(ref),
+            passing=() if needs_scorers or replay.reads_hidden else HIDDEN_FIELDS,
+        )
         if stray := next((ref for ref in replay.bundled if ref not in walked.blobs), None):
             raise VerificationError(
                 f"the bundle holds the blob {stray}, which no event accounts for"
@@ -43,7 +49,7 @@ async def verified(source: Source, visit: Visit = lambda *_: None) -> AsyncItera
 async def _check_tasks(replay: Replay, inventory: Inventory, walked: Walked) -> None:
     """A digest is what results are compared by, so it must be that of the files that ran."""
     for task, place in inventory.tasks.values():
-        if task.hidden_tree in walked.withheld:
+        if task.hidden_tree in walked.withheld or task.private_tree in walked.withheld:
             continue
         with suppress(RedactedError):
             files = await TaskFiles.of(task, replay.blobs, replay.hidden)

@@ -8,9 +8,11 @@ import duckdb
 from msgspec.structs import replace
 
 from scoreledger.ledger.bookmark import Bookmark
+from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.judge_process import judge_service
+from scoreledger.ledger.host.judge_process import is_live
+from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.ledger.source import Source
 from scoreledger.projections.cache import writing
 from scoreledger.projections.cache.manifest import Basis, basis_of
@@ -54,15 +56,16 @@ async def load(source: Source) -> AsyncIterator[Loaded]:
 
 async def _load_lab(folder: LabFolder, files: ExitStack) -> Loaded:
     folder.must_exist()
+    is_remote = isinstance(folder, RemoteLab)
     with writing.turn_to_write(folder) as may_write:
         if opened := open_cache(folder):
             cached, basis = opened
-            if cached.manifest.is_whole and basis.is_same(cached.manifest.basis):
+            if not is_remote and cached.manifest.is_whole and basis.is_same(cached.manifest.basis):
                 if may_write and basis != cached.manifest.basis:  # the lab was copied
                     _renew(folder, cached, basis)
-                is_live = judge_service(folder).has_users()
-                return Loaded(cached, [], lambda: cached.bookmark().state, is_live)
-            with suppress(_RedactedSinceError):
+                return Loaded(cached, [], lambda: cached.bookmark().state, is_live(folder))
+            # Servers that were restored number their messages anew. A whole replay will tell.
+            with suppress(_RedactedSinceError, *[VerificationError] * is_remote):
                 return await _catch_up(folder, cached, basis if may_write else None, files)
         if not may_write:
             return await _catch_up(folder, None, None, files)

@@ -60,5 +60,5 @@ def _status(sweep: Sweep, counts: Counter[Status]) -> str:
     if counts["running"]:
         return "running"
     if counts["planned"] or counts["interrupted"]:
-        return "paused" if sweep.pause else "interrupted"
+        return "queued" if sweep.is_detached else "paused" if sweep.pause else "interrupted"
     return "cancelled" if counts["cancelled"] else "finished"

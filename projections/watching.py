@@ -4,22 +4,34 @@ import asyncio
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from scoreledger.ledger.host.judge_process import judge_service
+from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.ledger.source import Source
 from scoreledger.projections.database import Database
+
+if TYPE_CHECKING:
+    from scoreledger.ledger.host.lookout import Lookout
 
 
 class Watched:
     def __init__(self, source: Source) -> None:
         self.source = source
         self._loaded: tuple[str, Database | None] | None = None
+        self._lookout: Lookout | None = None
 
     def version(self) -> str:
         """It changes whenever the tables may have. An acknowledged event is in the log's files."""
         place, marks = self.source.place, list[object]()
         if isinstance(place, Path):
             paths = [place]
+        elif isinstance(place, RemoteLab):
+            from scoreledger.ledger.host.lookout import Lookout
+
+            self._lookout = self._lookout or Lookout(place)
+            paths = sorted(place.projections.glob("*"))
+            marks.append(self._lookout.sighting())
         else:
             own = sorted(place.projections.glob("*"))
             paths = [*place.log_blocks(), place.checkpoint, place.public_key, *own]

@@ -1,10 +1,12 @@
 """Cancels episodes. Their runners hear of it with their next heartbeat."""
 
-from itertools import batched
+from collections.abc import Iterator
+from itertools import batched, groupby
 
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode, find_sweeps, names_an_episode
+from scoreledger.ledger.store.names import seat_of
 from scoreledger.runner.replanning import episodes_left
 from scoreledger.runner.session import Session
 
@@ -29,6 +31,17 @@ def episodes_to_cancel(state: LabState, name: str | None) -> list[str]:
 
 
 async def cancel(session: Session, episodes: list[str]) -> None:
-    for part in batched(episodes, _EPISODES_PER_REQUEST):
-        await session.judge.ask(p.Cancel(list(part)))
+    for part in _by_seat(episodes):
+        await session.judge.ask(p.Cancel(part))
     await session.judge.ask(p.Settle(None))
+
+
+async def revive(session: Session, episodes: list[str]) -> None:
+    """For workers, which take up nothing that is cancelled."""
+    for part in _by_seat(episodes):
+        await session.judge.ask(p.Revive(part))
+
+
+def _by_seat(episodes: list[str]) -> Iterator[list[str]]:
+    for _, same_seat in groupby(sorted(episodes, key=seat_of), seat_of):
+        yield from map(list, batched(same_seat, _EPISODES_PER_REQUEST))

@@ -2,14 +2,15 @@
 
 import itertools
 import secrets
+import time
 
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import errors
 from scoreledger.ledger.host.service import Service
-from scoreledger.ledger.store import names
 from scoreledger.ledger.store.link import Link, NoAnswerError, attempts
 
 _TIMEOUT_SEC = 3 * p.PENDING_AFTER_SEC
+_RESPITE_SEC = 5.0  # after which judges that were given up are tried again
 _ERRORS = {
     "input": errors.InputError,
     "verification": errors.VerificationError,
@@ -19,33 +20,40 @@ _ERRORS = {
 
 
 class JudgeClient:
-    def __init__(self, link: Link, service: Service) -> None:
+    def __init__(self, link: Link, service: Service | None = None) -> None:
+        """Without a `service`, the judges are someone else's to start."""
         self._link = link
         self._service = service
         self._call_ids = itertools.count(secrets.randbits(96))
         self._gave_up: errors.StoreError | None = None
+        self._gave_up_at = 0.0
 
     async def ask(self, request: p.Request) -> p.Reply:
-        call = p.encode(p.Call(f"{next(self._call_ids):x}", request))
-        while isinstance(reply := await self._send(call), p.Pending):
+        subject, call = (
+            p.subject_of(request),
+            p.encode(p.Call(f"{next(self._call_ids):x}", request)),
+        )
+        while isinstance(reply := await self._send(subject, call), p.Pending):
             pass
         if isinstance(reply, p.Failure):
             raise _ERRORS[reply.kind](reply.text)
         return reply
 
-    async def _send(self, call: bytes) -> p.Reply:
-        if self._gave_up:
+    async def _send(self, subject: str, call: bytes) -> p.Reply:
+        if self._gave_up and (self._service or time.monotonic() < self._gave_up_at + _RESPITE_SEC):
             raise self._gave_up  # so that stopping does not wait as long again for each episode
         try:
             async for _ in attempts("reach the lab's judge"):
                 try:
-                    answer = await self._link.request(names.JUDGE, call, _TIMEOUT_SEC)
+                    answer = await self._link.request(subject, call, _TIMEOUT_SEC)
                 except NoAnswerError:
-                    self._service.ensure_running()
+                    if self._service:
+                        self._service.ensure_running()
                     continue
-                self._service.answered()
+                if self._service:
+                    self._service.answered()
                 return p.decode_reply(answer)
         except errors.StoreError as error:
-            self._gave_up = error
+            self._gave_up, self._gave_up_at = error, time.monotonic()
             raise
         raise AssertionError("attempts() raises when it gives up")

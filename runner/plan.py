@@ -43,6 +43,7 @@ class Plan:
     id: str
     header: SweepPlanned
     jobs: list[Job]
+    stated_concurrency: int | None = None  # workers heed this, and not the default
 
 
 def make_plan(name: str, jobs: Iterable[Job], retry: RetryPolicy, pacing: Pacing) -> Plan:

@@ -18,7 +18,8 @@ from scoreledger.runner.task.folder import Task
 _REQUEST_BYTES = 256 * 2**10
 
 
-async def log_plan(session: Session, plan: Plan) -> None:
+async def log_plan(session: Session, plan: Plan) -> list[EpisodeSpec]:
+    """Gives its specs as they are logged."""
     agents: dict[Agent, str] = {}
     tasks: dict[Task, dict[str, str | None]] = {}
     specs = []
@@ -39,6 +40,7 @@ async def log_plan(session: Session, plan: Plan) -> None:
             spec = msgspec.structs.replace(spec, **tasks[job.task])
         specs.append(spec)
     await log_specs(session, plan.id, plan.header, specs)
+    return specs
 
 
 async def log_specs(

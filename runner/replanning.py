@@ -16,19 +16,19 @@ from scoreledger.ledger.spec import EpisodeSpec, Limits, Place, RetryPolicy
 from scoreledger.runner.agent.description import AgentRecord, Launcher
 from scoreledger.runner.agent.recovery import recover_launcher
 from scoreledger.runner.budget import Budget
-from scoreledger.runner.executors.base import Executor
-from scoreledger.runner.executors.registry import executor_of
+from scoreledger.runner.executors.registry import Executors
 from scoreledger.runner.plan import Job, Plan, identified, limits_within, make_plan
 
 
 class Replanner:
     """`scratch` takes the scripts that have to come back from the log."""
 
-    def __init__(self, replay: Replay, scratch: Path) -> None:
+    def __init__(self, replay: Replay, scratch: Path, *, is_for_workers: bool = False) -> None:
+        self._is_for_workers = is_for_workers
         self._replay = replay
         self._scratch = scratch
         self._agents: dict[str, tuple[AgentRecord, Launcher]] = {}
-        self._executors: dict[bytes, Executor] = {}
+        self._executors = Executors()
 
     async def remainder(self, sweep_id: str, left: list[str]) -> Plan:
         sweep = self._replay.state.sweeps[sweep_id]
@@ -60,6 +60,8 @@ class Replanner:
         return make_plan("fork", [await self._job(identified(spec))], retry, pacing)
 
     async def _job(self, spec: EpisodeSpec) -> Job:
+        if self._is_for_workers:  # so this machine needs neither the agent nor its sandbox
+            return Job(spec, self._executors.of(spec), Launcher.of({}, self._scratch))
         if spec.agent_ref not in self._agents:
             stored = await self._replay.blobs.get(spec.agent_ref)
             record = msgspec.json.decode(stored, type=AgentRecord)
@@ -67,11 +69,9 @@ class Replanner:
             self._agents[spec.agent_ref] = record, recover_launcher(record, scratch)
         record, launcher = self._agents[spec.agent_ref]
         present = [file for file in record.files if Path(file.path).exists()]
-        name = msgspec.json.encode([spec.executor, spec.isolation, spec.settings])
-        if name not in self._executors:
-            self._executors[name] = executor_of(spec)
-        await asyncio.to_thread(self._executors[name].check_machine, spec, launcher)
-        return Job(spec, self._executors[name], launcher, present)
+        executor = self._executors.of(spec)
+        await asyncio.to_thread(executor.check_machine, spec, launcher)
+        return Job(spec, executor, launcher, present)
 
 
 def episodes_left(state: LabState, sweep: Sweep, *, with_cancelled: bool) -> list[str]:

@@ -13,7 +13,7 @@ from scoreledger.ledger.causes import OUTAGES
 from scoreledger.ledger.errors import ScoreledgerError, StoreError
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.spec import EpisodeSpec, Pacing
 from scoreledger.runner.episode import EpisodeRun
 from scoreledger.runner.epoch import LapsedError, RestartError
 from scoreledger.runner.plan import Job, Plan
@@ -133,7 +133,12 @@ class Scheduler:
             await self._session.judge.ask(p.Pause(self._plan.id, self.pause))
 
     async def _back_off(self, outcome: p.Outcome) -> None:
-        if outcome.cause == "provider":
-            wait = self._plan.header.pacing.retry_wait_sec * 2**outcome.try_number
+        if wait := retry_wait(outcome, self._plan.header.pacing):
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._paused.wait(), min(wait, _LONGEST_RETRY_WAIT_SEC))
+                await asyncio.wait_for(self._paused.wait(), wait)
+
+
+def retry_wait(outcome: p.Outcome, pacing: Pacing) -> float:
+    if outcome.cause != "provider":
+        return 0.0
+    return min(pacing.retry_wait_sec * 2.0**outcome.try_number, _LONGEST_RETRY_WAIT_SEC)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,7 +45,7 @@ class _Sweep(msgspec.Struct, forbid_unknown_fields=True):
     models: list[str] = []
     budgets: list[str | float | _Table] = []
     attempts: Annotated[int, Meta(ge=1, le=MAX_EPISODES)] = 1
-    concurrency: Annotated[int, Meta(ge=1, le=MAX_CONCURRENCY)] = _PACING.concurrency
+    concurrency: Annotated[int, Meta(ge=1, le=MAX_CONCURRENCY)] | None = None
     local: bool = False
     fake: bool = False
     env: str | None = None
@@ -95,7 +96,7 @@ def read_sweep(path: Path, chosen: Choice, tasks_dir: Path | None = None) -> Pla
     agents = list(_agents(file, sweep, executor))
     with _at(file, ""):
         jobs = cross(executor, tasks, agents, budgets, sweep.tags, sweep.attempts)
-    return make_plan(name, jobs, policy, pacing)
+    return replace(make_plan(name, jobs, policy, pacing), stated_concurrency=sweep.concurrency)
 
 
 def _tasks(file: SettingsFile, sweep: _Sweep, tasks_dir: Path | None) -> Iterator[Task]:
@@ -144,7 +145,7 @@ def _pacing(file: SettingsFile, sweep: _Sweep, retry: _Retry) -> Pacing:
     with _at(file, "snapshots.max_size"):
         max_bytes = parse_bytes(snapshots.max_size)
     return Pacing(
-        concurrency=sweep.concurrency,
+        concurrency=sweep.concurrency or _PACING.concurrency,
         pause_after=retry.pause_after,
         retry_wait_sec=wait,
         snapshot_every_sec=every,

@@ -108,7 +108,8 @@ class _Writer:
         self._zip.writestr(_member(c.CHECKPOINT), self._replay.anchor.text)
 
     async def write_blobs(self, *, with_hidden: bool) -> Written:
-        walked = await self._inventory.walk(self._replay, self._copy, with_hidden=with_hidden)
+        passing = () if with_hidden else ("hidden_tree",)
+        walked = await self._inventory.walk(self._replay, self._copy, passing=passing)
         return Written(self._replay.state, self._episodes, walked)
 
     async def _copy(self, payloads: Payloads, ref: str) -> None:

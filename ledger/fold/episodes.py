@@ -77,6 +77,8 @@ class Episode:
                 self.tries[-1].apply(event)
             case ev.EpisodeCancelled():
                 self.cancelled_at = event.time
+            case ev.EpisodeRevived():
+                self.cancelled_at = None
             case ev.EpisodeImported() as source:
                 require(not self.tries, event, "an import comes before the try")
                 self.imported = source

@@ -13,7 +13,7 @@ from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.spec import EpisodeSpec
 
 _LAB_BODIES = (ev.LabCreated, ev.CheckpointLogged, ev.KeyRotated, ev.Reveal, ev.Redaction)
-_SWEEP_BODIES = (ev.SweepPlanned, ev.SweepEpisode, ev.SweepPaused, ev.SweepSealed)
+_SWEEP_BODIES = (ev.SweepPlanned, ev.SweepEpisode, ev.SweepDetached, ev.SweepPaused, ev.SweepSealed)
 # Where each type belongs. The tables go by type, so one in the wrong chain would escape the rules.
 _CHAIN_KINDS = {body.TYPE: "lab" for body in _LAB_BODIES} | {
     body.TYPE: "sweep." for body in _SWEEP_BODIES

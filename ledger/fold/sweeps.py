@@ -15,6 +15,9 @@ class Sweep:
     specs: dict[str, EpisodeSpec] = field(default_factory=dict)
     pause: ev.SweepPaused | None = None
     is_sealed: bool = False
+    detachment: ev.SweepDetached | None = None  # the latest
+    detachments: int = 0
+    is_detached: bool = False
 
     @property
     def is_planned(self) -> bool:
@@ -42,7 +45,11 @@ class Sweep:
                 self.specs[spec.id] = spec
             case ev.SweepPaused() as pause:
                 require(self.header, event, "a sweep begins with its plan")
-                self.pause = pause
+                self.pause, self.is_detached = pause, False
+            case ev.SweepDetached() as detachment:
+                require(self.is_planned, event, "a sweep is planned before it is detached")
+                self.detachment, self.is_detached, self.pause = detachment, True, None
+                self.detachments += 1
             case ev.SweepSealed():
                 require(self.is_planned, event, "a sweep is planned before it is sealed")
-                self.is_sealed = True
+                self.is_sealed, self.is_detached = True, False

@@ -17,7 +17,7 @@ class LabFolder:
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> "LabFolder":
         if "://" in str(location):
-            raise InputError("a lab is a folder: this release cannot use a server's URL as one")
+            raise InputError(f"a folder is needed here, and {location} is a URL")
         root = Path(location).expanduser().resolve()
         if root.exists() and not root.is_dir():
             raise InputError(
@@ -25,6 +25,11 @@ class LabFolder:
                 "or restored with `import`"
             )
         return cls(root)
+
+    @property
+    def location(self) -> str:
+        """As --lab names it."""
+        return str(self.root)
 
     @property
     def store(self) -> Path:
@@ -96,10 +101,13 @@ class LabFolder:
                 f"there is no lab at {self.root}: name one with --lab, or run something first"
             )
 
+    def private_folders(self) -> tuple[Path, ...]:
+        return self.run, self.store
+
     def create(self) -> None:
         try:
             self.root.mkdir(parents=True, exist_ok=True)
-            for private in (self.run, self.store):
+            for private in self.private_folders():
                 private.mkdir(mode=0o700, exist_ok=True)
         except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
             raise InputError(
@@ -125,6 +133,11 @@ class LabFolder:
 
 def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "scoreledger")
+
+
+def user_data() -> Path:
+    default = Path.home() / ".local" / "share"
+    return Path(os.environ.get("XDG_DATA_HOME") or default, "scoreledger").resolve()
 
 
 def replace_file(path: Path, data: bytes, *, mode: int = 0o644, durable: bool = True) -> None:

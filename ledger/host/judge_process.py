@@ -3,13 +3,19 @@
 import subprocess
 import sys
 
-from scoreledger.ledger.errors import StoreError
+from scoreledger.ledger.errors import InputError, StoreError
 from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.ledger.host.service import Service
 
 
 def judge_service(folder: LabFolder) -> Service:
     return Service("judge", folder.run, folder.store / "judge.lock", lambda: _command(folder))
+
+
+def is_live(folder: LabFolder) -> bool:
+    """Whether an open epoch may have a runner. A shared lab's judges close those that have none."""
+    return isinstance(folder, RemoteLab) or judge_service(folder).has_users()
 
 
 def restore_public_key(folder: LabFolder) -> None:
@@ -18,6 +24,11 @@ def restore_public_key(folder: LabFolder) -> None:
 
 
 def rotate_key(folder: LabFolder) -> None:
+    if isinstance(folder, RemoteLab):
+        raise InputError(
+            "a key is rotated while nothing else can write, so only in a folder: restore a backup "
+            "there, rotate it, and import that into new servers"
+        )
     folder.create()
     done = subprocess.run([*_command(folder), "--rotate-key"], capture_output=True, text=True)
     if done.returncode:

@@ -1,18 +1,18 @@
 """Reads a lab's whole log, verified and folded. It needs the server, but no judge and no secret."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from scoreledger.ledger.bookmark import Bookmark
 from scoreledger.ledger.checkpoints import Note
-from scoreledger.ledger.errors import VerificationError, system_error
 from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.host.access import link_to, store_in_use
 from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.judge_process import judge_service, restore_public_key
+from scoreledger.ledger.host.judge_process import is_live
+from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.ledger.host.scout import Errand, scout
-from scoreledger.ledger.host.server import EmbeddedServer
+from scoreledger.ledger.host.trust import pin, trust_in
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.replayed import Payloads, Replay, Visit
@@ -21,7 +21,6 @@ from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.store.reading import LogReader
 from scoreledger.ledger.verifier import LogVerifier
 
-_FIRST_CHECKPOINT_WAIT_SEC = 5.0  # another command may be making the lab just now
 _WORTH_A_SCOUT = 30_000  # events
 _MOST_IN_A_MESSAGE = 4000
 
@@ -44,14 +43,8 @@ async def replay_lab(
     `start` is what `at_checkpoint` was once given. It may not lie after the lab's checkpoint.
     """
     folder.must_exist()
-    key = key or public_key_of(folder)
-    # Read before the log, which can then only be longer.
-    anchor = await checkpoint_of(folder)
-    verifier = LogVerifier(key, [*published, anchor], every_signature=every_signature)
     state = start.state if start else LabState()
     after, progress = (start.message, start.progress) if start else (0, None)
-    # Each checkpoint is checked here, so a scout stops short of the first.
-    until = min(note.checkpoint.size for note in (*published, anchor)) - _MOST_IN_A_MESSAGE
 
     def mark(message: int) -> None:
         if verifier.size == anchor.checkpoint.size:
@@ -63,28 +56,38 @@ async def replay_lab(
             state.apply(event)
             visit(record, event, state)
 
-    with server_for(folder) as server:
-        is_live = judge_service(folder).has_users()
-        if until - (progress.tree.size if progress else 0) >= _WORTH_A_SCOUT:
-            errand = Errand(folder.root, after, progress, until, every_signature)
+    async with AsyncExitStack() as stack:
+        stack.enter_context(store_in_use(folder))
+        link = await stack.enter_async_context(link_to(folder, "auditor"))
+        trusted, anchor, earlier = await trust_in(folder, link, key)
+        known = progress.tree.size if progress else 0
+        anchors = [*published, *(one for one in earlier if one.checkpoint.size >= known), anchor]
+        verifier = LogVerifier(trusted, anchors, every_signature=every_signature)
+        was_live = is_live(folder)
+        # Each checkpoint is checked here, so a scout stops short of the first.
+        until = min(note.checkpoint.size for note in anchors) - _MOST_IN_A_MESSAGE
+        if until - known >= _WORTH_A_SCOUT:
+            errand = Errand(folder, after, progress, until, every_signature)
             after, progress = await scout(errand, take)
         if progress and progress.keys:
             verifier.resume(progress)
-        async with server.link("auditor") as link:
-            await LogReader(link, verifier, after).catch_up(take, mark)
-            state.finish(lambda _: folder.withheld.exists())
-            yield Replay(
-                state=state,
-                keys=verifier.keys,
-                events=verifier.size,
-                last_time=verifier.last_time,
-                anchor=anchor,
-                blobs=Payloads(BlobStore(link), state.redacted),
-                hidden=Payloads(BlobStore(link, names.HIDDEN), state.redacted),
-                may_withhold=folder.withheld.exists(),
-                anchored=verifier.anchored(published),
-                is_live=is_live,
-            )
+        await LogReader(link, verifier, after).catch_up(take, mark)
+        state.finish(lambda _: folder.withheld.exists())
+        if isinstance(folder, RemoteLab) and key is None:
+            pin(folder, verifier.keys[-1], anchor)
+        yield Replay(
+            state=state,
+            keys=verifier.keys,
+            events=verifier.size,
+            last_time=verifier.last_time,
+            anchor=anchor,
+            blobs=Payloads(BlobStore(link), state.redacted),
+            hidden=Payloads(BlobStore(link, names.HIDDEN), state.redacted),
+            may_withhold=folder.withheld.exists(),
+            anchored=verifier.anchored(published),
+            is_live=was_live,
+            reads_hidden=link.api == names.JETSTREAM,
+        )
 
 
 def read_lab(folder: LabFolder) -> Replay:
@@ -95,32 +98,3 @@ def read_lab(folder: LabFolder) -> Replay:
             return replay
 
     return asyncio.run(read())
-
-
-def public_key_of(folder: LabFolder) -> PublicKey:
-    if not folder.public_key.exists():
-        restore_public_key(folder)
-    return folder.read_public_key()
-
-
-async def checkpoint_of(folder: LabFolder) -> Note:
-    deadline = time.monotonic() + _FIRST_CHECKPOINT_WAIT_SEC
-    while (checkpoint := folder.read_checkpoint()) is None:
-        if not judge_service(folder).is_running() or time.monotonic() > deadline:
-            raise VerificationError(
-                f"{folder.checkpoint} is missing, so a lost tail would not show: restore it, or "
-                "run `scoreledger resume`, which logs the loss and signs a new one"
-            )
-        await asyncio.sleep(0.01)
-    return checkpoint
-
-
-@contextmanager
-def server_for(folder: LabFolder) -> Iterator[EmbeddedServer]:
-    server = EmbeddedServer(folder)
-    try:
-        folder.create()
-        with server.in_use():
-            yield server
-    except OSError as error:
-        raise system_error(error) from error

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from scoreledger.ledger.errors import InputError, system_error
+from scoreledger.ledger.host.access import link_to
 from scoreledger.ledger.host.folder import LabFolder, replace_file
+from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.ledger.host.server import EmbeddedServer
 from scoreledger.ledger.payloads import MAX_BLOB_BYTES
 from scoreledger.ledger.records import Record
@@ -14,16 +16,20 @@ from scoreledger.ledger.replayed import Payloads, Replay
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.spool import Spool
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.append import MAX_MESSAGE_BYTES, append
+from scoreledger.ledger.store.append import MAX_MESSAGE_BYTES, ConflictError, append
 from scoreledger.ledger.store.blobs import BlobStore
+from scoreledger.ledger.store.credentials import VARIABLE, own_credentials
 from scoreledger.ledger.store.jetstream import ensure_stream
 from scoreledger.ledger.store.link import Link
+from scoreledger.ledger.store.notices import ensure_notices, post_checkpoint, posted_checkpoint
 from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.ledger.verification import Verified, verified
 
 
 async def restore_lab(source: Source, target: LabFolder) -> Verified:
     """The records are stored as they were signed, so it takes no key, and every proof holds."""
+    if isinstance(target, RemoteLab):
+        return await _restore_at_url(source, target)
     if target.root.exists() and any(target.root.iterdir()):
         raise InputError(f"{target.root} is not empty: name a new folder with --lab")
     draft = LabFolder(target.root.with_name(f".{target.root.name}.{os.getpid()}"))
@@ -41,6 +47,28 @@ async def restore_lab(source: Source, target: LabFolder) -> Verified:
                 raise system_error(error) from error
             finally:
                 remove_folder(draft.root)
+    return found
+
+
+async def _restore_at_url(source: Source, target: RemoteLab) -> Verified:
+    """The checkpoint goes last. Until then this can be run again, and stores only what is left."""
+    if own_credentials().role != "judge":
+        raise InputError(f"only a judge restores a lab: set ${VARIABLE} to a judge's file")
+    with Spool() as spool:
+        async with link_to(target, "judge") as link:
+            taken = InputError(f"{target.location} holds a lab already: restore into new servers")
+            if await posted_checkpoint(link):
+                raise taken
+            async with verified(source, spool.add) as found:
+                _check_source(found)
+                if found.walked.withheld:
+                    raise InputError("it lacks hidden data: restore what `export --backup` wrote")
+                try:
+                    await _fill(link, found, spool.records(found.replay.state.redacted))
+                except ConflictError:
+                    raise taken from None
+            await ensure_notices(link)
+            await post_checkpoint(link, found.replay.anchor.text, 0)
     return found
 
 

@@ -6,15 +6,14 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from scoreledger.ledger import startup
 from scoreledger.ledger.errors import ScoreledgerError, StoreError
+from scoreledger.ledger.host.access import link_to
 from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.server import EmbeddedServer
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store.reading import LogReader
 from scoreledger.ledger.verifier import LogVerifier, Progress
@@ -25,7 +24,7 @@ _decode_records = msgspec.msgpack.Decoder(list[Record]).decode
 
 
 class Errand(NamedTuple):
-    lab: Path
+    lab: LabFolder
     after: int  # a message
     progress: Progress | None
     until: int  # it stops with the message that brings the log to this size, or at the log's end
@@ -79,7 +78,7 @@ async def _run(errand: Errand) -> tuple[int, Progress]:
         if verifier.size >= errand.until:
             raise _FarEnoughError
 
-    async with EmbeddedServer(LabFolder(errand.lab)).link("auditor") as link:
+    async with link_to(errand.lab, "auditor") as link:
         reader = LogReader(link, verifier, errand.after)
         with suppress(_FarEnoughError):
             await reader.catch_up(lambda record, _: records.append(record), pass_on)

@@ -25,7 +25,11 @@ _READ_LOG = [
 ]
 _MAY_PUBLISH: dict[Role, list[str]] = {
     "judge": [">"],
-    "runner": [*_READ_LOG, names.JUDGE, *(f"{names.SUBJECTS[s]}.>" for s in names.BLOB_STREAMS)],
+    "runner": [
+        *_READ_LOG,
+        f"{names.JUDGE}.>",
+        *(f"{names.SUBJECTS[s]}.>" for s in names.BLOB_STREAMS),
+    ],
     "auditor": [*_READ_LOG, f"$JS.API.STREAM.MSG.GET.{names.HIDDEN}"],
 }
 

@@ -1,16 +1,10 @@
 """Appends to a chain by compare-and-set."""
 
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.jetstream import (
-    REQUEST_TIMEOUT_SEC,
-    decode_reply,
-    get_message,
-    refused,
-)
+from scoreledger.ledger.store.jetstream import WRONG_LAST_SEQUENCE, get_message, refused, send
 from scoreledger.ledger.store.link import Link, NoAnswerError, attempts
 
 MAX_MESSAGE_BYTES = 512 * 2**10  # well under the server's limit, which headers count towards
-_WRONG_LAST_SEQUENCE = (10071, 10164)
 
 
 class ConflictError(Exception):
@@ -27,12 +21,12 @@ async def append(link: Link, chain: str, records: bytes, after: int) -> int:
     headers = {"Nats-Expected-Last-Subject-Sequence": str(after)}
     async for _ in attempts("append to the log"):
         try:
-            ack = decode_reply(await link.request(subject, records, REQUEST_TIMEOUT_SEC, headers))
+            ack = await send(link, subject, records, headers)
         except NoAnswerError:
             continue
         if ack.error is None:
             return ack.seq
-        if ack.error.err_code not in _WRONG_LAST_SEQUENCE:
+        if ack.error.err_code not in WRONG_LAST_SEQUENCE:
             raise refused(ack.error)
         # Our own earlier attempt may have landed with its acknowledgement lost.
         successor = await get_message(link, names.EVENTS, seq=after + 1, next_by_subj=subject)

@@ -9,18 +9,12 @@ from concurrent.futures import Future
 from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.payloads import MAX_BLOB_BYTES, Blob
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.jetstream import (
-    REQUEST_TIMEOUT_SEC,
-    Message,
-    decode_reply,
-    get_message,
-    refused,
-)
-from scoreledger.ledger.store.link import Link, NoAnswerError, attempts
+from scoreledger.ledger.store.jetstream import Message, get_message, store_once
+from scoreledger.ledger.store.link import Link
 
 CHUNK_BYTES = 512 * 2**10
 _UPLOADS_IN_FLIGHT = 8
-_ALREADY_STORED = "maximum messages per subject exceeded"
+_MOST_REMEMBERED = 500_000  # refs; a worker runs for months
 
 type Put = Callable[[bytes], str]  # stores content and gives its ref
 
@@ -37,8 +31,8 @@ class BlobStore:
         # A short chunk marks the end. Chunk 0 goes last, so a blob that has it is whole.
         for number in reversed(range(len(blob.data) // CHUNK_BYTES + 1)):
             chunk = blob.data[number * CHUNK_BYTES : (number + 1) * CHUNK_BYTES]
-            await self._put_chunk(self._subject(blob.ref, number), chunk)
-        self._stored.add(blob.ref)
+            await store_once(self._link, self._stream, self._subject(blob.ref, number), chunk)
+        self._remember(blob.ref)
 
     async def get(self, ref: str) -> bytes:
         """The content of a blob, checked against its ref."""
@@ -61,7 +55,7 @@ class BlobStore:
         blob = Blob.of(b"".join(chunks))
         if blob.ref != ref:
             raise VerificationError(f"blob {ref} in {self._stream} was changed")
-        self._stored.add(ref)
+        self._remember(ref)
         return blob
 
     async def fill_from_thread[T](self, salt_key: bytes, work: Callable[[Put], T]) -> T:
@@ -98,14 +92,7 @@ class BlobStore:
             raise VerificationError(f"{ref[:80]!r} is not the ref of a blob")
         return f"{names.SUBJECTS[self._stream]}.{ref}.{number}"
 
-    async def _put_chunk(self, subject: str, chunk: bytes) -> None:
-        async for _ in attempts("store a blob"):
-            try:
-                error = decode_reply(
-                    await self._link.request(subject, chunk, REQUEST_TIMEOUT_SEC)
-                ).error
-            except NoAnswerError:
-                continue
-            if error and _ALREADY_STORED not in error.description:
-                raise refused(error)
-            return
+    def _remember(self, ref: str) -> None:
+        if len(self._stored) >= _MOST_REMEMBERED:
+            self._stored.clear()
+        self._stored.add(ref)

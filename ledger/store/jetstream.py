@@ -1,5 +1,6 @@
 """The few calls of JetStream's API that the log needs."""
 
+import asyncio
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,14 @@ from scoreledger.ledger.store.link import Link, NoAnswerError, attempts
 REQUEST_TIMEOUT_SEC = 5.0
 _STREAM_NOT_FOUND = 10059
 _NO_MESSAGE_FOUND = 10037
+_NOT_A_CLUSTER = 10074
+_ALREADY_STORED = "maximum messages per subject exceeded"
+# A cluster has no leader, too few peers, or the stream or consumer is offline.
+_FOR_NOW = (10004, 10005, 10008, 10009, 10118, 10119)
+WRONG_LAST_SEQUENCE = (10071, 10164)
+REPLICAS = 3
+_SETTLING_SEC = 1.0
+NANOSECONDS = 10**9
 
 
 class ApiError(msgspec.Struct):
@@ -43,12 +52,45 @@ def refused(error: ApiError) -> StoreError:
     return StoreError(f"the lab's store refuses ({error.description}): {AFTER_FREEING_SPACE}")
 
 
+async def send(
+    link: Link, subject: str, data: bytes, headers: dict[str, str] | None = None
+) -> Reply:
+    """One attempt. NoAnswerError means that another is due."""
+    reply = decode_reply(await link.request(subject, data, REQUEST_TIMEOUT_SEC, headers))
+    if reply.error and reply.error.err_code in _FOR_NOW:
+        raise NoAnswerError
+    return reply
+
+
 async def call(link: Link, api: str, request: object = None) -> Reply:
     data = b"" if request is None else msgspec.json.encode(request)
     async for _ in attempts("get an answer from the lab's store"):
         with suppress(NoAnswerError):
-            return decode_reply(await link.request(f"$JS.API.{api}", data, REQUEST_TIMEOUT_SEC))
+            return await send(link, f"{link.api}.{api}", data)
     raise AssertionError("attempts() raises when it gives up")
+
+
+async def command(link: Link, api: str, request: object = None) -> None:
+    if error := (await call(link, api, request)).error:
+        raise refused(error)
+
+
+async def store_once(link: Link, stream: str, subject: str, data: bytes) -> None:
+    """For a stream that keeps a subject's first message."""
+    is_repeat = False
+    async for _ in attempts("store a blob" if stream in names.BLOB_STREAMS else "queue an episode"):
+        with suppress(NoAnswerError):
+            if (error := (await send(link, subject, data)).error) is None:
+                return
+            if _ALREADY_STORED not in error.description:
+                raise refused(error)
+            # A cluster also counts our last attempt while it is on its way, and may yet drop it.
+            if not (is_repeat and link.is_shared):
+                return
+            await asyncio.sleep(_SETTLING_SEC)
+            is_repeat = False
+            continue
+        is_repeat = True
 
 
 async def get_message(link: Link, stream: str, **selector: object) -> Message | None:
@@ -96,6 +138,21 @@ async def last_sequence(link: Link, stream: str = names.EVENTS) -> int | None:
 
 async def ensure_stream(link: Link, stream: str) -> None:
     if await last_sequence(link, stream) is None:
-        reply = await call(link, f"STREAM.CREATE.{stream}", {"name": stream, **_settings(stream)})
-        if reply.error:
+        await create_stream(link, stream, _settings(stream))
+
+
+async def create_stream(link: Link, stream: str, settings: dict[str, Any]) -> None:
+    """Replicated, unless the server stands alone. To create it again does nothing."""
+    config = {"name": stream, "subjects": [f"{names.SUBJECTS[stream]}.>"], **settings}
+    if link.is_shared:
+        reply = await call(link, f"STREAM.CREATE.{stream}", config | {"num_replicas": REPLICAS})
+        if reply.error is None:
+            return
+        if reply.error.err_code != _NOT_A_CLUSTER:
             raise refused(reply.error)
+    await command(link, f"STREAM.CREATE.{stream}", config)
+
+
+async def replicas_of(link: Link, stream: str) -> int | None:
+    """None if it does not exist."""
+    return (await call(link, f"STREAM.INFO.{stream}")).config.get("num_replicas")

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scoreledger.ledger import startup
 from scoreledger.ledger.errors import StoreError
@@ -14,8 +14,10 @@ from scoreledger.ledger.store.client import BulkClient
 with startup.without_websockets():
     import nats.errors
     from nats.aio.msg import Msg
+    from nats.aio.subscription import Subscription
 
 PATIENCE_SEC = 30.0  # outlasts a restart or a leader election
+_CLOSE_WAIT_SEC = 2.0
 
 
 class Endpoint(NamedTuple):
@@ -31,6 +33,9 @@ class NoAnswerError(Exception):
 class Link:
     """The client library's own reconnection is off: a restarted server has a new address."""
 
+    api = names.JETSTREAM
+    is_shared = False  # whether its servers may be several, with replicas that lag
+
     def __init__(
         self, locate: Callable[[], Endpoint | None], on_connect: Callable[[], None] = lambda: None
     ) -> None:
@@ -40,6 +45,7 @@ class Link:
         self._connecting = asyncio.Lock()
         self._waits: set[asyncio.Timeout] = set()
         self._handlers: dict[str, Callable[[Msg], Awaitable[None]]] = {}
+        self._subscriptions: dict[str, Subscription] = {}
         self._lost_at: float | None = time.monotonic()
         self._downtime = 0.0
 
@@ -49,7 +55,7 @@ class Link:
     async def __aexit__(self, *_: object) -> None:
         if self._client is not None:
             with suppress(nats.errors.Error, OSError):
-                await self._client.close()
+                await asyncio.wait_for(self._client.close(), _CLOSE_WAIT_SEC)
 
     def uptime(self) -> float:
         """A monotonic clock that stands still while the server is away."""
@@ -70,7 +76,18 @@ class Link:
         client = await self.client()
         self._handlers[subject] = handler
         with suppress(nats.errors.Error):
-            await client.subscribe(subject, cb=handler)
+            self._subscriptions[subject] = await client.subscribe(subject, cb=handler)
+
+    async def stop_serving(self, subject: str) -> None:
+        self._handlers.pop(subject, None)
+        if subscription := self._subscriptions.pop(subject, None):
+            with suppress(nats.errors.Error):
+                await subscription.unsubscribe()
+
+    async def tell(self, subject: str, data: bytes) -> None:
+        """For a message whose loss does no harm."""
+        with suppress(nats.errors.Error, OSError, StoreError):
+            await (await self.client()).publish(subject, data)
 
     @asynccontextmanager
     async def exchange(self, timeout: float) -> AsyncIterator[BulkClient]:
@@ -110,22 +127,30 @@ class Link:
 
         await client.connect(
             endpoint.url,
-            user=endpoint.user,
-            password=endpoint.password,
-            inbox_prefix=names.inbox_prefix(endpoint.user),
             allow_reconnect=False,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
-            error_cb=_ignore,
+            error_cb=self._note_error,
             closed_cb=on_close,
+            **self._options(endpoint),
         )
-        for subject, handler in self._handlers.items():
-            await client.subscribe(subject, cb=handler)
+        for subject, handler in list(self._handlers.items()):
+            self._subscriptions[subject] = await client.subscribe(subject, cb=handler)
         self._on_connect()
         return client
 
+    def _options(self, endpoint: Endpoint) -> dict[str, Any]:
+        prefix = names.inbox_prefix(endpoint.user)
+        return {"user": endpoint.user, "password": endpoint.password, "inbox_prefix": prefix}
+
+    async def _note_error(self, error: Exception) -> None:
+        """Every error that matters also reaches the request that it concerns."""
+
     def _connection_lost(self) -> None:
         self._lost_at = self._lost_at or time.monotonic()
+        self._end_waits()
+
+    def _end_waits(self) -> None:
         while self._waits:
             if not (wait := self._waits.pop()).expired():
                 wait.reschedule(0)
@@ -142,7 +167,3 @@ async def attempts(goal: str) -> AsyncIterator[None]:
         waited += min(time.monotonic() - began, PATIENCE_SEC / 5)
         pause = min(pause * 1.2, 0.25)
     raise StoreError(f"could not {goal} in {PATIENCE_SEC:.0f} s: `scoreledger doctor` may say why")
-
-
-async def _ignore(_: Exception) -> None:
-    """Every error that matters also reaches the request that it concerns."""

@@ -1,12 +1,43 @@
 """The names of streams and subjects."""
 
+from typing import Literal
+from zlib import crc32
+
 EVENTS = "SCORELEDGER_EVENTS"
 BLOBS = "SCORELEDGER_BLOBS"
 HIDDEN = "SCORELEDGER_HIDDEN"
 BLOB_STREAMS = (BLOBS, HIDDEN)
+# These two only in a lab at a URL. Nothing in them is a result.
+NOTICES = "SCORELEDGER_NOTICES"
+QUEUE = "SCORELEDGER_QUEUE"
 
-SUBJECTS = {EVENTS: "scoreledger.log", BLOBS: "scoreledger.blob", HIDDEN: "scoreledger.hidden"}
+SUBJECTS = {
+    EVENTS: "scoreledger.log",
+    BLOBS: "scoreledger.blob",
+    HIDDEN: "scoreledger.hidden",
+    NOTICES: "scoreledger.notice",
+    QUEUE: "scoreledger.queue",
+}
 JUDGE = "scoreledger.judge"
+JETSTREAM = "$JS.API"
+IMPORTED_JETSTREAM = "scoreledger.js"  # the same, as an account other than the judges' sees it
+
+# Each role may ask the judge through some of these, and each request has its own.
+type Door = Literal["ask", "work", "direct"]
+
+
+# One judge at a time holds each seat: the lab's and the sweeps' chains, or some episodes'.
+LAB_SEAT = "lab"
+_EPISODE_SEATS = tuple(map(str, range(16)))
+SEATS = (LAB_SEAT, *_EPISODE_SEATS)
+
+
+def seat_of(episode_id: str) -> str:
+    return _EPISODE_SEATS[crc32(episode_id.encode()) % len(_EPISODE_SEATS)]
+
+
+def judge_subject(door: Door | Literal["*"], seat: str) -> str:
+    return f"{JUDGE}.{door}.{seat}"
 
 
 def chain_subject(chain: str) -> str:

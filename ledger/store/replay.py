@@ -2,23 +2,46 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import suppress
 
 import msgspec
 
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.jetstream import REQUEST_TIMEOUT_SEC, Message, call, refused
+from scoreledger.ledger.store.jetstream import (
+    NANOSECONDS,
+    REQUEST_TIMEOUT_SEC,
+    Message,
+    call,
+    command,
+)
 from scoreledger.ledger.store.link import Link, NoAnswerError, attempts
 
 _BATCH_MESSAGES = 2000
 _BATCH_BYTES = 8 * 2**20
-_NANOSECONDS = 10**9
+_CONSUMER_IDLE_SEC = 60
 _EMPTY_PULLS_AT_END = 3
 _TURNS_TO_SEND = 3  # of the event loop, until a request has left the client
 
 
-async def replay(link: Link, chain: str, after: int, last: int) -> AsyncIterator[list[Message]]:
+class Cursor:
+    """Keeps a consumer from one reading to the next, since a cluster is slow to make one."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[str, int, float] | None = None
+
+    def keep(self, consumer: str, at: int) -> None:
+        self._kept = consumer, at, time.monotonic() + _CONSUMER_IDLE_SEC / 2
+
+    def take(self, at: int) -> str | None:
+        kept, self._kept = self._kept, None
+        return kept[0] if kept and kept[1] == at and time.monotonic() < kept[2] else None
+
+
+async def replay(
+    link: Link, chain: str, after: int, last: int, cursor: Cursor | None = None
+) -> AsyncIterator[list[Message]]:
     """Batches of the messages numbered above `after`, up to `last`. The chain ">" means all.
 
     The server skips a damaged message without a word, so this may end early or leave gaps.
@@ -27,7 +50,7 @@ async def replay(link: Link, chain: str, after: int, last: int) -> AsyncIterator
     async for _ in attempts("read the log"):
         if after >= last or empty_pulls >= _EMPTY_PULLS_AT_END:
             return
-        consumer = await _create_consumer(link, chain, after)
+        consumer = (cursor and cursor.take(after)) or await _create_consumer(link, chain, after)
         with suppress(NoAnswerError):
             pulling = _in_background(_pull(link, consumer, after, last))
             try:
@@ -41,7 +64,12 @@ async def replay(link: Link, chain: str, after: int, last: int) -> AsyncIterator
                 pulling.cancel()
             if batch:
                 yield [message for message in batch if message.seq <= last]
-                await call(link, f"CONSUMER.DELETE.{names.EVENTS}.{consumer}")
+                if cursor:
+                    cursor.keep(consumer, after)
+                elif link.is_shared:  # it has no need to wait for the cluster to agree
+                    await link.tell(f"{link.api}.CONSUMER.DELETE.{names.EVENTS}.{consumer}", b"")
+                else:
+                    await call(link, f"CONSUMER.DELETE.{names.EVENTS}.{consumer}")
                 return
             empty_pulls += 1
 
@@ -62,12 +90,11 @@ async def _create_consumer(link: Link, chain: str, after: int) -> str:
         "opt_start_seq": after + 1,
         "ack_policy": "none",
         "mem_storage": True,
-        "inactive_threshold": 60 * _NANOSECONDS,
+        "num_replicas": 1,
+        "inactive_threshold": _CONSUMER_IDLE_SEC * NANOSECONDS,
     }
     request = {"stream_name": names.EVENTS, "config": config}
-    reply = await call(link, f"CONSUMER.CREATE.{names.EVENTS}.{name}", request)
-    if reply.error:
-        raise refused(reply.error)
+    await command(link, f"CONSUMER.CREATE.{names.EVENTS}.{name}", request)
     return name
 
 
@@ -82,9 +109,9 @@ async def _pull(link: Link, consumer: str, after: int, last: int) -> list[Messag
         if not ack_subject or len(batch) == wanted or batch[-1].seq >= last:
             complete.set()
 
-    pull = {"batch": wanted, "max_bytes": _BATCH_BYTES, "no_wait": True, "expires": _NANOSECONDS}
+    pull = {"batch": wanted, "max_bytes": _BATCH_BYTES, "no_wait": True, "expires": NANOSECONDS}
     async with link.exchange(REQUEST_TIMEOUT_SEC * 2) as client, client.inbox_for(receive) as inbox:
-        subject = f"$JS.API.CONSUMER.MSG.NEXT.{names.EVENTS}.{consumer}"
+        subject = f"{link.api}.CONSUMER.MSG.NEXT.{names.EVENTS}.{consumer}"
         await client.publish(subject, msgspec.json.encode(pull), reply=inbox)
         await complete.wait()
     return batch

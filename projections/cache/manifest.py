@@ -9,6 +9,7 @@ import msgspec
 
 from scoreledger import ledger, projections
 from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.projections.cache.stamps import Stamp, stamp
 
 
@@ -46,6 +47,8 @@ class Manifest(msgspec.Struct, frozen=True):
 
 def basis_of(folder: LabFolder, earlier: Basis | None) -> Basis | None:
     """None where the store has lost or changed any byte of `earlier`."""
+    if isinstance(folder, RemoteLab):
+        return Basis({}, "")  # it is not at hand, so every reading goes on from the cache's end
     trust = sha256()
     for path in (folder.checkpoint, folder.public_key):
         trust.update(path.read_bytes())

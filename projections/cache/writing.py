@@ -26,7 +26,7 @@ _SMALLEST_PART = 10_000
 @contextmanager
 def turn_to_write(folder: LabFolder) -> Iterator[bool]:
     try:
-        folder.run.mkdir(mode=0o700, exist_ok=True)
+        folder.run.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor = locks.acquire(folder.run / "cache.lock", wait=False)
     except OSError:
         descriptor = None

@@ -24,6 +24,7 @@ epochs AS (
         coalesce(max(index) FILTER (type IN ('episode.started', 'episode.resumed')), -1) AS opened,
         coalesce(max(index) FILTER (type = 'episode.interrupted'), -1) AS interrupted,
         coalesce(max(index) FILTER (type = 'episode.cancelled'), -1) AS cancelled,
+        coalesce(max(index) FILTER (type = 'episode.revived'), -1) AS revived,
         arg_max(body -> 'spec', index) FILTER (type = 'episode.started') AS started_spec,
         arg_max(body, index) FILTER (type = 'episode.imported') AS imported,
         arg_max(notes, index) FILTER (type = 'episode.imported') AS import_notes,
@@ -55,7 +56,7 @@ standing AS (
         if(imported IS NULL, first_spec, coalesce(started_spec, last_spec)) AS spec,
         CASE
             WHEN finished_at IS NOT NULL THEN if(cause = 'cancelled', 'cancelled', 'finished')
-            WHEN cancelled > opened THEN 'cancelled'
+            WHEN cancelled > greatest(opened, revived) THEN 'cancelled'
             WHEN try_number IS NULL AND imported IS NULL THEN 'planned'
             WHEN opened > interrupted AND imported IS NULL THEN 'running'
             ELSE 'interrupted'

@@ -9,7 +9,7 @@ import msgspec
 
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.trees.masking import Mask
-from scoreledger.runner.agent.command import read_command
+from scoreledger.runner.agent.command import CommandFiles, read_command
 from scoreledger.runner.agent.secrets import Scrubber, fill_in
 from scoreledger.runner.budget import parse_seconds
 from scoreledger.runner.identity import digest, plain_json
@@ -76,10 +76,7 @@ def describe_agent(
     config["env"] = _environment(config.get("env", {}))
     launcher, scrubber = Launcher.of(config, folder, *others), Scrubber(config)
     logged = scrubber.settings(config)
-    named = read_command(logged.get("command", ""), folder)
-    # Our own agent tells its version. Hashing its module would bar a resume after an upgrade.
-    if (module := logged.get("import_path", "").partition(":")[0]) != "scoreledger":
-        named.add_module(module, folder, or_installed=True)
+    named = named_files(logged, folder)
     settings = {key: value for key, value in logged.items() if key not in ("name", "model_name")}
     files = [
         NamedFile(word, str(path), named.hashes[word], _script(path, launcher.mask))
@@ -93,6 +90,14 @@ def describe_agent(
         record=AgentRecord(logged, str(folder), files, sorted(scrubber.needed)),
         launcher=launcher,
     )
+
+
+def named_files(config: Mapping[str, Any], folder: Path) -> CommandFiles:
+    named = read_command(config.get("command", ""), folder)
+    # Our own agent tells its version. Hashing its module would bar a resume after an upgrade.
+    if (module := config.get("import_path", "").partition(":")[0]) != "scoreledger":
+        named.add_module(module, folder, or_installed=True)
+    return named
 
 
 def _environment(env: object) -> dict[str, str]:

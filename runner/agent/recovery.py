@@ -24,7 +24,7 @@ def recover_launcher(record: AgentRecord, scratch: Path) -> Launcher:
     for file in record.files:
         if file.script is None or not has_changed(file):
             continue
-        mention = re.compile(rf"(?<![\w./~$-]){re.escape(file.word)}(?![\w./-])")
+        mention = mention_of(file)
         if os.path.exists(file.path) or not mention.search(command):
             raise InputError(
                 f"{file.path} is not as it was when its episodes were planned: put it back, "
@@ -47,6 +47,10 @@ def _is_lost_module(record: AgentRecord) -> bool:
 
     is_module = "import_path" in record.config and bool(record.files)
     return is_module and all(map(can_come_back, record.files))
+
+
+def mention_of(file: NamedFile) -> re.Pattern[str]:
+    return re.compile(rf"(?<![\w./~$-]){re.escape(file.word)}(?![\w./-])")
 
 
 def has_changed(file: NamedFile) -> bool:

@@ -18,6 +18,7 @@ _OURS_ALONE = (
     "MODEL",
     "ATTEMPT",
     "LAB",
+    "CREDENTIALS",
     "URL",
     "FEEDBACK",
     "STEP",

@@ -28,6 +28,7 @@ from scoreledger.ledger.errors import InputError, ScoreledgerError
 from scoreledger.ledger.events import Setup, Usage
 from scoreledger.ledger.host import DEFAULT_LAB
 from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.remote import lab_at
 from scoreledger.ledger.spec import Evidence, Limits, Pacing, RetryPolicy
 from scoreledger.runner.agent.description import Agent
 from scoreledger.runner.budget import MAX_SECONDS, Budget
@@ -123,16 +124,16 @@ class LedgerPlugin(BaseJobPlugin):
         async with self._closing:
             for plan_id in {plan.id for plan in self._plans.values()}:
                 await self._session.judge.ask(p.Settle(plan_id))
-        print(f"Recorded: scoreledger report --lab {self._folder.root}", file=sys.stderr)
+        print(f"Recorded: scoreledger report --lab {self._folder.location}", file=sys.stderr)
 
     def _lab_of(self, job_folder: Path) -> LabFolder:
         """A job that is resumed goes on in the lab where it began."""
         note = job_folder / "scoreledger-lab.txt"
         earlier = os.fsdecode(note.read_bytes()) if note.exists() else None
         name = self._lab or earlier or os.environ.get("SCORELEDGER_LAB") or DEFAULT_LAB
-        folder = LabFolder.at(str(name))
+        folder = lab_at(str(name))
         job_folder.mkdir(parents=True, exist_ok=True)
-        note.write_bytes(bytes(folder.root))
+        note.write_bytes(os.fsencode(folder.location))
         return folder
 
     def _guarded(

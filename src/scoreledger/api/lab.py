@@ -15,8 +15,8 @@ from scoreledger.api.row import Row, as_row
 from scoreledger.ledger.errors import InputError, system_error
 from scoreledger.ledger.events import Event, episode_chain
 from scoreledger.ledger.fold.lookup import find_episode
-from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.host.remote import lab_at
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.budget import BudgetLike
@@ -37,7 +37,7 @@ type When = str | os.PathLike[str] | datetime | None  # a checkpoint or its file
 
 
 class Lab:
-    """A folder that holds a signed log. Without an `executor`, episodes run in Docker."""
+    """A signed log, in a folder or at a URL. Without an `executor`, episodes run in Docker."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Lab:
             )
         _check_range("concurrency", concurrency, 1, MAX_CONCURRENCY)
         _check_range("max_retries", max_retries, 0, MAX_RETRIES)
-        self._folder = LabFolder.at(root)
+        self._folder = lab_at(root)
         self._executor = executor
         self._pacing = Pacing(concurrency=concurrency)
         self._retry = RetryPolicy(max_retries=max_retries)
@@ -61,6 +61,7 @@ class Lab:
 
     @property
     def root(self) -> Path:
+        """For a lab at a URL, where this machine keeps its own things of it."""
         return self._folder.root
 
     async def run(
@@ -113,7 +114,7 @@ class Lab:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Lab({str(self.root)!r})"
+        return f"Lab({self._folder.location!r})"
 
     async def _jobs(self, calls: list[Mapping[str, Any]]) -> list[Job]:
         def make() -> list[Job]:

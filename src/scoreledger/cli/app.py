@@ -11,6 +11,7 @@ from scoreledger.cli import (
     doctor,
     exchange,
     importing,
+    operating,
     proving,
     reading,
     reporting,
@@ -62,7 +63,8 @@ for command in (
     viewing.view,
     *(proving.key, proving.checkpoint, proving.verify, proving.audit),
     *(correcting.dispute, correcting.regrade, correcting.exclude, correcting.redact),
-    *(exchange.export, importing.import_, doctor.doctor),
+    *(exchange.export, importing.import_),
+    *(operating.configure, operating.serve, operating.worker, doctor.doctor),
 ):
     app.command(command.__name__.rstrip("_"))(command)
 app.add_typer(authoring.app, name="task")

@@ -9,6 +9,7 @@ from scoreledger.ledger.bundle.scope import other_attempts, planned
 from scoreledger.ledger.events import Correction, Dispute, Exclusion, sweep_chain
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import short
+from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.verification import Verified
@@ -32,7 +33,10 @@ def attestation(source: Source, found: Verified) -> Iterator[Line]:
     if state.redacted:
         authors = listed(sorted({redaction.author for redaction in state.redactions}))
         yield "redacted", f"{counted(len(state.redacted), 'payload')} of the lab, by {authors}"
-    if withheld := found.walked.withheld:
+    withheld = found.walked.withheld
+    if withheld and not replay.reads_hidden:
+        yield "withheld", "scorers and hidden data, which only judges read; the log commits to them"
+    elif withheld:
         tasks = sorted({spec.task for spec in state.specs.values() if spec.hidden_tree in withheld})
         yield (
             "withheld",
@@ -78,6 +82,8 @@ def deed(correction: Correction) -> str:
 def _signer(source: Source, replay: Replay) -> str:
     *earlier, key = replay.keys
     rotated = f", which succeeded {listed(list(map(str, earlier)))}" if earlier else ""
+    if source.key is None and isinstance(source.place, RemoteLab):
+        return f"by {key}{rotated}, as when this machine first saw the lab; give --key to check it"
     if source.key is None:
         return f"by {key}{rotated}; the signer is unchecked: give --key to check it"
     return f"by {key}{rotated}; " + (

@@ -17,12 +17,13 @@ from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode, find_sweeps, names_an_episode, short
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import read_lab
+from scoreledger.ledger.host.remote import RemoteLab, lab_at
 from scoreledger.runner.replanning import episodes_left
-from scoreledger.runner.session import ask_judge
+from scoreledger.runner.session import ask_judge, staff_of
 
 
 def export_bundle(lab: str, names: list[str], path: Path, *, reveal: bool, backup: bool) -> None:
-    folder = LabFolder.at(lab)
+    folder = lab_at(lab)
     _check_output(path, backup=backup)
     replay = read_lab(folder)
     state, unsigned = replay.state, replay.events - replay.anchor.checkpoint.size
@@ -32,7 +33,7 @@ def export_bundle(lab: str, names: list[str], path: Path, *, reveal: bool, backu
     )
     if reveal and (trees := _to_reveal(state, selection) - state.revealed.keys()):
         ask_judge(folder, [p.Reveal(sorted(trees))])
-    elif unsigned and folder.private_key.exists():
+    elif unsigned and _can_be_signed(folder):
         ask_judge(folder, [])
     elif unsigned:
         say(f"warning: it leaves out {counted(unsigned, 'event')} that no checkpoint covers")
@@ -41,7 +42,8 @@ def export_bundle(lab: str, names: list[str], path: Path, *, reveal: bool, backu
     size = f"{path.stat().st_size / 1e6:,.2f} MB"
     say(f"wrote {counted(len(written.episodes), 'episode')} to {path} ({size})")
     if backup:
-        say(f"it holds hidden data, but not the private key: keep {folder.private_key} safe too")
+        key = "a judge's judge.key" if isinstance(folder, RemoteLab) else folder.private_key
+        say(f"it holds hidden data, but not the private key: keep {key} safe too")
         return
     if written.walked.withheld:
         say("hidden data is withheld, so scores that rest on it cannot be recomputed: see --reveal")
@@ -50,6 +52,10 @@ def export_bundle(lab: str, names: list[str], path: Path, *, reveal: bool, backu
         say(f"warning: it leaves out {left_out}, and `verify` will say so")
     command = f"scoreledger audit {shlex.quote(str(path))} --key {replay.keys[-1]}"
     say(f"anyone can check it with: {command}")
+
+
+def _can_be_signed(lab: LabFolder) -> bool:
+    return staff_of(lab) is not None if isinstance(lab, RemoteLab) else lab.private_key.exists()
 
 
 def _check_output(path: Path, *, backup: bool) -> None:

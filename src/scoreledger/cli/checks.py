@@ -12,9 +12,14 @@ from typing import Literal, NamedTuple
 from scoreledger.cli.text import counted
 from scoreledger.ledger.errors import ScoreledgerError
 from scoreledger.ledger.host import bubblewrap, docker_engine
+from scoreledger.ledger.host.access import link_to
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.ledger.host.server_binary import find_server, server_version
+from scoreledger.ledger.store import names
+from scoreledger.ledger.store.jetstream import replicas_of
+from scoreledger.runner.session import staff_of
 
 _LOW_DISK_BYTES = 2**30
 _TRY_OWN_NETWORK = """
@@ -39,8 +44,12 @@ def run_checks(folder: LabFolder) -> Iterator[Finding]:
     if not folder.exists():
         yield Finding("lab", "ok", f"{folder.root} will be made by the first run")
         return
-    yield _private_key(folder)
-    yield asyncio.run(_log(folder))
+    if not isinstance(folder, RemoteLab):
+        yield _private_key(folder)
+    yield (log := asyncio.run(_log(folder)))
+    if isinstance(folder, RemoteLab) and log.status == "ok":
+        yield asyncio.run(_replicas(folder))
+        yield _judges(folder)
 
 
 def _platform() -> Finding:
@@ -107,7 +116,23 @@ def _private_key(folder: LabFolder) -> Finding:
 async def _log(folder: LabFolder) -> Finding:
     try:
         async with replay_lab(folder) as replay:
-            found = f"{counted(replay.events, 'event')} in {folder.root}"
-            return Finding("log", "ok", found + (", in use" if replay.is_live else ""))
+            found = f"{counted(replay.events, 'event')} in {folder.location}"
+            is_in_use = replay.is_live and not isinstance(folder, RemoteLab)
+            return Finding("log", "ok", found + (", in use" if is_in_use else ""))
     except ScoreledgerError as error:
         return Finding("log", "fail", str(error))
+
+
+async def _replicas(lab: RemoteLab) -> Finding:
+    async with link_to(lab, "auditor") as link:
+        replicas = await replicas_of(link, names.EVENTS) or 1
+    if replicas > 1:
+        return Finding("replicas", "ok", f"{replicas} servers hold the log")
+    return Finding("replicas", "note", "one server holds the log: keep backups")
+
+
+def _judges(lab: RemoteLab) -> Finding:
+    if (staff := staff_of(lab)) is None:
+        return Finding("judges", "fail", "none answers: start one with `scoreledger serve`")
+    workers = counted(len(staff.workers), "worker")
+    return Finding("judges", "ok", f"{len(staff.judges)} at work, with {workers}")

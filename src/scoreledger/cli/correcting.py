@@ -167,10 +167,10 @@ def redact(
 
 def _finished(lab: str, names: list[str]) -> "tuple[LabFolder, LabState, list[str]]":
     from scoreledger.ledger.fold.lookup import find_episode, short
-    from scoreledger.ledger.host.folder import LabFolder
     from scoreledger.ledger.host.reader import read_lab
+    from scoreledger.ledger.host.remote import lab_at
 
-    state = read_lab(folder := LabFolder.at(lab)).state
+    state = read_lab(folder := lab_at(lab)).state
     chosen = list(dict.fromkeys(find_episode(state, name) for name in names))
     if unfinished := [id_ for id_ in chosen if not state.episodes[id_].is_sealed]:
         raise InputError(

@@ -61,12 +61,12 @@ def _export_jobs(lab: str, sweeps: list[str], output: Path) -> None:
     import shlex
 
     from scoreledger.ledger.fold.lookup import find_sweeps
-    from scoreledger.ledger.host.folder import LabFolder
     from scoreledger.ledger.host.reader import replay_lab
+    from scoreledger.ledger.host.remote import lab_at
     from scoreledger.runner.harbor.export import export_jobs
 
     async def write() -> list[int]:
-        async with replay_lab(LabFolder.at(lab)) as replay:
+        async with replay_lab(lab_at(lab)) as replay:
             named = [id_ for name in sweeps for id_ in find_sweeps(replay.state, name)]
             try:
                 jobs = await export_jobs(replay, named or list(replay.state.sweeps), output)

@@ -11,10 +11,10 @@ import typer
 from scoreledger.cli.display import open_display
 from scoreledger.cli.formats import is_for_people
 from scoreledger.cli.interruption import INTERRUPTED, until_interrupted
-from scoreledger.cli.options import DEFAULT_LAB, Format
+from scoreledger.cli.options import DEFAULT_LAB, Format, check_labels
 from scoreledger.cli.text import counted, say
 from scoreledger.ledger.causes import OUTAGES
-from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.remote import lab_at
 from scoreledger.ledger.source import Source
 from scoreledger.runner.plan import Plan, check_machine
 from scoreledger.runner.plan_logging import log_plan
@@ -24,12 +24,25 @@ from scoreledger.runner.session import Session, open_session, services_for
 type Planner = Callable[[Session], Awaitable[list[Plan]]]  # gives plans that are on the log
 
 
-def carry_out(plan: Plan, lab: str, output: Format, *, dry_run: bool) -> NoReturn:
+def carry_out(
+    plan: Plan,
+    lab: str,
+    output: Format,
+    *,
+    dry_run: bool,
+    detach: bool,
+    labels: list[str] | None,
+) -> NoReturn:
+    check_labels(labels, detach=detach)
     if dry_run:
         from scoreledger.cli.preview import preview
 
-        preview(plan, LabFolder.at(lab), output)
+        preview(plan, lab_at(lab), output)
         raise typer.Exit
+    if detach:
+        from scoreledger.cli.detachment import detach_plan
+
+        detach_plan(plan, labels, lab, output)
 
     check_machine(plan.jobs)
 
@@ -51,7 +64,7 @@ class Execution:
         concurrent: int | None = None,
         revive_cancelled: bool = True,
     ) -> None:
-        self.folder = LabFolder.at(lab)
+        self.folder = lab_at(lab)
         self.reported: set[str] = set()
         self._output = output
         self._concurrent = concurrent

@@ -1,5 +1,6 @@
 """Turns the flags of a run into what a plan is made of."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,6 @@ from msgspec.structs import replace
 
 from scoreledger.cli.text import listed, say
 from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.events import SweepPlanned
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.agent.description import Agent
 from scoreledger.runner.executors.base import Executor
@@ -88,8 +88,10 @@ def plan(
     jobs: list[Job],
     concurrent: int | None,
     max_retries: int | None,
-    defaults: SweepPlanned | None = None,
+    written: Plan | None = None,
 ) -> Plan:
+    defaults = written and written.header
+    concurrent = concurrent or (written.stated_concurrency if written else None)
     pacing = defaults.pacing if defaults else Pacing()
     retry = retry_policy(max_retries, defaults.retry if defaults else None)
     names: dict[str, str] = {}
@@ -100,6 +102,5 @@ def plan(
     }
     if twins:
         say(f"warning: left out {listed(sorted(twins))}, with the very files of another task")
-    return make_plan(
-        name, jobs, retry, replace(pacing, concurrency=concurrent or pacing.concurrency)
-    )
+    pacing = replace(pacing, concurrency=concurrent or pacing.concurrency)
+    return dataclasses.replace(make_plan(name, jobs, retry, pacing), stated_concurrency=concurrent)

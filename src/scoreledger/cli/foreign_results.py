@@ -11,6 +11,7 @@ from scoreledger.judge import protocol as p
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.host.remote import lab_at
 from scoreledger.runner.importing.discovery import MAX_DEPTH, discover
 from scoreledger.runner.importing.harbor_jobs import read_job
 from scoreledger.runner.importing.matching import Match
@@ -21,7 +22,7 @@ from scoreledger.runner.session import open_session, services_for
 
 
 def import_results(path: Path, lab: str, *, names_lab: bool) -> None:
-    folder, found = LabFolder.at(lab), discover(path)
+    folder, found = lab_at(lab), discover(path)
     for note in found.passed_over:
         say(f"warning: {note}")
     with ExitStack() as stores:

@@ -46,18 +46,20 @@ def _restore(path: Path, trusted: str | None, published: Path | None, lab: str) 
     import asyncio
 
     from scoreledger.cli.trust import open_source
-    from scoreledger.ledger.host.folder import LabFolder
+    from scoreledger.ledger.host.remote import RemoteLab, lab_at
     from scoreledger.ledger.host.restoring import restore_lab
 
-    source, target = open_source(path, trusted, published), LabFolder.at(lab)
+    source, target = open_source(path, trusted, published), lab_at(lab)
     found = asyncio.run(restore_lab(source, target))
     state = found.replay.state
     sizes = f"{counted(found.replay.events, 'event')} of {counted(len(state.episodes), 'episode')}"
     gone = f", without {counted(len(state.redacted), 'redacted payload')}" if state.redacted else ""
-    say(f"verified {sizes} and stored them in {target.root}{gone}")
+    say(f"verified {sizes} and stored them in {target.location}{gone}")
     if found.walked.withheld:
         say("it lacks the hidden data, which the bundle withholds")
-    if target.private_key.exists():
+    if isinstance(target, RemoteLab):
+        say("it can be read now; to add to it, put its judge.key in the --home of `serve`")
+    elif target.private_key.exists():
         say(f"the key came along: delete {path}, since two labs that grow under one key are a fork")
     else:
         say(f"it can be read now; to add to it, put the lab's private key at {target.private_key}")

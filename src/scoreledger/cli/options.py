@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host import DEFAULT_LAB as DEFAULT_LAB
 
 
@@ -15,7 +16,9 @@ class Format(StrEnum):
     MARKDOWN = "markdown"
 
 
-Lab = Annotated[str, Option("--lab", envvar="SCORELEDGER_LAB", metavar="FOLDER", help="The lab.")]
+Lab = Annotated[
+    str, Option("--lab", envvar="SCORELEDGER_LAB", metavar="LAB", help="A folder, or a URL.")
+]
 Output = Annotated[Format, Option("--format", case_sensitive=False, help="How to print rows.")]
 AsOf = Annotated[
     str | None,
@@ -83,4 +86,16 @@ MaxRetries = Annotated[
         help="After environment or provider failures (default 2).",
     ),
 ]
+Detach = Annotated[
+    bool, Option("--detach", help="Leave the episodes to the lab's workers, and return.")
+]
+Labels = Annotated[
+    list[str] | None,
+    Option("--label", metavar="NAME", help="With --detach: only workers that have it."),
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan. Run and log nothing.")]
+
+
+def check_labels(labels: list[str] | None, *, detach: bool) -> None:
+    if labels and not detach:
+        raise InputError("--label chooses among workers, so it goes with --detach")

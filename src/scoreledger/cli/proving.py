@@ -25,11 +25,11 @@ def key(
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
     """Print the lab's public key."""
-    from scoreledger.ledger.host.folder import LabFolder
     from scoreledger.ledger.host.judge_process import rotate_key
-    from scoreledger.ledger.host.reader import public_key_of
+    from scoreledger.ledger.host.remote import lab_at
+    from scoreledger.ledger.host.trust import public_key_of
 
-    folder = LabFolder.at(lab)
+    folder = lab_at(lab)
     folder.must_exist()
     if rotate:
         rotate_key(folder)
@@ -42,10 +42,10 @@ def checkpoint(lab: o.Lab = o.DEFAULT_LAB) -> None:
     import sys
 
     from scoreledger.judge import protocol as p
-    from scoreledger.ledger.host.folder import LabFolder
+    from scoreledger.ledger.host.remote import lab_at
     from scoreledger.runner.session import ask_judge
 
-    folder = LabFolder.at(lab)
+    folder = lab_at(lab)
     is_new = not folder.exists()
     [reply] = ask_judge(folder, [p.Publish()])
     assert isinstance(reply, p.Published)
@@ -76,7 +76,7 @@ def verify(
     source = open_source(bundle or lab, trusted, published)
 
     async def check() -> None:
-        async with verified(source) as found:
+        async with verified(source, needs_scorers=False) as found:
             for line in attestation(source, found):
                 print(printable(laid_out(line)))
 

@@ -14,6 +14,7 @@ from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lookup import find_episode, short
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.host.remote import lab_at
 from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.runner.redaction import Found, Search
 from scoreledger.runner.session import ask_judge
@@ -29,7 +30,7 @@ def redact_payloads(
     said: Callable[[], tuple[str, str, str]] | None,
 ) -> None:
     """With no `said`, it logs nothing."""
-    folder = LabFolder.at(lab)
+    folder = lab_at(lab)
     found = asyncio.run(_find(folder, episode, submissions, texts))
     if found.in_bodies:
         say(

@@ -15,6 +15,7 @@ from scoreledger.ledger.fold.lookup import find_episodes, short
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.ledger.host.remote import lab_at
 from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.trees.masking import Mask
 from scoreledger.ledger.trees.tasks import TaskFiles
@@ -30,7 +31,7 @@ type _Change = tuple[str, str, float | None, float | None]  # episode, task, gra
 
 def regrade_episodes(lab: str, names: list[str], task: Task, said: Fields, output: Format) -> bool:
     """Whether each of them got a reward."""
-    folder = LabFolder.at(lab)
+    folder = lab_at(lab)
     folder.must_exist()
     rows: list[_Change] = []
     try:

@@ -33,6 +33,9 @@ def resume_sweeps(name: str | None, concurrent: int | None, lab: str, output: Fo
                     say(f"warning: the import of {title} was cut off: import it again")
                 elif name and sweep.is_imported and state.unsettled(sweep):
                     say(f"{title} was imported: finish it with its own tool, and import it again")
+                elif left and sweep.is_detached and name is None:
+                    say(f"{title} is left to the workers")
+                    continue
                 if not left:
                     continue
                 try:

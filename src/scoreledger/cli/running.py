@@ -33,6 +33,8 @@ def run(
     harbor_attempts: o.HarborAttempts = None,
     concurrent: o.Concurrent = None,
     max_retries: o.MaxRetries = None,
+    detach: o.Detach = False,
+    label: o.Labels = None,
     dry_run: o.DryRun = False,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
@@ -56,7 +58,8 @@ def run(
         flags.pairs(tags, "--tag"),
         flags.attempts(attempts, harbor_attempts),
     )
-    carry_out(flags.plan("run", jobs, concurrent, max_retries), lab, output, dry_run=dry_run)
+    plan = flags.plan("run", jobs, concurrent, max_retries)
+    carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label)
 
 
 def sweep(
@@ -67,6 +70,8 @@ def sweep(
     fake: o.Fake = False,
     concurrent: o.Concurrent = None,
     max_retries: o.MaxRetries = None,
+    detach: o.Detach = False,
+    label: o.Labels = None,
     dry_run: o.DryRun = False,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
@@ -78,9 +83,8 @@ def sweep(
     from scoreledger.runner.sweep_file import read_sweep
 
     written = read_sweep(file, Choice(local, fake, env), context.obj)
-    header = written.header
-    plan = flags.plan(header.name, written.jobs, concurrent, max_retries, defaults=header)
-    carry_out(plan, lab, output, dry_run=dry_run)
+    plan = flags.plan(written.header.name, written.jobs, concurrent, max_retries, written)
+    carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label)
 
 
 def stream(
@@ -111,6 +115,8 @@ def stream(
     harbor_attempts: o.HarborAttempts = None,
     concurrent: o.Concurrent = None,
     max_retries: o.MaxRetries = None,
+    detach: o.Detach = False,
+    label: o.Labels = None,
     dry_run: o.DryRun = False,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
@@ -138,4 +144,5 @@ def stream(
     limits = Budget(budget, max_evals, max_tokens, max_cost)
     count = flags.attempts(attempts, harbor_attempts)
     jobs = cross_as_streams(name, executor, tasks, described, limits, labels, count)
-    carry_out(flags.plan(name, jobs, concurrent, max_retries), lab, output, dry_run=dry_run)
+    plan = flags.plan(name, jobs, concurrent, max_retries)
+    carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label)

@@ -14,10 +14,17 @@ def resume(
         typer.Argument(metavar="[SWEEP]", help="Only this one, and even if it was cancelled."),
     ] = None,
     concurrent: o.Concurrent = None,
+    detach: o.Detach = False,
+    label: o.Labels = None,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
     """Go on with all that is unfinished."""
+    o.check_labels(label, detach=detach)
+    if detach:
+        from scoreledger.cli.detachment import detach_unfinished
+
+        detach_unfinished(name, label, concurrent, lab, output)
     from scoreledger.cli.resumption import resume_sweeps
 
     resume_sweeps(name, concurrent, lab, output)
@@ -28,20 +35,33 @@ def status(
         str | None, typer.Argument(metavar="[SWEEP]", help="List this sweep's episodes.")
     ] = None,
     episodes: Annotated[bool, typer.Option("--episodes", help="List all episodes.")] = False,
+    workers: Annotated[
+        bool, typer.Option("--workers", help="List the workers of a lab at a URL.")
+    ] = False,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
     """Show how far each sweep or episode has come."""
-    from scoreledger.cli.formats import show
+    from scoreledger.cli.formats import is_for_people, show
     from scoreledger.cli.layouts import episodes_layout, sweeps_layout
     from scoreledger.cli.reading import open_database
     from scoreledger.ledger.fold.lookup import episodes_of_sweeps
+    from scoreledger.ledger.host.remote import RemoteLab, shared_lab
     from scoreledger.projections.status import episode_status, sweep_status
 
+    if workers:
+        from scoreledger.cli.staffing import show_workers
+
+        show_workers(shared_lab(lab, "--workers"), output)
+        return
     database = open_database(lab)
     if name is None and not episodes and database.state.held is None:
         rows = sweep_status(database.state, is_live=database.is_live)
         show(rows, output, for_people=sweeps_layout(rows))
+        if "://" in lab and is_for_people(output):
+            from scoreledger.cli.staffing import show_staff
+
+            show_staff(RemoteLab.of(lab), output)
         return
     only = None if name is None else episodes_of_sweeps(database.state, name)
     rows = episode_status(database, only)
@@ -58,12 +78,12 @@ def cancel(
     """Stop episodes, and keep a bare `resume` from taking them up."""
     import asyncio
 
-    from scoreledger.ledger.host.folder import LabFolder
     from scoreledger.ledger.host.reader import replay_lab
+    from scoreledger.ledger.host.remote import lab_at
     from scoreledger.runner import cancellation
     from scoreledger.runner.session import open_session, services_for
 
-    folder = LabFolder.at(lab)
+    folder = lab_at(lab)
     folder.must_exist()
 
     async def cancel_them() -> int:
@@ -91,6 +111,8 @@ def fork(
     max_tokens: o.MaxTokens = None,
     max_cost: o.MaxCost = None,
     max_retries: o.MaxRetries = None,
+    detach: o.Detach = False,
+    label: o.Labels = None,
     dry_run: o.DryRun = False,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
@@ -106,8 +128,8 @@ def fork(
     from scoreledger.cli.execution import carry_out
     from scoreledger.cli.flags import retry_policy
     from scoreledger.ledger.fold.lookup import find_episode
-    from scoreledger.ledger.host.folder import LabFolder
     from scoreledger.ledger.host.reader import replay_lab
+    from scoreledger.ledger.host.remote import lab_at
     from scoreledger.runner.budget import Budget
     from scoreledger.runner.plan import Plan
     from scoreledger.runner.replanning import Replanner
@@ -115,9 +137,11 @@ def fork(
     limits, retry = Budget(budget, max_evals, max_tokens, max_cost), retry_policy(max_retries)
 
     async def plan(scratch: Path) -> Plan:
-        async with replay_lab(LabFolder.at(lab)) as replay:
+        async with replay_lab(lab_at(lab)) as replay:
             source = find_episode(replay.state, episode)
-            return await Replanner(replay, scratch).fork(source, at, limits, retry)
+            replanner = Replanner(replay, scratch, is_for_workers=detach)
+            return await replanner.fork(source, at, limits, retry)
 
     with tempfile.TemporaryDirectory() as scratch:
-        carry_out(asyncio.run(plan(Path(scratch))), lab, output, dry_run=dry_run)
+        forked = asyncio.run(plan(Path(scratch)))
+        carry_out(forked, lab, output, dry_run=dry_run, detach=detach, labels=label)

@@ -16,6 +16,7 @@ from scoreledger.judge.history import History
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host import bubblewrap, docker_engine
 from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.remote import lab_at
 from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.spec import EpisodeSpec, Pacing
@@ -60,7 +61,7 @@ class Review:
     ) -> None:
         self._findings = {folder: Findings(folder.name) for folder in folders}
         self._executor = executor
-        self._kept = None if lab is None else LabFolder.at(lab)
+        self._kept = None if lab is None else lab_at(lab)
         self._slots = asyncio.Semaphore(concurrent or Pacing().concurrency)
         self._say = say
 
@@ -105,7 +106,9 @@ class Review:
         return by_lab
 
     def _lab_of(self, check: str) -> LabFolder:
-        return (self._kept if check == REFERENCE else None) or LabFolder.at(self._scratch / "lab")
+        return (self._kept if check == REFERENCE else None) or LabFolder(
+            self._scratch.resolve() / "lab"
+        )
 
     def _home(self, subject: Subject) -> LabFolder:
         return self._lab_of(REFERENCE if REFERENCE in subject.jobs else NOTHING)

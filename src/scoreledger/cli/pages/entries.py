@@ -75,6 +75,8 @@ def _event(row: Record) -> Entry:
             return Entry("start", "Resumed")
         case "episode.cancelled":
             return Entry("pause", "Cancelled")
+        case "episode.revived":
+            return Entry("start", "Queued again")
         case "snapshot":
             held = f"{text.counted(body['files'], 'file')}, {size(body['size'])}"
             return Entry("snapshot", f"Snapshot {body['n']}", held)

@@ -11,6 +11,7 @@ from scoreledger.cli.pages.entries import in_words
 from scoreledger.cli.pages.view import Context, Pager, View
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lookup import find_episode, short
+from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.ledger.source import Source
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Record
@@ -94,5 +95,7 @@ def _chart(dossier: Dossier) -> Chart:
 
 
 def lab_argument(source: Source) -> str:
+    if isinstance(source.place, RemoteLab):
+        return shlex.quote(source.place.location)
     place = source.place if isinstance(source.place, Path) else source.place.root
     return shlex.quote(min(str(place), os.path.relpath(place), key=len))

@@ -16,6 +16,7 @@ from scoreledger.cli.pages import figures, listings, names, overview, trends
 from scoreledger.cli.pages.routes import SECTIONS
 from scoreledger.cli.pages.view import Context, View
 from scoreledger.ledger.fold.lookup import short
+from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.ledger.source import Source
 from scoreledger.projections.views.curves import thinned
 
@@ -46,7 +47,10 @@ def asset(name: str) -> str:
 
 
 def name_of(source: Source) -> str:
-    return (source.place if isinstance(source.place, Path) else source.place.root).name
+    place = source.place
+    if isinstance(place, RemoteLab):
+        return place.servers[0].partition("://")[2]
+    return (place if isinstance(place, Path) else place.root).name
 
 
 def _shown(value: Any) -> Any:

@@ -1,0 +1,128 @@
+"""Keeps the workers' queue in step with the log, and ends each detached sweep.
+
+The queue is derived: a judge that takes over queues everything again, and the stream drops
+what it has already.
+"""
+
+import asyncio
+
+from scoreledger.judge import protocol as p
+from scoreledger.judge import sweeps
+from scoreledger.judge.anchor import Anchor
+from scoreledger.judge.shared.batch import Batch
+from scoreledger.judge.shared.journal import note
+from scoreledger.judge.writer import LogWriter
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.errors import StoreError
+from scoreledger.ledger.records import Record
+from scoreledger.ledger.store import queue
+
+_AT_ONCE = 64
+_RETRY_AFTER_SEC = 1.0
+_LAST_STARTS_SEC = 1.0  # for tickets already taken: a start after a pause would hide the pause
+_OF_SWEEPS = {one.TYPE for one in (ev.SweepDetached, ev.SweepPaused, ev.SweepSealed)}
+_OF_EPISODES = {
+    one.TYPE
+    for one in (
+        *(ev.EpisodeStarted, ev.EpisodeResumed, ev.EpisodeSealed),
+        *(ev.EpisodeCancelled, ev.EpisodeRevived),
+    )
+}
+
+
+class Dispatcher:
+    def __init__(self, log: LogWriter, anchor: Anchor) -> None:
+        self._log = log
+        self._anchor = anchor
+        self._batches: dict[str, Batch] = {}
+        self._queues: set[str] = set()
+        self._changed = dict.fromkeys(
+            id_ for id_, one in log.state.sweeps.items() if one.is_detached
+        )
+        self._news = asyncio.Event()
+        self._news.set()
+
+    @property
+    def needs(self) -> list[tuple[str, ...]]:
+        return sorted(
+            {one for batch in self._batches.values() if batch.left for one in batch.needs}
+        )
+
+    @property
+    def left(self) -> int:
+        return sum(batch.left for batch in self._batches.values())
+
+    def hear(self, record: Record) -> None:
+        kind, name = record.envelope.type, record.envelope.chain.partition(".")[2]
+        if kind in _OF_SWEEPS:
+            self._change(name)
+        elif kind in _OF_EPISODES and self._batches:
+            seal = record.event().body if kind == ev.EpisodeSealed.TYPE else None
+            for batch in self._batches.values():
+                if batch.hear(name, seal.cause if isinstance(seal, ev.EpisodeSealed) else None):
+                    self._change(batch.sweep_id)
+
+    async def work(self) -> None:
+        while True:
+            while not self._changed:
+                self._news.clear()
+                await self._news.wait()
+            del self._changed[sweep_id := next(iter(self._changed))]
+            try:
+                await self._attend_to(sweep_id)
+            except StoreError as error:
+                note("cannot queue episodes", error, sweep=sweep_id)
+                self._change(sweep_id)
+                await asyncio.sleep(_RETRY_AFTER_SEC)
+
+    def _change(self, sweep_id: str) -> None:
+        self._changed[sweep_id] = None
+        self._news.set()
+
+    async def _attend_to(self, sweep_id: str) -> None:
+        if (batch := await self._current_batch(sweep_id)) is None:
+            return
+        if not batch.left:
+            await self._conclude(batch)
+        elif batch.outage:
+            await queue.withdraw(self._log.link, batch.name)
+            await asyncio.sleep(_LAST_STARTS_SEC)
+            await self._pause(batch, batch.outage)
+        elif tickets := batch.due(_AT_ONCE):
+            await asyncio.gather(*(self._enqueue(batch, ticket) for ticket in tickets))
+            self._change(sweep_id)
+
+    async def _current_batch(self, sweep_id: str) -> Batch | None:
+        sweep, link = self._log.state.sweeps[sweep_id], self._log.link
+        await self._log.flush(ev.sweep_chain(sweep_id))
+        batch = self._batches.get(sweep_id)
+        if batch and not (sweep.is_detached and batch.number == sweep.detachments):
+            await queue.withdraw(link, batch.name)
+            del self._batches[sweep_id]
+            batch = None
+        if batch is None and sweep.is_detached:
+            self._batches[sweep_id] = batch = Batch(self._log.state, sweep_id)
+            note("dispatching", sweep=sweep_id, name=sweep.plan.name, episodes=batch.left)
+        for name in {*map(queue.queue_name, batch.needs if batch else ())} - self._queues:
+            await queue.ensure_queue(link, name)
+            self._queues.add(name)
+        return batch
+
+    async def _enqueue(self, batch: Batch, ticket: p.Ticket) -> None:
+        name = queue.queue_name(batch.detachment.needs(ticket.spec))
+        await queue.enqueue(self._log.link, name, batch.name, ticket.spec.id, p.encode(ticket))
+        batch.note_queued(ticket.spec.id)
+
+    async def _conclude(self, batch: Batch) -> None:
+        await sweeps.seal_if_settled(self._log, batch.sweep_id)
+        if self._log.state.sweeps[batch.sweep_id].is_sealed:
+            await self._anchor.log_checkpoint()
+            note("sealed", sweep=batch.sweep_id)
+        elif blockage := batch.blockage():
+            await self._pause(batch, blockage)
+
+    async def _pause(self, batch: Batch, pause: ev.SweepPaused) -> None:
+        sweep = self._log.state.sweeps[batch.sweep_id]
+        if sweep.is_detached and sweep.detachments == batch.number:
+            await sweeps.pause(self._log, p.Pause(batch.sweep_id, pause))
+            note("paused", sweep=batch.sweep_id, cause=pause.cause, failures=pause.failures)

@@ -1,0 +1,96 @@
+"""A judge's health and Prometheus metrics, over HTTP."""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+import prometheus_client as prometheus
+from aiohttp import web
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from scoreledger.judge import protocol as p
+from scoreledger.ledger.errors import InputError
+
+_BUCKETS_SEC = (0.002, 0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
+
+
+class Vitals(NamedTuple):
+    is_serving: bool = False
+    judges: int = 0
+    seats: int = 0
+    events: int = 0
+    open_epochs: int = 0
+    queued: int = 0
+    workers: Sequence[p.WorkerState] = ()
+
+
+class Monitor(Collector):
+    def __init__(self) -> None:
+        self._vitals: Callable[[], Vitals] = Vitals
+        self._registry = registry = prometheus.CollectorRegistry()
+        registry.register(self)
+        prometheus.ProcessCollector(registry=registry)
+        self._replies = prometheus.Counter(
+            "scoreledger_replies", "Requests answered.", ("request", "reply"), registry=registry
+        )
+        self._seconds = prometheus.Histogram(
+            "scoreledger_request_seconds",
+            "From a request to its reply, scoring included.",
+            ("request",),
+            buckets=_BUCKETS_SEC,
+            registry=registry,
+        )
+        self.replays = prometheus.Counter(
+            "scoreledger_replays",
+            "How often this judge began again from the log.",
+            registry=registry,
+        )
+
+    def look_at(self, vitals: Callable[[], Vitals] | None) -> None:
+        self._vitals = vitals or Vitals
+
+    def answered(self, request: str, reply: str, seconds: float) -> None:
+        self._replies.labels(request, reply).inc()
+        self._seconds.labels(request).observe(seconds)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        now = self._vitals()
+        gauges = (
+            ("serving", "1 while this judge is on the roster.", now.is_serving),
+            ("judges", "Judges on the roster.", now.judges),
+            ("seats", "Seats that this judge holds.", now.seats),
+            ("log_events", "Events that this judge has verified.", now.events),
+            ("episodes_running", "Open epochs at its seats.", now.open_epochs),
+            ("episodes_queued", "Detached episodes that are due or running.", now.queued),
+            ("workers", "Workers heard from lately.", len(now.workers)),
+            ("worker_slots", "The slots of those.", sum(one.slots for one in now.workers)),
+        )
+        for name, meaning, value in gauges:
+            yield GaugeMetricFamily(f"scoreledger_{name}", meaning, value)
+
+    @asynccontextmanager
+    async def listening(self, host: str, port: int) -> AsyncIterator[str]:
+        """Gives its URL."""
+        app = web.Application()
+        app.add_routes([web.get("/health", self._health), web.get("/metrics", self._metrics)])
+        await (runner := web.AppRunner(app, access_log=None, shutdown_timeout=1)).setup()
+        try:
+            try:
+                await web.TCPSite(runner, host, port).start()
+            except OSError as error:
+                raise InputError(
+                    f"cannot listen on {host}:{port} ({error.strerror}): choose another --listen"
+                ) from error
+            yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+        finally:
+            await runner.cleanup()
+
+    async def _health(self, _: web.Request) -> web.Response:
+        now = self._vitals()
+        body = {"serving": now.is_serving, "judges": now.judges, "seats": now.seats}
+        return web.json_response(body, status=200 if now.is_serving else 503)
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        text = prometheus.generate_latest(self._registry)
+        return web.Response(body=text, headers={"Content-Type": prometheus.CONTENT_TYPE_LATEST})

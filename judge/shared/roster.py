@@ -1,0 +1,117 @@
+"""Which judge holds which seat. They agree by compare-and-set on one notice.
+
+Nothing here keeps the log sound: each chain's own compare-and-set does. It keeps judges out of
+each other's way. No two machines' clocks are compared.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Container
+
+import msgspec
+
+from scoreledger.judge.writer import Tenure
+from scoreledger.ledger.errors import ScoreledgerError
+from scoreledger.ledger.store.link import Link
+from scoreledger.ledger.store.names import SEATS
+from scoreledger.ledger.store.notices import post_notice, read_notice
+
+BEAT_EVERY_SEC = 0.5
+LEASE_SEC = 4.0
+MISSED_BEATS = 12  # longer than a lease, and counted only while the notice can be written
+
+
+class StruckOffError(ScoreledgerError):
+    """The other judges took this one for dead."""
+
+
+class Roster(msgspec.Struct):
+    beats: dict[str, int] = {}  # by judge, in the order in which they came
+    holders: dict[str, str] = {}  # by seat
+
+    def due_to(self, judge: str) -> set[str]:
+        return set(SEATS[list(self.beats).index(judge) :: len(self.beats)])
+
+    def held_by(self, judge: str) -> set[str]:
+        return {seat for seat, holder in self.holders.items() if holder == judge}
+
+    def strike(self, judge: str) -> None:
+        self.beats.pop(judge, None)
+        for seat in self.held_by(judge):
+            del self.holders[seat]
+
+    def beat(self, judge: str, in_use: Container[str]) -> None:
+        """A seat changes hands only once its holder has got up, or has been struck off."""
+        self.beats[judge] = self.beats.get(judge, 0) + 1
+        due = self.due_to(judge)
+        for seat in self.held_by(judge) - due:
+            if seat not in in_use:
+                del self.holders[seat]
+        for seat in due:
+            self.holders.setdefault(seat, judge)
+
+
+class Lease(Tenure):
+    """It runs out before the others would take this judge's seats."""
+
+    def __init__(self) -> None:
+        self._until = float("inf")  # a judge with no seats yet is in nobody's way
+        self._lapsed = 0.0
+        self._renewed = asyncio.Event()
+
+    @property
+    def is_held(self) -> bool:
+        return time.monotonic() < self._until
+
+    def uptime(self) -> float:
+        return min(time.monotonic(), self._until) - self._lapsed
+
+    async def held(self) -> None:
+        while not self.is_held:
+            self._renewed.clear()
+            await self._renewed.wait()
+
+    def renew(self, asked_at: float) -> None:
+        before, self._until = self.uptime(), asked_at + LEASE_SEC
+        self._lapsed += self.uptime() - before
+        self._renewed.set()
+
+
+class Membership:
+    def __init__(self, link: Link, name: str, lease: Lease) -> None:
+        self.seats: set[str] = set()  # those that it should be serving
+        self.judges: list[str] = []
+        self._link = link
+        self._name = name
+        self._lease = lease
+        self._seen: dict[str, int] = {}
+        self._missed: Counter[str] = Counter()
+
+    async def beat(self, in_use: Container[str]) -> bool:
+        """False where it must be tried again."""
+        asked_at, posted = time.monotonic(), await read_notice(self._link, "roster")
+        roster = msgspec.json.decode(posted.data, type=Roster) if posted else Roster()
+        if self.judges and self._name not in roster.beats:
+            raise StruckOffError("the other judges took this one for dead, and have its seats")
+        beats = dict(roster.beats)
+        still = [judge for judge, beat in beats.items() if beat == self._seen.get(judge)]
+        for judge in still:
+            if self._missed[judge] >= MISSED_BEATS:
+                roster.strike(judge)
+        roster.beat(self._name, in_use)
+        seats = roster.held_by(self._name) & roster.due_to(self._name)
+        self.seats &= seats  # so that none is taken up while it is being given away
+        if not await post_notice(self._link, "roster", msgspec.json.encode(roster), posted):
+            return False
+        self._lease.renew(asked_at)
+        self.seats, self.judges = seats, list(roster.beats)
+        self._seen, self._missed = beats, Counter({one: self._missed[one] + 1 for one in still})
+        return True
+
+    async def leave(self) -> None:
+        while posted := await read_notice(self._link, "roster"):
+            roster = msgspec.json.decode(posted.data, type=Roster)
+            roster.strike(self._name)
+            if await post_notice(self._link, "roster", msgspec.json.encode(roster), posted):
+                return

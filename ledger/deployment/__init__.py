@@ -1,0 +1,1 @@
+"""Writes what NATS servers need to hold a lab: addresses, certificates and roles."""

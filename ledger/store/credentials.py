@@ -1,0 +1,58 @@
+"""Who a process is to a lab at a URL."""
+
+import os
+import ssl
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from scoreledger.ledger.settings_file import SettingsFile
+from scoreledger.ledger.store import names
+
+VARIABLE = "SCORELEDGER_CREDENTIALS"
+
+type Role = Literal["judge", "submitter", "worker", "reader"]
+
+
+class Credentials(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    role: Role = "judge"  # as is everyone, on servers that know no roles
+    user: str = ""
+    password: str = ""
+    ca: str = ""  # as PEM
+
+    def tls(self) -> ssl.SSLContext | None:
+        return ssl.create_default_context(cadata=self.ca) if self.ca else None
+
+    def as_toml(self) -> str:
+        lines = [f'{name} = "{getattr(self, name)}"' for name in ("role", "user", "password")]
+        return "\n".join([*lines, f'ca = """\n{self.ca}"""', ""])
+
+    def refusal(self, subject: str) -> str:
+        if self.role == "judge":
+            return f"the servers deny {subject} to {self.user}: a judge needs every subject"
+        deed, role = "do that", "judge"
+        if subject.endswith(names.HIDDEN.lower()):
+            deed = "read scorers or hidden data"
+        elif names.QUEUE.lower() in subject or f"{names.JUDGE}.work" in subject:
+            deed, role = "run episodes", "submitter's or a worker"
+        elif subject.startswith((names.JUDGE, names.SUBJECTS[names.BLOBS], "scoreledger.hidden")):
+            deed, role = "start or change anything", "submitter"
+        elif any(stream.lower() in subject for stream in (names.EVENTS, names.NOTICES)):
+            deed, role = "read the log", "reader"
+        return f"a {self.role} may not {deed}: set ${VARIABLE} to a {role}'s file"
+
+
+def own_credentials() -> Credentials:
+    if not (name := os.environ.get(VARIABLE)):
+        return Credentials()
+    file = SettingsFile.read(Path(name).expanduser())
+    table = file.table() or {}
+    if isinstance(role := table.get("role"), str):
+        table["role"] = role.strip().lower()
+    credentials = file.convert(table, Credentials)
+    try:
+        credentials.tls()
+    except (ssl.SSLError, ValueError, TypeError) as error:
+        raise file.error("ca", "it must be a certificate, as PEM text") from error
+    return credentials

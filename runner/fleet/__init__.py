@@ -1,0 +1,1 @@
+"""Workers, and the sweeps that are left to them."""

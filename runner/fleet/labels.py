@@ -1,0 +1,48 @@
+"""Labels say what a worker has, and what an episode needs."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.host import bubblewrap, docker_engine
+from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.store.blobs import BlobStore
+from scoreledger.ledger.trees.manifest import decode_name, read_page, read_root
+
+MAX_LABELS = 32
+_LABEL = re.compile(r"[a-z0-9][a-z0-9_.=-]{0,62}")
+
+
+def parse_labels(given: Iterable[str] | None) -> tuple[str, ...]:
+    labels = {part.strip().lower() for one in given or () for part in one.split(",")} - {""}
+    if len(labels) > MAX_LABELS:
+        raise InputError(f"give at most {MAX_LABELS} labels")
+    for label in labels:
+        if not _LABEL.fullmatch(label):
+            raise InputError(
+                f"{label[:70]!r} is no label: use up to 63 letters, digits and _ . = -, such as gpu"
+            )
+    return tuple(sorted(labels))
+
+
+def sandboxes_here() -> set[str]:
+    modules = {"docker": docker_engine, "bubblewrap": bubblewrap}
+    return {name for name, module in modules.items() if module.obstacle() is None}
+
+
+async def gpu_tasks(blobs: BlobStore, specs: Iterable[EpisodeSpec]) -> tuple[str, ...]:
+    """The digests of the tasks whose container would ask the worker's Docker for a GPU."""
+    tasks = {spec.task_digest: spec for spec in specs if spec.isolation == "docker"}
+    return tuple([digest for digest, spec in sorted(tasks.items()) if await _gpus(blobs, spec)])
+
+
+async def _gpus(blobs: BlobStore, spec: EpisodeSpec) -> object:
+    if (override := (spec.settings or {}).get("environment", {}).get("override_gpus")) is not None:
+        return override
+    for page in await read_root(spec.setup_tree, blobs.get) if spec.setup_tree else ():
+        for entry in await read_page(page, blobs.get):
+            if decode_name(entry.path) == "task.toml":
+                text = b"".join([await blobs.get(piece) for piece in entry.pieces])
+                return tomllib.loads(text.decode("utf-8-sig")).get("environment", {}).get("gpus")
+    return None

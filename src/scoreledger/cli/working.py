@@ -1,0 +1,58 @@
+"""Runs a worker in the foreground, and turns signals into its two ways of stopping."""
+
+import asyncio
+import os
+import signal
+from contextlib import suppress
+
+from scoreledger.cli.display import Lines
+from scoreledger.cli.interruption import INTERRUPTED
+from scoreledger.cli.text import counted, say
+from scoreledger.ledger.host.remote import RemoteLab
+from scoreledger.runner.fleet.labels import sandboxes_here
+from scoreledger.runner.fleet.worker import Worker
+from scoreledger.runner.session import open_session, services_for
+
+
+def work(lab: RemoteLab, slots: int, given: tuple[str, ...]) -> None:
+    with services_for(lab):
+        asyncio.run(_Shift(lab, slots, tuple(sorted({*given, *sandboxes_here()}))).run())
+
+
+class _Shift:
+    def __init__(self, lab: RemoteLab, slots: int, labels: tuple[str, ...]) -> None:
+        self._lab = lab
+        self._slots = slots
+        self._labels = labels
+        self._worker: Worker | None = None
+        self._is_draining = False
+
+    async def run(self) -> None:
+        task = asyncio.create_task(self._work())
+        for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signum != signal.SIGHUP or signal.getsignal(signum) != signal.SIG_IGN:  # as by nohup
+                asyncio.get_running_loop().add_signal_handler(signum, self._stop, task, signum)
+        with suppress(asyncio.CancelledError):
+            await task
+        finished = self._worker.finished if self._worker else 0
+        say(f"left, having finished {counted(finished, 'episode')}")
+
+    async def _work(self) -> None:
+        async with open_session(self._lab) as session:
+            self._worker = worker = Worker(session, self._slots, self._labels, Lines(0), say)
+            labels = f"the labels {', '.join(self._labels)}" if self._labels else "no labels"
+            say(f"{worker.name} is at work, with {counted(self._slots, 'slot')} and {labels}")
+            await worker.run()
+
+    def _stop(self, task: asyncio.Task[None], signum: int) -> None:
+        if task.cancelling():
+            if signum == signal.SIGINT:
+                os._exit(INTERRUPTED)  # as safe as a crash: agents end when their runner is gone
+        elif self._worker and signum == signal.SIGTERM and not self._is_draining:
+            self._is_draining = True
+            running = counted(self._worker.running, "episode")
+            say(f"draining: finishing {running} (SIGTERM again to hand them to other workers)")
+            self._worker.drain()
+        else:
+            say("stopping: taking snapshots for other workers (Ctrl-C again to leave without them)")
+            task.cancel()
