@@ -35,12 +35,7 @@ class Anchor:
 
     async def open_log(self) -> None:
         """Replays the log into the writer, or begins it. Refuses one that lost anything."""
-
-        def recall(record: Record, sequence: int) -> None:
-            self._log.recall(record, sequence)
-            self._last = record
-
-        await self._reader.catch_up(recall)
+        await self._reader.catch_up(self._recall)
         self._log.state.finish(lambda _: self._folder.withheld.exists())
         self._follow_keys()
         for stream in (names.EVENTS, *names.BLOB_STREAMS):
@@ -86,6 +81,10 @@ class Anchor:
         await self._catch_up()
         self._follow_keys()
         await self._save()
+
+    def _recall(self, record: Record, sequence: int) -> None:
+        self._log.recall(record, sequence)
+        self._last = record
 
     def _reanchor(self) -> None:
         """Nothing can show now that the tail is whole, and the log must say so for ever."""

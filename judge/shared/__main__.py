@@ -43,6 +43,8 @@ async def _serve(lab: RemoteLab, home: Home, host: str, port: int) -> None:
                 except Exception as error:
                     note("beginning again from the log", error)
                     monitor.replays.inc()
+            finally:
+                term.close()
             await asyncio.sleep(_BETWEEN_TERMS_SEC)
 
 

@@ -56,6 +56,10 @@ class Follower(Anchor):
             raise
         self._current_at = began
 
+    def _recall(self, record: Record, sequence: int) -> None:
+        super()._recall(record, sequence)
+        self._listener(record, True)
+
     def _note(self, record: Record, sequence: int) -> None:
         super()._note(record, sequence)
         self._unchecked.append((record, sequence))

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from scoreledger.judge.chores import Chores
 from scoreledger.judge.reception import TICK_SEC
+from scoreledger.judge.shared.archive import Archive
 from scoreledger.judge.shared.following import Follower
 from scoreledger.judge.shared.home import Home
 from scoreledger.judge.shared.journal import note
@@ -18,6 +19,7 @@ from scoreledger.judge.shared.roster import BEAT_EVERY_SEC, Lease, Membership
 from scoreledger.judge.shared.seat import Chambers, LabSeat, Seat
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger.errors import StoreError
+from scoreledger.ledger.events import EpisodeSealed
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.append import ConflictError
@@ -42,6 +44,11 @@ class Term:
         self._membership = Membership(link, self.name, self._lease)
         self._seats: dict[str, Seat] = {}
         self._chores = Chores(self._end)
+        self._archive = Archive(home.run)
+        self._sealed_at_desks: set[str] = set()
+
+    def close(self) -> None:
+        self._archive.close()
 
     async def open(self) -> None:
         link = self._link
@@ -113,6 +120,8 @@ class Term:
 
     async def _follow(self) -> float:
         await self._follower.follow()
+        for episode_id in list(self._sealed_at_desks):
+            self._put_away(episode_id)
         return _FOLLOW_EVERY_SEC
 
     async def _sign(self) -> float:
@@ -128,12 +137,24 @@ class Term:
 
     def _hear(self, record: Record, is_foreign: bool) -> None:
         chain = record.envelope.chain
-        if is_foreign and (episode_id := chain.partition("episode.")[2]):
-            seat = self._seats.get(names.seat_of(episode_id))
-            if seat and seat.court.has_desk(episode_id):
+        if episode_id := chain.partition("episode.")[2]:
+            if is_foreign and self._has_desk(episode_id):
                 raise ConflictError(chain)
+            if record.envelope.type == EpisodeSealed.TYPE:
+                self._put_away(episode_id)
         if isinstance(seat := self._seats.get(names.LAB_SEAT), LabSeat):
             seat.dispatcher.hear(record)
+
+    def _has_desk(self, episode_id: str) -> bool:
+        seat = self._seats.get(names.seat_of(episode_id))
+        return seat is not None and seat.court.has_desk(episode_id)
+
+    def _put_away(self, episode_id: str) -> None:
+        if self._has_desk(episode_id):
+            self._sealed_at_desks.add(episode_id)
+        else:
+            self._sealed_at_desks.discard(episode_id)
+            self._archive.take(self._log.state.episodes[episode_id])
 
     def _end(self, error: BaseException) -> None:
         if not self._ended.done():

@@ -9,6 +9,7 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.rules import require
+from scoreledger.ledger.fold.sharing import Commons
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.spec import EpisodeSpec
 
@@ -37,6 +38,7 @@ class LabState:
     revealed: dict[str, float] = field(default_factory=dict)  # by hidden tree: when
     # Events that lack a payload, by its ref and the hidden tree that it may tell of.
     lost: dict[tuple[str, str | None], str] = field(default_factory=dict)
+    commons: Commons = field(default_factory=Commons, compare=False)
 
     def apply(self, event: ev.Event) -> None:
         kind, dot, name = event.chain.partition(".")
@@ -113,13 +115,16 @@ class LabState:
             require(inherits, event, "it inherits only what its source had")
             if self._is_provisional(body.spec):
                 self.specs[episode_id] = sweep.specs[episode_id]
-            # The plan's equal copy is kept: specs are most of the memory that an episode takes.
-            event = replace(event, body=replace(body, spec=sweep.specs[episode_id]))
+            # The plan's equal copies are kept, to save memory.
+            kept = replace(body, spec=sweep.specs[episode_id], retry=sweep.plan.retry)
+            event = replace(event, body=kept)
         episode.apply(event)
         sweep.pause = None
 
     def _apply_to_sweep(self, sweep_id: str, event: ev.Event) -> None:
         sweep = self.sweeps.setdefault(sweep_id, Sweep())
+        if isinstance(event.body, ev.SweepEpisode):
+            event = replace(event, body=ev.SweepEpisode(self.commons.shared(event.body.spec)))
         sweep.apply(event)
         match event.body:
             case ev.SweepEpisode(spec=spec) if self.held is None or spec.id in self.held:

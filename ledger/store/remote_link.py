@@ -1,5 +1,6 @@
 """A connection to servers that someone else runs."""
 
+import logging
 import random
 import re
 import ssl
@@ -20,6 +21,9 @@ with startup.without_websockets():
 _OLDEST_VERSION = (2, 10)
 _SMALLEST_MAX_PAYLOAD = 2**20
 _DENIAL = re.compile(r'permissions violation for (?:publish|subscription) to "([^"]+)"')
+
+# The way in which nats-py turns to TLS has asyncio warn of this, harmlessly, at every close.
+logging.getLogger("asyncio").addFilter(lambda line: "eof_received()" not in str(line.msg))
 
 
 class RemoteLink(Link):

@@ -93,6 +93,11 @@ def fill_in(settings: Any, key: str = "", *, is_env: bool = False) -> Any:
     return _TEMPLATE.sub(value, settings)
 
 
+def variables_of_env(settings: Mapping[str, Any]) -> set[str]:
+    """Those that an agent's `env` takes from the machine that runs it."""
+    return {name for value in settings.get("env", {}).values() for name in _TEMPLATE.findall(value)}
+
+
 def required_variable(name: str) -> str:
     if name not in os.environ:
         raise InputError(f"the agent needs ${name}: set it and run this again")

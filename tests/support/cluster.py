@@ -37,6 +37,11 @@ def journal(judge):
     return [json.loads(line) for line in judge.err.split("\n")[:-1]]
 
 
+def has_logged(judge, event):
+    assert judge.is_running, judge.err
+    return any(line["event"] == event for line in journal(judge))
+
+
 def seats_of(judge):
     assert judge.is_running, judge.err
     return [[], *(line["seats"] for line in journal(judge) if line["event"] == "seated")][-1]

@@ -17,6 +17,7 @@ from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.ledger.host.remote import shared_lab
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.projections.rows import Rows
+from scoreledger.runner.agent.secrets import variables_of_env
 from scoreledger.runner.fleet.detaching import detach
 from scoreledger.runner.fleet.labels import parse_labels
 from scoreledger.runner.plan import Plan
@@ -110,6 +111,7 @@ def _say_what_travels(plan: Plan) -> None:
     files = [file for record in records for file in record.files]
     if scripts := sorted({file.word for file in files if file.script is not None}):
         say(f"workers get {listed(scripts)} from the log, and nothing else that the agent imports")
-    others = sorted({file.path for file in files if file.script is None})
-    if needed := others + sorted({f"${name}" for record in records for name in record.needs}):
-        say(f"each worker needs its own {listed(needed)}")
+    if others := sorted({file.path for file in files if file.script is None}):
+        say(f"each worker needs its own copy of {listed(others)}, with the very same bytes")
+    if names := {name for one in records for name in (*one.needs, *variables_of_env(one.config))}:
+        say(f"each worker needs {listed([f'${name}' for name in sorted(names)])} to be set")
