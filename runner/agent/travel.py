@@ -36,8 +36,9 @@ def _lacking(record: AgentRecord, config: dict[str, Any], folder: Path) -> list[
 
 
 def _bring(file: NamedFile, config: dict[str, Any], scratch: Path) -> dict[str, Any]:
+    for passed in Path(file.path).parents:  # a path with .. in it leads through more folders
+        _mirrored(passed, scratch).mkdir(parents=True, exist_ok=True)
     copy = _mirrored(Path(file.path), scratch)
-    copy.parent.mkdir(parents=True, exist_ok=True)
     if file.script is None:
         if not copy.is_symlink():
             copy.symlink_to(file.path)
