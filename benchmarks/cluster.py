@@ -20,6 +20,7 @@ from tests.support.project import Project
 
 WIDE = 200
 SUBMISSIONS, PAUSE_SEC = 12, 5
+IDLE_SEC = 30
 WIDE_AGENT = f"""
     submit(0)
     note(1, "ready")
@@ -75,11 +76,17 @@ def peak_mb(processes):
     return max(int(text.partition("VmHWM:")[2].split()[0]) for text in texts) / 1000
 
 
-def let_go(project):
+def until_all_run(project):
     began = time.monotonic()
     wait_for(lambda: len(project.notes("ready")) >= WIDE)
-    (project.root / "go").touch()
     return time.monotonic() - began
+
+
+def idle_cores(staff):
+    """What each role uses while all agents are thinking."""
+    before = {role: cpu_sec(own) for role, own in staff.items()}
+    time.sleep(IDLE_SEC)
+    return {role: (cpu_sec(own) - before[role]) / IDLE_SEC for role, own in staff.items()}
 
 
 def print_wide(name, project, start_sec, episodes):
@@ -94,15 +101,19 @@ def wide():
     with new_project() as project:
         flags = ("-n", WIDE, "--concurrent", WIDE, *project.local(WIDE_AGENT))
         command = project.start("run", project.task(), *flags)
-        start_sec = let_go(project)
+        start_sec = until_all_run(project)
+        (project.root / "go").touch()
         command.finish()
         print_wide("A folder", project, start_sec, project.sql("FROM episodes"))
     with new_project() as project, staffed(project, -(-WIDE // 3)) as (cluster, staff):
         flags = ("-n", WIDE, "--detach", *project.local(WIDE_AGENT))
         cluster.start("submitter", "run", project.task(), *flags)
-        start_sec = let_go(project)
+        start_sec, cores = until_all_run(project), idle_cores(staff)
+        (project.root / "go").touch()
         wait_for(lambda: is_sealed(staff))
         print_wide("The cluster", project, start_sec, cluster.sql("FROM episodes"))
+        for role, own in staff.items():
+            print(f"{role}s: {cores[role]:.2f} cores when idle, at most {peak_mb(own):.0f} MB each")
 
 
 def long(episodes, is_judged):
