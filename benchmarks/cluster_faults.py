@@ -5,7 +5,6 @@ wrote what. A cut holds all bytes, and delivers them when it is mended.
 """
 
 import argparse
-import json
 import random
 import signal
 import time
@@ -93,7 +92,7 @@ def longest_silence(told, since):
 
 def stale_writes(events):
     """Submissions and snapshots of an agent that had been replaced when they were logged."""
-    bodies = [(one["episode_id"], one["type"], json.loads(one["body"])) for one in events]
+    bodies = [(one["episode_id"], one["type"], one["body"]) for one in events]
     senders = {(id_, body["n"]): body["score"] for id_, kind, body in bodies if kind == "verdict"}
     writers, replaced, stale = defaultdict(set), defaultdict(set), []
     for episode, kind, body in bodies:
