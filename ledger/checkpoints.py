@@ -48,6 +48,7 @@ class Note(NamedTuple):
     checkpoint: Checkpoint
     text: str
     place: str
+    advice: str = ""  # for when a log does not extend it
 
     @classmethod
     def parse(cls, text: str, place: str) -> "Note":

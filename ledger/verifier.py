@@ -201,14 +201,13 @@ class LogVerifier(LedgerVerifier):
                     self._check_ledger_of(anchor)
                 end = "ends early" if self.size else "is empty"
                 end = f"ends after {self._last.place}" if self._last else end
+                older = (
+                    "" if anchor is self._anchors[-1] else ". Or else this copy is older than that"
+                )
                 raise VerificationError(
                     f"events were removed, or the log's tail is lost: it {end}, with {self.size} "
                     f"of the {anchor.checkpoint.size} events that {anchor.place} covers"
-                    + (
-                        ""
-                        if anchor is self._anchors[-1]
-                        else ". Or else this copy is older than that"
-                    )
+                    f"{anchor.advice or older}"
                 )
 
     def _check(self, record: Record, where: str) -> None:
@@ -244,7 +243,7 @@ class LogVerifier(LedgerVerifier):
 def rewritten(note: Note) -> VerificationError:
     return VerificationError(
         f"the log's first {note.checkpoint.size} events are not those that {note.place} covers: "
-        "history was rewritten or reordered"
+        f"history was rewritten or reordered{note.advice}"
     )
 
 

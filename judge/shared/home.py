@@ -9,20 +9,17 @@ import psutil
 from scoreledger.judge.key import JudgeKey, load_key
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host import locks
-from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.remote import Outpost
 from scoreledger.ledger.trees.removal import remove_folder
 
 
 @dataclass(frozen=True)
-class Home(LabFolder):
+class Home(Outpost):
     """Several judges on one machine may share it."""
 
     @property
     def scorers(self) -> Path:
         return self.run / "scorers" / str(os.getpid())
-
-    def private_folders(self) -> tuple[Path, ...]:
-        return (self.run,)
 
     def move_in(self) -> None:
         if self.store.exists():

@@ -15,6 +15,7 @@ ROLES: tuple[Role, ...] = ("judge", "submitter", "worker", "reader")
 
 _API = names.JETSTREAM
 _READ_BLOBS = f"{_API}.STREAM.MSG.GET.{names.BLOBS}"
+_WHO_IS_AT_WORK = names.judge_subject("ask", "*")
 _READ = (
     f"{_API}.STREAM.INFO.{names.EVENTS}",
     f"{_API}.STREAM.MSG.GET.{names.EVENTS}",
@@ -23,12 +24,17 @@ _READ = (
     f"{_API}.CONSUMER.DELETE.{names.EVENTS}.*",
     f"{_API}.STREAM.MSG.GET.{names.NOTICES}",
     _READ_BLOBS,
-    names.judge_subject("ask", "*"),
+    _WHO_IS_AT_WORK,
 )
 _RUN = (_READ_BLOBS, f"{names.SUBJECTS[names.BLOBS]}.>", names.judge_subject("work", "*"))
 _MAY_ASK: dict[Role, tuple[str, ...]] = {
     "reader": _READ,
-    "worker": (*_RUN, f"{_API}.CONSUMER.MSG.NEXT.{names.QUEUE}.*", f"$JS.ACK.{names.QUEUE}.>"),
+    "worker": (
+        *_RUN,
+        _WHO_IS_AT_WORK,
+        f"{_API}.CONSUMER.MSG.NEXT.{names.QUEUE}.*",
+        f"$JS.ACK.{names.QUEUE}.>",
+    ),
     "submitter": (
         *_READ,
         *_RUN,

@@ -7,14 +7,28 @@ from hashlib import sha256
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host.folder import LabFolder, user_data
 
 DEFAULT_PORT = 4222
+_BARE_ADDRESS = re.compile(r"[\w.-]+:\d{2,5}(,.*)?", re.ASCII)
 
 
 @dataclass(frozen=True)
-class RemoteLab(LabFolder):
+class Outpost(LabFolder):
+    """A folder that remembers a log which is kept on servers elsewhere."""
+
+    def private_folders(self) -> tuple[Path, ...]:
+        return (self.run,)
+
+    def read_checkpoint(self) -> Note | None:
+        advice = ". If the servers were restored from a backup on purpose, delete that file"
+        return (note := super().read_checkpoint()) and note._replace(advice=advice)
+
+
+@dataclass(frozen=True)
+class RemoteLab(Outpost):
     """Its `public_key` is the one that was pinned, and its `checkpoint` the latest one seen."""
 
     servers: tuple[str, ...]
@@ -39,12 +53,13 @@ class RemoteLab(LabFolder):
         """Only its servers can say otherwise."""
         return True
 
-    def private_folders(self) -> tuple[Path, ...]:
-        return (self.run,)
-
 
 def lab_at(location: str | os.PathLike[str]) -> LabFolder:
-    return RemoteLab.of(str(location)) if "://" in str(location) else LabFolder.at(location)
+    if "://" in (text := str(location)):
+        return RemoteLab.of(text)
+    if isinstance(location, str) and _BARE_ADDRESS.fullmatch(text) and not Path(text).exists():
+        raise InputError(f"for servers, write tls://{text}, and for a new folder ./{text}")
+    return LabFolder.at(location)
 
 
 def shared_lab(location: str, what: str) -> RemoteLab:

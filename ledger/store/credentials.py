@@ -35,7 +35,10 @@ class Credentials(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if subject.endswith(names.HIDDEN.lower()):
             deed = "read scorers or hidden data"
         elif names.QUEUE.lower() in subject or f"{names.JUDGE}.work" in subject:
-            deed, role = "run episodes", "submitter's or a worker"
+            if self.role == "reader":
+                fix = f"set ${VARIABLE} to a submitter's file, or for `worker` to a worker's"
+                return f"a reader may not run episodes: {fix}"
+            deed, role = "take episodes from the queue", "worker"
         elif subject.startswith((names.JUDGE, names.SUBJECTS[names.BLOBS], "scoreledger.hidden")):
             deed, role = "start or change anything", "submitter"
         elif any(stream.lower() in subject for stream in (names.EVENTS, names.NOTICES)):

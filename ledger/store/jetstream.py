@@ -37,12 +37,25 @@ class StreamState(msgspec.Struct):
     last_seq: int
 
 
+class Peer(msgspec.Struct):
+    name: str = ""
+    current: bool = False
+    offline: bool = False
+    active: int = 0  # nanoseconds since it was heard from, or 0 if it never was
+
+
+class Group(msgspec.Struct):
+    leader: str = ""
+    replicas: list[Peer] = []  # the leader is not among them
+
+
 class Reply(msgspec.Struct):
     error: ApiError | None = None
     seq: int = 0
     message: Message | None = None
     state: StreamState | None = None
     config: dict[str, Any] = {}
+    cluster: Group | None = None
 
 
 decode_reply = msgspec.json.Decoder(Reply).decode
@@ -67,6 +80,16 @@ async def call(link: Link, api: str, request: object = None) -> Reply:
     async for _ in attempts("get an answer from the lab's store"):
         with suppress(NoAnswerError):
             return await send(link, f"{link.api}.{api}", data)
+    raise AssertionError("attempts() raises when it gives up")
+
+
+async def stream_info(link: Link, stream: str) -> Reply:
+    """Its leader's. While there is none, any replica answers, however far behind it is."""
+    async for _ in attempts("get an answer from the lab's store"):
+        with suppress(NoAnswerError):
+            reply = await send(link, f"{link.api}.STREAM.INFO.{stream}", b"")
+            if reply.cluster is None or reply.cluster.leader:
+                return reply
     raise AssertionError("attempts() raises when it gives up")
 
 
@@ -122,7 +145,7 @@ def _settings(stream: str) -> dict[str, Any]:
 
 async def last_sequence(link: Link, stream: str = names.EVENTS) -> int | None:
     """Where the stream ends, or None if it does not exist. Checks its settings on the way."""
-    reply = await call(link, f"STREAM.INFO.{stream}")
+    reply = await stream_info(link, stream)
     if reply.error and reply.error.err_code == _STREAM_NOT_FOUND:
         return None
     if reply.error:
@@ -153,6 +176,5 @@ async def create_stream(link: Link, stream: str, settings: dict[str, Any]) -> No
     await command(link, f"STREAM.CREATE.{stream}", config)
 
 
-async def replicas_of(link: Link, stream: str) -> int | None:
-    """None if it does not exist."""
-    return (await call(link, f"STREAM.INFO.{stream}")).config.get("num_replicas")
+async def has_stream(link: Link, stream: str) -> bool:
+    return (await stream_info(link, stream)).error is None

@@ -13,7 +13,7 @@ _SETTINGS = {"storage": "file", "max_msgs_per_subject": 1, "allow_direct": False
 
 
 async def ensure_notices(link: Link) -> None:
-    if await jetstream.replicas_of(link, names.NOTICES) is None:
+    if not await jetstream.has_stream(link, names.NOTICES):
         await jetstream.create_stream(link, names.NOTICES, _SETTINGS)
 
 

@@ -49,7 +49,7 @@ def queue_name(labels: Iterable[str]) -> str:
 
 
 async def ensure_queues(link: Link) -> None:
-    if await jetstream.replicas_of(link, names.QUEUE) is None:
+    if not await jetstream.has_stream(link, names.QUEUE):
         await jetstream.create_stream(link, names.QUEUE, _SETTINGS)
 
 

@@ -20,6 +20,7 @@ with startup.without_websockets():
 
 _OLDEST_VERSION = (2, 10)
 _SMALLEST_MAX_PAYLOAD = 2**20
+_NAME_MISMATCHES = (62, 64)  # OpenSSL's codes, for a host and for an address
 _DENIAL = re.compile(r'permissions violation for (?:publish|subscription) to "([^"]+)"')
 
 # The way in which nats-py turns to TLS has asyncio warn of this, harmlessly, at every close.
@@ -89,8 +90,10 @@ class RemoteLink(Link):
             self._end_waits()
 
     def _explain(self, url: str, error: Exception) -> InputError | StoreError:
-        fix = f"set ${VARIABLE} to the file that `scoreledger configure` wrote for your role"
+        fix = f"set ${VARIABLE} to the file that `scoreledger configure` last wrote for your role"
         if isinstance(error, ssl.SSLCertVerificationError):
+            if error.verify_code in _NAME_MISMATCHES:
+                fix = "name the server as it was named to `scoreledger configure`"
             return InputError(f"cannot trust {url} ({error.verify_message}): {fix}")
         if isinstance(error, nats.errors.SecureConnWantedError):
             return InputError(f"{url} offers no TLS: set it up there, or do without by nats://")

@@ -1,8 +1,13 @@
+import asyncio
 import shutil
 import signal
 import time
+from contextlib import suppress
 
 from scoreledger.ledger.store import names
+from scoreledger.ledger.store.append import append
+from scoreledger.ledger.store.jetstream import ensure_stream, last_sequence, send
+from scoreledger.ledger.store.link import NoAnswerError
 from tests.support.cable import Cable
 from tests.support.cluster import has_logged, http_get, seats_of
 from tests.support.faults import STEADY_AGENT, check_log
@@ -40,11 +45,37 @@ def test_a_sweep_outlives_the_leader_a_judge_and_a_worker(deploy, project):
 
     check_log(cluster, 9)
     assert seats_of(judges[1]) == list(names.SEATS)
+    assert "one more failure stops" in cluster.cli("reader", "doctor", code=1).out
     starts = project.notes("starts")
     orphans = {one["attempt"] for one in starts if one["worker"].endswith("worker1")}
     moved = [one for one in starts if one["attempt"] in orphans and one["resumed"]]
     assert len(orphans) == 2 and {one["attempt"] for one in moved} == orphans
     assert all(one["step"] > 0 for one in moved)
+
+
+async def test_only_a_leader_is_believed_on_where_the_log_ends(deploy):
+    """A replica that was cut off answers too, with an end that would look like a lost tail."""
+
+    async def answers_with_no_leader(link):
+        with suppress(NoAnswerError):
+            info = await send(link, f"$JS.API.STREAM.INFO.{names.EVENTS}", b"")
+            return not info.cluster.leader
+
+    cluster = deploy(3)
+    async with cluster.link("judge") as link, asyncio.timeout(90):
+        await ensure_stream(link, names.EVENTS)
+        last = await append(link, "chain", b"first", 0)
+        group = (await asyncio.to_thread(cluster.stream_info))["cluster"]
+        cluster.kill_server(group["leader"])
+        cluster.kill_server(group["replicas"][0]["name"])
+        while not await answers_with_no_leader(link):
+            await asyncio.sleep(0.1)
+
+        asking = asyncio.create_task(last_sequence(link))
+        await asyncio.sleep(0.5)
+        assert not asking.done()
+        cluster.start_server(group["leader"])
+        assert await asking == last
 
 
 def test_a_worker_that_was_cut_off_writes_nothing_stale(lab, project):

@@ -1,5 +1,7 @@
+import re
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +34,7 @@ async def test_a_url_takes_the_place_of_a_folder(lab, project, monkeypatch):
     assert lab.sql("SELECT reward FROM episodes ORDER BY 1") == [{"reward": 3}, {"reward": 9}]
     assert "as logged" in lab.cli("judge", "audit").out
     assert {row["status"] for row in lab.rows("doctor")} <= {"ok", "note"}
+    assert "1 at work, with 1 worker" in lab.cli("worker", "doctor").out
     assert 'request="Submit"' in http_get(lab.first_judge, "/metrics")[1]
 
 
@@ -94,9 +97,13 @@ def test_a_reader_with_a_cache_sees_news_and_refuses_a_rollback_or_another_lab(l
     shutil.rmtree(store)
     earlier.rename(store)
     lab.start_server("server-1")
-    assert "events were removed" in lab.cli("reader", "report", code=1).err
-    assert "events were removed" in lab.cli("judge", "serve", "--home", lab.home, code=1).err
-    lab.stop()
+    for command in (("reader", "report"), ("judge", "serve", "--home", lab.home)):
+        refusal = lab.cli(*command, code=1).err
+        assert "events were removed" in refusal and "on purpose, delete that file" in refusal
+        Path(re.search(r"that (\S+) covers", refusal)[1]).unlink()
+    judge = lab.judge()
+    assert count() == many
+    stop_all(judge)
 
     shutil.rmtree(store)
     lab.start_server("server-1")
@@ -117,6 +124,8 @@ def test_wrong_credentials_name_the_fix(deploy, project):
     assert "does not take these" in error_with(text.replace('password = "', 'password = "x'))
     assert "cannot trust" in error_with(text.partition("ca =")[0])
     assert "mine.toml, line 4: ca" in error_with(text.replace("MII", "???"))
+    misnamed = ("key", "--lab", cluster.url.replace("127.0.0.1", "localhost"))
+    assert "name the server as it was named" in cluster.cli("reader", *misnamed, code=2).err
     cluster.stop()
     assert "no NATS server answers" in error_with(text, code=1)
 
@@ -130,6 +139,7 @@ def test_wrong_credentials_name_the_fix(deploy, project):
         (["worker", "--label", "a b", "--lab", "nats://127.0.0.1:1"], "is no label"),
         (["serve", "--listen", "all", "--lab", "nats://127.0.0.1:1"], "takes [HOST:]PORT"),
         (["key", "--lab", "nats://me:secret@127.0.0.1:1"], "takes no password"),
+        (["run", "circle-packing", "--fake", "--lab", "a.example:4222"], "tls://a.example:4222"),
         (["key", "--lab", "http://127.0.0.1:1"], "is no lab's URL"),
         (["configure", "a", "b", "--output", "out"], "neither could fail"),
         (["configure", "a", "a", "b", "--output", "out"], "used twice"),

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from scoreledger.cli.text import counted
+from scoreledger.cli.text import counted, listed
 from scoreledger.ledger.errors import ScoreledgerError
 from scoreledger.ledger.host import bubblewrap, docker_engine
 from scoreledger.ledger.host.access import link_to
@@ -17,8 +17,8 @@ from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.ledger.host.server_binary import find_server, server_version
-from scoreledger.ledger.store import names
-from scoreledger.ledger.store.jetstream import replicas_of
+from scoreledger.ledger.store.credentials import own_credentials
+from scoreledger.ledger.store.replicas import replicas_of_log
 from scoreledger.runner.session import staff_of
 
 _LOW_DISK_BYTES = 2**30
@@ -44,12 +44,23 @@ def run_checks(folder: LabFolder) -> Iterator[Finding]:
     if not folder.exists():
         yield Finding("lab", "ok", f"{folder.root} will be made by the first run")
         return
-    if not isinstance(folder, RemoteLab):
+    if isinstance(folder, RemoteLab):
+        yield from _shared_lab(folder)
+    else:
         yield _private_key(folder)
-    yield (log := asyncio.run(_log(folder)))
-    if isinstance(folder, RemoteLab) and log.status == "ok":
-        yield asyncio.run(_replicas(folder))
-        yield _judges(folder)
+        yield asyncio.run(_log(folder))
+
+
+def _shared_lab(lab: RemoteLab) -> Iterator[Finding]:
+    try:
+        if own_credentials().role != "worker":  # which may not read the log
+            yield (log := asyncio.run(_log(lab)))
+            if log.status != "ok":
+                return
+            yield asyncio.run(_replicas(lab))
+        yield _judges(lab)
+    except ScoreledgerError as error:
+        yield Finding("servers", "fail", str(error))
 
 
 def _platform() -> Finding:
@@ -125,9 +136,14 @@ async def _log(folder: LabFolder) -> Finding:
 
 async def _replicas(lab: RemoteLab) -> Finding:
     async with link_to(lab, "auditor") as link:
-        replicas = await replicas_of(link, names.EVENTS) or 1
-    if replicas > 1:
-        return Finding("replicas", "ok", f"{replicas} servers hold the log")
+        wanted, away, behind = await replicas_of_log(link)
+    if away:
+        lost = f"no word from {listed(away)}: one more failure stops the lab"
+        return Finding("replicas", "fail", lost)
+    if behind:
+        return Finding("replicas", "note", f"still catching up: {listed(behind)}")
+    if wanted > 1:
+        return Finding("replicas", "ok", f"{wanted} servers hold the log, and all are up to date")
     return Finding("replicas", "note", "one server holds the log: keep backups")
 
 

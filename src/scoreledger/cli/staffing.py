@@ -46,10 +46,14 @@ def warn_of_unmet_needs(needs: Collection[tuple[str, ...]], staff: p.Staff | Non
         say(f"warning: episodes wait for a worker{having}: start `scoreledger worker{flags}`")
 
 
+def _status(worker: p.WorkerState) -> str:
+    return "idle" if worker.status == "working" and not worker.running else worker.status
+
+
 def _show(workers: list[p.WorkerState], output: Format) -> None:
     def rows(labels: list[object]) -> Rows:
         values = [
-            (one.name, one.status, one.slots, one.running, one.finished, own, one.problem)
+            (one.name, _status(one), one.slots, one.running, one.finished, own, one.problem)
             for one, own in zip(workers, labels, strict=True)
         ]
         return Rows(_COLUMNS, values)
