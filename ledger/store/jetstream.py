@@ -75,22 +75,19 @@ async def send(
     return reply
 
 
-async def call(link: Link, api: str, request: object = None) -> Reply:
+async def call(link: Link, api: str, request: object = None, *, from_leader: bool = False) -> Reply:
     data = b"" if request is None else msgspec.json.encode(request)
     async for _ in attempts("get an answer from the lab's store"):
         with suppress(NoAnswerError):
-            return await send(link, f"{link.api}.{api}", data)
+            reply = await send(link, f"{link.api}.{api}", data)
+            if not from_leader or reply.cluster is None or reply.cluster.leader:
+                return reply
     raise AssertionError("attempts() raises when it gives up")
 
 
 async def stream_info(link: Link, stream: str) -> Reply:
     """Its leader's. While there is none, any replica answers, however far behind it is."""
-    async for _ in attempts("get an answer from the lab's store"):
-        with suppress(NoAnswerError):
-            reply = await send(link, f"{link.api}.STREAM.INFO.{stream}", b"")
-            if reply.cluster is None or reply.cluster.leader:
-                return reply
-    raise AssertionError("attempts() raises when it gives up")
+    return await call(link, f"STREAM.INFO.{stream}", from_leader=True)
 
 
 async def command(link: Link, api: str, request: object = None) -> None:
@@ -176,5 +173,6 @@ async def create_stream(link: Link, stream: str, settings: dict[str, Any]) -> No
     await command(link, f"STREAM.CREATE.{stream}", config)
 
 
-async def has_stream(link: Link, stream: str) -> bool:
-    return (await stream_info(link, stream)).error is None
+async def create_if_missing(link: Link, stream: str, settings: dict[str, Any]) -> None:
+    if (await stream_info(link, stream)).error:
+        await create_stream(link, stream, settings)

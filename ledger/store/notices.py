@@ -13,8 +13,7 @@ _SETTINGS = {"storage": "file", "max_msgs_per_subject": 1, "allow_direct": False
 
 
 async def ensure_notices(link: Link) -> None:
-    if not await jetstream.has_stream(link, names.NOTICES):
-        await jetstream.create_stream(link, names.NOTICES, _SETTINGS)
+    await jetstream.create_if_missing(link, names.NOTICES, _SETTINGS)
 
 
 async def read_notice(link: Link, name: Notice) -> jetstream.Message | None:

@@ -49,8 +49,7 @@ def queue_name(labels: Iterable[str]) -> str:
 
 
 async def ensure_queues(link: Link) -> None:
-    if not await jetstream.has_stream(link, names.QUEUE):
-        await jetstream.create_stream(link, names.QUEUE, _SETTINGS)
+    await jetstream.create_if_missing(link, names.QUEUE, _SETTINGS)
 
 
 async def ensure_queue(link: Link, queue: str) -> None:
