@@ -2,7 +2,7 @@
 
 python -m benchmarks.dashboard [LAB]
 
-It makes the large lab, unless LAB is one that `benchmarks.reading.write_lab` wrote.
+It makes the large lab, unless LAB is one that `benchmarks.large_lab` wrote.
 """
 
 import asyncio
@@ -14,8 +14,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.machine import describe_machine
-from benchmarks.reading import measured, write_lab
+from benchmarks.large_lab import write_lab
+from benchmarks.machine import describe_machine, measured
 from scoreledger.cli.pages.routes import SECTIONS
 from scoreledger.ledger.host.folder import LabFolder
 from tests.support.dashboard import chromium

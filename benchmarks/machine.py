@@ -1,11 +1,20 @@
-"""What a benchmark ran on."""
+"""What a benchmark ran on, and what a command took of it."""
 
 import os
 import platform
+import subprocess
+import time
+from typing import NamedTuple
 
 import psutil
 
 from scoreledger.ledger.host.server_binary import find_server, server_version
+
+
+class Measured(NamedTuple):
+    seconds: float
+    megabytes: float  # the peak of the command, or of any process that it waited for
+    printed: str
 
 
 def describe_machine():
@@ -15,3 +24,14 @@ def describe_machine():
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, "
         f"Python {platform.python_version()}, nats-server {server}"
     )
+
+
+def measured(*command, **options):
+    began = time.perf_counter()
+    process = subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, text=True, **options
+    )
+    printed = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    return Measured(time.perf_counter() - began, usage.ru_maxrss / 1000, printed)

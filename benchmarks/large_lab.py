@@ -1,0 +1,40 @@
+"""A synthetic log, stored as a lab."""
+
+from benchmarks import synthetic
+from scoreledger.ledger.host.server import EmbeddedServer
+from scoreledger.ledger.store import names
+from scoreledger.ledger.store.blobs import BlobStore
+from scoreledger.ledger.store.jetstream import ensure_stream
+
+MESSAGES_IN_FLIGHT = 1000
+
+
+class HastyServer(EmbeddedServer):
+    def _settings(self):
+        settings = super()._settings()
+        del settings["jetstream"]["sync_interval"]
+        return settings
+
+
+async def write_lab(folder, episodes, submissions):
+    """Each event is a message of its own, which is the slowest kind of log to read."""
+    folder.create()
+    log, last_messages = synthetic.SyntheticLog(), {}
+    with (server := HastyServer(folder)).in_use():
+        async with server.link("judge") as link:
+            for stream in (names.EVENTS, *names.BLOB_STREAMS):
+                await ensure_stream(link, stream)
+            await BlobStore(link).put(synthetic.AGENT)
+            client = await link.client()
+            for number, record in enumerate(log.records(episodes, submissions), start=1):
+                subject = names.chain_subject(record.envelope.chain)
+                after = str(last_messages.get(subject, 0))
+                headers = {"Nats-Expected-Last-Subject-Sequence": after}
+                if number % MESSAGES_IN_FLIGHT and record.envelope.type != "sweep.sealed":
+                    await client.publish(subject, record.line(), headers=headers)
+                else:
+                    await client.request(subject, record.line(), 60, headers=headers)
+                last_messages[subject] = number
+    folder.checkpoint.write_text(log.checkpoint().signed_by(synthetic.KEY))
+    folder.public_key.write_text(f"{synthetic.KEY.public}\n")
+    return number

@@ -1,0 +1,42 @@
+"""What no judge that syncs and signs can beat on this machine."""
+
+import asyncio
+import secrets
+import time
+
+from benchmarks import synthetic
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.server import EmbeddedServer
+from scoreledger.ledger.store import names
+from scoreledger.ledger.store.append import append
+from scoreledger.ledger.store.jetstream import ensure_stream
+
+_EVENT = bytes(800)
+_ENVELOPE = bytes(400)
+
+
+def synced_appends_per_second(place, chains, count):
+    """Of a server with a lab's settings, with one append in flight for each chain."""
+
+    async def fill(link):
+        chain, last = f"episode.{secrets.token_hex(16)}", 0
+        for _ in range(count // chains):
+            last = await append(link, chain, _EVENT, last)
+
+    async def measure():
+        async with server.link("judge") as link:
+            await ensure_stream(link, names.EVENTS)
+            began = time.perf_counter()
+            await asyncio.gather(*(fill(link) for _ in range(chains)))
+            return count / (time.perf_counter() - began)
+
+    (folder := LabFolder(place)).create()
+    with (server := EmbeddedServer(folder)).in_use():
+        return asyncio.run(measure())
+
+
+def signatures_per_second(count=2000):
+    began = time.perf_counter()
+    for _ in range(count):
+        synthetic.KEY.sign(_ENVELOPE)
+    return count / (time.perf_counter() - began)

@@ -1,0 +1,70 @@
+"""A large lab, beside a tide-eval store with the same results."""
+
+import asyncio
+import json
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+from benchmarks import synthetic
+from benchmarks.large_lab import write_lab
+from benchmarks.machine import measured
+from benchmarks.speed.rows import SCORELEDGER, Row, in_turns
+from scoreledger.ledger.host.folder import LabFolder
+
+EPISODES, SUBMISSIONS = 10_000, 100
+# Both libraries are loaded before the clock starts.
+TRACE_FRAME = """
+import sys, time, pandas, {0}
+lab, began = {0}.Lab(sys.argv[1]), time.perf_counter()
+rows = len(lab.df("trace"))
+print(time.perf_counter() - began, rows)
+"""
+
+
+def write_tide_store(python, folder, episodes, submissions):
+    def rows():
+        for number in range(episodes):
+            spec, scores = synthetic.planned(number), synthetic.scores(number, submissions)
+            tags = json.dumps({"attempt": spec.attempt, "budget": 1})
+            reward = json.dumps({"reward": max(scores)})
+            yield spec.id, "episode", spec.task, tags, reward, f"local://{spec.id}", time.time()
+            for t, score in enumerate(scores):
+                tags = json.dumps({"attempt": spec.attempt, "budget": 1, "t": t})
+                reward = json.dumps({"score": score})
+                yield f"{spec.id}#t{t}", "trace", spec.task, tags, reward, None, time.time()
+
+    subprocess.run([python, "-c", "import sys, tide; tide.Lab(sys.argv[1])", folder], check=True)
+    with closing(sqlite3.connect(folder / "results.sqlite")) as store, store:
+        store.executemany("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", rows())
+
+
+def trace_frame(python, package, lab):
+    seconds, rows = measured(python, "-c", TRACE_FRAME.format(package), lab).printed.split()
+    assert int(rows) == EPISODES * SUBMISSIONS
+    return float(seconds)
+
+
+def read(peer, folder):
+    lab, store = folder / "large", folder / "tide"
+    asyncio.run(write_lab(LabFolder(lab), EPISODES, SUBMISSIONS))
+    write_tide_store(peer.python, store, EPISODES, SUBMISSIONS)
+    cold = measured(SCORELEDGER, "report", "--lab", lab)
+    assert measured(SCORELEDGER, "report", "--lab", lab).printed == cold.printed
+    ours, theirs, floor = in_turns(
+        5,
+        lambda: measured(SCORELEDGER, "report", "--lab", lab).seconds,
+        lambda: measured(peer.command, "report", "--lab", store).seconds,
+        lambda: measured(sys.executable, "-c", "import duckdb, typer; duckdb.connect()").seconds,
+    )
+    yield Row("`report`, 1M submissions, warm", ours, theirs, "s", at_most=0.1)
+    yield Row("Floor: Python starts, and loads DuckDB and Typer", floor, theirs, "s")
+    yield Row("The first `report`, which builds the cache", cold.seconds, theirs, "s")
+    ours, theirs = in_turns(
+        3,
+        lambda: trace_frame(sys.executable, "scoreledger", lab),
+        lambda: trace_frame(peer.python, "tide", store),
+    )
+    yield Row('`df("trace")`, 1M submissions, warm', ours, theirs, "s", at_most=0.1)

@@ -1,0 +1,93 @@
+"""Submissions per second. Both judges score the same bytes with the same scorer, for one client."""
+
+import http.client
+import json
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
+
+from benchmarks.speed import floors
+from benchmarks.speed.rows import Row, in_turns
+from tests.support import tide
+from tests.support.project import Project
+
+SOLUTION = b'{"circles": [[0.25, 0.25, 0.25], [0.75, 0.25, 0.25], [0.25, 0.75, 0.25]]}'
+LONG_EPISODE = 20_000
+EPISODES_AT_ONCE = 16
+SAMPLES = 7
+SAMPLE_SIZE = 400
+SYNCS_PER_SUBMISSION = 2  # the submission, and then its verdict
+
+
+def submit(url, count):
+    """Like the usual agent, it opens a connection for each submission."""
+    parts = urlsplit(url)
+    while count:
+        connection = http.client.HTTPConnection(parts.netloc)
+        connection.request("POST", f"{parts.path}/submit", SOLUTION)
+        answer = json.load(connection.getresponse())
+        connection.close()
+        if answer.get("error") != "too soon":  # tide says so at times, with no interval set
+            assert answer["score"] == 0.75
+            count -= 1
+
+
+def rate(urls, count):
+    """With a client for each URL."""
+    began = time.perf_counter()
+    with ThreadPoolExecutor(len(urls)) as pool:
+        list(pool.map(submit, urls, [count // len(urls)] * len(urls)))
+    return count / (time.perf_counter() - began)
+
+
+@contextmanager
+def episodes(folder, count=1):
+    """The URLs of so many new episodes, at each of the two judges."""
+    task = shutil.copytree(tide.task_folder("circle-packing"), folder / "task")
+    (task / "environment" / "judge_config.json").write_text("{}")
+    project = Project(folder)
+    with ExitStack() as stack:
+        flags = ("--budget", "1d", "--attempts", count, "--concurrent", count)
+        first = project.start_puppet("run", task, *flags)
+        puppets = [first, *(project.await_puppet(first.command) for _ in range(1, count))]
+        stack.callback(project.stop_commands)
+        theirs = [stack.enter_context(tide.judge_of(task, folder / f"{n}")) for n in range(count)]
+        yield [one.url for one in puppets], [one.url for one in theirs]
+        for puppet in puppets:
+            puppet.exit()
+        first.finish()
+
+
+def to_one_episode(peer, folder):
+    for clients, target in ((1, 1.0), (8, 2.0)):
+        with episodes(folder / f"clients{clients}") as judges:
+            ours, theirs = (urls * clients for urls in judges)
+            sent = 0
+            for length in (104, LONG_EPISODE):
+                for urls in (ours, theirs):
+                    rate(urls, length - sent)
+                rates = in_turns(
+                    SAMPLES, *(lambda urls=urls: rate(urls, SAMPLE_SIZE) for urls in (ours, theirs))
+                )
+                sent = length + SAMPLES * SAMPLE_SIZE
+                work = f"Submissions after {length:,}, {clients} at a time"
+                yield Row(work, *rates, "/s", at_least=target if length == LONG_EPISODE else None)
+
+
+def to_many_episodes(peer, folder):
+    with episodes(folder / "many", EPISODES_AT_ONCE) as (our_urls, their_urls):
+        count = SAMPLE_SIZE * 4
+        ours, theirs, syncs, signatures = in_turns(
+            SAMPLES,
+            lambda: rate(our_urls, count),
+            lambda: rate(their_urls, count),
+            lambda: floors.synced_appends_per_second(folder / "syncs", EPISODES_AT_ONCE, count),
+            floors.signatures_per_second,
+        )
+    work = f"Submissions over {EPISODES_AT_ONCE} episodes"
+    allowed = syncs / SYNCS_PER_SUBMISSION
+    yield Row(f"{work}, beside what the server's fsync allows", ours, allowed, "/s", at_least=0.5)
+    yield Row(f"{work}, beside tide", ours, theirs, "/s")
+    yield Row("Floor: what signing alone allows", signatures / SYNCS_PER_SUBMISSION, theirs, "/s")
