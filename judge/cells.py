@@ -12,12 +12,16 @@ from pathlib import Path
 
 from scoreledger.ledger.errors import StoreError
 from scoreledger.ledger.host import bubblewrap, docker_engine
+from scoreledger.ledger.host.nursery import Nursery
 from scoreledger.ledger.spec import Rules
 
 _WORKER = Path(__file__).with_name("worker.py").resolve()
 _INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 _REPEATABLE = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
 _DEFAULT_PYTHON = "3.12"
+
+# With no home, its Python leaves the user's own site-packages out.
+SCORERS = Nursery(_WORKER, _REPEATABLE | {"HOME": os.devnull})
 
 
 class Cell:
@@ -29,7 +33,7 @@ class Cell:
 
     async def command(self, script: str, submission: str) -> list[str]:
         paths = (_WORKER, self.folder / "task" / script, self.folder / "in" / submission)
-        return [sys.executable, "-P", "-u", *map(str, paths), str(self.rules.scorer_memory_mb)]
+        return [*map(str, paths), str(self.rules.scorer_memory_mb)]
 
     def environment(self) -> dict[str, str]:
         inherited = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}

@@ -2,16 +2,17 @@
 
 import asyncio
 import os
+import socket
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import msgspec
 
-from scoreledger.judge.cells import Cell
+from scoreledger.judge.cells import SCORERS, Cell
 from scoreledger.ledger.events import Notes, ScorerError
 from scoreledger.ledger.host.docker_engine import EngineError
-from scoreledger.ledger.host.process_tree import ProcessTree
+from scoreledger.ledger.host.nursery import ProcessTree
 from scoreledger.ledger.trees.removal import remove_folder
 
 _MAX_ANSWER_BYTES = 2**18
@@ -44,6 +45,12 @@ class _Answer(msgspec.Struct):
     detail: str | None = None
 
 
+class _Worker(NamedTuple):
+    tree: ProcessTree
+    answers: asyncio.StreamReader
+    requests: asyncio.StreamWriter
+
+
 _decode_answer = msgspec.json.Decoder(_Answer).decode
 
 
@@ -56,7 +63,7 @@ class Scorer:
         self._submission = cell.folder / "in" / (name if name.strip(".") else "submission")
         self._rules = cell.rules
         self._log = log
-        self._worker: ProcessTree | None = None
+        self._worker: _Worker | None = None
 
     async def __aenter__(self) -> "Scorer":
         with suppress(EngineError):  # it is tried again, and reported, with the first submission
@@ -86,44 +93,48 @@ class Scorer:
 
     async def _ask(self, content: bytes) -> _Answer:
         try:
-            process = (await self._warm_worker()).process
+            worker = await self._warm_worker()
         except EngineError as error:
             return _Answer(error="crash", detail=str(error))
-        assert process.stdin and process.stdout
         _write_alone(self._submission, content)
         try:
             async with asyncio.timeout(self._rules.scorer_timeout_sec):
-                if not process.stdin.is_closing():
-                    process.stdin.write(b"\n")
-                return _decode_answer(await process.stdout.readline())
+                if not worker.requests.is_closing():
+                    worker.requests.write(b"\n")
+                return _decode_answer(await worker.answers.readline())
         except TimeoutError:
             return _Answer(error="timeout")
-        except ValueError:
+        except (ValueError, ConnectionError):
             return _Answer(error="crash", detail=f"exit code {await self._stop_worker()}")
 
-    async def _warm_worker(self) -> ProcessTree:
+    async def _warm_worker(self) -> _Worker:
         if self._worker is None:
             self._log.parent.mkdir(parents=True, exist_ok=True)
             _write_alone(self._submission, b"")  # a sandbox mounts its folder
             command = await self._cell.command(self._script, self._submission.name)
-            with self._log.open("ab") as log:
-                self._worker = await ProcessTree.start(
+            ours, theirs = socket.socketpair()
+            with theirs, self._log.open("ab") as log:
+                streams = await asyncio.open_unix_connection(sock=ours, limit=_MAX_ANSWER_BYTES)
+                tree = SCORERS.start(
                     command,
                     grace_sec=0,
-                    stdin=asyncio.subprocess.PIPE,
-                    stdout=asyncio.subprocess.PIPE,
-                    stderr=log,
                     cwd=self._cell.folder / "task",
                     env=self._cell.environment(),
-                    limit=_MAX_ANSWER_BYTES,
+                    stdin=theirs,
+                    stdout=theirs,
+                    stderr=log,
                 )
+            self._worker = _Worker(tree, *streams)
         return self._worker
 
     async def _stop_worker(self) -> int | None:
         worker, self._worker = self._worker, None
         if worker is None:
             return None
-        exit_code = await worker.stop()
+        try:
+            exit_code = await worker.tree.stop()
+        finally:
+            worker.requests.close()
         with suppress(EngineError):
             await self._cell.clear()
         return exit_code

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+PROCESS_NAME = "scorer"
 MAX_TEXT_CHARS = 4096
 MAX_DIAGNOSTICS_BYTES = 64 * 2**10
 _MAX_DEPTH = 16

@@ -4,7 +4,7 @@ import asyncio
 import os
 from typing import Any
 
-from scoreledger.ledger.host.reaper import reaper_command
+from scoreledger.ledger.host.old_reaper import reaper_command
 
 
 class ProcessTree:

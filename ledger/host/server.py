@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from scoreledger.ledger.host.folder import LabFolder, replace_file
-from scoreledger.ledger.host.reaper import reaper_command
+from scoreledger.ledger.host.reaper import while_locked
 from scoreledger.ledger.host.server_binary import find_server
 from scoreledger.ledger.host.service import Service
 from scoreledger.ledger.host.store_files import copy_damaged_blocks, remove_half_made_streams
@@ -68,7 +68,7 @@ class EmbeddedServer(Service):
         settings = json.dumps(self._settings(), indent=1, ensure_ascii=False)
         replace_file(self._config, settings.encode(), mode=0o600, durable=False)
         command = [str(find_server().path), "--config", str(self._config)]
-        return reaper_command("lock", self.users, 10, command)
+        return while_locked(self.users, 10, command)
 
     def _settings(self) -> dict[str, Any]:
         users = [

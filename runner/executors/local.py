@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.causes import Cause
 from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host.process_tree import ProcessTree
+from scoreledger.ledger.host.nursery import COMMANDS
 from scoreledger.ledger.spec import Evidence, Limits
 from scoreledger.runner.agent.description import Agent
 from scoreledger.runner.agent.variables import inherited_variables
@@ -77,17 +77,16 @@ class LocalExecutor(Executor):
             errors.open("ab") as stderr,
         ):
             start = stderr.tell()
-            tree = await ProcessTree.start(
+            tree = COMMANDS.start(
                 ["/bin/sh", "-c", launcher.command],
                 GRACE_SEC,
-                stdin=asyncio.subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
                 cwd=launcher.folder,
                 env=inherited_variables() | launcher.config["env"] | launch.variables,
             )
             try:
-                exit_code = await tree.process.wait()
+                exit_code = await tree.wait()
             finally:
                 await tree.stop()
         if exit_code == 0:

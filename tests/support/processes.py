@@ -9,7 +9,7 @@ import psutil
 
 def processes_of(folder):
     found = []
-    for process in psutil.process_iter(["cmdline", "cwd", "status"]):
+    for process in psutil.process_iter(["cmdline", "cwd", "name", "status"]):
         places = [*(process.info["cmdline"] or []), process.info["cwd"] or ""]
         is_ours = any(f"{place}/".startswith(f"{folder}/") for place in places)
         if is_ours and process.pid != os.getpid() and process.info["status"] != "zombie":
@@ -19,6 +19,8 @@ def processes_of(folder):
 
 def role_of(process):
     words = process.info["cmdline"] or [""]
+    if process.info["name"] in ("reaper", "scorer"):
+        return process.info["name"]
     if any(word.endswith("reaper.py") for word in words):
         return "reaper"
     if words[0].endswith("nats-server"):
