@@ -3,10 +3,15 @@
 import os
 from pathlib import Path
 
+from scoreledger.ledger.errors import StoreError
+
 
 def acquire(path: Path, *, shared: bool = False, wait: bool = True) -> int | None:
     """The descriptor that holds the lock, or None where it is taken and `wait` is off."""
-    import fcntl  # absent on Windows, where importing scoreledger must still work
+    try:
+        import fcntl
+    except ImportError as error:
+        raise StoreError("a lab needs file locks that Windows lacks: use WSL") from error
 
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
