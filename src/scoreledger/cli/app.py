@@ -21,8 +21,15 @@ from scoreledger.cli import (
     tasks,
     viewing,
 )
+from scoreledger.cli.examples import EXAMPLES
+
+
+def _examples(path: str) -> str:
+    return "\n  ".join(["\b\nExamples:", *EXAMPLES[path]])  # \b keeps the lines from being wrapped
+
 
 app = typer.Typer(
+    epilog=_examples(""),
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -66,6 +73,14 @@ for command in (
     *(exchange.export, importing.import_),
     *(operating.configure, operating.serve, operating.worker, doctor.doctor),
 ):
-    app.command(command.__name__.rstrip("_"))(command)
-app.add_typer(authoring.app, name="task")
-app.add_typer(snapshots.app, name="snapshot")
+    name = command.__name__.rstrip("_")
+    app.command(name, epilog=_examples(name))(command)
+
+for name, summary, commands in (
+    ("task", "Write a task, and check it.", (authoring.new, authoring.check)),
+    ("snapshot", "Write out or compare an episode's files.", (snapshots.write, snapshots.diff)),
+):
+    group = typer.Typer(help=summary, epilog=_examples(name), rich_markup_mode=None)
+    for command in commands:
+        group.command(epilog=_examples(f"{name} {command.__name__}"))(command)
+    app.add_typer(group, name=name)

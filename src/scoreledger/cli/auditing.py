@@ -10,20 +10,15 @@ from scoreledger.cli import timelines
 from scoreledger.cli.attestation import attestation, laid_out
 from scoreledger.cli.formats import show
 from scoreledger.cli.options import Format
+from scoreledger.cli.reverifying import reverify
 from scoreledger.cli.text import printable, say
-from scoreledger.judge.audit.auditor import LACKS_FILES, WITHHELD, Auditor
+from scoreledger.judge.audit.auditor import Auditor
 from scoreledger.judge.audit.containment import Containment
-from scoreledger.judge.audit.findings import Comparison, Grading, agrees
+from scoreledger.judge.audit.findings import Grading
 from scoreledger.judge.history import History
-from scoreledger.ledger.causes import OUTAGES
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.events import TaskVersion
 from scoreledger.ledger.fold.lookup import find_episodes
-from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.trees.read_ahead import read_ahead
-from scoreledger.ledger.trees.tasks import TaskFiles
 from scoreledger.ledger.verification import verified
 from scoreledger.runner.harbor import regrade
 
@@ -46,7 +41,7 @@ async def run_audit(source: Source, name: str | None, given: Permissions, output
         async with verified(source, lambda _, event, __: history.note(event)) as found:
             replay, state = found.replay, found.replay.state
             chosen = list(state.episodes) if name is None else find_episodes(state, name)
-            auditor = Auditor(replay, history, containment, partial(_reverify, replay, grounds))
+            auditor = Auditor(replay, history, containment, partial(reverify, replay, grounds))
             at_once = min(os.cpu_count() or 1, _MOST_AT_ONCE)
             async with aclosing(read_ahead(chosen, auditor.audit, at_once)) as audits:
                 async for of_episode in audits:
@@ -62,35 +57,3 @@ async def run_audit(source: Source, name: str | None, given: Permissions, output
     for line in map(laid_out, lines):
         (print if output == Format.TABLE else say)(printable(line))
     return not any(f.comparison.result == "mismatch" for one in gradings for f in one.findings)
-
-
-async def _reverify(
-    replay: Replay, grounds: regrade.Grounds, ended: Try, task: TaskVersion, logged: float | None
-) -> Comparison:
-    assert ended.ending is not None
-    try:
-        if await replay.withholds(task.hidden_tree):
-            return Comparison("reported", note=WITHHELD)
-        files = await TaskFiles.of(task, replay.blobs, replay.hidden)
-        if ended.ending.cause in OUTAGES or not await regrade.has_separate_verifier(files):
-            return Comparison("reported", note="it has no separate verifier to run again")
-        again = await regrade.verify_again(replay, ended, files, grounds)
-    except InputError as error:
-        return Comparison("not recomputed", note=str(error))
-    if again.reward is None:
-        return Comparison("not recomputed", note=f"the verifier failed here: {again.detail}")
-    if agrees(logged, again.reward, task.rules.audit_tolerance if task.rules else 0.0):
-        return Comparison("matches", again.reward, "by Harbor's regrade")
-    if files.redacted:
-        excuse = LACKS_FILES
-    elif logged is None:
-        excuse = "the verifier failed the first time"
-    elif not grounds.as_logged and (ended.spec.isolation != "bubblewrap" or ended.spec.settings):
-        excuse = (
-            f"it ran on {ended.spec.isolation} as its settings say, and here on plain bubblewrap"
-        )
-    elif not grounds.network and await regrade.wants_network(files):
-        excuse = "its verifier had the network, which --allow-network gives it here"
-    else:
-        return Comparison("mismatch", again.reward, "by Harbor's regrade")
-    return Comparison("not recomputed", again.reward, excuse)

@@ -10,10 +10,7 @@ from scoreledger.cli import options as o
 from scoreledger.cli.text import counted, say
 from scoreledger.ledger.errors import InputError
 
-app = typer.Typer(help="Write a task, and check it.", rich_markup_mode=None)
 
-
-@app.command()
 def new(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Such as tasks/my-task.")],
@@ -36,7 +33,6 @@ def new(
     say(f"made {folder}: {first}check it with: scoreledger task check {shlex.quote(str(folder))}")
 
 
-@app.command()
 def check(
     context: typer.Context,
     targets: Annotated[

@@ -1,6 +1,6 @@
 """Commands that correct by appending: dispute, exclude, regrade and redact."""
 
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from scoreledger.ledger.host.folder import LabFolder
 
 _SHORTEST_TEXT = 4
-_MAX_CHARS = {"--author": 200, "--reason": 4000}
 
 Episodes = Annotated[
     list[str], typer.Argument(metavar="EPISODE...", help="Each by the start of its id.")
@@ -29,30 +28,6 @@ Author = Annotated[
 ]
 
 
-class Statement(NamedTuple):
-    author: str
-    reason: str
-
-    @classmethod
-    def of(cls, author: str | None, reason: str) -> "Statement":
-        import getpass
-        from contextlib import suppress
-
-        with suppress(OSError, KeyError):
-            author = getpass.getuser() if author is None else author
-        texts = [text.encode(errors="replace").decode().strip() for text in (author or "", reason)]
-        for text, (flag, most) in zip(texts, _MAX_CHARS.items(), strict=True):
-            if not 0 < len(text) <= most:
-                raise InputError(f"{flag} must be 1 to {most:,} characters")
-        return cls(*texts)
-
-    def fields(self) -> tuple[str, str, str]:
-        """Those of every correction, with a new request."""
-        import secrets
-
-        return secrets.token_hex(16), self.author, self.reason
-
-
 def dispute(
     episodes: Episodes,
     reason: Reason,
@@ -61,6 +36,7 @@ def dispute(
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
     """Mark results as disputed. They still count."""
+    from scoreledger.cli.statement import Statement
     from scoreledger.judge import protocol as p
     from scoreledger.ledger import events as ev
     from scoreledger.ledger.fold.lookup import short
@@ -82,6 +58,7 @@ def exclude(
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
     """Take results out of every mean. Reports still show them."""
+    from scoreledger.cli.statement import Statement
     from scoreledger.judge import protocol as p
     from scoreledger.ledger import events as ev
     from scoreledger.runner.session import ask_judge
@@ -113,6 +90,7 @@ def regrade(
 ) -> None:
     """Score what was submitted again, by a mended scorer. No agent runs."""
     from scoreledger.cli.regrading import regrade_episodes
+    from scoreledger.cli.statement import Statement
     from scoreledger.runner.task.catalogue import Catalogue
     from scoreledger.runner.task.folder import load_task
 
@@ -120,7 +98,7 @@ def regrade(
     folder, *others = Catalogue(context.obj).resolve(task)
     if others:
         raise InputError(f"{task} holds {len(others) + 1} tasks: regrade by one at a time")
-    if not regrade_episodes(lab, names or [], load_task(folder), said.fields, output):
+    if not regrade_episodes(lab, names or [], load_task(folder), said, output):
         raise typer.Exit(1)
 
 
@@ -148,6 +126,7 @@ def redact(
     import sys
 
     from scoreledger.cli.redacting import redact_payloads
+    from scoreledger.cli.statement import Statement
 
     said = None if dry_run else Statement.of(author, reason)
     texts = [] if containing is None else [containing]
@@ -162,7 +141,7 @@ def redact(
         raise InputError(f"a text of under {_SHORTEST_TEXT} characters would match nearly all")
     if said and any(text in part for text in texts for part in said):
         raise InputError("the author and reason can never be redacted, so must not quote the text")
-    redact_payloads(lab, episode, submission or [], texts, said.fields if said else None)
+    redact_payloads(lab, episode, submission or [], texts, said)
 
 
 def _finished(lab: str, names: list[str]) -> "tuple[LabFolder, LabState, list[str]]":

@@ -21,10 +21,10 @@ def import_(
     published: Checkpoint = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Bring in Harbor's or tide's results, or restore a backup as a new --lab.
+    """Bring in Harbor's or tide's results, or restore a backup.
 
-    Importing the same results again adds only what is new. A lab is copied without what was
-    redacted.
+    Importing the same results again adds only what is new. A backup or a lab is copied to a new
+    --lab, without what was redacted.
     """
     from scoreledger.runner.importing.discovery import is_ours
 

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import signal
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 
 from scoreledger.cli.text import say
 
@@ -15,8 +15,14 @@ def until_interrupted(work: Coroutine[None, None, None]) -> bool:
     return asyncio.run(_watch(work))
 
 
+def on_stop_signals(handle: Callable[[int], None]) -> None:
+    for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signum != signal.SIGHUP or signal.getsignal(signum) != signal.SIG_IGN:  # as by nohup
+            asyncio.get_running_loop().add_signal_handler(signum, handle, signum)
+
+
 async def _watch(work: Coroutine[None, None, None]) -> bool:
-    loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+    task = asyncio.create_task(work)
     is_stopping = False
 
     def stop(signum: int) -> None:
@@ -28,9 +34,7 @@ async def _watch(work: Coroutine[None, None, None]) -> bool:
         elif signum == signal.SIGINT:
             os._exit(INTERRUPTED)  # as safe as a crash: agents end when their runner is gone
 
-    for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signum != signal.SIGHUP or signal.getsignal(signum) != signal.SIG_IGN:  # as by nohup
-            loop.add_signal_handler(signum, stop, signum)
+    on_stop_signals(stop)
     try:
         await task
     except asyncio.CancelledError:

@@ -19,8 +19,12 @@ def configure(
         ),
     ],
     output: Annotated[Path, typer.Option(metavar="FOLDER", help="A new folder for the files.")],
+    lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Write the servers' configuration, with TLS, and a credentials file for each role."""
+    """Write the files for a lab on many machines.
+
+    They are each server's configuration, with TLS, and credentials for each role.
+    """
     import shlex
 
     from scoreledger.ledger.deployment.files import write_deployment

@@ -38,7 +38,7 @@ def key(
 
 
 def checkpoint(lab: o.Lab = o.DEFAULT_LAB) -> None:
-    """Print a signed root of the log, to publish in a paper or a commit."""
+    """Print a signed root of the log. Publish it in a paper or a commit."""
     import sys
 
     from scoreledger.judge import protocol as p

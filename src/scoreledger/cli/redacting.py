@@ -3,10 +3,10 @@
 import asyncio
 import shlex
 from collections import Counter
-from collections.abc import Callable
 from itertools import batched, zip_longest
 
 from scoreledger.cli.attestation import ids
+from scoreledger.cli.statement import Statement
 from scoreledger.cli.text import counted, listed, printable, say
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import events as ev
@@ -27,7 +27,7 @@ def redact_payloads(
     episode: str | None,
     submissions: list[int],
     texts: list[str],
-    said: Callable[[], tuple[str, str, str]] | None,
+    said: Statement | None,
 ) -> None:
     """With no `said`, it logs nothing."""
     folder = lab_at(lab)
@@ -52,7 +52,7 @@ def redact_payloads(
         return
     episodes, refs = (batched(sorted(of), _PER_EVENT) for of in (found.episodes, found.what))
     parts = zip_longest(episodes, refs, fillvalue=())
-    ask_judge(folder, [p.Redact(ev.Redaction(*said(), *part)) for part in parts])
+    ask_judge(folder, [p.Redact(ev.Redaction(*said.fields(), *part)) for part in parts])
     remove_folder(folder.cache)
     say(f"redacted {scope}. No table or bundle shows them now, but the lab's store keeps them.")
     say(

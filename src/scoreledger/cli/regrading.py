@@ -2,10 +2,10 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
 
 from scoreledger.cli.formats import show
 from scoreledger.cli.options import Format
+from scoreledger.cli.statement import Statement
 from scoreledger.cli.text import counted, listed, number, say
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import events as ev
@@ -25,11 +25,12 @@ from scoreledger.runner.plan_logging import store_task
 from scoreledger.runner.session import open_session, services_for
 from scoreledger.runner.task.folder import Task
 
-type Fields = Callable[[], tuple[str, str, str]]  # a new request, an author and a reason
 type _Change = tuple[str, str, float | None, float | None]  # episode, task, grade before and after
 
 
-def regrade_episodes(lab: str, names: list[str], task: Task, said: Fields, output: Format) -> bool:
+def regrade_episodes(
+    lab: str, names: list[str], task: Task, said: Statement, output: Format
+) -> bool:
     """Whether each of them got a reward."""
     folder = lab_at(lab)
     folder.must_exist()
@@ -51,7 +52,7 @@ def regrade_episodes(lab: str, names: list[str], task: Task, said: Fields, outpu
 
 
 async def _regrade_all(
-    folder: LabFolder, names: list[str], task: Task, said: Fields, rows: list[_Change]
+    folder: LabFolder, names: list[str], task: Task, said: Statement, rows: list[_Change]
 ) -> int:
     """Adds to `rows` as it goes, and gives the number of episodes that it had to leave."""
     async with replay_lab(folder) as replay, open_session(folder) as session:
@@ -61,7 +62,7 @@ async def _regrade_all(
         if task.rules and any(one.spec.public_tree != trees["public_tree"] for one in chosen):
             say(f"warning: the instruction or public files of {task.name} are not what agents saw")
         for done, ended in enumerate(chosen, start=1):
-            request, author, reason = said()
+            request, author, reason = said.fields()
             start = ev.Regrade(
                 request, author, reason, task_digest=task.digest, rules=task.rules, **trees
             )

@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from scoreledger.ledger.fold.lab import LabState
     from scoreledger.ledger.trees.comparison import Change
 
-app = typer.Typer(help="Write out or compare an episode's files.", rich_markup_mode=None)
-
 
 class Part(StrEnum):
     WORK = "work"
@@ -29,7 +27,6 @@ PartOption = Annotated[
 ]
 
 
-@app.command()
 def write(
     snapshot: Annotated[str, typer.Argument(metavar="SNAPSHOT", help=_HELP)],
     destination: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
@@ -63,7 +60,6 @@ def write(
     say(f"wrote {counted(files, 'file')} to {destination}")
 
 
-@app.command()
 def diff(
     before: Annotated[str, typer.Argument(metavar="BEFORE", help=_HELP)],
     after: Annotated[str, typer.Argument(metavar="AFTER", help="Likewise.")],

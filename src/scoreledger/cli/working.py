@@ -6,7 +6,7 @@ import signal
 from contextlib import suppress
 
 from scoreledger.cli.display import Lines
-from scoreledger.cli.interruption import INTERRUPTED
+from scoreledger.cli.interruption import INTERRUPTED, on_stop_signals
 from scoreledger.cli.text import counted, say
 from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.runner.fleet.labels import sandboxes_here
@@ -29,9 +29,7 @@ class _Shift:
 
     async def run(self) -> None:
         task = asyncio.create_task(self._work())
-        for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signum != signal.SIGHUP or signal.getsignal(signum) != signal.SIG_IGN:  # as by nohup
-                asyncio.get_running_loop().add_signal_handler(signum, self._stop, task, signum)
+        on_stop_signals(lambda signum: self._stop(task, signum))
         with suppress(asyncio.CancelledError):
             await task
         finished = self._worker.finished if self._worker else 0

@@ -1,0 +1,43 @@
+"""Audits a reward that a Harbor verifier gave, by running that verifier again."""
+
+from scoreledger.judge.audit.auditor import LACKS_FILES, WITHHELD
+from scoreledger.judge.audit.findings import Comparison, agrees
+from scoreledger.ledger.causes import OUTAGES
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.events import TaskVersion
+from scoreledger.ledger.fold.tries import Try
+from scoreledger.ledger.replayed import Replay
+from scoreledger.ledger.trees.tasks import TaskFiles
+from scoreledger.runner.harbor import regrade
+
+
+async def reverify(
+    replay: Replay, grounds: regrade.Grounds, ended: Try, task: TaskVersion, logged: float | None
+) -> Comparison:
+    assert ended.ending is not None
+    try:
+        if await replay.withholds(task.hidden_tree):
+            return Comparison("reported", note=WITHHELD)
+        files = await TaskFiles.of(task, replay.blobs, replay.hidden)
+        if ended.ending.cause in OUTAGES or not await regrade.has_separate_verifier(files):
+            return Comparison("reported", note="it has no separate verifier to run again")
+        again = await regrade.verify_again(replay, ended, files, grounds)
+    except InputError as error:
+        return Comparison("not recomputed", note=str(error))
+    if again.reward is None:
+        return Comparison("not recomputed", note=f"the verifier failed here: {again.detail}")
+    if agrees(logged, again.reward, task.rules.audit_tolerance if task.rules else 0.0):
+        return Comparison("matches", again.reward, "by Harbor's regrade")
+    if files.redacted:
+        excuse = LACKS_FILES
+    elif logged is None:
+        excuse = "the verifier failed the first time"
+    elif not grounds.as_logged and (ended.spec.isolation != "bubblewrap" or ended.spec.settings):
+        excuse = (
+            f"it ran on {ended.spec.isolation} as its settings say, and here on plain bubblewrap"
+        )
+    elif not grounds.network and await regrade.wants_network(files):
+        excuse = "its verifier had the network, which --allow-network gives it here"
+    else:
+        return Comparison("mismatch", again.reward, "by Harbor's regrade")
+    return Comparison("not recomputed", again.reward, excuse)
