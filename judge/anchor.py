@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 
 from scoreledger.judge.key import make_next_key, take_up_next_key
 from scoreledger.judge.writer import LogWriter
@@ -15,6 +16,9 @@ from scoreledger.ledger.store.jetstream import ensure_stream
 from scoreledger.ledger.store.reading import LogReader
 from scoreledger.ledger.store.replay import Cursor
 from scoreledger.ledger.verifier import LogVerifier
+
+_SHORTEST_PAUSE_SEC = 1.0
+_SHARE_OF_TIME = 0.02  # since signing a checkpoint takes longer as the lab grows
 
 
 class Anchor:
@@ -32,6 +36,12 @@ class Anchor:
         self._messages_covered = 0
         self._last: Record | None = None
         self._turn = asyncio.Lock()
+        self._signing_sec = 0.0
+
+    @property
+    def pause_sec(self) -> float:
+        """Until the next `refresh` is due."""
+        return max(_SHORTEST_PAUSE_SEC, self._signing_sec / _SHARE_OF_TIME)
 
     async def open_log(self) -> None:
         """Replays the log into the writer, or begins it. Refuses one that lost anything."""
@@ -110,7 +120,10 @@ class Anchor:
         self._last = record
 
     def _signed(self) -> str:
-        return self._reader.verifier.checkpoint().signed_by(self._log.key)
+        began = time.process_time()
+        text = self._reader.verifier.checkpoint().signed_by(self._log.key)
+        self._signing_sec = time.process_time() - began
+        return text
 
     async def _save(self) -> None:
         if (size := self._reader.verifier.size) != self._signed_size:

@@ -16,8 +16,6 @@ from scoreledger.ledger.store import names
 from scoreledger.ledger.store.link import Link
 from scoreledger.ledger.trees.removal import remove_folder
 
-_CHECKPOINT_EVERY_SEC = 1.0
-
 
 class JudgeService:
     """After any failure but bad input it only repeats that failure: its fold may then be ahead
@@ -54,7 +52,7 @@ class JudgeService:
         self._court.open()
         self._is_open.set()
         while True:
-            await asyncio.sleep(_CHECKPOINT_EVERY_SEC)
+            await asyncio.sleep(self._anchor.pause_sec)
             await self._anchor.refresh_if_behind()
 
     async def _answer(self, request: p.Request) -> p.Reply:

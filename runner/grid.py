@@ -18,11 +18,16 @@ class TaskShelf:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
+        self._by_target: dict[str, list[Task]] = {}
         self._by_folder: dict[Path, Task] = {}
 
     def tasks(self, targets: Iterable[str]) -> list[Task]:
-        folders = [folder for target in targets for folder in self._catalogue.resolve(target)]
-        return list(map(self._load, folders))
+        return [task for target in targets for task in self._named(target)]
+
+    def _named(self, target: str) -> list[Task]:
+        if target not in self._by_target:
+            self._by_target[target] = list(map(self._load, self._catalogue.resolve(target)))
+        return self._by_target[target]
 
     def _load(self, folder: Path) -> Task:
         if (real := folder.resolve()) not in self._by_folder:
