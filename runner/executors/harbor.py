@@ -50,7 +50,7 @@ class HarborExecutor(Executor):
         self._options = self._real.get("environment", {}).get("kwargs", {})
         self._has_network: dict[str, bool] = {}  # by the digest of each task that passed
         self._unset: dict[str, list[str]] = {}  # likewise
-        self._traits: dict[tuple[str, bool], Traits] = {}
+        self._traits: dict[str, Traits] = {}
         self._machine_is_fit: set[bool] = set()
         self._probing = threading.Lock()
 
@@ -175,11 +175,12 @@ class HarborExecutor(Executor):
     def _traits_of(self, name: str, launcher: Launcher, *, with_price: bool = False) -> Traits:
         key = digest([launcher.config, str(launcher.folder)])
         with self._probing:
-            known = self._traits.get((key, with_price))
-            traits = known or probe_agent(launcher, with_price=with_price)
+            traits = self._traits.get(key)
+            if traits is None or (with_price and traits.price_is_unchecked):
+                traits = probe_agent(launcher, with_price=with_price)
             if traits.unusable:
                 raise InputError(f"cannot use the agent {name}: {traits.unusable}")
-            self._traits[key, with_price] = self._traits[key, False] = traits
+            self._traits[key] = traits
         return traits
 
 

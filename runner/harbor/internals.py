@@ -1,10 +1,12 @@
 """Every use of Harbor's private names. Check this file when Harbor's pinned version changes."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
+from harbor.agents import agent_auth_resolution
 from harbor.agents.base import BaseAgent
 from harbor.agents.oracle import OracleAgent
 from harbor.models.agent.context import AgentContext
@@ -21,6 +23,8 @@ from scoreledger.ledger.events import Usage
 if TYPE_CHECKING:
     from harbor.job import Job
     from harbor.trial.trial import Trial
+
+_PLAIN_PROVIDERS = ("anthropic", "gemini", "openai", "openrouter")  # LiteLLM takes them as given
 
 
 @dataclass(frozen=True)
@@ -109,9 +113,8 @@ def task_digest(trial: "Trial") -> str:
 def agent_network(trial: "Trial") -> str:
     """The mode in which the agent works, at the first step."""
     environment = trial.agent_environment
-    return (environment._phase_network_policies or [environment.network_policy])[
-        0
-    ].network_mode.value
+    first, *_ = environment._phase_network_policies or [environment.network_policy]
+    return first.network_mode.value
 
 
 def check_files(config: TaskConfig, paths: TaskPaths) -> None:
@@ -120,6 +123,30 @@ def check_files(config: TaskConfig, paths: TaskPaths) -> None:
 
 def planned_trials(job: "Job") -> list[TrialConfig]:
     return list(job._trial_configs)
+
+
+def has_loaded_litellm() -> bool:
+    return "litellm" in sys.modules
+
+
+def spare_litellm() -> None:
+    """Harbor loads it, which takes seconds, to learn that the provider of openai/NAME is openai.
+
+    For a probe only, since LiteLLM also resolves aliases among the names.
+    """
+    resolution: Any = agent_auth_resolution
+    parse, is_provider = resolution.parse_model_name, resolution._is_litellm_provider
+
+    def parse_plainly(model_name: str, *, skip_model_parsing: bool = False) -> Any:
+        provider, _, model = model_name.partition("/")
+        if model and provider in _PLAIN_PROVIDERS and not skip_model_parsing:
+            return provider, model
+        return parse(model_name, skip_model_parsing=skip_model_parsing)
+
+    resolution._is_litellm_provider = lambda name: name in _PLAIN_PROVIDERS or is_provider(name)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("harbor.") and vars(module).get("parse_model_name") is parse:
+            vars(module)["parse_model_name"] = parse_plainly
 
 
 class Conversation(msgspec.Struct):

@@ -1,15 +1,10 @@
 """The process of one regrade. A TrialConfig comes on stdin, and an Ending leaves on stdout."""
 
 import asyncio
-import json
-import os
-import sys
 from typing import Any
 
-import msgspec
-
 from scoreledger.judge.protocol import Ending
-from scoreledger.ledger import startup
+from scoreledger.runner.harbor.answering import answer_and_exit
 
 
 async def _regrade(config: dict[str, Any]) -> Ending:
@@ -23,10 +18,4 @@ async def _regrade(config: dict[str, Any]) -> Ending:
 
 
 if __name__ == "__main__":
-    startup.begin()
-    answer = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    sys.path.append(os.getcwd())  # for an environment of the user's own
-    with answer:
-        answer.write(msgspec.json.encode(asyncio.run(_regrade(json.load(sys.stdin)))))
-    os._exit(0)
+    answer_and_exit(lambda config: asyncio.run(_regrade(config)))

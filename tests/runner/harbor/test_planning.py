@@ -13,6 +13,7 @@ from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.agent.recovery import recover_launcher
 from scoreledger.runner.harbor import containers, task_copy
 from scoreledger.runner.harbor.endings import agent_ending
+from scoreledger.runner.harbor.probe import Traits, probe_agent
 from scoreledger.runner.harbor.task_copy import unset_mount_variables
 from scoreledger.runner.plan import check_machine, make_job, make_plan
 from scoreledger.runner.plan_logging import log_plan
@@ -105,12 +106,7 @@ def test_a_user_s_agent_is_known_by_its_code_which_comes_back_from_the_log(proje
         ({"name": "claude-cod"}, {}, "did you mean 'claude-code'"),
         ({"name": "missing:Agent"}, {}, "No module named 'missing'"),
         ({"name": "claude-code", "max_turn": 3}, {}, "Unknown option 'max_turn'"),
-        ({"name": "aider"}, {"budget": Budget(max_tokens=9)}, "--max-tokens cannot.*only when it"),
-        (
-            {"name": "codex", "model_name": "openai/mine"},
-            {"budget": Budget(max_cost_usd=1)},
-            "no price",
-        ),
+        ({"name": "goose"}, {"budget": Budget(max_tokens=9)}, "--max-tokens cannot.*only when it"),
         ({"name": "nop"}, {"budget": Budget(max_submissions=1)}, "--max-evals cannot"),
         ({"name": "oracle"}, {}, "no solution/solve.sh"),
         ({}, {}, "name an agent"),
@@ -119,12 +115,36 @@ def test_a_user_s_agent_is_known_by_its_code_which_comes_back_from_the_log(proje
         ({"name": "nop"}, {"timeout_multiplier": 0}, "above 0"),
         ({"name": "nop"}, {"environment": {"rootfs": "/no/such"}}, "no root filesystem"),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_a_mistake_is_refused_with_its_reason(project, agent, options, message):
     task = Ground(project).plain_task("plain", "true")
     with pytest.raises(InputError, match=message):
         check_machine([plan(project, task, agent, **options)])
+
+
+@pytest.mark.parametrize("name", ["claude-code", "codex", "steady"])
+def test_a_probe_does_without_litellm_where_the_model_names_its_provider(
+    project, monkeypatch, name
+):
+    provider = "openai" if name == "codex" else "anthropic"
+    monkeypatch.setenv(f"{provider.upper()}_API_KEY", "any")
+    config = {"name": name, "model_name": f"{provider}/mine"}
+    launcher = HarborExecutor().describe(config, project.root).launcher
+    # Had it loaded LiteLLM, it would have looked the price up too.
+    assert probe_agent(launcher, with_price=False) == Traits(
+        runs_in_sandbox=name != "steady", price_is_unchecked=True
+    )
+
+
+def test_a_limit_on_dollars_needs_a_price_also_after_a_budget_without_one(project, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "any")
+    executor = HarborExecutor("bubblewrap")
+    task = load_task(project.root / Ground(project).plain_task("plain", "true"))
+    agent = executor.describe({"name": "codex", "model_name": "openai/mine"}, project.root)
+    make_job(executor, task, agent, Budget(max_tokens=9), {})
+    with pytest.raises(InputError, match="no price"):
+        make_job(executor, task, agent, Budget(max_cost_usd=1), {})
 
 
 _OFFLINE_STEP = """
