@@ -1,10 +1,11 @@
 """Directs one Harbor trial, so that it runs on the episode's budget and from its last snapshot."""
 
 import asyncio
+import gc
 import os
 import secrets
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -57,7 +58,8 @@ class TrialRun:
         if order.halted:
             self.halt(order.halted)
         try:
-            await self._create()
+            with _importing():
+                await self._create()
         except Exception as error:
             ending = Ending("environment", None, type(error).__name__, str(error))
             await self._runner.tell(m.Ended(ending, []))
@@ -108,9 +110,7 @@ class TrialRun:
         await self._folders.restore()
         variables = await self._variables()
         internals.add_variables(self._trial.agent, variables)
-        os.environ.update(
-            variables | {URL: self._order.variables[URL]}
-        )  # for a loop that runs here
+        os.environ |= variables | {URL: self._order.variables[URL]}  # for a loop that runs here
         await set_up()
         await self._runner.tell(m.Ready(self._setup()))
         self._got_ready = True
@@ -248,3 +248,14 @@ class TrialRun:
     async def _warn(self, code: str, text: str) -> None:
         with suppress(ChannelClosedError):
             await self._runner.tell(m.Warn(code, text))
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """An agent's libraries stay for good, so the garbage collector need never look at them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
