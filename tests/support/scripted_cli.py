@@ -2,7 +2,7 @@
 """Installed as `claude` or `codex`, it writes that program's session records and calls no model.
 
 Each call uses 1,000 input and 100 output tokens. $CALLS says how many to make; then it submits the
-number of calls that its records hold, and waits unless it has been resumed.
+number of calls that its records hold, and then waits, in its first $WAITS runs.
 """
 
 import json
@@ -58,10 +58,11 @@ def main():
                 print(json.dumps(record | {"timestamp": NOW}), file=file)
         Path("answer").write_text(str(n + 1))
         time.sleep(0.2)
-    if not is_resumed:
+    waits = calls <= int(os.environ["CALLS"]) * int(os.environ["WAITS"])
+    if waits:
         post("/snapshot", b"")
     post("/submit", str(calls).encode())
-    time.sleep(0 if is_resumed else 600)
+    time.sleep(600 if waits else 0)
 
 
 main()

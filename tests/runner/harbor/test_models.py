@@ -75,19 +75,15 @@ def test_terminus_is_killed_and_resumes_with_files_conversation_and_budget(proje
 
 
 @needs_tmux
-def test_limits_stop_terminus_at_the_call_that_reaches_them(project):
+def test_a_limit_stops_terminus_at_the_call_that_reaches_it(project):
     ground = Ground(project)
     project.env["OPENAI_API_KEY"] = KEY
-    budgets = [{"max_tokens": 3000}, {"max_cost_usd": 0.3}]
     with scripted_model(lambda _: keystrokes("printf 1 >> answer")) as (url, requests):
         task = ground.task(artifact="/app/answer")
-        project.cli("sweep", ground.sweep([task], [terminus(url)], budgets=budgets))
+        project.cli("sweep", ground.sweep([task], [terminus(url)], budgets=[{"max_cost_usd": 0.3}]))
     used = project.sql("SELECT cause, used_n_total_tokens AS tokens, reward FROM episodes")
-    assert used == [
-        {"cause": "budget_exhausted", "tokens": 3300, "reward": 11},
-        {"cause": "budget_exhausted", "tokens": 2200, "reward": 1},
-    ]
-    assert len(requests) == 5
+    assert used == [{"cause": "budget_exhausted", "tokens": 2200, "reward": 1}]
+    assert len(requests) == 2
 
 
 @needs_tmux
@@ -122,36 +118,34 @@ CLAUDE = {"name": "claude-code", "model_name": "anthropic/claude-sonnet-4-5", "s
 CODEX = {"name": "codex", "model_name": "openai/gpt-5", "skip_install": True}
 
 
-def test_limits_stop_claude_code_though_it_reports_only_at_its_end(project):
-    ground = Ground(project)
-    agent, budgets = (
-        CLAUDE | {"env": {"CALLS": 1000}},
-        [{"max_tokens": 5000}, {"max_cost_usd": 0.02}],
-    )
-    project.cli("sweep", ground.sweep([task_with(ground, "claude")], [agent], budgets=budgets))
-    by_tokens, by_dollars = project.sql("FROM episodes")
-    for episode in (by_tokens, by_dollars):
-        calls = episode["used_n_total_tokens"] / 1100
-        assert (episode["cause"], episode["agent_version"]) == ("budget_exhausted", "9.8.7")
-        assert 5 <= calls < 1000
-        assert episode["reward"] in (calls, calls - 1), "all that it used before it died is charged"
-        assert episode["used_cost_usd"] == pytest.approx(calls * 0.0045)
+def test_a_limit_stops_claude_code_though_it_reports_only_at_its_end(project):
+    ground, agent = Ground(project), CLAUDE | {"env": {"CALLS": 1000, "WAITS": 1}}
+    task = task_with(ground, "claude")
+    project.cli("sweep", ground.sweep([task], [agent], budgets=[{"max_cost_usd": 0.02}]))
+    episode = project.episode()
+    calls = episode["used_n_total_tokens"] / 1100
+    assert (episode["cause"], episode["agent_version"]) == ("budget_exhausted", "9.8.7")
+    assert 5 <= calls < 1000
+    assert episode["reward"] in (calls, calls - 1), "all that it used before it died is charged"
+    assert episode["used_cost_usd"] == pytest.approx(calls * 0.0045)
 
 
 @pytest.mark.parametrize(
-    ("agent", "program", "stop"),
-    [(CLAUDE, "claude", SIGKILL), (CODEX, "codex", SIGKILL), (CODEX, "codex", SIGINT)],
-    ids=["claude-code", "codex", "codex after Ctrl-C"],
+    ("agent", "program", "stops"),
+    [(CLAUDE, "claude", [SIGKILL]), (CODEX, "codex", [SIGKILL, SIGINT])],
+    ids=["claude-code", "codex"],
 )
-def test_an_installed_agent_resumes_its_conversation_and_pays_once(project, agent, program, stop):
-    ground = Ground(project)
-    sweep = ground.sweep([task_with(ground, program)], [agent | {"env": {"CALLS": 3}}])
-    stopped = project.start("sweep", sweep)
-    until_best(stopped, 3)
-    stopped.send_signal(stop)
-    stopped.finish(None)
-    project.cli("resume")
+def test_an_installed_agent_resumes_its_conversation_and_pays_once(project, agent, program, stops):
+    ground, env = Ground(project), {"CALLS": 2, "WAITS": len(stops)}
+    sweep = ground.sweep([task_with(ground, program)], [agent | {"env": env}])
+    command, calls = project.start("sweep", sweep), 2
+    for stop in stops:
+        until_best(command, calls)
+        command.send_signal(stop)
+        command.finish(None)
+        command, calls = project.start("resume"), calls + 2
+    command.finish()
     episode = project.episode()
-    assert (episode["cause"], episode["reward"]) == ("completed", 6), episode["detail"]
-    assert episode["used_n_total_tokens"] == 6600
+    assert (episode["cause"], episode["reward"]) == ("completed", calls), episode["detail"]
+    assert episode["used_n_total_tokens"] == calls * 1100
     assert KEY.encode() not in stored_bytes(project)

@@ -84,25 +84,28 @@ def test_a_stream_carries_its_notes_and_a_limit_on_dollars_stops_it_before_the_n
 
 
 def test_ctrl_c_repeats_a_command_only_if_it_had_changed_nothing(project):
-    wait = '[ -n "$SCORELEDGER_RESUMED" ] || sleep 600'
-    commands = {"clean": f"{wait}; echo -n 1 >> out", "marked": f"echo -n 1 >> out; {wait}"}
+    script = [
+        run("mkdir -p a/b"),
+        run('[ -n "$SCORELEDGER_RESUMED" ] || sleep 600; echo -n 1 >> out'),
+        run("echo -n 2 >> out; sleep 601"),
+        call("finish"),
+    ]
 
-    def reply_to(request):
-        name = request["messages"][1]["content"].rstrip(".").split()[-1]
-        return [run("mkdir -p a/b"), run(commands[name]), call("finish")][replies_in(request)]
+    def interrupt(command, during):
+        def is_in_it():
+            with suppress(psutil.Error):
+                children = psutil.Process(command.pid).children(True)
+                return any(child.cmdline() == during.split() for child in children)
 
-    def sleepers():
-        with suppress(psutil.Error):
-            found = [process.cmdline() for process in psutil.Process(command.pid).children(True)]
-            return found.count(["sleep", "600"])
-
-    tasks = [Ground(project).task(name, artifact="/app/out") for name in commands]
-    with streaming_model(reply_to) as (url, requests):
-        command = project.start("run", *tasks, *steady(url))
-        until(lambda: not command.is_running or sleepers() == 2)
+        until(lambda: not command.is_running or is_in_it())
         command.send_signal(signal.SIGINT)
         command.finish(130)
+
+    task = Ground(project).task(artifact="/app/out")
+    with streaming_model(lambda request: script[replies_in(request)]) as (url, requests):
+        interrupt(project.start("run", task, *steady(url)), "sleep 600")
+        interrupt(project.start("resume"), "sleep 601")
         project.cli("resume")
-    assert project.column("SELECT reward FROM episodes") == [1, 1]
-    told = sorted(last_said(request)[:27] for request in requests[-2:])
-    assert told == ["[The sandbox was restarted ", "[exit code 0]"]
+    assert project.episode()["reward"] == 12
+    told = [last_said(request)[:27] for request in requests[2:]]
+    assert told == ["[exit code 0]", "[The sandbox was restarted "]
