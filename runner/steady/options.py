@@ -17,6 +17,7 @@ type _Fact = Literal[
     "cache_read_input_token_cost",
 ]
 type _Retries = Annotated[int, Field(ge=0, le=1000)]
+type _Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "default"]
 
 
 class SteadyOptions(AgentOptions):
@@ -44,6 +45,7 @@ class SteadyOptions(AgentOptions):
     model_info: dict[_Fact, Annotated[float, Field(ge=0)]] = Field(
         default={}, description="max_input_tokens and prices, where LiteLLM does not know them."
     )
+    reasoning_effort: _Effort | None = Field(None, description="By default, the model's own.")
     llm_kwargs: dict[str, Any] = Field(
         default={}, description="For litellm.acompletion, such as temperature or max_tokens."
     )

@@ -115,5 +115,8 @@ def test_settings_are_typed_and_a_default_is_the_same_as_its_value(project):
         described(reminders=[25])
     with pytest.raises(InputError, match=r"model_info.*max_input_tokens"):
         described(model_info={"input_cost": 1})
+    assert described(reasoning_effort="high").record.config["kwargs"]["reasoning_effort"] == "high"
+    with pytest.raises(InputError, match=r"reasoning_effort: Input should be .*'high'"):
+        described(reasoning_effort="hihg")
     with pytest.raises(InputError, match="must begin with http"):
         described(base_url="localhost:8000")
