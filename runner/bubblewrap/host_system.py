@@ -21,6 +21,7 @@ _PYTHON = "/usr" if sys.base_prefix == "/usr" else "/opt/python"
 _VERSION = sysconfig.get_python_version()
 _PIP = "#!/usr/local/bin/python3\nimport runpy\nrunpy.run_module('pip', run_name='__main__')\n"
 _DPKG_STATUS = Path("/var/lib/dpkg/status")
+_CA_BUNDLE = "/etc/ca-bundle.pem"
 _FILES = {
     "etc/passwd": "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534::/:/bin/false\n",
     "etc/group": "root:x:0:\nnogroup:x:65534:\n",
@@ -57,7 +58,7 @@ def mounts(hidden: list[Path]) -> list[str]:
 
 
 def variables() -> dict[str, str]:
-    return {"NODE_EXTRA_CA_CERTS": "/etc/ca-bundle.pem"} if _certificates() else {}
+    return {"NODE_EXTRA_CA_CERTS": _CA_BUNDLE} if _certificates() else {}
 
 
 def lay_out(root: Path) -> None:
@@ -90,8 +91,8 @@ def _certificates() -> Path | None:
 
 def _trust(root: Path, certificates: Path) -> None:
     """pip and Node have certificates of their own, which lack those of a site's mirror or proxy."""
-    shutil.copyfile(certificates, root / "etc" / "ca-bundle.pem")
-    (root / "etc" / "pip.conf").write_text("[global]\ncert = /etc/ca-bundle.pem\n")
+    shutil.copyfile(certificates, root / _CA_BUNDLE.lstrip("/"))
+    (root / "etc" / "pip.conf").write_text(f"[global]\ncert = {_CA_BUNDLE}\n")
 
 
 def _add_apt(local: Path) -> None:

@@ -145,7 +145,11 @@ class _Reader:
         while flag := re.match(r"--([\w-]+)(?:=(\S*))?\s+", value):
             if flag[1] not in ("chmod", "chown", "link"):  # with one user, all files are its own
                 raise ValueError(f"COPY --{flag[1]}")
-            mode, value = flag[2] if flag[1] == "chmod" else mode, value[flag.end() :]
+            if flag[1] == "chmod":
+                mode = " ".join(self._words(flag[2] or ""))
+                if not re.fullmatch(r"0?[0-7]{1,4}", mode):
+                    raise ValueError(f"COPY {flag[0].strip()}, only an octal mode")
+            value = value[flag.end() :]
         words = _json_form(value) or self._words(value)
         if len(words) < 2 or words[0].startswith("<<"):
             raise ValueError(f"COPY {value}"[:80])

@@ -21,7 +21,8 @@ _DOCKERFILE = """
     WORKDIR /usr/src/app
     COPY *.whl /tmp/wheels/
     RUN pip install --no-index /tmp/wheels/*.whl && echo "$GREETING" > built
-    COPY --chmod=755 tool /opt/tools/
+    ARG MODE=755
+    COPY --chmod=$MODE tool /opt/tools/
     COPY ["data", "./data"]
     CMD ["sleep", "infinity"]
 """
@@ -95,12 +96,13 @@ def test_a_prepared_root_filesystem_is_the_image_or_its_base(project, option, re
         ("FROM python:3.12-slim\nRUN --mount=type=cache pip install x", "RUN --mount"),
         ("FROM python:3.12-slim\nRUN cat <<EOF > x\nEOF", "here-document"),
         ("FROM python:3.12-slim\nCOPY --from=other /a /b", "COPY --from"),
+        ("FROM python:3.12-slim\nCOPY --chmod=u+x a /b", "COPY --chmod=u.x, only an octal"),
         ("FROM python:3.12-slim\nENV A=${B:-c}", "the substitution"),
         ("FROM python:3.12-slim\nuser alice", "USER alice"),
         ('FROM python:3.12-slim\nENTRYPOINT ["x"]', "ENTRYPOINT"),
         ("FROM python:3.12-slim\nADD a.tar /", "ADD a.tar"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_the_rest_is_refused_by_name(tmp_path, lines, named):
     (tmp_path / "Dockerfile").write_text(lines)
