@@ -44,12 +44,11 @@ def of_cohort(database: Database, selection: Selection, cohort: str) -> Selectio
     return selection._replace(episodes=[id_ for (id_,) in rows.values])
 
 
-def agents_with_variants(database: Database, selection: Selection) -> set[str]:
-    rows = database.rows(f"""
-        SELECT agent FROM episodes WHERE {selection.condition}
-        GROUP BY agent, model HAVING count(DISTINCT (agent_digest, settings)) > 1
-    """)
-    return {agent for (agent,) in rows.values}
+def agent_variants(database: Database, selection: Selection) -> list[Record]:
+    return database.rows(f"""
+        SELECT DISTINCT agent, model, agent_digest, settings
+        FROM episodes WHERE {selection.condition}
+    """).records()
 
 
 def most_telling(database: Database, selection: Selection, most: int) -> list[str]:

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from scoreledger.cli.pages.names import variant_among
 from scoreledger.projections.views.curves import thinned
 from tests.support.dashboard import viewing
 
@@ -59,6 +60,15 @@ def test_a_leaderboard_row_leads_to_its_own_episodes(project):
     assert all("variant" in page.words for page in lists)
     project.cli("report", "--output", "report.HTML")
     assert (project.root / "report.HTML").read_text().lower().startswith("<!doctype html>")
+
+
+def test_a_variant_is_named_only_where_the_agent_has_several_with_that_model():
+    records = [
+        {"agent": "a", "model": model, "agent_digest": digit * 64, "settings": None}
+        for model, digit in (("small", "1"), ("small", "2"), ("large", "3"), ("large", "3"))
+    ]
+    named = list(map(variant_among(records), records))
+    assert [name and name[:10] for name in named] == ["variant 11", "variant 22", None, None]
 
 
 def test_learning_curves_transfer_and_forgetting(project):

@@ -106,9 +106,9 @@ class Review:
         return by_lab
 
     def _lab_of(self, check: str) -> LabFolder:
-        return (self._kept if check == REFERENCE else None) or LabFolder(
-            self._scratch.resolve() / "lab"
-        )
+        if self._kept and check == REFERENCE:
+            return self._kept
+        return LabFolder(self._scratch.resolve() / "lab")
 
     def _home(self, subject: Subject) -> LabFolder:
         return self._lab_of(REFERENCE if REFERENCE in subject.jobs else NOTHING)

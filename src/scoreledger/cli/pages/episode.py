@@ -66,7 +66,9 @@ def submission_context(database: Database, found: Record, stored: Contents) -> C
         None if (data := stored.get(ref)) is None else contents.readable(data)
         for ref in (found["previous_ref"], found["ref"])
     )
-    is_comparable = before and after and "binary" not in (before.form, after.form)
+    difference = None
+    if before and after and "binary" not in (before.form, after.form):
+        difference = contents.difference(before, after)
     tries = database.state.episodes[found["episode_id"]].tries
     return {
         "sent": found,
@@ -75,9 +77,7 @@ def submission_context(database: Database, found: Record, stored: Contents) -> C
         "content": after,
         "redaction": database.state.redacted.get(found["ref"]),
         "before": before,
-        "difference": contents.difference(before, after)
-        if before and after and is_comparable
-        else None,
+        "difference": difference,
     }
 
 

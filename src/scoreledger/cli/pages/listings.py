@@ -2,13 +2,13 @@
 
 from itertools import groupby
 
-from scoreledger.cli.layouts import variant
+from scoreledger.cli.pages import names
 from scoreledger.cli.pages.view import Context, Pager, View
 from scoreledger.cli.report_parts import cohort_titles
 from scoreledger.ledger.errors import InputError
 from scoreledger.projections.failures.remedies import METHOD, remedies
 from scoreledger.projections.sql import literals
-from scoreledger.projections.views.episodes import agents_with_variants, episode_page, of_cohort
+from scoreledger.projections.views.episodes import agent_variants, episode_page, of_cohort
 
 
 def failures(view: View) -> Context:
@@ -40,12 +40,12 @@ def episodes(view: View) -> Context:
     equal = {"task": route.task, "agent": route.agent, "model": route.model}
     equal |= {"failure_category": route.category, "status": route.status}
     database, selection = view.database, view.selection
-    with_variants = agents_with_variants(database, selection)
+    variant_of = names.variant_among(agent_variants(database, selection))
     if route.cohort:
         selection = of_cohort(database, selection, route.cohort)
     rows, total = episode_page(database, selection, equal, span)
     for row in rows:
-        row["variant"] = row["agent"] in with_variants and f"variant {variant(row)}"
+        row["variant"] = variant_of(row)
     [choices] = database.rows(f"""
         SELECT list(DISTINCT task ORDER BY task) AS task,
             list(DISTINCT agent ORDER BY agent) AS agent,

@@ -1,7 +1,7 @@
 """Names for agents and tasks that say no more than it takes to tell them apart."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from scoreledger.cli import text
 from scoreledger.cli.layouts import variant
@@ -24,6 +24,16 @@ def tags(values: Record) -> list[str]:
     return [f"no {k}" if v is None else f"{k}={text.cell(v)}" for k, v in values.items()]
 
 
+def variant_among(records: Iterable[Record]) -> _Facet:
+    """Names a record's variant, where these have several of its agent with its model."""
+    counts = Counter(key[:2] for key in {(r["agent"], r["model"], variant(r)) for r in records})
+    return lambda record: _variant(record) if counts[record["agent"], record["model"]] > 1 else None
+
+
+def _variant(record: Record) -> str:
+    return f"variant {variant(record)}"
+
+
 def _limit(name: str) -> _Facet:
     return lambda record: text.budget(*(record[name] if one == name else None for one in BUDGET))
 
@@ -35,7 +45,7 @@ _FACETS: list[_Facet] = [
 ]
 _TIE_BREAKERS: list[_Facet] = [
     lambda record: (record["position"] is not None and f"step {record['position']}") or None,
-    lambda record: f"variant {variant(record)}",
+    _variant,
     lambda record: record["agent_version"] and f"version {record['agent_version']}",
     lambda record: record["history"] and f"after {short(record['history'])}",
 ]

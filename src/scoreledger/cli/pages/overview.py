@@ -3,7 +3,6 @@
 from collections import Counter
 
 from scoreledger.cli import text
-from scoreledger.cli.layouts import variant
 from scoreledger.cli.pages import figures, names
 from scoreledger.cli.pages.view import Context, Pager, View
 from scoreledger.ledger.fold.lookup import find_sweeps
@@ -60,7 +59,7 @@ def _board(board: Board) -> Context:
         end for row in rows for end in (row["low"], row["mean"], row["high"]) if end is not None
     ]
     least, most = (0, 1) if is_share or not ends else (min(ends), max(ends))
-    variants = Counter(key[:2] for key in {(r["agent"], r["model"], variant(r)) for r in rows})
+    variant_of = names.variant_among(rows)
     means = [row["mean"] for row in rows]
 
     def along(value: float) -> float:
@@ -71,7 +70,7 @@ def _board(board: Board) -> Context:
         budgets = sorted(text.budget(*one) for one in row["budgets"])
         row["rank"] = None if row["mean"] is None else means.index(row["mean"]) + 1
         row["terms"] = [
-            variants[row["agent"], row["model"]] > 1 and f"variant {variant(row)}",
+            variant_of(row),
             budgets[0] if len(budgets) == 1 else "each task's budget",
             *names.tags(row["tags"]),
         ]
