@@ -14,6 +14,8 @@ from scoreledger.ledger.payloads import SALT_BYTES, Blob
 DOMAIN = "scoreledger.event"
 FORMAT_VERSION = 1
 
+_LAST_MICROSECOND = 253_402_214_400 * 10**6  # of the calendar, less a day for time zones
+
 
 class Head(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """A chain's length and the hash of its last event."""
@@ -82,13 +84,16 @@ class Record(msgspec.Struct, frozen=True, gc=False):
         envelope = self.envelope
         try:
             body = _body_decoders[envelope.type](self.body_bytes)
-        except (KeyError, msgspec.DecodeError) as error:
+        except (KeyError, ValueError) as error:
             raise UpgradeNeededError(
                 f"{self.place} is of a kind that this release cannot read: upgrade scoreledger"
             ) from error
+        if not 0 <= envelope.time < _LAST_MICROSECOND:
+            raise VerificationError(f"{self.place} has a time outside the years 1970 to 9999")
         payloads = {}
         for data in self.payloads:
-            ref = sha256(data).hexdigest()
+            if (ref := sha256(data).hexdigest()) in payloads:
+                raise VerificationError(f"{self.place} carries a payload twice: it was added to")
             for field in PAYLOAD_FIELDS[envelope.type]:
                 if getattr(body, field) == ref:
                     payloads[ref] = data[SALT_BYTES:]
@@ -136,9 +141,12 @@ def sign_record(
 
 def parse_record(line: bytes) -> Record:
     """Raises ValueError unless the line is, byte for byte, a record."""
-    parts = _decode_line(line)
+    try:
+        parts = _decode_line(line)
+        envelope = _decode_envelope(parts.envelope)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
     if _encode_line(parts) + b"\n" != line:
         raise ValueError("it is not laid out as a record")
     signed, body = bytes(parts.envelope), bytes(parts.body)
-    envelope = _decode_envelope(signed)
     return Record(envelope, signed, parts.signature, body, parts.payloads, leaf_hash(signed))
