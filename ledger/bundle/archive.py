@@ -42,7 +42,7 @@ class Archive:
         self._path = path
         self._members: dict[str, zipfile.ZipInfo] = {}
         for member in zip_file.infolist():
-            if member.filename != c.BLOBS:
+            if not member.filename == member.orig_filename == c.BLOBS:
                 self._admit(member)
         if lacking := [name for name in _FILES if name not in self._members]:
             raise InputError(f"{path} is no bundle: it has no {lacking[0]}")
@@ -104,6 +104,8 @@ class Archive:
         most_bytes = MAX_BLOB_BYTES if _BLOB_NAME.fullmatch(name) else _FILES.get(name)
         if most_bytes is None:
             problem = "has a path that no bundle has"
+        elif member.filename != name:  # other tools would unpack it under the second
+            problem = "has a second name"
         elif name in self._members:
             problem = "comes twice"
         elif member.file_size > most_bytes:

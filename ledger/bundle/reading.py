@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scoreledger.ledger.bundle import contents as c
 from scoreledger.ledger.bundle.archive import open_archive
-from scoreledger.ledger.bundle.excerpts import ExcerptVerifier
+from scoreledger.ledger.bundle.excerpt_verifier import ExcerptVerifier
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.lab import LabState
