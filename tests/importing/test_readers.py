@@ -190,3 +190,28 @@ def test_a_store_is_read_with_its_wal_and_left_as_it_was(tmp_path):
         assert (len(job.trials), list(path.parent.iterdir())) == (2, [path])
     with pytest.raises(InputError, match="as a tide store"), open_store(write(path, "text" * 99)):
         pass
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        "CREATE VIEW results (key, kind, task, tags, rewards, uri, created_at) AS "
+        "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r LIMIT 3) "
+        "SELECT n, 'episode', n, n, n, n, n FROM r",
+        "CREATE TABLE results (key, kind, task, tags, rewards, uri, created_at)",
+        "CREATE TABLE results (key PRIMARY KEY, kind, task, rewards, uri, created_at, "
+        "tags AS (zeroblob(1000000000)))",
+    ],
+    ids=["view", "no index", "computed column"],
+)
+def test_a_store_whose_size_would_not_bound_the_work_is_refused(tmp_path, schema):
+    with closing(sqlite3.connect(path := tmp_path / "results.sqlite")) as store:
+        store.execute(schema)
+    with pytest.raises(InputError, match="tide's columns and primary key"), open_store(path):
+        pass
+
+
+def test_a_submission_before_its_episode_began_keeps_its_place_and_not_its_time(tmp_path):
+    early = ("a#t1", "trace", "pack", '{"t": -5}', '{"score": 2}', None, 0)
+    with open_store(tide_store(tmp_path, tide_rows("a", scores=[1]), [early])) as job:
+        assert job.trials[0].result.points() == [(0.5, 1), (0.5, 2)]
