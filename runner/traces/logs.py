@@ -9,7 +9,8 @@ from scoreledger.ledger.traces import TraceEntry
 from scoreledger.runner.traces.files import Files
 
 _CHUNK_BYTES = 2**20
-_LINE_END = re.compile(r"\r+\n")  # a terminal's, or Windows'; a lone \r starts no new line
+# A terminal's, or Windows'; a lone \r starts no new line. Each run of \r is tried only once.
+_LINE_END = re.compile(r"(?<!\r)\r+\n")
 
 
 def log_entries(files: Files, name: str, *, head: int, tail: int) -> Iterator[TraceEntry]:

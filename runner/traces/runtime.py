@@ -6,9 +6,9 @@ from typing import Any
 from scoreledger.ledger.traces import TraceEntry
 from scoreledger.runner.foreign_json import as_count, as_name, as_time, parse
 from scoreledger.runner.traces.files import Files
+from scoreledger.runner.traces.unreadable import unreadable
 
 MAX_LINE_CHARS = 64 * 2**20
-KEPT_CHARS = 64 * 2**10  # of what cannot be read
 
 
 def runtime_entries(files: Files, name: str) -> Iterator[TraceEntry]:
@@ -21,12 +21,6 @@ def runtime_entries(files: Files, name: str) -> Iterator[TraceEntry]:
             # A file that was appended to may have a byte-order mark on any line.
             if text := files.mask.over_text(line).strip().removeprefix("\ufeff"):
                 yield _entry(text, label, number)
-
-
-def unreadable(file: str | None, line: int | None, text: str, why: str) -> TraceEntry:
-    return TraceEntry(
-        "unreadable", file, line, data={"text": text[:KEPT_CHARS]}, extra={"why": why}
-    )
 
 
 def _entry(text: str, file: str, line: int) -> TraceEntry:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from scoreledger.ledger.traces import TraceEntry
 from scoreledger.runner.foreign_json import as_count, as_time, part
 from scoreledger.runner.traces.files import Files
-from scoreledger.runner.traces.runtime import KEPT_CHARS, unreadable
+from scoreledger.runner.traces.unreadable import KEPT_CHARS, unreadable
 
 _SOURCES = ("system", "user", "agent")
 

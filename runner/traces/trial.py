@@ -10,8 +10,9 @@ from scoreledger.runner.foreign_json import part
 from scoreledger.runner.harbor.results import Raised, exceptions_in, steps_of
 from scoreledger.runner.traces.files import Files
 from scoreledger.runner.traces.logs import log_entries
-from scoreledger.runner.traces.runtime import runtime_entries, unreadable
+from scoreledger.runner.traces.runtime import runtime_entries
 from scoreledger.runner.traces.trajectory import trajectory_entries
+from scoreledger.runner.traces.unreadable import unreadable
 
 _MOST_AGENT_LOGS = 200  # of one step
 _AGENT_LOGS = ("*.txt", "*.log", "command-*/stdout.txt", "command-*/stderr.txt")

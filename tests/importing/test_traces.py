@@ -11,6 +11,7 @@ from scoreledger.ledger.traces import MAX_BATCH_BYTES, TraceEntry, pack, unpack
 from scoreledger.ledger.trees.masking import Mask
 from scoreledger.runner.traces import batches
 from scoreledger.runner.traces.files import Files
+from scoreledger.runner.traces.logs import log_entries
 from scoreledger.runner.traces.trial import trial_entries
 from tests.support.jobs import runtime_lines, turns, write
 
@@ -112,6 +113,12 @@ def test_long_logs_keep_their_ends_with_true_line_numbers_and_no_secret(tmp_path
     assert (head.line, agent.file) == (1, "agent/command-0/stderr.txt")
     assert len(agent.data["text"]) < 8192 < len(tail.data["text"]) < 65_536
     assert tail.data["text"].endswith(f"line 20000 {'*' * 14}\n")
+
+
+def test_a_progress_bar_s_millions_of_carriage_returns_are_kept_and_do_not_hang(tmp_path):
+    write(tmp_path / "log", (returns := "\r" * 2**21) + "done\r\r\n")
+    [entry] = log_entries(Files(tmp_path), "log", head=2**21, tail=2**21)
+    assert entry.data["text"].partition("done") == (returns, "done", "\n")
 
 
 def test_each_step_gives_its_files_and_no_link_leads_outside(tmp_path):
