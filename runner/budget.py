@@ -62,7 +62,11 @@ def as_budget(value: BudgetLike) -> Budget:
         return value
     if not isinstance(value, Mapping):
         return Budget(value)
-    fields = {_SYNONYMS.get(name := str(key).lower(), name): item for key, item in value.items()}
+    fields: dict[str, object] = {}
+    for key, item in value.items():
+        name = _SYNONYMS.get(spelt := str(key).lower(), spelt)
+        if fields.setdefault(name, item) is not item:
+            raise InputError(f"a budget gives {name} twice, once as {key!r}: keep one of them")
     if unknown := fields.keys() - set(_FIELDS):
         raise InputError(f"a budget has no {min(unknown)!r}: use {', '.join(_FIELDS)}")
     return Budget(**fields)  # type: ignore[arg-type]  # it checks each value
@@ -113,9 +117,16 @@ def _dollars(value: object) -> float:
 
 
 def _text(value: object) -> str:
-    text = " ".join(str(value).lower().replace("_", "").split())
+    text = " ".join(_written(value).lower().replace("_", "").split())
     return text if len(text) <= _MAX_TEXT_CHARS else ""
 
 
 def _quoted(value: object) -> str:
-    return repr(str(value)[:_MAX_TEXT_CHARS])
+    return repr(_written(value)[:_MAX_TEXT_CHARS])
+
+
+def _written(value: object) -> str:
+    try:
+        return str(value)
+    except ValueError:  # Python refuses to write out a number of thousands of digits
+        return "a huge number"

@@ -25,6 +25,18 @@ def test_a_bad_limit_is_refused(field, value):
         Budget(**{field: value})
 
 
+@pytest.mark.parametrize("field", ["time_h", "max_tokens", "max_cost_usd"])
+def test_a_number_too_long_for_python_to_write_is_refused(field):
+    with pytest.raises(InputError, match="'a huge number' is not a"):
+        Budget(**{field: 10**5000})
+
+
+@pytest.mark.parametrize("names", [("time", "time_h"), ("max_tokens", "MAX_TOKENS")])
+def test_a_limit_that_is_given_under_two_names_is_refused(names):
+    with pytest.raises(InputError, match="twice"):
+        as_budget(dict(zip(names, (1, 2), strict=True)))
+
+
 def test_max_evals_is_enforced_and_cannot_raise_the_task_s_limit(project):
     agent = project.local("note([call('/submit', n)[0] for n in range(4)])")
     task = project.task(max_submissions=2)
