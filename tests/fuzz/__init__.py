@@ -1,0 +1,1 @@
+"""Fuzz targets for the parsers that read a stranger's bytes."""
