@@ -137,6 +137,15 @@ def test_a_probe_does_without_litellm_where_the_model_names_its_provider(
     )
 
 
+@needs_bubblewrap
+def test_a_missing_key_is_named_before_anything_starts(project, monkeypatch):
+    monkeypatch.setenv("OPENROUTER_API_KEY", "")
+    task = Ground(project).plain_task("plain", "true")
+    job = plan(project, task, {"name": "steady", "model_name": "openrouter/mine"})
+    with pytest.raises(InputError, match=r"cannot start steady.*OPENROUTER_API_KEY"):
+        check_machine([job])
+
+
 def test_a_limit_on_dollars_needs_a_price_also_after_a_budget_without_one(project, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "any")
     executor = HarborExecutor("bubblewrap")
