@@ -1,0 +1,100 @@
+"""The commands in the manual that no test runs as they stand, and why.
+
+A command that fits none of these is run. One that fits is checked by `parsing.check`.
+"""
+
+import re
+import shlex
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Excuse(NamedTuple):
+    pattern: str
+    reason: str
+    instead: str | Callable | None = None  # what it runs with, in place of what the pattern fits
+    test: str | None = None  # one that runs the like
+    page: str | None = None  # the only one that it holds on
+
+
+def _as_an_agent(found):
+    return f"scoreledger run circle-packing --local --command {shlex.quote(found[0])}"
+
+
+# The first that fits counts. What it runs instead may fit another.
+EXCUSES = (
+    Excuse(r"^\./in-venv (?=scoreledger )", "it installs, and the tests have a venv", instead=""),
+    Excuse(r"-m benchmarks\b|\bbenchmarks/\S+\.py", "a long benchmark"),
+    Excuse(r"^\.ci/run|\b(pytest|ruff|mypy|lint-imports)\b|-m tests\.", "the checks themselves"),
+    Excuse(r"\./in-venv|\bpip3? install|-m venv|\buvx? |git clone|\.venv/", "it installs"),
+    Excuse(r"--model ", "a paid model"),
+    Excuse(
+        r"scoreledger fetch|\b(cl-bench|terminal-bench|swebench-verified|edgebench|frontier-cs)\b",
+        "a download",
+        test="runner/test_fetch.py::test_names_and_globs_fetch_what_they_need_in_run_stream_and_sweep",
+    ),
+    Excuse(
+        r"^docker |^harbor run|--env docker",
+        "it needs Docker",
+        test="runner/harbor/test_exchange.py::test_plain_harbor_grades_a_task_that_we_ship",
+    ),
+    Excuse(
+        r"^harbor view",
+        "another project's server, which is slow to start",
+        test="runner/harbor/test_exchange.py::"
+        "test_harbor_s_viewer_shows_the_judge_s_rewards_for_oracle_nop_and_the_example",
+    ),
+    Excuse(
+        r"(tls|nats)://|SCORELEDGER_CREDENTIALS|scoreledger (serve|worker)|--detach|--workers",
+        "it needs servers on other machines",
+        test="cluster/test_url.py::test_a_url_takes_the_place_of_a_folder",
+    ),
+    Excuse(
+        r"^cd (server-1) && (nats-server --config nats.conf)$",
+        "it would look for the other servers, so it only reads its settings",
+        instead=r"(cd deployment/\1 && \2 -t)",
+    ),
+    Excuse(
+        r"^scoreledger import moved +#.*",
+        "a folder stands for the new servers",
+        instead="scoreledger import moved --lab new-servers",
+        test="cluster/test_url.py::test_a_lab_moves_from_a_folder_to_servers_and_back",
+        page="cluster.md",
+    ),
+    Excuse(r'^curl .*"\$(JUDGE|SCORELEDGER)_URL/.*', "only an agent can", instead=_as_an_agent),
+    Excuse(
+        r"^scoreledger audit$",
+        "it is slow, and the page's last audit covers that episode",
+        page="tetrisbench.md",
+    ),
+    Excuse(
+        r"(\S*tetris\S*) --agent oracle --env bubblewrap",
+        "its image downloads packages, so its solution runs with no sandbox",
+        instead=r'\1 --local --command "bash tasks/tetrisbench/solution/solve.sh"',
+        test="tasks/test_check.py::test_every_task_that_we_ship_passes_and_so_does_its_audit",
+        page="tetrisbench.md",
+    ),
+    Excuse(
+        r"scoreledger task check my-task$",
+        "it would choose Docker, and takes long in any sandbox",
+        instead=r"\g<0> --local",
+        test="tasks/test_check.py::test_a_new_task_passes_and_faults_in_an_image_or_a_verifier_do_not",
+    ),
+    Excuse(
+        r"^scoreledger run circle-packing --agent oracle --env bubblewrap",
+        "it runs on harbor.md",
+        page="README.md",
+    ),
+)
+
+# Another test takes these sections from their pages and runs them.
+RUN_ELSEWHERE = {
+    ("auditing.md", "A worked dispute"): (
+        "audit/test_audit.py::test_the_worked_dispute_goes_as_its_page_says"
+    ),
+}
+
+
+def excuse_for(command, page):
+    fitting = (one for one in EXCUSES if re.search(one.pattern, command))
+    return next((one for one in fitting if one.page in (None, page)), None)
