@@ -1,0 +1,285 @@
+"""What pages, reports and the terminal leave out, on the golden lab and with lowered limits."""
+
+import asyncio
+import re
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from scoreledger.api.checking.findings import Findings
+from scoreledger.cli import (
+    live_display,
+    post_mortem,
+    report_parts,
+    score_card,
+    staffing,
+    timelines,
+)
+from scoreledger.cli.display import Running
+from scoreledger.cli.options import Format
+from scoreledger.cli.pages import contents, entries, episode, overview, report, trends
+from scoreledger.cli.pages.rendering import PAGES
+from scoreledger.cli.pages.routes import Route
+from scoreledger.cli.pages.view import View
+from scoreledger.judge import protocol as p
+from scoreledger.judge.audit.findings import Comparison, Finding
+from scoreledger.ledger.source import Source
+from scoreledger.projections.database import Database
+from scoreledger.projections.selection import Selection
+from scoreledger.projections.views import episodes, tags
+from scoreledger.projections.views.curves import thinned
+from scoreledger.projections.views.timeline import abridged_timelines
+from tests.limits.table import lower, row
+from tests.support.golden import unpack_lab
+from tests.support.logs import SPEC
+from tests.support.project import Project
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    unpack_lab(project := Project(tmp_path_factory.mktemp("showing")))
+    project.write("lab/projections/many.sql", "FROM range(100000)")
+    return Source.at(project.lab)
+
+
+@pytest.fixture(scope="module")
+def database(source):
+    return asyncio.run(Database.of(source))
+
+
+@pytest.fixture(scope="module")
+def searched(database):
+    """An episode with several submissions."""
+    query = "SELECT episode_id FROM episodes WHERE used_n_submissions = 3 AND sweep = 'run'"
+    return database.rows(database.ready_for(query)).values[0][0]
+
+
+def page(database, name, *, in_report=False):
+    return PAGES[name](View(database, Route(name), Route() if in_report else None))
+
+
+def reported(source, database, monkeypatch):
+    """The contexts of a report's pages of episodes and submissions, which are not drawn."""
+    found = {"episode": [], "submission": []}
+    monkeypatch.setattr(report, "_sections", lambda _: {})
+    monkeypatch.setattr(report, "render", lambda name, one: found.get(name, []).append(one) or "")
+    report.html_report(source, database, Route())
+    return found["episode"], found["submission"]
+
+
+@row("Series of a chart")
+def test_series(database, monkeypatch, limit):
+    lower(monkeypatch, trends, "MOST_SERIES", limit, 0)
+    panels = page(database, "curves")["panels"]
+    assert panels and all(one["left_out"] and not one["chart"].series for one in panels)
+
+
+@row("Points of a curve")
+def test_points(limit):
+    kept = thinned(range(limit + 1))
+    assert (len(kept), kept[0], kept[-1]) == (limit, 0, limit)
+
+
+@row("Dots of an episode's chart")
+def test_dots(database, searched, monkeypatch, limit):
+    every = episodes.dossiers(database, [searched])[searched].scores
+    lower(monkeypatch, episodes, "MOST_DOTS", limit, 1)
+    assert 0 < len(episodes.dossiers(database, [searched])[searched].scores) < len(every)
+
+
+@row("Rows of a leaderboard")
+def test_standings(database, limit):
+    board = overview.leaderboards(database, Selection())[0]
+    shown = overview._board(board._replace(standings=board.standings[:1] * (limit + 1)))
+    assert (len(shown["rows"]), shown["left_out"]) == (limit, 1)
+
+
+@row("Running episodes in the overview")
+def test_running_episodes(database, monkeypatch, limit):
+    totals, listing = overview.totals, overview.episode_page
+    monkeypatch.setattr(overview, "totals", lambda *given: totals(*given) | {"running": 1})
+    monkeypatch.setattr(overview, "episode_page", lambda a, b, _, span: listing(a, b, {}, span))
+    lower(monkeypatch, overview, "_MOST_RUNNING", limit, 2)
+    assert len(page(database, "overview")["running"]) == 2
+
+
+@row("Episodes under a category of failure")
+def test_episodes_of_a_category(database, monkeypatch, limit):
+    span = View.span
+    monkeypatch.setattr(View, "span", lambda v, *n: range(0) if n == limit else span(v, *n))
+    categories = [one for _, found in page(database, "failures")["cohorts"] for one in found]
+    assert categories and all(one["episodes"] and not one["shown"] for one in categories)
+
+
+@row("Values offered for a tag")
+def test_values_of_a_tag(database, monkeypatch, limit):
+    [name, [value, *_]], *_ = tags.tag_values(database, Selection()).items()
+    lower(monkeypatch, tags, "MOST_VALUES", limit, 0)
+    assert tags.tag_values(database, Selection())[name] == []
+    assert tags.select(database, None, [f"{name}={value}"]).episodes
+
+
+@row("An entry of a timeline")
+def test_entries(limit):
+    half = "x" * (limit // 2)
+    step = {"kind": "step", "type": "trial.log", "file": "a", "body": {"text": f"{half}y{half}"}}
+    detail = entries.in_words(step, episode.MOST_ENTRY_CHARS).detail
+    assert detail == f"{half}\n[… 1 characters left out …]\n{half}"
+
+
+@row("A submission that is shown")
+def test_shown_submissions(limit):
+    in_code = (episode._MOST_SHOWN_BYTES, report._MOST_BYTES_OF_ONE)
+    for most, own in zip(limit, in_code, strict=True):
+        pair = {"ref": "small", "size": most, "previous_ref": "large", "previous_size": most + 1}
+        assert episode.shown_refs(pair, own) == {"small"}
+
+
+@row("Its text, or its bytes if it is no text")
+def test_contents(limit):
+    for byte, most in zip((b"x", b"\0"), limit, strict=True):
+        whole, cut = (contents.readable(byte * n) for n in (most, most + 1))
+        assert (whole.is_cut, cut.is_cut, cut.text) == (False, True, whole.text)
+
+
+@row("Lines compared with the submission before")
+def test_differences(limit):
+    def last_line(count):
+        rest = "".join(f"{n}\n" for n in range(count - 1))
+        before, after = (contents.readable(f"{first}\n{rest}".encode()) for first in "ab")
+        return contents.difference(before, after)[-1].text
+
+    assert last_line(limit) != last_line(limit + 1) == "the rest is not compared"
+
+
+@row("Episodes in detail")
+def test_episodes_of_a_report(source, database, monkeypatch, limit):
+    lower(monkeypatch, report, "MOST_EPISODES", limit, 2)
+    assert len(reported(source, database, monkeypatch)[0]) == 2
+
+
+@row("Entries of a timeline")
+def test_timelines_of_a_report(database, searched, limit):
+    assert limit == report.MOST_ENTRIES
+    timeline = abridged_timelines(database, [searched], 2)[searched]
+    assert [one["kind"] for one in timeline.entries] == ["milestone"] * 2 and timeline.total > 2
+
+
+@row("Text of all timelines")
+def test_text_of_a_report(source, database, monkeypatch, limit):
+    lower(monkeypatch, report, "_TIMELINE_CHARS", limit, 1)
+    shown, _ = reported(source, database, monkeypatch)
+    details = [entry.detail for one in shown for _, entry in one["entries"] if entry.detail]
+    assert details and all("characters left out" in detail for detail in details)
+
+
+@row("Submissions")
+def test_submissions_of_a_report(database, searched, monkeypatch, limit):
+    timelines = abridged_timelines(database, [searched], 100)
+    lower(monkeypatch, report, "MOST_SUBMISSIONS", limit[0], 2)
+    best, _ = report._worth_including(database, timelines)
+    lower(monkeypatch, report, "_SUBMISSION_BYTES", limit[1], best["size"])
+    assert report._worth_including(database, timelines) == [best]
+
+
+def holds_only_its_span(database, monkeypatch, limit, name, items):
+    assert page(database, name, in_report=True)[items]
+    span = View.span
+    with monkeypatch.context() as patched:
+        patched.setattr(View, "span", lambda v, *n: range(0) if n[1] == limit else span(v, *n))
+        return not page(database, name, in_report=True)[items]
+
+
+@row("Charts on a page")
+def test_charts_of_a_report(database, monkeypatch, limit):
+    assert holds_only_its_span(database, monkeypatch, limit, "curves", "panels")
+
+
+@row("Leaderboards, and agents under Failures")
+def test_leaderboards_of_a_report(database, monkeypatch, limit):
+    assert holds_only_its_span(database, monkeypatch, limit, "overview", "boards")
+    assert holds_only_its_span(database, monkeypatch, limit, "failures", "cohorts")
+
+
+@row("Rows under Episodes")
+def test_rows_of_episodes(database, monkeypatch, limit):
+    assert holds_only_its_span(database, monkeypatch, limit, "episodes", "rows")
+
+
+@row("Rows of a projection")
+def test_rows_of_a_projection(database, limit):
+    [table] = page(database, "projections", in_report=True)["tables"]
+    assert len(table["rows"].values) == limit
+
+
+@row("Tags to group by")
+def test_groupings(limit):
+    count, values = limit
+    known = {"wide": range(values + 1)} | {str(n): range(values) for n in range(count + 1)}
+    routes = report._sections(SimpleNamespace(route=Route(), tags=known))
+    assert [route.by for route in routes if route.by] == [(str(n),) for n in range(count)]
+
+
+@row("A submission that a score card quotes")
+def test_score_cards(source, database, monkeypatch, capsys, limit):
+    def card():
+        score_card.print_score_card(source, database, Selection(), [])
+        return capsys.readouterr().out
+
+    lower(monkeypatch, score_card, "_QUOTED_CHARS", limit[1], 1)
+    assert re.search(r"It begins:\s+```text\n.\n```", card())
+    lower(monkeypatch, score_card, "_MOST_QUOTED_BYTES", limit[0], 0)
+    assert "It begins" not in (without := card()) and "is in the bundle" in without
+
+
+@row("Running episodes in the live display")
+def test_live_display(limit):
+    with live_display.Board(limit + 1) as board:
+        for name in map(str, range(limit + 1)):
+            board.running[name] = Running(replace(SPEC, id=name), lambda: 0, 0, None)
+        rows, summary = board._render().renderables
+    assert rows.row_count == limit and f"{limit + 1} running" in summary.plain
+
+
+@row("Episodes of a category in `failures`")
+def test_failures(capsys, limit):
+    marker = {"text": "the marker", "file": None, "event": None}
+    failed = [{"episode_id": "e", "task": "t", "evidence": [marker]}] * (limit + 1)
+    for is_whole in (False, True):
+        post_mortem._show_evidence("provider", failed, Format.TABLE, is_whole=is_whole)
+        assert capsys.readouterr().out.count("the marker") == limit + is_whole
+
+
+@row("Rows of a projection in `report`")
+def test_projections_in_a_terminal(database, capsys, limit):
+    report_parts.show_custom_tables(database, Selection(), Format.TABLE)
+    assert capsys.readouterr().out.split()[-1] == str(limit - 1)
+
+
+@row("Scores of an episode in `audit`")
+def test_audits(limit):
+    for in_full, most in zip((True, False), limit, strict=True):
+        found = [Finding(False, n, n, 0, Comparison("matches"), False) for n in range(most + 1)]
+        shown = [
+            len(timelines._worth_showing(one, timelines._MOST_ROWS[in_full]))
+            for one in (found[1:], found)
+        ]
+        assert shown == [most, 2]
+
+
+@row("Workers under `status`")
+def test_workers(monkeypatch, capsys, limit):
+    workers = [p.WorkerState("machine", (), 1, 0, 0, "working", None)] * (limit + 1)
+    monkeypatch.setattr(staffing, "staff_of", lambda _: p.Staff(["judge"], workers, []))
+    for show, count in ((staffing.show_staff, limit), (staffing.show_workers, limit + 1)):
+        show(None, Format.TABLE)
+        assert capsys.readouterr().out.count("machine") == count
+
+
+@row("A finding of `task check`")
+def test_findings(limit):
+    half, findings = "x" * (limit // 2), Findings("task")
+    for middle in ("", "y"):
+        findings.note("loads", half + middle + half)
+    assert [one.detail for one in findings.rows] == [half + half, f"{half} ... {half}"]
