@@ -1,7 +1,7 @@
 """A lab's tables, built-in and custom, and queries on them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.source import Source
 from scoreledger.projections.as_of import AsOf
+from scoreledger.projections.cache.answers import remembered
 from scoreledger.projections.catalog import Catalog
 from scoreledger.projections.custom.tables import CustomTables
 from scoreledger.projections.failures.rules import read_own_rules
@@ -50,6 +51,8 @@ class Database:
         self.is_partial = loaded.is_partial
         self.connection = connect(is_small=loaded.is_small)
         self._loaded = loaded  # it holds the cache's files open
+        self._lab = lab
+        self._is_as_cached = not (loaded.stretches or as_of or for_others)
         self._catalog = Catalog(self.connection)
         own_folder = lab.projections if lab else None
         self.own_rules = read_own_rules(own_folder, self.connection)
@@ -93,6 +96,14 @@ class Database:
             decoded = (map(_decoded, cells) if of == "JSON" else cells for of, cells in by_column)
             values = list(zip(*decoded, strict=True))
         return Rows(columns, values)
+
+    def summary(self, make: "Callable[[Database, Selection], Rows]", selection: Selection) -> Rows:
+        """The rows of one of our reports, which is worked out once while the lab stays the same."""
+        cached = self._loaded.cached
+        if not (self._lab and cached and self._is_as_cached):
+            return make(self, selection)
+        question = (make.__name__, self.is_live, self.own_rules, selection.in_order())
+        return remembered(self._lab, cached.manifest, question, lambda: make(self, selection))
 
     def frame(self, query: str, parameters: Parameters = None) -> "DataFrame":
         import pandas

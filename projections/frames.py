@@ -2,7 +2,9 @@
 
 import json
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from scoreledger.ledger.errors import InputError
 from scoreledger.projections.database import Database
@@ -32,12 +34,9 @@ _EPISODES = """
         failure_category, original_reward, regrades, excluded, disputed, resumes, COLUMNS('^used_')
     FROM episodes
 """
-_SUBMISSIONS = """
-    SELECT episode_id, n, t, score, best, reason, epoch(time) AS time
-    FROM submissions
-    WHERE episode_id NOT IN (SELECT episode_id FROM episodes WHERE excluded)
-    ORDER BY episode_id, n
-"""
+# Both are in the order of the episodes' ids, so no row needs an id to find its episode by.
+_SUBMISSIONS = "SELECT n, t, score, best, reason, epoch(time) AS time FROM submissions"
+_COUNTS = "SELECT episode_id, count(*) AS count FROM submissions GROUP BY ALL ORDER BY episode_id"
 _TRACE_COLUMNS = ("n", "t", "score", "best", "reason")
 # tide-eval has no such columns of its own, so its users' scripts set and group by them as tags.
 _TAGS_MAY_SET = ("agent", "model", "sweep", "attempt", "stream", "position", "budget")
@@ -49,7 +48,7 @@ def results_frame(database: Database, kind: str | None) -> pd.DataFrame:
     episodes, labels = _episodes(database)
     if kind == "episode":
         return episodes
-    traces = _traces(database, episodes[labels])
+    traces = _traces(database, episodes, labels)
     return traces if kind else pd.concat([episodes, traces], ignore_index=True)
 
 
@@ -75,13 +74,28 @@ def _episodes(database: Database) -> tuple[pd.DataFrame, list[str]]:
     return frame, labels
 
 
-def _traces(database: Database, episodes: pd.DataFrame) -> pd.DataFrame:
-    submissions = _with_nan(database.frame(_SUBMISSIONS))
-    times = submissions.pop("time")
-    owners = pd.Index(episodes["episode_id"]).get_indexer(pd.Index(submissions.pop("episode_id")))
-    frame = pd.concat([episodes.take(owners).reset_index(drop=True), submissions], axis="columns")
-    keys = frame["key"].astype(str) + "#t" + frame["n"].astype(str)
-    return frame.assign(key=keys, kind="trace", created_at=times)
+def _traces(database: Database, episodes: pd.DataFrame, labels: list[str]) -> pd.DataFrame:
+    """Built from arrays: on a million rows, each step through a whole frame would copy it."""
+    counts, submissions = database.frame(_COUNTS), _with_nan(database.frame(_SUBMISSIONS))
+    places = pd.Index(episodes["episode_id"]).get_indexer(pd.Index(counts["episode_id"]))
+    owners = np.repeat(places, counts["count"])
+    if (is_excluded := episodes["excluded"].to_numpy(bool)[owners]).any():
+        owners, submissions = owners[~is_excluded], submissions[~is_excluded].reset_index(drop=True)
+    numbers, distinct = pd.factorize(submissions["n"])
+    suffixes = np.array([f"#t{n}" for n in distinct], object)
+    own: dict[str, object] = {
+        "key": episodes["key"].to_numpy(object)[owners] + suffixes[numbers],
+        "kind": pd.Series(["trace"]).array.repeat(len(owners)),
+        "created_at": submissions.pop("time"),
+    }
+    columns = {
+        name: own[name] if name in own else _spread(episodes[name], owners) for name in labels
+    }
+    return pd.DataFrame(columns | dict(submissions.items()), copy=False)
+
+
+def _spread(column: pd.Series, owners: NDArray[np.intp]) -> pd.Series:
+    return pd.Series(column.array[owners], dtype=column.dtype, copy=False)
 
 
 def _with_nan(frame: pd.DataFrame) -> pd.DataFrame:

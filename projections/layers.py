@@ -61,6 +61,7 @@ def derive(catalog: Catalog, raw: Sequence[Layer], only: Collection[str] | None)
     views = {table: f"FROM ({joined(raw, table)}) {kept}" for table in RAW}
     catalog.add("fresh", views | {"clues": table_query("clues")})
     tables = {table: table_query(table) for table in DERIVED if table != "markers"}
+    tables |= {"unscaled": tables["results"], "results": table_query("rescaled")}
     tables |= {"markers": markers_query(built_in_rules()), "touched": literals(only or ())}
     catalog.add("fresh", tables, computed_once=True)
     own = "" if only is None else "WHERE episode_id IN (FROM fresh.touched)"

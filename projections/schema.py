@@ -22,7 +22,7 @@ TABLES = {
     "snapshots": "each snapshot of an agent's files",
     "events": "every event on the log",
 }
-_MADE_ON_READING = ("rescaled", "episodes", "failures", "clues", "agent_events", "episode_tags")
+_MADE_ON_READING = ("episodes", "failures", "clues", "agent_events", "episode_tags")
 
 
 def define_tables(

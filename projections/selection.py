@@ -11,6 +11,9 @@ class Selection(NamedTuple):
     sweep: str | None = None  # what to call them. By default each goes with its own sweep.
     by: Sequence[str] = ()
 
+    def in_order(self) -> "Selection":
+        return self if self.episodes is None else self._replace(episodes=sorted(self.episodes))
+
     @property
     def condition(self) -> str:
         return "true" if self.episodes is None else f"episode_id IN ({literals(self.episodes)})"

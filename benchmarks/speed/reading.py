@@ -53,13 +53,21 @@ def read(peer, folder):
     write_tide_store(peer.python, store, EPISODES, SUBMISSIONS)
     cold = measured(SCORELEDGER, "report", "--lab", lab)
     assert measured(SCORELEDGER, "report", "--lab", lab).printed == cold.printed
-    ours, theirs, floor = in_turns(
-        5,
+
+    def report_anew():
+        for answer in LabFolder(lab).cache.glob("*.answer"):
+            answer.unlink()
+        return measured(SCORELEDGER, "report", "--lab", lab).seconds
+
+    anew, ours, theirs, floor = in_turns(
+        7,
+        report_anew,
         lambda: measured(SCORELEDGER, "report", "--lab", lab).seconds,
         lambda: measured(peer.command, "report", "--lab", store).seconds,
         lambda: measured(sys.executable, "-c", "import duckdb, typer; duckdb.connect()").seconds,
     )
     yield Row("`report`, 1M submissions, warm", ours, theirs, "s", at_most=0.1)
+    yield Row("The same, where its rows are not in the cache yet", anew, theirs, "s")
     yield Row("Floor: Python starts, and loads DuckDB and Typer", floor, theirs, "s")
     yield Row("The first `report`, which builds the cache", cold.seconds, theirs, "s")
     ours, theirs = in_turns(

@@ -13,15 +13,14 @@ marked AS (
     GROUP BY ALL
 )
 
-SELECT standing.* EXCLUDE (rescale, planned_seq, last_seq) REPLACE (
+SELECT standing.* EXCLUDE (planned_seq, last_seq) REPLACE (
     CASE
         WHEN status IN ('cancelled', 'interrupted') THEN 'cancelled'
         WHEN marked_rank < rank THEN marked_category
         ELSE failure_category
     END AS failure_category
-), rescaled_reward
+)
 FROM standing
-LEFT JOIN rescaled USING (episode_id)
 LEFT JOIN categories ON category = failure_category
 LEFT JOIN marked USING (episode_id)
 ORDER BY planned_seq

@@ -1,12 +1,12 @@
--- Rewards on their tasks' own scales. Each of EdgeBench's is straight between its anchors, on a
--- plain or a logarithmic axis.
+-- The `unscaled` results, with their rewards on their tasks' own scales. Each of EdgeBench's is
+-- straight between its anchors, on a plain or a logarithmic axis.
 WITH given AS (
     SELECT episode_id, reward, unnest(from_json(rescale, '{
         "kind": "VARCHAR", "lower": "DOUBLE", "upper": "DOUBLE", "baseline": "DOUBLE",
         "expert": "DOUBLE", "rank30": "DOUBLE", "rank1": "DOUBLE", "super_anchor": "DOUBLE",
         "anchor_raw": "DOUBLE", "anchor_score": "DOUBLE"
     }'))
-    FROM results
+    FROM unscaled
     WHERE rescale IS NOT NULL AND reward IS NOT NULL
 ),
 
@@ -46,9 +46,13 @@ shares AS (
         ELSE try((reward - start) / (stop - start))
     END AS share
     FROM stretches
+),
+
+totals AS (
+    SELECT episode_id, sum(points * least(1, greatest(0, share))) AS rescaled_reward
+    FROM shares
+    GROUP BY episode_id
+    HAVING bool_and(coalesce(isfinite(share), false))
 )
 
-SELECT episode_id, sum(points * least(1, greatest(0, share))) AS rescaled_reward
-FROM shares
-GROUP BY episode_id
-HAVING bool_and(coalesce(isfinite(share), false))
+SELECT * EXCLUDE (rescale) FROM unscaled LEFT JOIN totals USING (episode_id)

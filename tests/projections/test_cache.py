@@ -14,7 +14,10 @@ from scoreledger.ledger.source import Source
 from scoreledger.projections import loading
 from scoreledger.projections.cache import writing
 from scoreledger.projections.database import Database
+from scoreledger.projections.headline import headlines
+from scoreledger.projections.report import episode_report
 from scoreledger.projections.schema import TABLES
+from scoreledger.projections.selection import Selection
 from scoreledger.projections.sql import connect
 from tests.support.golden import GOLDEN, unpack_lab
 
@@ -100,6 +103,46 @@ def test_neither_an_edited_cache_nor_an_edited_store_is_believed(lab, project):
     os.utime(block, ns=times)
     with pytest.raises(VerificationError):
         database(lab)
+
+
+@pytest.mark.parametrize("make", [episode_report, headlines])
+def test_a_report_is_worked_out_again_only_when_it_may_differ(lab, project, make):
+    worked_out = []
+
+    def counting(*given):
+        worked_out.append(given)
+        return make(*given)
+
+    def is_worked_out(**selection):
+        worked_out.clear()
+        rows = database(lab).summary(counting, Selection(**selection))
+        assert rows.records() == make(database(lab, cached=False), Selection(**selection)).records()
+        return bool(worked_out)
+
+    assert (is_worked_out(), is_worked_out()) == (True, False)
+    [answer] = lab.cache.glob("*.answer")
+    answer.write_bytes(answer.read_bytes().replace(b"judged", b"forged"))
+    assert is_worked_out()
+    scored = project.column("SELECT episode_id FROM episodes WHERE reward IS NOT NULL")
+    assert is_worked_out(episodes=scored[:1])
+    project.write(
+        "lab/projections/failures.toml", 'rule = [{category = "provider", pattern = "."}]'
+    )
+    assert is_worked_out()
+    project.cli("exclude", scored[0], "--reason", "a test")
+    assert is_worked_out()
+    assert not answer.exists()
+
+
+def test_a_trace_frame_has_each_submission_beside_its_own_episode(lab, project):
+    having = "SELECT DISTINCT episode_id FROM submissions ORDER BY ALL"
+    project.cli("exclude", project.column(having)[0], "--reason", "a test")
+    expected = project.sql("""
+        SELECT coalesce(key, episode_id) || '#t' || n AS key, episode_id, task, n, t
+        FROM submissions JOIN episodes USING (episode_id) WHERE NOT excluded ORDER BY episode_id, n
+    """)
+    assert len({row["episode_id"] for row in expected}) > 2
+    assert Lab(lab.root).df("trace")[list(expected[0])].to_dict("records") == expected
 
 
 def test_a_second_process_reads_a_long_log_and_finds_its_damage(lab, monkeypatch):

@@ -22,8 +22,7 @@ _SURPRISING_P = 0.05
 def show_groups(
     database: Database, selection: Selection, output: Format, *, of_traces: bool = False
 ) -> None:
-    make = trace_report if of_traces else episode_report
-    rows = make(database, selection)
+    rows = database.summary(trace_report if of_traces else episode_report, selection)
     show(rows, output, for_people=report_layout(rows))
 
 
@@ -31,7 +30,7 @@ def show_headlines(
     database: Database, selection: Selection, output: Format, *, only_telling: bool = False
 ) -> None:
     """One episode of our own has nothing to tell beyond its row."""
-    rows = headlines(database, selection)
+    rows = database.summary(headlines, selection)
     if not is_for_people(output):
         show(rows, output)
         return
