@@ -5,13 +5,17 @@ import os
 import shlex
 import signal
 import subprocess
+from unittest.mock import patch
 
+from typer.testing import CliRunner
+
+from scoreledger.cli.app import app
 from tests.support.dashboard import Dashboard
 from tests.support.forking import start_command
 from tests.support.processes import until
 
-# `scoreledger` asks the test to fork the command line, which is faster than loading it anew. A
-# fork has no standard input, so a command that reads `-` starts in the usual way.
+# `scoreledger` asks the test to run the command line, which is faster than loading it anew.
+# That has no standard input, so a command that reads `-` starts in the usual way.
 _PRELUDE = r"""
 set -uo pipefail
 exec 9<&0 8>&1
@@ -20,13 +24,15 @@ scoreledger() {
     local code
     env -0 > "$exchange/env"
     printf '%s\0' "$PWD" "$@" > "$exchange/words"
-    echo fork >&8
+    echo asks >&8
     read -r code <&9
     cat "$exchange/out"
     cat "$exchange/err" >&2
     return "$code"
 }
 """
+# Most of what these cost is loading DuckDB, which a fork cannot inherit.
+_QUERIES = [[name] for name in ("report", "sql", "failures", "compare", "status", "export")]
 
 
 class Shell:
@@ -48,8 +54,8 @@ class Shell:
         """What it printed. It must exit with 0."""
         printed = self._exchange / "printed"
         self._send(f'{{ {command}\n}} < /dev/null > "$exchange/printed" 2>&1; echo $?')
-        while (answer := self._bash.stdout.readline().strip()) == "fork":
-            self._send(self._fork())
+        while (answer := self._bash.stdout.readline().strip()) == "asks":
+            self._send(self._answer())
         said = printed.read_text()
         assert answer == "0" and "Traceback" not in said, f"{command}\nexit code {answer}\n{said}"
         return said
@@ -62,10 +68,12 @@ class Shell:
     def _send(self, text):
         print(text, file=self._bash.stdin, flush=True)
 
-    def _fork(self):
+    def _answer(self):
         folder, *words = self._fields("words")
         env = dict(field.split("=", 1) for field in self._fields("env"))
         out, err = self._exchange / "out", self._exchange / "err"
+        if words[:1] in _QUERIES:
+            return _in_this_process(words, folder, env, out, err)
         process = start_command(words, folder, env, out, err)
         try:
             if _runs_until_ctrl_c(words):
@@ -81,6 +89,14 @@ class Shell:
 
     def _fields(self, name):
         return (self._exchange / name).read_text().split("\0")[:-1]
+
+
+def _in_this_process(words, folder, env, out, err):
+    with contextlib.chdir(folder), patch.dict(os.environ, env, clear=True):
+        result = CliRunner().invoke(app, words, catch_exceptions=False)
+    out.write_text(result.stdout)
+    err.write_text(result.stderr)
+    return result.exit_code
 
 
 def _runs_until_ctrl_c(words):

@@ -19,6 +19,7 @@ def clone(project):
         shutil.copytree(REPOSITORY / folder, project.root / folder, ignore=litter)
     for path, old, new in (
         ("examples/hill_climb.py", "CLIMBS = 24", "CLIMBS = 1"),
+        ("examples/hill_climb.py", "STAGE = 1000", "STAGE = 50"),
         ("tasks/tetrisbench/tests/seeds/public.toml", "games = 20", "games = 1"),
         ("tasks/tetrisbench/environment/kit/tetris/limits.py", "GAME = 500", "GAME = 3"),
     ):
@@ -103,7 +104,7 @@ STAGES = {
     "failures.md": Stage((harbor_jobs, command("import", "jobs/last-week"))),
     "harbor.md": Stage((), "SELECT reward = 0.75 AND isolation = 'bubblewrap' FROM episodes"),
     "importing.md": Stage((harbor_jobs,), "SELECT count(*) = 6 FROM episodes"),
-    "metrics.md": Stage((harbor_jobs, command("import", "jobs"), an_episode)),
+    "metrics.md": Stage((golden_lab, harbor_jobs, command("import", "jobs"))),
     "resuming.md": Stage(()),
     "sweeps.md": Stage((stream_of_tasks,), "SELECT count(fork_of) = 2 FROM episodes"),
     "tables.md": Stage((golden_lab, file("query.sql", "SELECT task, reward FROM episodes;\n"))),

@@ -1,6 +1,5 @@
 import pytest
 import typer
-from typer.testing import CliRunner
 
 from scoreledger.cli.app import app
 from scoreledger.cli.examples import EXAMPLES
@@ -23,6 +22,8 @@ def test_the_parser_takes_each_example_as_one_of_its_command(path):
 
 
 @pytest.mark.parametrize("path", EXAMPLES)
-def test_help_prints_each_example_on_a_line_of_its_own(path):
-    printed = CliRunner().invoke(app, [*path.split(), "--help"], terminal_width=80).output
+def test_help_prints_each_example_on_a_line_of_its_own(path, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    parse([*path.split(), "--help"])
+    printed = capsys.readouterr().out
     assert set(EXAMPLES[path]) <= {line.strip() for line in printed.splitlines()}

@@ -7,12 +7,15 @@ commands that cannot run, and snippets.py has a reader for each kind of TOML.
 import json
 import os
 import re
-from contextlib import chdir, closing
+from contextlib import ExitStack, chdir, closing
 from functools import cached_property
 
 import pytest
 import typer
 
+from scoreledger.ledger.host.access import store_in_use
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.judge_process import judge_service
 from tests.docs import parsing, snippets
 from tests.docs.blocks import PAGES, blocks_in, commands_in
 from tests.docs.excuses import EXCUSES, RUN_ELSEWHERE, excuse_for
@@ -24,6 +27,7 @@ from tests.support.sandboxes import skip_unless_available
 _NOT_CODE = ("", "text", "mermaid")
 _LOOKS_LIKE_CODE = re.compile(r"(?m)^(\$ |(scoreledger|\./in-venv|python3?|pip|import|def) )")
 _NEEDS_BUBBLEWRAP = re.compile(r"--env bubblewrap|scoreledger audit \S+\.zip")
+_NEEDS_AN_IDLE_LAB = re.compile(r"--rotate|runs/cli")
 _INHERITED = ("HARBOR_TELEMETRY", "LITELLM_LOCAL_MODEL_COST_MAP", "SCORELEDGER_REGISTRY")
 _INHERITED += ("XDG_CACHE_HOME", "PYTHONPATH", "TMPDIR", "LANG")
 
@@ -42,9 +46,19 @@ class Reader:
         }
         clone(project)
         self._shell = Shell(project.root, project.env, project.root / ".shell")
+        self._services = ExitStack()
 
     def close(self):
         self._shell.close()
+        self._services.close()
+
+    def _keep_services_for(self, command):
+        """So that not every command has to start the lab's server and judge."""
+        with self._services.pop_all():
+            if self._project.lab.exists() and not _NEEDS_AN_IDLE_LAB.search(command):
+                folder = LabFolder(self._project.lab)
+                self._services.enter_context(store_in_use(folder))
+                self._services.enter_context(judge_service(folder).in_use())
 
     def follow(self, block):
         match block.language:
@@ -74,6 +88,7 @@ class Reader:
             return
         if _NEEDS_BUBBLEWRAP.search(command):
             skip_unless_available("bubblewrap")
+        self._keep_services_for(command)
         command = re.sub(r"\b(EPISODE|5d6708cc)\b", lambda _: self._episode, command)
         self._shell.run(re.sub(r"\bKEY\b", '"$(scoreledger key)"', command))
 
@@ -90,8 +105,8 @@ def follow(project, page, markdown):
         for block in blocks_in(markdown):
             if (page, block.section) not in RUN_ELSEWHERE:
                 reader.follow(block)
-    if stage.after:
-        assert project.column(stage.after) == [True]
+        if stage.after:
+            assert project.column(stage.after) == [True]
 
 
 @pytest.fixture(autouse=True)
@@ -99,6 +114,7 @@ def activated_venv(monkeypatch):
     monkeypatch.setenv("PATH", str(parsing.PROGRAMS), prepend=os.pathsep)
 
 
+@pytest.mark.filterwarnings("ignore:.* pools episodes")  # the golden lab has one of each kind
 @pytest.mark.parametrize("page", PAGES)
 def test_a_page_s_blocks_work_in_order(project, page):
     follow(project, page, PAGES[page].read_text())
