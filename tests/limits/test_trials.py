@@ -9,13 +9,15 @@ from scoreledger import InputError
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, write_manifest
 from scoreledger.runner import foreign_json
+from scoreledger.runner.agent.secrets import Scrubber
 from scoreledger.runner.harbor import regrade, rewards
 from scoreledger.runner.harbor.messages import TRIALS
+from scoreledger.runner.importing import tide_rows
 from scoreledger.runner.importing.discovery import discover
 from scoreledger.runner.traces import files, runtime
 from scoreledger.runner.traces.trial import trial_entries
 from tests.limits.table import lower, nested, row
-from tests.support.jobs import Job, exception_info, write
+from tests.support.jobs import START, Job, exception_info, write
 
 RUNTIME = "agent/agent-runtime.jsonl"
 
@@ -104,6 +106,16 @@ def test_rewards(limit):
 def test_names(limit):
     assert foreign_json.as_name("x" * limit + "y") == "x" * limit
     assert "x" * limit in rewards.named_rewards({"x" * limit + "y": 1})
+
+
+@row("The tags of an episode in a tide store, as JSON")
+def test_tags_from_tide(limit):
+    def result(size):
+        tags = json.dumps({"a": "x" * (size - len('{"a": ""}'))})
+        stored = tide_rows.Row("key", "task", tags, '{"reward": 1}', "local:///w", START)
+        return tide_rows.finished_trial(stored, Scrubber({}), list, has_points=False).result
+
+    assert result(limit) is not None and result(limit + 1) is None
 
 
 @row("Imported tokens or dollars")
