@@ -12,7 +12,7 @@ import msgspec
 from scoreledger.judge.cells import SCORERS, Cell
 from scoreledger.ledger.events import Notes, ScorerError
 from scoreledger.ledger.host.docker_engine import EngineError
-from scoreledger.ledger.host.nursery import ProcessTree
+from scoreledger.ledger.host.process_tree import ProcessTree
 from scoreledger.ledger.trees.removal import remove_folder
 
 _MAX_ANSWER_BYTES = 2**18

@@ -22,7 +22,6 @@ class Follower(Anchor):
         self, home: LabFolder, log: LogWriter, posted: Note | None, listener: Listener
     ) -> None:
         super().__init__(home, log, posted)
-        self.signing_sec = 0.0  # how long the last checkpoint took
         self._listener = listener
         self._unchecked: deque[tuple[Record, int]] = deque()
         self._current_at = 0.0
@@ -63,12 +62,6 @@ class Follower(Anchor):
     def _note(self, record: Record, sequence: int) -> None:
         super()._note(record, sequence)
         self._unchecked.append((record, sequence))
-
-    def _signed(self) -> str:
-        began = time.process_time()
-        text = super()._signed()
-        self.signing_sec = time.process_time() - began
-        return text
 
     def _reanchor(self) -> None:
         raise InputError(

@@ -29,8 +29,7 @@ from scoreledger.ledger.store.notices import ensure_notices, posted_checkpoint
 from scoreledger.ledger.store.queue import ensure_queues
 
 _FOLLOW_EVERY_SEC = 0.2
-_CHECKPOINT_EVERY_SEC = 1.0
-_CHECKPOINT_SHARE = 0.02  # of its time, since signing one takes longer as the lab grows
+_RETRY_EVERY_SEC = 1.0
 _FAREWELL_SEC = 5.0
 
 
@@ -89,7 +88,7 @@ class Term:
                 pause = await chore()
             except StoreError as error:
                 note("waiting for the servers", error)
-                pause = _CHECKPOINT_EVERY_SEC
+                pause = _RETRY_EVERY_SEC
             await asyncio.sleep(pause)
 
     async def _beat(self) -> float:
@@ -126,7 +125,7 @@ class Term:
 
     async def _sign(self) -> float:
         await self._follower.refresh()
-        return max(_CHECKPOINT_EVERY_SEC, self._follower.signing_sec / _CHECKPOINT_SHARE)
+        return self._follower.pause_sec
 
     async def _watch(self) -> float:
         if self._log.failure:

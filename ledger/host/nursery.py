@@ -1,6 +1,5 @@
 """Starts process trees through a fork server, which lasts as long as this process."""
 
-import asyncio
 import errno
 import marshal
 import os
@@ -13,38 +12,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Protocol
 
+from scoreledger.ledger.host.process_tree import ProcessTree
+
 _SERVER = Path(__file__).with_name("fork_server.py")
 _ANSWER_WAIT_SEC = 30.0
-_KILLED = 128 + 9
 
 
 class Stream(Protocol):
     def fileno(self) -> int: ...
-
-
-class ProcessTree:
-    """A command with all that it starts. It ends with the command, or with this process."""
-
-    def __init__(self, line: socket.socket) -> None:
-        line.setblocking(False)
-        self._line = line
-        self._exit_code = asyncio.create_task(self._read_exit_code())
-
-    async def wait(self) -> int:
-        """Until all of it has ended. Gives the command's exit code, as a shell would."""
-        return await asyncio.shield(self._exit_code)
-
-    async def stop(self) -> int:
-        """SIGTERM to the whole tree, then SIGKILL after the grace. Gives the exit code."""
-        with suppress(OSError):
-            self._line.shutdown(socket.SHUT_WR)
-        return await self.wait()
-
-    async def _read_exit_code(self) -> int:
-        with self._line, suppress(OSError):
-            if code := await asyncio.get_running_loop().sock_recv(self._line, 1):
-                return code[0]
-        return _KILLED  # with its reaper
 
 
 class Nursery:
@@ -67,7 +42,7 @@ class Nursery:
                 with theirs:
                     process = subprocess.Popen(
                         self._command,
-                        stdin=theirs,
+                        stdin=theirs.fileno(),
                         stdout=subprocess.DEVNULL,
                         stderr=subprocess.DEVNULL,
                         cwd="/",

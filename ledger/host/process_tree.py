@@ -1,42 +1,33 @@
-"""A child process with everything that it starts."""
+"""A command with everything that it starts, as its caller holds it."""
 
 import asyncio
-import os
-from typing import Any
+import socket
+from contextlib import suppress
 
-from scoreledger.ledger.host.old_reaper import reaper_command
+_KILLED = 128 + 9
 
 
 class ProcessTree:
     """It ends when its command exits, when it is stopped, or when this process dies."""
 
-    def __init__(self, process: asyncio.subprocess.Process, lifeline: int) -> None:
-        self.process = process
-        self._lifeline: int | None = lifeline
+    def __init__(self, line: socket.socket) -> None:
+        """`line` leads to its reaper."""
+        line.setblocking(False)
+        self._line = line
+        self._exit_code = asyncio.create_task(self._read_exit_code())
 
-    @classmethod
-    async def start(
-        cls, command: list[str], grace_sec: float, *, leads: bool = False, **options: Any
-    ) -> "ProcessTree":
-        """A command that `leads` gets the SIGTERM alone, and the grace to end the rest in order."""
-        watched, lifeline = os.pipe()
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *reaper_command("leader" if leads else "pipe", watched, grace_sec, command),
-                pass_fds=[watched],
-                start_new_session=True,
-                **options,
-            )
-        except BaseException:
-            os.close(lifeline)
-            raise
-        finally:
-            os.close(watched)
-        return cls(process, lifeline)
+    async def wait(self) -> int:
+        """Until all of it has ended. Gives the command's exit code, as a shell would."""
+        return await asyncio.shield(self._exit_code)
 
     async def stop(self) -> int:
         """SIGTERM to the whole tree, then SIGKILL after the grace. Gives the exit code."""
-        if self._lifeline is not None:
-            os.close(self._lifeline)
-            self._lifeline = None
-        return await self.process.wait()
+        with suppress(OSError):
+            self._line.shutdown(socket.SHUT_WR)
+        return await self.wait()
+
+    async def _read_exit_code(self) -> int:
+        with self._line, suppress(OSError):
+            if code := await asyncio.get_running_loop().sock_recv(self._line, 1):
+                return code[0]
+        return _KILLED  # with its reaper

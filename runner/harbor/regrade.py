@@ -3,10 +3,10 @@
 import asyncio
 import os
 import sys
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
 from typing import Any
 
 import msgspec
@@ -15,7 +15,7 @@ from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.host import bubblewrap
-from scoreledger.ledger.host.process_tree import ProcessTree
+from scoreledger.ledger.host.nursery import COMMANDS
 from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, read_manifest
 from scoreledger.ledger.trees.removal import remove_folder
@@ -41,7 +41,7 @@ class Grounds:
 async def has_separate_verifier(files: TaskFiles) -> bool:
     from harbor.trial.regrade import check_task_regradable
 
-    with tempfile.TemporaryDirectory() as folder, suppress(ValueError):
+    with TemporaryDirectory() as folder, suppress(ValueError):
         Path(folder, "task.toml").write_text(await _toml(files), "utf-8")
         return check_task_regradable(Path(folder)) is None
     return False
@@ -69,7 +69,7 @@ async def verify_again(replay: Replay, ended: Try, files: TaskFiles, on: Grounds
 
     if not on.as_logged and (obstacle := bubblewrap.obstacle()):
         return Ending("environment", detail=obstacle)
-    scratch = Path(tempfile.mkdtemp(prefix="regrade-"))
+    scratch = Path(mkdtemp(prefix="regrade-"))
     try:
         task = scratch / "task" / task_copy.folder_name(ended.spec.task)
         await files.restore(task)
@@ -124,20 +124,25 @@ async def _run(config: dict[str, Any], on: Grounds, scratch: Path) -> Ending:
         kept = ("PATH", "HOME", "PYTHONPATH", *(BUILD_VARIABLES if on.network else ()))
         env = {name: env[name] for name in kept if name in env}
         env["XDG_CACHE_HOME"] = str(scratch)  # its image must never stand in for one of ours
-    with (log := scratch / "log").open("wb") as output:
-        tree = await ProcessTree.start(
+    log = scratch / "log"
+    with TemporaryFile() as order, TemporaryFile() as answer, log.open("wb") as output:
+        order.write(msgspec.json.encode(config))
+        order.seek(0)
+        tree = COMMANDS.start(
             [sys.executable, "-P", "-m", "scoreledger.runner.harbor.regrade_process"],
             _LEAVE_SEC,
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
+            stdin=order,
+            stdout=answer,
             stderr=output,
             cwd=Path.cwd() if on.as_logged else scratch,
             env=env | {"HARBOR_TELEMETRY": "0"},
         )
-    try:
-        answer, _ = await tree.process.communicate(msgspec.json.encode(config))
-        return msgspec.json.decode(answer, type=Ending)
-    except msgspec.DecodeError:
-        return Ending("environment", detail=tail_of(log).rpartition("\n")[2] or "Harbor failed")
-    finally:
-        await tree.stop()
+        try:
+            await tree.wait()
+            answer.seek(0)
+            return msgspec.json.decode(answer.read(), type=Ending)
+        except msgspec.DecodeError:
+            said = tail_of(log).rpartition("\n")[2]
+            return Ending("environment", detail=said or "Harbor failed")
+        finally:
+            await tree.stop()

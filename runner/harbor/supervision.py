@@ -15,7 +15,7 @@ import msgspec
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.causes import Cause
-from scoreledger.ledger.host.process_tree import ProcessTree
+from scoreledger.ledger.host.nursery import COMMANDS
 from scoreledger.runner.agent.variables import WORK_DIR, inherited_variables
 from scoreledger.runner.epoch import RestartError
 from scoreledger.runner.harbor import messages as m
@@ -54,7 +54,7 @@ class Supervisor:
         log = self._launch.logs / "stderr.log"
         log.parent.mkdir(parents=True, exist_ok=True)
         with theirs, log.open("ab") as output:
-            tree = await ProcessTree.start(
+            tree = COMMANDS.start(
                 [sys.executable, "-P", "-m", "scoreledger.runner.harbor.trial_process"],
                 _LEAVE_SEC,
                 leads=True,  # its sandbox must last until the agent's final usage is read
@@ -70,7 +70,7 @@ class Supervisor:
             self._launch.stop_clock()
             if not self._is_unheeded:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(tree.process.wait(), _PING_SEC)
+                    await asyncio.wait_for(tree.wait(), _PING_SEC)
             # Nothing that is still there has any work left to save.
             await asyncio.to_thread(self._stop_leftovers)
             exit_code = await tree.stop()
@@ -80,7 +80,7 @@ class Supervisor:
             return self._ending
         if self._is_unheeded:
             return self._epoch.out_of_budget()
-        if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not self._epoch.spent():
+        if exit_code == 128 + signal.SIGKILL and not self._epoch.spent():
             raise RestartError("a trial's process was killed, perhaps for want of memory")
         cause: Cause = "agent_crash" if self._has_started_agent else "environment"
         return Ending(cause, exit_code, "TrialProcessError", tail_of(log) or None)
