@@ -34,7 +34,7 @@ class SettingsFile:
         text = read_text(path)
         try:
             data = json.loads(text) if is_json else tomllib.loads(text)
-        except (json.JSONDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             kind = "JSON" if is_json else "TOML"
             raise InputError(f"{path} is not valid {kind}: {error}") from error
         if not isinstance(data, dict):

@@ -5,8 +5,9 @@ from itertools import batched, product
 from pathlib import Path
 from typing import Any
 
+from scoreledger.ledger.errors import InputError
 from scoreledger.runner.agent.description import Agent
-from scoreledger.runner.budget import Budget
+from scoreledger.runner.budget import MAX_COUNT, Budget
 from scoreledger.runner.executors.base import Executor
 from scoreledger.runner.plan import Job, as_stream, check_size, make_job
 from scoreledger.runner.task.catalogue import Catalogue
@@ -76,4 +77,6 @@ def split_attempt(tags: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
     if isinstance(attempt, bool) or not hasattr(attempt, "__index__"):
         return dict(tags), 0
     assert attempt is not None
+    if abs(int(attempt)) > MAX_COUNT:  # the tables could never be read again
+        raise InputError(f"the tag attempt must be at most {MAX_COUNT:,}")
     return {name: tags[name] for name in tags if name != "attempt"}, int(attempt)

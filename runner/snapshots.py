@@ -12,6 +12,7 @@ from scoreledger.ledger import commit_points
 from scoreledger.ledger.errors import ScoreledgerError
 from scoreledger.ledger.spec import Pacing
 from scoreledger.ledger.trees.capture import Capture, TooLargeError, capture_folder
+from scoreledger.ledger.trees.manifest import read_manifest
 from scoreledger.ledger.trees.masking import Mask
 from scoreledger.runner.epoch import Epoch
 from scoreledger.runner.session import Session
@@ -84,6 +85,8 @@ class Snapshotter:
                     state = await self._capture(workspace.state, self._state)
             if workspace.session.is_dir():
                 trial = await self._capture(workspace.session, self._trial)
+            self._work = self._work if work else await self._counted(self._work)
+            self._state = self._state if state else await self._counted(self._state)
         except (ScoreledgerError, OSError) as error:
             raise self._epoch.fail(error) from error
         if not (work or state or trial):
@@ -99,6 +102,14 @@ class Snapshotter:
             files=self._work.files + self._state.files,
             size=self._work.size + self._state.size,
         )
+
+    async def _counted(self, kept: Capture) -> Capture:
+        """Of an earlier epoch's folder, only the tree is known."""
+        if kept.files:
+            return kept
+        entries = await read_manifest(kept.tree, self._session.blobs.get)
+        sizes = [entry.size for entry in entries if entry.kind == "file"]
+        return Capture(kept.tree, len(sizes), sum(sizes))
 
     async def _capture(self, folder: Path, earlier: Capture) -> Capture | None:
         limit = self.max_bytes

@@ -165,7 +165,13 @@ async def create_stream(link: Link, stream: str, settings: dict[str, Any]) -> No
     """Replicated, unless the server stands alone. To create it again does nothing."""
     config = {"name": stream, "subjects": [f"{names.SUBJECTS[stream]}.>"], **settings}
     if link.is_shared:
-        reply = await call(link, f"STREAM.CREATE.{stream}", config | {"num_replicas": REPLICAS})
+        try:
+            reply = await call(link, f"STREAM.CREATE.{stream}", config | {"num_replicas": REPLICAS})
+        except StoreError as error:
+            raise StoreError(
+                f"cannot create the lab's streams, which need one server alone, or a cluster with "
+                f"{REPLICAS} running and room on each ({error})"
+            ) from error
         if reply.error is None:
             return
         if reply.error.err_code != _NOT_A_CLUSTER:

@@ -59,7 +59,7 @@ def read_compose(folder: Path, *, is_judged: bool) -> dict[str, Any] | None:
         for service in filter(None, services.values()):
             _drop(service, "depends_on", _JUDGE)
             _drop(service, "environment", "JUDGE_URL")
-    except (yaml.YAMLError, UnicodeError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{_COMPOSE} is not valid YAML: {' '.join(str(error).split())}") from error
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{_COMPOSE} must have a table of services") from error

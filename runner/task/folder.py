@@ -16,6 +16,7 @@ from scoreledger.ledger.trees.tasks import MAX_BYTES, MAX_FILES, task_digest
 from scoreledger.runner.task.rules import read_declaration
 from scoreledger.runner.task.visibility import Visibility, classify
 
+_MAX_DEPTH = 100
 _LITTER = {"__pycache__", ".git", ".DS_Store", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 
 
@@ -120,6 +121,8 @@ def _files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]
     """Links are followed, since the judge gets content. A lab kept in the task is no part of it."""
     if (real := folder.resolve()) in above or (above and (folder / "store" / "lock").exists()):
         return
+    if len(above) > _MAX_DEPTH:
+        raise InputError(f"{folder} is over {_MAX_DEPTH} folders deep in its task: move it up")
     for path in folder.iterdir():
         if path.name in _LITTER:
             continue
@@ -136,5 +139,7 @@ def _check_scorer(path: Path) -> None:
         compile(source, str(path), "exec", dont_inherit=True)
     except SyntaxError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.msg}") from error
+    except (RecursionError, MemoryError) as error:
+        raise InputError(f"{path} is nested too deeply for Python: simplify it") from error
     if b"grade" not in source and b"import *" not in source:
         raise InputError(f'{path} must define grade(path), returning {{"reward": ...}}')

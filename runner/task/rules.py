@@ -22,6 +22,7 @@ _ANCHORS = (
 
 type _Seconds = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
 type _Count = Annotated[int, Meta(ge=1, le=MAX_COUNT)]
+type _Package = Annotated[str, Meta(pattern=PACKAGE_PATTERN, max_length=200)]
 type _Interval = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 
 
@@ -47,7 +48,7 @@ class _TideConfig(msgspec.Struct):
 
 
 class _OurTable(_TideConfig, forbid_unknown_fields=True):
-    artifact: str | None = None
+    artifact: Annotated[str, Meta(max_length=4096)] | None = None
     feedback: bool = True
     counts: Literal["best", "last"] = "best"
     success_threshold: Annotated[float, Meta(ge=-1e300, le=1e300)] | None = None
@@ -55,7 +56,7 @@ class _OurTable(_TideConfig, forbid_unknown_fields=True):
     scorer_timeout_sec: _Seconds = 600.0
     scorer_memory_mb: Annotated[int, Meta(ge=32, le=2**24)] = 2048
     python: Annotated[str, Meta(pattern=PYTHON_PATTERN)] | None = None
-    packages: tuple[Annotated[str, Meta(pattern=PACKAGE_PATTERN)], ...] = ()
+    packages: Annotated[tuple[_Package, ...], Meta(max_length=1000)] = ()
     audit_tolerance: Annotated[float, Meta(ge=0, le=1e300)] = 0.0
     recomputable: bool = True
     hidden: tuple[str, ...] = ()

@@ -130,3 +130,9 @@ def test_a_folder_without_results_makes_no_lab(project):
     project.write("notes/config.json", '{"theme": "dark"}')
     assert "found no results in notes" in project.error("import", "notes")
     assert not project.lab.exists()
+
+
+def test_a_folder_that_tide_and_the_lab_share_can_be_imported_again(project):
+    tide_store(project.lab, tide_rows("a"))
+    assert "1 imported" in project.cli("import", "lab").out
+    assert "1 already there" in project.cli("import", "lab").out

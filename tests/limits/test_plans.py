@@ -13,7 +13,9 @@ from scoreledger.runner.benchmarks.definitions import read_benchmarks
 from scoreledger.runner.budget import parse_bytes, parse_seconds
 from scoreledger.runner.epoch import RestartError
 from scoreledger.runner.executors.choice import Choice
+from scoreledger.runner.grid import split_attempt
 from scoreledger.runner.harbor.settings import agent_settings
+from scoreledger.runner.harbor.task_copy import read_compose
 from scoreledger.runner.steady import calls
 from scoreledger.runner.sweep_file import read_sweep
 from scoreledger.runner.task import folder as task_folder
@@ -214,6 +216,50 @@ def test_name_of_a_benchmark(project, limit):
 def test_times_of_a_task(project, limit):
     is_the_most(lambda n: task(project, scorer_timeout_sec=n), limit)
     is_the_most(lambda n: task(project, min_interval_sec=n), limit)
+
+
+@row("The tag `attempt`")
+def test_attempts(limit):
+    is_the_most(lambda n: split_attempt({"attempt": n}), limit)
+
+
+@row("Depth of a task's own folders")
+def test_depth_in_a_task(project, limit):
+    def load(levels):
+        project.write("numbers/" + "d/" * levels + "file", "")
+        task(project)
+
+    is_the_most(load, limit)
+
+
+@row("`artifact`")
+def test_artifacts(project, limit):
+    is_the_most(lambda n: task(project, artifact="x" * n), limit)
+
+
+@row("`packages`")
+def test_packages(project, limit):
+    count, chars = limit
+    is_the_most(lambda n: task(project, packages=["a==1"] * n), count)
+    is_the_most(lambda n: task(project, packages=["==1".rjust(n, "a")]), chars)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("task.toml", "a = " + "9" * 5000),
+        ("tests/score.py", "grade = " + "-" * 100_000 + "1"),
+        ("tests/score.py", "grade = " + "1+" * 100_000 + "1"),
+        ("environment/docker-compose.yaml", f"services: {nested(1000)}"),
+    ],
+    ids=["digits", "signs", "sums", "lists"],
+)
+def test_what_is_past_a_parser_s_own_limit_is_refused(project, name, text):
+    folder = project.root / project.task()
+    project.write(folder / name, text)
+    with pytest.raises(InputError, match=name):
+        load_task(folder)
+        read_compose(folder, is_judged=True)
 
 
 @row("`max_submissions`")

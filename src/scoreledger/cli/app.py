@@ -81,6 +81,6 @@ for name, summary, commands in (
     ("snapshot", "Write out or compare an episode's files.", (snapshots.write, snapshots.diff)),
 ):
     group = typer.Typer(help=summary, epilog=_examples(name), rich_markup_mode=None)
-    for command in commands:
-        group.command(epilog=_examples(f"{name} {command.__name__}"))(command)
+    for member in commands:
+        group.command(epilog=_examples(f"{name} {member.__name__}"))(member)
     app.add_typer(group, name=name)

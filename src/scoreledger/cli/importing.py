@@ -26,11 +26,13 @@ def import_(
     Importing the same results again adds only what is new. A backup or a lab is copied to a new
     --lab, without what was redacted.
     """
-    from scoreledger.runner.importing.discovery import is_ours
+    from scoreledger.runner.importing.discovery import TIDE_STORE, is_ours
 
     path = Path(os.path.expanduser(path))
     if not os.path.exists(path) and path.suffix.lower() != ".zip":
         raise InputError(f"there is nothing at {path}: name a job, a store, a lab or a bundle")
+    if os.path.isfile(path / TIDE_STORE) and os.path.realpath(path) == os.path.realpath(lab):
+        path /= TIDE_STORE  # both tools keep their results in runs/cli
     if is_ours(path):
         _restore(path, trusted, published, lab)
         return
