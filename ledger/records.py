@@ -88,8 +88,6 @@ class Record(msgspec.Struct, frozen=True, gc=False):
             raise UpgradeNeededError(
                 f"{self.place} is of a kind that this release cannot read: upgrade scoreledger"
             ) from error
-        if not 0 <= envelope.time < _LAST_MICROSECOND:
-            raise VerificationError(f"{self.place} has a time outside the years 1970 to 9999")
         payloads = {}
         for data in self.payloads:
             if (ref := sha256(data).hexdigest()) in payloads:
@@ -148,5 +146,7 @@ def parse_record(line: bytes) -> Record:
         raise ValueError("it is nested too deeply") from None
     if _encode_line(parts) + b"\n" != line:
         raise ValueError("it is not laid out as a record")
+    if envelope.version == FORMAT_VERSION and not 0 <= envelope.time < _LAST_MICROSECOND:
+        raise ValueError("it has a time outside the years 1970 to 9999")
     signed, body = bytes(parts.envelope), bytes(parts.body)
     return Record(envelope, signed, parts.signature, body, parts.payloads, leaf_hash(signed))

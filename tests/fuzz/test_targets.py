@@ -34,8 +34,9 @@ def with_payload_twice():
     return re.sub(rb'"payloads":\[(.+)\]', rb'"payloads":[\1,\1]', signatures.record_seeds()[-1])
 
 
-def at_time(microseconds):
-    return re.sub(rb'"time": \d+', b'"time": %d' % microseconds, bundles.signed_seeds()[0])
+def at_time(microseconds, chain=b"episode"):
+    time = rb'(?m)^(\{"chain": "%s.*"time": )\d+' % chain
+    return re.sub(time, rb"\g<1>%d" % microseconds, bundles.signed_seeds()[0])
 
 
 def with_schema(old, new):
@@ -48,6 +49,7 @@ def with_schema(old, new):
         ("record", with_payload_twice, "a payload twice"),
         ("record", lambda: b'{"envelope":' + b"[" * 50_000, "nested too deeply"),
         ("signed", lambda: at_time(10**400), "a time outside the years"),
+        ("signed", lambda: at_time(10**400, b"lab"), "a time outside the years"),
         ("signed", lambda: at_time(2**63), "a time outside the years"),
         ("signed", lambda: at_time(-(2**63)), "a time outside the years"),
         ("zip", lambda: bundles.with_second_names(b"other"), "has a second name"),
