@@ -47,6 +47,7 @@ def verify(bundle: zipfile.ZipFile, trusted_key: str) -> int:
         expected = {"domain": "scoreledger.event", "version": 1, "index": index, "prev": prev}
         expected |= {"key": sha256(key).hexdigest()[:16], "body": sha256(record[3]).hexdigest()}
         require(event | expected == event, f"wrong envelope on line {len(leaves) + 1}")
+        require(0 <= event["time"] < 253402214400000000, "a time outside the calendar")
         require(origin == f"scoreledger/{event['ledger']}", "another ledger")
         leaves.append(sha256(b"\0" + record[1]).digest())
         chains[event["chain"]] = [index + 1, leaves[-1].hex()]
@@ -55,6 +56,7 @@ def verify(bundle: zipfile.ZipFile, trusted_key: str) -> int:
         fields = body | body.get("spec", {}) | (body.get("origin") or {})
         refs = {n: ref for n, ref in fields.items() if ref and n.endswith(("_ref", "_tree"))}
         inline = {sha256(payload).hexdigest() for payload in payloads}
+        require(len(inline) == len(payloads), "a payload comes twice")
         require(inline <= set(refs.values()), "a payload that its body does not name")
         if excerpt and event["type"] == "sweep.episode" and fields["id"] not in excerpt["episodes"]:
             continue

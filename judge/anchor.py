@@ -9,7 +9,8 @@ from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import commit_points
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import LAB_CHAIN, CheckpointLogged, KeyRotated, LabCreated
-from scoreledger.ledger.host.folder import LabFolder, replace_file
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.replacing import replace_file
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.jetstream import ensure_stream

@@ -7,7 +7,8 @@ from pathlib import Path
 from nacl.bindings import crypto_sign, crypto_sign_seed_keypair
 
 from scoreledger.ledger.errors import VerificationError
-from scoreledger.ledger.host.folder import LabFolder, replace_file
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.replacing import replace_file
 from scoreledger.ledger.keys import SIGNATURE_BYTES, PublicKey
 
 _OWNER_ONLY = 0o600

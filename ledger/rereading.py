@@ -109,5 +109,5 @@ async def reread(
 def _may_be_of(line: bytes, chains: Collection[str]) -> bool:
     try:
         return parse_record(line).envelope.chain in chains
-    except (ValueError, RecursionError):
+    except ValueError:
         return True  # so that the verifier names the damage

@@ -34,7 +34,7 @@ class ChainVerifier:
         # 1. The line is a record.
         try:
             record = parse_record(line)
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             raise VerificationError(f"{where} is damaged: {error}") from error
         self._check(record, where)
         return record

@@ -7,7 +7,7 @@ import time
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import errors
 from scoreledger.ledger.host.service import Service
-from scoreledger.ledger.store.link import Link, NoAnswerError, attempts
+from scoreledger.ledger.store.link import Attempts, Link, NoAnswerError
 
 _TIMEOUT_SEC = 3 * p.PENDING_AFTER_SEC
 _RESPITE_SEC = 5.0  # after which judges that were given up are tried again
@@ -43,7 +43,7 @@ class JudgeClient:
         if self._gave_up and (self._service or time.monotonic() < self._gave_up_at + _RESPITE_SEC):
             raise self._gave_up  # so that stopping does not wait as long again for each episode
         try:
-            async for _ in attempts("reach the lab's judge"):
+            async for _ in Attempts("reach the lab's judge"):
                 try:
                     answer = await self._link.request(subject, call, _TIMEOUT_SEC)
                 except NoAnswerError:
@@ -56,4 +56,4 @@ class JudgeClient:
         except errors.StoreError as error:
             self._gave_up, self._gave_up_at = error, time.monotonic()
             raise
-        raise AssertionError("attempts() raises when it gives up")
+        raise AssertionError("Attempts raises when it gives up")

@@ -20,7 +20,8 @@ from scoreledger.runner.epoch import Epoch
 from scoreledger.runner.gateway import AgentRequest, Answer, HttpError
 from scoreledger.runner.session import Session
 from scoreledger.runner.snapshots import Snapshotter
-from scoreledger.runner.traces.live import MAX_POST_BYTES, LiveTrace, as_event, read_events
+from scoreledger.runner.traces.live import LiveTrace
+from scoreledger.runner.traces.posted import MAX_POST_BYTES, as_event, read_events
 
 _MAX_USAGE_BYTES = 4096
 _REFUSALS = {

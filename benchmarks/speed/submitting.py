@@ -1,16 +1,16 @@
 """Submissions per second. Both judges score the same bytes with the same scorer, for one client."""
 
-import http.client
-import json
 import shutil
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from urllib.parse import urlsplit
 
 from benchmarks.speed import floors
 from benchmarks.speed.rows import Row, in_turns
-from tests.support import tide
+from scoreledger.cli.interruption import INTERRUPTED
+from tests.support import kit, tide
+from tests.support.processes import until
 from tests.support.project import Project
 
 SOLUTION = b'{"circles": [[0.25, 0.25, 0.25], [0.75, 0.25, 0.25], [0.25, 0.75, 0.25]]}'
@@ -19,16 +19,16 @@ EPISODES_AT_ONCE = 16
 SAMPLES = 7
 SAMPLE_SIZE = 400
 SYNCS_PER_SUBMISSION = 2  # the submission, and then its verdict
+_IDLE_AGENT = """
+    note(os.environ["JUDGE_URL"])
+    time.sleep(86400)
+"""
 
 
 def submit(url, count):
-    """Like the usual agent, it opens a connection for each submission."""
-    parts = urlsplit(url)
+    """Like the usual agent, it opens a connection for each. It is lean, since it shares the CPU."""
     while count:
-        connection = http.client.HTTPConnection(parts.netloc)
-        connection.request("POST", f"{parts.path}/submit", SOLUTION)
-        answer = json.load(connection.getresponse())
-        connection.close()
+        answer = kit.call("/submit", SOLUTION, url=url)[1]
         if answer.get("error") != "too soon":  # tide says so at times, with no interval set
             assert answer["score"] == 0.75
             count -= 1
@@ -49,15 +49,14 @@ def episodes(folder, count=1):
     (task / "environment" / "judge_config.json").write_text("{}")
     project = Project(folder)
     with ExitStack() as stack:
-        flags = ("--budget", "1d", "--attempts", count, "--concurrent", count)
-        first = project.start_puppet("run", task, *flags)
-        puppets = [first, *(project.await_puppet(first.command) for _ in range(1, count))]
         stack.callback(project.stop_commands)
+        flags = ("--budget", "1d", "--attempts", count, "--concurrent", count)
+        run = project.start("run", task, *flags, *project.local(_IDLE_AGENT))
+        until(lambda: len(project.notes()) == count)
         theirs = [stack.enter_context(tide.judge_of(task, folder / f"{n}")) for n in range(count)]
-        yield [one.url for one in puppets], [one.url for one in theirs]
-        for puppet in puppets:
-            puppet.exit()
-        first.finish()
+        yield project.notes(), [judge.url for judge in theirs]
+        run.send_signal(signal.SIGTERM)
+        run.finish(INTERRUPTED)
 
 
 def to_one_episode(peer, folder):

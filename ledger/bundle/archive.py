@@ -125,6 +125,8 @@ class Archive:
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
+    if path.is_fifo():  # to open it would block, and a zip file is read from its end
+        raise InputError(f"{path} is a pipe: save the bundle as a file")
     try:
         file = _Bounded(io.FileIO(path))
     except OSError as error:

@@ -11,7 +11,7 @@ from scoreledger.ledger.deployment.certificates import Authority
 from scoreledger.ledger.deployment.nodes import Node
 from scoreledger.ledger.deployment.roles import ROLES, accounts
 from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host.folder import replace_file
+from scoreledger.ledger.host.replacing import replace_file
 from scoreledger.ledger.store.credentials import Credentials
 from scoreledger.ledger.trees.removal import remove_folder
 

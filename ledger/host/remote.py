@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host.folder import LabFolder, user_data
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.user_folders import user_data
 
 DEFAULT_PORT = 4222
 _BARE_ADDRESS = re.compile(r"[\w.-]+:\d{2,5}(,.*)?", re.ASCII)

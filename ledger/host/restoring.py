@@ -7,8 +7,9 @@ from itertools import groupby
 
 from scoreledger.ledger.errors import InputError, system_error
 from scoreledger.ledger.host.access import link_to
-from scoreledger.ledger.host.folder import LabFolder, replace_file
+from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.remote import RemoteLab
+from scoreledger.ledger.host.replacing import replace_file
 from scoreledger.ledger.host.server import EmbeddedServer
 from scoreledger.ledger.payloads import MAX_BLOB_BYTES
 from scoreledger.ledger.records import Record

@@ -5,8 +5,9 @@ import secrets
 from pathlib import Path
 from typing import Any, Literal
 
-from scoreledger.ledger.host.folder import LabFolder, replace_file
+from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reaper import while_locked
+from scoreledger.ledger.host.replacing import replace_file
 from scoreledger.ledger.host.server_binary import find_server
 from scoreledger.ledger.host.service import Service
 from scoreledger.ledger.host.store_files import copy_damaged_blocks, remove_half_made_streams

@@ -4,7 +4,8 @@ import shutil
 from hashlib import sha256
 from pathlib import Path
 
-from scoreledger.ledger.host.folder import LabFolder, replace_file
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.replacing import replace_file
 
 # In a block, each message begins with its whole length: 4 bytes, whose top bit is a flag.
 _LENGTH_MASK = 2**31 - 1

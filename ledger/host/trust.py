@@ -11,9 +11,10 @@ from scoreledger.ledger.errors import InputError, VerificationError
 from scoreledger.ledger.events import LAB_CHAIN
 from scoreledger.ledger.host import locks
 from scoreledger.ledger.host.access import link_to, store_in_use
-from scoreledger.ledger.host.folder import LabFolder, replace_file
+from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.judge_process import judge_service, restore_public_key
 from scoreledger.ledger.host.remote import RemoteLab
+from scoreledger.ledger.host.replacing import replace_file
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.store.link import Link
 from scoreledger.ledger.store.notices import posted_checkpoint

@@ -2,7 +2,7 @@
 
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.jetstream import WRONG_LAST_SEQUENCE, get_message, refused, send
-from scoreledger.ledger.store.link import Link, NoAnswerError, attempts
+from scoreledger.ledger.store.link import Attempts, Link, NoAnswerError
 
 MAX_MESSAGE_BYTES = 512 * 2**10  # well under the server's limit, which headers count towards
 
@@ -19,7 +19,7 @@ async def append(link: Link, chain: str, records: bytes, after: int) -> int:
     """
     subject = names.chain_subject(chain)
     headers = {"Nats-Expected-Last-Subject-Sequence": str(after)}
-    async for _ in attempts("append to the log"):
+    async for _ in Attempts("append to the log"):
         try:
             ack = await send(link, subject, records, headers)
         except NoAnswerError:
@@ -34,4 +34,4 @@ async def append(link: Link, chain: str, records: bytes, after: int) -> int:
             if successor.data != records:
                 raise ConflictError(chain)
             return successor.seq
-    raise AssertionError("attempts() raises when it gives up")
+    raise AssertionError("Attempts raises when it gives up")

@@ -1,8 +1,10 @@
-"""nats-py's client, with a short cut for replay. All use of its private names is here.
+"""nats-py's client, with short cuts for replay and requests. All use of its private names is here.
 
-Its usual way to a subscriber takes longer than it does to verify and fold the event.
+Its usual way to a subscriber takes longer than it does to verify and fold an event.
 """
 
+import asyncio
+import itertools
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -11,12 +13,14 @@ from scoreledger.ledger import startup
 
 with startup.without_websockets():
     from nats.aio.client import Client
+    from nats.errors import NoRespondersError
     from nats.protocol.parser import AWAITING_CONTROL_LINE, Parser
 
 type Sink = Callable[[bytes, bytes], None]  # a message's reply subject, and its data
 
 # Its subscription, its reply subject, the size of any headers, and its whole size.
 _DELIVERY = re.compile(rb"H?MSG [^ ]+ (\d+) (\$JS\.ACK[^ ]+) (?:(\d+) )?(\d+)\r\n")
+_NO_RESPONDERS = b"NATS/1.0 503"
 
 
 class BulkClient(Client):
@@ -24,6 +28,23 @@ class BulkClient(Client):
         super().__init__()
         self._sinks: dict[int, Sink] = {}
         self._ps = _BulkParser(self, self._sinks)
+        self._answers: dict[bytes, asyncio.Future[bytes]] = {}  # by the subject of each
+        self._answer_inbox = ""
+        self._numbers = itertools.count()
+
+    async def ask(self, subject: str, data: bytes, headers: dict[str, str] | None) -> bytes:
+        """As `request`, but the caller sets the time limit."""
+        if not self._answer_inbox:
+            await self.subscribe(f"{(inbox := self.new_inbox())}.*", cb=_drop_late_answer)
+            self._answer_inbox = inbox
+        reply = f"{self._answer_inbox}.{next(self._numbers)}"
+        key, answer = reply.encode(), asyncio.Future[bytes]()
+        self._answers[key] = answer
+        try:
+            await self.publish(subject, data, reply, headers)
+            return await answer
+        finally:
+            del self._answers[key]
 
     @asynccontextmanager
     async def inbox_for(self, sink: Sink) -> AsyncIterator[str]:
@@ -42,8 +63,23 @@ class BulkClient(Client):
         """What the usual parser reads for a sink must not wait in a queue, and be overtaken."""
         if sink := self._sinks.get(sid):
             sink(reply, data)
+        elif answer := self._answers.get(bytes(subject)):
+            _settle(answer, data, headers)
         else:
             await super()._process_msg(sid, subject, reply, data, headers)
+
+
+def _settle(answer: asyncio.Future[bytes], data: bytes, headers: bytes | None) -> None:
+    if answer.done():
+        return
+    if headers and headers.startswith(_NO_RESPONDERS):
+        answer.set_exception(NoRespondersError())
+    else:
+        answer.set_result(data)
+
+
+async def _drop_late_answer(_: object) -> None:
+    """Its caller has stopped waiting."""
 
 
 class _BulkParser(Parser):

@@ -8,7 +8,7 @@ import msgspec
 
 from scoreledger.ledger.errors import AFTER_FREEING_SPACE, StoreError, VerificationError
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.link import Link, NoAnswerError, attempts
+from scoreledger.ledger.store.link import Attempts, Link, NoAnswerError
 
 REQUEST_TIMEOUT_SEC = 5.0
 _STREAM_NOT_FOUND = 10059
@@ -77,12 +77,12 @@ async def send(
 
 async def call(link: Link, api: str, request: object = None, *, from_leader: bool = False) -> Reply:
     data = b"" if request is None else msgspec.json.encode(request)
-    async for _ in attempts("get an answer from the lab's store"):
+    async for _ in Attempts("get an answer from the lab's store"):
         with suppress(NoAnswerError):
             reply = await send(link, f"{link.api}.{api}", data)
             if not from_leader or reply.cluster is None or reply.cluster.leader:
                 return reply
-    raise AssertionError("attempts() raises when it gives up")
+    raise AssertionError("Attempts raises when it gives up")
 
 
 async def stream_info(link: Link, stream: str) -> Reply:
@@ -98,7 +98,7 @@ async def command(link: Link, api: str, request: object = None) -> None:
 async def store_once(link: Link, stream: str, subject: str, data: bytes) -> None:
     """For a stream that keeps a subject's first message."""
     is_repeat = False
-    async for _ in attempts("store a blob" if stream in names.BLOB_STREAMS else "queue an episode"):
+    async for _ in Attempts("store a blob" if stream in names.BLOB_STREAMS else "queue an episode"):
         with suppress(NoAnswerError):
             if (error := (await send(link, subject, data)).error) is None:
                 return

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from scoreledger.ledger import startup
 from scoreledger.ledger.errors import StoreError
@@ -109,14 +109,14 @@ class Link:
         self, subject: str, data: bytes, timeout: float, headers: dict[str, str] | None = None
     ) -> bytes:
         async with self.exchange(timeout) as client:
-            return (await client.request(subject, data, timeout, headers=headers)).data
+            return await client.ask(subject, data, headers)
 
     async def _connect(self) -> BulkClient:
-        async for _ in attempts("connect to the lab's server"):
+        async for _ in Attempts("connect to the lab's server"):
             if endpoint := self._locate():
                 with suppress(nats.errors.Error, OSError):
                     return await self._open(endpoint)
-        raise AssertionError("attempts() raises when it gives up")
+        raise AssertionError("Attempts raises when it gives up")
 
     async def _open(self, endpoint: Endpoint) -> BulkClient:
         client = BulkClient()
@@ -156,14 +156,28 @@ class Link:
                 wait.reschedule(0)
 
 
-async def attempts(goal: str) -> AsyncIterator[None]:
-    """Paces a retry loop, and raises when it has gone on too long."""
-    waited, pause = 0.0, 0.005
-    while waited < PATIENCE_SEC:
-        began = time.monotonic()
-        yield
-        await asyncio.sleep(pause)
-        # One attempt counts for little, so a process that was frozen still gets to retry.
-        waited += min(time.monotonic() - began, PATIENCE_SEC / 5)
-        pause = min(pause * 1.2, 0.25)
-    raise StoreError(f"could not {goal} in {PATIENCE_SEC:.0f} s: `scoreledger doctor` may say why")
+class Attempts:
+    """Paces a retry loop, and raises when it has gone on too long.
+
+    It is no generator, since asyncio would start a task to close each one that is left early.
+    """
+
+    def __init__(self, goal: str) -> None:
+        self._goal = goal
+        self._began: float | None = None
+        self._waited, self._pause = 0.0, 0.005
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> None:
+        if self._began is not None:
+            await asyncio.sleep(self._pause)
+            # One attempt counts for little, so a process that was frozen still gets to retry.
+            self._waited += min(time.monotonic() - self._began, PATIENCE_SEC / 5)
+            self._pause = min(self._pause * 1.2, 0.25)
+        if self._waited >= PATIENCE_SEC:
+            raise StoreError(
+                f"could not {self._goal} in {PATIENCE_SEC:.0f} s: `scoreledger doctor` may say why"
+            )
+        self._began = time.monotonic()

@@ -5,7 +5,7 @@ from typing import Literal
 
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.store import jetstream, names
-from scoreledger.ledger.store.link import Link, NoAnswerError, attempts
+from scoreledger.ledger.store.link import Attempts, Link, NoAnswerError
 
 type Notice = Literal["roster", "checkpoint"]
 
@@ -39,7 +39,7 @@ async def posted_checkpoint(link: Link) -> Note | None:
 
 async def post_checkpoint(link: Link, text: str, size: int) -> None:
     """It never replaces a later one."""
-    async for _ in attempts("post a checkpoint"):
+    async for _ in Attempts("post a checkpoint"):
         posted = await read_notice(link, "checkpoint")
         if (note := _as_note(posted)) and note.checkpoint.size >= size:
             return

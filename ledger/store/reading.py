@@ -6,7 +6,7 @@ from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.jetstream import Message, get_message, last_sequence
-from scoreledger.ledger.store.link import Link, attempts
+from scoreledger.ledger.store.link import Attempts, Link
 from scoreledger.ledger.store.replay import Cursor, replay
 from scoreledger.ledger.verifier import ChainVerifier, LogVerifier
 
@@ -30,7 +30,7 @@ class LogReader:
         self, visit: Visitor = lambda *_: None, on_message: Callable[[int], None] = lambda _: None
     ) -> None:
         last = await last_sequence(self._link) or 0
-        async for _ in attempts("read the log"):
+        async for _ in Attempts("read the log"):
             await self._read_to(last, visit, on_message)
             if self._sequence == last:
                 break
@@ -64,7 +64,7 @@ async def read_chain(link: Link, verifier: ChainVerifier, chain: str, visit: Vis
     if last is None:
         return
     reached = 0
-    async for _ in attempts("read the log"):
+    async for _ in Attempts("read the log"):
         async for batch in replay(link, chain, reached, last.seq):
             for message in batch:
                 for record in _records(verifier, message):

@@ -13,7 +13,7 @@ from scoreledger.ledger.errors import InputError, StoreError
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.client import BulkClient
 from scoreledger.ledger.store.credentials import VARIABLE, Credentials
-from scoreledger.ledger.store.link import Endpoint, Link, NoAnswerError, attempts
+from scoreledger.ledger.store.link import Attempts, Endpoint, Link, NoAnswerError
 
 with startup.without_websockets():
     import nats.errors
@@ -50,7 +50,7 @@ class RemoteLink(Link):
 
     async def _connect(self) -> BulkClient:
         self._denied = None
-        async for _ in attempts("connect to the lab's servers"):
+        async for _ in Attempts("connect to the lab's servers"):
             problems = []
             for url in list(self._urls):
                 self._urls.append(self._urls.pop(0))  # the one that fails next is tried last
@@ -61,7 +61,7 @@ class RemoteLink(Link):
             # A lab that was never reached is more likely misnamed than restarting.
             if self._client is None:
                 raise next((one for one in problems if isinstance(one, InputError)), problems[0])
-        raise AssertionError("attempts() raises when it gives up")
+        raise AssertionError("Attempts raises when it gives up")
 
     async def _open_checked(self, url: str) -> BulkClient:
         client = await self._open(Endpoint(url, self._credentials.user, self._credentials.password))

@@ -16,7 +16,7 @@ from scoreledger.ledger.store.jetstream import (
     call,
     command,
 )
-from scoreledger.ledger.store.link import Link, NoAnswerError, attempts
+from scoreledger.ledger.store.link import Attempts, Link, NoAnswerError
 
 _BATCH_MESSAGES = 2000
 _BATCH_BYTES = 8 * 2**20
@@ -47,7 +47,7 @@ async def replay(
     The server skips a damaged message without a word, so this may end early or leave gaps.
     """
     empty_pulls = 0
-    async for _ in attempts("read the log"):
+    async for _ in Attempts("read the log"):
         if after >= last or empty_pulls >= _EMPTY_PULLS_AT_END:
             return
         consumer = (cursor and cursor.take(after)) or await _create_consumer(link, chain, after)

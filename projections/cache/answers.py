@@ -6,7 +6,8 @@ from hashlib import sha256
 
 import msgspec
 
-from scoreledger.ledger.host.folder import LabFolder, replace_file
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.replacing import replace_file
 from scoreledger.projections.cache.manifest import Manifest
 from scoreledger.projections.rows import Rows
 

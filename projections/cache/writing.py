@@ -9,7 +9,8 @@ import msgspec
 
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.host import locks
-from scoreledger.ledger.host.folder import LabFolder, replace_file
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.replacing import replace_file
 from scoreledger.projections import layers
 from scoreledger.projections.cache.manifest import Basis, Manifest, Part, code_digest
 from scoreledger.projections.cache.reading import MANIFEST, Cached, file_name, parquet_query

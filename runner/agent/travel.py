@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host.folder import replace_file
+from scoreledger.ledger.host.replacing import replace_file
 from scoreledger.runner.agent.description import AgentRecord, Launcher, NamedFile, named_files
 from scoreledger.runner.agent.recovery import has_changed, mention_of
 from scoreledger.runner.agent.secrets import required_variable

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from scoreledger.ledger.errors import InputError, ScoreledgerError
 from scoreledger.ledger.host import locks
-from scoreledger.ledger.host.folder import replace_file, user_cache
+from scoreledger.ledger.host.replacing import replace_file
+from scoreledger.ledger.host.user_folders import user_cache
 from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.runner.benchmarks.checkout import Checkout, GitError, without_credentials
 from scoreledger.runner.benchmarks.definitions import Benchmark, Pin

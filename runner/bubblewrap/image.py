@@ -15,7 +15,7 @@ from harbor.environments.base import SandboxBuildFailedError
 from harbor.environments.definition import environment_content_hash
 
 from scoreledger.ledger.host import locks
-from scoreledger.ledger.host.folder import user_cache
+from scoreledger.ledger.host.user_folders import user_cache
 from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.runner.bubblewrap import host_system
 from scoreledger.runner.bubblewrap.recipe import Copy, Recipe, Run, Start

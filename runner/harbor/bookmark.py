@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from scoreledger.judge.protocol import Ending
-from scoreledger.ledger.host.folder import replace_file
+from scoreledger.ledger.host.replacing import replace_file
 from scoreledger.runner.harbor.archives import Owners
 from scoreledger.runner.harbor.internals import Conversation
 

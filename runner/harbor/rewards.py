@@ -45,7 +45,7 @@ def reported_submissions(folder: Path) -> list[Point]:
         while len(points) < _MAX_POINTS and (line := file.readline(_MAX_LINE_CHARS)):
             with suppress(ValueError, KeyError, TypeError, RecursionError):
                 entry = json.loads(line)
-                if (t := _number(entry["t"])) is not None:
+                if (t := _number(entry["t"])) is not None and t >= 0:
                     points.append((t, _number(entry["score"])))
     return points
 

@@ -1,5 +1,6 @@
 """A bundle is a stranger's file."""
 
+import os
 import struct
 import tracemalloc
 import zipfile
@@ -7,8 +8,9 @@ import zipfile
 import pytest
 from msgspec.structs import replace
 
-from scoreledger import ScoreledgerError
+from scoreledger import InputError, ScoreledgerError
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.bundle.archive import open_archive
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.trees.manifest import Entry, write_manifest
 from tests.support.bundles import Forgery, verify
@@ -120,3 +122,9 @@ def test_a_signed_task_cannot_write_outside_its_folder_or_without_end(scores, en
         "audit", forgery.save(project.root / "x.zip"), "--unsafe-no-sandbox", code=1
     )
     assert "not safe to write" in said or "a bad entry" in said
+
+
+def test_a_pipe_is_refused_without_waiting_for_it(tmp_path):
+    os.mkfifo(pipe := tmp_path / "bundle.zip")
+    with pytest.raises(InputError, match="is a pipe"), open_archive(pipe):
+        pass

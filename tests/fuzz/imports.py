@@ -13,7 +13,7 @@ from scoreledger.runner.importing.harbor_jobs import read_job
 from scoreledger.runner.importing.tide_stores import open_store
 from scoreledger.runner.traces.batches import compact_batches
 from scoreledger.runner.traces.files import Files
-from scoreledger.runner.traces.live import read_events
+from scoreledger.runner.traces.posted import read_events
 from scoreledger.runner.traces.trial import trial_entries
 from tests.fuzz.memory_lab import import_twice
 from tests.support import jobs

@@ -9,7 +9,7 @@ from scoreledger.ledger.events import Usage
 from scoreledger.ledger.trees import capture
 from scoreledger.runner.bubblewrap import environment
 from scoreledger.runner.harbor.usage import Meter
-from scoreledger.runner.traces.live import read_events
+from scoreledger.runner.traces.posted import read_events
 from tests.limits.table import lower, nested, row
 from tests.support.project import Project
 

@@ -68,8 +68,8 @@ def serve(
     import os
     import sys
 
-    from scoreledger.ledger.host.folder import user_data
     from scoreledger.ledger.host.remote import shared_lab
+    from scoreledger.ledger.host.user_folders import user_data
 
     shared = shared_lab(lab, "`serve`")
     host, _, port = listen.strip().rpartition(":")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from scoreledger.cli.text import say
 from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host.folder import replace_file
+from scoreledger.ledger.host.replacing import replace_file
 
 _ZIP = b"PK\x03\x04"
 
