@@ -18,7 +18,7 @@ LONG_EPISODE = 20_000
 EPISODES_AT_ONCE = 16
 SAMPLES = 7
 SAMPLE_SIZE = 400
-SYNCS_PER_SUBMISSION = 2  # the submission, and then its verdict
+EVENTS_PER_SUBMISSION = 2  # the submission, and then its verdict
 _IDLE_AGENT = """
     note(os.environ["JUDGE_URL"])
     time.sleep(86400)
@@ -73,20 +73,33 @@ def to_one_episode(peer, folder):
                 sent = length + SAMPLES * SAMPLE_SIZE
                 work = f"Submissions after {length:,}, {clients} at a time"
                 yield Row(work, *rates, "/s", at_least=target if length == LONG_EPISODE else None)
+            if clients == 1:
+                [floor] = in_turns(SAMPLES, lambda url=ours[0]: _without_work(url, folder))
+                yield Row(
+                    "Floor: a trip to the judge, two syncs, two signatures", floor, rates[1], "/s"
+                )
+
+
+def _without_work(url, folder):
+    """Submissions per second for one client, if to admit, score and fold took no time."""
+    began = time.perf_counter()
+    for _ in range(SAMPLE_SIZE):
+        kit.call("/status", url=url)
+    trip = (time.perf_counter() - began) / SAMPLE_SIZE
+    sync = 1 / floors.synced_appends_per_second(folder / "syncs", 1, SAMPLE_SIZE)
+    return 1 / (trip + EVENTS_PER_SUBMISSION * (sync + 1 / floors.signatures_per_second()))
 
 
 def to_many_episodes(peer, folder):
     with episodes(folder / "many", EPISODES_AT_ONCE) as (our_urls, their_urls):
         count = SAMPLE_SIZE * 4
-        ours, theirs, syncs, signatures = in_turns(
+        ours, theirs, syncs = in_turns(
             SAMPLES,
             lambda: rate(our_urls, count),
             lambda: rate(their_urls, count),
             lambda: floors.synced_appends_per_second(folder / "syncs", EPISODES_AT_ONCE, count),
-            floors.signatures_per_second,
         )
     work = f"Submissions over {EPISODES_AT_ONCE} episodes"
-    allowed = syncs / SYNCS_PER_SUBMISSION
+    allowed = syncs / EVENTS_PER_SUBMISSION
     yield Row(f"{work}, beside what the server's fsync allows", ours, allowed, "/s", at_least=0.5)
     yield Row(f"{work}, beside tide", ours, theirs, "/s")
-    yield Row("Floor: what signing alone allows", signatures / SYNCS_PER_SUBMISSION, theirs, "/s")
