@@ -56,8 +56,7 @@ def verify(bundle: zipfile.ZipFile, trusted_key: str) -> int:
         fields = body | body.get("spec", {}) | (body.get("origin") or {})
         refs = {n: ref for n, ref in fields.items() if ref and n.endswith(("_ref", "_tree"))}
         inline = {sha256(payload).hexdigest() for payload in payloads}
-        require(len(inline) == len(payloads), "a payload comes twice")
-        require(inline <= set(refs.values()), "a payload that its body does not name")
+        require(len(inline & {*refs.values()}) == len(payloads), "a repeated or unnamed payload")
         if excerpt and event["type"] == "sweep.episode" and fields["id"] not in excerpt["episodes"]:
             continue
         hiding |= {event["chain"]} if {refs.get("hidden_tree")} - blobs - {None} else set()
@@ -87,8 +86,7 @@ def verify(bundle: zipfile.ZipFile, trusted_key: str) -> int:
             node, proof = bytes.fromhex(head), excerpt["inclusions"][name]
             for level, sibling in enumerate(map(b64decode, proof["path"])):
                 place, last = proof["position"] >> level, (int(size) - 1) >> level
-                is_right = place % 2 or place == last
-                node = merkle_root([sibling, node] if is_right else [node, sibling])
+                node = merkle_root([sibling, node][:: 1 if place % 2 or place == last else -1])
             require(node == b64decode(root), f"{name} does not lead to the root")
     else:
         require((len(leaves), merkle_root(leaves)) == (int(size), b64decode(root)), "wrong root")
