@@ -56,7 +56,8 @@ def main():
         with records.open("a") as file:
             for record in (claude_call if IS_CLAUDE else codex_call)(n):
                 print(json.dumps(record | {"timestamp": NOW}), file=file)
-        Path("answer").write_text(str(n + 1))
+        Path("draft").write_text(str(n + 1))
+        Path("draft").replace("answer")  # a kill must not leave it empty
         time.sleep(0.2)
     waits = calls <= int(os.environ["CALLS"]) * int(os.environ["WAITS"])
     if waits:
