@@ -13,6 +13,15 @@ os.environ |= {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
 os.environ["SCORELEDGER_REGISTRY"] = os.devnull  # so that no test asks Harbor's
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the slowest tests")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("thorough") and not item.config.getoption("--thorough"):
+        pytest.skip("it would take the tests past 10 minutes on 2 cores: add --thorough")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def image_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))

@@ -9,7 +9,9 @@ from tests.support.sandboxes import Ground, skip_unless_available, stored_bytes,
 KEY = "sk-planted-7f3a9c1e5b2d4680"
 
 
-@pytest.fixture(params=["local", "bubblewrap", "remote", "docker"])
+@pytest.fixture(
+    params=["local", "bubblewrap", pytest.param("remote", marks=pytest.mark.thorough), "docker"]
+)
 def ground(request, project):
     skip_unless_available(request.param)
     return Ground(project, request.param)

@@ -91,7 +91,13 @@ def small_disk(project):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-@pytest.mark.parametrize("work", ["submit(f'{n} {n:5000}', n)", "save(WORK / 'f', f'{n:50000}')"])
+@pytest.mark.parametrize(
+    "work",
+    [
+        "submit(f'{n} {n:5000}', n)",
+        pytest.param("save(WORK / 'f', f'{n:50000}')", marks=pytest.mark.thorough),
+    ],
+)
 def test_a_full_disk_stops_the_run_and_loses_nothing_acknowledged(project, small_disk, work):
     agent = project.local(f"""
         note(submit(0.5, "first"))

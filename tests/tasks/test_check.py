@@ -33,7 +33,11 @@ def edit(project, path, old, new):
 
 @needs_bubblewrap
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("names", [*([name] for name in HEAVY), LIGHT], ids=[*HEAVY, "the rest"])
+@pytest.mark.parametrize(
+    "names",
+    [*(pytest.param([name], marks=pytest.mark.thorough) for name in HEAVY), LIGHT],
+    ids=[*HEAVY, "the rest"],
+)
 def test_every_task_that_we_ship_passes_and_so_does_its_audit(project, names):
     assert len(SHIPPED) >= 8
     rows = project.rows("task", "check", *names, "--env", "bubblewrap", "--lab", project.lab)

@@ -75,6 +75,7 @@ def test_terminus_is_killed_and_resumes_with_files_conversation_and_budget(proje
 
 
 @needs_tmux
+@pytest.mark.thorough
 def test_a_limit_stops_terminus_at_the_call_that_reaches_it(project):
     ground = Ground(project)
     project.env["OPENAI_API_KEY"] = KEY
@@ -87,6 +88,7 @@ def test_a_limit_stops_terminus_at_the_call_that_reaches_it(project):
 
 
 @needs_tmux
+@pytest.mark.thorough
 def test_time_that_went_on_a_provider_s_errors_earns_no_zero(project):
     ground = Ground(project)
     project.env["OPENAI_API_KEY"] = KEY
@@ -132,7 +134,10 @@ def test_a_limit_stops_claude_code_though_it_reports_only_at_its_end(project):
 
 @pytest.mark.parametrize(
     ("agent", "program", "stops"),
-    [(CLAUDE, "claude", [SIGKILL]), (CODEX, "codex", [SIGKILL, SIGINT])],
+    [
+        (CLAUDE, "claude", [SIGKILL]),
+        pytest.param(CODEX, "codex", [SIGKILL, SIGINT], marks=pytest.mark.thorough),
+    ],
     ids=["claude-code", "codex"],
 )
 def test_an_installed_agent_resumes_its_conversation_and_pays_once(project, agent, program, stops):

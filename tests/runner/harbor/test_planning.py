@@ -146,6 +146,7 @@ def test_a_missing_key_is_named_before_anything_starts(project, monkeypatch):
         check_machine([job])
 
 
+@pytest.mark.thorough
 def test_a_limit_on_dollars_needs_a_price_also_after_a_budget_without_one(project, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "any")
     executor = HarborExecutor("bubblewrap")

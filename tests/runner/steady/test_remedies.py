@@ -3,6 +3,8 @@
 import time
 from collections import Counter
 
+import pytest
+
 from tests.support.chat import STALL, Refuses, Says, call, last_said, run, streaming_model
 from tests.support.sandboxes import Ground, needs_bubblewrap
 
@@ -53,6 +55,7 @@ def sweep(project, name, settings, multiplier, code):
         project.cli("sweep", file, code=code)
 
 
+@pytest.mark.thorough
 def test_each_failure_comes_without_its_remedy_and_goes_with_it(project):
     test = "python3 /app/answer.py | grep -c 42 > /logs/verifier/reward.txt"
     for name, seconds in {"unreliable": 60, "dawdling": 60, "boasting": 60, "slow": 1}.items():

@@ -5,6 +5,7 @@ import threading
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from tests.support.chat import STALL, call, last_said, replies_in, run, streaming_model
 from tests.support.processes import until
@@ -83,6 +84,7 @@ def test_a_stream_carries_its_notes_and_a_limit_on_dollars_stops_it_before_the_n
     assert "40% of your budget is used, with $0.15 left" in last_said(requests[1])
 
 
+@pytest.mark.thorough
 def test_ctrl_c_repeats_a_command_only_if_it_had_changed_nothing(project):
     script = [
         run("mkdir -p a/b"),

@@ -42,6 +42,7 @@ CONTEXT_CHARS = 9000
 
 
 @needs_bubblewrap
+@pytest.mark.thorough
 def test_under_plain_harbor_with_a_model_whose_context_is_smaller_than_it_is_known_to_be(project):
     answered = []
 
