@@ -11,6 +11,7 @@ from scoreledger.ledger import startup
 startup.begin()
 
 from scoreledger.judge.anchor import Anchor
+from scoreledger.judge.cells import SCORERS
 from scoreledger.judge.key import load_key
 from scoreledger.judge.service import JudgeService
 from scoreledger.judge.writer import LogWriter
@@ -29,6 +30,7 @@ async def _serve_while_needed(folder: LabFolder, server: EmbeddedServer) -> None
         loop.call_soon_threadsafe(unneeded.set)
 
     threading.Thread(target=wait_for_last_user, daemon=True).start()
+    SCORERS.warm_up()  # while the log is opened
     async with server.link("judge") as link:
         await JudgeService(folder, link).serve(unneeded)
 

@@ -10,6 +10,7 @@ from scoreledger.ledger.errors import system_error
 from scoreledger.ledger.host.access import link_to, store_in_use
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.judge_process import judge_service
+from scoreledger.ledger.host.nursery import COMMANDS
 from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.ledger.host.server import EmbeddedServer
 from scoreledger.ledger.store import names
@@ -49,6 +50,7 @@ async def open_session(folder: LabFolder) -> AsyncIterator[Session]:
     """Use it within `services_for`."""
     try:
         async with link_to(folder, "runner") as link, Gateway() as gateway:
+            COMMANDS.warm_up()  # while a new judge is still starting
             judge = _judge_of(folder, link)
             welcome = await judge.ask(p.Hello())
             assert isinstance(welcome, p.Welcome)
