@@ -3,14 +3,17 @@
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import msgspec
-from nats.aio.msg import Msg
 
 from scoreledger.judge import protocol as p
 from scoreledger.judge.chores import Spawn
 from scoreledger.ledger import errors
 from scoreledger.ledger.store.link import Link
+
+if TYPE_CHECKING:
+    from nats.aio.msg import Msg
 
 TICK_SEC = 0.1  # how often to call `keep_callers_waiting`
 _OTHER_RELEASE = "another release of scoreledger is serving this lab"
@@ -32,7 +35,7 @@ class Reception:
         self._spawn = spawn
         self._callers: dict[str, _Caller | None] = {}  # None between a `Pending` and the next ask
 
-    async def receive(self, message: Msg) -> None:
+    async def receive(self, message: "Msg") -> None:
         try:
             call = p.decode_call(message.data)
         except msgspec.DecodeError:

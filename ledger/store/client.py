@@ -12,8 +12,8 @@ from contextlib import asynccontextmanager
 from scoreledger.ledger import startup
 
 with startup.without_websockets():
+    from nats import errors as errors
     from nats.aio.client import Client
-    from nats.errors import NoRespondersError
     from nats.protocol.parser import AWAITING_CONTROL_LINE, Parser
 
 type Sink = Callable[[bytes, bytes], None]  # a message's reply subject, and its data
@@ -73,7 +73,7 @@ def _settle(answer: asyncio.Future[bytes], data: bytes, headers: bytes | None) -
     if answer.done():
         return
     if headers and headers.startswith(_NO_RESPONDERS):
-        answer.set_exception(NoRespondersError())
+        answer.set_exception(errors.NoRespondersError())
     else:
         answer.set_result(data)
 

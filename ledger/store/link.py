@@ -1,20 +1,21 @@
 """A connection to NATS that outlives the server at its other end."""
 
+from __future__ import annotations
+
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from scoreledger.ledger import startup
 from scoreledger.ledger.errors import StoreError
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.client import BulkClient
 
-with startup.without_websockets():
-    import nats.errors
+if TYPE_CHECKING:
     from nats.aio.msg import Msg
     from nats.aio.subscription import Subscription
+
+    from scoreledger.ledger.store.client import BulkClient
 
 PATIENCE_SEC = 30.0  # outlasts a restart or a leader election
 _CLOSE_WAIT_SEC = 2.0
@@ -39,6 +40,10 @@ class Link:
     def __init__(
         self, locate: Callable[[], Endpoint | None], on_connect: Callable[[], None] = lambda: None
     ) -> None:
+        # Not at the top, so that a command can start the lab's judge before it loads nats-py.
+        from scoreledger.ledger.store import client
+
+        self._library = client
         self._locate = locate
         self._on_connect = on_connect
         self._client: BulkClient | None = None
@@ -49,12 +54,12 @@ class Link:
         self._lost_at: float | None = time.monotonic()
         self._downtime = 0.0
 
-    async def __aenter__(self) -> "Link":
+    async def __aenter__(self) -> Link:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         if self._client is not None:
-            with suppress(nats.errors.Error, OSError):
+            with suppress(self._library.errors.Error, OSError):
                 await asyncio.wait_for(self._client.close(), _CLOSE_WAIT_SEC)
 
     def uptime(self) -> float:
@@ -75,18 +80,18 @@ class Link:
         """Subscribes, now and after every reconnection."""
         client = await self.client()
         self._handlers[subject] = handler
-        with suppress(nats.errors.Error):
+        with suppress(self._library.errors.Error):
             self._subscriptions[subject] = await client.subscribe(subject, cb=handler)
 
     async def stop_serving(self, subject: str) -> None:
         self._handlers.pop(subject, None)
         if subscription := self._subscriptions.pop(subject, None):
-            with suppress(nats.errors.Error):
+            with suppress(self._library.errors.Error):
                 await subscription.unsubscribe()
 
     async def tell(self, subject: str, data: bytes) -> None:
         """For a message whose loss does no harm."""
-        with suppress(nats.errors.Error, OSError, StoreError):
+        with suppress(self._library.errors.Error, OSError, StoreError):
             await (await self.client()).publish(subject, data)
 
     @asynccontextmanager
@@ -100,9 +105,9 @@ class Link:
                     yield client
                 finally:
                     self._waits.discard(wait)
-        except nats.errors.MaxPayloadError as error:
+        except self._library.errors.MaxPayloadError as error:
             raise StoreError("a message is larger than the NATS server accepts") from error
-        except (nats.errors.Error, OSError) as error:
+        except (self._library.errors.Error, OSError) as error:
             raise NoAnswerError from error
 
     async def request(
@@ -114,12 +119,12 @@ class Link:
     async def _connect(self) -> BulkClient:
         async for _ in Attempts("connect to the lab's server"):
             if endpoint := self._locate():
-                with suppress(nats.errors.Error, OSError):
+                with suppress(self._library.errors.Error, OSError):
                     return await self._open(endpoint)
         raise AssertionError("Attempts raises when it gives up")
 
     async def _open(self, endpoint: Endpoint) -> BulkClient:
-        client = BulkClient()
+        client = self._library.BulkClient()
 
         async def on_close() -> None:
             if client is self._client:

@@ -1,0 +1,19 @@
+"""What a process loads decides how soon a run begins."""
+
+import subprocess
+import sys
+
+
+def loaded_by(code):
+    command = [sys.executable, "-P", "-c", f"{code}\nimport sys; print(*sys.modules)"]
+    return set(subprocess.check_output(command, text=True).split())
+
+
+def test_run_starts_the_judge_before_it_loads_a_slow_library():
+    loaded = loaded_by("from scoreledger.cli import execution, flags")
+    assert not loaded & {"aiohttp", "duckdb", "harbor", "nats"}
+
+
+def test_the_judge_loads_nats_without_aiohttp():
+    loaded = loaded_by("import scoreledger.judge.__main__, scoreledger.ledger.store.client")
+    assert loaded & {"aiohttp", "nats"} == {"nats"}
