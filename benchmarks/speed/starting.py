@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import time
+from functools import partial
 
 from benchmarks.machine import measured
 from benchmarks.speed.rows import SCORELEDGER, Row, in_turns
@@ -39,16 +40,25 @@ def show_help(peer, folder):
     yield Row("Floor: Python starts", floor, theirs, "s")
 
 
+def _start_two_pythons():
+    """The judge starts once the command has checked its input."""
+    libraries = (
+        "typer, asyncio, msgspec",
+        "sys; sys.modules['aiohttp'] = None; import nats, msgspec",
+    )
+    return sum(measured(sys.executable, "-c", f"import {one}").seconds for one in libraries)
+
+
 def launch(peer, folder):
-    for moment, work, target in ((0, "first score", 1.0), (1, "the command's end", None)):
-        ours, theirs = in_turns(
-            11,
-            *(
-                lambda tool=tool, moment=moment: run(tool, folder)[moment]
-                for tool in (SCORELEDGER, peer.command)
-            ),
-        )
-        yield Row(f"Launch to {work}, new lab", ours, theirs, "s", at_most=target)
+    def until(moment, tool):
+        return lambda: run(tool, folder)[moment]
+
+    tools = (SCORELEDGER, peer.command)
+    *scored, floor = in_turns(21, *(until(0, tool) for tool in tools), _start_two_pythons)
+    yield Row("Launch to first score, new lab", *scored, "s", at_most=1.0)
+    yield Row("Floor: two Pythons load their libraries in turn", floor, scored[1], "s")
+    ended = in_turns(11, *(until(1, tool) for tool in tools))
+    yield Row("Launch to the command's end, new lab", *ended, "s")
 
 
 def run_episodes(peer, folder):
@@ -56,13 +66,17 @@ def run_episodes(peer, folder):
         seconds = run(tool, folder, "--attempts", EPISODES, "--concurrent", concurrent)[1]
         return seconds * 1000 / EPISODES
 
+    def agent_alone(concurrent):
+        agents = f"seq {EPISODES} | xargs -P {concurrent} -n 1 sh -c 'curl -s file:///dev/null'"
+        return measured("sh", "-c", agents).seconds * 1000 / EPISODES
+
     for concurrent in (1, 4):
-        ours, theirs = in_turns(
+        ours, theirs, floor = in_turns(
             3,
-            *(
-                lambda tool=tool, concurrent=concurrent: per_episode(tool, concurrent)
-                for tool in (SCORELEDGER, peer.command)
-            ),
+            partial(per_episode, SCORELEDGER, concurrent),
+            partial(per_episode, peer.command, concurrent),
+            partial(agent_alone, concurrent),
         )
         work = f"A local episode, over {EPISODES}, {concurrent} at a time"
         yield Row(work, ours, theirs, "ms", at_most=0.5)
+        yield Row("Floor: the agent's own process", floor, theirs, "ms")
