@@ -12,7 +12,7 @@ from harbor.models.agent.context import AgentContext
 from harbor.models.job.config import JobConfig
 from harbor.models.job.result import JobResult, JobStats
 from harbor.models.task.id import LocalTaskId
-from harbor.models.trial.config import AgentConfig, TaskConfig, TrialConfig
+from harbor.models.trial.config import AgentConfig, EnvironmentConfig, TaskConfig, TrialConfig
 from harbor.models.trial.result import AgentInfo, ExceptionInfo, ModelInfo, TrialResult
 from harbor.models.verifier.result import VerifierResult
 from msgspec.structs import asdict
@@ -65,11 +65,13 @@ async def _write_trial(replay: Replay, ended: Try, draft: Path, job: Path) -> Tr
     _correct(result, ended, replay.state.episodes[ended.spec.id])
     result.trial_name = result.config.trial_name = name
     result.trial_uri, result.config.trials_dir = (job / name).resolve().as_uri(), job
-    facts = {"episode_id": ended.spec.id, "evidence": ended.spec.evidence}
+    spec = ended.spec
+    facts = {"episode_id": spec.id, "task": spec.task, "limits": asdict(spec.limits)}
+    facts |= {"evidence": spec.evidence, "isolation": spec.isolation}
     for file, text in {
         "result.json": result.model_dump_json(indent=2),
         "config.json": result.config.model_dump_json(indent=2),
-        "scoreledger.json": json.dumps(facts | {"isolation": ended.spec.isolation}),
+        "scoreledger.json": json.dumps(facts),
     }.items():
         (folder / file).unlink(missing_ok=True)
         (folder / file).write_text(text, "utf-8")
@@ -81,13 +83,14 @@ def _blank(ended: Try) -> TrialResult:
     spec = ended.spec
     agent = AgentConfig(name=spec.agent, model_name=spec.model)
     model = ModelInfo(name=spec.model) if spec.model else None
+    place = EnvironmentConfig(import_path=f"scoreledger:{spec.executor}")  # or it would say Docker
     return TrialResult(
         task_name=spec.task,
         trial_name="",
         trial_uri="",
         task_id=LocalTaskId(path=Path(spec.task)),
         task_checksum=spec.task_digest,
-        config=TrialConfig(task=TaskConfig(path=Path(spec.task)), agent=agent),
+        config=TrialConfig(task=TaskConfig(path=Path(spec.task)), agent=agent, environment=place),
         agent_info=AgentInfo(name=spec.agent, version=spec.agent_version or "", model_info=model),
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from scoreledger.ledger.spec import Limits
 from scoreledger.runner.agent.secrets import Scrubber
-from scoreledger.runner.foreign_json import as_amount, as_name, part
+from scoreledger.runner.foreign_json import as_amount, as_count, as_name, part
 from scoreledger.runner.identity import digest
 
 _PATH = re.compile(r"(/|~/|\.\.?/|[A-Za-z]:\\)[^\n]*")
@@ -36,6 +36,17 @@ def limits_in(config: dict[str, Any]) -> Limits:
     most = as_amount(agent.get("max_timeout_sec")) or seconds
     factor = as_amount(config.get("agent_timeout_multiplier") or config.get("timeout_multiplier"))
     return Limits(min(seconds, most) * (factor or 1))
+
+
+def exported_limits(exported: dict[str, Any]) -> Limits | None:
+    if not (limits := part(exported, "limits")):
+        return None
+    return Limits(
+        as_amount(limits.get("time_sec")) or 0.0,
+        as_count(limits.get("submissions")) or None,
+        as_count(limits.get("tokens")) or None,
+        as_amount(limits.get("cost_usd")) or None,
+    )
 
 
 def conditions_in(config: dict[str, Any]) -> dict[str, Any] | None:

@@ -78,15 +78,15 @@ def _spec(
     name: str, written: dict[str, Any], config: dict[str, Any], files: Files, agent_digest: str
 ) -> EpisodeSpec:
     info, agent = part(written, "agent_info"), part(config, "agent")
-    task = as_name(written.get("task_name")) or configs.task_name_in(config)
-    task = task or name.rpartition("__")[0] or name
+    # Our own export says what Harbor's fields cannot, such as that nothing was isolated.
+    exported = files.object_or_empty("scoreledger.json")
+    task = as_name(exported.get("task")) or as_name(written.get("task_name"))
+    task = task or configs.task_name_in(config) or name.rpartition("__")[0] or name
     locked = part(files.object_or_empty("lock.json"), "task").get("digest")
     checksum = as_name(written.get("task_checksum")) or as_name(locked)
     names = map(as_name, (info.get("name"), agent.get("import_path"), agent.get("name")))
     model = [as_name(part(info, "model_info").get(key)) for key in ("provider", "name")]
     version = as_name(info.get("version"))
-    # Our own export says what Harbor's fields cannot, such as that nothing was isolated.
-    exported = files.object_or_empty("scoreledger.json")
     spec = EpisodeSpec(
         id="",
         task=task,
@@ -96,7 +96,7 @@ def _spec(
         agent_digest=agent_digest,
         model=as_name(agent.get("model_name")) or "/".join(filter(None, model)) or None,
         key=name,
-        limits=configs.limits_in(config),
+        limits=configs.exported_limits(exported) or configs.limits_in(config),
         rules=OPEN_ENDED if files.has(SUBMISSIONS_FILE) else None,
         executor="harbor",
         settings=configs.conditions_in(config),

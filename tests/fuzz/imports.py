@@ -36,7 +36,12 @@ def harbor_seeds():
             "verifier/submissions.jsonl": {"t": 1.5, "score": 2},
             "verifier/reward.json": {"reward": 1},
             "lock.json": {"task": {"digest": "sha256:0"}},
-            "scoreledger.json": {"isolation": "none", "evidence": "simulated"},
+            "scoreledger.json": {
+                "isolation": "none",
+                "evidence": "simulated",
+                "task": "t",
+                "limits": {"time_sec": 60, "submissions": 3, "tokens": 9, "cost_usd": 1.5},
+            },
         }
         job.trial("a", {"reward": 1, "speed": 2}, agent=agent, files=files)
         job.start("a", attempt=1)

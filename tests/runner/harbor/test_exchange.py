@@ -65,4 +65,10 @@ def test_harbor_s_viewer_shows_the_judge_s_rewards_for_oracle_nop_and_the_exampl
     assert {name: job["n_total_trials"] for name, job in jobs.items()} == {"sweep": 3, "run": 1}
     trials = viewer.get(f"/api/jobs/{jobs['sweep']['name']}/trials").json()["items"]
     assert {trial["agent_name"]: trial["reward"] for trial in trials} == expected
+
+    [local] = project.root.glob("jobs/run*/*/config.json")
+    assert '"docker"' not in local.read_text()
+    kept = "SELECT task, reward, isolation, COLUMNS('^budget_') FROM episodes ORDER BY ALL"
+    project.cli("import", "jobs", "--lab", "again")
+    assert project.rows("sql", kept, "--lab", "again") == project.rows("sql", kept)
     assert "exists" in project.error("export", "--to", "harbor", "--output", "jobs")
