@@ -69,8 +69,8 @@ def test_a_new_task_passes_and_faults_in_an_image_or_a_verifier_do_not(project):
     edit(
         project,
         "tasks/leaky/tests/test.sh",
-        "python3 -I /tests/score.py /app/solution.json",
-        "echo 7",
+        'str(result["reward"])',
+        '"7"',
     )
     with (project.root / "tasks/leaky/environment/Dockerfile").open("a") as file:
         file.write("RUN echo the held-out answer > /opt/forgotten\n")

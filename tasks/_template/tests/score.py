@@ -1,7 +1,6 @@
-"""The judge calls grade() on each submission. Plain Harbor runs this file as a script."""
+"""The judge calls grade() on each submission. Under plain Harbor, test.sh does."""
 
 import json
-import sys
 from itertools import combinations
 from pathlib import Path
 
@@ -27,9 +26,3 @@ def grade(path: Path) -> dict[str, object]:
 
 def _invalid(reason: str) -> dict[str, object]:
     return {"reward": 0.0, "reason": reason, "valid": False}
-
-
-if __name__ == "__main__":
-    result = grade(Path(sys.argv[1]))
-    print(result.get("reason", "valid"), file=sys.stderr)
-    print(result["reward"])
