@@ -15,12 +15,20 @@ from benchmarks.speed.rows import SCORELEDGER, Row, in_turns
 from scoreledger.ledger.host.folder import LabFolder
 
 EPISODES, SUBMISSIONS = 10_000, 100
-# Both libraries are loaded before the clock starts.
+# pandas and the package are imported before the clock starts.
 TRACE_FRAME = """
 import sys, time, pandas, {0}
 lab, began = {0}.Lab(sys.argv[1]), time.perf_counter()
 rows = len(lab.df("trace"))
 print(time.perf_counter() - began, rows)
+"""
+BARE_FRAME = f"""
+import time, pandas
+began = time.perf_counter()
+import duckdb
+columns = "'episode#t' || range AS key, range AS n, range / 2 AS t, range / 3 AS score"
+duckdb.sql("SELECT " + columns + " FROM range({EPISODES * SUBMISSIONS})").df()
+print(time.perf_counter() - began)
 """
 
 
@@ -70,9 +78,13 @@ def read(peer, folder):
     yield Row("The same, where its rows are not in the cache yet", anew, theirs, "s")
     yield Row("Floor: Python starts, and loads DuckDB and Typer", floor, theirs, "s")
     yield Row("The first `report`, which builds the cache", cold.seconds, theirs, "s")
-    ours, theirs = in_turns(
-        3,
+    ours, theirs, floor = in_turns(
+        5,
         lambda: trace_frame(sys.executable, "scoreledger", lab),
         lambda: trace_frame(peer.python, "tide", store),
+        lambda: float(measured(sys.executable, "-c", BARE_FRAME).printed),
     )
     yield Row('`df("trace")`, 1M submissions, warm', ours, theirs, "s", at_most=0.1)
+    yield Row(
+        "Floor: DuckDB loads, and gives pandas 1M keys with three numbers", floor, theirs, "s"
+    )
