@@ -67,7 +67,7 @@ def is_sealed(staff):
 
 
 def cpu_sec(processes):
-    """With that of the agents and scorers that they have waited for."""
+    """Without that of agents and scorers, which are children of the fork servers."""
     return sum(sum(psutil.Process(one.pid).cpu_times()[:4]) for one in processes)
 
 
