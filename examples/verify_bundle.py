@@ -85,8 +85,8 @@ def verify(bundle: zipfile.ZipFile, trusted_key: str) -> int:
         for name, (_, head) in chains.items():
             node, proof = bytes.fromhex(head), excerpt["inclusions"][name]
             for level, sibling in enumerate(map(b64decode, proof["path"])):
-                place, last = proof["position"] >> level, (int(size) - 1) >> level
-                node = merkle_root([sibling, node][:: 1 if place % 2 or place == last else -1])
+                is_right = (at := proof["position"] >> level) % 2 or at == (int(size) - 1) >> level
+                node = merkle_root([sibling, node] if is_right else [node, sibling])
             require(node == b64decode(root), f"{name} does not lead to the root")
     else:
         require((len(leaves), merkle_root(leaves)) == (int(size), b64decode(root)), "wrong root")
