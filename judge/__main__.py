@@ -11,7 +11,7 @@ from scoreledger.ledger import startup
 startup.begin()
 
 from scoreledger.judge.anchor import Anchor
-from scoreledger.judge.cells import SCORERS
+from scoreledger.judge.cells.plain import SCORERS
 from scoreledger.judge.key import load_key
 from scoreledger.judge.service import JudgeService
 from scoreledger.judge.writer import LogWriter

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from scoreledger.judge.cells import Cell
+from scoreledger.judge.cells.plain import Cell
 from scoreledger.judge.scorer import Scorer
 from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.ledger.trees.tasks import TaskFiles

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from scoreledger.judge.bench import scorer_on
-from scoreledger.judge.cells import cell_for
+from scoreledger.judge.cells.choice import cell_for
 from scoreledger.judge.scorer import Scorer
 from scoreledger.judge.transcript import Transcript, replay_try
 from scoreledger.judge.writer import LogWriter

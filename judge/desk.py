@@ -126,6 +126,10 @@ class Desk:
                 return await self._submit(request)
             case p.End():
                 return await self._end(request)
+            case p.AwaitScorer() if not current.ending:
+                self._keep_grading()
+                why = await self._grader.obstacle_to_scorer()
+                return p.NoScorer(why) if why else p.Done()
             case p.ListVerdicts():
                 return replies.verdicts(self._case.transcript, request.start)
             case p.ListTrace():

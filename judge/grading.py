@@ -23,6 +23,8 @@ class Grader:
         self._news = asyncio.Event()
         self._verdicts: dict[int, asyncio.Event] = {}
         self._sealed = asyncio.Event()
+        self._warming: list[asyncio.Future[str | None]] = []
+        self._warm: Scorer | None = None
         self._failure: Exception | None = None
 
     @property
@@ -36,6 +38,13 @@ class Grader:
 
     def wake(self) -> None:
         self._news.set()
+
+    async def obstacle_to_scorer(self) -> str | None:
+        """Waits until it has started, or has failed to."""
+        if self._warm:
+            return self._warm.obstacle
+        self._warming.append(asyncio.get_running_loop().create_future())
+        return await self._warming[-1]
 
     async def verdict_given(self, entry: Entry) -> None:
         if entry.verdict is None:
@@ -61,6 +70,8 @@ class Grader:
                 waiting.set()
             self._verdicts.clear()
             raise
+        finally:
+            self._end_warming(None)  # a failure is heard of with the first submission
 
     async def _grade(self) -> None:
         await self._case.load()
@@ -68,10 +79,20 @@ class Grader:
             current = self._case.episode.current
             if current.spec.rules and current.spec.evidence == "judged":
                 async with self._scorer(current.spec.rules.scorer) as scorer:
-                    await self._give_verdicts(scorer)
+                    self._end_warming(scorer.obstacle)
+                    self._warm = scorer
+                    try:
+                        await self._give_verdicts(scorer)
+                    finally:
+                        self._warm = None
             if current.ending and not (current.unscored or current.owes_artifact):
                 self._seal(await self._final_judgement())
                 await self._case.flush()
+
+    def _end_warming(self, obstacle: str | None) -> None:
+        while self._warming:
+            if not (waiting := self._warming.pop()).done():
+                waiting.set_result(obstacle)
 
     def _seal(self, final: Judgement) -> None:
         current = self._case.episode.current
@@ -153,5 +174,5 @@ class Grader:
     @asynccontextmanager
     async def _scorer(self, script: str) -> AsyncIterator[Scorer]:
         async with self._case.scorer(self._case.episode.current.spec, script) as scorer:
-            self._runtime = scorer.runtime
             yield scorer
+            self._runtime = scorer.runtime or None

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from scoreledger.judge.case import Case
-from scoreledger.judge.cells import obstacle_to_cell
+from scoreledger.judge.cells.choice import obstacle_to_cell
 from scoreledger.judge.transcript import Transcript, replay_try
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import InputError

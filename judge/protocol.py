@@ -193,6 +193,10 @@ class LogSetup(Claimed, frozen=True):
     setup: Setup
 
 
+class AwaitScorer(Claimed, frozen=True):
+    """Its image may take minutes to build, or fail to, which is to cost the agent nothing."""
+
+
 class Begin(Claimed, frozen=True):
     """Starts the clock, or starts it again for a task's next step."""
 
@@ -269,6 +273,10 @@ class Stale(Message, frozen=True):
     """The claim's epoch is over: another runner took the episode, or the judge stopped waiting."""
 
     replaced: bool
+
+
+class NoScorer(Message, frozen=True):
+    why: str
 
 
 class Published(Message, frozen=True):
@@ -378,6 +386,7 @@ class Best(Message, frozen=True):
 
 type EpochRequest = (
     LogSetup
+    | AwaitScorer
     | Begin
     | Heartbeat
     | Submit
@@ -401,6 +410,7 @@ type Reply = (
     | Failure
     | Stale
     | Welcome
+    | NoScorer
     | Published
     | Detached
     | Queues

@@ -1,7 +1,6 @@
 """A task's scorer in a warm process of its own, under limits on time and memory."""
 
 import asyncio
-import os
 import socket
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -9,11 +8,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from scoreledger.judge.cells import SCORERS, Cell
+from scoreledger.judge.cells.plain import SCORERS, Cell
 from scoreledger.ledger.events import Notes, ScorerError
 from scoreledger.ledger.host.docker_engine import EngineError
 from scoreledger.ledger.host.process_tree import ProcessTree
-from scoreledger.ledger.trees.removal import remove_folder
 
 _MAX_ANSWER_BYTES = 2**18
 # A worker killed from outside says nothing about the submission, so its death is not yet a verdict.
@@ -56,18 +54,24 @@ _decode_answer = msgspec.json.Decoder(_Answer).decode
 
 class Scorer:
     def __init__(self, cell: Cell, script: str, log: Path) -> None:
-        self.runtime = cell.runtime()
+        self.obstacle: str | None = None  # why it did not start at first
         self._cell = cell
         self._script = script
         name = PurePosixPath(cell.rules.artifact or "").name
-        self._submission = cell.folder / "in" / (name if name.strip(".") else "submission")
+        self._submission = name if name.strip(".") else "submission"
         self._rules = cell.rules
         self._log = log
         self._worker: _Worker | None = None
 
+    @property
+    def runtime(self) -> str:
+        return self._cell.runtime()
+
     async def __aenter__(self) -> "Scorer":
-        with suppress(EngineError):  # it is tried again, and reported, with the first submission
+        try:
             await self._warm_worker()
+        except EngineError as error:  # it is tried again with the first submission
+            self.obstacle = str(error)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -96,11 +100,11 @@ class Scorer:
             worker = await self._warm_worker()
         except EngineError as error:
             return _Answer(error="crash", detail=str(error))
-        _write_alone(self._submission, content)
+        request = self._cell.hand_over(self._submission, content)
         try:
             async with asyncio.timeout(self._rules.scorer_timeout_sec):
                 if not worker.requests.is_closing():
-                    worker.requests.write(b"\n")
+                    worker.requests.write(request)
                 return _decode_answer(await worker.answers.readline())
         except TimeoutError:
             return _Answer(error="timeout")
@@ -108,47 +112,42 @@ class Scorer:
             return _Answer(error="crash", detail=f"exit code {await self._stop_worker()}")
 
     async def _warm_worker(self) -> _Worker:
-        if self._worker is None:
-            self._log.parent.mkdir(parents=True, exist_ok=True)
-            _write_alone(self._submission, b"")  # a sandbox mounts its folder
-            command = await self._cell.command(self._script, self._submission.name)
-            ours, theirs = socket.socketpair()
-            with theirs, self._log.open("ab") as log:
-                streams = await asyncio.open_unix_connection(sock=ours, limit=_MAX_ANSWER_BYTES)
-                tree = SCORERS.start(
-                    command,
-                    grace_sec=0,
-                    cwd=self._cell.folder / "task",
-                    env=self._cell.environment(),
-                    stdin=theirs,
-                    stdout=theirs,
-                    stderr=log,
-                )
-            self._worker = _Worker(tree, *streams)
-        return self._worker
+        if self._worker:
+            return self._worker
+        try:
+            self._worker = worker = await self._start_worker()
+            await self._cell.started(worker.answers)
+        except BaseException:
+            await self._stop_worker()
+            raise
+        return worker
+
+    async def _start_worker(self) -> _Worker:
+        self._log.parent.mkdir(parents=True, exist_ok=True)
+        self._cell.hand_over(self._submission, b"")  # a sandbox may mount its folder
+        command = await self._cell.command(self._script, self._submission)
+        ours, theirs = socket.socketpair()
+        with theirs, self._log.open("ab") as log:
+            streams = await asyncio.open_unix_connection(sock=ours, limit=_MAX_ANSWER_BYTES)
+            tree = SCORERS.start(
+                command,
+                grace_sec=0,
+                cwd=self._cell.folder / "task",
+                env=self._cell.environment(),
+                stdin=theirs,
+                stdout=theirs,
+                stderr=log,
+            )
+        return _Worker(tree, *streams)
 
     async def _stop_worker(self) -> int | None:
         worker, self._worker = self._worker, None
-        if worker is None:
-            return None
-        try:
-            exit_code = await worker.tree.stop()
-        finally:
-            worker.requests.close()
+        exit_code = None
+        if worker:
+            try:
+                exit_code = await worker.tree.stop()
+            finally:
+                worker.requests.close()
         with suppress(EngineError):
             await self._cell.clear()
         return exit_code
-
-
-def _write_alone(path: Path, content: bytes) -> None:
-    """Leaves nothing else in its folder: bytecode cached there could stand in for the content."""
-    with suppress(OSError):
-        if os.listdir(path.parent) == [path.name]:
-            # In place, because to make a file takes longer than a quick scorer does.
-            with open(os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "wb") as file:
-                file.write(content)
-                file.truncate()
-            return
-    remove_folder(path.parent)
-    path.parent.mkdir()
-    path.write_bytes(content)

@@ -1,8 +1,12 @@
-"""Hosts one scorer:  worker.py SCRIPT SUBMISSION MEMORY_MB [sandboxed]
+"""Hosts one scorer:  worker.py SCRIPT SUBMISSION MEMORY_MB [sandboxed | container]
 
-For each line on stdin it grades the file SUBMISSION and prints one line of JSON. It runs as a
-script, with the standard library alone, so that nothing of the judge's is within reach.
+For each line on stdin it grades the file SUBMISSION and prints one line of JSON. In a container it
+first prints an empty line, and each request is a length, after which come the submission's bytes.
+It runs as a script, with the standard library alone, so that nothing of the judge's is within
+reach. A task's image may have a Python as old as 3.8.
 """
+
+from __future__ import annotations
 
 import importlib.util
 import json
@@ -12,12 +16,13 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 PROCESS_NAME = "scorer"
 MAX_TEXT_CHARS = 4096
 MAX_DIAGNOSTICS_BYTES = 64 * 2**10
 _MAX_DEPTH = 16
+_PIECE_BYTES = 2**20
 _SET_INTERFACE_FLAGS = 0x8914
 _INTERFACE_UP = 1
 
@@ -52,6 +57,37 @@ def _leave_network() -> None:
         handle.close()
 
 
+def _end_with(requests: BinaryIO) -> None:
+    """No one else can: a container outlives a judge that is killed, and its scorer may be busy."""
+    import select
+    import signal
+
+    worker = os.getpid()
+    if child := os.fork():
+        os.waitpid(child, 0)
+        return
+    if os.fork() == 0:  # twice, since a scorer may wait for all its children
+        watch = select.poll()
+        watch.register(requests, select.POLLHUP)
+        watch.poll()
+        os.kill(worker, signal.SIGKILL)
+    os._exit(0)
+
+
+def _receive(requests: BinaryIO, size: int, submission: Path) -> None:
+    """Leaves nothing else in its folder: bytecode cached there could stand in for the content."""
+    import shutil
+
+    for path in submission.parent.iterdir():
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+    with submission.open("xb") as file:
+        for start in range(0, size, _PIECE_BYTES):
+            file.write(requests.read(min(_PIECE_BYTES, size - start)))
+
+
 def _load(script: Path) -> Callable[[Path], object]:
     sys.path.insert(0, str(script.parent))
     spec = importlib.util.spec_from_file_location(script.stem, script)
@@ -83,7 +119,7 @@ def _plain(value: Any, depth: int = 0) -> object:
         return value
     if depth < _MAX_DEPTH and isinstance(value, Mapping):
         return {_text(key): _plain(item, depth + 1) for key, item in value.items()}
-    if depth < _MAX_DEPTH and isinstance(value, list | tuple):
+    if depth < _MAX_DEPTH and isinstance(value, (list, tuple)):
         return [_plain(item, depth + 1) for item in value]
     return _score(value) if hasattr(value, "__float__") else _text(value)
 
@@ -111,22 +147,28 @@ def _failure(error: BaseException) -> dict[str, object]:
 
     if isinstance(error, MemoryError):
         return {"error": "memory"}
-    detail = "".join(traceback.format_exception(error)).replace(os.getcwd() + os.sep, "")
+    lines = traceback.format_exception(type(error), error, error.__traceback__)
+    detail = "".join(lines).replace(os.getcwd() + os.sep, "")
     return {"error": "exception", "detail": _text(detail[-MAX_TEXT_CHARS:])}
 
 
-def main(script: str, submission: str, memory_mb: str, sandboxed: str = "") -> None:
+def main(script: str, submission: str, memory_mb: str, place: str = "") -> None:
     # The scorer and its children get harmless standard streams, so a print cannot forge an answer.
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     _limit_memory(int(memory_mb))
-    if not sandboxed:
+    if not place:
         _leave_network()
+    elif place == "container":
+        _end_with(requests)
+        print(file=answers, flush=True)
     grade = None
     with suppress(BaseException):  # it is tried again, and reported, with the first submission
         grade = _load(Path(script))
-    for _ in requests:
+    for request in requests:
+        if request.strip():
+            _receive(requests, int(request), Path(submission))
         try:
             grade = grade or _load(Path(script))
             answer = _answer(grade(Path(submission)))

@@ -154,6 +154,7 @@ class EpisodeRun:
         async with asyncio.timeout(_WAIT_FOR_GRADE_SEC if in_haste else None):
             outcome = await self._epoch.ask(lambda claim: p.End(claim, trees, ending))
         assert isinstance(outcome, p.Outcome)
+        await self._job.executor.forget(self._workspace)
         await self._workspace.remove()
         return outcome
 

@@ -62,6 +62,12 @@ class Launch:
     async def log_setup(self, setup: Setup) -> None:
         await self.epoch.ask(lambda claim: p.LogSetup(claim, secrets.token_hex(16), setup))
 
+    async def obstacle_to_scorer(self) -> str | None:
+        if self.spec.evidence != "judged":
+            return None
+        reply = await self.epoch.ask(p.AwaitScorer)
+        return reply.why if isinstance(reply, p.NoScorer) else None
+
     async def report_usage(self, request: str, usage: Usage) -> None:
         await self.epoch.ask(lambda claim: p.ReportUsage(claim, request, usage))
 

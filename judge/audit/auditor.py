@@ -137,8 +137,10 @@ class Auditor:
         assert rules is not None
         with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
             cell = self._containment.cell(grading.of.spec.isolation, Path(scratch, "cell"), rules)
-            excuse = excuse or runtime_difference(runtime, cell.runtime())
             async with scorer_on(files, cell, script, Path(scratch, "log")) as scorer:
+                if scorer.obstacle:
+                    return _not_recomputed(f"its scorer cannot start: {scorer.obstacle}", pairs)
+                excuse = excuse or runtime_difference(runtime, scorer.runtime)
                 for sent, mark in pairs:
                     try:
                         content = await self._content(sent)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from scoreledger.judge.cells import BubblewrapCell, Cell, DockerCell
+from scoreledger.judge.cells.bubblewrap import BubblewrapCell
+from scoreledger.judge.cells.container import DockerCell
+from scoreledger.judge.cells.plain import Cell
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host import bubblewrap, docker_engine
 from scoreledger.ledger.spec import PACKAGE_PATTERN, PYTHON_PATTERN, Rules
@@ -16,13 +18,15 @@ class Containment:
     hidden_folder: Path  # the lab, which no sandbox is to see
     is_own_lab: bool
     unsafe_no_sandbox: bool
+    allow_network: bool
 
     def cell(self, isolation: str, folder: Path, rules: Rules) -> Cell:
         if self.unsafe_no_sandbox:
             return Cell(folder, rules)
         obstacle = bubblewrap.obstacle()
         if (obstacle or isolation == "docker") and _can_build(rules) and _has_docker():
-            return DockerCell(folder, rules)
+            may_build = self.is_own_lab or self.allow_network
+            return DockerCell(folder, rules, may_build=may_build, must_build=False)
         if obstacle is None:
             return BubblewrapCell(folder, rules, self.hidden_folder)
         if self.is_own_lab and isolation == "none":
@@ -41,4 +45,4 @@ def _can_build(rules: Rules) -> bool:
 
 @cache
 def _has_docker() -> bool:
-    return docker_engine.obstacle() is None
+    return docker_engine.obstacle(with_compose=False) is None

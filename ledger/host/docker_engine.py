@@ -1,12 +1,13 @@
 """The Docker engine that the `docker` command would use, and the labels of our containers."""
 
+import asyncio
+import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from shutil import which
-from subprocess import TimeoutExpired, run
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from scoreledger.ledger.errors import StoreError
 
@@ -14,11 +15,17 @@ if TYPE_CHECKING:
     from docker import DockerClient
 
 OWNER_LABEL = "scoreledger.owner"
-_PATIENCE_SEC = 20
+NO_ENGINE = "no Docker engine answers"
+PATIENCE_SEC = 60
+_PING_SEC = 20
+_LINES_OF_FAILURE = 20
+_CHARS_OF_FAILURE = 2000
 
 
 class EngineError(StoreError):
     """The Docker engine is away, or has refused."""
+
+    exit_code: int | None = None  # of the `docker` command, if it ran to its end
 
 
 def owner_of(folder: Path) -> str:
@@ -26,26 +33,82 @@ def owner_of(folder: Path) -> str:
     return sha256(bytes(folder)).hexdigest()[:16]
 
 
-def obstacle() -> str | None:
+def obstacle(*, with_compose: bool = True) -> str | None:
+    """A trial needs Compose, and a scorer does not."""
     if not which("docker"):
         return "Docker is not installed"
+    if (complaint := _complaint("version")) is not None:
+        is_denied = "permission denied" in complaint.lower()
+        return "this user may not use the Docker engine" if is_denied else NO_ENGINE
+    if with_compose and _complaint("compose", "version") is not None:
+        return "Docker lacks its Compose plugin"
+    return None
+
+
+def _complaint(*arguments: str) -> str | None:
     try:
-        is_up = run(["docker", "info"], capture_output=True, timeout=_PATIENCE_SEC).returncode == 0
-    except TimeoutExpired:
-        is_up = False
-    return None if is_up else "no Docker engine answers"
+        done = subprocess.run(["docker", *arguments], capture_output=True, timeout=_PING_SEC)
+    except subprocess.TimeoutExpired:
+        return ""
+    return done.stderr.decode(errors="replace") if done.returncode else None
+
+
+async def docker(
+    *arguments: str, stdin: IO[bytes] | None = None, timeout_sec: float | None = PATIENCE_SEC
+) -> str:
+    """What the command prints. Unlike a call through `engine`, it ends when it is cancelled."""
+    pipe = subprocess.PIPE
+    try:
+        process = await asyncio.create_subprocess_exec(
+            "docker", *arguments, stdin=stdin or subprocess.DEVNULL, stdout=pipe, stderr=pipe
+        )
+    except OSError as error:
+        raise EngineError(f"docker cannot be run: {error.strerror}") from error
+    try:
+        async with asyncio.timeout(timeout_sec):
+            printed, complaint = await process.communicate()
+    except TimeoutError:
+        raise EngineError(f"docker {arguments[0]} took over {timeout_sec:g} s") from None
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                process.terminate()  # and not killed, so that it stops its plugin
+    if process.returncode:
+        said = last_lines((printed + complaint).decode(errors="replace"))
+        failure = EngineError(f"docker {arguments[0]} failed: {said}")
+        failure.exit_code = process.returncode
+        raise failure
+    return printed.decode(errors="replace").strip()
+
+
+def last_lines(output: str) -> str:
+    lines = [line.rstrip() for line in output.splitlines() if line.strip()]
+    return "\n".join(lines[-_LINES_OF_FAILURE:])[-_CHARS_OF_FAILURE:]
 
 
 @contextmanager
 def engine() -> "Iterator[DockerClient]":
-    import docker
     import requests
+    from docker import errors, from_env
 
     try:
-        client = docker.from_env()
+        client = from_env()
         try:
             yield client
         finally:
             client.close()
-    except (docker.errors.DockerException, requests.RequestException) as error:
+    except (errors.DockerException, requests.RequestException) as error:
         raise EngineError(f"Docker failed: {error}") from error
+
+
+def remove_containers(client: "DockerClient", owner: str) -> None:
+    from docker.errors import APIError, NotFound
+
+    for found in client.api.containers(all=True, filters={"label": f"{OWNER_LABEL}={owner}"}):
+        with suppress(NotFound):
+            try:
+                client.api.remove_container(found["Id"], force=True, v=True)
+            except APIError as error:
+                if "already in progress" not in str(error):
+                    raise
+                client.api.wait(found["Id"], PATIENCE_SEC, condition="removed")

@@ -55,3 +55,6 @@ class Executor(ABC):
     @abstractmethod
     async def stop_leftovers(self, workspace: Workspace) -> None:
         """Ends an agent that an earlier runner left at work on the same episode."""
+
+    async def forget(self, workspace: Workspace) -> None:  # noqa: B027
+        """Removes what it kept for a resume, once the try has its result."""

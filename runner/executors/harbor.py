@@ -9,24 +9,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host.docker_engine import owner_of
+from scoreledger.ledger.host.docker_engine import EngineError, owner_of
 from scoreledger.ledger.spec import EpisodeSpec, Evidence, Limits
 from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.runner.agent.description import Agent, Launcher, describe_agent
 from scoreledger.runner.agent.secrets import Scrubber, fill_in
+from scoreledger.runner.docker import leftovers as on_engine
 from scoreledger.runner.executors.base import Executor
 from scoreledger.runner.executors.leftovers import kill_processes_working_in
-from scoreledger.runner.harbor import checks, containers, messages, settings, task_copy
+from scoreledger.runner.harbor import checks, messages, settings, task_copy
 from scoreledger.runner.harbor.probe import Traits, probe_agent
 from scoreledger.runner.harbor.supervision import Supervisor, report_late_usage
 from scoreledger.runner.identity import digest, plain_json
 from scoreledger.runner.launch import Launch
 from scoreledger.runner.task.folder import Task
 from scoreledger.runner.workspace import Workspace
-
-_TASK_CHARS_IN_NAME = 24  # Harbor cuts a container's name short, and the owner must stay in it
 
 
 class HarborExecutor(Executor):
@@ -131,10 +132,9 @@ class HarborExecutor(Executor):
 
     async def run(self, launch: Launch) -> Ending:
         await report_late_usage(launch)
-        first = self._supervisor(launch, launch.epoch.spent(), is_first=True)
-        ending = await first.run()
-        if first.was_cut_short:
-            ending = await self._supervisor(launch, ending, is_first=False).run()
+        ending, was_cut_short = await self._run_trial(launch, launch.epoch.spent(), is_first=True)
+        if was_cut_short:
+            ending, _ = await self._run_trial(launch, ending, is_first=False)
         if ending.detail or ending.cause == "agent_crash":
             await asyncio.to_thread(_keep_logs, launch)
         await launch.warn_if_unmetered()
@@ -144,17 +144,39 @@ class HarborExecutor(Executor):
     async def stop_leftovers(self, workspace: Workspace) -> None:
         await asyncio.to_thread(self._stop_leftovers, workspace)
 
+    async def forget(self, workspace: Workspace) -> None:
+        if self.isolation == "docker":
+            with suppress(EngineError):  # the result is logged, and must not be taken for lost
+                await asyncio.to_thread(on_engine.remove_saved_systems, owner_of(workspace.work))
+
+    async def _run_trial(
+        self, launch: Launch, halted: Ending | None, *, is_first: bool
+    ) -> tuple[Ending, bool]:
+        """How it ended, and whether it was cut short."""
+        order = self._order(launch, halted, is_first=is_first)
+        clear = partial(self._stop_leftovers, launch.workspace)
+        ending = await (supervisor := Supervisor(launch, order, clear)).run()
+        if supervisor.blames_system:
+            await launch.warn(
+                "saved_system_unusable",
+                f"the agent does not start on what it had installed ({ending.detail}), so it "
+                "resumes with its folders alone",
+            )
+            supervisor = Supervisor(launch, replace(order, restores_system=False), clear)
+            ending = await supervisor.run()
+        return ending, supervisor.was_cut_short
+
     def _stop_leftovers(self, workspace: Workspace) -> None:
         kill_processes_working_in(workspace.work)
         if self.isolation == "docker":
-            containers.remove_leftovers(owner_of(workspace.work))
+            on_engine.remove_sandboxes(owner_of(workspace.work))
 
-    def _supervisor(self, launch: Launch, halted: Ending | None, *, is_first: bool) -> Supervisor:
+    def _order(self, launch: Launch, halted: Ending | None, *, is_first: bool) -> messages.Order:
         spec, workspace = launch.spec, launch.workspace
         owner = owner_of(workspace.work)
-        order = messages.Order(
+        return messages.Order(
             spec=spec,
-            trial_name=f"{task_copy.folder_name(spec.task)[:_TASK_CHARS_IN_NAME]}__{owner}",
+            trial_name=on_engine.trial_name(task_copy.folder_name(spec.task), owner),
             owner=owner,
             agent=launch.launcher.config,
             settings=self._real,
@@ -168,9 +190,9 @@ class HarborExecutor(Executor):
             unreported=str(workspace.unreported),
             max_folder_bytes=launch.snapshots.max_bytes,
             begins_fork=is_first and bool(spec.fork) and not launch.epoch.opened.standing.snapshots,
+            restores_system=True,
             halted=halted,
         )
-        return Supervisor(launch, order, partial(self._stop_leftovers, workspace))
 
     def _traits_of(self, name: str, launcher: Launcher, *, with_price: bool = False) -> Traits:
         key = digest([launcher.config, str(launcher.folder)])

@@ -80,8 +80,9 @@ def _bubblewrap_options(options: dict[str, Any]) -> BubblewrapOptions:
 def check_environment(name: str, options: dict[str, Any], folder: Path) -> None:
     """It never picks another by itself: results would then be less isolated than was asked."""
     if name == "docker" and (obstacle := docker_engine.obstacle()):
+        remedy = "start one" if obstacle == docker_engine.NO_ENGINE else "mend that"
         raise InputError(
-            f"{obstacle}: start one, or choose another way. --env bubblewrap is a sandbox that "
+            f"{obstacle}: {remedy}, or choose another way. --env bubblewrap is a sandbox that "
             "needs no engine, --env also takes Harbor's cloud sandboxes, and --local runs a "
             "--command with no sandbox"
         )
@@ -107,7 +108,7 @@ def check_environment(name: str, options: dict[str, Any], folder: Path) -> None:
 
 def check_scorer_sandbox() -> None:
     """For an environment that is not on this machine, where the judge is."""
-    if (obstacle := bubblewrap.obstacle()) and docker_engine.obstacle():
+    if (obstacle := bubblewrap.obstacle()) and docker_engine.obstacle(with_compose=False):
         raise InputError(
             f"the scorer needs a sandbox here, and {obstacle}: mend that, or start Docker"
         )

@@ -32,6 +32,7 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     unreported: str  # the file for usage that the runner did not live to hear of
     max_folder_bytes: int
     begins_fork: bool
+    restores_system: bool
     halted: Ending | None  # why the agent is not to run any more
 
 
@@ -44,6 +45,8 @@ class GetOrder(Message, frozen=True):
 
 
 class Ready(Message, frozen=True):
+    """The reply is why the judge cannot score, or empty."""
+
     setup: Setup
 
 
@@ -77,6 +80,7 @@ class Warn(Message, frozen=True):
 class Ended(Message, frozen=True):
     ending: Ending
     submissions: list[Point]
+    blames_system: bool = False  # the agent could not be set up on what was saved of its sandbox
 
 
 class Ping(Message, frozen=True):

@@ -15,6 +15,7 @@ from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.host import bubblewrap
+from scoreledger.ledger.host.docker_engine import EngineError, owner_of
 from scoreledger.ledger.host.nursery import COMMANDS
 from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, read_manifest
@@ -23,6 +24,7 @@ from scoreledger.ledger.trees.restore import restore_entries
 from scoreledger.ledger.trees.tasks import MAX_BYTES, TaskFiles
 from scoreledger.runner.agent.secrets import fill_in
 from scoreledger.runner.agent.variables import inherited_variables
+from scoreledger.runner.docker import leftovers
 from scoreledger.runner.harbor.messages import TRIALS
 from scoreledger.runner.output_tail import tail_of
 
@@ -78,11 +80,15 @@ async def verify_again(replay: Replay, ended: Try, files: TaskFiles, on: Grounds
             return Ending("environment", detail="its trial's artifacts are not on the log")
         config = _settings(ended, on, scratch) | {
             "task": {"path": str(task)},
+            "trial_name": leftovers.trial_name(task.name, owner_of(scratch)),
             "trials_dir": str(scratch / "trials"),
             "source_trial": {"action": "regrade", "type": "local", "path": str(trial)},
         }
         return await _run(config, on, scratch)
     finally:
+        if on.as_logged and ended.spec.isolation == "docker":
+            with suppress(EngineError):
+                await asyncio.to_thread(leftovers.remove_sandboxes, owner_of(scratch))
         await asyncio.to_thread(remove_folder, scratch)
 
 

@@ -14,9 +14,10 @@ from urllib.parse import urlsplit
 from harbor.environments.base import BaseEnvironment, ExecResult
 
 from scoreledger.runner.bubblewrap.sandbox import EXCHANGE
+from scoreledger.runner.docker.environment import Containers
+from scoreledger.runner.docker.overlay import SOCKET_FOLDER
 from scoreledger.runner.harbor.folders import as_bubblewrap
 from scoreledger.runner.harbor.messages import Order
-from scoreledger.runner.harbor.trial_config import DOCKER_SOCKET_FOLDER, socket_folder
 from scoreledger.runner.racing import unless
 
 SOCKET = "gateway.sock"
@@ -108,6 +109,14 @@ class Route:
         return await self._environment.exec(command, cwd="/", user="root")
 
 
+def make_way(environment: BaseEnvironment, order: Order) -> None:
+    """Before the sandbox starts."""
+    if isinstance(environment, Containers) and order.spec.rules:
+        environment.overlay.socket_folder = folder = Path(order.scratch, "route")
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o755)
+
+
 def route_for(environment: BaseEnvironment, order: Order) -> Route | None:
     """None where the sandbox has the host's own network."""
     shared = None
@@ -115,8 +124,8 @@ def route_for(environment: BaseEnvironment, order: Order) -> Route | None:
         if sandbox.agent_has_network:
             return None
         shared = (sandbox.sandbox.exchange, EXCHANGE)
-    elif order.spec.isolation == "docker":
-        shared = (socket_folder(order), DOCKER_SOCKET_FOLDER)
+    elif isinstance(environment, Containers) and (folder := environment.overlay.socket_folder):
+        shared = (folder, SOCKET_FOLDER)
     return Route(environment, order.variables["JUDGE_URL"], shared)
 
 

@@ -32,6 +32,7 @@ _LEAVE_SEC = 60.0  # for a last snapshot, and for the sandbox to be taken down
 
 class Supervisor:
     def __init__(self, launch: Launch, order: m.Order, stop_leftovers: Callable[[], None]) -> None:
+        self.blames_system = False
         self._launch = launch
         self._epoch = launch.epoch
         self._order = order
@@ -143,6 +144,7 @@ class Supervisor:
                 return self._order
             case m.Ready():
                 await launch.log_setup(request.setup)
+                return await launch.obstacle_to_scorer() or ""
             case m.Clock():
                 await self._set_clock(request.run)
                 return m.Reading(self._epoch.t, self._epoch.spent())
@@ -155,7 +157,7 @@ class Supervisor:
                 await launch.warn(request.code, request.text)
             case m.Ended():
                 await launch.report_submissions(request.submissions)
-                self._ending = request.ending
+                self._ending, self.blames_system = request.ending, request.blames_system
         return None
 
     async def _set_clock(self, run: bool | None) -> None:

@@ -1,6 +1,5 @@
 """Harbor's configuration for an order, and the files that it points to."""
 
-import json
 import shutil
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,8 @@ from harbor.models.trial.config import TrialConfig
 from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.runner.harbor import task_copy
 from scoreledger.runner.harbor.bookmark import Bookmark
-from scoreledger.runner.harbor.containers import compose_overlay
 from scoreledger.runner.harbor.messages import TRIALS, Order
 from scoreledger.runner.harbor.settings import environment_class
-
-DOCKER_SOCKET_FOLDER = "/run/scoreledger"
-
-
-def socket_folder(order: Order) -> Path:
-    return Path(order.scratch, "route")
 
 
 def prepare(order: Order, bookmark: Bookmark) -> TrialConfig:
@@ -40,13 +32,13 @@ def prepare(order: Order, bookmark: Bookmark) -> TrialConfig:
             "trials_dir": trials,
             "agent": agent | {"max_timeout_sec": None},
             "agent_timeout_multiplier": 1,
-            "environment": _environment(order, task),
+            "environment": _environment(order),
             "verifier": order.settings.get("verifier", {}) | {"disable": is_judged},
         }
     )
 
 
-def _environment(order: Order, task: Path) -> dict[str, Any]:
+def _environment(order: Order) -> dict[str, Any]:
     name = order.spec.isolation
     config: dict[str, Any] = order.settings.get("environment", {}) | environment_class(name)
     if name == "bubblewrap":
@@ -54,15 +46,6 @@ def _environment(order: Order, task: Path) -> dict[str, Any]:
             "scratch": order.scratch,
             "hide": [order.lab],
         }
-    elif name == "docker":
-        services = list((task_copy.read_compose(task, is_judged=False) or {}).get("services", ()))
-        overlay = Path(order.scratch, "compose.json")
-        overlay.write_text(json.dumps(compose_overlay(services, order.owner, order.spec.id)))
-        config["extra_docker_compose"] = [*config.get("extra_docker_compose", ()), overlay]
-        if order.spec.evidence == "judged":
-            socket_folder(order).mkdir(mode=0o755, exist_ok=True)
-            mount = {"type": "bind", "source": str(socket_folder(order)), "read_only": True}
-            config["mounts"] = [*config.get("mounts", ()), mount | {"target": DOCKER_SOCKET_FOLDER}]
     return config
 
 

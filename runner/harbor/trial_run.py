@@ -18,16 +18,19 @@ from msgspec.structs import replace
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import Setup, Usage
+from scoreledger.ledger.host.docker_engine import OWNER_LABEL
 from scoreledger.runner.agent.variables import URL
+from scoreledger.runner.docker.environment import Containers, take_docker_s_place
+from scoreledger.runner.docker.saved_system import SavedSystem
+from scoreledger.runner.docker.transfer import EngineTransfer
 from scoreledger.runner.harbor import endings, internals, leash, trial_config
 from scoreledger.runner.harbor import messages as m
 from scoreledger.runner.harbor.bookmark import Bookmark, Step
 from scoreledger.runner.harbor.channel import Channel, ChannelClosedError
-from scoreledger.runner.harbor.containers import EngineTransfer
 from scoreledger.runner.harbor.folders import STATE, Folders, as_bubblewrap
 from scoreledger.runner.harbor.results import agent_ending
 from scoreledger.runner.harbor.rewards import reported_submissions
-from scoreledger.runner.harbor.route import Route, route_for
+from scoreledger.runner.harbor.route import Route, make_way, route_for
 from scoreledger.runner.harbor.transfer import Transfer
 from scoreledger.runner.harbor.turn import Player, Turn
 from scoreledger.runner.harbor.usage import SessionRecords, keeps_session_records
@@ -46,8 +49,9 @@ class TrialRun:
         self._halted: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         self._turn: Turn | None = None  # while the agent is at work
         self._gathering = asyncio.Lock()
-        self._got_ready = False
+        self._is_set_up = self._got_ready = False
         self._route: Route | None = None
+        self._system: SavedSystem | None = None
 
     async def run(self) -> None:
         self._order = order = await self._runner.ask(m.GetOrder(os.getpid()), m.Order)
@@ -67,7 +71,8 @@ class TrialRun:
         result, folder = await self._trial.run(), self._trial.paths.trial_dir
         turns = [step.ending for step in self._bookmark.steps.values() if step.ending]
         ending = endings.trial_ending(result, turns, folder, got_ready=self._got_ready)
-        await self._runner.tell(m.Ended(ending, reported_submissions(folder)))
+        blames_system = bool(self._system and self._system.is_restored and not self._is_set_up)
+        await self._runner.tell(m.Ended(ending, reported_submissions(folder), blames_system))
 
     def halt(self, ending: Ending) -> None:
         if not self._halted.done():
@@ -78,6 +83,8 @@ class TrialRun:
             if self._turn is None:
                 return False
             try:
+                if self._system:
+                    await self._system.save(is_last=False)
                 await self._folders.gather()
             except Exception as error:  # each environment fails in its own way
                 await self._warn("sandbox_snapshot_skipped", f"no snapshot of the sandbox: {error}")
@@ -90,11 +97,16 @@ class TrialRun:
 
     async def _create(self) -> None:
         order, scratch = self._order, Path(self._order.scratch)
+        take_docker_s_place({OWNER_LABEL: order.owner, "scoreledger.episode": order.spec.id})
         self._trial = trial = await Trial.create(trial_config.prepare(order, self._bookmark))
         environment, agent = trial.agent_environment, trial.agent
         transfer = Transfer(environment, scratch, order.max_folder_bytes)
-        if order.spec.isolation == "docker":
-            transfer = EngineTransfer(environment, scratch, order.max_folder_bytes, order.owner)
+        if isinstance(environment, Containers):
+            transfer = EngineTransfer(environment, scratch, order.max_folder_bytes)
+            self._system = SavedSystem(environment, order.owner, self._bookmark.systems, self._warn)
+            if order.restores_system:
+                await self._system.restore()
+        make_way(environment, order)
         leash.put_on(environment, kills_cancelled_commands=bool(as_bubblewrap(environment)))
         self._folders = Folders(order, transfer, self._bookmark)
         self._folders.mount()
@@ -112,7 +124,13 @@ class TrialRun:
         internals.add_variables(self._trial.agent, variables)
         os.environ |= variables | {URL: self._order.variables[URL]}  # for a loop that runs here
         await set_up()
-        await self._runner.tell(m.Ready(self._setup()))
+        self._is_set_up = True
+        if self._system:
+            await self._system.watch(
+                [self._folders.work, STATE, *filter(None, [self._folders.records])]
+            )
+        if obstacle := await self._runner.ask(m.Ready(self._setup()), str):
+            raise RuntimeError(f"the task's scorer cannot start: {obstacle}")
         self._got_ready = True
 
     async def run_phase(self, phase: internals.Phase) -> None:
@@ -166,6 +184,12 @@ class TrialRun:
     ) -> None:
         """With no ending, the turn was interrupted."""
         await turn.settle()
+        is_last = phase.step == next(reversed(self._step_times()), "")
+        # Once the agent of a judged task has ended, nothing more runs in its sandbox.
+        if self._system and not (ending and is_last and self._order.spec.rules):
+            # With the runner gone, this raises: what the agent did since is not paid for.
+            await self._runner.ask(m.Clock(run=None), m.Reading)
+            await self._system.save(is_last=True)
         if ending:
             with suppress(Exception):  # the sandbox may be gone
                 await self._folders.gather_artifact()
@@ -177,7 +201,6 @@ class TrialRun:
         await self._runner.tell(m.TakeSnapshot())
         async with self._gathering:
             self._turn = None
-        is_last = phase.step == next(reversed(self._step_times()), "")
         if self._route and (is_last or ending is None):
             await self._route.close()
 

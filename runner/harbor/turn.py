@@ -24,7 +24,8 @@ from scoreledger.runner.racing import alongside
 
 RESUMED_NOTE = (
     "[This run was interrupted and has been resumed in a new sandbox. Your working directory is "
-    "back as it was at the last snapshot. Running programs, and changes elsewhere, are gone.]"
+    "back as it was at the last snapshot. Running programs are gone, and changes elsewhere "
+    "may be.]"
 )
 _CONTEXT_POLL_SEC = 0.2
 _RECORDS_POLL_SEC = 1.0

@@ -10,12 +10,12 @@ TRUNCATED = (
 GO_ON = "You have been given more budget. Go on with the task, and improve on your result."
 HALF_DONE = (
     "[The sandbox was restarted in the middle of this, and its output is lost. The working "
-    "directory holds what it had done by then, so look before you run it again. Running programs, "
-    "installed packages and files elsewhere are gone.]"
+    "directory holds what it had done by then, so look before you run it again. Running programs "
+    "are gone, and installed packages and files elsewhere may be.]"
 )
 RESTARTED = (
-    "\n[The sandbox was restarted a while ago. The working directory was kept. Running programs, "
-    "installed packages and files elsewhere are gone.]"
+    "\n[The sandbox was restarted a while ago. The working directory was kept. Running programs "
+    "are gone, and installed packages and files elsewhere may be.]"
 )
 
 

@@ -33,7 +33,7 @@ class Permissions(NamedTuple):
 async def run_audit(source: Source, name: str | None, given: Permissions, output: Format) -> bool:
     """Whether it found no mismatch."""
     place = source.place if isinstance(source.place, Path) else source.place.root
-    containment = Containment(place, source.is_own, given.no_sandbox)
+    containment = Containment(place, source.is_own, given.no_sandbox, given.network)
     is_trusted = source.is_own or given.no_sandbox
     grounds = regrade.Grounds(is_trusted, network=is_trusted or given.network)
     gradings: list[Grading] = []

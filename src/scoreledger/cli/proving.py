@@ -95,7 +95,9 @@ def audit(
     published: Checkpoint = None,
     allow_network: Annotated[
         bool,
-        typer.Option("--allow-network", help="Let a bundle's Harbor verifiers use the network."),
+        typer.Option(
+            "--allow-network", help="Let a bundle's verifiers and Docker builds use the network."
+        ),
     ] = False,
     unsafe_no_sandbox: Annotated[
         bool, typer.Option("--unsafe-no-sandbox", help="Run the log's code as you.")

@@ -8,7 +8,7 @@ from scoreledger.api.checking.claims import Cheat
 from scoreledger.api.checking.findings import Findings, exactly
 from scoreledger.judge.audit.findings import agrees
 from scoreledger.judge.bench import scorer_on
-from scoreledger.judge.cells import cell_for
+from scoreledger.judge.cells.choice import cell_for
 from scoreledger.judge.scorer import Scorer
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.ledger.trees.tasks import TaskFiles

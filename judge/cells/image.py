@@ -1,0 +1,117 @@
+"""The image that a scorer runs in: its task's own, if that has the Python for it."""
+
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from scoreledger.judge.cells.task_image import TaskImage, task_image
+from scoreledger.ledger.host import docker_images
+from scoreledger.ledger.host.docker_engine import EngineError, docker
+from scoreledger.ledger.host.docker_images import Recipe
+from scoreledger.ledger.spec import Rules
+
+CONFINED = (
+    *("--rm", "--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
+    *("--no-healthcheck", "--log-driver=none", "--entrypoint=python3"),
+)
+_DEFAULT_PYTHON = "3.12"
+_NO_USABLE_PYTHON = (1, 126, 127)  # the exit codes of the probe, and of Docker
+# It fails before Python 3.8, as the worker would.
+_PROBE = """
+import platform, sys
+from importlib import metadata
+print("python==" + platform.python_version())
+for name in sys.argv[1:]:
+    try:
+        print(name + "==" + metadata.version(name))
+    except metadata.PackageNotFoundError:
+        pass
+"""
+_VERSION = re.compile(r"(?m)^([\w.-]+)==([\w.+!-]{1,100})$")
+
+_probed: dict[tuple[str, ...], dict[str, str]] = {}
+
+
+class ScorerImage(NamedTuple):
+    id: str
+    name: str
+    versions: dict[str, str]  # of Python, of pip and of the pinned packages, as it has them
+    runtime: str
+
+    def has_python(self, wanted: str | None) -> bool:
+        version = self.versions.get("python")
+        return version is not None and f"{version}.".startswith(f"{wanted or 3}.")
+
+    def has_packages(self, rules: Rules) -> bool:
+        return {*rules.packages} <= {
+            f"{name}=={version}" for name, version in self.versions.items()
+        }
+
+
+async def scorer_image(
+    task: Path, rules: Rules, *, may_build: bool, must_build: bool
+) -> ScorerImage:
+    """A build runs the task's code with the network, and may need files that a bundle withholds.
+    So an audit may not, or need not, have the task's own image."""
+    own, image = task_image(task, rules), None
+    if own.source and must_build:
+        image = await _own_image(own, rules, may_build)
+    elif own.source:
+        with suppress(EngineError):
+            image = await _own_image(own, rules, may_build)
+    can_pin = image and (image.has_packages(rules) or "pip" in image.versions)
+    if not (image and image.has_python(rules.python) and can_pin):
+        official = f"python:{rules.python or _DEFAULT_PYTHON}-slim"
+        image = await _pulled(official, rules, own.timeout_sec)
+    if image.has_packages(rules):
+        return image
+    with TemporaryDirectory() as folder:
+        # To install a wheel runs none of its code.
+        words = shlex.join([*(() if may_build else ["--only-binary=:all:"]), *rules.packages])
+        (dockerfile := Path(folder, "Dockerfile")).write_text(
+            f"# On {image.id}\nFROM {image.name}\nUSER root\n"
+            f"RUN PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir {words}\n"
+        )
+        recipe = Recipe(Path(folder), dockerfile)
+        name = await docker_images.built(recipe, timeout_sec=own.timeout_sec)
+    return await _examined(name, rules)
+
+
+async def _own_image(own: TaskImage, rules: Rules, may_build: bool) -> ScorerImage | None:
+    assert own.source is not None
+    if isinstance(own.source, str):
+        fetch = _pulled(own.source, rules, own.timeout_sec) if may_build else None
+        return await (fetch or _examined(own.source, rules))
+    if may_build:
+        name = await docker_images.built(own.source, timeout_sec=own.timeout_sec)
+        return await _examined(name, rules)
+    kept = await docker_images.kept(own.source)
+    return await _examined(kept, rules) if kept else None
+
+
+async def _pulled(name: str, rules: Rules, timeout_sec: float) -> ScorerImage:
+    if await docker_images.image_id(name) is None:
+        await docker("pull", "--quiet", "--", name, timeout_sec=timeout_sec)
+    return await _examined(name, rules)
+
+
+async def _examined(name: str, rules: Rules) -> ScorerImage:
+    if (id_ := await docker_images.image_id(name)) is None:
+        raise EngineError(f"the engine has no image {name}")
+    packages = [pin.partition("==")[0] for pin in rules.packages]
+    if (key := (id_, *packages)) not in _probed:
+        printed = ""
+        try:
+            printed = await docker("run", *CONFINED, id_, "-c", _PROBE, "pip", *packages)
+        except EngineError as error:
+            if error.exit_code not in _NO_USABLE_PYTHON:
+                raise
+        _probed[key] = dict(_VERSION.findall(printed))
+    versions = _probed[key]
+    runtime = " ".join(
+        f"{one}=={versions[one]}" for one in ("python", *packages) if one in versions
+    )
+    return ScorerImage(id_, name, versions, runtime)

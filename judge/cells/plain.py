@@ -1,0 +1,70 @@
+"""A scorer's process with no sandbox, and what the sandboxed ones have in common with it."""
+
+import asyncio
+import os
+import platform
+from contextlib import suppress
+from pathlib import Path
+
+from scoreledger.ledger.host.nursery import Nursery
+from scoreledger.ledger.spec import Rules
+from scoreledger.ledger.trees.removal import remove_folder
+
+WORKER = Path(__file__).resolve().parents[1] / "worker.py"
+_INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+REPEATABLE = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
+
+# With no home, its Python leaves the user's own site-packages out.
+SCORERS = Nursery(WORKER, REPEATABLE | {"HOME": os.devnull})
+
+
+class Cell:
+    """No sandbox. `folder` holds the task's files under task/ and the submission under in/."""
+
+    def __init__(self, folder: Path, rules: Rules) -> None:
+        self.folder = folder
+        self.rules = rules
+
+    async def command(self, script: str, submission: str) -> list[str]:
+        paths = (WORKER, self.folder / "task" / script, self.folder / "in" / submission)
+        return [*map(str, paths), str(self.rules.scorer_memory_mb)]
+
+    def environment(self) -> dict[str, str]:
+        inherited = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
+        return inherited | REPEATABLE | {"HOME": str(self.folder), "TMPDIR": str(self.folder)}
+
+    async def started(self, answers: asyncio.StreamReader) -> None:
+        """Waits for a sandbox that is slow to start, so that the scorer's time does not."""
+
+    def hand_over(self, submission: str, content: bytes) -> bytes:
+        """Gives the request that has the worker score it."""
+        _write_alone(self.folder / "in" / submission, content)
+        return b"\n"
+
+    async def clear(self) -> None:
+        """Ends what outlives the command's own process."""
+
+    def runtime(self) -> str:
+        """The interpreter, with its versions of the packages that the task names."""
+        parts = [f"python=={platform.python_version()}"]
+        for requirement in self.rules.packages:
+            from importlib import metadata
+
+            name = requirement.partition("==")[0]
+            with suppress(metadata.PackageNotFoundError):
+                parts.append(f"{name}=={metadata.version(name)}")
+        return " ".join(parts)
+
+
+def _write_alone(path: Path, content: bytes) -> None:
+    """Leaves nothing else in its folder: bytecode cached there could stand in for the content."""
+    with suppress(OSError):
+        if os.listdir(path.parent) == [path.name]:
+            # In place, because to make a file takes longer than a quick scorer does.
+            with open(os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "wb") as file:
+                file.write(content)
+                file.truncate()
+            return
+    remove_folder(path.parent)
+    path.parent.mkdir()
+    path.write_bytes(content)

@@ -1,0 +1,58 @@
+"""Finds the image in which plain Harbor would run a task's scorer."""
+
+import re
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from scoreledger.ledger.host.docker_images import Recipe
+from scoreledger.ledger.spec import Rules
+
+_BUILD_SEC = 600.0  # Harbor's default
+_IMAGE_NAME = re.compile(r"\w[\w./:@-]{0,400}", re.ASCII)
+
+
+class TaskImage(NamedTuple):
+    source: Recipe | str | None  # how to build it, or its name
+    timeout_sec: float
+
+
+def task_image(task: Path, rules: Rules) -> TaskImage:
+    """The files may be a stranger's, so whatever is odd in them counts as absent."""
+    settings = None
+    with suppress(OSError, ValueError, RecursionError):
+        settings = tomllib.loads((task / "task.toml").read_text("utf-8-sig"))
+    environment, tests = task / "environment", task / "tests"
+    is_tide_s = rules.scorer.startswith("environment/")
+    sources = (
+        *(_of_judge_service(environment) if is_tide_s else ()),
+        _named(_at(settings, "verifier", "environment", "docker_image")),
+        Recipe.of_service({"build": "."}, tests),
+        _named(_at(settings, "environment", "docker_image")),
+        Recipe.of_service({"build": "."}, environment),
+    )
+    seconds = _at(settings, "environment", "build_timeout_sec")
+    is_longer = isinstance(seconds, int | float) and _BUILD_SEC < seconds < 1e9
+    return TaskImage(next(filter(None, sources), None), seconds if is_longer else _BUILD_SEC)
+
+
+def _of_judge_service(folder: Path) -> list[Recipe | str | None]:
+    import yaml
+
+    with suppress(OSError, ValueError, TypeError, RecursionError, yaml.YAMLError):
+        text = (folder / "docker-compose.yaml").read_text("utf-8-sig")
+        compose = yaml.safe_load(re.sub(r"\$\{?CONTEXT_DIR\}?", ".", text))
+        if isinstance(judge := _at(compose, "services", "judge"), dict):
+            return [Recipe.of_service(judge, folder), _named(judge.get("image"))]
+    return []
+
+
+def _named(value: object) -> str | None:
+    return value if isinstance(value, str) and _IMAGE_NAME.fullmatch(value) else None
+
+
+def _at(table: Any, *keys: str) -> Any:
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table

@@ -1,0 +1,1 @@
+"""What a trial on Docker has beyond plain Harbor's."""

@@ -1,0 +1,205 @@
+"""Harbor's Docker environment, with labels, kept images and no waiting.
+
+It overrides private names of Harbor's. Check it when Harbor's pinned version changes.
+"""
+
+import asyncio
+import json
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
+from tempfile import TemporaryDirectory
+from typing import Any, ClassVar, override
+
+from harbor.environments import factory
+from harbor.environments.base import ExecResult, OutputCallback
+from harbor.environments.capabilities import EnvironmentCapabilities
+from harbor.environments.docker.docker import DockerEnvironment
+from harbor.models.environment_type import EnvironmentType
+from harbor.models.task.config import NetworkMode, NetworkPolicy
+
+from scoreledger.ledger.host.docker_engine import EngineError, docker, last_lines
+from scoreledger.runner.bubblewrap.sandbox import SandboxError
+from scoreledger.runner.docker.commands import Tether, exec_command, is_alive
+from scoreledger.runner.docker.overlay import MAIN, Overlay
+
+# What Docker itself, and not the command, may have meant
+_LOST = re.compile(r"Error response from daemon|Cannot connect to the Docker|OCI runtime exec")
+_KILLED = (137, 143, 255)
+_PROGRESS = re.compile(r"(?m)^ +(Container|Network|Volume) .*(ing|ed|Healthy)$")
+
+
+def take_docker_s_place(labels: dict[str, str]) -> None:
+    """In this process. The trial's settings still say `docker`, as plain Harbor needs them to."""
+    Containers.labels = labels
+    entry = factory._EnvEntry(__name__, Containers.__name__, None)
+    factory._ENVIRONMENT_REGISTRY[EnvironmentType.DOCKER] = entry
+
+
+class Containers(DockerEnvironment):
+    labels: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, environment_dir: Path, *arguments: Any, **named: Any) -> None:
+        self.main: str | None = None  # the id of the agent's container, while it runs
+        self.has_tmpfs = False
+        self.before_stop: Callable[[], Awaitable[None]] | None = None
+        self._tether: Tether | None = None
+        self._scratch = TemporaryDirectory()
+        self._overlay_file = Path(self._scratch.name, "overlay.json")
+        policies = [named.get("network_policy"), *(named.get("phase_network_policies") or ())]
+        is_alone = not (
+            named.get("extra_docker_compose") or (environment_dir / "docker-compose.yaml").exists()
+        )
+        # Harbor would build a firewall for it, from an image that has to be pulled.
+        is_cut_off = is_alone and all(
+            policy and policy.network_mode == NetworkMode.NO_NETWORK for policy in policies
+        )
+        self.overlay = Overlay(self.labels, environment_dir, is_cut_off=is_cut_off)
+        super().__init__(environment_dir, *arguments, **named)
+
+    @override
+    def _requires_egress_control(  # type: ignore[override]
+        self,
+        *,
+        startup_network_policy: NetworkPolicy,
+        phase_network_policies: Sequence[NetworkPolicy],
+    ) -> bool:
+        policies = (startup_network_policy, *phase_network_policies)
+        is_limited = any(policy.network_mode != NetworkMode.PUBLIC for policy in policies)
+        needs_firewall = is_limited and not self.overlay.is_cut_off
+        if needs_firewall and not self._egress_control_kernel_support():
+            image = self._EGRESS_CONTROL_KERNEL_PROBE_IMAGE.partition("@")[0]
+            raise ValueError(
+                "this task's network takes Harbor's firewall, whose test failed here: the engine "
+                f"must be able to pull {image}, and its kernel needs CONFIG_NFT_FIB_INET"
+            )
+        return needs_firewall
+
+    @property
+    @override
+    def capabilities(self) -> EnvironmentCapabilities:
+        cut_off = {"disable_internet": True, "stream": False} if self.overlay.is_cut_off else {}
+        return super().capabilities.model_copy(update=cut_off)
+
+    @property
+    @override
+    def _docker_compose_paths(self) -> list[Path]:
+        ours = [self._overlay_file] if self._overlay_file.exists() else []
+        return [*super()._docker_compose_paths, *ours]
+
+    @override
+    async def start(self, force_build: bool) -> None:
+        self.overlay.builds_again = force_build
+        await super().start(force_build)
+
+    @override
+    async def stop(self, delete: bool) -> None:
+        try:
+            if self.before_stop:
+                await self.before_stop()
+            await super().stop(delete)
+        finally:
+            if self._tether:
+                self._tether.cut()
+            self._scratch.cleanup()
+
+    @override
+    async def _run_docker_compose_command(
+        self, command: list[str], check: bool = True, *more: Any, **named: Any
+    ) -> ExecResult:
+        verb, *rest = command
+        if verb == "build" or (verb == "down" and not self._overlay_file.exists()):
+            return ExecResult(return_code=0)  # `up` builds, and the runner clears up beforehand
+        if verb == "up":
+            return await self._up(rest)
+        if verb == "cp" and self.main:
+            paths = [re.sub(f"^{MAIN}:", f"{self.main}:", path) for path in rest]
+            with suppress(EngineError):  # Compose tries too, and fails as Harbor expects it to
+                await docker("cp", *paths, timeout_sec=None)
+                return ExecResult(return_code=0)
+        if verb in ("down", "stop"):
+            # `sleep` and most servers, as a first process, ignore the signal to stop.
+            command = [verb, "--timeout=0", *rest]
+            self.main = self.main if verb == "stop" and rest and MAIN not in rest else None
+        return await self._compose(command, check, *more, **named)
+
+    async def _compose(
+        self, command: list[str], check: bool = True, *more: Any, **named: Any
+    ) -> ExecResult:
+        result = await super()._run_docker_compose_command(command, False, *more, **named)
+        if check and result.return_code:
+            said = _PROGRESS.sub("", result.stdout or "")
+            raise RuntimeError(f"docker compose {command[0]} failed: {last_lines(said)}")
+        return result
+
+    async def _up(self, options: list[str]) -> ExecResult:
+        resolved = Path(self._scratch.name, "resolved.json")
+        await self._compose(["config", "--format=json", f"--output={resolved}"])
+        services = json.loads(resolved.read_bytes())["services"]
+        resolved.unlink()  # it holds the task's variables
+        unbuilt = await self.overlay.build(services)
+        self.overlay.write(self._overlay_file, services)
+        if unbuilt:
+            await self._compose(["build", *unbuilt])
+        try:
+            result = await self._compose(["up", *options])
+        except RuntimeError as error:
+            if not self.overlay.do_without_mount(str(error)):
+                raise
+            self.overlay.write(self._overlay_file, services)
+            result = await self._compose(["up", *options])
+        self.main = main = await self._find_main()
+        mounts = services[MAIN].get("volumes", ())
+        self.has_tmpfs = "tmpfs" in services[MAIN] or any(m["type"] == "tmpfs" for m in mounts)
+        self._tether = None if self._keep_containers else await Tether.to(main)
+        return result
+
+    async def _find_main(self) -> str:
+        listed = await self._compose(["ps", "--quiet", "--no-trunc", MAIN])
+        if found := re.search(r"(?m)^[0-9a-f]{64}$", listed.stdout or ""):
+            return found[0]
+        raise RuntimeError("the task's container ended as soon as it had started")
+
+    @override
+    async def _compose_exec(
+        self,
+        command: str,
+        *,
+        service: str,
+        cwd: str | None,
+        env: dict[str, str] | None,
+        timeout_sec: int | None,
+        user: str | int | None,
+    ) -> ExecResult:
+        """Without Compose, a command takes half the time."""
+        if service != MAIN or (main := self.main) is None:
+            return await super()._compose_exec(
+                command, service=service, cwd=cwd, env=env, timeout_sec=timeout_sec, user=user
+            )
+        words, variables = exec_command(main, command, cwd, env or {}, user)
+        process = await asyncio.create_subprocess_exec(
+            *words, env=variables, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
+        )
+        result = await self._collect(process, timeout_sec, self._output_callback())
+        is_doubtful = result.return_code in _KILLED or _LOST.search(result.stdout or "")
+        if result.return_code and is_doubtful and self.main and not await is_alive(main):
+            raise SandboxError("the container has died")
+        return result
+
+    async def _collect(
+        self,
+        process: asyncio.subprocess.Process,
+        timeout_sec: int | None,
+        on_output: OutputCallback | None,
+    ) -> ExecResult:
+        try:
+            if on_output:
+                return await self._collect_streamed_output(
+                    process, timeout_sec=timeout_sec, on_output=on_output
+                )
+            return await self._collect_buffered_output(process, timeout_sec=timeout_sec)
+        finally:
+            if process.returncode is None:
+                process.kill()
