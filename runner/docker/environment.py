@@ -44,6 +44,7 @@ class Containers(DockerEnvironment):
     def __init__(self, environment_dir: Path, *arguments: Any, **named: Any) -> None:
         self.main: str | None = None  # the id of the agent's container, while it runs
         self.has_tmpfs = False
+        self.sidecars: list[str] = []
         self.before_stop: Callable[[], Awaitable[None]] | None = None
         self._tether: Tether | None = None
         self._scratch = TemporaryDirectory()
@@ -151,6 +152,7 @@ class Containers(DockerEnvironment):
             self.overlay.write(self._overlay_file, services)
             result = await self._compose(["up", *options])
         self.main = main = await self._find_main()
+        self.sidecars = sorted(services.keys() - {MAIN, self._EGRESS_CONTROL_SERVICE_NAME})
         mounts = services[MAIN].get("volumes", ())
         self.has_tmpfs = "tmpfs" in services[MAIN] or any(m["type"] == "tmpfs" for m in mounts)
         self._tether = None if self._keep_containers else await Tether.to(main)

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from harbor.environments.base import SandboxBuildFailedError
+
+from scoreledger.ledger.host.docker_engine import EngineError
 from scoreledger.ledger.host.docker_images import Recipe, built
 
 MAIN = "main"
@@ -29,10 +32,16 @@ class Overlay:
             if "build" in service and name not in self.images:
                 # Another service may go by the name that this one gives its image.
                 if "image" not in service and (recipe := Recipe.of_service(service, self.folder)):
-                    self.images[name] = await built(recipe, again=self.builds_again)
+                    self.images[name] = await self._built(recipe)
                 else:
                     left.append(name)
         return left
+
+    async def _built(self, recipe: Recipe) -> str:
+        try:
+            return await built(recipe, again=self.builds_again)
+        except EngineError as error:
+            raise SandboxBuildFailedError(str(error)) from error
 
     def do_without_mount(self, error: str) -> bool:
         """Where that is the error. The engine may be on another machine, or in a virtual one."""

@@ -49,7 +49,7 @@ class TrialRun:
         self._halted: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         self._turn: Turn | None = None  # while the agent is at work
         self._gathering = asyncio.Lock()
-        self._is_set_up = self._got_ready = False
+        self._is_set_up = self._got_ready = self._is_playing = False
         self._route: Route | None = None
         self._system: SavedSystem | None = None
 
@@ -83,7 +83,7 @@ class TrialRun:
             if self._turn is None:
                 return False
             try:
-                if self._system:
+                if self._system and self._is_playing:
                     await self._system.save(is_last=False)
                 await self._folders.gather()
             except Exception as error:  # each environment fails in its own way
@@ -120,6 +120,7 @@ class TrialRun:
 
     async def set_up_agent(self, set_up: Callable[[], Awaitable[None]]) -> None:
         await self._folders.restore()
+        await self._warn_of_new_sidecars()
         variables = await self._variables()
         internals.add_variables(self._trial.agent, variables)
         os.environ |= variables | {URL: self._order.variables[URL]}  # for a loop that runs here
@@ -168,7 +169,7 @@ class TrialRun:
         try:
             if ending is None:
                 await self._runner.tell(m.TakeSnapshot())
-                allowance = self._allowance(phase.step)
+                allowance, self._is_playing = self._allowance(phase.step), True
                 ending = await turn.play(allowance, is_resumed=is_resumed) or Ending("completed")
         except ChannelClosedError:
             raise asyncio.CancelledError from None  # the runner is gone, so nothing is to be graded
@@ -183,6 +184,7 @@ class TrialRun:
         self, turn: Turn, phase: internals.Phase, step: Step, ending: Ending | None
     ) -> None:
         """With no ending, the turn was interrupted."""
+        self._is_playing = False
         await turn.settle()
         is_last = phase.step == next(reversed(self._step_times()), "")
         # Once the agent of a judged task has ended, nothing more runs in its sandbox.
@@ -267,6 +269,13 @@ class TrialRun:
             network=internals.agent_network(trial),
             substitution=sandbox.image.substitution() if sandbox else None,
         )
+
+    async def _warn_of_new_sidecars(self) -> None:
+        environment = self._trial.agent_environment
+        if self._bookmark.steps and isinstance(environment, Containers) and environment.sidecars:
+            names = ", ".join(environment.sidecars)
+            text = f"the task's other services ({names}) start afresh, which may change its reward"
+            await self._warn("sidecars_restarted", text)
 
     async def _warn(self, code: str, text: str) -> None:
         with suppress(ChannelClosedError):

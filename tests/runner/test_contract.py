@@ -10,7 +10,13 @@ KEY = "sk-planted-7f3a9c1e5b2d4680"
 
 
 @pytest.fixture(
-    params=["local", "bubblewrap", pytest.param("remote", marks=pytest.mark.thorough), "docker"]
+    params=[
+        "local",
+        "bubblewrap",
+        pytest.param("remote", marks=pytest.mark.thorough),
+        "docker",
+        "docker without sockets",
+    ]
 )
 def ground(request, project):
     skip_unless_available(request.param)

@@ -39,6 +39,16 @@ class Script(BaseAgent):
             raise RuntimeError(result.stderr or result.stdout)
 
 
+class Socketless(Script):
+    """As on Docker Desktop, where a mounted folder shows the socket, and nothing answers on it."""
+
+    async def setup(self, environment):
+        [socket] = environment.overlay.socket_folder.iterdir()
+        socket.unlink()
+        socket.touch()
+        await super().setup(environment)
+
+
 class Unruly(Script):
     """Runs its script, and then misbehaves on the host, as $MISCHIEF says."""
 

@@ -1,6 +1,7 @@
 """Finds the processes that a test started: each names the test's own folder, or works in it."""
 
 import os
+import signal
 import time
 from contextlib import suppress
 
@@ -43,6 +44,15 @@ def kill(folder, role):
             process.kill()
             return True
     return False
+
+
+def kill_everything(folder):
+    """Stops each first, so that none has time to clear up after another."""
+    processes = processes_of(folder)
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
 
 
 def leftovers(folder, patience_sec=20):

@@ -13,24 +13,29 @@ from tests.support.project import Project
 
 DOCKERFILE = "FROM python:3.12-slim\nWORKDIR /app\n"
 OFFLINE = '[environment]\nnetwork_mode = "no-network"\n'
-_ENVIRONMENTS = {"bubblewrap": "bubblewrap", "remote": "harbor_kit:Remote", "docker": "docker"}
+_ENVIRONMENTS = {
+    "bubblewrap": "bubblewrap",
+    "remote": "harbor_kit:Remote",
+    "docker": "docker",
+    "docker without sockets": "docker",
+}
 
 needs_bubblewrap = pytest.mark.skipif(
     bool(bubblewrap.obstacle()), reason=str(bubblewrap.obstacle())
 )
+_NO_DOCKER = docker_engine.obstacle()
+needs_docker = pytest.mark.skipif(bool(_NO_DOCKER), reason=str(_NO_DOCKER))
 
 
 def skip_unless_available(kind):
-    obstacle = {"local": lambda: None, "docker": docker_engine.obstacle}.get(
-        kind, bubblewrap.obstacle
-    )()
-    if obstacle:
+    obstacle = _NO_DOCKER if kind.startswith("docker") else bubblewrap.obstacle()
+    if obstacle and kind != "local":
         pytest.skip(obstacle)
 
 
 @dataclass
 class Ground:
-    """A project on one of: local, bubblewrap, remote, docker."""
+    """A project that runs `local`, or on one of the environments above."""
 
     project: Project
     kind: str = "bubblewrap"
@@ -46,9 +51,8 @@ class Ground:
         """One that the judge scores."""
         self.project.task(name, **rules)
         self.project.write(f"{name}/environment/Dockerfile", DOCKERFILE + dockerfile)
-        if self.kind != "docker":  # there it takes an image of Harbor's from a registry
-            with (self.project.root / name / "task.toml").open("a") as file:
-                file.write(OFFLINE)
+        with (self.project.root / name / "task.toml").open("a") as file:
+            file.write(OFFLINE)
         return name
 
     def plain_task(self, name, test, toml="", dockerfile=""):
@@ -64,6 +68,7 @@ class Ground:
         command = self.project.agent(code, name)
         if self.kind == "local":
             return {"name": name, "command": command, "env": env}
+        kind = "Socketless" if self.kind == "docker without sockets" else kind
         return {
             "name": name,
             "import_path": f"harbor_kit:{kind}",

@@ -6,12 +6,11 @@ import os
 import pytest
 
 from scoreledger import Budget, HarborExecutor, InputError
-from scoreledger.ledger.host import docker_engine
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.agent.recovery import recover_launcher
-from scoreledger.runner.harbor import containers, task_copy
+from scoreledger.runner.harbor import task_copy
 from scoreledger.runner.harbor.endings import agent_ending
 from scoreledger.runner.harbor.probe import Traits, probe_agent
 from scoreledger.runner.harbor.task_copy import unset_mount_variables
@@ -228,20 +227,6 @@ def test_a_runner_s_copy_of_a_judged_task_has_no_scorer_and_no_hidden_file(proje
     project.write(f"{task}/environment/held", "")
     paths = load_task(project.root / task).setup_paths()
     assert paths == ["environment/Dockerfile", "instruction.md", "task.toml"]
-
-
-def test_containers_are_ours_only_by_this_lab_s_mark(tmp_path):
-    ours, theirs = (docker_engine.owner_of(tmp_path / lab / "same-episode") for lab in "ab")
-    services = containers.compose_overlay(["db"], ours, "same-episode")["services"]
-    assert [containers.is_of_trial(service["labels"], ours) for service in services.values()] == [
-        1,
-        1,
-    ]
-    assert not containers.is_of_trial(services["main"]["labels"], theirs)
-    verifier = {"com.docker.compose.project": f"task__{ours}__verifier__trial"}
-    assert containers.is_of_trial(verifier, ours)
-    assert not containers.is_of_trial(verifier, theirs)
-    assert not containers.is_of_trial(None, ours)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,48 @@
+"""Real tasks, with their own solutions."""
+
+import shutil
+import tomllib
+
+import pytest
+
+from tests.support import tide
+from tests.support.engine import left_on_engine, unique
+from tests.support.project import REPOSITORY
+from tests.support.sandboxes import needs_docker
+
+pytestmark = needs_docker
+needs_tide = pytest.mark.skipif(tide.CHECKOUT is None, reason=tide.WHEN_ABSENT)
+
+_BUILT_IN = sorted(path.parents[1] for path in REPOSITORY.glob("tasks/[!_]*/tests/checks.toml"))
+
+
+@pytest.mark.parametrize("task", _BUILT_IN, ids=lambda task: task.name)
+def test_a_built_in_task_gives_its_declared_score_and_passes_its_audit(project, task):
+    declared = tomllib.loads((task / "tests" / "checks.toml").read_text())
+    project.cli("run", task.name, "--agent", "oracle")
+    episode = project.episode()
+    assert (episode["isolation"], episode["evidence"]) == ("docker", "judged")
+    assert abs(episode["reward"] - declared["reference"]) <= declared.get("tolerance", 0)
+    project.cli("export", "--output", "bundle.zip")
+    assert {row["result"] for row in project.rows("audit")} == {"matches"}
+    assert project.rows("audit", "bundle.zip")[0]["result"] == "matches"
+
+
+@needs_tide
+def test_tide_s_circle_packing_runs_unchanged(project):
+    [row] = project.rows("run", tide.task_folder("circle-packing"), "--agent", "oracle")
+    assert (row["mean"], row["isolation"], row["evidence"]) == (0.75, "docker", "judged")
+
+
+@needs_tide
+def test_a_hand_of_cl_bench_s_poker_is_played_against_its_own_sidecar(project):
+    task = project.root / unique("poker")
+    shutil.copytree(tide.CHECKOUT / "tasks/continual-learning/cl-bench/poker-h011", task)
+    lines = (task / "task.toml").read_text().splitlines()
+    # Its allowlist takes an image that an engine with no registry cannot have.
+    toml = "\n".join(line for line in lines if not line.startswith(("network_", "allowed_")))
+    (task / "task.toml").write_text(toml)
+    [row] = project.rows("run", task, "--agent", "oracle")
+    declared = tomllib.loads(toml)["metadata"]["oracle_reward"]
+    assert (row["mean"], row["evidence"]) == (declared, "reported")
+    assert left_on_engine(project, task.name) == []
