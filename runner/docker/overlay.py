@@ -57,6 +57,8 @@ class Overlay:
             added[MAIN]["network_mode"] = "none"
         if self.socket_folder:
             mount = {"source": str(self.socket_folder), "target": SOCKET_FOLDER, "read_only": True}
-            added[MAIN]["volumes"] = [{"type": "bind", **mount}]
+            added[MAIN]["volumes"] = [
+                {"type": "bind", "bind": {"create_host_path": False}, **mount}
+            ]
         # Compose would take a dollar sign in a folder's name for a variable.
         path.write_text(json.dumps({"services": added}).replace("$", "$$"))

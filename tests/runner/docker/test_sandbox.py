@@ -23,7 +23,7 @@ def test_a_task_s_limits_bind_its_agent_and_its_keys_are_on_no_command_line(proj
         import subprocess, sys
         assert os.environ["SOME_API_KEY"].startswith("sk-planted")
         def takes(megabytes):
-            return not subprocess.run([sys.executable, "-c", f"b'x' * ({megabytes} << 20)"]).returncode
+            return not subprocess.call([sys.executable, "-c", f"b'x' * ({megabytes} << 20)"])
         assert takes(32) and not takes(512)
         assert [name for name in os.listdir("/sys/class/net") if name.startswith("eth")] == []
         submit(1)
@@ -115,7 +115,7 @@ def test_a_separate_verifier_with_no_network_is_audited_and_exported_as_plain_do
         'artifacts = ["/app/answer"]\n[verifier]\nenvironment_mode = "separate"\n'
         '[verifier.environment]\nnetwork_mode = "no-network"\n'
     )
-    test = "test ! -e /app/trick -a ! -e /sys/class/net/eth0 && cp /app/answer /logs/verifier/reward.txt"
+    test = "test ! -e trick -a ! -e /sys/class/net/eth0 && cp answer /logs/verifier/reward.txt"
     task = ground.plain_task(unique("apart"), test, toml)
     agent = '(WORK / "answer").write_text("0.5"); (WORK / "trick").touch()'
     project.cli("run", task, *ground.flags(agent))

@@ -20,7 +20,7 @@ def with_library(factor):
 
 def runtime(project):
     [graded] = project.events("episode.graded")
-    return graded.body["runtime"].split()
+    return graded.body.runtime.split()
 
 
 def results(project, *arguments):
