@@ -139,7 +139,8 @@ class Auditor:
             cell = self._containment.cell(grading.of.spec.isolation, Path(scratch, "cell"), rules)
             async with scorer_on(files, cell, script, Path(scratch, "log")) as scorer:
                 if scorer.obstacle:
-                    return _not_recomputed(f"its scorer cannot start: {scorer.obstacle}", pairs)
+                    why = scorer.obstacle.partition("\n")[0]
+                    return _not_recomputed(f"its scorer cannot start: {why}", pairs)
                 excuse = excuse or runtime_difference(runtime, scorer.runtime)
                 for sent, mark in pairs:
                     try:

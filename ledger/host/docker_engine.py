@@ -19,7 +19,7 @@ NO_ENGINE = "no Docker engine answers"
 PATIENCE_SEC = 60
 _PING_SEC = 20
 _LINES_OF_FAILURE = 20
-_CHARS_OF_FAILURE = 2000
+_CHARS_OF_FAILURE = 900
 
 
 class EngineError(StoreError):
@@ -74,16 +74,18 @@ async def docker(
             with suppress(ProcessLookupError):
                 process.terminate()  # and not killed, so that it stops its plugin
     if process.returncode:
-        said = last_lines((printed + complaint).decode(errors="replace"))
+        said = failure_in((printed + complaint).decode(errors="replace"))
         failure = EngineError(f"docker {arguments[0]} failed: {said}")
         failure.exit_code = process.returncode
         raise failure
     return printed.decode(errors="replace").strip()
 
 
-def last_lines(output: str) -> str:
-    lines = [line.rstrip() for line in output.splitlines() if line.strip()]
-    return "\n".join(lines[-_LINES_OF_FAILURE:])[-_CHARS_OF_FAILURE:]
+def failure_in(output: str) -> str:
+    """Docker's last line says what failed, and a display may show only the first."""
+    *before, last = [line.rstrip() for line in output.splitlines() if line.strip()] or [""]
+    context = "\n".join(before[-_LINES_OF_FAILURE:])[-_CHARS_OF_FAILURE:]
+    return f"{last.strip()[:_CHARS_OF_FAILURE]}\n{context}".rstrip()
 
 
 @contextmanager

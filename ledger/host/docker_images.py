@@ -82,6 +82,7 @@ async def built(recipe: Recipe, *, again: bool = False, timeout_sec: float | Non
         files = (f"--file={recipe.dockerfile}", str(recipe.context))
         command = ("build", "--force-rm", f"--tag={name}", *recipe.options, *files)
         await docker(*command, timeout_sec=timeout_sec)
+        await _mark_as_used(name)  # BuildKit notes no time
     with suppress(EngineError):  # another process may be at it too
         await _drop_least_used()
     return name

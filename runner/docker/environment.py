@@ -20,13 +20,14 @@ from harbor.environments.docker.docker import DockerEnvironment
 from harbor.models.environment_type import EnvironmentType
 from harbor.models.task.config import NetworkMode, NetworkPolicy
 
-from scoreledger.ledger.host.docker_engine import EngineError, docker, last_lines
+from scoreledger.ledger.host.docker_engine import EngineError, docker, failure_in
 from scoreledger.runner.bubblewrap.sandbox import SandboxError
 from scoreledger.runner.docker.commands import Tether, exec_command, is_alive
 from scoreledger.runner.docker.overlay import MAIN, Overlay
 
 # What Docker itself, and not the command, may have meant
 _LOST = re.compile(r"Error response from daemon|Cannot connect to the Docker|OCI runtime exec")
+_TOO_FEW_CPUS = re.compile(r"there are only (\d+) CPUs available")
 _KILLED = (137, 143, 255)
 _PROGRESS = re.compile(r"(?m)^ +(Container|Network|Volume) .*(ing|ed|Healthy)$")
 
@@ -131,8 +132,9 @@ class Containers(DockerEnvironment):
     ) -> ExecResult:
         result = await super()._run_docker_compose_command(command, False, *more, **named)
         if check and result.return_code:
-            said = _PROGRESS.sub("", result.stdout or "")
-            raise RuntimeError(f"docker compose {command[0]} failed: {last_lines(said)}")
+            said = failure_in(_PROGRESS.sub("", result.stdout or ""))
+            said = _TOO_FEW_CPUS.sub(r"\g<0>: give --env-arg override_cpus=\1", said)
+            raise RuntimeError(f"docker compose {command[0]} failed: {said}")
         return result
 
     async def _up(self, options: list[str]) -> ExecResult:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from scoreledger import InputError
+from scoreledger.ledger.host import docker_images
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, write_manifest
 from scoreledger.runner import foreign_json
@@ -17,7 +18,9 @@ from scoreledger.runner.importing.discovery import discover
 from scoreledger.runner.traces import files, runtime
 from scoreledger.runner.traces.trial import trial_entries
 from tests.limits.table import lower, nested, row
+from tests.support.engine import docker, unique
 from tests.support.jobs import START, Job, exception_info, write
+from tests.support.sandboxes import needs_docker
 
 RUNTIME = "agent/agent-runtime.jsonl"
 
@@ -152,3 +155,19 @@ async def test_artifacts(tmp_path, limit):
     replay = SimpleNamespace(blobs=SimpleNamespace(get=get))
     with pytest.raises(InputError, match=f"over {limit >> 30} GiB"):
         await regrade._restore_trial(replay, SimpleNamespace(session_tree=tree), tmp_path)
+
+
+@needs_docker
+@row("Docker images of tasks that are kept")
+async def test_kept_images(project, monkeypatch, limit):
+    lower(monkeypatch, docker_images, "MAX_KEPT", limit, 2)
+    monkeypatch.setattr(docker_images, "REPOSITORY", repository := unique("kept"))
+
+    async def use(name):
+        dockerfile = project.write(f"{name}/Dockerfile", f"FROM python:3.12-slim\nLABEL {name}=1")
+        return await docker_images.built(docker_images.Recipe(dockerfile.parent, dockerfile))
+
+    first, _, _, third = [await use(name) for name in ("first", "second", "first", "third")]
+    kept = docker("images", "--format={{.Repository}}:{{.Tag}}", repository)
+    docker("rmi", *kept)
+    assert sorted(kept) == sorted([first, third])

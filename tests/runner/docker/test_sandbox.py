@@ -140,6 +140,12 @@ def test_a_failed_build_says_why_and_leaves_nothing(project):
     assert left_on_engine(project, task) == []
 
 
+def test_too_few_cpus_come_with_the_remedy(project):
+    task = Ground(project, "docker").plain_task("wide", "", "[environment]\ncpus = 4000")
+    said = project.cli("run", task, "--agent", "nop", "--max-retries", 0, code=1).err
+    assert f"override_cpus={docker('info', '--format={{.NCPU}}')[0]}" in said
+
+
 @needs_bubblewrap
 def test_a_lab_that_the_engine_cannot_see_needs_no_mount(project):
     """As where the engine is on another machine, or scoreledger in a container of its own."""

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from tests.support import tide
-from tests.support.engine import left_on_engine, unique
+from tests.support.engine import docker, left_on_engine, unique
 from tests.support.project import REPOSITORY
 from tests.support.sandboxes import needs_docker
 
@@ -46,3 +46,19 @@ def test_a_hand_of_cl_bench_s_poker_is_played_against_its_own_sidecar(project):
     declared = tomllib.loads(toml)["metadata"]["oracle_reward"]
     assert (row["mean"], row["evidence"]) == (declared, "reported")
     assert left_on_engine(project, task.name) == []
+
+
+_GRPC_BASE = "python:3.13-slim-bookworm"
+
+
+@needs_tide
+def test_terminal_bench_s_own_verifier_finds_the_server_that_the_solution_left(project):
+    if not docker("images", "--quiet", _GRPC_BASE):
+        pytest.skip(f"the engine lacks {_GRPC_BASE}: see docs/testing.md")
+    task = tide.CHECKOUT / "tasks/continual-learning/terminal-bench/kv-store-grpc"
+    # From its Dockerfile, and not from the image that its makers have published
+    flags = ("--env-arg", "force_build=true")
+    means = [
+        project.rows("run", task, "--agent", name, *flags)[0]["mean"] for name in ("oracle", "nop")
+    ]
+    assert means == [1, 0]
