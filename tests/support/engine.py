@@ -13,6 +13,11 @@ def docker(*arguments):
     return done.stdout.split()
 
 
+def runs(container, command):
+    shown = subprocess.run(["docker", "top", container], capture_output=True, text=True)
+    return command in shown.stdout
+
+
 def unique(name):
     """Other tests use the same engine at the same time."""
     return f"{name}-{secrets.token_hex(4)}"

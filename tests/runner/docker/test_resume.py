@@ -1,5 +1,3 @@
-import subprocess
-
 import pytest
 
 from tests.support.engine import (
@@ -7,6 +5,7 @@ from tests.support.engine import (
     docker,
     left_on_engine,
     main_container,
+    runs,
     saved_images,
     unique,
 )
@@ -95,13 +94,9 @@ def test_an_agent_stops_when_every_process_is_killed_and_a_resume_clears_up(proj
     before = bystander()
     task, _ = start_installer(project, _SIDECAR)
     main = main_container(project)
-
-    def is_agent_running():
-        return b"agent.py" in subprocess.run(["docker", "top", main], capture_output=True).stdout
-
-    assert is_agent_running()
+    assert runs(main, "agent.py")
     kill_everything(project.root)
-    until(lambda: not is_agent_running() and not containers(project, "scorer"))
+    until(lambda: not runs(main, "agent.py") and not containers(project, "scorer"))
     assert len(containers(project, "sandbox")) == 2
 
     project.cli("resume")
@@ -138,13 +133,11 @@ def test_an_agent_that_broke_its_system_resumes_with_the_folders(project):
 
 def test_a_verifier_that_is_run_again_finds_what_the_agent_had_installed(project):
     ground = Ground(project, "docker")
-    test = "touch /tmp/began; sleep $HOLD; cp /etc/answer /logs/verifier/reward.txt"
+    test = "sleep $HOLD; cp /etc/answer /logs/verifier/reward.txt"
     task = ground.plain_task(unique("plain"), test, '[verifier.env]\nHOLD = "${HOLD}"')
     agent = 'assert not RESUMED; Path("/etc/answer").write_text("0.5")'
     killed = project.start("run", task, *ground.flags(agent), HOLD="600")
-    until(
-        lambda: any("/tmp/began" in docker("diff", one) for one in containers(project, "sandbox"))
-    )
+    until(lambda: any(runs(one, "sleep 600") for one in containers(project, "sandbox")))
     killed.kill()
     project.cli("resume", HOLD="0")
     assert outcome(project) == (0.5, 1, 1)

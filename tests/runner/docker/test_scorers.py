@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.engine import containers, docker, saved_images, unique
+from tests.support.engine import containers, docker, runs, saved_images, unique
 from tests.support.processes import kill_everything, until
 from tests.support.sandboxes import DOCKERFILE, Ground, needs_docker, until_best
 
@@ -115,11 +115,11 @@ def test_a_busy_scorer_s_container_goes_when_its_client_is_killed(project):
     ground = Ground(project, "docker")
     task = ground.task()
     project.write(f"{task}/tests/score.py", _OBEDIENT)
-    busy = "open('/tmp/busy', 'w') and sum(range(10**12))"
+    busy = "os.system('sleep 600')"
     command = project.start("run", task, *ground.flags(f"submit(1); submit({busy!r})"))
     until_best(command, 1)
     [scorer] = containers(project, "scorer")
-    until(lambda: "/tmp/busy" in docker("diff", scorer))
+    until(lambda: runs(scorer, "sleep 600"))
     kill_everything(project.root)
     until(lambda: not containers(project, "scorer"))
     docker("rm", "--force", *containers(project, "sandbox"))
