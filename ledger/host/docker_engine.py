@@ -95,12 +95,14 @@ def engine() -> "Iterator[DockerClient]":
 
     try:
         client = from_env()
-        try:
-            yield client
-        finally:
-            client.close()
+    except errors.DockerException as error:
+        raise EngineError(NO_ENGINE if obstacle() else f"Docker failed: {error}") from error
+    try:
+        yield client
     except (errors.DockerException, requests.RequestException) as error:
         raise EngineError(f"Docker failed: {error}") from error
+    finally:
+        client.close()
 
 
 def remove_containers(client: "DockerClient", owner: str) -> None:

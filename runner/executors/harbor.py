@@ -168,8 +168,11 @@ class HarborExecutor(Executor):
 
     def _stop_leftovers(self, workspace: Workspace) -> None:
         kill_processes_working_in(workspace.work)
-        if self.isolation == "docker":
-            on_engine.remove_sandboxes(owner_of(workspace.work))
+        try:
+            if self.isolation == "docker":
+                on_engine.remove_sandboxes(owner_of(workspace.work))
+        except EngineError as error:
+            raise EngineError(f"{error}: mend that and run `scoreledger resume`") from error
 
     def _order(self, launch: Launch, halted: Ending | None, *, is_first: bool) -> messages.Order:
         spec, workspace = launch.spec, launch.workspace
