@@ -1,4 +1,4 @@
-"""Every use of Harbor's private names. Check this file when Harbor's pinned version changes."""
+"""The private names of Harbor's trials and agents. Check them when its pinned version changes."""
 
 import sys
 from collections.abc import Awaitable, Callable

@@ -27,6 +27,7 @@ EXCUSES = (
     Excuse(r"-m benchmarks\b|\bbenchmarks/\S+\.py", "a long benchmark"),
     Excuse(r"^\.ci/run|\b(pytest|ruff|mypy|lint-imports)\b|-m tests\.", "the checks themselves"),
     Excuse(r"\./in-venv|\bpip3? install|-m venv|\buvx? |git clone|\.venv/", "it installs"),
+    Excuse(r"\.ci/docker-engine", "it installs and starts an engine, as root"),
     Excuse(r"--model ", "a paid model"),
     Excuse(
         r"scoreledger fetch|\b(cl-bench|terminal-bench|swebench-verified|edgebench|frontier-cs)\b",
