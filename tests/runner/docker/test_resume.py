@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from tests.support.engine import (
@@ -152,3 +154,26 @@ def test_a_work_folder_in_memory_is_in_the_snapshot(project):
     project.cli("run", task, *ground.flags('(WORK / "note").write_text("kept")'))
     project.cli("snapshot", "write", project.episode()["episode_id"], "out")
     assert [path.read_text() for path in project.root.glob("out/**/note")] == ["kept"]
+
+
+def test_a_later_step_resumes_with_what_an_earlier_one_installed(project):
+    ground = Ground(project, "docker")
+    toml = '[[steps]]\nname = "one"\n[[steps]]\nname = "two"'
+    task = ground.plain_task(
+        unique("steps"), "wc -c < /etc/turns > /logs/verifier/reward.txt", toml
+    )
+    project.write(f"{task}/steps/one/instruction.md", "1")
+    project.write(f"{task}/steps/two/instruction.md", "2")
+    agent = """
+        with open("/etc/turns", "a") as turns:
+            turns.write("x")
+        if os.environ["INSTRUCTION"] == "2" and not RESUMED:
+            os.system("sleep 600")
+    """
+    stopped = project.start("run", task, *ground.flags(agent))
+    until(lambda: any(runs(one, "sleep 600") for one in containers(project, "sandbox")))
+    stopped.send_signal(signal.SIGINT)
+    stopped.finish(130)
+    project.cli("resume")
+    assert outcome(project) == ((1 + 3) / 2, 1, 1)
+    assert left_on_engine(project, task) == []
