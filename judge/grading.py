@@ -12,6 +12,7 @@ from scoreledger.judge.scorer import Judgement, Scorer
 from scoreledger.judge.transcript import Entry
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.host.docker_engine import EngineError
 
 
 class Grader:
@@ -69,7 +70,8 @@ class Grader:
             for waiting in (self._sealed, *self._verdicts.values()):
                 waiting.set()
             self._verdicts.clear()
-            raise
+            if not isinstance(error, EngineError):  # episodes that need no engine go on
+                raise
         finally:
             self._end_warming(None)  # a failure is heard of with the first submission
 

@@ -10,6 +10,7 @@ import msgspec
 
 from scoreledger.judge.cells.plain import SCORERS, Cell
 from scoreledger.ledger.events import Notes, ScorerError
+from scoreledger.ledger.host import docker_engine
 from scoreledger.ledger.host.docker_engine import EngineError
 from scoreledger.ledger.host.process_tree import ProcessTree
 
@@ -99,6 +100,9 @@ class Scorer:
         try:
             worker = await self._warm_worker()
         except EngineError as error:
+            if why := await asyncio.to_thread(docker_engine.obstacle, with_compose=False):
+                # That says nothing of the submission, which stays owed a verdict.
+                raise EngineError(f"nothing can be scored, since {why}: mend that") from error
             return _Answer(error="crash", detail=str(error))
         request = self._cell.hand_over(self._submission, content)
         try:

@@ -1,5 +1,6 @@
 """The image that a scorer runs in: its task's own, if that has the Python for it."""
 
+import json
 import re
 import shlex
 from contextlib import suppress
@@ -68,23 +69,35 @@ async def scorer_image(
         image = await _pulled(official, rules, own.timeout_sec)
     if image.has_packages(rules):
         return image
+    pinned = await _with_packages(image, rules, own.timeout_sec, only_wheels=not may_build)
+    return await _examined(pinned, rules)
+
+
+async def _with_packages(
+    image: ScorerImage, rules: Rules, timeout_sec: float, *, only_wheels: bool
+) -> str:
+    """To install a wheel runs none of its code."""
+    words = shlex.join([*(["--only-binary=:all:"] if only_wheels else ()), *rules.packages])
+    config = await docker("image", "inspect", "--format={{json .Config}}", image.id)
+    user = re.sub(r"[^\w.:-]", "", json.loads(config).get("User") or "") or "root"
+    lines = (
+        f"# On {image.id}",
+        f"FROM {image.name}",
+        "USER root",
+        f"RUN PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir {words}",
+        f"USER {user}",
+    )
     with TemporaryDirectory() as folder:
-        # To install a wheel runs none of its code.
-        words = shlex.join([*(() if may_build else ["--only-binary=:all:"]), *rules.packages])
-        (dockerfile := Path(folder, "Dockerfile")).write_text(
-            f"# On {image.id}\nFROM {image.name}\nUSER root\n"
-            f"RUN PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir {words}\n"
-        )
-        recipe = Recipe(Path(folder), dockerfile)
-        name = await docker_images.built(recipe, timeout_sec=own.timeout_sec)
-    return await _examined(name, rules)
+        (dockerfile := Path(folder, "Dockerfile")).write_text("\n".join(lines))
+        return await docker_images.built(Recipe(Path(folder), dockerfile), timeout_sec=timeout_sec)
 
 
 async def _own_image(own: TaskImage, rules: Rules, may_build: bool) -> ScorerImage | None:
     assert own.source is not None
     if isinstance(own.source, str):
-        fetch = _pulled(own.source, rules, own.timeout_sec) if may_build else None
-        return await (fetch or _examined(own.source, rules))
+        if may_build:
+            return await _pulled(own.source, rules, own.timeout_sec)
+        return await _examined(own.source, rules)
     if may_build:
         name = await docker_images.built(own.source, timeout_sec=own.timeout_sec)
         return await _examined(name, rules)

@@ -1,4 +1,4 @@
-"""Finds the image in which plain Harbor would run a task's scorer."""
+"""Finds the image that a task has for its scorer."""
 
 import re
 import tomllib
@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scoreledger.ledger.host.docker_images import Recipe
+from scoreledger.ledger.host.docker_images import BUILD_SETTINGS, Recipe
 from scoreledger.ledger.spec import Rules
 
 _BUILD_SEC = 600.0  # Harbor's default
@@ -24,12 +24,13 @@ def task_image(task: Path, rules: Rules) -> TaskImage:
     with suppress(OSError, ValueError, RecursionError):
         settings = tomllib.loads((task / "task.toml").read_text("utf-8-sig"))
     environment, tests = task / "environment", task / "tests"
-    is_tide_s = rules.scorer.startswith("environment/")
+    judge = _of_service("judge", environment) if rules.scorer.startswith("environment/") else ()
     sources = (
-        *(_of_judge_service(environment) if is_tide_s else ()),
+        *judge,
         _named(_at(settings, "verifier", "environment", "docker_image")),
         Recipe.of_service({"build": "."}, tests),
         _named(_at(settings, "environment", "docker_image")),
+        *_of_service("main", environment)[:1],
         Recipe.of_service({"build": "."}, environment),
     )
     seconds = _at(settings, "environment", "build_timeout_sec")
@@ -37,14 +38,17 @@ def task_image(task: Path, rules: Rules) -> TaskImage:
     return TaskImage(next(filter(None, sources), None), seconds if is_longer else _BUILD_SEC)
 
 
-def _of_judge_service(folder: Path) -> list[Recipe | str | None]:
+def _of_service(name: str, folder: Path) -> list[Recipe | str | None]:
+    """Its build, without the settings that reach beyond the task, and then its image."""
     import yaml
 
     with suppress(OSError, ValueError, TypeError, RecursionError, yaml.YAMLError):
         text = (folder / "docker-compose.yaml").read_text("utf-8-sig")
         compose = yaml.safe_load(re.sub(r"\$\{?CONTEXT_DIR\}?", ".", text))
-        if isinstance(judge := _at(compose, "services", "judge"), dict):
-            return [Recipe.of_service(judge, folder), _named(judge.get("image"))]
+        if isinstance(service := _at(compose, "services", name), dict):
+            if isinstance(build := service.get("build"), dict):
+                service["build"] = {key: build[key] for key in BUILD_SETTINGS & build.keys()}
+            return [Recipe.of_service(service, folder), _named(service.get("image"))]
     return []
 
 

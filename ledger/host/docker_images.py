@@ -6,7 +6,6 @@ import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime
 from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from scoreledger.ledger.host.user_folders import user_cache
 
 REPOSITORY = "scoreledger-task"
 MAX_KEPT = 64
+BUILD_SETTINGS = {"context", "dockerfile", "args", "target"}
 _POLL_SEC = 0.1
 
 
@@ -32,12 +32,7 @@ class Recipe:
         plain values say all about its build."""
         build = service.get("build")
         build = {"context": build} if isinstance(build, str) else build
-        if not isinstance(build, dict) or build.keys() - {
-            "context",
-            "dockerfile",
-            "args",
-            "target",
-        }:
+        if not isinstance(build, dict) or build.keys() - BUILD_SETTINGS:
             return None
         context = (folder / str(build.get("context", "."))).resolve()
         dockerfile = (context / str(build.get("dockerfile", "Dockerfile"))).resolve()
@@ -71,19 +66,18 @@ def _fingerprint(path: Path) -> str:
 
 async def kept(recipe: Recipe) -> str | None:
     name = await asyncio.to_thread(recipe.image_name)
-    return name if await _mark_as_used(name) else None
+    return name if await image_id(name) else None
 
 
 async def built(recipe: Recipe, *, again: bool = False, timeout_sec: float | None = None) -> str:
     name = await asyncio.to_thread(recipe.image_name)
     async with _alone_with(name):
-        if not again and await _mark_as_used(name):
+        if not again and await image_id(name):
             return name
         files = (f"--file={recipe.dockerfile}", str(recipe.context))
         command = ("build", "--force-rm", f"--tag={name}", *recipe.options, *files)
         await docker(*command, timeout_sec=timeout_sec)
-        await _mark_as_used(name)  # BuildKit notes no time
-    with suppress(EngineError):  # another process may be at it too
+    with suppress(EngineError, OSError):  # another process may be at it too
         await _drop_least_used()
     return name
 
@@ -95,22 +89,17 @@ async def image_id(name: str) -> str | None:
     return None
 
 
-async def _mark_as_used(name: str) -> bool:
-    """The engine notes when an image was last given a name."""
-    with suppress(EngineError):
-        await docker("tag", name, name)
-        return True
-    return False
-
-
 async def _drop_least_used() -> None:
+    """Of those that this user has asked for. Engines keep no time of use."""
     names = (await docker("images", "--format={{.Repository}}:{{.Tag}}", REPOSITORY)).split()
-    if len(names) <= MAX_KEPT:
-        return
-    times = await docker("image", "inspect", "--format={{json .Metadata.LastTagTime}}", *names)
-    used_at = [datetime.fromisoformat(json.loads(line)) for line in times.splitlines()]
-    by_use = [name for _, name in sorted(zip(used_at, names, strict=True))]
-    await docker("rmi", *by_use[:-MAX_KEPT])  # it refuses one that a container has
+    ours = [name for name in names if _mark_of(name).exists()]
+    if surplus := sorted(ours, key=lambda name: _mark_of(name).stat().st_mtime_ns)[:-MAX_KEPT]:
+        await docker("rmi", *surplus)  # it refuses one that a container has
+
+
+def _mark_of(name: str) -> Path:
+    """The lock on its build, whose time of change is that of its last use."""
+    return user_cache() / "docker-images" / name.partition(":")[2]
 
 
 @asynccontextmanager
@@ -118,9 +107,10 @@ async def _alone_with(name: str) -> AsyncIterator[None]:
     """Episodes that start together, and their scorers, would each build it."""
     lock = None
     with suppress(OSError):  # with nowhere to keep a lock, they do
-        (folder := user_cache() / "builds").mkdir(parents=True, exist_ok=True)
-        while (lock := locks.acquire(folder / name.partition(":")[2], wait=False)) is None:
+        (mark := _mark_of(name)).parent.mkdir(parents=True, exist_ok=True)
+        while (lock := locks.acquire(mark, wait=False)) is None:
             await asyncio.sleep(_POLL_SEC)
+        mark.touch()
     try:
         yield
     finally:

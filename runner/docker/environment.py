@@ -142,9 +142,10 @@ class Containers(DockerEnvironment):
         await self._compose(["config", "--format=json", f"--output={resolved}"])
         services = json.loads(resolved.read_bytes())["services"]
         resolved.unlink()  # it holds the task's variables
-        unbuilt = await self.overlay.build(services)
+        has_image = {MAIN} if self._use_prebuilt else set()  # even where the task can build one
+        unbuilt = await self.overlay.build({k: services[k] for k in services.keys() - has_image})
         self.overlay.write(self._overlay_file, services)
-        if unbuilt:
+        if unbuilt and not self._use_prebuilt:
             await self._compose(["build", *unbuilt])
         try:
             result = await self._compose(["up", *options])
@@ -157,7 +158,9 @@ class Containers(DockerEnvironment):
         self.sidecars = sorted(services.keys() - {MAIN, self._EGRESS_CONTROL_SERVICE_NAME})
         mounts = services[MAIN].get("volumes", ())
         self.has_tmpfs = "tmpfs" in services[MAIN] or any(m["type"] == "tmpfs" for m in mounts)
-        self._tether = None if self._keep_containers else await Tether.to(main)
+        # With `pid`, its processes are among another container's, or the host's.
+        if not (self._keep_containers or services[MAIN].get("pid")):
+            self._tether = await Tether.to(main)
         return result
 
     async def _find_main(self) -> str:

@@ -65,14 +65,17 @@ class SavedSystem:
         self._ignored = (*_FLEETING, *ignored)
         self._since, _ = await self._look()
 
-    async def save(self, *, is_last: bool) -> None:
-        """The agent's clock runs meanwhile, unless it `is_last`."""
-        if is_last:
-            await self._finish()
+    async def keep_up(self, *, may_rest: bool = True) -> None:
+        """Where time presses: the agent's clock runs, or its runner is leaving."""
         is_idle = self._saving is None or self._saving.done()
-        if is_idle and (is_last or time.monotonic() >= self._due):
+        if is_idle and not (may_rest and time.monotonic() < self._due):
             self._saving = asyncio.create_task(self._save_if_changed())
-            await asyncio.wait([self._saving], timeout=None if is_last else _WAIT_SEC)
+            await asyncio.wait([self._saving], timeout=_WAIT_SEC)
+
+    async def save(self) -> None:
+        await self._finish()
+        await self.keep_up(may_rest=False)
+        await self._finish()
 
     async def _finish(self) -> None:
         if self._saving:

@@ -86,6 +86,9 @@ def check_environment(name: str, options: dict[str, Any], folder: Path) -> None:
             "needs no engine, --env also takes Harbor's cloud sandboxes, and --local runs a "
             "--command with no sandbox"
         )
+    if name == "docker":
+        with docker_engine.engine():  # its library may lack what the command has, as for ssh://
+            pass
     if name == "bubblewrap":
         if obstacle := bubblewrap.obstacle():
             raise InputError(obstacle)

@@ -84,7 +84,7 @@ class TrialRun:
                 return False
             try:
                 if self._system and self._is_playing:
-                    await self._system.save(is_last=False)
+                    await self._system.keep_up()
                 await self._folders.gather()
             except Exception as error:  # each environment fails in its own way
                 await self._warn("sandbox_snapshot_skipped", f"no snapshot of the sandbox: {error}")
@@ -137,6 +137,8 @@ class TrialRun:
     async def run_phase(self, phase: internals.Phase) -> None:
         is_resumed = self.has_begun(phase.step)
         if not is_resumed:
+            if self._system and phase.step:
+                await self._system.save()  # its setup.sh is not run again
             now = await self._runner.ask(m.Clock(run=None), m.Reading)
             self._bookmark.steps[phase.step] = Step(began_at=now.t)
         step = self._bookmark.steps[phase.step]
@@ -191,7 +193,7 @@ class TrialRun:
         if self._system and not (ending and is_last and self._order.spec.rules):
             # With the runner gone, this raises: what the agent did since is not paid for.
             await self._runner.ask(m.Clock(run=None), m.Reading)
-            await self._system.save(is_last=True)
+            await (self._system.save() if ending else self._system.keep_up(may_rest=False))
         if ending:
             with suppress(Exception):  # the sandbox may be gone
                 await self._folders.gather_artifact()

@@ -2,9 +2,11 @@
 
 import secrets
 import subprocess
+import time
 
 from scoreledger.ledger.host.docker_engine import OWNER_LABEL, owner_of
 from scoreledger.ledger.host.folder import LabFolder
+from tests.support.processes import until
 
 
 def docker(*arguments):
@@ -41,6 +43,14 @@ def containers(project, role, *filters):
 def main_container(project):
     [main] = containers(project, "sandbox", "--filter=label=com.docker.compose.service=main")
     return main
+
+
+def until_it_runs(project, command):
+    def has_begun():
+        time.sleep(0.3)  # each look costs the engine
+        return any(runs(one, command) for one in containers(project, "sandbox"))
+
+    until(has_begun)
 
 
 def saved_images(project):

@@ -58,7 +58,7 @@ def test_a_build_that_reads_more_than_its_task_is_no_recipe(project, environment
     assert Recipe.of_service({"build": build}, environment) is None
 
 
-def test_a_scorer_s_image_is_the_one_that_plain_harbor_would_run_it_in(project, environment):
+def test_a_scorer_s_image_is_the_first_that_its_task_has(project, environment):
     def source(scorer="tests/score.py"):
         found = task_image(environment.parent, Rules(scorer=scorer)).source
         return found.dockerfile.parent.name if isinstance(found, Recipe) else found
@@ -74,6 +74,18 @@ def test_a_scorer_s_image_is_the_one_that_plain_harbor_would_run_it_in(project, 
     project.write("task/task.toml", 'verifier = 1\n[environment]\ndocker_image = "--privileged"')
     project.write("task/environment/docker-compose.yaml", "services: {judge: {build: {args: 1}}}")
     assert source("environment/score.py") == "tests"
+
+
+@pytest.mark.parametrize("scorer", ["tests/score.py", "environment/score.py"])
+def test_a_scorer_s_build_has_its_service_s_arguments_and_not_its_network(
+    project, environment, scorer
+):
+    build = {"args": {"A": 1}, "network": "host"}
+    service = "main" if scorer.startswith("tests") else "judge"
+    compose = json.dumps({"services": {service: {"build": build}}})
+    project.write("task/environment/docker-compose.yaml", compose)
+    recipe = task_image(environment.parent, Rules(scorer=scorer)).source
+    assert recipe.options == ("--build-arg=A=1",)
 
 
 def test_keys_pass_beside_the_command_line_and_nothing_steers_the_client():

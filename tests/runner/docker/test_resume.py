@@ -10,6 +10,7 @@ from tests.support.engine import (
     runs,
     saved_images,
     unique,
+    until_it_runs,
 )
 from tests.support.processes import kill_everything, leftovers, until
 from tests.support.sandboxes import Ground, needs_docker, until_best
@@ -139,7 +140,7 @@ def test_a_verifier_that_is_run_again_finds_what_the_agent_had_installed(project
     task = ground.plain_task(unique("plain"), test, '[verifier.env]\nHOLD = "${HOLD}"')
     agent = 'assert not RESUMED; Path("/etc/answer").write_text("0.5")'
     killed = project.start("run", task, *ground.flags(agent), HOLD="600")
-    until(lambda: any(runs(one, "sleep 600") for one in containers(project, "sandbox")))
+    until_it_runs(project, "sleep 600")
     killed.kill()
     project.cli("resume", HOLD="0")
     assert outcome(project) == (0.5, 1, 1)
@@ -171,9 +172,23 @@ def test_a_later_step_resumes_with_what_an_earlier_one_installed(project):
             os.system("sleep 600")
     """
     stopped = project.start("run", task, *ground.flags(agent))
-    until(lambda: any(runs(one, "sleep 600") for one in containers(project, "sandbox")))
+    until_it_runs(project, "sleep 600")
     stopped.send_signal(signal.SIGINT)
     stopped.finish(130)
     project.cli("resume")
     assert outcome(project) == ((1 + 3) / 2, 1, 1)
     assert left_on_engine(project, task) == []
+
+
+def test_what_a_step_s_setup_installed_is_in_its_first_snapshot(project):
+    ground = Ground(project, "docker")
+    task = ground.plain_task(
+        "steps", "cp /etc/given /logs/verifier/reward.txt", '[[steps]]\nname = "one"'
+    )
+    project.write(f"{task}/steps/one/instruction.md", "1")
+    project.write(f"{task}/steps/one/workdir/setup.sh", "echo 0.5 > /etc/given")
+    killed = project.start("run", task, *ground.flags('RESUMED or os.system("sleep 600")'))
+    until_it_runs(project, "sleep 600")
+    killed.kill()
+    project.cli("resume")
+    assert outcome(project) == (0.5, 1, 1)

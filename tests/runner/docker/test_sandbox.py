@@ -3,8 +3,16 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
-from tests.support.engine import docker, left_on_engine, main_container, unique
+from tests.support.engine import (
+    docker,
+    left_on_engine,
+    main_container,
+    runs,
+    unique,
+    until_it_runs,
+)
 from tests.support.sandboxes import Ground, needs_bubblewrap, needs_docker, until_best
 
 pytestmark = needs_docker
@@ -125,6 +133,32 @@ def test_a_separate_verifier_with_no_network_is_audited_and_exported_as_plain_do
     project.cli("export", "--to", "harbor", "--output", "jobs")
     [config] = project.root.glob("jobs/*/*/config.json")
     assert "scoreledger.runner" not in json.dumps(json.loads(config.read_text()).get("environment"))
+
+
+def test_a_published_image_is_used_as_it_is_though_compose_could_build_one(project):
+    ground, name = Ground(project, "docker"), unique("published")
+    docker("tag", "python:3.12-slim", name)
+    test = "test -e /built; echo $? > /logs/verifier/reward.txt"
+    toml = f'[environment]\ndocker_image = "{name}"'
+    task = ground.plain_task("plain", test, toml, dockerfile="RUN touch /built")
+    project.write(f"{task}/environment/docker-compose.yaml", "services: {main: {build: .}}")
+    [row] = project.rows("run", task, "--agent", "nop")
+    docker("rmi", name)
+    assert row["mean"] == 1
+
+
+@pytest.mark.parametrize("main", ["{}", '{pid: "service:other"}'])
+def test_nothing_is_ever_to_kill_all_processes_where_others_are_among_them(project, main):
+    ground = Ground(project, "docker")
+    task = ground.plain_task("plain", "echo 1 > /logs/verifier/reward.txt")
+    other = '{image: "python:3.12-slim", command: [sleep, infinity]}'
+    compose = f"services: {{main: {main}, other: {other}}}"
+    project.write(f"{task}/environment/docker-compose.yaml", compose)
+    command = project.start("run", task, *ground.flags('wait_for("seen")'))
+    until_it_runs(project, "agent.py")
+    assert runs(main_container(project), "kill -KILL -1") == ("pid" not in main)
+    docker("exec", main_container(project), "touch", "/app/seen")
+    command.finish()
 
 
 def test_a_failed_build_says_why_and_leaves_nothing(project):

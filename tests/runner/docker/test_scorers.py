@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.engine import containers, docker, runs, saved_images, unique
+from tests.support.engine import containers, docker, main_container, runs, saved_images, unique
 from tests.support.processes import kill_everything, until
 from tests.support.sandboxes import DOCKERFILE, Ground, needs_docker, until_best
 
@@ -70,6 +70,40 @@ def test_pinned_packages_are_added_to_the_task_s_image_or_else_to_python_s(proje
     project.write(f"{task}/solution/solve.sh", "touch answer")
     assert project.rows("run", task, "--agent", "oracle")[0]["mean"] == 1
     assert runtime(project)[1:] == ["six==1.16.0"]
+
+
+def test_a_scorer_keeps_its_image_s_user_when_packages_are_added(project):
+    lines = "RUN useradd --uid 1234 worker\nUSER worker\n"
+    task = Ground(project, "docker").task(dockerfile=lines, packages=["six==1.16.0"])
+    project.write(
+        f"{task}/tests/score.py", "import os, six\ngrade = lambda _: {'reward': os.getuid()}"
+    )
+    assert (
+        project.rows("run", task, *Ground(project, "docker").flags("submit(1)"))[0]["mean"] == 1234
+    )
+
+
+def test_a_submission_gets_no_verdict_while_the_engine_is_away(project):
+    [address] = docker("context", "inspect", "--format={{.Endpoints.docker.Host}}")
+    if not address.startswith("unix://"):
+        pytest.skip("it takes away a link to the engine's socket, and this engine has none")
+    (link := project.root / "e").symlink_to(address.removeprefix("unix://"))
+    project.env["DOCKER_HOST"] = f"unix://{link}"
+    ground = Ground(project, "docker")
+    agent = 'RESUMED or (submit(1), wait_for("away"), submit(2), time.sleep(600))'
+    command = project.start("run", ground.task(), *ground.flags(agent))
+    until_best(command, 1)
+    link.rename(aside := project.root / "aside")
+    docker("kill", *containers(project, "scorer"))
+    docker("exec", main_container(project), "touch", "/app/away")
+    assert "no Docker engine answers" in command.finish(None).err
+    assert project.column("SELECT score FROM submissions WHERE n = 0") == [1]
+    assert len(project.events("submission")) == 2 > len(project.events("verdict"))
+
+    aside.rename(link)
+    project.cli("resume")
+    assert project.column("SELECT score FROM submissions ORDER BY n") == [1, 2]
+    assert project.episode()["reward"] == 2
 
 
 def test_no_agent_starts_while_its_scorer_cannot(project):
