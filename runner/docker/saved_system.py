@@ -19,7 +19,7 @@ from scoreledger.runner.docker.overlay import MAIN
 
 REPOSITORY = "scoreledger-saved"
 _WAIT_SEC = 5.0  # after which the snapshot goes on, and so does the saving
-_CHEAP_SEC = 2.0
+_CHEAP_SEC = 1.0
 _REST_PER_WORK = 10
 # A change there is no reason to save, though it is saved with the others.
 _FLEETING = ("/dev", "/proc", "/sys", "/run", "/tmp", "/var/tmp", "/logs")

@@ -83,9 +83,8 @@ class TrialRun:
             if self._turn is None:
                 return False
             try:
-                if self._system and self._is_playing:
-                    await self._system.keep_up()
-                await self._folders.gather()
+                saving = [self._system.keep_up()] if self._system and self._is_playing else []
+                await asyncio.gather(self._folders.gather(), *saving)
             except Exception as error:  # each environment fails in its own way
                 await self._warn("sandbox_snapshot_skipped", f"no snapshot of the sandbox: {error}")
                 return False

@@ -82,6 +82,8 @@ def _check_words(words):
         case ["pytest", *arguments]:
             for test in (one for one in arguments if one.startswith("tests")):
                 _check_path(test.partition("::")[0])
+        case ["eval", printed_by]:
+            check(printed_by.removeprefix("$(").removesuffix(")"))
         case ["export", *assignments]:
             for url in re.findall(r"\w+://\S+", " ".join(assignments)):
                 RemoteLab.of(url)

@@ -11,11 +11,16 @@ import pytest
 from tests.support import model
 from tests.support.model import MODEL_INFO, keystrokes, scripted_model
 from tests.support.processes import leftovers, until
-from tests.support.sandboxes import Ground, needs_bubblewrap, stored_bytes, until_best
+from tests.support.sandboxes import Ground, skip_unless_available, stored_bytes, until_best
 
-pytestmark = needs_bubblewrap
 needs_tmux = pytest.mark.skipif(not shutil.which("tmux"), reason="terminus-2 needs tmux")
 KEY = "sk-planted-0b8e2d6f4a1c9357"
+
+
+@pytest.fixture(params=["bubblewrap", "docker"])
+def ground(request, project):
+    skip_unless_available(request.param)
+    return Ground(project, request.param)
 
 
 def terminus(url, **more):
@@ -25,9 +30,11 @@ def terminus(url, **more):
     )
 
 
+# On a busy machine Docker's snapshots take over a second, and are then spaced out.
+@pytest.mark.parametrize("ground", ["bubblewrap"], indirect=True)
 @needs_tmux
-def test_terminus_is_killed_and_resumes_with_files_conversation_and_budget(project):
-    ground, release = Ground(project), threading.Event()
+def test_terminus_is_killed_and_resumes_with_files_conversation_and_budget(project, ground):
+    release = threading.Event()
     project.env["OPENAI_API_KEY"] = KEY
     script = [
         keystrokes("printf 4 > answer; echo $OPENAI_API_KEY | tee key"),
@@ -76,8 +83,7 @@ def test_terminus_is_killed_and_resumes_with_files_conversation_and_budget(proje
 
 @needs_tmux
 @pytest.mark.thorough
-def test_a_limit_stops_terminus_at_the_call_that_reaches_it(project):
-    ground = Ground(project)
+def test_a_limit_stops_terminus_at_the_call_that_reaches_it(project, ground):
     project.env["OPENAI_API_KEY"] = KEY
     with scripted_model(lambda _: keystrokes("printf 1 >> answer")) as (url, requests):
         task = ground.task(artifact="/app/answer")
@@ -89,8 +95,7 @@ def test_a_limit_stops_terminus_at_the_call_that_reaches_it(project):
 
 @needs_tmux
 @pytest.mark.thorough
-def test_time_that_went_on_a_provider_s_errors_earns_no_zero(project):
-    ground = Ground(project)
+def test_time_that_went_on_a_provider_s_errors_earns_no_zero(project, ground):
     project.env["OPENAI_API_KEY"] = KEY
     with scripted_model(lambda _: None) as (url, _):
         settings = {"budgets": ["5s"], "retry": {"max_retries": 0}}
@@ -120,8 +125,8 @@ CLAUDE = {"name": "claude-code", "model_name": "anthropic/claude-sonnet-4-5", "s
 CODEX = {"name": "codex", "model_name": "openai/gpt-5", "skip_install": True}
 
 
-def test_a_limit_stops_claude_code_though_it_reports_only_at_its_end(project):
-    ground, agent = Ground(project), CLAUDE | {"env": {"CALLS": 1000, "WAITS": 1}}
+def test_a_limit_stops_claude_code_though_it_reports_only_at_its_end(project, ground):
+    agent = CLAUDE | {"env": {"CALLS": 1000, "WAITS": 1}}
     task = task_with(ground, "claude")
     project.cli("sweep", ground.sweep([task], [agent], budgets=[{"max_cost_usd": 0.02}]))
     episode = project.episode()
@@ -140,8 +145,10 @@ def test_a_limit_stops_claude_code_though_it_reports_only_at_its_end(project):
     ],
     ids=["claude-code", "codex"],
 )
-def test_an_installed_agent_resumes_its_conversation_and_pays_once(project, agent, program, stops):
-    ground, env = Ground(project), {"CALLS": 2, "WAITS": len(stops)}
+def test_an_installed_agent_resumes_its_conversation_and_pays_once(
+    project, ground, agent, program, stops
+):
+    env = {"CALLS": 2, "WAITS": len(stops)}
     sweep = ground.sweep([task_with(ground, program)], [agent | {"env": env}])
     command, calls = project.start("sweep", sweep), 2
     for stop in stops:

@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from tests.support.chat import STALL, call, last_said, replies_in, run, streaming_model
+from tests.support.engine import containers, runs
 from tests.support.processes import until
-from tests.support.sandboxes import Ground, needs_bubblewrap
+from tests.support.sandboxes import Ground, skip_unless_available
 
-pytestmark = needs_bubblewrap
 SCRIPT = [
     run("echo 1 >> count"),
     call("submit", path="count"),
@@ -23,12 +23,18 @@ SCRIPT = [
 ]
 
 
-def steady(url, **settings):
-    flags = ["--agent", "steady", "--model", "openai/scripted", "--env", "bubblewrap"]
+@pytest.fixture(params=["bubblewrap", "docker"])
+def ground(request, project):
+    skip_unless_available(request.param)
+    return Ground(project, request.param)
+
+
+def steady(ground, url, **settings):
+    flags = ["--agent", "steady", "--model", "openai/scripted", "--env", ground.kind]
     return [*flags, *(f"--agent-arg={k}={v}" for k, v in {"base_url": url, **settings}.items())]
 
 
-def test_killed_in_a_command_and_then_in_a_call_it_goes_on_with_the_same_request(project):
+def test_killed_in_a_command_and_then_in_a_call_it_goes_on_with_the_same_request(project, ground):
     stalled = threading.Event()
 
     def reply_to(request):
@@ -43,11 +49,13 @@ def test_killed_in_a_command_and_then_in_a_call_it_goes_on_with_the_same_request
         command.finish(-signal.SIGKILL)
 
     def is_in_third_command():
+        if ground.kind == "docker":
+            return any(runs(one, "sleep 600\n") for one in containers(project, "sandbox"))
         return any(path.read_text() == "1\n2\n" for path in project.lab.glob("work/**/count"))
 
     with streaming_model(reply_to) as (url, requests):
-        flags = steady(url, max_steps=16)
-        kill(project.start("run", Ground(project).task(), *flags), is_in_third_command)
+        flags = steady(ground, url, max_steps=16)
+        kill(project.start("run", ground.task(), *flags), is_in_third_command)
         kill(project.start("resume"), stalled.is_set)
         project.cli("resume")
         episode = project.episode()
@@ -66,15 +74,17 @@ def test_killed_in_a_command_and_then_in_a_call_it_goes_on_with_the_same_request
     assert (len(requests), project.column(forked)) == (8, [7 * 1100])
 
 
-def test_a_stream_carries_its_notes_and_a_limit_on_dollars_stops_it_before_the_next_call(project):
+def test_a_stream_carries_its_notes_and_a_limit_on_dollars_stops_it_before_the_next_call(
+    project, ground
+):
     def reply_to(request):
         assert "/scoreledger/state" in request["messages"][0]["content"]
         step = run("echo -n 1 >> $SCORELEDGER_STATE_DIR/notes; cp $SCORELEDGER_STATE_DIR/notes out")
         return run("true") if replies_in(request) else step
 
-    task = Ground(project).task(artifact="/app/out")
+    task = ground.task(artifact="/app/out")
     with streaming_model(reply_to) as (url, requests):
-        flags = steady(url, model_info='{"output_cost_per_token": 0.001}')
+        flags = steady(ground, url, model_info='{"output_cost_per_token": 0.001}')
         project.cli("stream", "s", task, task, *flags, "--max-cost", "0.25")
     rows = project.sql("SELECT reward, cause, round(used_cost_usd, 6) FROM episodes")
     assert [tuple(row.values()) for row in rows] == [
@@ -84,8 +94,10 @@ def test_a_stream_carries_its_notes_and_a_limit_on_dollars_stops_it_before_the_n
     assert "40% of your budget is used, with $0.15 left" in last_said(requests[1])
 
 
+# On a busy machine Docker's snapshots take over a second, and are then spaced out.
+@pytest.mark.parametrize("ground", ["bubblewrap"], indirect=True)
 @pytest.mark.thorough
-def test_ctrl_c_repeats_a_command_only_if_it_had_changed_nothing(project):
+def test_ctrl_c_repeats_a_command_only_if_it_had_changed_nothing(project, ground):
     script = [
         run("mkdir -p a/b"),
         run('[ -n "$SCORELEDGER_RESUMED" ] || sleep 600; echo -n 1 >> out'),
@@ -103,9 +115,9 @@ def test_ctrl_c_repeats_a_command_only_if_it_had_changed_nothing(project):
         command.send_signal(signal.SIGINT)
         command.finish(130)
 
-    task = Ground(project).task(artifact="/app/out")
+    task = ground.task(artifact="/app/out")
     with streaming_model(lambda request: script[replies_in(request)]) as (url, requests):
-        interrupt(project.start("run", task, *steady(url)), "sleep 600")
+        interrupt(project.start("run", task, *steady(ground, url)), "sleep 600")
         interrupt(project.start("resume"), "sleep 601")
         project.cli("resume")
     assert project.episode()["reward"] == 12
