@@ -6,7 +6,6 @@ TIDE_CHECKOUT=CLONE python -m benchmarks.docker_trial
 import itertools
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,15 +18,6 @@ from tests.support import tide
 
 RUNS = 5
 _folders = itertools.count()
-
-
-def without_allowlist(task, folder):
-    """Stock Harbor enforces one with an image that not every engine can pull."""
-    copy = shutil.copytree(task, folder / task.name)
-    lines = (copy / "task.toml").read_text().splitlines(keepends=True)
-    kept = [line for line in lines if not line.startswith(("network_mode", "allowed_hosts"))]
-    (copy / "task.toml").write_text("".join(kept))
-    return copy
 
 
 def ours(task, folder):
@@ -63,7 +53,7 @@ def main():
     print(f"{describe_machine()}, Docker {engine}", HEADER, sep="\n\n", flush=True)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        task = without_allowlist(tide.task_folder("circle-packing"), folder)
+        task = tide.without_allowlist(tide.task_folder("circle-packing"), folder / "circle-packing")
         print(Row("tide's `circle-packing`", *compare(task, folder), "s", at_most=0.33), flush=True)
         built_in = Path(__file__).parents[1] / "tasks" / "circle-packing"
         print(Row("Our `circle-packing`, which has no sidecar", *compare(built_in, folder), "s"))

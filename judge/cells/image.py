@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -58,11 +57,11 @@ async def scorer_image(
     """A build runs the task's code with the network, and may need files that a bundle withholds.
     So an audit may not, or need not, have the task's own image."""
     own, image = task_image(task, rules), None
-    if own.source and must_build:
+    try:
         image = await _own_image(own, rules, may_build)
-    elif own.source:
-        with suppress(EngineError):
-            image = await _own_image(own, rules, may_build)
+    except EngineError:
+        if must_build:
+            raise
     can_pin = image and (image.has_packages(rules) or "pip" in image.versions)
     if not (image and image.has_python(rules.python) and can_pin):
         official = f"python:{rules.python or _DEFAULT_PYTHON}-slim"
@@ -93,7 +92,8 @@ async def _with_packages(
 
 
 async def _own_image(own: TaskImage, rules: Rules, may_build: bool) -> ScorerImage | None:
-    assert own.source is not None
+    if own.source is None:
+        return None
     if isinstance(own.source, str):
         if may_build:
             return await _pulled(own.source, rules, own.timeout_sec)

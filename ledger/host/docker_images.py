@@ -17,7 +17,6 @@ from scoreledger.ledger.host.user_folders import user_cache
 REPOSITORY = "scoreledger-task"
 MAX_KEPT = 64
 BUILD_SETTINGS = {"context", "dockerfile", "args", "target"}
-_POLL_SEC = 0.1
 
 
 @dataclass(frozen=True)
@@ -108,8 +107,7 @@ async def _alone_with(name: str) -> AsyncIterator[None]:
     lock = None
     with suppress(OSError):  # with nowhere to keep a lock, they do
         (mark := _mark_of(name)).parent.mkdir(parents=True, exist_ok=True)
-        while (lock := locks.acquire(mark, wait=False)) is None:
-            await asyncio.sleep(_POLL_SEC)
+        lock = await locks.acquire_in_turn(mark)
         mark.touch()
     try:
         yield

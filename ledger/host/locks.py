@@ -1,9 +1,12 @@
 """Advisory file locks. The kernel frees them when their holder dies, however it dies."""
 
+import asyncio
 import os
 from pathlib import Path
 
 from scoreledger.ledger.errors import StoreError
+
+_POLL_SEC = 0.05
 
 
 def acquire(path: Path, *, shared: bool = False, wait: bool = True) -> int | None:
@@ -20,6 +23,13 @@ def acquire(path: Path, *, shared: bool = False, wait: bool = True) -> int | Non
     except BlockingIOError:
         os.close(descriptor)
         return None
+    return descriptor
+
+
+async def acquire_in_turn(path: Path) -> int:
+    """For a long wait, which holds up no event loop and can be cancelled."""
+    while (descriptor := acquire(path, wait=False)) is None:
+        await asyncio.sleep(_POLL_SEC)
     return descriptor
 
 

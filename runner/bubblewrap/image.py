@@ -25,7 +25,6 @@ from scoreledger.runner.identity import digest
 _LAYOUT_VERSION = 1  # raise it when the same inputs are to give another image
 _CONTEXT = "/run/context"
 _TAIL_BYTES = 2000
-_LOCK_POLL_SEC = 0.05
 # A build needs the site's mirror and proxy. An agent gets neither.
 BUILD_VARIABLES = (
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST"),
@@ -116,8 +115,7 @@ class Image:
 async def _cached(name: str, make: Callable[[Path], Awaitable[None]], anew: bool) -> Path:
     image = user_cache() / "images" / f"{_LAYOUT_VERSION}-{name[:32]}"
     image.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    while (lock := locks.acquire(image.with_suffix(".lock"), wait=False)) is None:
-        await asyncio.sleep(_LOCK_POLL_SEC)
+    lock = await locks.acquire_in_turn(image.with_suffix(".lock"))
     draft = image.with_suffix(".draft")
     try:
         if anew or not image.exists():

@@ -170,7 +170,8 @@ class TrialRun:
         try:
             if ending is None:
                 await self._runner.tell(m.TakeSnapshot())
-                allowance, self._is_playing = self._allowance(phase.step), True
+                self._is_playing = True
+                allowance = self._allowance(phase.step)
                 ending = await turn.play(allowance, is_resumed=is_resumed) or Ending("completed")
         except ChannelClosedError:
             raise asyncio.CancelledError from None  # the runner is gone, so nothing is to be graded

@@ -1,6 +1,7 @@
 """tide-eval's own judge, from a checkout that $TIDE_CHECKOUT names, to compare ours with."""
 
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -24,6 +25,15 @@ for _ in sys.stdin:
 
 def task_folder(name):
     return CHECKOUT / "tasks" / "autoresearch" / "first-party" / name
+
+
+def without_allowlist(task, copy):
+    """Harbor enforces one with an image that an engine with no registry cannot pull."""
+    shutil.copytree(task, copy)
+    lines = (copy / "task.toml").read_text().splitlines(keepends=True)
+    kept = [line for line in lines if not line.startswith(("network_mode", "allowed_hosts"))]
+    (copy / "task.toml").write_text("".join(kept))
+    return copy
 
 
 class Judge:

@@ -1,6 +1,5 @@
 """Real tasks, with their own solutions."""
 
-import shutil
 import tomllib
 
 import pytest
@@ -36,14 +35,10 @@ def test_tide_s_circle_packing_runs_unchanged(project):
 
 @needs_tide
 def test_a_hand_of_cl_bench_s_poker_is_played_against_its_own_sidecar(project):
-    task = project.root / unique("poker")
-    shutil.copytree(tide.CHECKOUT / "tasks/continual-learning/cl-bench/poker-h011", task)
-    lines = (task / "task.toml").read_text().splitlines()
-    # Its allowlist takes an image that an engine with no registry cannot have.
-    toml = "\n".join(line for line in lines if not line.startswith(("network_", "allowed_")))
-    (task / "task.toml").write_text(toml)
+    hand = tide.CHECKOUT / "tasks/continual-learning/cl-bench/poker-h011"
+    task = tide.without_allowlist(hand, project.root / unique("poker"))
     [row] = project.rows("run", task, "--agent", "oracle")
-    declared = tomllib.loads(toml)["metadata"]["oracle_reward"]
+    declared = tomllib.loads((task / "task.toml").read_text())["metadata"]["oracle_reward"]
     assert (row["mean"], row["evidence"]) == (declared, "reported")
     assert left_on_engine(project, task.name) == []
 

@@ -11,16 +11,10 @@ import pytest
 from tests.support import model
 from tests.support.model import MODEL_INFO, keystrokes, scripted_model
 from tests.support.processes import leftovers, until
-from tests.support.sandboxes import Ground, skip_unless_available, stored_bytes, until_best
+from tests.support.sandboxes import stored_bytes, until_best
 
 needs_tmux = pytest.mark.skipif(not shutil.which("tmux"), reason="terminus-2 needs tmux")
 KEY = "sk-planted-0b8e2d6f4a1c9357"
-
-
-@pytest.fixture(params=["bubblewrap", "docker"])
-def ground(request, project):
-    skip_unless_available(request.param)
-    return Ground(project, request.param)
 
 
 def terminus(url, **more):

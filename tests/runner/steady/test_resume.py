@@ -10,7 +10,6 @@ import pytest
 from tests.support.chat import STALL, call, last_said, replies_in, run, streaming_model
 from tests.support.engine import containers, runs
 from tests.support.processes import until
-from tests.support.sandboxes import Ground, skip_unless_available
 
 SCRIPT = [
     run("echo 1 >> count"),
@@ -21,12 +20,6 @@ SCRIPT = [
     call("finish", outputs=["answer"]),
     call("finish", outputs=["answer"]),
 ]
-
-
-@pytest.fixture(params=["bubblewrap", "docker"])
-def ground(request, project):
-    skip_unless_available(request.param)
-    return Ground(project, request.param)
 
 
 def steady(ground, url, **settings):
