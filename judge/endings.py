@@ -28,5 +28,8 @@ def stage_ending(
         artifact_size=artifact_size,
         reward=ending.reward,
         rewards=ending.rewards,
+        reward_valid=ending.reward_valid,
+        unverified_step=ending.unverified_step,
+        error_policy=ending.error_policy,
     )
     log.stage(chain, ended, *details)

@@ -111,7 +111,12 @@ class Grader:
             notes_ref=notes.ref,
         )
         cause, category = outcomes.classify(
-            ending.cause, final, current, spec.rules, is_judged=is_judged
+            ending.cause,
+            final,
+            current,
+            spec.rules,
+            is_judged=is_judged,
+            rewards=ending.whole_rewards,
         )
         self._case.stage(grade, notes)
         self._case.stage(ev.EpisodeSealed(cause, category))
@@ -155,7 +160,7 @@ class Grader:
         if rules is None or current.spec.evidence != "judged":
             return outcomes.as_reported(current.ending.reward, rules)
         if counted is None:
-            return outcomes.without_submissions(current.ending.cause)
+            return outcomes.without_submissions(current.ending.cause, rules)
         entry = self._case.transcript.entries[counted.n]
         if rules.final_scorer is None or counted.score is None:
             return Judgement(counted.score, counted.valid, None, entry.notes or ev.Notes())

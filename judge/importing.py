@@ -60,8 +60,13 @@ def _stage_result(log: LogWriter, current: Try, request: p.Import) -> None:
         notes = log.salted(msgspec.json.encode(final.notes))
         grade = ev.EpisodeGraded(reward=final.score, valid=final.valid, notes_ref=notes.ref)
         log.stage(chain, grade, notes)
-    ending = current.ending.cause
     cause, category = outcomes.classify(
-        ending, final, current, rules, is_judged=False, was_verified=request.was_verified
+        current.ending.cause,
+        final,
+        current,
+        rules,
+        is_judged=False,
+        rewards=current.ending.whole_rewards,
+        was_verified=request.was_verified,
     )
     log.stage(chain, ev.EpisodeSealed(cause, category))

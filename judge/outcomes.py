@@ -1,8 +1,10 @@
 """From a try's verdicts to its grade, and from that to its cause and category."""
 
+from collections.abc import Mapping
+
 from scoreledger.judge.scorer import Judgement
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.causes import OUTAGES, Category, Cause, failure_category
+from scoreledger.ledger.causes import OUTAGES, Category, Cause, failure_category, lacks_primary
 from scoreledger.ledger.fold.scores import Scores
 from scoreledger.ledger.spec import Rules
 
@@ -16,8 +18,9 @@ def as_reported(reward: float | None, rules: Rules | None) -> Judgement:
     return Judgement(reward, valid, None, ev.Notes())
 
 
-def without_submissions(ending: Cause) -> Judgement:
-    return Judgement(None if ending in OUTAGES else 0.0, False, None, ev.Notes("no submissions"))
+def without_submissions(ending: Cause, rules: Rules) -> Judgement:
+    reward = None if ending in OUTAGES else rules.no_submission_reward or 0.0
+    return Judgement(reward, False, None, ev.Notes("no submissions"))
 
 
 def classify(
@@ -27,14 +30,18 @@ def classify(
     rules: Rules | None,
     *,
     is_judged: bool,
+    rewards: Mapping[str, float],
     was_verified: bool = True,
 ) -> tuple[Cause, Category | None]:
+    """`rewards` are a Harbor verifier's, where it gave them for the whole task."""
     threshold = rules.success_threshold if rules else _PASS_MARK
     succeeded = final.score is not None and (
         final.valid if threshold is None else final.score >= threshold
     )
     has_submitted = scores.last is not None
     is_cut_off = ending in (*OUTAGES, "cancelled")
+    if lacks_primary(rewards) and not is_cut_off and ending != "verifier":
+        return ending, None  # the tables decide, by the reward that their reader chooses
     is_reward_due = not is_cut_off and (was_verified or ending == "completed")
     lacks_score = final.score is None and (has_submitted if is_judged else is_reward_due)
     scorer_failed = lacks_score or ending == "verifier"

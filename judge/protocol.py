@@ -64,6 +64,9 @@ class Ending(msgspec.Struct, frozen=True):
     # These two only where the judge does not score the episode itself.
     reward: float | None = None
     rewards: dict[str, float] = {}
+    reward_valid: bool | None = None
+    unverified_step: str | None = None
+    error_policy: ev.ErrorPolicy | None = None
 
 
 class Ticket(msgspec.Struct, frozen=True):
@@ -345,6 +348,7 @@ class Outcome(Message, frozen=True):
     is_excluded: bool
     graded: float | None  # the reward, even if it is excluded
     exception_type: str | None
+    should_retry: bool | None
     try_number: int
     submissions: int
     t: float

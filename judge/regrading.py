@@ -8,7 +8,7 @@ from scoreledger.judge.case import Case
 from scoreledger.judge.history import History, Sent
 from scoreledger.judge.scorer import Judgement, Scorer
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.causes import OUTAGES
+from scoreledger.ledger.causes import OUTAGES, Cause
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.spec import Rules
 from scoreledger.ledger.store.reading import read_chain
@@ -28,7 +28,9 @@ async def regrade(case: Case, request: p.Regrade) -> None:
     if any(one.start == start and one.grade for one in ended.regradings):
         return
     is_new = not ended.regradings or ended.regradings[-1].start != start
-    cause, runtime = ended.ending.cause, None
+    # The verifier's failure is what a regrade makes good.
+    cause: Cause = "completed" if ended.ending.cause == "verifier" else ended.ending.cause
+    runtime = None
     if start.rules:
         with History() as history:
             sent = await _read_submissions(case, history)
@@ -45,7 +47,7 @@ async def regrade(case: Case, request: p.Regrade) -> None:
     counted = regrading.counted_under(start.rules)
     notes = case.log.salted(msgspec.json.encode(final.notes))
     cause, category = outcomes.classify(
-        cause, final, regrading, start.rules, is_judged=bool(start.rules)
+        cause, final, regrading, start.rules, is_judged=bool(start.rules), rewards=request.rewards
     )
     grade = ev.RegradeGraded(
         reward=final.score,
@@ -104,7 +106,7 @@ async def _judge_again(
                 await case.flush()
 
     if (counted := regrading.counted_under(rules)) is None:
-        return outcomes.without_submissions(ended.ending.cause), scorer.runtime
+        return outcomes.without_submissions(ended.ending.cause, rules), scorer.runtime
     if rules.final_scorer is None or counted.score is None:
         return Judgement(counted.score, counted.valid, None, counted_notes), scorer.runtime
     async with case.scorer(regrading.start, rules.final_scorer) as scorer:

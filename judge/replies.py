@@ -47,6 +47,7 @@ def outcome(episode: Episode, ended: Try) -> p.Outcome:
         graded=ended.latest_reward,
         is_excluded=episode.is_excluded,
         exception_type=ended.ending.exception_type,
+        should_retry=ended.should_retry,
         try_number=ended.start.try_number,
         submissions=ended.submissions,
         t=ended.t,

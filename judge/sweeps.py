@@ -5,12 +5,16 @@ from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.fold.sweep_groups import is_overtaken
 
 
 async def plan(log: LogWriter, request: p.Plan) -> None:
     chain = ev.sweep_chain(request.sweep)
     if request.sweep not in log.state.sweeps:
         log.stage(chain, request.header)
+    elif log.state.sweeps[request.sweep].is_planned and is_overtaken(log.state, request.sweep):
+        log.stage(ev.LAB_CHAIN, ev.SweepRepeated(request.sweep))
+        await log.flush(ev.LAB_CHAIN)
     logged = log.state.sweeps[request.sweep].specs
     for spec in request.specs:
         if spec.id not in logged:

@@ -1,5 +1,6 @@
 """Why a try ended, and whose fault a failure is."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 # A cause says how a try ended and is blind to the score, so retries may depend on it.
@@ -31,6 +32,11 @@ type Category = Literal[
 
 # The agent had no fair chance, so these endings earn no zero and may pause a sweep.
 OUTAGES = ("environment", "provider")
+
+
+def lacks_primary(rewards: Mapping[str, float]) -> bool:
+    """Whether a verifier gave several rewards, and none that is the episode's."""
+    return len(rewards) > 1 and "reward" not in rewards
 
 
 def failure_category(

@@ -131,12 +131,29 @@ class Reveal(Body, frozen=True):
     trees: tuple[str, ...]
 
 
+class ImportedJob(Fields, frozen=True, kw_only=True):
+    """What another tool's job said of itself when it was read."""
+
+    key: str  # as `job` in its trials' `episode.imported`
+    is_whole: bool  # false where one trial was imported by itself
+    planned: int | None = None  # trials, over all its agents
+    agents: int | None = None
+
+
 class SweepPlanned(Body, frozen=True):
     TYPE = "sweep.planned"
     name: str
     episodes: int
     retry: RetryPolicy
     pacing: Pacing
+    job: ImportedJob | None = None
+
+
+class SweepRepeated(Body, frozen=True):
+    """An earlier plan was asked for again, so it is the latest once more."""
+
+    TYPE = "sweep.repeated"
+    sweep: str
 
 
 class SweepEpisode(Body, frozen=True):
@@ -292,6 +309,13 @@ class WarningLogged(Timed, frozen=True):
     text_ref: str
 
 
+class ErrorPolicy(Fields, frozen=True):
+    """How an exception is treated, where the user overrode Harbor's default."""
+
+    should_retry: bool
+    has_valid_reward: bool | None
+
+
 class AgentEnded(Timed, frozen=True):
     TYPE = "agent.ended"
     cause: Cause
@@ -303,6 +327,14 @@ class AgentEnded(Timed, frozen=True):
     artifact_size: int | None = None
     reward: float | None = None
     rewards: dict[str, float] = {}
+    reward_valid: bool | None = None  # whether Harbor counts it, in versions that say so
+    unverified_step: str | None = None
+    error_policy: ErrorPolicy | None = None
+
+    @property
+    def whole_rewards(self) -> dict[str, float]:
+        """Harbor averages the steps that were verified, which is no grade for the whole task."""
+        return {} if self.unverified_step else self.rewards
 
 
 class EpisodeGraded(Body, frozen=True, kw_only=True):

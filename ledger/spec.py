@@ -33,6 +33,7 @@ class Rules(Fields, frozen=True, kw_only=True):
     feedback: bool = True
     counts: Literal["best", "last"] = "best"
     success_threshold: float | None = None
+    no_submission_reward: float | None = None
     max_submissions: int | None = None
     min_interval_sec: float = 0.0
     max_submission_bytes: int = 16 * 2**20
@@ -49,8 +50,10 @@ class RetryPolicy(Fields, frozen=True):
     causes: tuple[InfrastructureCause, ...] = ("environment", "provider")
     max_retries: int = 2
 
-    def allows(self, cause: str, try_number: int) -> bool:
-        return cause in self.causes and try_number < self.max_retries
+    def allows(self, cause: str, try_number: int, should_retry: bool | None) -> bool:
+        """`should_retry` is what the user set for the try's exception, if anything."""
+        is_wanted = cause in self.causes if should_retry is None else should_retry
+        return is_wanted and try_number < self.max_retries
 
 
 class Pacing(Fields, frozen=True, kw_only=True):

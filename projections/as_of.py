@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.merkle import MerkleTree
+from scoreledger.ledger.sql import Connection
 from scoreledger.ledger.verifier import rewritten
-from scoreledger.projections.sql import Connection
 
 type AsOf = Note | datetime
 

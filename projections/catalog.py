@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from scoreledger.projections.sql import Connection
+from scoreledger.ledger.sql import Connection
 
 _READS = re.compile(r"\b(?:FROM|JOIN)\s+(?:(\w+)\.)?(\w+)")
 

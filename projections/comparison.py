@@ -5,7 +5,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from scoreledger.ledger.errors import InputError, did_you_mean
-from scoreledger.ledger.fold.lookup import episodes_of_sweeps
+from scoreledger.ledger.fold.lookup import find_sweeps
+from scoreledger.ledger.fold.sweep_groups import sweep_names
+from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.report import BUDGET
 from scoreledger.projections.rows import Record, Rows
@@ -18,10 +20,11 @@ _CONDITIONS = (
 )
 _LEVEL_GROUND = ("evidence", "isolation", *BUDGET)
 _EPISODES = f"""
-    SELECT episode_id, sweep, task, reward, tags, stream, is_unfair, {", ".join(_CONDITIONS)}
+    SELECT episode_id, task, tags, stream, counts, {", ".join(_CONDITIONS)}, episodes.sweep,
+        episodes.reward, harbor_reward
     FROM episodes
-    LEFT JOIN log.categories ON category = failure_category
-    WHERE fork_of IS NULL AND NOT excluded
+    JOIN log.outcomes USING (episode_id)
+    WHERE fork_of IS NULL AND NOT excluded AND NOT episodes.superseded
 """
 _BY_TASK = """
     SELECT coalesce(a.task, b.task) AS task, a.scored AS scored_a, b.scored AS scored_b,
@@ -40,27 +43,28 @@ class Comparison(NamedTuple):
     warnings: list[str]
 
 
-def compare(database: Database, a: str, b: str, *, only_fair: bool) -> Comparison:
-    episodes = database.rows(_EPISODES).records()
+def compare(database: Database, a: str, b: str, *, as_harbor: bool = False) -> Comparison:
+    score = "harbor_reward" if as_harbor else "reward"
+    episodes = [one | {"reward": one[score]} for one in database.rows(_EPISODES).records()]
     sides = {"side_a": _side(database, episodes, a), "side_b": _side(database, episodes, b)}
-    if only_fair:
-        sides = {
-            name: [one for one in side if not one["is_unfair"]] for name, side in sides.items()
-        }
     # Another tool's digests and name prefixes change from one of its versions to the next.
     by_name = any(one["evidence"] == "imported" for side in sides.values() for one in side)
     pair = "string_split(task, '/')[-1]" if by_name else "task_digest"
     for table, side in sides.items():
         database.rows(f"""
             CREATE OR REPLACE TEMP TABLE {table} AS
-            SELECT {pair} AS pair, task, reward FROM episodes
+            SELECT {pair} AS pair, task, outcomes.{score} AS reward
+            FROM episodes JOIN log.outcomes USING (episode_id)
             WHERE {Selection([one["episode_id"] for one in side]).condition}
         """)
     query = database.with_metrics("FROM compare('side_a', 'side_b', task := 'pair')")
     [figures] = database.rows(query).records()
     if not figures["tasks"]:
         same = "name" if by_name else "content"
-        raise InputError(f"{a} and {b} have scored no task of the same {same}, so nothing pairs up")
+        problem = f"{a} and {b} have scored no task of the same {same}, so nothing pairs up"
+        if any(one["counts"] and one["reward"] is None for side in sides.values() for one in side):
+            problem += ": choose one of their named rewards with --reward"
+        raise InputError(problem)
     summary = {"a": a, "b": b} | figures
     warnings = _warnings(*sides.values(), by_name=by_name)
     return Comparison(Rows.of(list(summary), [summary]), database.rows(_BY_TASK), warnings)
@@ -81,12 +85,18 @@ def _side(database: Database, episodes: list[Record], text: str) -> list[Record]
 def _ids_for(database: Database, episodes: list[Record], term: str) -> set[str]:
     known = {one[name]: name for name in _NAMED[::-1] for one in episodes if one[name]}
     known |= {sweep.plan.name: "sweep" for sweep in database.state.sweeps.values()}
+    known |= dict.fromkeys(sweep_names(database.state).values(), "sweep")
     name, has_value, value = (known[term], "=", term) if term in known else term.partition("=")
     if not has_value:
         fix = did_you_mean(term, known, "name one of those, or a tag as NAME=VALUE")
         raise InputError(f"no sweep, agent or model is called {term!r}: {fix}")
     if name == "sweep":
-        return episodes_of_sweeps(database.state, value)
+        plans = literals(find_sweeps(database.state, value))
+        members = database.rows(f"""
+            SELECT episode_id FROM log.members
+            WHERE list_has_any(sweep_ids, ARRAY({plans})) AND NOT superseded
+        """)
+        return {id_ for (id_,) in members.values}
 
     def fits(one: Record) -> bool:
         found = one["tags"].get(name, one.get(name))
@@ -125,10 +135,10 @@ def _warnings(a: list[Record], b: list[Record], *, by_name: bool) -> list[str]:
         fate = "are paired by name all the same" if by_name else "are not paired"
         warnings.append(f"tasks of one name and different content ({edited}) {fate}")
     if unscored := sum(one["reward"] is None for one in a + b):
-        warnings.append(f"episodes with no reward ({unscored}) are left out, not counted as 0")
+        warnings.append(f"episodes whose reward is unknown ({unscored}) are left out")
     paired = [one for one in a + b if _name(one) in of_a and _name(one) in of_b]
-    if unfair := sum(bool(one["is_unfair"]) for one in paired if one["reward"] is not None):
-        warnings.append(f"infrastructure faults with a reward ({unfair}) count: see --fair")
+    if unfair := sum(not one["counts"] for one in paired if one["reward"] is not None):
+        warnings.append(f"failures that were not the agent's fault ({unfair}) count")
     if any(one["stream"] for one in a + b):
         warnings.append("a stream's steps build on each other, so the interval is too narrow")
     return warnings

@@ -13,6 +13,7 @@ from scoreledger.ledger.errors import InputError, did_you_mean, system_error
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.source import Source
+from scoreledger.ledger.sql import complaint, connect, mentions
 from scoreledger.projections.as_of import AsOf
 from scoreledger.projections.cache.answers import remembered
 from scoreledger.projections.catalog import Catalog
@@ -21,9 +22,8 @@ from scoreledger.projections.failures.rules import read_own_rules
 from scoreledger.projections.loading import Loaded, load
 from scoreledger.projections.metrics.macros import define_macros
 from scoreledger.projections.rows import Rows
-from scoreledger.projections.schema import TABLES, define_tables
+from scoreledger.projections.schema import TABLES, define_tables, narrowed_tables
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.sql import complaint, connect, identifier, mentions
 from scoreledger.projections.staging import Stretch
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 type Parameters = Sequence[object] | Mapping[str, object] | None
 
+_NARROWED = "narrowed"
 _ASKS_FOR_TABLES = re.compile(r"(?i)\b(show\s+(all\s+)?tables|information_schema|duckdb_\w+)\b")
 
 
@@ -43,10 +44,13 @@ class Database:
         lab: LabFolder | None = None,
         as_of: AsOf | None = None,
         *,
+        reward: str | None = None,
         for_others: bool = False,
     ) -> None:
-        """`for_others` withholds the scorers' notes that a bundle would."""
+        """`reward` chooses among a verifier's named rewards. `for_others` withholds the scorers'
+        notes that a bundle would."""
         self.as_of = as_of
+        self.reward = reward
         self.is_live = loaded.is_live
         self.is_partial = loaded.is_partial
         self.connection = connect(is_small=loaded.is_small)
@@ -54,19 +58,28 @@ class Database:
         self._lab = lab
         self._is_as_cached = not (loaded.stretches or as_of or for_others)
         self._catalog = Catalog(self.connection)
-        own_folder = lab.projections if lab else None
-        self.own_rules = read_own_rules(own_folder, self.connection)
-        self.custom = CustomTables(own_folder, self.connection, self.ready_for)
-        define_tables(self._catalog, loaded, self.own_rules, as_of, for_others=for_others)
+        self._own_folder = lab.projections if lab else None
+        self.own_rules = read_own_rules(self._own_folder, self.connection)
+        self.custom = CustomTables(self._own_folder, self.connection, self.ready_for)
+        define_tables(
+            self._catalog, loaded, self.own_rules, as_of, reward=reward, for_others=for_others
+        )
+        if reward is not None:
+            self._check_reward(reward)
 
     @classmethod
     async def of(
-        cls, source: Source, as_of: AsOf | None = None, *, for_others: bool = False
+        cls,
+        source: Source,
+        as_of: AsOf | None = None,
+        *,
+        reward: str | None = None,
+        for_others: bool = False,
     ) -> "Database":
         lab = source.place if isinstance(source.place, LabFolder) else None
         try:
             async with load(source) as loaded:
-                return cls(loaded, lab, as_of, for_others=for_others)
+                return cls(loaded, lab, as_of, reward=reward, for_others=for_others)
         except OSError as error:
             raise system_error(error) from error
 
@@ -102,7 +115,7 @@ class Database:
         cached = self._loaded.cached
         if not (self._lab and cached and self._is_as_cached):
             return make(self, selection)
-        question = (make.__name__, self.is_live, self.own_rules, selection.in_order())
+        question = (make.__name__, self.is_live, self.own_rules, self.reward, selection.in_order())
         return remembered(self._lab, cached.manifest, question, lambda: make(self, selection))
 
     def frame(self, query: str, parameters: Parameters = None) -> "DataFrame":
@@ -117,20 +130,19 @@ class Database:
         """Makes the tables and metrics that a user's query may mean, and gives the query back."""
         if not query.strip(" \t\r\n;"):
             raise InputError(f"the query is empty: select from {', '.join(TABLES)}")
-        wants_all = bool(_ASKS_FOR_TABLES.search(query))
-        with self._explained():
-            for name in (*TABLES, *self.custom.names):
-                if wants_all or mentions(query, name):
-                    self._catalog.make("main", name)
-                    self.custom.make(name)
-        return self.with_metrics(query)
+        return self._ready(query, self.custom)
 
-    def narrowed(self, table: str, selection: Selection) -> str:
-        """A query for a table's selected rows, or for all where it has no episode ids."""
-        self._catalog.make("main", table)
-        query = f"FROM {identifier(table)}"
-        has_ids = "episode_id" in self.rows(f"{query} LIMIT 0").columns
-        return f"{query} WHERE {selection.condition}" if has_ids else query
+    def narrowed(self, selection: Selection) -> CustomTables:
+        """The custom tables as they are when made from the selected episodes alone, in a schema
+        that also has the built-in tables of those. They last until the next call."""
+        if selection.episodes is None:
+            return self.custom
+        self.connection.execute(f"DROP SCHEMA IF EXISTS {_NARROWED} CASCADE")
+        self._catalog.add(_NARROWED, narrowed_tables(selection))
+        custom = CustomTables(
+            self._own_folder, self.connection, lambda query: self._ready(query, custom), _NARROWED
+        )
+        return custom
 
     def with_metrics(self, query: str) -> str:
         define_macros(self.connection, query)
@@ -142,6 +154,23 @@ class Database:
         found = TABLES | {name: str(self.custom.files[name]) for name in made}
         found |= {name: f"broken: {problem}" for name, problem in self.custom.problems.items()}
         return Rows(("table", "description"), list(found.items()))
+
+    def _ready(self, query: str, custom: CustomTables) -> str:
+        wants_all = bool(_ASKS_FOR_TABLES.search(query))
+        with self._explained():
+            for name in (*TABLES, *custom.names):
+                if wants_all or mentions(query, name):
+                    self._catalog.make(custom.schema, name)
+                    custom.make(name)
+        return self.with_metrics(query)
+
+    def _check_reward(self, reward: str) -> None:
+        query = "SELECT DISTINCT unnest(map_keys(ending.rewards)) FROM log.results"
+        if reward not in (
+            names := sorted({"reward", *(row[0] for row in self.rows(query).values)})
+        ):
+            fix = did_you_mean(reward, names, f"choose from {', '.join(names)}")
+            raise InputError(f"no episode has a reward named {reward!r}: {fix}")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

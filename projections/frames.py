@@ -27,11 +27,13 @@ _EPISODES = """
         stream, position, fork_of, evidence, isolation, regraded_by, tags,
         status, reward, rescaled_reward, rewards,
         CASE
+            WHEN superseded THEN 'superseded'
             WHEN status <> 'finished' THEN status
             WHEN excluded THEN 'excluded'
-            ELSE coalesce(exception_type, CASE WHEN reward IS NULL THEN cause END)
+            ELSE coalesce(exception_type, CASE WHEN reward IS NULL THEN failure_category END)
         END AS error,
-        failure_category, original_reward, regrades, excluded, disputed, resumes, COLUMNS('^used_')
+        failure_category, original_reward, regrades, excluded, superseded, disputed, resumes,
+        COLUMNS('^used_')
     FROM episodes
 """
 # Both are in the order of the episodes' ids, so no row needs an id to find its episode by.
@@ -79,8 +81,9 @@ def _traces(database: Database, episodes: pd.DataFrame, labels: list[str]) -> pd
     counts, submissions = database.frame(_COUNTS), _with_nan(database.frame(_SUBMISSIONS))
     places = pd.Index(episodes["episode_id"]).get_indexer(pd.Index(counts["episode_id"]))
     owners = np.repeat(places, counts["count"])
-    if (is_excluded := episodes["excluded"].to_numpy(bool)[owners]).any():
-        owners, submissions = owners[~is_excluded], submissions[~is_excluded].reset_index(drop=True)
+    counts_in = ~(episodes["excluded"] | episodes["superseded"]).to_numpy(bool)[owners]
+    if not counts_in.all():
+        owners, submissions = owners[counts_in], submissions[counts_in].reset_index(drop=True)
     numbers, distinct = pd.factorize(submissions["n"])
     suffixes = np.array([f"#t{n}" for n in distinct], object)
     own: dict[str, object] = {

@@ -1,15 +1,20 @@
-"""A sweep's score over all its tasks: as Harbor counts it, how sure it is, and what it rests on."""
+"""A sweep's score over all its tasks: how sure it is, what it rests on, and Harbor's count."""
 
+from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
-from scoreledger.projections.report import BUDGET
+from scoreledger.projections.report import BUDGET, SPENDING, named_means
 from scoreledger.projections.rows import Rows
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.sql import literal, table_query
+from scoreledger.projections.tables import table_query
 
-_CHOSEN_COLUMNS = f"""
+_OF_EPISODES = f"""
     episode_id, task, task_digest, agent, agent_version, agent_digest, model, settings, evidence,
-    isolation, {", ".join(BUDGET)}, fork_of, planned_at, status, cause, exception_type, reward,
+    isolation, {", ".join(BUDGET)}, fork_of, planned_at, status, exception_type, reward,
     rescaled_reward, excluded, disputed, regrades, failure_category, stream, attempt
+"""
+_OF_OUTCOMES = """
+    episode_id, counts, is_undecided, lacks_primary, named_rewards,
+    harbor_counts, harbor_reward, harbor_rewards, harbor_misses
 """
 LABELS = f"""
     cohort, any_value(label) AS sweep, any_value(agent) AS agent,
@@ -19,44 +24,79 @@ LABELS = f"""
     any_value(evidence) AS evidence, any_value(isolation) AS isolation, any_value(split) AS tags
 """
 ORDER = f"sweep, agent, model, {', '.join(BUDGET)}, tags::VARCHAR, cohort"
+# For a query that groups `_cohorts`. The dashboard shows the same counts.
+COUNTS = f"""
+    count(DISTINCT task) AS tasks,
+    greatest(count(*), any_value(share_of_job)) AS planned,
+    count(*) AS episodes,
+    count(*) FILTER (status = 'finished') AS finished,
+    count(*) FILTER (excluded) AS excluded,
+    any_value(superseded_beside) AS superseded,
+    count(reward) AS scored,
+    count(*) FILTER (counts AND lacks_primary) AS without_primary,
+    count(*) FILTER (harbor_counts) AS with_result,
+    favg(harbor_reward) AS harbor_mean,
+    coalesce(bool_and(reward IN (0, 1)) AND bool_and(harbor_reward IN (0, 1)) IS NOT false,
+        bool_and(harbor_reward IN (0, 1)), true) AS is_pass_or_fail,
+    {SPENDING}
+"""
 _HEADLINES = f"""
-    SELECT totals.* EXCLUDE (cohort),
-        mean AS mean_over_units, unit,
-        CASE WHEN scored > 0 THEN low END AS low, CASE WHEN scored > 0 THEN high END AS high
+    SELECT totals.* EXCLUDE (cohort, has_rewards),
+        own.low AS scored_low, own.high AS scored_high,
+        own.mean AS scored_mean_over_units, own.unit AS scored_unit,
+        harbors.mean AS mean_over_units, harbors.unit,
+        if(has_rewards, harbors.low, NULL) AS low, if(has_rewards, harbors.high, NULL) AS high
     FROM (
         SELECT
             {LABELS},
-            count(DISTINCT task) AS tasks,
-            count(*) AS episodes,
-            count(*) FILTER (excluded) AS excluded,
-            count(harbor_reward) AS with_result,
-            count(reward) AS scored,
-            coalesce(bool_and(reward IN (0, 1)), true) AS is_pass_or_fail,
+            {COUNTS},
             coalesce(fsum(reward), 0) AS reward_sum,
-            favg(harbor_reward) AS harbor_mean,
             favg(reward) AS scored_mean,
+            scored AS fair,
+            scored_mean AS fair_mean,
+            to_json(coalesce(histogram(failure_category) FILTER (
+                status = 'finished' AND NOT counts AND NOT excluded
+            ), MAP {{}})) AS unknown,
+            count(*) FILTER (is_undecided AND NOT excluded) AS undecided,
             count(rescaled_reward) AS rescaled,
             favg(rescaled_reward) AS rescaled_mean,
-            count(fair_reward) AS fair,
-            favg(fair_reward) AS fair_mean,
+            count(*) FILTER (counts) AS counted,
+            {named_means("named_rewards", "counts")} AS reward_means,
+            {named_means("harbor_rewards", "harbor_counts")} AS harbor_reward_means,
+            count(*) FILTER (harbor_misses) AS missing_as_zero,
+            missing_as_zero < with_result AS has_rewards,
             count(exception_type) FILTER (reward IS NOT NULL AND failure_category IS NULL)
                 AS passed_with_exception
         FROM _cohorts
         GROUP BY cohort
     ) AS totals
-    JOIN confidence_interval('_cohorts', score := 'harbor_reward', by := ['cohort']) USING (cohort)
+    JOIN confidence_interval('_cohorts', by := ['cohort']) AS own USING (cohort)
+    JOIN confidence_interval('_cohorts', score := 'harbor_reward', by := ['cohort']) AS harbors
+        USING (cohort)
     ORDER BY {ORDER}
 """
 
 
 def make_cohorts(database: Database, selection: Selection) -> None:
-    """The temporary table `_cohorts`, a name that no custom projection can have."""
-    label = "sweep" if selection.sweep is None else literal(selection.sweep)
+    """The temporary table `_cohorts`, a name that no custom projection can have.
+
+    An episode that several sweeps plan has a row under each.
+    """
+    plans = selection.plans
+    only = "true" if plans is None else f"list_has_any(sweep_ids, ARRAY({literals(plans)}))"
     database.rows(f"""
         CREATE OR REPLACE TEMP TABLE _cohorts AS
         WITH chosen AS (
-            SELECT {_CHOSEN_COLUMNS}, {label} AS label, {selection.tags} AS split
-            FROM episodes WHERE {selection.condition}
+            FROM (
+                SELECT {_OF_EPISODES}, {selection.tags} AS split
+                FROM episodes WHERE {selection.condition}
+            )
+            JOIN (SELECT {_OF_OUTCOMES} FROM log.outcomes) USING (episode_id)
+            JOIN (SELECT episode_id, sweep AS label, superseded FROM log.members WHERE {only})
+                USING (episode_id)
+            JOIN (SELECT name AS label, planned AS job_size, agents FROM log.sweep_groups)
+                USING (label)
+            LEFT JOIN log.spending USING (episode_id)
         )
         FROM ({table_query("cohorts")})
     """)

@@ -6,11 +6,13 @@ rows of each episode that the stretch touches. An episode's rows come from its l
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from scoreledger.ledger.failures.classifier import CLUES
+from scoreledger.ledger.failures.rules import built_in_rules, markers_query
 from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.sql import literal, literals
 from scoreledger.projections.catalog import Catalog
-from scoreledger.projections.failures.rules import built_in_rules, markers_query
-from scoreledger.projections.sql import literal, literals, table_query
 from scoreledger.projections.staging import Stretch
+from scoreledger.projections.tables import table_query
 
 type Layer = Mapping[str, str]  # by table: a query
 
@@ -59,7 +61,7 @@ def derive(catalog: Catalog, raw: Sequence[Layer], only: Collection[str] | None)
     """The rows of some episodes, or of all. `raw` covers the log from its start."""
     kept = "" if only is None else "WHERE subject IS NULL OR subject IN (FROM touched)"
     views = {table: f"FROM ({joined(raw, table)}) {kept}" for table in RAW}
-    catalog.add("fresh", views | {"clues": table_query("clues")})
+    catalog.add("fresh", views | {"endings": table_query("endings"), "clues": CLUES})
     tables = {table: table_query(table) for table in DERIVED if table != "markers"}
     tables |= {"unscaled": tables["results"], "results": table_query("rescaled")}
     tables |= {"markers": markers_query(built_in_rules()), "touched": literals(only or ())}

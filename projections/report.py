@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from hashlib import sha256
 
 from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Record, Rows
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.sql import literals
 
 BUDGET = ("budget_sec", "budget_max_submissions", "budget_max_tokens", "budget_max_cost_usd")
 GROUP = (
@@ -20,32 +20,56 @@ GROUP = (
 )
 _EPISODE_FIGURES = (
     *("episodes", "scored", "mean", "std", "min", "max", "crashed", "resumed", "unscored"),
-    *("regraded", "excluded", "disputed", "original_mean"),
+    *("regraded", "excluded", "superseded", "disputed", "original_mean", "reward_means"),
+    *("tokens", "with_tokens", "cost_usd", "with_cost"),
 )
 _TRACE_FIGURES = ("episodes", "submissions", "scored", "mean", "max")
 
-_OF_EPISODES = """
+NO_PRIMARY = "no primary reward"
+SPENDING = """
+    sum(spent_tokens)::BIGINT AS tokens, count(spent_tokens) AS with_tokens,
+    round(fsum(spent_usd), 12) AS cost_usd, count(spent_usd) AS with_cost
+"""
+
+
+def named_means(rewards: str, counts: str) -> str:
+    """An aggregate for each named reward's mean, as JSON. As in Harbor, a missing name is 0."""
+    every = f"list({rewards}) FILTER ({counts})"
+    names = f"list_sort(list_distinct(flatten(list(map_keys({rewards})) FILTER ({counts}))))"
+    return f"""to_json(coalesce(map_from_entries(list_transform(
+        list_filter({names}, lambda name: name <> 'reward'),
+        lambda name: (name, list_avg(list_transform({every}, lambda one: coalesce(one[name], 0))))
+    )), MAP {{}}))"""
+
+
+_OF_EPISODES = f"""
     count(*) AS episodes,
     list(reward) FILTER (reward IS NOT NULL) AS all_rewards,
     list(original_reward) FILTER (original_reward IS NOT NULL) AS originals,
     list(
-        CASE WHEN excluded THEN 'excluded' WHEN status = 'finished' THEN failure_category
-        ELSE status END
+        CASE WHEN superseded THEN 'superseded' WHEN excluded THEN 'excluded'
+        WHEN is_counted THEN '{NO_PRIMARY}'
+        WHEN status = 'finished' THEN failure_category ELSE status END
     ) FILTER (reward IS NULL) AS why_unscored,
     -- An agent also exits with an error when its provider refuses it.
-    count(*) FILTER (cause = 'agent_crash' AND failure_category IS DISTINCT FROM 'provider')
-        AS crashed,
+    count(*) FILTER (is_counted AND 'agent_crash' IN (cause, failure_category)) AS crashed,
     count(*) FILTER (resumes > 0) AS resumed,
     count(*) FILTER (regrades > 0) AS regraded,
     count(*) FILTER (excluded) AS excluded,
-    count(*) FILTER (disputed) AS disputed
+    count(*) FILTER (superseded) AS superseded,
+    count(*) FILTER (disputed) AS disputed,
+    {named_means("named_rewards", "is_counted")} AS reward_means,
+    {SPENDING}
     FROM labelled
+    JOIN (SELECT episode_id, counts AS is_counted, named_rewards FROM log.outcomes)
+        USING (episode_id)
+    LEFT JOIN log.spending USING (episode_id)
 """
 _OF_TRACES = """
     count(DISTINCT episode_id) AS episodes, count(n) AS submissions, count(score) AS scored,
     favg(score) AS mean, max(score) AS max
     FROM labelled LEFT JOIN (SELECT episode_id, n, score FROM submissions) USING (episode_id)
-    WHERE NOT excluded
+    WHERE NOT excluded AND NOT superseded
 """
 
 

@@ -2,13 +2,20 @@
 
 from collections.abc import Sequence
 
+import msgspec
+
+from scoreledger.ledger.failures.categories import categories_query
+from scoreledger.ledger.failures.classifier import CLUES, DECIDED
+from scoreledger.ledger.failures.rules import markers_query, own_rule
+from scoreledger.ledger.fold.sweep_groups import sweep_groups
+from scoreledger.ledger.sql import literal, literals
 from scoreledger.projections import layers
 from scoreledger.projections.as_of import AsOf, events_by
 from scoreledger.projections.catalog import Catalog
-from scoreledger.projections.failures.categories import categories_query
-from scoreledger.projections.failures.rules import NO_MARKERS, OwnRules, markers_query
+from scoreledger.projections.failures.rules import OwnRules
 from scoreledger.projections.loading import Loaded
-from scoreledger.projections.sql import table_query
+from scoreledger.projections.selection import Selection
+from scoreledger.projections.tables import table_query
 
 TABLES = {
     "episodes": "each episode, as its last try stands",
@@ -22,30 +29,108 @@ TABLES = {
     "snapshots": "each snapshot of an agent's files",
     "events": "every event on the log",
 }
-_MADE_ON_READING = ("episodes", "failures", "clues", "agent_events", "episode_tags")
+_VIEWS = ("episodes", "failures", "endings", "spending", "agent_events", "episode_tags")
+# Each needs the whole lab, and is read many times.
+_WORKED_OUT_ONCE = ("members", "grades", "outcomes", "usage")
+_PUBLIC = {
+    "events": "SELECT * EXCLUDE (subject, is_secret) FROM log.events",
+    "tries": """
+        SELECT tries.* EXCLUDE (ending) REPLACE (
+            usage.used_n_input_tokens AS used_n_input_tokens,
+            usage.used_n_total_tokens AS used_n_total_tokens,
+            usage.used_cost_usd AS used_cost_usd
+        )
+        FROM log.tries JOIN log.usage USING (episode_id, try_number)
+        ORDER BY started_at, episode_id, try_number
+    """,
+    "clues": """
+        SELECT episode_id, source, text, file, line
+        FROM log.clues SEMI JOIN log.unsuccessful USING (episode_id)
+        WHERE doubt IS NULL
+        ORDER BY episode_id, n, line, text
+    """,
+}
+_UNSUCCESSFUL = """
+    SELECT episode_id, first_guess AS category FROM grades
+    WHERE status = 'finished' AND first_guess IS NOT NULL
+"""
+# Planning the rules takes a third of a small lab's query.
+_NO_MARKERS = """
+    SELECT '' AS episode_id, 0 AS number, '' AS category, '' AS rule, [''] AS replaces,
+        0::BIGINT AS seq, 0::BIGINT AS n, '' AS file, 0::BIGINT AS line, '' AS text, true AS decides
+    LIMIT 0
+"""
+_GROUP_COLUMNS = """[{
+    "name": "VARCHAR", "sweeps": ["VARCHAR"], "superseded": ["VARCHAR"],
+    "planned": "BIGINT", "agents": "BIGINT"
+}]"""
 
 
 def define_tables(
-    catalog: Catalog, loaded: Loaded, own: OwnRules, as_of: AsOf | None, *, for_others: bool
+    catalog: Catalog,
+    loaded: Loaded,
+    own: OwnRules,
+    as_of: AsOf | None,
+    *,
+    reward: str | None,
+    for_others: bool,
 ) -> None:
+    """`reward` names the one of a verifier's rewards that is the episode's."""
     raw, derived = _layers(catalog, loaded, as_of, for_others)
     queries = {table: layers.joined(raw, table) for table in layers.RAW}
     is_sorted = len(derived) == 1 and not (loaded.stretches or as_of)
     for table in layers.DERIVED:
         queries[table] = derived[0][table] if is_sorted else layers.stacked(derived, table)
     has_clues = loaded.cached or any(stretch.has_clues for stretch in loaded.stretches)
-    found = queries["markers"] if has_clues else NO_MARKERS
-    queries["markers"] = f"FROM ({found}) JOIN categories USING (category)"
+    found = queries["markers"] if has_clues else _NO_MARKERS
+    queries["markers"] = f"""
+        SELECT found.*, rank FROM ({found}) AS found JOIN categories USING (category)
+    """
     if own.rules:  # they come before all else, in their file's order
-        ranked = f"SELECT *, number - {len(own.rules)} AS rank FROM ({markers_query(own.rules)})"
-        queries["markers"] += f" UNION ALL BY NAME {ranked}"
-    queries["categories"] = categories_query(own.categories)
-    queries["is_live"] = f"SELECT {loaded.is_live or as_of is not None}"
-    catalog.add("log", queries | {table: table_query(table) for table in _MADE_ON_READING})
-    public = {table: f"FROM log.{table}" for table in TABLES}
-    public["events"] = "SELECT * EXCLUDE (subject, is_secret) FROM log.events"
-    public["clues"] = "SELECT * EXCLUDE (seq, n) FROM log.clues ORDER BY episode_id, n, line, text"
-    catalog.add("main", public)
+        marked = markers_query(list(map(own_rule, own.rules)))
+        queries["markers"] += f" UNION ALL SELECT *, number - {len(own.rules)} FROM ({marked})"
+    queries |= {
+        "categories": categories_query(own.categories),
+        "is_live": f"SELECT {loaded.is_live or as_of is not None}",
+        "chosen_reward": f"SELECT {literal(reward or 'reward')}",
+        "clues": CLUES,
+        "unsuccessful": _UNSUCCESSFUL,
+        "decided": DECIDED,
+    }
+    catalog.add("log", queries | {table: table_query(table) for table in _VIEWS})
+    once = {table: table_query(table) for table in _WORKED_OUT_ONCE}
+    once["sweep_groups"] = _groups_query(catalog, loaded, queries["events"] if as_of else None)
+    catalog.add("log", once, computed_once=True)
+    catalog.add("main", {table: _PUBLIC.get(table, f"FROM log.{table}") for table in TABLES})
+
+
+def narrowed_tables(selection: Selection) -> dict[str, str]:
+    """Queries for the public tables, with nothing of any episode that is not selected."""
+    chosen = literals(selection.episodes or ())
+    events = f"""
+        SELECT * EXCLUDE (subject, is_secret) FROM log.events
+        WHERE subject IN ({chosen}) OR (subject IS NULL AND (chain = 'lab' OR chain IN (
+            SELECT 'sweep.' || unnest(sweep_ids) FROM log.results WHERE {selection.condition}
+        )))
+    """
+    narrowed = {table: f"FROM main.{table} WHERE {selection.condition}" for table in TABLES}
+    return narrowed | {"events": events}
+
+
+def _groups_query(catalog: Catalog, loaded: Loaded, earlier_events: str | None) -> str:
+    if earlier_events:
+        asked_for = catalog.connection.execute(f"""
+            SELECT coalesce(body ->> 'sweep', split_part(chain, '.', 2))
+            FROM ({earlier_events}) WHERE type IN ('sweep.planned', 'sweep.repeated')
+            GROUP BY ALL ORDER BY max(seq)
+        """).fetchall()
+        groups = sweep_groups(loaded.state(), (id_ for (id_,) in asked_for))
+    elif loaded.cached and not loaded.stretches:  # so the fold need not be read back
+        groups = loaded.cached.manifest.sweep_groups
+    else:
+        groups = sweep_groups(loaded.state())
+    listed = f"from_json({literal(msgspec.json.encode(groups).decode())}, '{_GROUP_COLUMNS}')"
+    return f"SELECT unnest({listed}, max_depth := 2)"
 
 
 def _layers(

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from scoreledger.projections.sql import literal, literals
+from scoreledger.ledger.sql import literal, literals
 
 
 class Selection(NamedTuple):
     episodes: Collection[str] | None = None  # by default, all
-    sweep: str | None = None  # what to call them. By default each goes with its own sweep.
+    sweep: str | None = None  # as the user named it
     by: Sequence[str] = ()
+    plans: Sequence[str] | None = None  # other sweeps that share its episodes get no headline
 
     def in_order(self) -> "Selection":
         return self if self.episodes is None else self._replace(episodes=sorted(self.episodes))

@@ -17,9 +17,9 @@ from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.replayed import Payloads
 from scoreledger.ledger.secrecy import may_tell_of_hidden_data
+from scoreledger.ledger.sql import literal
 from scoreledger.ledger.traces import MAX_BATCH_BYTES, unpack
 from scoreledger.ledger.trees.read_ahead import read_ahead
-from scoreledger.projections.sql import literal
 
 _EVENT_COLUMNS = {
     "seq": "BIGINT",
@@ -103,6 +103,8 @@ class Stretch:
                 self.has_clues = True
             elif isinstance(body, _WITH_A_CAUSE):
                 self.has_clues |= body.cause != "completed"
+            elif isinstance(body, ev.EpisodeImported):
+                self.has_clues = True  # if only that it has no verifier log
         elif isinstance(body, ev.SweepEpisode):
             if body.spec.id not in state.specs:
                 return  # a partial bundle has its plan, but not what became of it

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Collection
 from datetime import UTC, datetime
 
-from scoreledger.ledger.fold.episodes import Status
+from scoreledger.ledger.fold.episodes import Episode, Status
 from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.fold.sweep_groups import sweep_names
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Rows
@@ -14,20 +15,24 @@ COUNTS: tuple[Status, ...] = ("finished", "running", "interrupted", "planned", "
 
 
 def sweep_status(state: LabState, *, is_live: bool) -> Rows:
-    records = []
+    """A row for each plan. Its episodes have the statuses that the `episodes` table gives."""
+    records, names = [], sweep_names(state)
     for sweep_id, sweep in state.sweeps.items():
-        counts = _counts(state, sweep, is_live=is_live)
+        counts = Counter(_standing(state.episodes[id_], is_live=is_live) for id_ in sweep.specs)
+        left = [state.episodes[id_] for id_ in state.unsettled(sweep)]
         records.append(
             {
-                "sweep": sweep.plan.name,
+                "sweep": names[sweep_id],
                 "sweep_id": sweep_id,
-                "status": _status(sweep, counts),
+                "status": _status(sweep, counts, left),
                 "episodes": sweep.plan.episodes,
                 **{str(status): counts[status] for status in COUNTS},
+                "to_retry": sum(one.is_sealed and one.cancelled_at is None for one in left),
                 "planned_at": datetime.fromtimestamp(sweep.planned_at, UTC).replace(tzinfo=None),
             }
         )
-    return Rows.of(("sweep", "sweep_id", "status", "episodes", *COUNTS, "planned_at"), records)
+    columns = ("sweep", "sweep_id", "status", "episodes", *COUNTS, "to_retry", "planned_at")
+    return Rows.of(columns, records)
 
 
 def episode_status(database: Database, only: Collection[str] | None) -> Rows:
@@ -36,29 +41,16 @@ def episode_status(database: Database, only: Collection[str] | None) -> Rows:
     return Rows.of(rows.columns, chosen)
 
 
-def _counts(state: LabState, sweep: Sweep, *, is_live: bool) -> Counter[Status]:
-    unsettled = state.unsettled(sweep)
-    settled = (state.episodes[id_] for id_ in sweep.specs.keys() - unsettled)
-    counts: Counter[Status] = Counter(
-        "cancelled" if one.is_sealed and one.status == "cancelled" else "finished"
-        for one in settled
-    )
-    for episode in map(state.episodes.__getitem__, unsettled):
-        if episode.cancelled_at is not None:
-            counts["cancelled"] += 1
-        elif episode.is_sealed:
-            counts["planned"] += 1  # its retry is
-        else:
-            is_abandoned = episode.status == "running" and not is_live
-            counts["interrupted" if is_abandoned else episode.status] += 1
-    return counts
+def _standing(episode: Episode, *, is_live: bool) -> Status:
+    """A runner that was killed could not log its interruption."""
+    return "interrupted" if episode.status == "running" and not is_live else episode.status
 
 
-def _status(sweep: Sweep, counts: Counter[Status]) -> str:
+def _status(sweep: Sweep, counts: Counter[Status], left: list[Episode]) -> str:
     if not sweep.is_planned:
         return "partly planned"
     if counts["running"]:
         return "running"
-    if counts["planned"] or counts["interrupted"]:
+    if any(episode.cancelled_at is None for episode in left):
         return "queued" if sweep.is_detached else "paused" if sweep.pause else "interrupted"
-    return "cancelled" if counts["cancelled"] else "finished"
+    return "cancelled" if left or counts["cancelled"] else "finished"

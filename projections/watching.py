@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 
 class Watched:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, reward: str | None = None) -> None:
         self.source = source
+        self._reward = reward
         self._loaded: tuple[str, Database | None] | None = None
         self._lookout: Lookout | None = None
 
@@ -49,5 +50,8 @@ class Watched:
         if self._loaded is None or self._loaded[0] != version:
             self._loaded = None
             exists = isinstance(place, Path) or place.exists()
-            self._loaded = version, asyncio.run(Database.of(self.source)) if exists else None
+            database = (
+                asyncio.run(Database.of(self.source, reward=self._reward)) if exists else None
+            )
+            self._loaded = version, database
         return self._loaded

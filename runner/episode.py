@@ -15,6 +15,7 @@ from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.spec import Pacing
 from scoreledger.runner.agent.recovery import has_changed
 from scoreledger.runner.agent.secrets import Scrubber
+from scoreledger.runner.attribution import attributed
 from scoreledger.runner.epoch import Epoch
 from scoreledger.runner.launch import Launch
 from scoreledger.runner.plan import Job
@@ -108,7 +109,12 @@ class EpisodeRun:
         if epoch.error:
             raise epoch.error
         if own_ending:
-            self._ending = ending = self._judge_ending(self._without_secrets(own_ending))
+            ending = self._judge_ending(self._without_secrets(own_ending))
+            self._ending = ending  # in case of Ctrl-C before its fault is known
+            posted = await trace.batches() if epoch.standing.trace_entries else []
+            batches = [*posted, *(ref for ref, _ in ending.trace)]
+            ending = await attributed(ending, job.spec, epoch.standing, batches, session.blobs)
+            self._ending = ending
             if ending.detail or ending.cause == "agent_crash":
                 self._progress.agent_failed(job.spec, ending, launch.logs)
         await self._warn_of_changed_files()
@@ -130,10 +136,11 @@ class EpisodeRun:
             raise StoreError(
                 f"the agent failed with no room left in the lab: {AFTER_FREEING_SPACE}"
             )
-        if own.cause != "environment":
+        if own.cause != "environment" or own.error_policy:
             return own
-        if standing.submissions > before.submissions:
-            return replace(own, cause="agent_crash")  # it did start
+        if standing.submissions > before.submissions:  # it did start
+            # A shell gives 126 and 127 for any command that it cannot run, not only the first.
+            return replace(own, cause="agent_crash") if own.exit_code in (126, 127) else own
         has_worked = standing.submissions or (self._opened.session_tree and before.t)
         if self._opened.resumed and has_worked:
             # A retry would begin from nothing, and throw away what was paid for.

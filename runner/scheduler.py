@@ -96,7 +96,8 @@ class Scheduler:
                     return Result(spec, "skipped", reply)
                 case p.Outcome():
                     outcome, token = reply, secrets.token_hex(16)
-                    will_retry = self._plan.header.retry.allows(reply.cause, reply.try_number)
+                    retry = self._plan.header.retry
+                    will_retry = retry.allows(reply.cause, reply.try_number, reply.should_retry)
                     self._progress.ended(spec, reply, will_retry=will_retry)
                     if not will_retry:
                         return Result(spec, "ran", reply)

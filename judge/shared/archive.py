@@ -49,16 +49,17 @@ class _ArchivedTry:
     """Reads as the try does. It holds what a pass over all episodes asks for, and the regrades,
     which are all that can still change."""
 
-    __slots__ = ("_load", "_number", "_offset", "_size", "regradings", "seal")
+    __slots__ = ("_load", "_number", "_offset", "_size", "regradings", "seal", "should_retry")
 
     def __init__(self, ended: Try, load: Callable[[int, int], Try], offset: int, size: int) -> None:
-        self.seal = ended.seal
+        self.seal, self.should_retry = ended.seal, ended.should_retry
         self.regradings: tuple[Regrading, ...] = ended.regradings
         self._number = ended.start.try_number
         self._load, self._offset, self._size = load, offset, size
 
     def may_be_retried(self, policy: RetryPolicy) -> bool:
-        return self.seal is not None and policy.allows(self.seal.cause, self._number)
+        seal = self.seal
+        return seal is not None and policy.allows(seal.cause, self._number, self.should_retry)
 
     def __getattr__(self, name: str) -> Any:
         whole = self._load(self._offset, self._size)

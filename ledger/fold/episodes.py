@@ -61,7 +61,9 @@ class Episode:
             result = Result(grade.reward, grade.rewards, grade.cause, grade.category)
         else:
             seal = ended.seal
-            result = Result(ended.grade.reward, ended.ending.rewards, seal.cause, seal.category)
+            result = Result(
+                ended.grade.reward, ended.ending.whole_rewards, seal.cause, seal.category
+            )
         return result._replace(reward=None, rewards={}) if self.is_excluded else result
 
     def is_settled(self, policy: RetryPolicy) -> bool:

@@ -13,7 +13,10 @@ from scoreledger.ledger.fold.sharing import Commons
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.spec import EpisodeSpec
 
-_LAB_BODIES = (ev.LabCreated, ev.CheckpointLogged, ev.KeyRotated, ev.Reveal, ev.Redaction)
+_LAB_BODIES = (
+    *(ev.LabCreated, ev.CheckpointLogged, ev.KeyRotated),
+    *(ev.Reveal, ev.Redaction, ev.SweepRepeated),
+)
 _SWEEP_BODIES = (ev.SweepPlanned, ev.SweepEpisode, ev.SweepDetached, ev.SweepPaused, ev.SweepSealed)
 # Where each type belongs. The tables go by type, so one in the wrong chain would escape the rules.
 _CHAIN_KINDS = {body.TYPE: "lab" for body in _LAB_BODIES} | {
@@ -30,6 +33,8 @@ _INLINE_FIELDS = {
 class LabState:
     held: Container[str] | None = None  # the episodes of a partial bundle
     sweeps: dict[str, Sweep] = field(default_factory=dict)
+    plan_order: dict[str, None] = field(default_factory=dict)  # sweeps, as last asked for
+    task_versions: dict[str, set[str]] = field(default_factory=dict)  # digests, by task name
     episodes: dict[str, Episode] = field(default_factory=dict)
     specs: dict[str, EpisodeSpec] = field(default_factory=dict)  # see `accepts` for which plan's
     reanchored_at: list[float] = field(default_factory=list)
@@ -127,7 +132,10 @@ class LabState:
             event = replace(event, body=ev.SweepEpisode(self.commons.shared(event.body.spec)))
         sweep.apply(event)
         match event.body:
+            case ev.SweepPlanned():
+                self.plan_order[sweep_id] = None
             case ev.SweepEpisode(spec=spec) if self.held is None or spec.id in self.held:
+                self.task_versions.setdefault(spec.task, set()).add(spec.task_digest)
                 require(self.accepts(spec), event, "an id stands for one episode")
                 if spec.id not in self.specs or self._is_provisional(spec):
                     self.specs[spec.id] = spec
@@ -150,5 +158,8 @@ class LabState:
                 self.redacted.update(dict.fromkeys(body.refs, body))
             case ev.Reveal():
                 self.revealed = dict.fromkeys(body.trees, event.time) | self.revealed
+            case ev.SweepRepeated():
+                require(body.sweep in self.plan_order, event, "only a logged plan is repeated")
+                self.plan_order[body.sweep] = self.plan_order.pop(body.sweep)
             case ev.LabCreated():
                 require(event.index == 0, event, "a lab is created once")

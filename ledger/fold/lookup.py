@@ -2,9 +2,9 @@
 
 from scoreledger.ledger.errors import InputError, did_you_mean
 from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.fold.sweep_groups import SHORT_ID_CHARS, sweep_names
 from scoreledger.ledger.fold.tries import Moment
 
-SHORT_ID_CHARS = 8
 _SHORTEST_PREFIX = 4
 
 
@@ -36,8 +36,7 @@ def find_episodes(state: LabState, text: str) -> list[str]:
 
 def names_an_episode(state: LabState, text: str) -> bool:
     """A sweep's name comes first."""
-    is_sweep_name = any(sweep.plan.name == text for sweep in state.sweeps.values())
-    return bool(episodes_named(state, text)) and not is_sweep_name
+    return bool(episodes_named(state, text)) and not _sweeps_named(state, text)
 
 
 def episodes_named(state: LabState, text: str) -> list[str]:
@@ -52,11 +51,9 @@ def episodes_named(state: LabState, text: str) -> list[str]:
 
 def find_sweeps(state: LabState, text: str) -> list[str]:
     """Every sweep of that name, or else those whose id starts so."""
-    names = {id_: sweep.plan.name for id_, sweep in state.sweeps.items()}
-    found = [id_ for id_, name in names.items() if name == text]
-    if found := found or [id_ for id_ in names if _starts(id_, text)]:
+    if found := _sweeps_named(state, text) or [id_ for id_ in state.sweeps if _starts(id_, text)]:
         return found
-    fix = did_you_mean(text, set(names.values()), "`scoreledger status` lists them")
+    fix = did_you_mean(text, set(sweep_names(state).values()), "`scoreledger status` lists them")
     raise InputError(f"no sweep {text!r}: {fix}")
 
 
@@ -75,6 +72,12 @@ def find_snapshot(state: LabState, episode_id: str, n: int | None) -> Moment:
             f"episode {short(episode_id)} has no snapshot {n}: choose 0 to {len(snapshots) - 1}"
         )
     return snapshots[-1 if n is None else n]
+
+
+def _sweeps_named(state: LabState, text: str) -> list[str]:
+    """The name that several jobs were logged under, such as `run`, stands for them all."""
+    names = sweep_names(state)
+    return [id_ for id_, sweep in state.sweeps.items() if text in (names[id_], sweep.plan.name)]
 
 
 def _starts(id_: str, text: str) -> bool:

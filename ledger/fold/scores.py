@@ -32,4 +32,5 @@ class Scores:
         if counted and rules and (rules.final_scorer is None or counted.score is None):
             require(grade.reward == counted.score, event, "the reward is that submission's score")
         if counted is None and is_judged:
-            require(not grade.reward, event, "nothing is earned without a submission")
+            due = (None, (rules and rules.no_submission_reward) or 0)
+            require(grade.reward in due, event, "nothing is earned without a submission")

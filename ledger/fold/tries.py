@@ -115,8 +115,14 @@ class Try(Scores):
         is_early = spec.rules.min_interval_sec and self.wait_before_submitting(t)
         return self.spent(t) or ("too_soon" if is_early else None)
 
+    @property
+    def should_retry(self) -> bool | None:
+        overridden = self.ending and self.ending.error_policy
+        return overridden.should_retry if overridden else None
+
     def may_be_retried(self, policy: RetryPolicy) -> bool:
-        return self.seal is not None and policy.allows(self.seal.cause, self.start.try_number)
+        seal, number = self.seal, self.start.try_number
+        return seal is not None and policy.allows(seal.cause, number, self.should_retry)
 
     def fork_origin(self, index: int) -> ev.Origin | None:
         """None unless that event is a snapshot whose submissions all have their verdicts."""

@@ -8,6 +8,7 @@ import duckdb
 import msgspec
 
 from scoreledger import ledger, projections
+from scoreledger.ledger.fold.sweep_groups import SweepGroup
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.projections.cache.stamps import Stamp, stamp
@@ -40,6 +41,7 @@ class Manifest(msgspec.Struct, frozen=True):
     parts: list[Part]
     files: dict[str, Stamp]
     bookmark: str
+    sweep_groups: list[SweepGroup]  # they hold for as long as the log ends where the cache does
     redactions: int
     is_withheld: bool
     is_whole: bool  # whether the log ended at its checkpoint

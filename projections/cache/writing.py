@@ -8,15 +8,16 @@ from contextlib import ExitStack, contextmanager, suppress
 import msgspec
 
 from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.fold.sweep_groups import sweep_groups
 from scoreledger.ledger.host import locks
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.replacing import replace_file
+from scoreledger.ledger.sql import connect, literal
 from scoreledger.projections import layers
 from scoreledger.projections.cache.manifest import Basis, Manifest, Part, code_digest
 from scoreledger.projections.cache.reading import MANIFEST, Cached, file_name, parquet_query
 from scoreledger.projections.cache.stamps import Stamp, stamp
 from scoreledger.projections.catalog import Catalog
-from scoreledger.projections.sql import connect, literal
 from scoreledger.projections.staging import Stretch
 
 # A new part takes in those before it that are not this many times larger, so there are few.
@@ -65,6 +66,7 @@ def extend(
         parts=parts,
         files={name: known.get(name) or _stamp(folder, name) for name in [*names, bookmark_name]},
         bookmark=bookmark_name,
+        sweep_groups=sweep_groups(state),
         redactions=len(state.redactions),
         is_withheld=folder.withheld.exists(),
         is_whole=is_whole,

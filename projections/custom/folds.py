@@ -16,11 +16,11 @@ import msgspec
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.settings_file import read_text
-from scoreledger.projections.sql import Connection, complaint, identifier, literal
+from scoreledger.ledger.sql import Connection, complaint, identifier, literal
 
 _EVENTS = """
     SELECT chain, index, type, epoch_us(time) / 1e6, hash, body::VARCHAR, notes::VARCHAR
-    FROM events
+    FROM {schema}.events
 """
 _EVENTS_AT_ONCE = 10_000
 _SQL_TYPES = {
@@ -32,7 +32,7 @@ _SQL_TYPES = {
 }
 
 
-def make_from_fold(connection: Connection, name: str, path: Path) -> None:
+def make_from_fold(connection: Connection, schema: str, name: str, path: Path) -> None:
     """The table `events` must be there."""
     text, line = read_text(path), 1
     module = ModuleType(f"scoreledger_projection_{name}")
@@ -44,15 +44,15 @@ def make_from_fold(connection: Connection, name: str, path: Path) -> None:
             if not callable(fold := getattr(module, "fold", None)):
                 raise InputError("it needs a function fold(events) that yields a dict for each row")
             line = fold.__code__.co_firstlineno if hasattr(fold, "__code__") else line
-            rows = _rows(fold(_events(connection.cursor())))
-        _store(connection, name, rows, getattr(module, "COLUMNS", ()))
+            rows = _rows(fold(_events(connection.cursor(), schema)))
+        _store(connection, f"{schema}.{identifier(name)}", rows, getattr(module, "COLUMNS", ()))
     except (Exception, SystemExit) as error:
         raise InputError(f"{path}, line {_line(error, path) or line}: {_told(error)}") from error
 
 
-def _events(cursor: Connection) -> Iterator[ev.Event]:
+def _events(cursor: Connection, schema: str) -> Iterator[ev.Event]:
     decoders = {name: msgspec.json.Decoder(body).decode for name, body in ev.BODY_TYPES.items()}
-    cursor.execute(_EVENTS)
+    cursor.execute(_EVENTS.format(schema=schema))
     while rows := cursor.fetchmany(_EVENTS_AT_ONCE):
         for chain, index, type_, time, hash_, text, notes in rows:
             body = decoders[type_](text)
@@ -87,7 +87,7 @@ def _plain(value: Any) -> object:
 
 
 def _store(
-    connection: Connection, name: str, rows: list[dict[str, Any]], declared: Iterable[str]
+    connection: Connection, table: str, rows: list[dict[str, Any]], declared: Iterable[str]
 ) -> None:
     names = list(dict.fromkeys([*declared, *(name for row in rows for name in row)]))
     if len({name.lower() for name in names}) < len(names):
@@ -100,7 +100,7 @@ def _store(
         file.write(msgspec.json.Encoder().encode_lines(rows))
         file.flush()
         rows_query = f"FROM read_ndjson({literal(file.name)}, columns = {{{columns}}})"
-        connection.execute(f"CREATE TABLE {identifier(name)} AS {rows_query}")
+        connection.execute(f"CREATE TABLE {table} AS {rows_query}")
 
 
 def _sql_type(kinds: set[type]) -> str:

@@ -8,11 +8,11 @@ import duckdb
 
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.settings_file import read_text
-from scoreledger.projections.sql import Connection, complaint, identifier
+from scoreledger.ledger.sql import Connection, complaint, identifier
 
 
 def make_from_query(
-    connection: Connection, name: str, path: Path, ready_for: Callable[[str], object]
+    connection: Connection, schema: str, name: str, path: Path, ready_for: Callable[[str], object]
 ) -> None:
     query = read_text(path)
     source, tokens = query.encode(), duckdb.tokenize(query)  # it counts in bytes
@@ -25,6 +25,7 @@ def make_from_query(
         raise InputError(f"{path}, line {line}: a projection is one query: join these with WITH")
     ready_for(query)
     try:
+        connection.execute(f"USE {schema}")
         connection.execute(f"CREATE TABLE {identifier(name)} AS {query}")
     except duckdb.Error as error:
         told = re.search(r"^LINE (\d+):", str(error), re.MULTILINE)
@@ -32,3 +33,5 @@ def make_from_query(
         start = starts[-1] if "at end of input" in str(error) else starts[0]
         line = int(told[1]) if told else source.count(b"\n", 0, start) + 1
         raise InputError(f"{path}, line {line}: {complaint(error)}") from error
+    finally:
+        connection.execute("USE main")

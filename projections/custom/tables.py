@@ -6,17 +6,23 @@ from functools import cached_property
 from pathlib import Path
 
 from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.sql import Connection, identifier
 from scoreledger.projections.custom.discovery import files_in, package_folders
 from scoreledger.projections.custom.folds import make_from_fold
 from scoreledger.projections.custom.queries import make_from_query
 from scoreledger.projections.schema import TABLES
-from scoreledger.projections.sql import Connection
 
 
 class CustomTables:
     def __init__(
-        self, folder: Path | None, connection: Connection, ready_for: Callable[[str], object]
+        self,
+        folder: Path | None,
+        connection: Connection,
+        ready_for: Callable[[str], object],
+        schema: str = "main",
     ) -> None:
+        """They are made in `schema`, from the tables that they find there."""
+        self.schema = schema
         self.problems: dict[str, str] = {}  # by the table's name, or else by its file or package
         self._folder = folder
         self._connection = connection
@@ -44,13 +50,17 @@ class CustomTables:
             self._begun.add(name)
             try:
                 if path.suffix.lower() == ".sql":
-                    make_from_query(self._connection, name, path, self._ready_for)
+                    make_from_query(self._connection, self.schema, name, path, self._ready_for)
                 else:
                     self._ready_for("events")
-                    make_from_fold(self._connection, name, path)
+                    make_from_fold(self._connection, self.schema, name, path)
             except InputError as error:
                 self.problems[name] = self._with_cause(str(error))
         return path is not None and name not in self.problems
+
+    def query(self, name: str) -> str:
+        """For all rows of a table in its schema, which may be a built-in one."""
+        return f"FROM {self.schema}.{name if name in TABLES else identifier(name)}"
 
     def _files_in(self, folder: Path) -> dict[str, Path]:
         files: dict[str, Path] = {}

@@ -1,40 +1,21 @@
-"""Rules that find markers of a failure in the `clues` table: ours, and a lab's own."""
+"""Reads a lab's own failure rules."""
 
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import duckdb
 import msgspec
 
 from scoreledger.ledger.errors import InputError, did_you_mean
+from scoreledger.ledger.failures.categories import BUILT_IN, Category
+from scoreledger.ledger.failures.rules import Rule, matches
 from scoreledger.ledger.settings_file import SettingsFile, normalised
-from scoreledger.projections.failures.categories import BUILT_IN, Category, Fault
-from scoreledger.projections.sql import Connection, complaint, literal
+from scoreledger.ledger.sql import Connection, complaint
 
-# Planning the rules takes a third of a small lab's query.
-NO_MARKERS = """
-    SELECT '' AS episode_id, 0 AS number, '' AS category, '' AS rule, 0::BIGINT AS seq,
-        0::BIGINT AS n, '' AS file, 0::BIGINT AS line, '' AS text
-    LIMIT 0
-"""
 _FILE_NAME = "failures.toml"
 _MOST_RULES = 200
-_MOST_TEXT_CHARS = 400
 _WORDS = ("category", "source", "fault")
-
-type _Text = Annotated[str, msgspec.Meta(min_length=1)]
-
-
-class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    category: _Text
-    pattern: _Text
-    source: Literal["error", "verifier", "harness", "agent"] = "error"
-    unless: _Text | None = None
-    name: str | None = None
-    fault: Fault | None = None
-    remedy: str | None = None
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
@@ -45,11 +26,6 @@ class OwnRules(NamedTuple):
     rules: Sequence[Rule] = ()
     categories: Sequence[Category] = ()  # those that they add
     problem: str | None = None  # why the file is left out
-
-
-@cache
-def built_in_rules() -> list[Rule]:
-    return _rules_in(SettingsFile.read(Path(__file__).with_name("rules.toml")))
 
 
 def read_own_rules(folder: Path | None, connection: Connection) -> OwnRules:
@@ -86,46 +62,12 @@ def _fault_in(pattern: str, connection: Connection) -> str | None:
     if "\b" in pattern:
         return "within double quotes, \\b is a backspace: use single quotes"
     try:
-        [(fits_all,)] = connection.execute("SELECT " + _matches("''", pattern)).fetchall()
+        [(fits_all,)] = connection.execute("SELECT " + matches("''", pattern)).fetchall()
     except duckdb.Error as error:
         return f"no RE2 pattern: {complaint(error).removeprefix('Invalid Input Error: ')}"
     return (
         "it matches even an empty line: look for a | with nothing beside it" if fits_all else None
     )
-
-
-def markers_query(rules: Sequence[Rule]) -> str:
-    """One pass over the clues gives each the numbers of the rules that it meets or refutes."""
-
-    def numbers(patterns: Iterable[str | None]) -> str:
-        tests = (
-            f"if(source = '{rule.source}' AND {_matches('text', pattern)}, {number}, NULL)"
-            for number, (rule, pattern) in enumerate(zip(rules, patterns, strict=True))
-            if pattern
-        )
-        return f"list_distinct([{', '.join(tests)}]::INTEGER[])"
-
-    named = (
-        f"({number}, {literal(rule.category)}, {literal(rule.name or rule.pattern.strip())})"
-        for number, rule in enumerate(rules)
-    )
-    return f"""
-        WITH matched AS MATERIALIZED (
-            SELECT
-                * REPLACE (left(text, {_MOST_TEXT_CHARS}) AS text),
-                -- Each step of a task has a verifier of its own.
-                if(source = 'verifier', regexp_extract(coalesce(file, ''), '.*/'), '') AS step,
-                {numbers(rule.pattern for rule in rules)} AS met,
-                {numbers(rule.unless for rule in rules)} AS refuted
-            FROM clues
-            WHERE source IN {sorted({rule.source for rule in rules})}
-        )
-        SELECT episode_id, number, category, rule, seq, n, file, line, text
-        FROM (SELECT *, unnest(met) AS number FROM matched)
-        ANTI JOIN (SELECT episode_id, step, unnest(refuted) AS number FROM matched)
-            USING (episode_id, step, number)
-        JOIN (VALUES {", ".join(named)}) AS rules (number, category, rule) USING (number)
-    """
 
 
 def _rules_in(file: SettingsFile) -> list[Rule]:
@@ -137,9 +79,3 @@ def _rules_in(file: SettingsFile) -> list[Rule]:
         }
         rules.append(file.convert(table, Rule, f"rule[{number}]"))
     return rules
-
-
-def _matches(text: str, pattern: str) -> str:
-    """A pattern may run over several lines, and it ignores letter case."""
-    joined = "".join(map(str.strip, pattern.split("\n"))) if "\n" in pattern else pattern
-    return f"regexp_matches({text}, {literal(joined)}, 'i')"

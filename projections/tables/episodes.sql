@@ -1,26 +1,23 @@
--- Each episode as it stands now: by whether any runner is at work, and by the failure rules.
-WITH standing AS (
-    -- A runner that was killed could not log its interruption.
-    SELECT * REPLACE (
-        if(status = 'running' AND NOT (FROM is_live), 'interrupted', status) AS status
-    )
-    FROM results
-),
-
-marked AS (
-    SELECT episode_id, min(rank) AS marked_rank, arg_min(category, rank) AS marked_category
-    FROM markers
-    GROUP BY ALL
-)
-
-SELECT standing.* EXCLUDE (planned_seq, last_seq) REPLACE (
-    CASE
-        WHEN status IN ('cancelled', 'interrupted') THEN 'cancelled'
-        WHEN marked_rank < rank THEN marked_category
-        ELSE failure_category
-    END AS failure_category
-)
-FROM standing
-LEFT JOIN categories ON category = failure_category
-LEFT JOIN marked USING (episode_id)
+-- Each episode as it stands now: what the log holds of it, and what it contributes.
+SELECT
+    results.* EXCLUDE (
+        planned_seq, last_seq, sweep_ids, ending, executor, has_scorer, success_threshold,
+        no_submission_reward
+    ) REPLACE (
+        outcomes.sweep AS sweep,
+        outcomes.status AS status,
+        outcomes.cause AS cause,
+        outcomes.failure_category AS failure_category,
+        outcomes.reward AS reward,
+        json_merge_patch(to_json(named_rewards), json_object('reward', outcomes.reward)) AS rewards,
+        CASE WHEN is_default_reward AND outcomes.reward IS NOT NULL THEN rescaled_reward END
+            AS rescaled_reward,
+        usage.used_n_input_tokens AS used_n_input_tokens,
+        usage.used_n_total_tokens AS used_n_total_tokens,
+        usage.used_cost_usd AS used_cost_usd
+    ),
+    superseded
+FROM results
+JOIN outcomes USING (episode_id)
+LEFT JOIN usage ON usage.episode_id = results.episode_id AND try_number = tries - 1
 ORDER BY planned_seq

@@ -4,8 +4,12 @@ WITH found AS (
         episode_id,
         list(
             {category: category, rule: rule, event: seq, file: file, line: line, text: text}
-            ORDER BY rank, seq, n, line, rule
-        ) AS evidence
+            ORDER BY rank, number, seq, n, line
+        ) FILTER (decides) AS evidence,
+        list(
+            {category: category, rule: rule, event: seq, file: file, line: line, text: text}
+            ORDER BY rank, number, seq, n, line
+        ) FILTER (NOT decides) AS doubts
     FROM markers
     GROUP BY ALL
 ),
@@ -14,7 +18,7 @@ logged AS (
     SELECT
         episode_id,
         {
-            category: coalesce(failure_category, 'cancelled'),
+            category: first_guess,
             rule: 'how it ended',
             event: last_seq,
             file: NULL::VARCHAR,
@@ -24,36 +28,39 @@ logged AS (
                 CASE
                     WHEN cause IS NULL THEN 'it never finished'
                     WHEN exception_type IS NOT NULL THEN exception_type
-                    WHEN cause = 'completed' THEN 'reward ' || reward
+                    WHEN ending.cause = 'completed' AND grade IS NOT NULL THEN 'reward ' || grade
+                    WHEN first_guess = 'wrong_answer' THEN 'rewards ' || to_json(ending.rewards)
                     WHEN cause = 'verifier' THEN 'no finite number was given as the reward'
                     ELSE cause
                 END,
+                'its step ' || ending.unverified_step || ' was not verified',
                 nullif(reason, ''),
                 if(length(said) > 400, left(said, 150) || ' ... ' || right(said, 250), said)
             ) || if(cause = 'agent_crash' AND used_n_total_tokens = 0, ' (it used no tokens)', '')
-        } AS ending
+        } AS how_it_ended
     FROM (
         -- The command holds the whole instruction, which says nothing of why it failed.
         SELECT *, regexp_replace(detail, '(?s)^.*?\nstdout:', 'its output was') AS said
         FROM results
     )
+    JOIN (SELECT episode_id, first_guess, grade FROM grades) USING (episode_id)
 )
 
 SELECT
     episode_id, sweep, task, agent, model, attempt, reward,
-    category, fault, remedy,
+    category,
+    if(is_undecided, 'unknown', fault) AS fault,
+    if(episodes.evidence = 'imported', remedy_for_import, remedy) AS remedy,
     to_json(
-        CASE
-            WHEN ending.category = category THEN
-                list_filter(coalesce(found.evidence, []), lambda m: m.category = category)
-                || [ending]
-                || list_filter(coalesce(found.evidence, []), lambda m: m.category <> category)
-            ELSE coalesce(found.evidence, []) || [ending]
-        END
+        if(is_undecided, doubts, [])
+        || list_filter(coalesce(found.evidence, []), lambda m: m.category = category)
+        || [how_it_ended]
+        || list_filter(coalesce(found.evidence, []), lambda m: m.category <> category)
     ) AS evidence
 FROM episodes
+JOIN (SELECT episode_id, is_undecided FROM outcomes) USING (episode_id)
 JOIN categories ON category = failure_category
 JOIN logged USING (episode_id)
 LEFT JOIN found USING (episode_id)
-WHERE NOT excluded
+WHERE NOT excluded AND NOT superseded
 ORDER BY rank, sweep, task, attempt, episode_id

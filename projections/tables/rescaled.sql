@@ -7,7 +7,7 @@ WITH given AS (
         "anchor_raw": "DOUBLE", "anchor_score": "DOUBLE"
     }'))
     FROM unscaled
-    WHERE rescale IS NOT NULL AND reward IS NOT NULL
+    WHERE rescale IS NOT NULL AND cause IS NOT NULL
 ),
 
 scales AS (
@@ -39,6 +39,7 @@ stretches AS (
 
 shares AS (
     SELECT episode_id, points, CASE
+        WHEN reward IS NULL THEN 0 -- it is shown only if the failure counts
         -- Where less is better, a judge reports a failure as 0.
         WHEN reward <= 0 AND kind NOT IN ('linear', 'piecewise_max') THEN 0
         WHEN contains(kind, 'log')

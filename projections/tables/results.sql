@@ -4,18 +4,12 @@ WITH planned AS (
         subject AS episode_id,
         arg_min(body -> 'spec', seq) AS first_spec,
         arg_max(body -> 'spec', seq) AS last_spec,
-        arg_min(split_part(chain, '.', 2), seq) AS first_sweep_id,
+        list(split_part(chain, '.', 2) ORDER BY seq) AS sweep_ids,
         min(seq) AS planned_seq,
         min(time) AS planned_at
     FROM events
     WHERE type = 'sweep.episode'
     GROUP BY ALL
-),
-
-sweeps AS (
-    SELECT split_part(chain, '.', 2) AS id, body ->> 'name' AS name
-    FROM events
-    WHERE type = 'sweep.planned'
 ),
 
 epochs AS (
@@ -69,7 +63,7 @@ standing AS (
 
 SELECT
     episode_id,
-    sweeps.name AS sweep,
+    NULL::VARCHAR AS sweep, -- it depends on the lab's other sweeps, so `episodes` fills it in
     spec ->> 'task' AS task,
     spec ->> 'task_digest' AS task_digest,
     spec ->> 'agent' AS agent,
@@ -80,8 +74,8 @@ SELECT
     -- A fork is no attempt of its own.
     CASE WHEN (spec ->> '$.fork.episode') IS NULL THEN (spec ->> 'attempt')::BIGINT END AS attempt,
     status,
-    CASE WHEN excluded THEN NULL ELSE reward END AS reward,
-    CASE WHEN excluded OR rewards IS NULL THEN json_object() ELSE rewards END AS rewards,
+    reward,
+    rewards,
     spec ->> 'rescale' AS rescale,
     original_reward,
     coalesce(regrades, 0) AS regrades,
@@ -117,7 +111,7 @@ SELECT
     (spec ->> 'position')::BIGINT AS position,
     spec ->> '$.fork.episode' AS fork_of,
     imported ->> 'trial' AS trial,
-    sweeps.id AS sweep_id,
+    coalesce(sweep_id, sweep_ids[1]) AS sweep_id,
     planned_at,
     if(
         imported IS NULL,
@@ -130,6 +124,11 @@ SELECT
         try(make_timestamp(((imported ->> 'finished_at')::DOUBLE * 1e6)::BIGINT))
     ) AS finished_at,
     planned_seq,
-    last_seq
+    last_seq,
+    sweep_ids,
+    ending,
+    spec ->> 'executor' AS executor,
+    (spec ->> '$.rules.scorer') IS NOT NULL AS has_scorer,
+    (spec ->> '$.rules.success_threshold')::DOUBLE AS success_threshold,
+    (spec ->> '$.rules.no_submission_reward')::DOUBLE AS no_submission_reward
 FROM standing
-JOIN sweeps ON sweeps.id = coalesce(sweep_id, first_sweep_id)

@@ -12,6 +12,7 @@ WITH gathered AS (
         arg_max(notes, index) FILTER (type IN ('episode.graded', 'regrade.graded')) AS grade_notes,
         arg_max(body, index) FILTER (type IN ('episode.sealed', 'regrade.graded')) AS sealed,
         count(*) FILTER (type = 'regrade.graded') AS regrades,
+        arg_max(body, index) FILTER (type IN ('verdict', 'regrade.verdict')) ->> 'error' AS last_error,
         min(time) AS started_at,
         any_value(time) FILTER (type = 'episode.sealed') AS finished_at,
         count(*) FILTER (type = 'episode.resumed') AS resumes,
@@ -80,6 +81,18 @@ SELECT
     coalesce(input + output, input, output) AS used_n_total_tokens,
     cost AS used_cost_usd,
     started_at,
-    finished_at
+    finished_at,
+    -- For the tables that are made from this one.
+    struct_pack(
+        cause := ended ->> 'cause',
+        detail := end_notes ->> 'detail',
+        scorer_detail := grade_notes ->> 'detail',
+        scorer_error := CASE WHEN (graded ->> 'reward') IS NULL THEN coalesce(graded ->> 'error', last_error) END,
+        is_valid := (graded ->> 'valid')::BOOLEAN,
+        rewards := coalesce(graded -> 'rewards', ended -> 'rewards', '{}')::MAP(VARCHAR, DOUBLE),
+        reward_valid := (ended ->> 'reward_valid')::BOOLEAN,
+        unverified_step := ended ->> 'unverified_step',
+        counts_by_policy := coalesce((ended ->> '$.error_policy.has_valid_reward')::BOOLEAN, false)
+    ) AS ending
 FROM gathered
 JOIN used USING (episode_id, try_number)

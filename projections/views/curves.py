@@ -27,6 +27,7 @@ _REPORTED = {
     "dollars": "(body ->> '$.usage.cost_usd')::DOUBLE",
 }
 _PANEL = "hash(problem, stream)"
+_IS_KNOWN = "(status <> 'finished' OR reward IS NOT NULL)"
 
 
 class Curve(NamedTuple):
@@ -47,7 +48,7 @@ def curve_panels(database: Database) -> list[Record]:
     """Each version of a task in `_groups` that has a score to draw. A stream's are apart."""
     return database.rows(f"""
         SELECT {_PANEL} AS panel, task, task_digest, regraded_by, stream
-        FROM _groups WHERE counts AND best IS NOT NULL
+        FROM _groups WHERE counts AND {_IS_KNOWN} AND best IS NOT NULL
         GROUP BY ALL ORDER BY stream NULLS FIRST, task, min(planned_at)
     """).records()
 
@@ -58,11 +59,12 @@ def anytime_curves(database: Database, panels: Sequence[int], axis: Axis) -> dic
     groups = database.rows(f"""
         SELECT {_PANEL} AS panel, grp, {LABELS}, count(*) AS episodes,
             count(*) FILTER (status IN ('running', 'interrupted')) AS unfinished,
-            max({_USED[axis]})::DOUBLE AS used
+            max({_USED[axis]})::DOUBLE AS used,
+            list(reward) FILTER (best IS NULL AND reward IS NOT NULL) AS scoreless
         {chosen} GROUP BY panel, grp ORDER BY agent, model, position, min(planned_at)
     """).records()
     attempts = defaultdict[int, list[_Attempt]](list)
-    for grp, x, best in database.rows(_rises(chosen, axis)).values:
+    for grp, x, best in database.rows(_rises(f"{chosen} AND {_IS_KNOWN}", axis)).values:
         attempts[grp].append(_Attempt(x, best))
     curves = defaultdict[int, list[Curve]](list)
     for group in groups:
@@ -107,8 +109,10 @@ def _rises(chosen: str, axis: Axis) -> str:
 
 def _curve(group: Record, attempts: list[_Attempt]) -> Curve:
     """An attempt that has ended keeps its best, so a curve never falls."""
-    curve = Curve(group, [], [], [], [], len(attempts))
     places = sorted({x for one in attempts for x in one.x})
+    # One that failed without a single score counts with its reward throughout.
+    attempts = [*attempts, *(_Attempt([0], [reward]) for reward in group["scoreless"] or ())]
+    curve = Curve(group, [], [], [], [], len(attempts))
     if places and (group["used"] or 0) > places[-1]:
         places.append(group["used"])
     all_scored_at = max((one.x[0] for one in attempts), default=None)

@@ -22,6 +22,6 @@ def make_groups(database: Database, selection: Selection) -> None:
             hash(task, task_digest, regraded_by) AS problem,
             hash({", ".join(CONTENDER)}, agent_version) AS contender,
             hash({", ".join(BUDGET)}) AS budget,
-            fork_of IS NULL AND NOT excluded AS counts
+            fork_of IS NULL AND NOT excluded AND NOT superseded AS counts
         FROM labelled
     """)

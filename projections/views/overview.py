@@ -4,49 +4,33 @@ from itertools import groupby
 from typing import NamedTuple
 
 from scoreledger.projections.database import Database
-from scoreledger.projections.headline import LABELS, ORDER, make_cohorts
-from scoreledger.projections.report import BUDGET
+from scoreledger.projections.headline import COUNTS, LABELS, ORDER, make_cohorts
+from scoreledger.projections.report import BUDGET, SPENDING
 from scoreledger.projections.rows import Record
 from scoreledger.projections.selection import Selection
 
 _STANDINGS = f"""
-    WITH spent AS (
-        -- A try that was retried was paid for too.
-        SELECT episode_id, fsum(used_cost_usd) AS cost, sum(used_n_total_tokens) AS tokens
-        FROM tries GROUP BY ALL
-    ),
-    totals AS (
+    WITH totals AS (
         SELECT
             {LABELS},
+            {COUNTS},
             hash(
                 list(DISTINCT task || task_digest ORDER BY task || task_digest),
                 bool_or(evidence = 'simulated'), max(stream)
             ) AS board,
             max(stream) AS stream,
             max(planned_at) AS planned_at,
-            count(DISTINCT task) AS tasks,
-            count(*) AS episodes,
             count(DISTINCT attempt) AS attempts,
-            count(reward) AS scored,
-            count(harbor_reward) AS with_result,
-            favg(harbor_reward) AS harbor_mean,
-            count(*) FILTER (excluded) AS excluded,
             count(*) FILTER (disputed) AS disputed,
             count(*) FILTER (regrades > 0) AS regraded,
-            coalesce(bool_and(reward IN (0, 1)), true) AS is_pass_or_fail,
-            list(DISTINCT ({", ".join(BUDGET)})) AS budgets,
-            fsum(cost) AS cost, count(cost) AS with_cost,
-            sum(tokens) AS tokens, count(tokens) AS with_tokens
-        FROM _cohorts LEFT JOIN spent USING (episode_id)
+            list(DISTINCT ({", ".join(BUDGET)})) AS budgets
+        FROM _cohorts
         GROUP BY cohort
     )
     SELECT totals.*,
-        own.mean, own.low, own.high, own.unit, own.units,
-        harbors.low AS harbor_low, harbors.high AS harbor_high
+        own.mean, own.low, own.high, own.unit, own.units
     FROM totals
     JOIN confidence_interval('_cohorts', by := ['cohort']) AS own USING (cohort)
-    JOIN confidence_interval('_cohorts', score := 'harbor_reward', by := ['cohort']) AS harbors
-        USING (cohort)
     ORDER BY max(planned_at) OVER (PARTITION BY board) DESC, board, own.mean DESC NULLS LAST,
         {ORDER}
 """
@@ -82,16 +66,15 @@ def totals(database: Database, selection: Selection) -> Record:
                 count(*) FILTER (status = 'running') AS running,
                 count(*) FILTER (status = 'interrupted') AS interrupted,
                 count(*) FILTER (status = 'finished' AND failure_category IS NOT NULL
-                    AND NOT excluded) AS failed,
+                    AND NOT excluded AND NOT superseded) AS failed,
+                count(*) FILTER (superseded) AS superseded,
                 count(fork_of) AS forks,
                 coalesce(sum(used_n_submissions) FILTER (fork_of IS NULL), 0) AS submissions
             FROM episodes WHERE {selection.condition}
         ), (
-            SELECT fsum(used_cost_usd) AS cost, sum(used_n_total_tokens) AS tokens,
-                count(DISTINCT episode_id) FILTER (used_cost_usd IS NOT NULL) AS with_cost,
-                count(DISTINCT episode_id) FILTER (used_n_total_tokens IS NOT NULL) AS with_tokens
+            SELECT {SPENDING}
             -- A fork's figures repeat its source's.
-            FROM tries
+            FROM log.spending
             SEMI JOIN (FROM log.results WHERE fork_of IS NULL AND {selection.condition})
                 USING (episode_id)
         )

@@ -11,9 +11,9 @@ from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.records import Head
 from scoreledger.ledger.rereading import reread
 from scoreledger.ledger.source import Source
+from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Record
-from scoreledger.projections.sql import literals
 
 type Contents = Mapping[str, bytes | None]  # by ref. None where it was redacted.
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from scoreledger.ledger.errors import InputError, did_you_mean
-from scoreledger.ledger.fold.lookup import episodes_of_sweeps
+from scoreledger.ledger.fold.lookup import episodes_of_sweeps, find_sweeps
+from scoreledger.ledger.sql import literal
 from scoreledger.projections.database import Database
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.sql import literal
 
 MOST_VALUES = 100
 _TEXT = "coalesce(text, 'null')"
@@ -44,7 +44,8 @@ def select(
     if unknown := [tag for tag in by if tag not in known]:
         fix = f"the tags are {', '.join(known)}" if known else "set one with --tag"
         raise InputError(f"no episode has the tag {unknown[0]!r}: {fix}")
-    return Selection(episodes, sweep, list(dict.fromkeys(by)))
+    plans = None if sweep is None else find_sweeps(database.state, sweep)
+    return Selection(episodes, sweep, list(dict.fromkeys(by)), plans)
 
 
 def _fix(database: Database, tag: str) -> str:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
+from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Record
-from scoreledger.projections.sql import literals
 
 type Kind = Literal["submission", "snapshot", "step", "milestone"]
 

@@ -1,4 +1,4 @@
-"""Finds the files that a shell command names, whose content is part of an agent's identity."""
+"""Finds the files that shape an agent's episodes, whose content is part of its identity."""
 
 import importlib.util
 import os
@@ -8,11 +8,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from scoreledger.runner.agent.sources import files_behind
 from scoreledger.runner.task.folder import hash_file
 
 # A file that the agent writes would make each run look like a new agent.
 _BEFORE_OUTPUT = re.compile(r"[\d&]?>[>|&]?|tee|-o|--(out(put)?|log|save)([-_]\w+)?")
 _OUTPUT_SUFFIXES = (".log", ".out", ".err", ".pid", ".lock")
+_OUTPUT_KEY = re.compile(
+    r"(?i)(^|_)(out(put)?|logs?|save|cache|key|token|secret|auth\w*|credentials?)(_|$)"
+)
+_FOLDER_KEY = re.compile(r"(?i)skill|prompt|template|instruction")
+_NAME_NO_INPUT = ("name", "model_name", "command", "artifacts", "target")
 
 
 @dataclass
@@ -20,12 +26,50 @@ class CommandFiles:
     words: list[str] = field(default_factory=list)  # the command, with hashes in place of paths
     paths: dict[str, Path] = field(default_factory=dict)  # by the word that names each
     hashes: dict[str, str] = field(default_factory=dict)  # likewise
+    inputs: set[str] = field(default_factory=set)  # the words of those that it surely only reads
 
     def add_module(self, module: str, folder: Path, *, or_installed: bool = False) -> None:
-        for path in _module_files(module, folder):
+        for path in (files := _module_files(module, folder)):
             self.words.append(_add(self, os.path.relpath(path, folder), path))
-        if or_installed and module and not self.paths and (found := _installed_file(module)):
+        self.add_sources(files, folder, folder)
+        if or_installed and module and not files and (found := _installed_file(module)):
             self.words.append(_add(self, str(found), found))
+            if not module.startswith("harbor."):  # its version is logged
+                self.add_sources([found], found.parent, folder)
+
+    def add_sources(self, scripts: list[Path], root: Path, folder: Path) -> None:
+        scripts = [Path(os.path.abspath(script)) for script in scripts]
+        for path in files_behind(scripts, Path(os.path.abspath(root)), folder.absolute()):
+            # Other data may be written in a way that the source does not show.
+            self._add_file(path, folder, is_input=path.suffix == ".py")
+
+    def add_settings(self, value: object, folder: Path, key: str = "") -> None:
+        """The files and modules that Harbor's settings name, and the folders of skills."""
+        if isinstance(value, dict | list):
+            pairs = sorted(value.items()) if isinstance(value, dict) else ((key, v) for v in value)
+            for name, item in pairs:
+                if name not in _NAME_NO_INPUT and not _OUTPUT_KEY.search(name):
+                    self.add_settings(item, folder, name)
+        elif isinstance(value, str) and value and "\0" not in value:
+            path = folder / os.path.expanduser(value)
+            # Our own classes tell their version. Hashing them would bar a resume after an upgrade.
+            if key == "import_path" and (module := value.partition(":")[0]) != "scoreledger":
+                self.add_module(module, folder, or_installed=True)
+            elif os.path.isdir(path) and _FOLDER_KEY.search(key):
+                for file in sorted(path.rglob("*")):
+                    inner = file.relative_to(path).parts
+                    if file.is_file() and not any(one.startswith((".", "__")) for one in inner):
+                        self.words.append("/".join(inner))
+                        self._add_file(file, folder)
+            elif _is_input(value, "", folder):
+                self._add_file(path, folder)
+                self.add_sources([path] if path.suffix == ".py" else [], path.parent, folder)
+
+    def _add_file(self, path: Path, folder: Path, *, is_input: bool = True) -> None:
+        if os.access(path, os.R_OK):
+            word = os.path.relpath(path, folder)
+            self.words.append(_add(self, word, path))
+            self.inputs |= {word} if is_input else set()
 
 
 def read_command(command: str, folder: Path) -> CommandFiles:
@@ -48,7 +92,9 @@ def _read_words(words: list[str], folder: Path, found: CommandFiles) -> None:
             found.words.append(word)
             found.add_module(word, folder)
         elif _is_input(word, before, folder):
-            found.words.append(_add(found, word, folder / _expanded(word)))
+            found.words.append(_add(found, word, path := folder / _expanded(word)))
+            if path.suffix == ".py":
+                found.add_sources([path], path.parent, folder)
         elif option and _is_input(value, option, folder):
             found.words.append(f"{option}={_add(found, value, folder / _expanded(value))}")
         else:

@@ -11,6 +11,7 @@ from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.trees.masking import Mask
 from scoreledger.runner.agent.command import CommandFiles, read_command
 from scoreledger.runner.agent.secrets import Scrubber, fill_in
+from scoreledger.runner.agent.sources import is_prompt
 from scoreledger.runner.budget import parse_seconds
 from scoreledger.runner.identity import digest, plain_json
 
@@ -23,6 +24,7 @@ class NamedFile(msgspec.Struct, frozen=True, omit_defaults=True):
     path: str
     sha256: str
     script: bytes | None = None  # data files may be large or secret, so only code is kept
+    is_input: bool = False  # the agent only reads it, so a resume needs it as it was
 
 
 class AgentRecord(msgspec.Struct, frozen=True):
@@ -76,10 +78,16 @@ def describe_agent(
     config["env"] = _environment(config.get("env", {}))
     launcher, scrubber = Launcher.of(config, folder, *others), Scrubber(config)
     logged = scrubber.settings(config)
-    named = named_files(logged, folder)
+    named = named_files(logged, folder, *others)
     settings = {key: value for key, value in logged.items() if key not in ("name", "model_name")}
     files = [
-        NamedFile(word, str(path), named.hashes[word], _script(path, launcher.mask))
+        NamedFile(
+            word,
+            str(path),
+            named.hashes[word],
+            _script(path, launcher.mask),
+            is_input=word in named.inputs or is_prompt(path),
+        )
         for word, path in named.paths.items()
     ]
     return Agent(
@@ -92,11 +100,11 @@ def describe_agent(
     )
 
 
-def named_files(config: Mapping[str, Any], folder: Path) -> CommandFiles:
+def named_files(
+    config: Mapping[str, Any], folder: Path, *others: Mapping[str, Any]
+) -> CommandFiles:
     named = read_command(config.get("command", ""), folder)
-    # Our own agent tells its version. Hashing its module would bar a resume after an upgrade.
-    if (module := config.get("import_path", "").partition(":")[0]) != "scoreledger":
-        named.add_module(module, folder, or_installed=True)
+    named.add_settings([dict(config), *map(dict, others)], folder)
     return named
 
 

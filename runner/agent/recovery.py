@@ -22,10 +22,10 @@ def recover_launcher(record: AgentRecord, scratch: Path) -> Launcher:
         return Launcher.of(record.config, scratch)
     command, folder = record.config.get("command", ""), Path(record.folder)
     for file in record.files:
-        if file.script is None or not has_changed(file):
+        if not (file.script is not None or file.is_input) or not has_changed(file):
             continue
         mention = mention_of(file)
-        if os.path.exists(file.path) or not mention.search(command):
+        if file.script is None or os.path.exists(file.path) or not mention.search(command):
             raise InputError(
                 f"{file.path} is not as it was when its episodes were planned: put it back, "
                 "or drop them with `scoreledger cancel`"

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host.replacing import replace_file
 from scoreledger.runner.agent.description import AgentRecord, Launcher, NamedFile, named_files
@@ -32,7 +34,13 @@ def launcher_on_worker(record: AgentRecord, scratch: Path) -> Launcher:
 
 def _lacking(record: AgentRecord, config: dict[str, Any], folder: Path) -> list[NamedFile]:
     found = named_files(config, folder).hashes.values()
-    return [file for file in record.files if file.sha256 not in found]
+    return [
+        file
+        for file in record.files
+        if file.sha256 not in found
+        # What a trial's settings name is not among the agent's own.
+        and not (file.is_input and not has_changed(replace(file, path=str(folder / file.word))))
+    ]
 
 
 def _bring(file: NamedFile, config: dict[str, Any], scratch: Path) -> dict[str, Any]:

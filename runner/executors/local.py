@@ -1,8 +1,9 @@
 """Runs a shell command on this machine as the agent."""
 
 import asyncio
-import re
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+
+from msgspec.structs import replace
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.causes import Cause
@@ -22,13 +23,6 @@ from scoreledger.runner.workspace import Workspace
 GRACE_SEC = 2.0  # between SIGTERM and SIGKILL
 _TEMPORARY_FAILURE = 75  # EX_TEMPFAIL in sysexits.h
 _COULD_NOT_START = (126, 127)
-# Only the last lines of a failed agent's stderr are matched. A bare 429 may be the judge's.
-_PROVIDER_ERROR = re.compile(
-    r"(RateLimit|APIConnection|APITimeout|InternalServer|ServiceUnavailable|Overloaded)Error"
-    r"|(?i:rate.limit(_error|_exceeded| exceeded| reached)|insufficient.(quota|credits?|balance)"
-    r"|credit balance is too low|usage limit reached|overloaded_error|Error code: (402|429|5\d\d)"
-    r"|LLM stream produced no chunk)"
-)
 
 
 class LocalExecutor(Executor):
@@ -55,28 +49,32 @@ class LocalExecutor(Executor):
 
     async def run(self, launch: Launch) -> Ending:
         epoch, ending = launch.epoch, None
+        launch.logs.mkdir(parents=True, exist_ok=True)
+        (errors := launch.logs / "stderr.log").touch()
+        start = errors.stat().st_size
         if not epoch.standing.spent:
             await launch.start_clock()
             try:
-                ending = await unless(epoch.until_spent(), self._run_command(launch))
+                ending = await unless(epoch.until_spent(), self._run_command(launch, errors))
             finally:
                 launch.stop_clock()
+        ending = ending or epoch.out_of_budget()
+        is_fruitless = ending.cause == "timeout" and not epoch.standing.submissions
+        if ending.exit_code or is_fruitless:  # its last output may show that it was not at fault
+            ending = replace(ending, detail=tail_of(errors, start) or None)
         assert launch.spec.rules is not None
         artifact = launch.workspace.work / PurePosixPath(launch.spec.rules.artifact or "").name
-        return await launch.with_artifact(ending or epoch.out_of_budget(), artifact)
+        return await launch.with_artifact(ending, artifact)
 
     async def stop_leftovers(self, workspace: Workspace) -> None:
         await asyncio.to_thread(kill_processes_working_in, workspace.work)
 
-    async def _run_command(self, launch: Launch) -> Ending:
+    async def _run_command(self, launch: Launch, errors: Path) -> Ending:
         launcher = launch.launcher
-        launch.logs.mkdir(parents=True, exist_ok=True)
-        errors = launch.logs / "stderr.log"
         with (
             (launch.logs / "stdout.log").open("ab") as stdout,
             errors.open("ab") as stderr,
         ):
-            start = stderr.tell()
             tree = COMMANDS.start(
                 ["/bin/sh", "-c", launcher.command],
                 GRACE_SEC,
@@ -91,12 +89,10 @@ class LocalExecutor(Executor):
                 await tree.stop()
         if exit_code == 0:
             return Ending("completed", 0)
-        tail = tail_of(errors, start)
-        return Ending(_cause(exit_code, tail), exit_code, "NonZeroAgentExitCodeError", tail)
+        return Ending(_cause(exit_code), exit_code, "NonZeroAgentExitCodeError")
 
 
-def _cause(exit_code: int, stderr_tail: str) -> Cause:
-    last_lines = "\n".join(stderr_tail.splitlines()[-3:])
-    if exit_code == _TEMPORARY_FAILURE or _PROVIDER_ERROR.search(last_lines):
+def _cause(exit_code: int) -> Cause:
+    if exit_code == _TEMPORARY_FAILURE:
         return "provider"
     return "environment" if exit_code in _COULD_NOT_START else "agent_crash"

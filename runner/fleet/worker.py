@@ -155,7 +155,7 @@ class Worker:
         if isinstance(reply, p.Cancelled):
             self._progress.cancelled(spec)
             return 0  # the next asker learns whether it still is
-        will_retry = ticket.retry.allows(reply.cause, reply.try_number)
+        will_retry = ticket.retry.allows(reply.cause, reply.try_number, reply.should_retry)
         self._progress.ended(spec, reply, will_retry=will_retry)
         self._problem = None
         self.finished += not will_retry

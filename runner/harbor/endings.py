@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.causes import OUTAGES, Cause
 from scoreledger.runner.foreign_json import MAX_NAME_CHARS
-from scoreledger.runner.harbor.results import agent_ending, as_detail
+from scoreledger.runner.harbor.results import agent_ending, as_detail, with_harbor_s_verdict
 from scoreledger.runner.harbor.rewards import MAX_NAMES, named_rewards, why_no_reward
 from scoreledger.runner.output_tail import tail_of
 
@@ -35,6 +35,8 @@ def trial_ending(
     failed = [turn for turn in turns if turn.cause != "completed"]
     ending = min(failed, key=lambda turn: turn.cause not in OUTAGES, default=Ending("completed"))
     ending = replace(ending, models=models)
+    rewards = _rewards(result, folder)
+    ending = replace(ending, reward=rewards.get("reward"), rewards=rewards)
     own = {turn.exception_type for turn in turns} | {"BudgetExhaustedError"}
     parts: list[TrialResult | StepResult] = [result, *(result.step_results or ())]
     for part in parts:
@@ -42,12 +44,14 @@ def trial_ending(
             # Before the agent's turn it is the environment's, and in the verifier's no grade.
             is_unstarted = not got_ready or (part is not result and part.verifier is None)
             cause: Cause = "environment" if is_unstarted else ending.cause
-            return _with_error(replace(ending, cause=cause), error, folder)
-    rewards = _rewards(result, folder)
-    # An agent that had no fair chance earns no zero.
-    reward = None if ending.cause in OUTAGES else rewards.get("reward")
-    ending = replace(ending, detail=why_no_reward(rewards) or ending.detail)
-    return replace(ending, reward=reward, rewards=rewards)
+            ending = _with_error(replace(ending, cause=cause), error, folder)
+            break
+    else:
+        ending = replace(ending, detail=why_no_reward(rewards) or ending.detail)
+    written = result.model_dump(mode="json", exclude={"agent_result": True})
+    if result.config.verifier.disable:
+        del written["reward_valid"]  # the judge grades it
+    return with_harbor_s_verdict(ending, written)
 
 
 def regrade_ending(result: TrialResult, folder: Path) -> Ending:

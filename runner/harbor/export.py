@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from uuid import UUID
 
+from harbor.metrics.base import RewardDict
 from harbor.metrics.mean import Mean
 from harbor.models.agent.context import AgentContext
 from harbor.models.job.config import JobConfig
@@ -15,36 +16,47 @@ from harbor.models.task.id import LocalTaskId
 from harbor.models.trial.config import AgentConfig, EnvironmentConfig, TaskConfig, TrialConfig
 from harbor.models.trial.result import AgentInfo, ExceptionInfo, ModelInfo, TrialResult
 from harbor.models.verifier.result import VerifierResult
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from scoreledger.ledger.causes import OUTAGES, lacks_primary
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lookup import short
+from scoreledger.ledger.fold.sweep_groups import arm_of, sweep_groups
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.replayed import Replay
+from scoreledger.ledger.spec import EpisodeSpec, Limits
 from scoreledger.ledger.trees.restore import restore_tree
 from scoreledger.runner.harbor.messages import TRIALS
 from scoreledger.runner.harbor.task_copy import folder_name
+from scoreledger.runner.identity import digest
 
 _NAME_CHARS = 60
 
 
 async def export_jobs(replay: Replay, sweep_ids: list[str], output: Path) -> list[JobResult]:
-    """A job for each sweep, with a trial for each of its finished episodes."""
+    """A job for each sweep, with a trial for each finished episode that is not superseded."""
     state, jobs = replay.state, []
-    folders = {id_: output / _name(state.sweeps[id_].plan.name, id_) for id_ in sweep_ids}
-    if taken := [folder for folder in folders.values() if folder.exists()]:
+    groups = {}
+    for group in sweep_groups(state):
+        if chosen := [id_ for id_ in group.sweeps if id_ in sweep_ids]:
+            groups[output / _name(group.name, chosen[-1])] = replace(group, sweeps=chosen)
+    if taken := [folder for folder in groups if folder.exists()]:
         raise InputError(f"{taken[0]} exists: remove it, or name another --output")
     output.mkdir(parents=True, exist_ok=True)
-    for sweep_id, folder in folders.items():
-        sweep = state.sweeps[sweep_id]
-        episodes = (state.episodes[id_] for id_ in sweep.specs)
+    for folder, group in groups.items():
+        planned = {id_: None for one in group.sweeps for id_ in state.sweeps[one].specs}
+        episodes = [state.episodes[id_] for id_ in planned if id_ not in group.superseded]
         if not (tries := [episode.current for episode in episodes if episode.is_sealed]):
             continue
         with tempfile.TemporaryDirectory(dir=output, prefix=".") as scratch:
             (draft := Path(scratch, "job")).mkdir()
-            results = [await _write_trial(replay, one, draft, folder) for one in tries]
-            job = _job_result(sweep_id, sweep.planned_at, len(sweep.specs), results)
+            results = [
+                await _write_trial(replay, one, mark, draft, folder)
+                for one, mark in zip(tries, _arm_marks([one.spec for one in tries]), strict=True)
+            ]
+            size, latest = max(len(episodes), group.planned or 0), group.sweeps[-1]
+            job = _job_result(latest, state.sweeps[latest].planned_at, size, results)
             (draft / "result.json").write_text(job.model_dump_json(indent=2), "utf-8")
             (draft / "config.json").write_text(_job_config(folder, results), "utf-8")
             draft.rename(folder)
@@ -52,7 +64,34 @@ async def export_jobs(replay: Replay, sweep_ids: list[str], output: Path) -> lis
     return jobs
 
 
-async def _write_trial(replay: Replay, ended: Try, draft: Path, job: Path) -> TrialResult:
+def _arm_marks(specs: list[EpisodeSpec]) -> list[str]:
+    """What to add to each agent's name. Harbor pools all trials of one agent and model, though
+    their settings or budgets differ."""
+    budgets = defaultdict[tuple[bytes, str], set[Limits]](set)
+    for spec in specs:
+        budgets[arm_of(spec), spec.task_digest].add(spec.limits)
+    gridded = {arm for (arm, _), limits in budgets.items() if len(limits) > 1}
+    marks = [
+        digest([arm_of(spec).decode(), arm_of(spec) in gridded and asdict(spec.limits)])
+        for spec in specs
+    ]
+    arms = defaultdict[tuple[str, str | None], set[str]](set)
+    for spec, mark in zip(specs, marks, strict=True):
+        arms[_pool_of(spec)].add(mark)
+    return [
+        f"@{short(mark)}" if len(arms[_pool_of(spec)]) > 1 else ""
+        for spec, mark in zip(specs, marks, strict=True)
+    ]
+
+
+def _pool_of(spec: EpisodeSpec) -> tuple[str, str | None]:
+    """Harbor leaves out a model's provider."""
+    return spec.agent, spec.model and spec.model.split("/", 1)[-1]
+
+
+async def _write_trial(
+    replay: Replay, ended: Try, mark: str, draft: Path, job: Path
+) -> TrialResult:
     name = _name(ended.spec.task, ended.spec.id)
     folder, session = draft / name, draft.with_name(ended.spec.id)
     await restore_tree(ended.session_tree, replay.blobs.get, session, replay.state.redacted)
@@ -63,6 +102,8 @@ async def _write_trial(replay: Replay, ended: Try, draft: Path, job: Path) -> Tr
     is_stored = stored.is_file() and not stored.is_symlink()
     result = TrialResult.model_validate_json(stored.read_bytes()) if is_stored else _blank(ended)
     _correct(result, ended, replay.state.episodes[ended.spec.id])
+    # Harbor knows an agent by its class, which two of the user's arms may share.
+    result.agent_info.name = ended.spec.agent + mark
     result.trial_name = result.config.trial_name = name
     result.trial_uri, result.config.trials_dir = (job / name).resolve().as_uri(), job
     spec = ended.spec
@@ -105,12 +146,14 @@ def _correct(result: TrialResult, ended: Try, episode: Episode) -> None:
     result.id, result.started_at = UUID(ended.spec.id), _time(began or ended.started_at)
     result.finished_at = finished_at
     rewards = others | {"reward": reward} if reward is not None else None
+    if lacks_primary(others) and not episode.is_excluded and cause not in OUTAGES:
+        rewards = others
     result.verifier_result = VerifierResult(rewards=rewards) if rewards else None
     context = result.agent_result or AgentContext()
     result.agent_result = context.model_copy(update=asdict(ended.usage))
     if ended.spec.evidence == "simulated":
         result.source = "simulated"
-    kind = ended.ending.exception_type or (why if reward is None else None)
+    kind = ended.ending.exception_type or (None if rewards else why)
     if kind and not result.recorded_exceptions():
         result.exception_info = ExceptionInfo(
             exception_type=kind,
@@ -124,12 +167,13 @@ def _job_result(
     sweep_id: str, planned_at: float, size: int, results: list[TrialResult]
 ) -> JobResult:
     stats = JobStats.from_trial_results(results, n_total_trials=size)
-    rewards = defaultdict(list)
+    rewards = defaultdict[str, list[RewardDict | None]](list)
     for result in results:
-        [key] = JobStats.from_trial_results([result]).evals
-        rewards[key].append(result.verifier_result.rewards if result.verifier_result else None)
-    for key, evals in stats.evals.items():
-        evals.metrics = [Mean().compute(rewards[key])]
+        if result.reward_valid and result.verifier_result:
+            [key] = JobStats.from_trial_results([result]).evals
+            rewards[key].append(result.verifier_result.rewards)
+    for key, valid in rewards.items():
+        stats.evals[key].metrics = [Mean().compute(valid)]
     ends = [result.finished_at for result in results if result.finished_at]
     return JobResult(
         id=UUID(sweep_id),
@@ -141,7 +185,7 @@ def _job_result(
 
 
 def _job_config(folder: Path, results: list[TrialResult]) -> str:
-    agents = {one.config.agent.model_dump_json(): one.config.agent for one in results}
+    agents = {one.agent_info.model_dump_json(): one.config.agent for one in results}
     tasks = [TaskConfig(path=Path(name)) for name in sorted({one.task_name for one in results})]
     config = JobConfig(
         job_name=folder.name, jobs_dir=folder.parent, agents=list(agents.values()), tasks=tasks

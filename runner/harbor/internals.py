@@ -33,6 +33,7 @@ class Phase:
 
     step: str
     instruction: str
+    keeps_conversation: bool  # that of the step before
     run: Callable[[str, bool], Awaitable[None]]  # with an instruction, and whether to resume
     context: Callable[[], AgentContext | None]
     collect_logs: Callable[[], Awaitable[None]]
@@ -69,6 +70,7 @@ def direct(trial: "Trial", director: Director) -> None:
             Phase(
                 step=step.name if step else "",
                 instruction=given["instruction"],
+                keeps_conversation=bool(given.get("resume")),
                 run=run,
                 context=lambda: target.agent_result,
                 collect_logs=lambda: inner._sync_agent_output(target),

@@ -26,6 +26,7 @@ from harbor.trial.hooks import TrialEvent, TrialHookEvent
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.errors import InputError, ScoreledgerError
 from scoreledger.ledger.events import Setup, Usage
+from scoreledger.ledger.fold.sweep_groups import PLUGIN_EXECUTOR
 from scoreledger.ledger.host import DEFAULT_LAB
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.remote import lab_at
@@ -56,7 +57,7 @@ _BUSY_POLL_SEC = 0.25
 class _Onlooker(HarborExecutor):
     """Runs nothing: it holds an epoch open until it is told how Harbor's trial ended."""
 
-    name = "harbor-plugin"
+    name = PLUGIN_EXECUTOR
     sets_up_sandboxes = False
 
     def evidence(self, task: Task) -> Evidence:
@@ -230,7 +231,7 @@ class LedgerPlugin(BaseJobPlugin):
         copy = launch.workspace.session / TRIALS / event.trial_name
         await asyncio.to_thread(shutil.copytree, folder, copy, symlinks=True)
         n_input, n_cache, n_output, cost = result.compute_token_cost_totals()
-        if (usage := Usage(n_input, n_output, n_cache, cost)) != Usage():
+        if (usage := Usage(n_input, n_output, n_cache, cost or None)) != Usage():
             await launch.report_usage(secrets.token_hex(16), usage)
         await launch.report_submissions(reported_submissions(folder))
         ending = endings.trial_ending(

@@ -3,8 +3,11 @@
 import re
 from typing import Any, Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.causes import Cause
+from scoreledger.ledger.events import ErrorPolicy
 from scoreledger.runner.agent.secrets import without_assigned_secrets
 from scoreledger.runner.foreign_json import as_moment, as_name, as_time, part
 
@@ -34,6 +37,8 @@ class Raised(NamedTuple):
     type: str
     message: str
     phase: Phase | None
+    module: str | None = None  # of its class, as the traceback names it
+    step: str | None = None
 
 
 def steps_of(result: dict[str, Any]) -> list[dict[str, Any]]:
@@ -52,7 +57,8 @@ def exceptions_in(result: dict[str, Any]) -> list[Raised]:
         if info := part(holder, "exception_info"):
             kind = as_name(info.get("exception_type")) or "Exception"
             message = without_assigned_secrets(_shortened(str(info.get("exception_message") or "")))
-            found.append(Raised(kind, message, _phase(kind, info.get("occurred_at"), context)))
+            phase, step = _phase(kind, info.get("occurred_at"), context), context.get("step_name")
+            found.append(Raised(kind, message, phase, _module(kind, info), as_name(step)))
     return list(dict.fromkeys(found))
 
 
@@ -85,8 +91,53 @@ def agent_ending(exception_type: str, message: str) -> Ending:
     return Ending(cause, int(code[1]) if code else None, exception_type, as_detail(message))
 
 
+def with_harbor_s_verdict(ending: Ending, result: dict[str, Any]) -> Ending:
+    """Adds whether Harbor counts the trial, and what the user's `override_error_policy` says."""
+    valid = result.get("reward_valid")
+    ending = replace(ending, reward_valid=valid if isinstance(valid, bool) else None)
+    if ending.rewards and (step := _unverified_step(result)):
+        ending = replace(ending, reward=None, unverified_step=step)
+    kind = ending.exception_type or ""
+    override = part(result, "config", "override_error_policy", kind)
+    for holder in (result, *steps_of(result)):
+        if part(holder, "exception_info").get("exception_type") == kind:
+            override = part(holder, "exception_info", "policy_override") or override
+    return _overridden(ending, override)
+
+
+def _unverified_step(result: dict[str, Any]) -> str | None:
+    for number, step in enumerate(steps_of(result), start=1):
+        if step.get("exception_info") and not part(step, "verifier_result", "rewards"):
+            return as_name(step.get("step_name")) or str(number)
+    return None
+
+
+def _overridden(ending: Ending, override: dict[str, Any]) -> Ending:
+    given = (override.get(key) for key in ("should_retry", "has_valid_reward"))
+    should_retry, is_valid = (one if isinstance(one, bool) else None for one in given)
+    if should_retry is None and is_valid is None:
+        return ending
+    if should_retry is None:
+        from harbor.models.trial.error_policy import policy_for
+
+        should_retry = policy_for(ending.exception_type or "").should_retry
+    ending = replace(ending, error_policy=ErrorPolicy(should_retry, is_valid))
+    if is_valid and ending.cause == "provider":
+        return replace(ending, cause="agent_crash")
+    if is_valid is False and ending.cause in ("agent_crash", "timeout"):
+        why = "override_error_policy says that its reward is not valid"
+        return replace(ending, cause="environment", detail=f"{ending.detail or ''}\n{why}".strip())
+    return ending
+
+
 def as_detail(message: str) -> str | None:
     return message.removesuffix("\nstderr: None").strip() or None
+
+
+def _module(kind: str, info: dict[str, Any]) -> str | None:
+    traceback = str(info.get("exception_traceback") or "")[-_MAX_MESSAGE_CHARS:]
+    found = re.findall(rf"(?m)^([\w.]{{1,200}})\.{re.escape(kind)}\b", traceback)
+    return str(found[-1]) if found else None
 
 
 def _phase(kind: str, occurred_at: object, trial: dict[str, Any]) -> Phase | None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from scoreledger.ledger.causes import lacks_primary
 from scoreledger.ledger.events import Point
 from scoreledger.runner.foreign_json import MAX_NAME_CHARS
 from scoreledger.runner.traces.files import Files
@@ -18,12 +19,15 @@ _MAX_LINE_CHARS = 2**16
 
 
 def named_rewards(given: Mapping[str, object]) -> dict[str, float]:
-    """Those that are finite numbers. One that stands alone is also the `reward`."""
+    """Those that are finite numbers. One that stands alone is also the `reward`. If the `reward`
+    itself is no number, the verifier has failed, and the others do not stand in for it."""
     numbers = {
         name[:MAX_NAME_CHARS]: _number(value)
         for name, value in given.items()
         if not isinstance(value, list | dict)
     }
+    if "reward" in given and numbers.get("reward") is None:
+        return {}
     if len(numbers) == 1 and "reward" not in given:
         numbers["reward"] = next(iter(numbers.values()))
     first = sorted(numbers, key=lambda name: name != "reward")[:MAX_NAMES]
@@ -31,7 +35,7 @@ def named_rewards(given: Mapping[str, object]) -> dict[str, float]:
 
 
 def why_no_reward(rewards: Mapping[str, float]) -> str | None:
-    if not rewards or "reward" in rewards:
+    if not rewards or "reward" in rewards or lacks_primary(rewards):
         return None
     return f"none of the verifier's rewards is named `reward`: {', '.join(rewards)}"
 

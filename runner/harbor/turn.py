@@ -69,6 +69,8 @@ class Turn:
     async def play(self, allowance_sec: float | None, *, is_resumed: bool) -> Ending | None:
         """None where the agent ended by itself. Its exceptions pass through."""
         records = self._player.records
+        if records and not self._phase.keeps_conversation:
+            records.forget()
         if not self._player.uses_ledger:
             # Restored records were charged when they were first read.
             self._meter = Meter(self._report, await records.usage() if records else Usage())

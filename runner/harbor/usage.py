@@ -4,13 +4,14 @@ import asyncio
 import math
 import shlex
 import tempfile
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from harbor.agents.base import BaseAgent
 from harbor.agents.installed.base import BaseInstalledAgent
 from harbor.models.agent.context import AgentContext
+from harbor.models.trajectories import Trajectory
 
 from scoreledger.ledger.events import Usage
 from scoreledger.runner.harbor.transfer import Transfer
@@ -47,13 +48,16 @@ def _is_amount(value: object) -> bool:
 def usage_in(context: AgentContext | None) -> Usage:
     if context is None:
         return Usage()
-    return Usage(*(getattr(context, name) for name in Usage.__struct_fields__))
+    tokens = (context.n_input_tokens, context.n_output_tokens, context.n_cache_tokens)
+    return Usage(*tokens, context.cost_usd or None)  # Harbor gives 0 for a model with no price
 
 
 def keeps_session_records(kind: type[BaseAgent]) -> bool:
     return (
         issubclass(kind, BaseInstalledAgent)
         and kind.convert_trajectory is not BaseInstalledAgent.convert_trajectory
+        # It does not say where its records are until it runs.
+        and not any(parent.__name__ == "Fx" for parent in kind.__mro__)
     )
 
 
@@ -69,6 +73,10 @@ class SessionRecords:
         self._listing: str | None = None
         self._usage = Usage()
 
+    def forget(self) -> None:
+        """For a step that begins a new conversation, whose totals start from nothing."""
+        self._listing, self._usage = None, Usage()
+
     async def usage(self) -> Usage:
         sizes = f"find {shlex.quote(self.folder)} -name '*.jsonl' -exec wc -c {{}} +"
         listing = (await self._transfer.run(sizes)).stdout
@@ -80,15 +88,35 @@ class SessionRecords:
         return self._usage
 
     def _usage_in(self, logs: Path) -> Usage:
-        trajectory = self._agent.convert_trajectory(logs)
-        if trajectory is None or (totals := trajectory.final_metrics) is None:
+        trajectories = filter(None, map(self._agent.convert_trajectory, _conversations(logs)))
+        if not (found := [_totals(one) for one in trajectories if one.final_metrics]):
             return self._usage
         self.exist = True
-        # Harbor gives no total once a single call has no price.
-        known = sum(step.metrics.cost_usd or 0 for step in trajectory.steps if step.metrics)
-        return Usage(
-            totals.total_prompt_tokens,
-            totals.total_completion_tokens,
-            totals.total_cached_tokens,
-            totals.total_cost_usd or known or None,
-        )
+        return sum(found, Usage())
+
+
+def _conversations(logs: Path) -> Iterator[Path]:
+    """A folder of logs for each. Harbor reads none of several claude-code projects, and only the
+    newest of several codex threads."""
+    sessions = logs / "sessions"
+    parts = [*sessions.glob("projects/*/"), *sessions.rglob("rollout-*.jsonl")]
+    for number, part in enumerate(parts):
+        moved = logs / str(number) / part.relative_to(logs)
+        moved.parent.mkdir(parents=True)
+        part.rename(moved)
+        yield logs / str(number)
+    if not parts:
+        yield logs
+
+
+def _totals(trajectory: Trajectory) -> Usage:
+    totals = trajectory.final_metrics
+    assert totals is not None
+    # Harbor gives no total once a single call has no price.
+    known = sum(step.metrics.cost_usd or 0 for step in trajectory.steps if step.metrics)
+    return Usage(
+        totals.total_prompt_tokens,
+        totals.total_completion_tokens,
+        totals.total_cached_tokens,
+        totals.total_cost_usd or known or None,
+    )

@@ -15,7 +15,7 @@ from scoreledger.runner.harbor.rewards import SUBMISSIONS_FILE
 from scoreledger.runner.identity import digest
 from scoreledger.runner.importing import harbor_configs as configs
 from scoreledger.runner.importing.harbor_results import read_result_file, result_of
-from scoreledger.runner.importing.trials import OPEN_ENDED, ForeignJob, Trial, as_fake
+from scoreledger.runner.importing.trials import OPEN_ENDED, ForeignJob, Trial, as_fake, names_for
 from scoreledger.runner.traces.files import Files
 
 _UNKNOWN = "unknown"
@@ -36,14 +36,22 @@ def read_job(folder: Path, trial_folders: list[Path]) -> ForeignJob:
     # These say where and when it first ran, so a copy has the same.
     marks = [_commonest(read, "trials_dir"), job_config.get("job_name"), summary.get("started_at")]
     is_whole = len(trial_folders) != 1 or len(list(folder.glob("*/result.json"))) <= 1
+    locked = _length(files.object_or_empty("lock.json").get("trials"))
+    planned = as_count(summary.get("n_total_trials")) or locked
     return ForeignJob(
-        name=as_name(folder.name) or "harbor",
+        names=names_for(as_name(folder.name) or "harbor", folder.parent),
         key=job_id or digest(marks),
         has_id=job_id is not None,
         numbers_attempts=False,
         trials=_completed_by_siblings(read),
-        planned=as_count(summary.get("n_total_trials")) if is_whole else None,
+        is_whole=is_whole,
+        planned=planned if is_whole else None,
+        agents=_length(job_config.get("agents")),
     )
+
+
+def _length(value: object) -> int | None:
+    return len(value) if isinstance(value, list) and value else None
 
 
 def _read_trial(folder: Path, job_config: dict[str, Any]) -> _Read:

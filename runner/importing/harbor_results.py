@@ -9,7 +9,12 @@ from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.causes import OUTAGES
 from scoreledger.ledger.events import Usage
 from scoreledger.runner.foreign_json import as_name, as_number, as_time, part
-from scoreledger.runner.harbor.results import ending_for, exceptions_in, steps_of
+from scoreledger.runner.harbor.results import (
+    ending_for,
+    exceptions_in,
+    steps_of,
+    with_harbor_s_verdict,
+)
 from scoreledger.runner.harbor.rewards import MAX_NAMES, named_rewards, reported_submissions
 from scoreledger.runner.importing.trials import Result, usage_in, with_rewards
 from scoreledger.runner.traces.files import Files
@@ -38,9 +43,10 @@ def result_of(result: dict[str, Any], files: Files) -> Result:
     contexts = [context for one in parts if (context := part(one, "agent_result"))]
     if part(result, "agent_result"):
         del contexts[1:]  # it is the total
+    ending = with_rewards(_ending(result, contexts), _rewards(result, files))
     timed = [result] if _agent_seconds(result) else parts
     return Result(
-        ending=with_rewards(_ending(result, contexts), _rewards(result, files)),
+        ending=with_harbor_s_verdict(ending, result),
         seconds=round(sum(map(_agent_seconds, timed)), 6),
         usage=sum(map(usage_in, contexts), Usage()),
         was_verified=any(one.get("verifier") or one.get("verifier_result") for one in parts),

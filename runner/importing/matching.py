@@ -10,12 +10,13 @@ from msgspec.structs import replace
 
 from scoreledger.ledger.events import EpisodeImported
 from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.fold.sweep_groups import job_key, sweep_groups
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.runner.identity import digest
 from scoreledger.runner.importing.trials import ForeignJob, Trial
 from scoreledger.runner.plan import ID_CHARS
 
-type Verdict = Literal["new", "there", "differs", "interrupted"]
+type Verdict = Literal["new", "there", "changed", "interrupted"]
 type _Series = tuple[str, str, str | None]  # a task, an agent and a model
 
 
@@ -39,12 +40,17 @@ class Known:
         self._sources: dict[str, EpisodeImported] = {}
         self._by_trial_id: dict[tuple[str | None, str], str] = {}
         self._by_job: defaultdict[str | None, set[str]] = defaultdict(set)
+        self._standing: dict[tuple[str | None, str], str] = {}  # by job and trial: its result
+        self._superseded = {id_ for group in sweep_groups(state) for id_ in group.superseded}
         for id_, episode in episodes.items():
             if episode.imported:
                 self._note(id_, episode.imported)
 
     def is_sealed(self, episode_id: str) -> bool:
         return episode_id in self._sealed
+
+    def is_superseded(self, match: Match) -> bool:
+        return match.spec.id in self._superseded
 
     def add(self, match: Match) -> None:
         self._specs[id_ := match.spec.id] = match.spec
@@ -69,7 +75,9 @@ class Known:
         self._sources[episode_id] = source
         self._by_job[source.job].add(episode_id)
         if source.trial_id:
-            self._by_trial_id[source.trial_id, source.trial] = episode_id
+            self._by_trial_id.setdefault((source.trial_id, source.trial), episode_id)
+        if source.has_result and episode_id not in self._superseded:
+            self._standing[source.job, source.trial] = episode_id
 
     def _place(self, job: ForeignJob) -> dict[str, tuple[Trial, str]]:
         """Each trial with its job's key, by its episode's id, in the order in which they began.
@@ -81,17 +89,26 @@ class Known:
         trials = sorted(job.trials, key=_start_order)
         placed: dict[str, tuple[Trial, str]] = {}
         for group in [[trial] for trial in trials] if job.has_id else [trials]:
-            variants = (digest([job.key, number])[:ID_CHARS] for number in count())
+            variants = (job_key(job.key, number) for number in count())
             for variant in variants:
                 if not any(self._is_taken(job, variant, trial) for trial in group):
                     break
-            key = digest([job.key, 0])[:ID_CHARS] if job.has_id else variant
+            key = job_key(job.key) if job.has_id else variant
             for trial in group:
                 id_, trial_id = self._id_of(variant, trial), trial.source.trial_id
                 if id_ in placed and trial_id not in (None, placed[id_][0].source.trial_id):
                     id_ = digest([id_, trial_id])[:ID_CHARS]  # two trials of one name
-                placed.setdefault(id_, (trial, key))
+                placed.setdefault(self._version_of(id_, key, trial.source), (trial, key))
         return placed
+
+    def _version_of(self, first_id: str, key: str, new: EpisodeImported) -> str:
+        """A result that has changed is another episode, which supersedes the first."""
+        if not new.has_result:
+            return self._standing.get((key, new.trial), first_id)
+        old = self._sources.get(first_id)
+        if old and old.has_result and old.result_digest != new.result_digest:
+            return digest([first_id, new.result_digest])[:ID_CHARS]
+        return first_id
 
     def _id_of(self, variant: str, trial: Trial) -> str:
         source = trial.source
@@ -126,13 +143,13 @@ class Known:
             numbers = free.setdefault(series, filterfalse(taken[series].__contains__, count()))
             specs[id_] = replace(specs[id_], attempt=next(numbers))
 
-    def _match(self, trial: Trial, spec: EpisodeSpec, job_key: str) -> Match:
-        source, old = replace(trial.source, job=job_key), self._sources.get(spec.id)
+    def _match(self, trial: Trial, spec: EpisodeSpec, key: str) -> Match:
+        source, old = replace(trial.source, job=key), self._sources.get(spec.id)
         if old and spec.id in self._sealed:
-            differs = source.has_result and source.result_digest != old.result_digest
-            return Match(trial, spec, old, "differs" if differs else "there", is_logged=True)
+            return Match(trial, spec, old, "there", is_logged=True)
         if source.has_result:
-            return Match(trial, spec, source, "new", is_logged=False)
+            is_changed = self._standing.get((key, source.trial), spec.id) != spec.id
+            return Match(trial, spec, source, "changed" if is_changed else "new", is_logged=False)
         is_logged = old is not None and self._specs[spec.id] == spec
         return Match(trial, spec, source, "interrupted", is_logged)
 

@@ -3,16 +3,18 @@
 import asyncio
 from collections.abc import Iterator
 from itertools import batched
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.events import SweepPlanned
+from scoreledger.ledger.events import ImportedJob, SweepPlanned
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.agent.description import AgentRecord
 from scoreledger.runner.identity import digest
+from scoreledger.runner.importing.known_jobs import KnownJobs
 from scoreledger.runner.importing.matching import Known, Match
 from scoreledger.runner.importing.trials import ForeignJob
 from scoreledger.runner.plan import ID_CHARS
@@ -24,10 +26,18 @@ _IN_FLIGHT = 16
 _TRACES_AT_ONCE = 2  # each may hold a long line in memory, several times over
 
 
+class Recorded(NamedTuple):
+    name: str
+    matches: list[Match]
+    has_logged: bool = False
+    by_plugin: bool = False  # so nothing was imported
+
+
 class Recorder:
     def __init__(self, session: Session, state: LabState) -> None:
         self._session = session
         self._known = Known(state)
+        self._jobs = KnownJobs(state)
         self._reading = asyncio.Semaphore(_TRACES_AT_ONCE)
         self._unsealed = {
             id_: set(sweep.specs)
@@ -35,10 +45,20 @@ class Recorder:
             if sweep.is_planned and sweep.is_imported and not sweep.is_sealed
         }
 
-    async def record(self, job: ForeignJob) -> list[Match]:
-        matches = self._known.match(job, await self._store_agents(job))
-        if due := [match for match in matches if not match.is_logged]:
-            sweep_id = await self._plan(job.name, matches)
+    async def record(self, job: ForeignJob) -> Recorded:
+        if not (matches := self._known.match(job, await self._store_agents(job))):
+            return Recorded(job.names[0], [])
+        known = self._jobs.find_or_add(job, matches)
+        if known.was_recorded(job):
+            return Recorded(known.name, matches, by_plugin=True)
+        facts = ImportedJob(
+            key=known.key, is_whole=job.is_whole, planned=job.planned, agents=job.agents
+        )
+        due = [match for match in matches if not match.is_logged]
+        is_news = (job.is_whole and facts != known.facts) or known.recorded is not None
+        if has_logged := bool(due or is_news or any(map(self._known.is_superseded, matches))):
+            sweep_id = await self._plan(known.name, facts, matches)
+            known.facts, known.recorded = facts if job.is_whole else known.facts, None
             waiting = iter(due)
             workers = [
                 asyncio.create_task(self._work(sweep_id, waiting)) for _ in range(_IN_FLIGHT)
@@ -54,7 +74,7 @@ class Recorder:
             if all(map(self._known.is_sealed, episodes)):
                 await self._session.judge.ask(p.Settle(sweep_id))
                 del self._unsealed[sweep_id]
-        return matches
+        return Recorded(known.name, matches, has_logged)
 
     async def _store_agents(self, job: ForeignJob) -> dict[str, str]:
         configs = {trial.spec.agent_digest: trial.agent_config for trial in job.trials}
@@ -63,11 +83,11 @@ class Recorder:
             for agent, config in configs.items()
         }
 
-    async def _plan(self, name: str, matches: list[Match]) -> str:
-        """Its id leaves the name out, so that a renamed copy completes an import that was cut."""
+    async def _plan(self, name: str, facts: ImportedJob, matches: list[Match]) -> str:
         specs = [match.spec for match in matches]
-        sweep_id = digest(msgspec.to_builtins(sorted(specs, key=lambda spec: spec.id)))[:ID_CHARS]
-        header = SweepPlanned(name, len(specs), RetryPolicy((), 0), Pacing())
+        in_order = sorted(specs, key=lambda spec: spec.id)
+        sweep_id = digest(msgspec.to_builtins([facts, in_order]))[:ID_CHARS]
+        header = SweepPlanned(name, len(specs), RetryPolicy((), 0), Pacing(), facts)
         await log_specs(self._session, sweep_id, header, specs)
         self._unsealed[sweep_id] = {spec.id for spec in specs}
         return sweep_id

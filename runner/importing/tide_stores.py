@@ -11,7 +11,7 @@ from scoreledger.ledger.events import Point
 from scoreledger.runner.agent.secrets import Scrubber
 from scoreledger.runner.foreign_json import as_name
 from scoreledger.runner.importing.tide_rows import Row, cut_off_trial, finished_trial, points_in
-from scoreledger.runner.importing.trials import ForeignJob, Trial
+from scoreledger.runner.importing.trials import ForeignJob, Trial, names_for
 
 _COLUMNS = "task, tags, rewards, uri, created_at"
 _EPISODES = f"SELECT key, {_COLUMNS} FROM results WHERE kind = 'episode' ORDER BY created_at, key"
@@ -39,9 +39,10 @@ def open_store(path: Path) -> Iterator[ForeignJob]:
             store.text_factory = partial(bytes.decode, errors="replace")
             _check_table(store)
             found = list(_trials(store))
-            name = as_name(path.parent.name if path.stem == "results" else path.stem) or "tide"
+            named = path.parent if path.stem == "results" else path.with_suffix("")
+            names = names_for(as_name(named.name) or "tide", named.parent)
             yield ForeignJob(
-                name=name, key="tide", has_id=True, numbers_attempts=True, trials=found
+                names=names, key="tide", has_id=True, numbers_attempts=True, trials=found
             )
     # SQLite's complaint may quote a damaged schema, and then be no UTF-8 itself.
     except (sqlite3.Error, UnicodeDecodeError) as error:

@@ -1,7 +1,9 @@
 """Another tool's results, as its reader hands them over."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -10,7 +12,7 @@ from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import EpisodeImported, Point, Usage
 from scoreledger.ledger.spec import EpisodeSpec, Rules
 from scoreledger.ledger.traces import TraceEntry
-from scoreledger.runner.foreign_json import as_amount, as_count
+from scoreledger.runner.foreign_json import MAX_NAME_CHARS, as_amount, as_count, as_name
 from scoreledger.runner.harbor.rewards import why_no_reward
 from scoreledger.runner.identity import digest
 
@@ -32,7 +34,11 @@ class Result:
 
     def digest(self) -> str:
         ending = self.ending
-        return digest(msgspec.to_builtins([ending.rewards, ending.exception_type, self.usage]))
+        facts: list[object] = [ending.rewards, ending.exception_type, self.usage]
+        # Only where they matter, so that an ordinary result has the digest that format 1 gave it.
+        if ending.reward_valid is False or ending.unverified_step or ending.error_policy:
+            facts += [ending.reward_valid, ending.unverified_step, ending.error_policy]
+        return digest(msgspec.to_builtins(facts))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,12 +52,33 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class ForeignJob:
-    name: str
+    names: list[str]  # its folder's, and then longer ones for when that is taken
     key: str  # the same for a copy, and for the job as it was earlier
     has_id: bool  # or else another job may have the same key
     numbers_attempts: bool  # whether its trials say which attempt they are
     trials: list[Trial]
+    is_whole: bool = True
     planned: int | None = None
+    agents: int | None = None
+
+
+def names_for(name: str, parent: Path) -> list[str]:
+    """`run`, then `old-prompt/run`, and so on up the folders."""
+    above = [as_name(part) or "" for part in parent.parts[1:]]
+    names = ("/".join([*above[start:], name]) for start in range(len(above), -1, -1))
+    return [one for one in names if len(one) <= MAX_NAME_CHARS]
+
+
+def told_apart(jobs: Sequence[ForeignJob]) -> list[ForeignJob]:
+    """No job keeps a name that fits another one too, unless it has no other."""
+    keys = defaultdict[str, set[str]](set)
+    for job in jobs:
+        for name in job.names:
+            keys[name].add(job.key)
+    return [
+        replace(job, names=[name for name in job.names if len(keys[name]) == 1] or job.names)
+        for job in jobs
+    ]
 
 
 def usage_in(fields: Mapping[str, object], prefix: str = "") -> Usage:

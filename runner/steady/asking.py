@@ -4,7 +4,11 @@ import asyncio
 import random
 from typing import TYPE_CHECKING
 
-from harbor.agents.installed.base import OutputTokenExceededError, UnknownApiError
+from harbor.agents.installed.base import (
+    AgentSafetyRefusalError,
+    OutputTokenExceededError,
+    UnknownApiError,
+)
 
 from scoreledger.runner.steady import context, prompts
 from scoreledger.runner.steady.events import Message
@@ -86,6 +90,8 @@ class Asker:
         if reply.fault == "truncated":
             ending: Exception = OutputTokenExceededError("its replies were cut off at max_tokens")
             await self._back_off("reply", ending)
+        elif reply.fault == "refused":
+            await self._back_off("reply", AgentSafetyRefusalError("a content filter refused it"))
         elif reply.fault:
             await self._back_off("reply", UnknownApiError("the model's replies were empty"))
 

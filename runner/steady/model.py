@@ -25,6 +25,7 @@ _KEPT_OF_REPLY = (
     "provider_specific_fields",
 )
 _CACHED_MESSAGES = [{"location": "message", "index": index} for index in (0, -1)]
+_CACHE_WRITE_RATIO = 1.25  # to the price of input, in Anthropic's five-minute cache
 _WHOLE_CALL_SEC = 24 * 3600  # the limit on silence is ours
 _MAX_ERROR_CHARS = 2000
 _TRANSIENT_STATUSES = (408, 409, 429)
@@ -108,8 +109,11 @@ class Model:
         prices, usage = self._prices, whole.usage
         if "output_cost_per_token" in prices:
             fresh = prices.get("input_cost_per_token", 0.0)
+            written = getattr(usage.prompt_tokens_details, "cache_creation_tokens", None) or 0
             return float(
-                (usage.prompt_tokens - cached) * fresh
+                (usage.prompt_tokens - cached - written) * fresh
+                + written
+                * prices.get("cache_creation_input_token_cost", fresh * _CACHE_WRITE_RATIO)
                 + cached * prices.get("cache_read_input_token_cost", fresh)
                 + usage.completion_tokens * prices["output_cost_per_token"]
             )

@@ -15,6 +15,7 @@ type _Fact = Literal[
     "input_cost_per_token",
     "output_cost_per_token",
     "cache_read_input_token_cost",
+    "cache_creation_input_token_cost",
 ]
 type _Retries = Annotated[int, Field(ge=0, le=1000)]
 type _Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "default"]
@@ -27,7 +28,7 @@ class SteadyOptions(AgentOptions):
     )
     provider_retries: _Retries = Field(3, description="In a row, after the provider's errors.")
     idle_retries: _Retries = Field(5, description="In a row, after a stream has gone silent.")
-    reply_retries: _Retries = Field(3, description="In a row, after empty or truncated replies.")
+    reply_retries: _Retries = Field(3, description="In a row, after empty, cut or refused replies.")
     idle_timeout_sec: _Seconds = Field(300.0, description="Of silence, before a call is given up.")
     retry_wait_sec: Annotated[float, Field(ge=0, le=3600)] = Field(
         5.0, description="Before the first retry. It doubles each time."

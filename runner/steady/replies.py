@@ -17,7 +17,9 @@ class Reply(NamedTuple):
     usage: dict[str, Any]
 
     @property
-    def fault(self) -> Literal["truncated", "empty"] | None:
+    def fault(self) -> Literal["truncated", "refused", "empty"] | None:
+        if self.finish_reason == "content_filter":
+            return "refused"
         if self.finish_reason == "length":
             return "truncated"
         has_content = self.message.get("tool_calls") or (self.message["content"] or "").strip()

@@ -52,6 +52,7 @@ class _OurTable(_TideConfig, forbid_unknown_fields=True):
     feedback: bool = True
     counts: Literal["best", "last"] = "best"
     success_threshold: Annotated[float, Meta(ge=-1e300, le=1e300)] | None = None
+    no_submission_reward: Annotated[float, Meta(ge=-1e300, le=0)] | None = None
     max_submission_bytes: Annotated[int, Meta(ge=1, le=2**30)] = 16 * 2**20
     scorer_timeout_sec: _Seconds = 600.0
     scorer_memory_mb: Annotated[int, Meta(ge=32, le=2**24)] = 2048

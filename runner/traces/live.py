@@ -32,15 +32,18 @@ class LiveTrace:
                 await self._epoch.ask(lambda c: p.LogTrace(c, request, (blob.ref, len(entries))))
             return not self._is_closed
 
-    async def entries(self) -> list[TraceEntry]:
-        """Of this try, also from its earlier epochs."""
+    async def batches(self) -> list[str]:
+        """The refs of this try's, also from its earlier epochs."""
         refs: list[str] = []
         while True:
             reply = await self._epoch.ask(partial(p.ListTrace, start=len(refs)))
             assert isinstance(reply, p.TraceRefs)
             if not reply.page:
-                break
+                return refs
             refs += reply.page
+
+    async def entries(self) -> list[TraceEntry]:
+        refs = await self.batches()
         async with aclosing(read_ahead(refs, self._session.blobs.get)) as batches:
             return [entry async for batch in batches for entry in unpack(batch)]
 

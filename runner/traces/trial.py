@@ -20,7 +20,6 @@ _AGENT_LOGS = ("*.txt", "*.log", "command-*/stdout.txt", "command-*/stderr.txt")
 type _Reader = Callable[[Files, str], Iterator[TraceEntry]]
 
 _agent_log = partial(log_entries, head=0, tail=8 * 2**10)
-_verifier_log = partial(log_entries, head=64 * 2**10, tail=64 * 2**10)
 
 
 def trial_entries(files: Files) -> Iterator[TraceEntry]:
@@ -37,7 +36,8 @@ def trial_entries(files: Files) -> Iterator[TraceEntry]:
 
 
 def exception_entry(raised: Raised, file: str | None) -> TraceEntry:
-    return TraceEntry("trial.exception", file, data=raised._asdict())
+    known = {name: value for name, value in raised._asdict().items() if value is not None}
+    return TraceEntry("trial.exception", file, data=known | {"phase": raised.phase})
 
 
 def _step_folders(files: Files, result: dict[str, Any]) -> list[str]:
@@ -56,6 +56,12 @@ def _sources(files: Files, folder: str) -> Iterator[tuple[_Reader, str]]:
     yield _verifier_log, f"{folder}verifier/test-stdout.txt"
     yield _verifier_log, f"{folder}verifier/test-stderr.txt"
     yield _test_summary, f"{folder}verifier/ctrf.json"
+
+
+def _verifier_log(files: Files, name: str) -> Iterator[TraceEntry]:
+    """An empty one is kept too, since a missing log leaves a failure's cause undecided."""
+    entries = list(log_entries(files, name, head=64 * 2**10, tail=64 * 2**10))
+    yield from entries or [TraceEntry("trial.log", files.label(name), 1, data={"text": ""})]
 
 
 def _test_summary(files: Files, name: str) -> Iterator[TraceEntry]:

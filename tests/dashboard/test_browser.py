@@ -70,7 +70,8 @@ def test_the_keyboard_leads_from_the_overview_to_an_episodes_evidence(project, p
     with viewing(project) as dashboard:
         for start in (dashboard.url, (project.root / "report.html").as_uri()):
             page.goto(start)
-            expect(page.locator(".leaderboard .mean").first).to_have_text("50.0%")
+            expect(page.locator(".leaderboard .mean").first).to_have_text("100.0%")
+            expect(page.locator(".leaderboard").first).to_contain_text("50.0% as Harbor counts it")
             for stop, heading in (("See why", "Failures"), ("provider", None), (id_[:6], "slow")):
                 tab_to(page, stop)
                 page.keyboard.press("Enter")

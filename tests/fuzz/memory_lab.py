@@ -55,7 +55,7 @@ def import_twice(jobs):
 
     async def record():
         recorder = Recorder(session, session.log.read)
-        return [match for job in jobs for match in await recorder.record(job)]
+        return [match for job in jobs for match in (await recorder.record(job)).matches]
 
     session = _Session()
     try:

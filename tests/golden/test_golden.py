@@ -32,7 +32,11 @@ def test_its_bundles_verify_and_their_scores_are_recomputed(project, golden):
 
 def test_its_lab_has_the_same_tables_and_goes_on(project, golden):
     unpack_lab(project, golden)
-    for table, expected in json.loads((golden / "tables.json").read_text()).items():
+    tables = json.loads((golden / "tables.json").read_text())
+    # Values that the release which wrote the lab got wrong. CHANGELOG.md lists the reasons.
+    corrected = json.loads((golden / "corrected-episodes.json").read_text())
+    tables["episodes"] = [row | corrected.get(row["episode_id"], {}) for row in tables["episodes"]]
+    for table, expected in tables.items():
         rows = project.rows("sql", f"SELECT {', '.join(expected[0])} FROM {table}")
         assert rows == expected, table
     project.cli("run", "circle-packing", "--fake")

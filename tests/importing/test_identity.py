@@ -74,7 +74,8 @@ def test_a_changed_result_is_noticed_and_a_trial_that_ran_again_is_new(tmp_path,
     name = job.trial("a", 0).name
     take(tmp_path)
     job.trial("a", 1)
-    assert verdicts(take(tmp_path)) == ["differs"]
+    assert verdicts(take(tmp_path)) == ["changed"]
+    assert verdicts(take(tmp_path)) == ["there"]
     job.trial("a", 1, id="another")
     again = take(tmp_path)[name]
-    assert (again.verdict, again.spec.attempt) == ("new", 1)
+    assert (again.verdict, again.spec.attempt) == ("changed", 2)

@@ -51,7 +51,7 @@ def database(source):
 @pytest.fixture(scope="module")
 def searched(database):
     """An episode with several submissions."""
-    query = "SELECT episode_id FROM episodes WHERE used_n_submissions = 3 AND sweep = 'run'"
+    query = "SELECT episode_id FROM episodes WHERE used_n_submissions = 3 AND sweep ^@ 'run'"
     return database.rows(database.ready_for(query)).values[0][0]
 
 

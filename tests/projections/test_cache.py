@@ -11,6 +11,7 @@ from scoreledger.ledger.bookmark import Bookmark
 from scoreledger.ledger.host import reader
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.source import Source
+from scoreledger.ledger.sql import connect
 from scoreledger.projections import loading
 from scoreledger.projections.cache import writing
 from scoreledger.projections.database import Database
@@ -18,7 +19,6 @@ from scoreledger.projections.headline import headlines
 from scoreledger.projections.report import episode_report
 from scoreledger.projections.schema import TABLES
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.sql import connect
 from tests.support.golden import GOLDEN, unpack_lab
 
 

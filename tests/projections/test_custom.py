@@ -5,8 +5,8 @@ import duckdb
 import pytest
 
 from scoreledger import InputError, Lab
+from scoreledger.ledger.sql import connect
 from scoreledger.projections.custom.tables import CustomTables
-from scoreledger.projections.sql import connect
 from tests.support.golden import unpack_lab
 from tests.support.project import REPOSITORY
 

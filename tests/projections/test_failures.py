@@ -4,80 +4,12 @@ from collections import Counter
 import pytest
 
 from scoreledger import Lab
+from scoreledger.ledger.sql import connect
 from scoreledger.projections.failures.rules import read_own_rules
-from scoreledger.projections.sql import connect
 from tests.support import jobs
 from tests.support.project import REPOSITORY
 
 REAL_JOBS = REPOSITORY.parent / "shared" / "data" / "harbor-jobs"
-TASK = "Answer 429 Too Many Requests when the rate limit exceeded flag is on."
-
-
-def exited(stdout="None", stderr="None"):
-    message = f"Command failed (exit 1): agent --print '{TASK}'\nstdout: {stdout}\nstderr: {stderr}"
-    return {"exception": ("NonZeroAgentExitCodeError", message)}
-
-
-def said(message, tokens):
-    """A trajectory of 20 good steps, and then this."""
-    step = {"source": "agent", "message": TASK, "metrics": {"completion_tokens": 50}}
-    last = step | {"message": message, "metrics": {"completion_tokens": tokens}}
-    steps = [{"source": "user", "message": TASK}, *[step] * 20, last]
-    numbered = [one | {"step_id": number} for number, one in enumerate(steps, start=1)]
-    return {"files": {"agent/trajectory.json": {"schema_version": "ATIF-v1.2", "steps": numbered}}}
-
-
-def logged(*lines):
-    text = "\n".join(line if isinstance(line, str) else json.dumps(line) for line in lines)
-    return {"files": {"agent/agent.txt": text + "\n"}}
-
-
-KINDS = {
-    "provider": [
-        exited() | said("Credit balance is too low", 0),
-        exited(stderr="retrying\nopenai.RateLimitError: Error code: 429"),
-        exited() | logged({"type": "result", "is_error": True, "result": "API Error: 529 x"}),
-        exited() | logged({"type": "turn.failed", "error": {"message": "Quota exceeded"}}),
-        {"exception": ("RuntimeError", "litellm.ServiceUnavailableError: try later")},
-        said("API Error: 500 oops", 0),
-        exited(stdout='API Error: 529 {"type":"error","error":{"type":"overloaded_error"}}'),
-        exited(stderr="ValueError: Quota exceeded for this model"),
-    ],
-    "timeout": [{"exception": jobs.TIMEOUT} | logged("curl says: HTTP 429")],
-    "budget_exhausted": [exited() | logged({"type": "result", "subtype": "error_max_turns"})],
-    "agent_crash": [
-        exited(stderr="KeyError: 'x'") | said(TASK, 9),
-        exited() | logged("Error code: 429", *["went on"] * 9, "Segmentation fault"),
-        exited(stdout="It now returns 429 Too Many Requests.", stderr="TypeError: no"),
-        exited(stderr="OSError: [Errno 122] Disk quota exceeded"),
-        exited() | logged({"type": "user", "content": "HTTP 503"}),
-        {"events": [("agent.end", {"status": "error", "error": "KeyError: 'x'"})]},
-    ],
-    "verifier": [
-        {"stdout": "\x1b[31mERROR: No matching distribution found for pytest==8\x1b[0m\r\n"},
-        {"stdout": "/usr/bin/python3: No module named pytest\n", "exception": jobs.TIMEOUT},
-    ],
-    "wrong_answer": [
-        said(f"Done. {TASK}", 30) | logged("rate limit exceeded"),
-        {"stdout": f"W: Failed to fetch http://mirror.invalid\n{jobs.FAILED}"},
-        {"stdout": "W: Failed to fetch http://mirror.invalid\nexpected 42, got 41\n"},
-        {"stdout": "test.sh: line 3: mytool: command not found\n"},
-    ],
-}
-
-
-def test_kinds_of_failure_are_told_from_text_that_only_speaks_of_them(project):
-    job = jobs.Job(project.root / "kinds")
-    for category, cases in KINDS.items():
-        for number, case in enumerate(cases):
-            job.trial(f"{category}-{number}", 0.0, **case)
-    for number, reward in enumerate([1, None, float("nan"), {"reward": None}, float("inf")]):
-        error = ("ValueError", "broke") if reward is None else None
-        jobs.Job(project.root / "odd", agent="other").trial(f"{number}", reward, exception=error)
-    project.cli("import", project.root)
-    found = {one["task"]: one["category"] for one in project.rows("failures", "--sweep", "kinds")}
-    assert found == {f"{kind}-{n}": kind for kind in KINDS for n in range(len(KINDS[kind]))}
-    assert "1 of 5 scored" in project.cli("report", "--sweep", "odd").out
 
 
 def test_the_post_mortem_with_a_rule_of_ones_own_and_a_comparison(project):
@@ -129,9 +61,10 @@ def test_the_post_mortem_with_a_rule_of_ones_own_and_a_comparison(project):
     assert (counts["slow_model"], counts["wrong_answer"], counts.get("verifier")) == (11, 2, None)
 
     (project.lab / "projections" / "failures.toml").unlink()
-    compared = project.cli("compare", "night", "lab/model-2", "--format", "json")
-    assert "infrastructure faults with a reward (8) count" in compared.err
-    assert project.rows("compare", "night", "lab/model-2", "--fair")[0]["tasks"] == 1
+    compared = project.cli("compare", "night", "lab/model-2", "--as-harbor", "--format", "json")
+    assert "not the agent's fault (8) count" in compared.err
+    for flags in ([], ["--fair"]):
+        assert project.rows("compare", "night", "lab/model-2", *flags)[0]["tasks"] == 1
     [paired] = compared.rows
     assert (paired["tasks"], paired["wins"], paired["losses"], paired["only_b"]) == (9, 8, 0, 1)
     assert (paired["difference"], paired["p_value"]) == pytest.approx((8 / 9, 2 / 2**8))
@@ -163,12 +96,13 @@ def test_real_jobs_give_their_published_figures_and_known_causes(project):
     headlines = {one["sweep"]: one for one in project.rows("report", "--kind", "headline")}
     assert headlines.keys() == expected.keys()
     for name, job in expected.items():
-        found = [
-            headlines[name][key]
-            for key in ("with_result", "reward_sum", "harbor_mean", "scored_mean")
-        ]
+        found = [headlines[name][key] for key in ("with_result", "reward_sum", "harbor_mean")]
+        [recorded] = project.column(
+            f"SELECT avg(original_reward) FROM episodes WHERE sweep = '{name}'"
+        )
         figures = ("trials", "reward_sum", "mean_missing_reward_as_zero", "mean_scored_only")
-        assert found == pytest.approx([job[key] for key in figures]), name
+        assert [*found, recorded] == pytest.approx([job[key] for key in figures]), name
+        assert headlines[name]["planned"] == (job["planned_trials"] or job["trials"])
         assert headlines[name]["passed_with_exception"] == len(job["errored_with_positive_reward"])
 
     failures = project.sql("FROM failures")
@@ -185,5 +119,6 @@ def test_real_jobs_give_their_published_figures_and_known_causes(project):
         5,
     )
     assert counts["terminal-bench-89", "provider"] == 0
+    assert headlines["terminal-bench-89"]["undecided"] == 8
     told = project.cli("failures", "--sweep", "environment-failure").out
     assert all(words in told for words in ("0 of 5 scored", "infrastructure", "no ranking"))

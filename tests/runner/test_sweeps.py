@@ -148,7 +148,8 @@ def test_the_same_sweep_from_another_folder_with_its_keys_reordered_runs_nothing
     project.cli("sweep", first)
     elsewhere = project.root / "elsewhere"
     shutil.copytree(project.root / "numbers", elsewhere / "numbers")
-    shutil.copy(project.root / "agent.py", elsewhere)
+    for script in ("agent.py", "kit.py"):
+        shutil.copy(project.root / script, elsewhere)
     lines = first.read_text().replace("a = 1, b = 2", "b = 2, a = 1").splitlines()
     second = project.write("elsewhere/other.toml", "\n".join([*reversed(lines[:4]), *lines[4:]]))
     assert "skipped 2 episodes" in project.cli("sweep", second).err

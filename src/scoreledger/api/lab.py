@@ -15,6 +15,7 @@ from scoreledger.api.row import Row, as_row
 from scoreledger.ledger.errors import InputError, system_error
 from scoreledger.ledger.events import Event, episode_chain
 from scoreledger.ledger.fold.lookup import find_episode
+from scoreledger.ledger.fold.sweep_groups import PYTHON_RUN
 from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.ledger.host.remote import lab_at
 from scoreledger.ledger.source import Source
@@ -80,13 +81,15 @@ class Lab:
 
     async def run_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Row]:
         """Each call holds the arguments of `run`. All are planned before any starts."""
-        return await self._run_jobs("run", await self._jobs(list(calls)))
+        return await self._run_jobs(PYTHON_RUN, await self._jobs(list(calls)))
 
-    def df(self, kind: str | None = None, *, as_of: When = None) -> "DataFrame":
+    def df(
+        self, kind: str | None = None, *, as_of: When = None, reward: str | None = None
+    ) -> "DataFrame":
         """A row for each "episode", for each submission ("trace"), or by default for both."""
         from scoreledger.projections.frames import results_frame
 
-        return results_frame(self._database(as_of), kind)
+        return results_frame(self._database(as_of, reward), kind)
 
     def sql(
         self,
@@ -94,9 +97,10 @@ class Lab:
         parameters: Sequence[object] | Mapping[str, object] | None = None,
         *,
         as_of: When = None,
+        reward: str | None = None,
     ) -> "DataFrame":
         """Runs a DuckDB query on the lab's tables. Nothing that it does changes the log."""
-        database = self._database(as_of)
+        database = self._database(as_of, reward)
         return database.frame(database.ready_for(query), parameters)
 
     def events(self, episode: str | None = None) -> list[Event]:
@@ -141,13 +145,13 @@ class Lab:
         rows = {result.spec.id: as_row(result) for result in results}
         return [rows[job.spec.id] for job in jobs]
 
-    def _database(self, as_of: When) -> "Database":
+    def _database(self, as_of: When, reward: str | None) -> "Database":
         from scoreledger.projections.database import Database
 
         if not self._folder.exists():
             return Database.empty()
         moment = None if as_of is None else parse_as_of(as_of)
-        database = run_to_end(Database.of(Source(self._folder), moment))
+        database = run_to_end(Database.of(Source(self._folder), moment, reward=reward))
         if problem := database.own_rules.problem:
             warnings.warn(f"the lab's failure rules are left out: {problem}", stacklevel=3)
         return database

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from scoreledger.judge.protocol import Outcome
+from scoreledger.ledger.failures.categories import counts_against_agent
 from scoreledger.runner.scheduler import Result
 
 
@@ -62,10 +63,12 @@ def as_row(result: Result) -> Row:
 def _error(outcome: Outcome) -> str | None:
     if outcome.is_excluded:
         return "excluded"
-    return outcome.exception_type or (outcome.cause if outcome.reward is None else None)
+    return outcome.exception_type or (None if _rewards(outcome) else outcome.category)
 
 
 def _rewards(outcome: Outcome) -> dict[str, float]:
+    if outcome.category and not counts_against_agent(outcome.category):
+        return {}
     others = {name: value for name, value in outcome.rewards.items() if name != "reward"}
     return _known({"reward": outcome.reward}) | others
 

@@ -19,8 +19,8 @@ _ENDINGS = {
     "tokens": "its tokens ran out",
     "cost": "its dollars ran out",
     "agent_crash": "the agent failed",
-    "environment": "the agent could not start",
-    "provider": "the model's provider failed",
+    "environment": "the agent could not start, or its sandbox failed",
+    "provider": "the model's provider failed or refused it",
     "verifier": "it could not be graded",
 }
 
@@ -84,6 +84,8 @@ class Lines(Progress):
         what, line = f"the agent exited with code {ending.exit_code}", lines[-1]
         if ending.exit_code is None:
             what, line = ending.exception_type or "the verifier", lines[0]
+        if spec.executor == "local" and ending.exit_code is None:
+            what, line = "the agent's last output", lines[-1]
         said = f": {line[:200]}" if line else ""
         self.tell(spec, f"{what}{said} (logs: {logs})")
 
@@ -98,6 +100,9 @@ class Lines(Progress):
             return
         self.done += 1
         reward = "no reward" if outcome.reward is None else f"reward {number(outcome.reward)}"
+        if outcome.reward is None and outcome.category is None:
+            named = (f"{name} {number(value)}" for name, value in outcome.rewards.items())
+            reward = ", ".join(named) or reward
         used = f"after {counted(outcome.submissions, 'submission')} in {duration(outcome.t)}"
         if spec.evidence == "reported":
             used = f"after {duration(outcome.t)}"

@@ -33,6 +33,7 @@ def export(
     backup: Annotated[
         bool, typer.Option("--backup", help="The whole lab with its hidden data, to keep private.")
     ] = False,
+    reward: o.Reward = None,
     as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
@@ -44,10 +45,11 @@ def export(
     if to in (Target.PARQUET, Target.CSV):
         from scoreledger.cli.table_files import export_tables
 
-        export_tables(lab, names or [], output, to, as_of)
+        export_tables(lab, names or [], output, to, as_of, reward)
         return
-    if as_of:
-        raise InputError("--as-of is for tables: add --to parquet or --to csv")
+    if as_of or reward:
+        flag = "--as-of" if as_of else "--reward"
+        raise InputError(f"{flag} is for tables: add --to parquet or --to csv")
     if to == Target.HARBOR:
         _export_jobs(lab, names or [], output)
         return

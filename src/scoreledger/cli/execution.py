@@ -73,13 +73,17 @@ class Execution:
             "" if lab == DEFAULT_LAB else f" --lab {shlex.quote(lab)}"
         )
         self._results: list[Result] = []
-        self._is_planned = False
+        self._plan_ids: list[str] | None = None
 
     def run(self, planner: Planner) -> int:
         """Gives the command's exit code."""
         with services_for(self.folder):
             if not until_interrupted(self._run_plans(planner)):
-                how = f"with: {self._resume}" if self._is_planned else "by running this again"
+                how = (
+                    f"with: {self._resume}"
+                    if self._plan_ids is not None
+                    else "by running this again"
+                )
                 say(f"stopped, with nothing lost; go on {how}")
                 return INTERRUPTED
             self._print_report()
@@ -89,7 +93,7 @@ class Execution:
     async def _run_plans(self, planner: Planner) -> None:
         async with open_session(self.folder) as session:
             plans = await planner(session)
-            self._is_planned = True
+            self._plan_ids = [plan.id for plan in plans]
             for plan in plans:
                 await self._run_plan(session, plan)
 
@@ -112,9 +116,10 @@ class Execution:
         from scoreledger.projections.selection import Selection
 
         database = asyncio.run(Database.of(Source(self.folder)))
-        show_groups(database, Selection(self.reported), self._output)
+        selection = Selection(self.reported, plans=self._plan_ids)
+        show_groups(database, selection, self._output)
         if is_for_people(self._output) and len({one.spec.task for one in self._results}) > 1:
-            show_headlines(database, Selection(self.reported), self._output, only_telling=True)
+            show_headlines(database, selection, self._output, only_telling=True)
 
     def _explain_gaps(self) -> None:
         fates = Counter(result.fate for result in self._results)
@@ -136,5 +141,6 @@ class Execution:
 
 def _has_failed(result: Result) -> bool:
     if result.fate == "ran":
-        return result.outcome is None or result.outcome.reward is None
+        outcome = result.outcome
+        return outcome is None or (outcome.reward is None and outcome.category is not None)
     return result.fate != "skipped"

@@ -14,10 +14,9 @@ from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.ledger.host.remote import lab_at
 from scoreledger.runner.importing.discovery import MAX_DEPTH, discover
 from scoreledger.runner.importing.harbor_jobs import read_job
-from scoreledger.runner.importing.matching import Match
-from scoreledger.runner.importing.recording import Recorder
+from scoreledger.runner.importing.recording import Recorded, Recorder
 from scoreledger.runner.importing.tide_stores import open_store
-from scoreledger.runner.importing.trials import ForeignJob
+from scoreledger.runner.importing.trials import ForeignJob, told_apart
 from scoreledger.runner.session import open_session, services_for
 
 
@@ -34,7 +33,7 @@ def import_results(path: Path, lab: str, *, names_lab: bool) -> None:
                 "with its trials' folders, tide's results.sqlite, a lab or a bundle"
             )
         with services_for(folder):
-            asyncio.run(_record(folder, jobs))
+            asyncio.run(_record(folder, told_apart(jobs)))
     option = f" --lab {shlex.quote(lab)}" if names_lab else ""
     say(f"see the scores:  scoreledger report{option}")
     say(f"and what failed: scoreledger failures{option}")
@@ -46,30 +45,33 @@ async def _record(folder: LabFolder, jobs: list[ForeignJob]) -> None:
             recorder = Recorder(session, replay.state)
         has_logged = False
         for job in jobs:
-            matches = await recorder.record(job)
-            has_logged |= not all(match.is_logged for match in matches)
-            for line in _account(job, matches):
+            recorded = await recorder.record(job)
+            has_logged |= recorded.has_logged
+            for line in _account(job, recorded):
                 print(printable(line), flush=True)
         if has_logged:
             await session.judge.ask(p.Settle(None))
 
 
-def _account(job: ForeignJob, matches: list[Match]) -> list[str]:
+def _account(job: ForeignJob, recorded: Recorded) -> list[str]:
+    matches = recorded.matches
+    if recorded.by_plugin:
+        return [f"{recorded.name}: 0 imported, since the Harbor plugin has recorded it in this lab"]
     verdicts = Counter(match.verdict for match in matches)
     others = {
-        "already there": verdicts["there"] + verdicts["differs"],
+        "already there": verdicts["there"],
         "interrupted": verdicts["interrupted"],
         "held twice": len(job.trials) - len(matches),
     }
-    parts = [f"{verdicts['new']:,} imported"]
+    parts = [f"{verdicts['new'] + verdicts['changed']:,} imported"]
     parts += [f"{count:,} {what}" for what, count in others.items() if count]
     if (absent := (job.planned or 0) - len(job.trials)) > 0:
         parts.append(f"no folder for {absent:,} of {counted(job.planned or 0, 'planned trial')}")
-    lines = [f"{job.name}: {', '.join(parts)}"]
+    lines = [f"{recorded.name}: {', '.join(parts)}"]
     for match in matches:
         name, why = match.source.trial, match.trial.why_unreadable
-        if match.verdict == "differs":
-            lines.append(f"  {name}: its result differs from the one imported before, which stays")
+        if match.verdict == "changed":
+            lines.append(f"  {name} has a new result, which supersedes the one imported before")
         elif match.verdict == "interrupted":
             lines.append(f"  {name} is interrupted: {why}")
         elif why:

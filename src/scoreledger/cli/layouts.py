@@ -6,7 +6,7 @@ from collections.abc import Callable
 from scoreledger.cli import text
 from scoreledger.cli.formats import without_empty_columns
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.projections.report import BUDGET, GROUP
+from scoreledger.projections.report import BUDGET, GROUP, NO_PRIMARY
 from scoreledger.projections.rows import Record, Rows
 from scoreledger.runner.identity import digest
 
@@ -113,6 +113,7 @@ def _change(episode: Record) -> str:
     changes = {
         f"regraded {was}": episode["regrades"] and not episode["excluded"],
         f"excluded {was}": episode["excluded"],
+        f"superseded {was}": episode["superseded"],
         "disputed": episode["disputed"],
     }
     return ", ".join(change for change, holds in changes.items() if holds)
@@ -135,20 +136,38 @@ def _step(record: Record) -> str | None:
 
 
 def _episode_figures(line: Record) -> Record:
+    def spent(amount: str, reporters: int) -> str | None:
+        share = f" ({reporters} of {line['episodes']})" if reporters < line["episodes"] else ""
+        return amount + share if reporters else None
+
+    unscored = dict(line["unscored"])
+    only_named = unscored.pop(NO_PRIMARY, 0)
+    is_changed = line["regraded"] or line["excluded"] or line["superseded"]
     return {
         "episodes": None,
-        "scored": f"{line['scored']} of {line['episodes']}",
-        "mean": "none" if line["mean"] is None else line["mean"],
+        "scored": f"{line['scored'] + only_named} of {line['episodes']}",
+        "mean": "none" if line["mean"] is None and not only_named else line["mean"],
         "std": line["std"] and float(f"{line['std']:.3g}"),
         "min": None,
         "max": line["max"] if line["scored"] > 1 else None,
         "crashed": line["crashed"] or None,
         "resumed": line["resumed"] or None,
-        "unscored": ", ".join(f"{count} {why}" for why, count in line["unscored"].items()),
+        "unscored": ", ".join(f"{count} {why}" for why, count in unscored.items()),
         "regraded": line["regraded"] or None,
         "excluded": None,
+        "superseded": None,
         "disputed": line["disputed"] or None,
-        "original_mean": line["original_mean"] if line["regraded"] or line["excluded"] else None,
+        "original_mean": line["original_mean"] if is_changed else None,
+        "reward_means": None,
+        "named rewards": ", ".join(
+            f"{name} {text.number(mean)}" for name, mean in line["reward_means"].items()
+        ),
+        "tokens": None,
+        "tokens used": spent(f"{line['tokens'] or 0:,}", line["with_tokens"]),
+        "with_tokens": None,
+        "cost_usd": None,
+        "cost": spent(text.dollars(line["cost_usd"] or 0), line["with_cost"]),
+        "with_cost": None,
     }
 
 

@@ -24,6 +24,10 @@ AsOf = Annotated[
     str | None,
     Option("--as-of", metavar="WHEN", help="As it stood at a checkpoint (a file) or a UTC time."),
 ]
+Reward = Annotated[
+    str | None,
+    Option("--reward", metavar="NAME", help="Score by this one of a verifier's named rewards."),
+]
 Episode = Annotated[
     str, Argument(metavar="EPISODE", help="The start of its id, or STREAM:POSITION.")
 ]

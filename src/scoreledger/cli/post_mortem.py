@@ -7,13 +7,13 @@ from scoreledger.cli.formats import is_for_people, show, show_heading, show_para
 from scoreledger.cli.options import Format
 from scoreledger.cli.report_parts import cohort_titles
 from scoreledger.ledger.errors import InputError, did_you_mean
+from scoreledger.ledger.failures.categories import BUILT_IN
 from scoreledger.ledger.fold.lookup import short
+from scoreledger.ledger.sql import literal
 from scoreledger.projections.database import Database
-from scoreledger.projections.failures.categories import BUILT_IN
 from scoreledger.projections.failures.remedies import METHOD, remedies
 from scoreledger.projections.rows import Record, Rows
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.sql import literal
 
 _EPISODES_SHOWN = 20  # of each category
 _EVIDENCE_CHARS = 110
@@ -33,18 +33,27 @@ def show_failures(
     if not is_for_people(output):
         show(Rows.of(ranked.columns, records), output)
         return
+    [(unjudged,)] = database.rows(f"""
+        SELECT count(*) FROM log.outcomes WHERE {selection.condition} AND counts AND lacks_primary
+    """).values
+    if unjudged:
+        text.say(
+            f"note: for {text.counted(unjudged, 'episode')} with several rewards, this lists only "
+            "those that fail by all: choose one with --reward NAME"
+        )
     if not episodes.values:
         text.say(f"no episode is under {chosen}" if chosen else "no episode has failed")
         return
     by_id = {one["episode_id"]: one for one in episodes.records()}
+    listed = {id_ for one in records for id_ in one["episode_ids"]}
     for title, group in groupby(zip(cohort_titles(records), records, strict=True), lambda p: p[0]):
         categories = [record for _, record in group]
         _show_remedies(title, categories, output)
         for one in () if summary else categories:
-            members = [by_id.pop(id_) for id_ in one["episode_ids"]]
+            members = [by_id[id_] for id_ in one["episode_ids"]]
             _show_evidence(one["category"], members, output, is_whole=bool(chosen))
-    if not summary and by_id:
-        _show_evidence("forks, and runs of a task's earlier versions", [*by_id.values()], output)
+    if not summary and (forks := [one for id_, one in by_id.items() if id_ not in listed]):
+        _show_evidence("failed forks", forks, output)
     if any(one["points_high"] is not None for one in records):
         show_paragraph(METHOD, output)
 
@@ -61,13 +70,21 @@ def _show_remedies(title: str, categories: list[Record], output: Format) -> None
     first = categories[0]
     show_heading(f"{title}: {first['scored']} of {first['of_episodes']} scored", output)
     lines = [
-        [one["category"], one["episodes"], one["fault"], _points(one), one["remedy"]]
+        [one["category"], one["episodes"], _fault(one), _points(one), one["remedy"]]
         for one in categories
     ]
     show(Rows(("category", "episodes", "fault of", "points to win", "remedy"), lines), output)
     if any(one["remedy"] and one["points_high"] is None for one in categories):
         why = "too few episodes had a fair chance, or their rewards are all the same"
         show_paragraph(f"There is no ranking: {why}.", output)
+
+
+def _fault(category: Record) -> str:
+    if category["undecided"] == category["episodes"]:
+        return "unknown"
+    return str(category["fault"]) + (
+        f"; unknown for {category['undecided']:,}" if category["undecided"] else ""
+    )
 
 
 def _points(category: Record) -> str | None:

@@ -17,6 +17,7 @@ def sql(
     query: Annotated[
         str | None, typer.Argument(metavar="[QUERY]", help="DuckDB SQL, or - for stdin.")
     ] = None,
+    reward: o.Reward = None,
     as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
@@ -26,7 +27,7 @@ def sql(
 
     if query == "-":
         query = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-    database = open_database(lab, as_of)
+    database = open_database(lab, as_of, reward=reward)
     show(database.contents() if query is None else database.rows(database.ready_for(query)), output)
 
 
@@ -72,7 +73,12 @@ def log(
 
 
 def open_database(
-    lab: str, as_of: str | None = None, *, needs_rules: bool = False, for_others: bool = False
+    lab: str,
+    as_of: str | None = None,
+    *,
+    reward: str | None = None,
+    needs_rules: bool = False,
+    for_others: bool = False,
 ) -> "Database":
     import asyncio
 
@@ -82,7 +88,9 @@ def open_database(
     from scoreledger.projections.database import Database
 
     moment = None if as_of is None else parse_as_of(as_of)
-    database = asyncio.run(Database.of(Source.at(lab), moment, for_others=for_others))
+    database = asyncio.run(
+        Database.of(Source.at(lab), moment, reward=reward, for_others=for_others)
+    )
     if database.is_partial and (others := other_attempts(database.state, database.state.episodes)):
         say(f"warning: this bundle leaves out {counted(len(others), 'other attempt')}")
     if problem := database.own_rules.problem:

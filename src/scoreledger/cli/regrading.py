@@ -9,6 +9,7 @@ from scoreledger.cli.statement import Statement
 from scoreledger.cli.text import counted, listed, number, say
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.causes import lacks_primary
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episodes, short
@@ -25,13 +26,15 @@ from scoreledger.runner.plan_logging import store_task
 from scoreledger.runner.session import open_session, services_for
 from scoreledger.runner.task.folder import Task
 
+_UP_TO_DATE = "this version of the task has regraded already"
+
 type _Change = tuple[str, str, float | None, float | None]  # episode, task, grade before and after
 
 
 def regrade_episodes(
     lab: str, names: list[str], task: Task, said: Statement, output: Format
 ) -> bool:
-    """Whether each of them got a reward."""
+    """Whether each of them got a grade."""
     folder = lab_at(lab)
     folder.must_exist()
     rows: list[_Change] = []
@@ -48,7 +51,7 @@ def regrade_episodes(
     if rows or output != Format.TABLE:
         columns = ("episode_id", "task", "grade_before", "grade_after")
         show(Rows(columns, rows), output, for_people=for_people)
-    return not refused and all(new is not None for *_, new in rows)
+    return not refused and all(new is not None or not task.rules for *_, new in rows)
 
 
 async def _regrade_all(
@@ -91,7 +94,7 @@ async def _verify(replay: Replay, ended: Try, start: ev.Regrade) -> p.Ending:
             'were kept: set environment_mode = "separate" under [verifier] in task.toml'
         )
     again = await harbor.verify_again(replay, ended, files, harbor.Grounds(as_logged=True))
-    if again.reward is None:
+    if again.reward is None and not lacks_primary(again.rewards):
         raise InputError(f"the verifier gave no reward ({again.detail})")
     return again
 
@@ -118,6 +121,12 @@ def _due(state: LabState, names: list[str], task: Task) -> list[Try]:
             skipped[why] += 1
         else:
             due.append(episode.current)
+    if not due and not skipped[_UP_TO_DATE]:
+        whys = (f"{counted(count, 'episode')} {why}" for why, count in (+skipped).items())
+        raise InputError(
+            f"nothing was regraded, since {listed(list(whys))}: name finished episodes whose "
+            f"scores {task.name} can give"
+        )
     for why, count in (+skipped).items():
         say(f"skipped {counted(count, 'episode')} that {why}")
     if task.rules and any(one.spec.isolation != "docker" for one in due):
@@ -130,5 +139,5 @@ def _why_not(ended: Try, task: Task) -> str | None:
     if evidence != ("judged" if task.rules else "reported"):
         return f"had {evidence} scores, which {task.name} cannot give"
     if last and last.start.task_digest == task.digest and ended.latest_reward is not None:
-        return "this version of the task has regraded already"
+        return _UP_TO_DATE
     return None

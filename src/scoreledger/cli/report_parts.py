@@ -48,19 +48,21 @@ def cohort_titles(records: Sequence[Record]) -> list[str]:
 
 
 def show_custom_tables(database: Database, selection: Selection, output: Format) -> None:
-    for name in filter(database.custom.make, database.custom.names):
-        rows = database.rows(f"{database.narrowed(name, selection)} LIMIT {_CUSTOM_ROWS_SHOWN + 1}")
+    custom = database.narrowed(selection)
+    for name in filter(custom.make, custom.names):
+        rows = database.rows(f"{custom.query(name)} LIMIT {_CUSTOM_ROWS_SHOWN + 1}")
         more = f" (its first {_CUSTOM_ROWS_SHOWN} rows; all: --kind {name})"
         show_heading(name + (more if len(rows.values) > _CUSTOM_ROWS_SHOWN else ""), output)
         show(Rows(rows.columns, rows.values[:_CUSTOM_ROWS_SHOWN]), output)
-    for problem in database.custom.problems.values():
+    for problem in custom.problems.values():
         text.say(f"warning: {problem}")
 
 
 def show_custom_table(database: Database, name: str, selection: Selection, output: Format) -> None:
-    if not database.custom.make(name):
-        raise InputError(database.custom.problems[name])
-    show(database.rows(database.narrowed(name, selection)), output)
+    custom = database.narrowed(selection)
+    if not custom.make(name):
+        raise InputError(custom.problems[name])
+    show(database.rows(custom.query(name)), output)
 
 
 def comparison_layout(summary: Rows) -> Rows:
@@ -88,31 +90,84 @@ def _title(record: Record, mark: str = "") -> str:
 
 
 def _headline_lines(row: Record) -> list[tuple[str, str]]:
-    def score(mean: float | None, count: int) -> str:
-        if mean is None:
-            return "none"
-        if row["is_pass_or_fail"]:
-            return f"{round(mean * count)} of {count} ({mean:.1%})"
-        return f"{text.number(mean)} over {text.counted(count, 'episode')}"
+    finished = f"only {row['finished']:,} of {text.counted(row['planned'], 'planned episode')}"
+    unknown = ", ".join(f"{count:,} {why}" for why, count in row["unknown"].items())
+    lines = [
+        ("incomplete", row["finished"] < row["planned"] and f"{finished} finished"),
+        *_own_means(row),
+        ("episodes", f"{row['counted']:,} of {row['episodes']:,} scored"),
+        ("not the agent's fault, not counted", unknown),
+        ("excluded, not counted", row["excluded"]),
+        ("superseded, not counted", row["superseded"]),
+        ("cause undecided", row["undecided"] and f"{row['undecided']:,}: see `failures`"),
+        ("passed despite an exception", row["passed_with_exception"]),
+        *_harbor_means(row),
+        ("tokens", _spent(row, row["with_tokens"], f"{row['tokens'] or 0:,}")),
+        ("cost", _spent(row, row["with_cost"], text.dollars(row["cost_usd"] or 0))),
+    ]
+    return [(name, str(value)) for name, value in lines if value]
 
-    is_even = math.isclose(row["mean_over_units"] or 0, row["harbor_mean"] or 0, abs_tol=1e-9)
-    missing = row["with_result"] - row["scored"]
-    lines = {
-        "mean as Harbor counts it": score(row["harbor_mean"], row["with_result"])
-        + (f", with {text.counted(missing, 'missing reward')} as 0" if missing else ""),
-        "95% interval": row["low"] is not None
-        and f"{_range(row['low'], row['high'], row['is_pass_or_fail'])}, over {row['unit']}s"
-        + ("" if is_even else f", whose means average {_short(row['mean_over_units'])}"),
-        "rewards": f"{row['scored']} of {row['episodes']} scored"
-        + (f", mean {_short(row['scored_mean'])}" if row["scored"] else ""),
-        "rescaled, from 0 to 100": row["rescaled"]
-        and f"{_short(row['rescaled_mean'])} over {text.counted(row['rescaled'], 'episode')}",
-        "without infrastructure faults": score(row["fair_mean"], row["fair"]),
-        "passed despite an exception": row["passed_with_exception"],
-        "unfinished, not counted": row["episodes"] - row["with_result"] - row["excluded"],
-        "excluded, not counted": row["excluded"],
-    }
-    return [(name, str(value)) for name, value in lines.items() if value]
+
+def _own_means(row: Record) -> list[tuple[str, object]]:
+    mean = _score(row, row["scored_mean"], row["scored"])
+    if row["without_primary"]:
+        lacking = text.counted(row["without_primary"], "episode")
+        choose = "choose the primary reward with --reward NAME"
+        mean = f"{mean}; for {lacking} more, {choose}" if row["scored"] else choose
+    over_units, low, high = row["scored_mean_over_units"], row["scored_low"], row["scored_high"]
+    is_even = math.isclose(over_units or 0, row["scored_mean"] or 0, abs_tol=1e-9)
+    interval = low is not None and (
+        f"{_range(low, high, row['is_pass_or_fail'])}, over {row['scored_unit']}s"
+        + ("" if is_even else f", whose means average {_short(over_units)}")
+    )
+    rescaled = row["rescaled"] and (
+        f"{_short(row['rescaled_mean'])} over {text.counted(row['rescaled'], 'episode')}"
+    )
+    return [
+        ("mean", mean),
+        ("95% interval", interval),
+        ("rescaled, from 0 to 100", rescaled),
+        *(
+            (
+                f"mean of {name}",
+                f"{text.number(value)} over {text.counted(row['counted'], 'episode')}",
+            )
+            for name, value in row["reward_means"].items()
+        ),
+    ]
+
+
+def _harbor_means(row: Record) -> list[tuple[str, object]]:
+    """For scores that Harbor's verifier gave."""
+    if row["evidence"] not in ("imported", "reported"):
+        return []
+    mean, missing = _score(row, row["harbor_mean"], row["with_result"]), row["missing_as_zero"]
+    mean += f", with {text.counted(missing, 'missing reward')} as 0" if missing else ""
+    if row["with_result"] < row["finished"] - row["excluded"]:
+        mean += f", leaving out {row['finished'] - row['excluded'] - row['with_result']:,} invalid"
+    named = row["harbor_reward_means"]
+    return [
+        ("mean as Harbor counts it", (row["harbor_mean"] is not None or not named) and mean),
+        *(
+            (f"{name} as Harbor counts it", text.number(value))
+            for name, value in named.items()
+            if value != row["reward_means"].get(name)
+        ),
+    ]
+
+
+def _score(row: Record, mean: float | None, count: int) -> str:
+    if mean is None:
+        return "none"
+    if row["is_pass_or_fail"]:
+        return f"{round(mean * count)} of {count} ({mean:.1%})"
+    return f"{text.number(mean)} over {text.counted(count, 'episode')}"
+
+
+def _spent(row: Record, reporters: int, amount: str) -> str | None:
+    if not (row["with_tokens"] or row["with_cost"]):
+        return None
+    return f"{amount if reporters else 'unknown'}, reported by {reporters:,} of {row['episodes']:,}"
 
 
 def _range(low: float, high: float, is_share: bool = False) -> str:

@@ -46,6 +46,7 @@ def report(
     by: Annotated[
         list[str] | None, typer.Option(metavar="TAG", help="Group by this tag as well.")
     ] = None,
+    reward: o.Reward = None,
     as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
     form: Annotated[
@@ -74,7 +75,7 @@ def report(
     is_published = not kind and form in (ReportFormat.HTML, ReportFormat.MARKDOWN)
     tags, splits = tuple(tag or ()), tuple(dict.fromkeys(by or ()))
     with printing_to(output):
-        database = open_database(lab, as_of, for_others=is_published)
+        database = open_database(lab, as_of, reward=reward, for_others=is_published)
         if form == ReportFormat.HTML:
             from scoreledger.cli.pages.report import html_report
             from scoreledger.cli.pages.routes import Route
@@ -122,6 +123,7 @@ def failures(
     summary: Annotated[
         bool, typer.Option("--summary", help="A row for each category, not each episode.")
     ] = False,
+    reward: o.Reward = None,
     as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
@@ -130,7 +132,7 @@ def failures(
     from scoreledger.cli.post_mortem import show_failures
     from scoreledger.projections.views.tags import select
 
-    database = open_database(lab, as_of, needs_rules=True)
+    database = open_database(lab, as_of, reward=reward, needs_rules=True)
     show_failures(database, select(database, sweep), category, output, summary=summary)
 
 
@@ -138,7 +140,14 @@ def compare(
     a: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
     b: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
     tasks: Annotated[bool, typer.Option("--tasks", help="A row for each task.")] = False,
-    fair: Annotated[bool, typer.Option("--fair", help="Leave out infrastructure faults.")] = False,
+    fair: Annotated[
+        bool,
+        typer.Option(
+            "--fair/--as-harbor",
+            help="Leave out failures that were not the agent's fault, or count as Harbor does.",
+        ),
+    ] = True,
+    reward: o.Reward = None,
     as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
@@ -148,7 +157,7 @@ def compare(
     from scoreledger.cli.report_parts import comparison_layout
     from scoreledger.projections import comparison
 
-    found = comparison.compare(open_database(lab, as_of), a, b, only_fair=fair)
+    found = comparison.compare(open_database(lab, as_of, reward=reward), a, b, as_harbor=not fair)
     if tasks:
         show(found.by_task, output)
     else:

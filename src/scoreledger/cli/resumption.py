@@ -10,6 +10,7 @@ from scoreledger.cli.options import Format
 from scoreledger.cli.text import counted, say
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lookup import find_sweeps, short
+from scoreledger.ledger.fold.sweep_groups import sweep_names
 from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.runner.plan import Plan
 from scoreledger.runner.replanning import Replanner, episodes_left, is_cut_off_import
@@ -25,10 +26,11 @@ def resume_sweeps(name: str | None, concurrent: int | None, lab: str, output: Fo
         plans = []
         async with replay_lab(session.folder) as replay:
             state, replanner = replay.state, Replanner(replay, Path(scratch))
+            names = sweep_names(state)
             for sweep_id in state.sweeps if name is None else find_sweeps(state, name):
                 sweep = state.sweeps[sweep_id]
                 left = episodes_left(state, sweep, with_cancelled=name is not None)
-                title = f"{sweep.plan.name} ({short(sweep_id)})"
+                title = f"{names[sweep_id]} ({short(sweep_id)})"
                 if is_cut_off_import(state, sweep):
                     say(f"warning: the import of {title} was cut off: import it again")
                 elif name and sweep.is_imported and state.unsettled(sweep):

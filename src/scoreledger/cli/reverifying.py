@@ -30,7 +30,7 @@ async def reverify(
         return Comparison("matches", again.reward, "by Harbor's regrade")
     if files.redacted:
         excuse = LACKS_FILES
-    elif logged is None:
+    elif logged is None or (task is ended.spec and not ended.ending.rewards):
         excuse = "the verifier failed the first time"
     elif not grounds.as_logged and (ended.spec.isolation != "bubblewrap" or ended.spec.settings):
         excuse = (

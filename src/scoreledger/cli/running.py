@@ -29,6 +29,9 @@ def run(
     max_tokens: o.MaxTokens = None,
     max_cost: o.MaxCost = None,
     tags: o.Tags = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="What to call this sweep.")
+    ] = None,
     attempts: o.Attempts = None,
     harbor_attempts: o.HarborAttempts = None,
     concurrent: o.Concurrent = None,
@@ -42,6 +45,7 @@ def run(
     """Run an agent on tasks. Running it again resumes."""
     from scoreledger.cli import flags
     from scoreledger.cli.execution import carry_out
+    from scoreledger.ledger.fold.sweep_groups import PLAIN_RUN
     from scoreledger.runner.budget import Budget
     from scoreledger.runner.executors.choice import Choice
     from scoreledger.runner.grid import cross
@@ -58,7 +62,7 @@ def run(
         flags.pairs(tags, "--tag"),
         flags.attempts(attempts, harbor_attempts),
     )
-    plan = flags.plan("run", jobs, concurrent, max_retries)
+    plan = flags.plan(PLAIN_RUN if name is None else name, jobs, concurrent, max_retries)
     carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label)
 
 

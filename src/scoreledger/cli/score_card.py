@@ -15,7 +15,7 @@ from scoreledger.cli import text
 from scoreledger.cli.formats import as_markdown, show, without_empty_columns
 from scoreledger.cli.options import Format
 from scoreledger.cli.pages.contents import readable
-from scoreledger.cli.pages.figures import dollars, size, visible
+from scoreledger.cli.pages.figures import size, visible
 from scoreledger.cli.pages.names import budget, series_names, tags, task_names
 from scoreledger.cli.provenance import CHECKPOINT_FILE, Provenance, provenance
 from scoreledger.ledger.bundle.scope import other_attempts
@@ -67,6 +67,8 @@ def _print_scope(database: Database, selection: Selection, only_tags: Sequence[s
     state, notes = database.state, []
     if only_tags:
         notes.append(f"Only the episodes with {as_markdown(', '.join(only_tags))}.")
+    if database.reward:
+        notes.append(f"Scored by the reward named {as_markdown(database.reward)}.")
     if database.as_of:
         notes.append("The log as it stood at an earlier point.")
     if others := other_attempts(state, selection.episodes or state.episodes):
@@ -126,7 +128,10 @@ def _print_attempts(claim: list[Record]) -> None:
             ),
             None if one["used_sec"] is None else text.duration(one["used_sec"]),
             *(budget(one), one["used_n_submissions"] or None, one["used_n_total_tokens"]),
-            *(None if one["used_cost_usd"] is None else dollars(one["used_cost_usd"]), _notes(one)),
+            *(
+                None if one["used_cost_usd"] is None else text.dollars(one["used_cost_usd"]),
+                _notes(one),
+            ),
         )
         for one in claim
     ]
@@ -159,8 +164,9 @@ def _notes(episode: Record) -> str:
     )
     notes = [
         episode["excluded"] and "excluded",
+        episode["superseded"] and "superseded",
         episode["regrades"] and "regraded",
-        (episode["excluded"] or episode["regrades"]) and first,
+        episode["original_reward"] not in (None, episode["reward"]) and first,
         episode["disputed"] and "disputed",
         episode["resumes"] and text.counted(episode["resumes"], "resume"),
         *(f"retried after {one}" for one in retried),

@@ -8,24 +8,27 @@ from scoreledger.cli.reading import open_database
 from scoreledger.cli.text import counted, say
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lookup import find_episodes
+from scoreledger.ledger.sql import literal
 from scoreledger.projections.schema import TABLES
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.sql import literal
 
 
-def export_tables(lab: str, names: list[str], output: Path, suffix: str, as_of: str | None) -> None:
+def export_tables(
+    lab: str, names: list[str], output: Path, suffix: str, as_of: str | None, reward: str | None
+) -> None:
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise InputError(f"{output} exists: name a new folder, which gets a file for each table")
-    database = open_database(lab, as_of)
+    database = open_database(lab, as_of, reward=reward)
     chosen = {id_ for name in names for id_ in find_episodes(database.state, name)}
     selection = Selection(chosen if names else None)
-    tables = [*TABLES, *filter(database.custom.make, database.custom.names)]
+    custom = database.narrowed(selection)
+    tables = [*TABLES, *filter(custom.make, custom.names)]
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=output.parent, prefix=".") as scratch:
             (draft := Path(scratch, "tables").absolute()).mkdir()
             for table in tables:
-                query, path = database.narrowed(table, selection), draft / f"{table}.{suffix}"
+                query, path = custom.query(table), draft / f"{table}.{suffix}"
                 if suffix == "csv":
                     write_spreadsheet(database.rows(query), path)
                 else:
@@ -33,6 +36,6 @@ def export_tables(lab: str, names: list[str], output: Path, suffix: str, as_of: 
             draft.replace(output)
     except OSError as error:
         raise InputError(f"cannot write to {output}: {error.strerror}") from error
-    for problem in database.custom.problems.values():
+    for problem in custom.problems.values():
         say(f"warning: {problem}")
     say(f"wrote {counted(len(tables), 'table')} to {output}")

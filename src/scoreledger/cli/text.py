@@ -41,6 +41,10 @@ def number(value: float | None) -> str:
     return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:z.6g}"
 
 
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.2g}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 59.95:
         return f"{round(seconds, 1 if seconds >= 1 else 2):g}s"

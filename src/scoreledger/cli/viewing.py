@@ -25,6 +25,7 @@ def view(
         bool, typer.Option("--secret", help="Keep other users and agents out, by a random address.")
     ] = False,
     trusted: Key = None,
+    reward: o.Reward = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
     """Serve a live, read-only dashboard on this machine."""
@@ -39,7 +40,7 @@ def view(
 
     if bundle is not None and not os.path.exists(bundle):
         raise InputError(f"there is no file {bundle}: name a bundle that `export` wrote")
-    watched = Watched(open_source(bundle or lab, trusted, None))
+    watched = Watched(open_source(bundle or lab, trusted, None), reward)
 
     def announce(url: str) -> None:
         print(url, flush=True)

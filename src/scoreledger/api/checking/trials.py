@@ -93,7 +93,7 @@ async def run_all(
         await log_plan(session, plan)
         await Scheduler(session, plan, slots, progress).run()
     rows = (await Database.of(Source(lab))).rows("""
-        SELECT episode_id, reward,
+        SELECT episode_id, original_reward,
             coalesce(cause, status), coalesce(reason, ''), coalesce(detail, '')
         FROM episodes
     """)

@@ -32,10 +32,6 @@ def digits_for(values: Iterable[float | None]) -> int:
     return 7
 
 
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.2g}"
-
-
 def compact(count: float) -> str:
     for least, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if count >= least * 0.9995:

@@ -6,8 +6,8 @@ from scoreledger.cli.pages import names
 from scoreledger.cli.pages.view import Context, Pager, View
 from scoreledger.cli.report_parts import cohort_titles
 from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.sql import literals
 from scoreledger.projections.failures.remedies import METHOD, remedies
-from scoreledger.projections.sql import literals
 from scoreledger.projections.views.episodes import agent_variants, episode_page, of_cohort
 
 
@@ -23,12 +23,13 @@ def failures(view: View) -> Context:
     by_id = {row["episode_id"]: row for row in rows}
     for one in (one for _, found in cohorts for one in found):
         one["shown"] = [by_id[id_] for id_ in one["episode_ids"][:most]]
-    [(total,)] = database.rows(f"""
-        SELECT count(failure_category) FROM episodes WHERE {selection.condition} AND NOT excluded
+    [(forks,)] = database.rows(f"""
+        SELECT count(failure_category) FROM episodes
+        WHERE {selection.condition} AND fork_of IS NOT NULL AND NOT excluded
     """).values
     return {
         "cohorts": cohorts,
-        "others": total - sum(one["episodes"] for one in ranked),
+        "others": forks,
         "method": METHOD,
         "rules_problem": database.own_rules.problem,
         "pager": Pager(span, len(every), "agent"),
@@ -59,18 +60,17 @@ def episodes(view: View) -> Context:
 
 def projections(view: View) -> Context:
     database, only = view.database, view.route.table
-    if only is not None and only not in database.custom.files:
+    custom = database.narrowed(view.selection)
+    if only is not None and only not in custom.files:
         raise InputError(f"the lab has no projection {only!r}")
     span, tables = view.span(200 if only else 20, 500), []
-    for name in filter(database.custom.make, [only] if only else database.custom.names):
-        query = database.narrowed(name, view.selection)
+    for name in filter(custom.make, [only] if only else custom.names):
+        query = custom.query(name)
         try:
             rows = database.rows(f"{query} LIMIT {len(span)} OFFSET {span.start}")
             [(total,)] = database.rows(f"SELECT count(*) FROM ({query})").values
         except InputError as error:
-            database.custom.problems[name] = f"{name}: {error}"
+            custom.problems[name] = f"{name}: {error}"
             continue
-        is_whole = view.selection.episodes is not None and "episode_id" not in rows.columns
-        pager = Pager(span, total, "row")
-        tables.append({"name": name, "rows": rows, "pager": pager, "is_whole": is_whole})
-    return {"tables": tables, "problems": list(database.custom.problems.values())}
+        tables.append({"name": name, "rows": rows, "pager": Pager(span, total, "row")})
+    return {"tables": tables, "problems": list(custom.problems.values())}

@@ -71,7 +71,7 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     helpers: list[Callable[..., Any]] = [
-        *(figures.score, figures.dollars, figures.compact, figures.size, figures.clipped),
+        *(figures.score, text.dollars, figures.compact, figures.size, figures.clipped),
         *(text.counted, text.duration, text.number, text.cell, text.listed),
         *(names.isolation, names.budget, short, thinned),
     ]

@@ -44,9 +44,7 @@ class View:
 
     @cached_property
     def sweeps(self) -> list[str]:
-        rows = self.database.rows(
-            "SELECT DISTINCT body ->> 'name' FROM events WHERE type = 'sweep.planned' ORDER BY 1"
-        )
+        rows = self.database.rows("SELECT name FROM log.sweep_groups ORDER BY name")
         return [name for (name,) in rows.values]
 
     def span(self, live: int, in_report: int) -> range:

@@ -24,10 +24,6 @@ def connect(*, is_small: bool = False) -> Connection:
     return connection
 
 
-def table_query(name: str) -> str:
-    return (Path(__file__).with_name("tables") / f"{name}.sql").read_text("utf-8")
-
-
 def literal(text: str | Path) -> str:
     # Binding a parameter would make DuckDB import pandas.
     return "'" + str(text).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"

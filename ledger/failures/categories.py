@@ -1,0 +1,58 @@
+"""The categories of failure. An episode gets the first that its evidence fits."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from scoreledger.ledger.sql import literal
+
+type Fault = Literal["operator", "infrastructure", "provider", "configuration", "agent"]
+
+
+class Category(NamedTuple):
+    name: str
+    fault: Fault
+    remedy: str | None = None
+
+    @property
+    def counts(self) -> bool:
+        """Only the agent's own failure counts against it. Any other leaves its reward unknown."""
+        return self.fault == "agent"
+
+
+BUILT_IN = (
+    Category("cancelled", "operator", "Resume the sweep or the job"),
+    Category("environment", "infrastructure", "Fix the image or the agent's set-up, and retry"),
+    Category("verifier", "infrastructure", "Fix the verifier, and regrade or run these again"),
+    Category("configuration", "configuration", "Check the API key and the model's name, and retry"),
+    Category("provider", "provider", "Check the credit; allow more retries and idle time"),
+    Category("timeout", "agent", "Raise the timeout multiplier, or run fewer at once"),
+    Category("budget_exhausted", "agent", "Remind the agent of its budget, so that it submits"),
+    Category("false_pass", "agent", "Have it rerun its check, and see that its outputs exist"),
+    Category("agent_crash", "agent"),
+    Category("slow_solution", "agent"),
+    Category("no_submission", "agent"),
+    Category("invalid_submission", "agent"),
+    Category("wrong_answer", "agent"),
+)
+# The lab lacks what an imported trial's agent left, so it can neither resume nor regrade it.
+REMEDIES_FOR_IMPORTS = {
+    "cancelled": "Resume the job, and import it again",
+    "verifier": "Fix the verifier, run these trials again, and import the job again",
+}
+
+
+def counts_against_agent(name: str) -> bool:
+    return any(category.counts for category in BUILT_IN if category.name == name)
+
+
+def categories_query(own: Iterable[Category] = ()) -> str:
+    def text(value: str | None) -> str:
+        return literal(value) if value else "NULL"
+
+    rows = (
+        f"({rank}, {literal(one.name)}, '{one.fault}', {one.counts}, {text(one.remedy)}, "
+        f"{text(REMEDIES_FOR_IMPORTS.get(one.name, one.remedy))})"
+        for rank, one in enumerate([*BUILT_IN, *own])
+    )
+    columns = "rank, category, fault, counts, remedy, remedy_for_import"
+    return f"FROM (VALUES {', '.join(rows)}) AS categories ({columns})"

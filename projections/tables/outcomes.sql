@@ -1,0 +1,52 @@
+-- What each episode contributes. Every mean, pass@k, comparison and page takes it from here.
+WITH classified AS (
+    SELECT
+        grades.*,
+        CASE
+            WHEN status <> 'finished' THEN first_guess
+            -- Some of its rewards pass and some do not, and the reader has chosen none.
+            WHEN decided.category = 'wrong_answer' AND lacks_primary
+                AND list_max(map_values(ending.rewards)) >= 1 THEN NULL
+            ELSE decided.category
+        END AS failure_category,
+        coalesce(is_undecided, false) AS is_undecided
+    FROM grades
+    LEFT JOIN decided USING (episode_id)
+),
+
+weighed AS (
+    SELECT
+        classified.*,
+        status = 'finished' AND NOT excluded AND NOT superseded
+            AND coalesce(categories.counts, true) AS counts,
+        -- Where rewards can be negative, a zero would beat every real attempt.
+        coalesce(no_submission_reward, least(0, min(grade) FILTER (is_valid AND NOT excluded)
+            OVER (PARTITION BY task_digest, regraded_by))) AS lowest_reward,
+        -- Among trials that have only named rewards, the failures alone would make up a mean.
+        bool_or(lacks_primary) OVER of_sweep AND count(recorded) OVER of_sweep = 0 AS has_no_scale
+    FROM classified
+    LEFT JOIN categories ON category = failure_category
+    WINDOW of_sweep AS (PARTITION BY sweep)
+)
+
+SELECT
+    episode_id, sweep, superseded, status, failure_category, is_undecided, counts, lacks_primary,
+    name = 'reward' AS is_default_reward,
+    if(logged_cause = 'verifier' AND lacks_primary, ending.cause, logged_cause) AS cause,
+    CASE
+        WHEN NOT counts OR lacks_primary OR has_no_scale THEN NULL
+        WHEN failure_category IS NULL OR grade <> 0 OR (grade = 0 AND is_valid) THEN grade
+        ELSE lowest_reward
+    END AS reward,
+    if(counts AND NOT is_dropped, ending.rewards, MAP {}) AS named_rewards,
+    -- Before 0.26, Harbor counted every trial, and a missing reward as 0.
+    logged_cause IS NOT NULL AND NOT excluded AND CASE
+        WHEN regrades = 0 AND ending.reward_valid IS NOT NULL THEN ending.reward_valid
+        ELSE evidence = 'imported' OR logged_reward IS NOT NULL OR lacks_primary
+    END AS harbor_counts,
+    CASE WHEN harbor_counts AND NOT has_no_scale
+        THEN coalesce(if(is_verifiers, NULL, reward), recorded, 0)
+    END AS harbor_reward,
+    harbor_counts AND recorded IS NULL AND NOT lacks_primary AS harbor_misses,
+    if(harbor_counts, ending.rewards, MAP {}) AS harbor_rewards
+FROM weighed

@@ -1,0 +1,207 @@
+"""What each episode contributes to a score. The jobs are synthetic."""
+
+import json
+
+import pytest
+from harbor.job_plan import JobPlan
+from harbor.metrics.mean import Mean
+from harbor.models.trial.result import TrialResult
+
+from scoreledger import Lab, metrics
+from tests.support import jobs
+from tests.support.project import REPOSITORY
+
+FAULT_JOBS = REPOSITORY.parent / "shared" / "data" / "fault-jobs"
+CRASH = ("KeyError", "'tool_calls'")
+LIMITED = ("ApiRateLimitError", "Rate limit reached")
+
+
+def headlines(project, *flags):
+    return {one["sweep"]: one for one in project.rows("report", "--kind", "headline", *flags)}
+
+
+def test_a_crash_counts_and_an_outage_does_not_in_every_figure(project):
+    old, new = jobs.Job(project.root / "jobs/old"), jobs.Job(project.root / "jobs/new")
+    old.trial("a", 1.0)
+    old.trial("a", attempt=1, exception=CRASH)
+    old.trial("a", 0.0, attempt=2, exception=LIMITED)
+    new.trial("a", 1.0)
+    project.cli("import", "jobs")
+    frame = Lab(project.lab).df("episode").query("sweep == 'old'")
+    of_old = "WITH old AS (FROM episodes WHERE sweep = 'old')"
+    means = {
+        "SQL": project.column(f"{of_old} SELECT avg(reward) FROM old")[0],
+        "SQL's pass@1": project.column(f"{of_old} SELECT pass_at_k FROM pass_at_k('old', 1)")[0],
+        "pandas": frame.reward.mean(),
+        "pandas' pass@1": metrics.pass_at_k(frame, 1).pass_at_k[0],
+        "row": project.rows("report", "--sweep", "old")[0]["mean"],
+        "headline": headlines(project)["old"]["scored_mean"],
+        "compare": project.rows("compare", "old", "new")[0]["mean_a"],
+    }
+    assert means == dict.fromkeys(means, 0.5)
+    assert project.rows("compare", "old", "new", "--as-harbor")[0]["mean_a"] == pytest.approx(1 / 3)
+    assert sorted(frame.original_reward.fillna(-1)) == [-1, 0, 1], "the record is still there"
+
+
+def test_a_job_that_is_incomplete_says_so_for_each_of_its_agents(project):
+    for agent, tasks in {"quick": "abcde", "slow": "ab"}.items():
+        job = jobs.Job(project.root / "jobs/cut", agent=agent)
+        for task in tasks:
+            job.trial(task, 1.0, attempt=agent == "slow")
+    job.finish(planned=10)
+    whole = jobs.Job(project.root / "jobs/whole")
+    whole.trial("a", 1.0)
+    project.cli("import", whole.finish().parent)
+    rows = project.rows("report", "--kind", "headline")
+    assert [(one["finished"], one["planned"]) for one in rows] == [(5, 5), (2, 5), (1, 1)]
+    assert project.cli("report").out.count("incomplete") == 1
+    assert "only 2 of 5 planned" in project.cli("report", "--format", "markdown").out
+
+
+@pytest.mark.parametrize(
+    ("scores", "rules", "idle"),
+    [((-3, -7), {}, -7), ((-3, -7), {"no_submission_reward": -100}, -100), ((3, 7), {}, 0)],
+)
+def test_submitting_nothing_beats_no_real_attempt(project, scores, rules, idle):
+    task = project.task(**rules)
+    codes = {"idle": "", **{f"scores{abs(score)}": f"submit({score})" for score in scores}}
+    for name, code in codes.items():
+        project.cli("run", task, *project.local(code, name), "--agent", name)
+    means = {one["agent"]: one["mean"] for one in project.rows("report")}
+    assert means == {"idle": idle, "scores3": scores[0], "scores7": scores[1]}
+    project.cli("verify")
+
+
+def step(name, reward, exception=None, *, verifier_began=True):
+    at = {"started_at": jobs.iso(jobs.START + 10)}
+    return {
+        "step_name": name,
+        "agent_execution": at,
+        "verifier": {"started_at": jobs.iso(jobs.START + 20)} if verifier_began else None,
+        "verifier_result": None if reward is None else {"rewards": {"reward": reward}},
+        "exception_info": exception and jobs.exception_info(*exception, jobs.START + 15),
+    }
+
+
+def test_a_trial_is_no_pass_on_its_first_step_alone(project):
+    job, silent = jobs.Job(project.root / "steps"), ("RewardFileNotFoundError", "none")
+    lasts = {
+        "verifier died": ([step("a", 1), step("b", None, silent)], None, "verifier"),
+        "late, then died": (
+            [step("a", 1, jobs.TIMEOUT), step("b", None, silent)],
+            None,
+            "verifier",
+        ),
+        "crashed": ([step("a", 1), step("b", None, CRASH, verifier_began=False)], 0, "agent_crash"),
+        "limited": ([step("a", 1), step("b", None, LIMITED)], None, "provider"),
+        "late but passed": ([step("a", 1), step("b", 1, jobs.TIMEOUT)], 1, None),
+    }
+    for task, (steps, *_) in lasts.items():
+        job.trial(task, 1.0, step_results=steps)
+    project.cli("import", job.folder)
+    rows = project.sql("FROM episodes")
+    found = {one["task"]: (one["reward"], one["failure_category"]) for one in rows}
+    assert found == {task: case[1:] for task, case in lasts.items()}
+    assert headlines(project)["steps"]["harbor_mean"] == 1, "as Harbor did before 0.26"
+
+
+def test_named_rewards_are_each_reported_and_one_can_be_chosen(project):
+    job, plain = jobs.Job(project.root / "jobs/named"), jobs.Job(project.root / "jobs/plain")
+    for task, (correct, speed) in {"both": (1, 1), "slow": (1, 0), "neither": (0, 0)}.items():
+        job.trial(task, {"correctness": correct, "speed": speed}, stdout="")
+    job.trial("crashed", exception=CRASH)
+    plain.trial("other", 1.0)
+    project.cli("import", "jobs")
+    named = headlines(project)["named"]
+    assert named["reward_means"] == named["harbor_reward_means"]
+    assert named["reward_means"] == {"correctness": 0.5, "speed": 0.25}
+    assert (named["scored_mean"], named["harbor_mean"]) == (None, None)
+    assert {one["task"] for one in project.rows("failures")} == {"neither", "crashed"}
+    assert "--reward NAME" in project.cli("report").out
+
+    chosen = headlines(project, "--reward", "speed")
+    assert [chosen[name]["scored_mean"] for name in ("named", "plain")] == [0.25, 1]
+    failed = {one["task"] for one in project.rows("failures", "--reward", "speed")}
+    assert failed == {"slow", "neither", "crashed"}
+    assert Lab(project.lab).df("episode", reward="correctness").reward.sum() == 3
+    assert "did you mean 'speed'" in project.error("report", "--reward", "sped")
+
+
+def test_harbor_s_mean_follows_the_version_that_wrote_the_job(project):
+    results = {}
+    for name in ("old", "new"):
+        job = jobs.Job(project.root / "jobs" / name)
+        folders = [
+            job.trial("passed", 1.0),
+            job.trial("late", 0.5, exception=jobs.TIMEOUT),
+            job.trial("limited", 0.0, exception=LIMITED),
+            job.trial("lucky", 1.0, exception=LIMITED),
+            job.trial("crashed", exception=CRASH),
+        ]
+        for path in (folder / "result.json" for folder in folders):
+            given = json.loads(path.read_text()) | {"trial_uri": "", "task_id": {"path": "t"}}
+            results[path] = TrialResult.model_validate(given)
+            if name == "new":
+                path.write_text(results[path].model_dump_json())
+    project.cli("import", "jobs")
+    trials = list(results.values())[:5]
+    plan = JobPlan.__new__(JobPlan)
+    plan.metrics = {"adhoc": [Mean()]}
+    [by_harbor] = plan.aggregate_stats(trials, n_total_trials=5).evals.values()
+    every = [one.verifier_result and one.verifier_result.rewards for one in trials]
+    found = headlines(project)
+    assert found["new"]["harbor_mean"] == by_harbor.metrics[0]["mean"] == 0.75
+    assert found["old"]["harbor_mean"] == Mean().compute(every)["mean"] == 0.5
+    assert found["new"]["scored_mean"] == found["old"]["scored_mean"] == 2.5 / 4
+
+
+def test_tokens_and_dollars_follow_one_convention(project):
+    def usage(fresh, cached, cost):
+        counts = {"n_input_tokens": fresh, "n_cache_tokens": cached, "n_output_tokens": 1}
+        return {"agent_result": counts | {"cost_usd": cost}}
+
+    apart, within = jobs.Job(project.root / "jobs/apart"), jobs.Job(project.root / "jobs/within")
+    for task, cached in {"a": 9000, "b": 5000, "c": 50}.items():
+        apart.trial(task, 1.0, **usage(100, cached, 0.0))
+        within.trial(task, 1.0, **usage(10_000, cached, 0.5 if task != "c" else None))
+    project.cli("import", "jobs")
+    spent = {
+        name: [one[key] for key in ("tokens", "with_tokens", "cost_usd", "with_cost")]
+        for name, one in headlines(project).items()
+    }
+    assert spent == {"apart": [14_353, 3, None, 0], "within": [30_003, 3, 1.0, 2]}
+    for table in ("episodes", "tries"):
+        assert project.column(f"SELECT sum(used_n_total_tokens) FROM {table}") == [44_356]
+    assert "$1.00, reported by 2 of 3" in project.cli("report").out
+
+
+@pytest.mark.skipif(not FAULT_JOBS.exists(), reason="these jobs are not part of the project")
+def test_the_shared_jobs_that_came_out_wrong(project):
+    for state in ("before", "after"):
+        project.cli("import", FAULT_JOBS / "replaced-trial" / state)
+    project.cli("import", FAULT_JOBS)
+    subjects = {
+        one["sweep"]: one
+        for one in project.sql("FROM episodes WHERE task = 'subject' ORDER BY reward DESC")
+    }
+    categories = {
+        "crash-without-reward": "agent_crash",
+        "later-step-unverified": "verifier",
+        "model-judge-refused": "verifier",
+        "unauthorized": "configuration",
+        "only-rate-limits": "provider",
+        "no-credit-early": "provider",
+        "slow-solution": "slow_solution",
+        "startup-crash": "agent_crash",
+        "task-about-errors": "wrong_answer",
+    }
+    assert {name: subjects[name]["failure_category"] for name in categories} == categories
+    assert subjects["unpriced-model"]["used_cost_usd"] is None
+    assert subjects["cache-outside-input"]["used_n_total_tokens"] == 905_000
+    found = headlines(project)
+    means = {"crash-without-reward": 0.5, "nightly": 1, "old-prompt/run": 0, "new-prompt/run": 1}
+    assert {name: found[name]["scored_mean"] for name in means} == means
+    assert found["mostly-never-begun"]["planned"] == 10
+    assert found["invalid-reward"]["harbor_mean"] == found["nightly"]["harbor_mean"] == 1
+    assert found["named-rewards"]["reward_means"] == {"correctness": 1, "speed": 1}
+    assert not project.rows("failures", "--sweep", "named-rewards")
