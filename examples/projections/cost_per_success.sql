@@ -16,6 +16,6 @@ SELECT
     sum(cost_usd) / nullif(successes_with_cost, 0) AS usd_per_success
 FROM episodes
 JOIN spending USING (episode_id)
-WHERE status = 'finished' AND NOT excluded
+WHERE status = 'finished' AND NOT excluded AND NOT superseded
 GROUP BY sweep, agent, agent_digest, model, evidence, isolation
 ORDER BY ALL

@@ -25,6 +25,6 @@ SELECT
     median(calls) FILTER (failure_category IS NOT NULL) AS median_in_a_failure
 FROM counts
 JOIN episodes USING (episode_id)
-WHERE status = 'finished' AND NOT excluded
+WHERE status = 'finished' AND NOT excluded AND NOT superseded
 GROUP BY ALL
 ORDER BY agent, model, calls DESC, tool

@@ -1,7 +1,9 @@
 """The private names of Harbor's trials and agents. Check them when its pinned version changes."""
 
+import asyncio
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -15,8 +17,9 @@ from harbor.models.task.paths import TaskPaths
 from harbor.models.task.task import Task
 from harbor.models.trajectories import Step as TrajectoryStep
 from harbor.models.trial.config import TrialConfig
+from harbor.models.trial.paths import EnvironmentPaths
 from harbor.models.trial.result import StepResult
-from harbor.trial.errors import AgentTimeoutError
+from harbor.trial.errors import AgentTimeoutError, VerifierTimeoutError
 
 from scoreledger.ledger.events import Usage
 
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     from harbor.job import Job
     from harbor.trial.trial import Trial
 
+_FETCH_SEC = 60.0
 _PLAIN_PROVIDERS = ("anthropic", "gemini", "openai", "openrouter")  # LiteLLM takes them as given
 
 
@@ -79,8 +83,26 @@ def direct(trial: "Trial", director: Director) -> None:
 
     inner._setup_agent = lambda: director.set_up_agent(set_up)
     inner._run_agent_phase = directed_phase
+    _keep_output_of_late_verifiers(inner)
     if trial.task.has_steps:
         _direct_steps(inner, director)
+
+
+def _keep_output_of_late_verifiers(trial: Any) -> None:
+    """Harbor leaves it in the sandbox, and it shows whether the tests had begun."""
+    verify = trial._verify_with_timeout
+
+    async def verify_or_fetch(verifier: Any, timeout_sec: float | None) -> Any:
+        try:
+            return await verify(verifier, timeout_sec)
+        except VerifierTimeoutError:
+            inside = EnvironmentPaths.for_os(verifier.environment.os).verifier_dir
+            with suppress(Exception):  # the sandbox may be what hangs
+                async with asyncio.timeout(_FETCH_SEC):
+                    await verifier.environment.download_dir(str(inside), trial.paths.verifier_dir)
+            raise
+
+    trial._verify_with_timeout = verify_or_fetch
 
 
 def _direct_steps(trial: Any, director: Director) -> None:

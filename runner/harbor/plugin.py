@@ -94,6 +94,7 @@ class LedgerPlugin(BaseJobPlugin):
         self._closing = AsyncExitStack()
         self._plans: dict[str, Plan] = {}  # by the id of each episode
         self._taken: set[str] = set()
+        self._ended: dict[str, str] = {}  # by trial: its episode
         self._watched: dict[str, _Watched] = {}
 
     async def on_job_start(self, job: "HarborJob") -> None:
@@ -172,6 +173,8 @@ class LedgerPlugin(BaseJobPlugin):
         self._plans |= {job.spec.id: plan for job in jobs}
 
     async def _trial_started(self, event: TrialHookEvent) -> None:
+        # Only Harbor's retry of a trial, which has the same name, may be its episode's next try.
+        self._taken.discard(self._ended.pop(event.trial_name, ""))
         job, token, opened = await self._open(self._job(event.config))
         onlooker = job.executor
         assert isinstance(onlooker, _Onlooker)
@@ -240,7 +243,7 @@ class LedgerPlugin(BaseJobPlugin):
         watched.onlooker.ended.set_result(await launch.with_trace(ending))
         await watched.run
         del self._watched[event.trial_name]
-        self._taken.discard(watched.episode_id)  # Harbor may try it again
+        self._ended[event.trial_name] = watched.episode_id
 
 
 def _attempt(job: Job, number: int) -> Job:

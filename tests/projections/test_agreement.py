@@ -80,11 +80,9 @@ class RandomLab(Log):
 
     def _play(self, sweep, spec, fate):
         chain = f"episode.{spec.id}"
-        tries = {"retried": ["outage", "pass"], "excluded": ["pass"], "planned": []}.get(
-            fate, [fate]
-        )
+        tries = {"retried": ["outage", "pass"], "excluded": ["pass"], "planned": []}
         contribution = None
-        for number, end in enumerate(tries):
+        for number, end in enumerate(tries.get(fate, [fate])):
             self.add(chain, replace(started(number, number, spec), sweep=sweep))
             self.add(chain, ev.UsageReported(0, "usage", ev.Usage(10, 1, None, 0.25)))
             if end in ENDINGS:

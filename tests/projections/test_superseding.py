@@ -106,7 +106,10 @@ def test_after_a_task_is_fixed_the_obvious_query_gives_the_headline_s_answer(pro
         f"""
         tasks = ["edited", "{project.task("kept")}"]
         local = true
-        agents = [{{name = "a", command = "python3 a.py"}}, {{name = "b", command = "python3 b.py"}}]
+        agents = [
+            {{name = "a", command = "python3 a.py"}},
+            {{name = "b", command = "python3 b.py"}},
+        ]
         """,
     )
 

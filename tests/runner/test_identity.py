@@ -1,3 +1,6 @@
+import pytest
+
+from scoreledger import HarborExecutor
 from scoreledger.runner.agent.description import describe_agent
 
 
@@ -55,3 +58,57 @@ def test_two_commands_started_at_once_on_a_new_lab_both_finish(project):
     assert project.column("SELECT reward FROM episodes") == [19, 19]
     assert len(project.notes()) == 2
     assert "2 episodes" in project.cli("verify").out
+
+
+AGENT_CLASS = """
+    import os
+    from pathlib import Path
+    from helpers.texts import GREETING
+
+    HERE = Path(__file__).resolve().parent
+    SYSTEM = Path(__file__).with_name("system.txt").read_text()
+    STATE = HERE / "state.json"
+
+    class Mine:
+        def run(self, role, settings="settings.json"):
+            load(HERE / "prompts" / f"{role}.txt"), load("style.md"), open(settings)
+            open(os.path.join(os.path.dirname(__file__), "rules.cfg"))
+            STATE.write_text(STATE.read_text())
+            with open("diary.md", "a"), open(".env"):
+                (self.logs_dir / "style.md").write_text("")
+"""
+SHAPING = [
+    *("system.txt", "prompts/coder.txt", "style.md", "settings.json", "rules.cfg"),
+    *("helpers/texts.py", "helpers/greeting.txt", "extra.md", "template.txt"),
+    *("skills/git/SKILL.md", "compose.yaml"),
+]
+INERT = ["state.json", "diary.md", ".env", "README.md", "other.py", "out.json", "skills/.git/HEAD"]
+
+
+@pytest.mark.parametrize("edited", [*SHAPING, *INERT])
+def test_every_file_that_shapes_an_episode_is_part_of_its_identity(project, edited):
+    for name in (*SHAPING, *INERT):
+        project.write(name, "# first")
+    project.write("mine.py", AGENT_CLASS)
+    project.write("helpers/texts.py", "GREETING = open('helpers/greeting.txt').read()")
+    executor = HarborExecutor(
+        extra_instruction_paths=["extra.md"], environment={"extra_docker_compose": ["compose.yaml"]}
+    )
+    agent = {"import_path": "mine:Mine", "skills": ["skills"], "output_path": "out.json"}
+    agent |= {"prompt_template_path": "template.txt"}
+    before = executor.describe(agent, project.root).digest
+    with (project.root / edited).open("a") as file:
+        file.write("\n# second")
+    assert (executor.describe(agent, project.root).digest != before) == (edited in SHAPING)
+
+
+def test_an_edited_prompt_runs_again_and_is_refused_by_a_resume(project):
+    prompt = project.write("prompt.md", "1")
+    code = "submit(Path('prompt.md').read_text()); os._exit(75 * ('FAIL' in os.environ))"
+    run = ("run", project.task(), *project.local(code))
+    assert project.rows(*run)[0]["mean"] == 1
+    prompt.write_text("2")
+    assert project.rows(*run)[0]["mean"] == 2
+    project.cli(*run, "-n", 7, "--concurrent", 1, code=1, FAIL="1")
+    prompt.write_text("3")
+    assert "prompt.md is not as it was" in project.cli("resume", code=2).err

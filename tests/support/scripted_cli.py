@@ -2,7 +2,8 @@
 """Installed as `claude` or `codex`, it writes that program's session records and calls no model.
 
 Each call uses 1,000 input and 100 output tokens. $CALLS says how many to make; then it submits the
-number of calls that its records hold, and then waits, in its first $WAITS runs.
+number of calls that its records hold, and then waits, in its first $WAITS runs. With
+$SECOND_PROJECT, claude has made one more call in another folder.
 """
 
 import json
@@ -46,6 +47,9 @@ def main():
         return
     if IS_CLAUDE:
         records = Path(os.environ["CLAUDE_CONFIG_DIR"], "projects", "-app", "s.jsonl")
+        if "SECOND_PROJECT" in os.environ:
+            (other := records.parents[1] / "-other").mkdir(parents=True, exist_ok=True)
+            (other / "o.jsonl").write_text(json.dumps(claude_call(-1)[0] | {"timestamp": NOW}))
     else:
         records = Path(os.environ["CODEX_HOME"], "sessions", "2026", "01", "01", "rollout-s.jsonl")
     records.parent.mkdir(parents=True, exist_ok=True)
@@ -62,7 +66,8 @@ def main():
     waits = calls <= int(os.environ["CALLS"]) * int(os.environ["WAITS"])
     if waits:
         post("/snapshot", b"")
-    post("/submit", str(calls).encode())
+    if "JUDGE_URL" in os.environ:
+        post("/submit", str(calls).encode())
     time.sleep(600 if waits else 0)
 
 

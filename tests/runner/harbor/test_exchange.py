@@ -49,6 +49,33 @@ def test_the_plugin_records_each_attempt_and_each_of_harbor_s_retries(project):
     ]
     assert project.events("sweep.sealed")
 
+    assert "the Harbor plugin has recorded it" in project.cli("import", "stock").out
+    assert len(project.sql("FROM episodes")) == 4
+    changed = next(project.root.glob("stock/*/good*/result.json"))
+    changed.write_text(changed.read_text().replace('"reward": 1.0', '"reward": 0.0'))
+    project.cli("import", "stock")
+    [headline] = project.rows("report", "--kind", "headline")
+    assert [headline[key] for key in ("evidence", "episodes", "scored_mean")] == [
+        "imported",
+        4,
+        0.5,
+    ]
+    assert project.column("SELECT avg(reward) FROM episodes") == [0.5]
+
+
+def test_an_export_keeps_two_arms_of_one_agent_and_model_apart(project):
+    ground = Ground(project, "local")
+    arms = [ground.agent(f"submit({score})", f"a{score}") | {"name": "mine"} for score in (0, 1)]
+    project.cli("sweep", ground.sweep([ground.task()], [*arms, ground.agent("submit(2)", "other")]))
+    project.cli("export", "--to", "harbor", "--output", "jobs")
+    [result] = project.root.glob("jobs/*/result.json")
+    evals = json.loads(result.read_text())["stats"]["evals"]
+    assert sorted(one["metrics"][0]["mean"] for one in evals.values()) == [0, 1, 2]
+    assert "other__adhoc" in evals
+    project.cli("import", "jobs", "--lab", "again")
+    again = project.rows("report", "--kind", "headline", "--lab", "again")
+    assert sorted((one["harbor_mean"], one["planned"]) for one in again) == [(0, 1), (1, 1), (2, 1)]
+
 
 def test_harbor_s_viewer_shows_the_judge_s_rewards_for_oracle_nop_and_the_example(project):
     ground = Ground(project)

@@ -155,3 +155,34 @@ def test_an_installed_agent_resumes_its_conversation_and_pays_once(
     assert (episode["cause"], episode["reward"]) == ("completed", calls), episode["detail"]
     assert episode["used_n_total_tokens"] == calls * 1100
     assert KEY.encode() not in stored_bytes(project)
+
+
+@pytest.mark.parametrize("ground", ["bubblewrap"], indirect=True)
+@pytest.mark.parametrize(
+    ("agent", "program", "calls"),
+    [
+        (CLAUDE | {"env": {"SECOND_PROJECT": 1}}, "claude", 12),
+        pytest.param(CLAUDE | {"resume_trajectory": True}, "claude", 9, marks=pytest.mark.thorough),
+        pytest.param(CODEX, "codex", 9, marks=pytest.mark.thorough),
+        pytest.param(CODEX | {"resume_trajectory": True}, "codex", 9, marks=pytest.mark.thorough),
+    ],
+)
+def test_each_call_of_every_step_and_project_is_charged_once(
+    project, ground, agent, program, calls
+):
+    task = project.root / task_with(ground, program)
+    project.write(f"{task}/tests/test.sh", "echo 1 > /logs/verifier/reward.txt")
+    project.write(f"{task}/task.toml", "".join(f'[[steps]]\nname = "{step}"\n' for step in "abc"))
+    for step in "abc":
+        project.write(f"{task}/steps/{step}/instruction.md", step)
+    env = agent.get("env", {}) | {"CALLS": 3, "WAITS": 0}
+    project.cli("sweep", ground.sweep([task.name], [agent | {"env": env}]))
+    assert project.episode()["used_n_total_tokens"] == calls * 1100
+
+
+@pytest.mark.parametrize("ground", ["bubblewrap"], indirect=True)
+def test_a_limit_that_would_not_bind_fx_is_refused(project, ground):
+    flags = ("--agent", "fx", "--model", "openai/gpt-5", "--env", "bubblewrap", "--max-tokens", 9)
+    assert "--max-tokens cannot be enforced" in project.error(
+        "run", task_with(ground, "fx"), *flags
+    )

@@ -92,3 +92,15 @@ def test_each_failure_comes_without_its_remedy_and_goes_with_it(project):
     # The empty and the truncated reply were paid for too.
     used = "SELECT used_n_total_tokens FROM episodes WHERE task = 'unreliable' AND reward = 1"
     assert project.column(used) == [4 * 1100]
+
+
+def test_a_content_filter_s_refusal_counts_and_is_no_outage(project):
+    task = Ground(project).plain_task("refused", "echo 0 > /logs/verifier/reward.txt")
+    with streaming_model(lambda _: Says(finish_reason="content_filter")) as (url, requests):
+        agent = {"name": "steady", "model_name": "openai/scripted", "base_url": url}
+        agent |= {"reply_retries": 1, "retry_wait_sec": 0}
+        project.cli("sweep", Ground(project).sweep([task], [agent]))
+    episode = project.episode()
+    assert (episode["reward"], episode["tries"], len(requests)) == (0, 1, 2)
+    assert episode["exception_type"] == "AgentSafetyRefusalError"
+    assert (episode["failure_category"], episode["used_cost_usd"]) == ("agent_crash", None)
