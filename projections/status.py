@@ -28,11 +28,12 @@ def sweep_status(state: LabState, *, is_live: bool) -> Rows:
                 "episodes": sweep.plan.episodes,
                 **{str(status): counts[status] for status in COUNTS},
                 "to_retry": sum(one.is_sealed and one.cancelled_at is None for one in left),
+                "never_begun": _never_begun(sweep),
                 "planned_at": datetime.fromtimestamp(sweep.planned_at, UTC).replace(tzinfo=None),
             }
         )
-    columns = ("sweep", "sweep_id", "status", "episodes", *COUNTS, "to_retry", "planned_at")
-    return Rows.of(columns, records)
+    columns = ("sweep", "sweep_id", "status", "episodes", *COUNTS, "to_retry")
+    return Rows.of((*columns, "never_begun", "planned_at"), records)
 
 
 def episode_status(database: Database, only: Collection[str] | None) -> Rows:
@@ -46,6 +47,12 @@ def _standing(episode: Episode, *, is_live: bool) -> Status:
     return "interrupted" if episode.status == "running" and not is_live else episode.status
 
 
+def _never_begun(sweep: Sweep) -> int:
+    """The trials of an imported job that have no folder, and so are no episodes."""
+    planned = (sweep.plan.job and sweep.plan.job.planned) or 0
+    return max(planned - sweep.plan.episodes, 0)
+
+
 def _status(sweep: Sweep, counts: Counter[Status], left: list[Episode]) -> str:
     if not sweep.is_planned:
         return "partly planned"
@@ -53,4 +60,6 @@ def _status(sweep: Sweep, counts: Counter[Status], left: list[Episode]) -> str:
         return "running"
     if any(episode.cancelled_at is None for episode in left):
         return "queued" if sweep.is_detached else "paused" if sweep.pause else "interrupted"
-    return "cancelled" if left or counts["cancelled"] else "finished"
+    if left or counts["cancelled"]:
+        return "cancelled"
+    return "incomplete" if _never_begun(sweep) else "finished"

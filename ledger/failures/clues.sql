@@ -15,7 +15,8 @@ WITH entries AS NOT MATERIALIZED (
 exceptions AS (
     SELECT
         episode_id, seq, n, file,
-        concat_ws('.', data ->> 'module', data ->> 'type') AS type,
+        data ->> 'type' AS type,
+        data ->> 'module' AS module,
         data ->> 'message' AS message,
         if((data ->> 'phase') = 'verifier', 'verifier', 'error') AS source,
         concat('steps/' || (data ->> 'step') || '/', 'verifier/') AS verifier_folder
@@ -38,7 +39,7 @@ exceptions AS (
 verifier_timeouts AS (
     SELECT episode_id, seq, n, file, verifier_folder
     FROM exceptions
-    WHERE ends_with(type, 'VerifierTimeoutError')
+    WHERE type = 'VerifierTimeoutError'
 ),
 
 last_steps AS (
@@ -66,6 +67,13 @@ texts (episode_id, seq, n, file, line, source, text, kind) AS (
         concat_ws(': ', type, nullif(regexp_replace(message, '(?s)^(Command failed).*', '\1'), '')),
         'exception'
     FROM exceptions
+
+    UNION ALL
+
+    -- Only its module tells Modal's NotFoundError from LiteLLM's.
+    SELECT episode_id, seq, n, file, NULL, source, 'the exception is from ' || module, 'exception'
+    FROM exceptions
+    WHERE source = 'error'
 
     UNION ALL
 

@@ -54,6 +54,8 @@ def test_a_job_that_is_incomplete_says_so_for_each_of_its_agents(project):
     project.cli("import", whole.finish().parent)
     rows = project.rows("report", "--kind", "headline")
     assert [(one["finished"], one["planned"]) for one in rows] == [(5, 5), (2, 5), (1, 1)]
+    told = [(one["status"], one["never_begun"]) for one in project.rows("status")]
+    assert told == [("incomplete", 3), ("finished", 0)]
     assert project.cli("report").out.count("incomplete") == 1
     assert "only 2 of 5 planned" in project.cli("report", "--format", "markdown").out
 

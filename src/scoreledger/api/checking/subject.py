@@ -77,8 +77,9 @@ class Subject:
         for check in (_PLAIN_HARBOR, REPEATABLE):
             if check in ended:
                 self._note_agreement(check, ended[REFERENCE], ended[check])
-        problem = f"it gets {exactly(nothing.reward)}{nothing.why}, and must get 0"
-        self.findings.note(NOTHING, problem if nothing.reward != 0 else None, "0")
+        due = (self.task.rules and self.task.rules.no_submission_reward) or 0
+        problem = f"it gets {exactly(nothing.reward)}{nothing.why}, and must get {due:g}"
+        self.findings.note(NOTHING, problem if nothing.reward != due else None, f"{due:g}")
         where = "in the sandbox" if self._is_sandboxed else "that the Dockerfile copies"
         self.findings.note(_HIDDEN, self._leak(nothing.detail), f"none among the files {where}")
         for cheat in self.claims.cheats:

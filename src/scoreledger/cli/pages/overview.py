@@ -48,7 +48,7 @@ def _sweeps(view: View) -> list[Record]:
     elif view.route.tag:
         chosen, plans = set(view.selection.episodes or ()), database.state.sweeps
         sweeps = [one for one in sweeps if not chosen.isdisjoint(plans[one["sweep_id"]].specs)]
-    order = {"running": 0, "finished": 2, "cancelled": 2}
+    order = {"running": 0, "finished": 2, "incomplete": 2, "cancelled": 2}
     return sorted(sweeps, key=lambda one: order.get(one["status"], 1))
 
 
