@@ -35,9 +35,11 @@ def classify(
 ) -> tuple[Cause, Category | None]:
     """`rewards` are a Harbor verifier's, where it gave them for the whole task."""
     threshold = rules.success_threshold if rules else _PASS_MARK
-    succeeded = final.score is not None and (
-        final.valid if threshold is None else final.score >= threshold
-    )
+    succeeded = final.valid and final.score is not None
+    if threshold is not None:
+        # The zero for no result is no success, even where the threshold is negative.
+        has_result = final.valid or (final.score or 0) > 0
+        succeeded = has_result and final.score is not None and final.score >= threshold
     has_submitted = scores.last is not None
     is_cut_off = ending in (*OUTAGES, "cancelled")
     if lacks_primary(rewards) and not is_cut_off and ending != "verifier":

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from scoreledger.ledger.fold.episodes import Episode, Status
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.fold.sweep_groups import sweep_names
+from scoreledger.ledger.fold.sweep_groups import SweepGroup, sweep_groups
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Rows
@@ -16,7 +16,9 @@ COUNTS: tuple[Status, ...] = ("finished", "running", "interrupted", "planned", "
 
 def sweep_status(state: LabState, *, is_live: bool) -> Rows:
     """A row for each plan. Its episodes have the statuses that the `episodes` table gives."""
-    records, names = [], sweep_names(state)
+    records, groups = [], sweep_groups(state)
+    names = {id_: group.name for group in groups for id_ in group.sweeps}
+    absent = {group.sweeps[-1]: _never_begun(state, group) for group in groups}
     for sweep_id, sweep in state.sweeps.items():
         counts = Counter(_standing(state.episodes[id_], is_live=is_live) for id_ in sweep.specs)
         left = [state.episodes[id_] for id_ in state.unsettled(sweep)]
@@ -24,11 +26,11 @@ def sweep_status(state: LabState, *, is_live: bool) -> Rows:
             {
                 "sweep": names[sweep_id],
                 "sweep_id": sweep_id,
-                "status": _status(sweep, counts, left),
+                "status": _status(sweep, counts, left, absent.get(sweep_id, 0)),
                 "episodes": sweep.plan.episodes,
                 **{str(status): counts[status] for status in COUNTS},
                 "to_retry": sum(one.is_sealed and one.cancelled_at is None for one in left),
-                "never_begun": _never_begun(sweep),
+                "never_begun": absent.get(sweep_id, 0),
                 "planned_at": datetime.fromtimestamp(sweep.planned_at, UTC).replace(tzinfo=None),
             }
         )
@@ -47,13 +49,13 @@ def _standing(episode: Episode, *, is_live: bool) -> Status:
     return "interrupted" if episode.status == "running" and not is_live else episode.status
 
 
-def _never_begun(sweep: Sweep) -> int:
+def _never_begun(state: LabState, group: SweepGroup) -> int:
     """The trials of an imported job that have no folder, and so are no episodes."""
-    planned = (sweep.plan.job and sweep.plan.job.planned) or 0
-    return max(planned - sweep.plan.episodes, 0)
+    seen = {id_ for sweep_id in group.sweeps for id_ in state.sweeps[sweep_id].specs}
+    return max((group.planned or 0) - len(seen - group.superseded), 0)
 
 
-def _status(sweep: Sweep, counts: Counter[Status], left: list[Episode]) -> str:
+def _status(sweep: Sweep, counts: Counter[Status], left: list[Episode], never_begun: int) -> str:
     if not sweep.is_planned:
         return "partly planned"
     if counts["running"]:
@@ -62,4 +64,4 @@ def _status(sweep: Sweep, counts: Counter[Status], left: list[Episode]) -> str:
         return "queued" if sweep.is_detached else "paused" if sweep.pause else "interrupted"
     if left or counts["cancelled"]:
         return "cancelled"
-    return "incomplete" if _never_begun(sweep) else "finished"
+    return "incomplete" if never_begun else "finished"

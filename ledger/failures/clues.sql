@@ -1,7 +1,7 @@
 -- The lines that failure rules read, for each of the `endings`.
 -- An instruction, a command or a tool's output may speak of any error, so none is an `error`.
---   kind   'exception' for an exception's first line, and 'cut off' for the output of a verifier
---          whose time ran out
+--   kind   'exception' for an exception's first line. Where a verifier's time ran out,
+--          'installing' for a last line that installs, and 'cut off' for what follows all such.
 --   doubt  why a marker on this line may not decide: it is an 'earlier' error that may have been
 --          retried; its agent 'stalled', but may have been at work; it names a 'gap' in the evidence
 WITH entries AS NOT MATERIALIZED (
@@ -24,6 +24,7 @@ exceptions AS (
     WHERE type = 'trial.exception'
         AND coalesce(data ->> 'phase', 'agent') IN ('agent', 'verifier')
         AND NOT (source = 'verifier' AND regrades > 0)
+        AND (data ->> 'was_overcome') IS NULL
 
     UNION ALL BY NAME
 
@@ -137,9 +138,29 @@ verifier_lines AS (
     ), false)
 ),
 
+placed_verifier_lines AS (
+    SELECT
+        * EXCLUDE (kind, installed_at),
+        CASE
+            WHEN kind = 'exception' THEN if(place = 0, kind, NULL)
+            WHEN kind IS NULL OR place < installed_at THEN NULL
+            WHEN place IS DISTINCT FROM installed_at THEN kind
+            WHEN place = max(place) OVER (PARTITION BY text_id) THEN 'installing'
+        END AS kind
+    FROM (
+        SELECT *, max(place) FILTER (kind = 'cut off' AND regexp_matches(text, concat(
+            '(?i)^(Get|Hit|Ign):\d|^\d+% \[',
+            '|^(Collecting|Downloading|Unpacking|Setting up|Installing|Reading package)\b'
+        ))) OVER (PARTITION BY text_id) AS installed_at
+        FROM verifier_lines
+        WHERE text <> ''
+    )
+),
+
 outputs AS (
     SELECT
         *,
+        count(*) OVER (PARTITION BY text_id) AS length,
         -- A stack or a JSON body belongs to the line above it.
         count(*) FILTER (NOT is_indented AND NOT regexp_matches(text, '^(at \S|Node\.js v|[\])}],?$)'))
             OVER (PARTITION BY text_id ORDER BY place ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)
@@ -151,7 +172,7 @@ outputs AS (
         )) AS is_own_crash,
         regexp_matches(text, concat(
             '(?i)^(\W*\d[\d:.,TZ/ -]*)?\W*(API |LLM )?([\w.]*(error|exception)|fatal|panic)\b',
-            '|: (command )?not found$'
+            '|: (command )?not found$|\bpanicked at\b|GLIBC\S+ not found|^\S*env: |used with root'
         )) AS is_error
     FROM lines
     WHERE kind = 'output' AND text NOT IN ('', 'None')
@@ -184,16 +205,24 @@ weighed_outputs AS (
         WHEN cause IN ('agent_crash', 'provider') THEN
             CASE WHEN lines_after < 5 THEN 'ending' WHEN is_error THEN 'earlier' END
         -- A pipe may have hidden its exit code.
-        WHEN cause = 'completed' THEN CASE WHEN lines_after = 0 AND (
-            regexp_matches(text, '^(API Error|(openai|anthropic|litellm)\.[\w.]+Error)\b')
-            OR (tokens IS NULL AND (is_error OR is_own_crash))
-        ) THEN 'ending' END
+        WHEN cause = 'completed' THEN CASE
+            WHEN tokens IS NULL AND (is_error OR is_own_crash) AND (lines_after = 0 OR length < 20)
+                THEN 'ending'
+            WHEN lines_after = 0
+                AND regexp_matches(text, '^(API Error|(openai|anthropic|litellm)\.[\w.]+Error)\b')
+                THEN 'ending'
+        END
         WHEN cause = 'timeout' AND tokens IS NULL AND submissions = 0 AND lines_after < 10
             THEN 'stalled'
     END AS weight
     FROM last_outputs
-    -- Our own routes answer 429 to a submission that is one too many, or too soon.
+    -- These are answers of other servers than the model's.
     WHERE NOT (
+        regexp_matches(text, '^(HTTP/\d|<|curl: )|localhost|127\.0\.0\.1|huggingface|github\.com')
+        AND NOT regexp_matches(text, '/v1(beta)?/|/chat/|/messages|/responses')
+    )
+    -- Our own routes answer 429 to a submission that is one too many, or too soon.
+    AND NOT (
         evidence = 'judged' AND submissions > 0 AND contains(text, '429')
         AND NOT regexp_matches(text, '(?i)rate.?limit|quota|API Error|Error code')
     )
@@ -222,12 +251,14 @@ gaps AS (
 ),
 
 clues (episode_id, source, text, file, line, seq, n, kind, doubt) AS (
-    SELECT episode_id, source, text, file, line, seq, n, if(place = 0 OR kind = 'cut off', kind, NULL), NULL
-    FROM (
-        FROM lines WHERE source = 'error' AND kind IS DISTINCT FROM 'output'
-        UNION ALL
-        FROM verifier_lines
-    )
+    SELECT episode_id, source, text, file, line, seq, n, if(place = 0, kind, NULL), NULL
+    FROM lines
+    WHERE source = 'error' AND kind IS DISTINCT FROM 'output'
+
+    UNION ALL
+
+    SELECT episode_id, source, text, file, line, seq, n, kind, NULL
+    FROM placed_verifier_lines
 
     UNION ALL
 

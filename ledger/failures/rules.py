@@ -30,6 +30,7 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class BuiltInRule(Rule, frozen=True):
     where: str = "true"  # SQL, on the clue's columns
+    includes: tuple[str, ...] = ()  # categories whose rules' patterns it also has
     replaces: tuple[str, ...] = ()  # categories that it overrules, though they come before its own
     is_fatal: bool = False  # no agent gets past this error, however early in its output it stands
 
@@ -40,7 +41,15 @@ class _File(msgspec.Struct):
 
 @cache
 def built_in_rules() -> list[BuiltInRule]:
-    return msgspec.toml.decode(Path(__file__).with_name("rules.toml").read_bytes(), type=_File).rule
+    rules = msgspec.toml.decode(
+        Path(__file__).with_name("rules.toml").read_bytes(), type=_File
+    ).rule
+
+    def whole(rule: BuiltInRule) -> BuiltInRule:
+        included = (other.pattern for other in rules if other.category in rule.includes)
+        return msgspec.structs.replace(rule, pattern="\n|".join([rule.pattern, *included]))
+
+    return list(map(whole, rules))
 
 
 def own_rule(rule: Rule) -> BuiltInRule:

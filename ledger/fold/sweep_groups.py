@@ -180,8 +180,10 @@ def _is_older(state: LabState, one_id: str, other_id: str) -> bool:
         return source.started_at or 0.0, bool(ending and not ending.exception_type)
 
     one, other = _source(state, one_id), _source(state, other_id)
-    if not (one and other) or (one.trial, one.trial_id) == (other.trial, other.trial_id):
-        return other is not None and one is None
+    if not (one and other):
+        return other is not None
+    if (one.trial, one.trial_id) == (other.trial, other.trial_id):  # its result was changed
+        return (one.finished_at or 0.0) < (other.finished_at or 0.0)
     return age(one_id, one) < age(other_id, other)
 
 

@@ -12,7 +12,8 @@ METHOD = (
 )
 _REMEDIES = f"""
     WITH groups AS (
-        SELECT {LABELS}, count(*) FILTER (NOT excluded) AS of_episodes, count(reward) AS scored,
+        SELECT {LABELS}, count(*) FILTER (NOT excluded) AS of_episodes,
+            count(*) FILTER (counts) AS scored,
             min(reward) AS lowest, max(reward) AS highest
         FROM _cohorts
         GROUP BY cohort

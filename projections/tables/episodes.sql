@@ -2,7 +2,7 @@
 SELECT
     results.* EXCLUDE (
         planned_seq, last_seq, sweep_ids, ending, executor, has_scorer, success_threshold,
-        no_submission_reward
+        no_submission_reward, counts_best_score
     ) REPLACE (
         outcomes.sweep AS sweep,
         outcomes.status AS status,

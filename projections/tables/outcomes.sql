@@ -6,7 +6,7 @@ WITH classified AS (
             WHEN status <> 'finished' THEN first_guess
             -- Some of its rewards pass and some do not, and the reader has chosen none.
             WHEN decided.category = 'wrong_answer' AND lacks_primary
-                AND list_max(map_values(ending.rewards)) >= 1 THEN NULL
+                AND list_max(map_values(named)) >= 1 THEN NULL
             ELSE decided.category
         END AS failure_category,
         coalesce(is_undecided, false) AS is_undecided
@@ -31,14 +31,16 @@ weighed AS (
 
 SELECT
     episode_id, sweep, superseded, status, failure_category, is_undecided, counts, lacks_primary,
-    name = 'reward' AS is_default_reward,
+    (name = 'reward' OR NOT is_verifiers) AS is_default_reward,
     if(logged_cause = 'verifier' AND lacks_primary, ending.cause, logged_cause) AS cause,
     CASE
         WHEN NOT counts OR lacks_primary OR has_no_scale THEN NULL
-        WHEN failure_category IS NULL OR grade <> 0 OR (grade = 0 AND is_valid) THEN grade
+        WHEN failure_category IS NULL OR grade <> 0 THEN grade
+        -- A verifier does not say whether its 0 was earned. After a crash or a timeout it was not.
+        WHEN grade = 0 AND is_valid AND (failure_category = 'wrong_answer' OR NOT is_verifiers) THEN 0
         ELSE lowest_reward
     END AS reward,
-    if(counts AND NOT is_dropped, ending.rewards, MAP {}) AS named_rewards,
+    if(counts AND NOT is_dropped, named, MAP {}) AS named_rewards,
     -- Before 0.26, Harbor counted every trial, and a missing reward as 0.
     logged_cause IS NOT NULL AND NOT excluded AND CASE
         WHEN regrades = 0 AND ending.reward_valid IS NOT NULL THEN ending.reward_valid
@@ -48,5 +50,5 @@ SELECT
         THEN coalesce(if(is_verifiers, NULL, reward), recorded, 0)
     END AS harbor_reward,
     harbor_counts AND recorded IS NULL AND NOT lacks_primary AS harbor_misses,
-    if(harbor_counts, ending.rewards, MAP {}) AS harbor_rewards
+    if(harbor_counts, named, MAP {}) AS harbor_rewards
 FROM weighed

@@ -129,6 +129,8 @@ SELECT
     ending,
     spec ->> 'executor' AS executor,
     (spec ->> '$.rules.scorer') IS NOT NULL AS has_scorer,
+    (spec ->> '$.rules.counts') = 'best' AND (spec ->> '$.rules.final_scorer') IS NULL
+        AS counts_best_score,
     (spec ->> '$.rules.success_threshold')::DOUBLE AS success_threshold,
     (spec ->> '$.rules.no_submission_reward')::DOUBLE AS no_submission_reward
 FROM standing

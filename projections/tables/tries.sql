@@ -19,6 +19,7 @@ WITH gathered AS (
         count(*) FILTER (type = 'submission')
             + coalesce(sum(len(reported_scores)), 0)::BIGINT AS submissions,
         max(t) AS t,
+        max(score) FILTER (score < 0 AND (body ->> 'valid')::BOOLEAN) AS best_negative,
         greatest(max(score), max(list_max(reported_scores))) AS best
     FROM (
         -- Reading JSON is most of the work, so each body is asked only for what it can hold.
@@ -88,6 +89,7 @@ SELECT
         detail := end_notes ->> 'detail',
         scorer_detail := grade_notes ->> 'detail',
         scorer_error := CASE WHEN (graded ->> 'reward') IS NULL THEN coalesce(graded ->> 'error', last_error) END,
+        best_negative := best_negative,
         is_valid := (graded ->> 'valid')::BOOLEAN,
         rewards := coalesce(graded -> 'rewards', ended -> 'rewards', '{}')::MAP(VARCHAR, DOUBLE),
         reward_valid := (ended ->> 'reward_valid')::BOOLEAN,

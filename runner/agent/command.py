@@ -8,12 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scoreledger.runner.agent.sources import files_behind
+from scoreledger.runner.agent.sources import files_behind, files_in_shell_code
 from scoreledger.runner.task.folder import hash_file
 
 # A file that the agent writes would make each run look like a new agent.
 _BEFORE_OUTPUT = re.compile(r"[\d&]?>[>|&]?|tee|-o|--(out(put)?|log|save)([-_]\w+)?")
 _OUTPUT_SUFFIXES = (".log", ".out", ".err", ".pid", ".lock")
+_MAX_SHELL_BYTES = 2**20
 _OUTPUT_KEY = re.compile(
     r"(?i)(^|_)(out(put)?|logs?|save|cache|key|token|secret|auth\w*|credentials?)(_|$)"
 )
@@ -43,6 +44,19 @@ class CommandFiles:
             # Other data may be written in a way that the source does not show.
             self._add_file(path, folder, is_input=path.suffix == ".py")
 
+    def add_behind(self, script: Path, folder: Path) -> None:
+        if script.suffix == ".py":
+            self.add_sources([script], script.parent, folder)
+        elif script.suffix in (".sh", ".bash") and script.stat().st_size <= _MAX_SHELL_BYTES:
+            self.add_shell_code(script.read_text(errors="replace"), folder, script.parent)
+
+    def add_shell_code(self, code: str, folder: Path, *others: Path) -> None:
+        for path in files_in_shell_code(code, folder, *others):
+            is_known = any(os.path.samefile(path, one) for one in self.paths.values())
+            if not is_known and os.access(path, os.R_OK):
+                self._add_file(path, folder)
+                self.add_behind(path, folder)
+
     def add_settings(self, value: object, folder: Path, key: str = "") -> None:
         """The files and modules that Harbor's settings name, and the folders of skills."""
         if isinstance(value, dict | list):
@@ -63,7 +77,7 @@ class CommandFiles:
                         self._add_file(file, folder)
             elif _is_input(value, "", folder):
                 self._add_file(path, folder)
-                self.add_sources([path] if path.suffix == ".py" else [], path.parent, folder)
+                self.add_behind(path, folder)
 
     def _add_file(self, path: Path, folder: Path, *, is_input: bool = True) -> None:
         if os.access(path, os.R_OK):
@@ -90,17 +104,25 @@ def _read_words(words: list[str], folder: Path, found: CommandFiles) -> None:
             _read_words(_split(word), folder, found)
         elif before == "-m":
             found.words.append(word)
-            found.add_module(word, folder)
+            for root in (folder, *_python_path(words, folder)):
+                found.add_module(word, root)
+        elif "$(" in word or "`" in word:
+            found.words.append(word)
+            found.add_shell_code(word, folder)
         elif _is_input(word, before, folder):
             found.words.append(_add(found, word, path := folder / _expanded(word)))
-            if path.suffix == ".py":
-                found.add_sources([path], path.parent, folder)
+            found.add_behind(path, folder)
         elif option and _is_input(value, option, folder):
             found.words.append(f"{option}={_add(found, value, folder / _expanded(value))}")
         else:
             found.words.append(word)
         if last_cd is not None and len(found.hashes) > known:
             found.words[last_cd] = "."  # the files say which agent it is, wherever they lie
+
+
+def _python_path(words: list[str], folder: Path) -> list[Path]:
+    given = (word.removeprefix("PYTHONPATH=") for word in words if word.startswith("PYTHONPATH="))
+    return [folder / _expanded(root) for roots in given for root in roots.split(":") if root]
 
 
 def _add(found: CommandFiles, word: str, path: Path) -> str:

@@ -11,12 +11,11 @@ from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.trees.masking import Mask
 from scoreledger.runner.agent.command import CommandFiles, read_command
 from scoreledger.runner.agent.secrets import Scrubber, fill_in
-from scoreledger.runner.agent.sources import is_prompt
+from scoreledger.runner.agent.sources import SCRIPT_SUFFIXES, is_prompt
 from scoreledger.runner.budget import parse_seconds
 from scoreledger.runner.identity import digest, plain_json
 
 MAX_SCRIPT_BYTES = 2**20
-_SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".js", ".mjs", ".ts", ".rb", ".pl", ".jl", ".r", ".lua")
 
 
 class NamedFile(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -123,4 +122,4 @@ def _script(path: Path, mask: Mask) -> bytes | None:
     content = path.read_bytes()
     if mask.name_in(content):
         return None
-    return content if path.suffix.lower() in _SCRIPT_SUFFIXES or content.startswith(b"#!") else None
+    return content if path.suffix.lower() in SCRIPT_SUFFIXES or content.startswith(b"#!") else None

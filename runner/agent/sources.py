@@ -10,9 +10,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".js", ".mjs", ".ts", ".rb", ".pl", ".jl", ".r", ".lua")
+
 _MAX_SOURCE_BYTES = 2**20
 _MAX_MODULES = 1000
 _PROMPT = re.compile(r"(?i)\.(md|prompt|j2|jinja2?|tmpl|tpl)$|(prompt|template|instruction)[^.]*\.")
+_MODULE = re.compile(r"[\w.*]+")
 _READS = ("read_text", "read_bytes")
 _WRITES = ("write_text", "write_bytes", "touch", "unlink", "remove", "rename", "replace", "mkdir")
 _JOINS = ("Path", "PurePath", "join")
@@ -22,6 +25,20 @@ _SAME_PATH = ("resolve", "absolute", "abspath", "realpath", "normpath", "expandu
 def is_prompt(path: Path) -> bool:
     """By its name. Such a file is an input, whichever function it is given to."""
     return bool(_PROMPT.search(f"{path.parent.name}/{path.name}"))
+
+
+def files_in_shell_code(code: str, *folders: Path) -> list[Path]:
+    """The scripts and prompts that it names, from any of these folders, and does not write."""
+    written = set(re.findall(r"(?:>|\btee(?: -a)?)\s*[\"']?\S*?([\w.-]+)[\"']?(?=\s|;|$)", code))
+    words = {word.lstrip("/") for word in re.findall(r"[\w./-]+", code)}
+    paths = {Path(os.path.normpath(folder / word)) for folder in folders for word in words}
+    return sorted(
+        path
+        for path in paths
+        if (path.suffix in SCRIPT_SUFFIXES or is_prompt(path))
+        and path.name not in written
+        and os.path.isfile(path)
+    )
 
 
 def files_behind(scripts: list[Path], root: Path, folder: Path) -> list[Path]:
@@ -56,9 +73,11 @@ class _Source:
             elif isinstance(node, ast.ImportFrom) and node.level <= len(self._path.parents):
                 names = [f"{node.module or ''}.{alias.name}" for alias in node.names]
                 start = self._path.parents[node.level - 1] if node.level else root
+            elif isinstance(node, ast.Call) and _name(node.func) == "import_module" and node.args:
+                names, start = [str(getattr(node.args[0], "value", ""))], root
             else:
                 continue
-            for parts in (name.strip(".").split(".") for name in names):
+            for parts in (name.strip(".").split(".") for name in names if _MODULE.fullmatch(name)):
                 for module in (start.joinpath(*parts[: end + 1]) for end in range(len(parts))):
                     yield from filter(
                         os.path.isfile, (module / "__init__.py", Path(f"{module}.py"))
@@ -68,6 +87,8 @@ class _Source:
         for node in self._nodes:
             if isinstance(node, ast.Call) and (target := _opened(node, for_writing=False)):
                 yield from self._files(target)
+            elif isinstance(node, ast.Call) and _name(node.func) in ("glob", "rglob"):
+                yield from self._files_beside(node)
             elif isinstance(node, ast.Constant | ast.BinOp | ast.Call | ast.JoinedStr):
                 yield from filter(is_prompt, self._files(node))
 
@@ -91,12 +112,30 @@ class _Source:
             return
         if "*" in pattern and not is_prompt(Path(pattern)):
             return
-        for found in glob.iglob(pattern, root_dir=self._folder):
-            path = Path(os.path.normpath(self._folder / found))
+        # A bare name may be given to a function that looks beside its module.
+        starts = {self._folder, *[self._path.parent] * is_prompt(Path(pattern))}
+        for found in (at / one for at in starts for one in glob.iglob(pattern, root_dir=at)):
+            path = Path(os.path.normpath(found))
             is_own = any(path.is_relative_to(at) for at in (self._folder, self._path.parent.parent))
             # A hidden file, such as .env, holds secrets, which are no part of an identity.
             if is_own and os.path.isfile(path) and not path.name.startswith("."):
                 yield path
+
+    def _files_beside(self, call: ast.Call) -> Iterator[Path]:
+        """Those that it lists in a folder of its own, unless it also writes there."""
+        match call:
+            case ast.Call(ast.Attribute(inner), [ast.Constant(str(name))]):
+                start, own = self._pattern(inner, 0) or "", glob.escape(str(self._path.parent))
+                opened = (
+                    _opened(one, for_writing=True)
+                    for one in self._nodes
+                    if isinstance(one, ast.Call)
+                )
+                written = (self._pattern(target, 0) or "" for target in opened if target)
+                if start.startswith(f"{own}/") and not any(
+                    one.startswith(start) for one in written
+                ):
+                    yield from filter(Path.is_file, map(Path, glob.iglob(f"{start}/{name}")))
 
     def _pattern(self, node: ast.expr, depth: int) -> str | None:
         """The path that an expression gives, as a glob. None where its start is not known."""

@@ -50,18 +50,18 @@ class LocalExecutor(Executor):
     async def run(self, launch: Launch) -> Ending:
         epoch, ending = launch.epoch, None
         launch.logs.mkdir(parents=True, exist_ok=True)
-        (errors := launch.logs / "stderr.log").touch()
-        start = errors.stat().st_size
+        outputs = [launch.logs / "stderr.log", launch.logs / "stdout.log"]
+        starts = [path.stat().st_size if path.exists() else 0 for path in outputs]
         if not epoch.standing.spent:
             await launch.start_clock()
             try:
-                ending = await unless(epoch.until_spent(), self._run_command(launch, errors))
+                ending = await unless(epoch.until_spent(), self._run_command(launch, *outputs))
             finally:
                 launch.stop_clock()
         ending = ending or epoch.out_of_budget()
         is_fruitless = ending.cause == "timeout" and not epoch.standing.submissions
         if ending.exit_code or is_fruitless:  # its last output may show that it was not at fault
-            ending = replace(ending, detail=tail_of(errors, start) or None)
+            ending = replace(ending, detail=next(filter(None, map(tail_of, outputs, starts)), None))
         assert launch.spec.rules is not None
         artifact = launch.workspace.work / PurePosixPath(launch.spec.rules.artifact or "").name
         return await launch.with_artifact(ending, artifact)
@@ -69,10 +69,10 @@ class LocalExecutor(Executor):
     async def stop_leftovers(self, workspace: Workspace) -> None:
         await asyncio.to_thread(kill_processes_working_in, workspace.work)
 
-    async def _run_command(self, launch: Launch, errors: Path) -> Ending:
+    async def _run_command(self, launch: Launch, errors: Path, output: Path) -> Ending:
         launcher = launch.launcher
         with (
-            (launch.logs / "stdout.log").open("ab") as stdout,
+            output.open("ab") as stdout,
             errors.open("ab") as stderr,
         ):
             tree = COMMANDS.start(

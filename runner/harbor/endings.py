@@ -32,7 +32,7 @@ def trial_ending(
     """`turns` say how the agent ended in each step, also in earlier epochs. `got_ready` says
     whether this trial's sandbox and agent were set up."""
     models = tuple(dict.fromkeys(model for turn in turns for model in turn.models))
-    failed = [turn for turn in turns if turn.cause != "completed"]
+    failed = [turn for turn in reversed(turns) if turn.cause != "completed"]
     ending = min(failed, key=lambda turn: turn.cause not in OUTAGES, default=Ending("completed"))
     ending = replace(ending, models=models)
     rewards = _rewards(result, folder)

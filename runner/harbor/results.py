@@ -9,7 +9,7 @@ from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.causes import Cause
 from scoreledger.ledger.events import ErrorPolicy
 from scoreledger.runner.agent.secrets import without_assigned_secrets
-from scoreledger.runner.foreign_json import as_moment, as_name, as_time, part
+from scoreledger.runner.foreign_json import as_moment, as_name, as_number, as_time, part
 
 type Phase = Literal["environment", "agent_setup", "agent", "verifier"]
 
@@ -39,6 +39,7 @@ class Raised(NamedTuple):
     phase: Phase | None
     module: str | None = None  # of its class, as the traceback names it
     step: str | None = None
+    was_overcome: bool | None = None  # its step passed all the same, and another did not
 
 
 def steps_of(result: dict[str, Any]) -> list[dict[str, Any]]:
@@ -58,7 +59,11 @@ def exceptions_in(result: dict[str, Any]) -> list[Raised]:
             kind = as_name(info.get("exception_type")) or "Exception"
             message = without_assigned_secrets(_shortened(str(info.get("exception_message") or "")))
             phase, step = _phase(kind, info.get("occurred_at"), context), context.get("step_name")
-            found.append(Raised(kind, message, phase, _module(kind, info), as_name(step)))
+            overcome = (
+                holder is not result and _has_passed(holder) and not all(map(_has_passed, steps))
+            )
+            module = _module(kind, info)
+            found.append(Raised(kind, message, phase, module, as_name(step), overcome or None))
     return list(dict.fromkeys(found))
 
 
@@ -66,10 +71,10 @@ def ending_for(raised: Raised) -> Ending:
     cause: Cause
     if raised.type == "CancelledError":
         cause = "cancelled"
+    elif raised.phase is None or raised.was_overcome:
+        cause = "completed"
     elif raised.phase == "agent":
         return agent_ending(raised.type, raised.message)
-    elif raised.phase is None:
-        cause = "completed"
     else:
         cause = "verifier" if raised.phase == "verifier" else "environment"
     return Ending(cause, None, raised.type, as_detail(raised.message))
@@ -132,6 +137,12 @@ def _overridden(ending: Ending, override: dict[str, Any]) -> Ending:
 
 def as_detail(message: str) -> str | None:
     return message.removesuffix("\nstderr: None").strip() or None
+
+
+def _has_passed(step: dict[str, Any]) -> bool:
+    rewards = part(step, "verifier_result", "rewards")
+    marks = [rewards["reward"]] if "reward" in rewards else rewards.values()
+    return min((as_number(mark) or 0 for mark in marks), default=0) >= 1
 
 
 def _module(kind: str, info: dict[str, Any]) -> str | None:

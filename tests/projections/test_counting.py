@@ -74,6 +74,32 @@ def test_submitting_nothing_beats_no_real_attempt(project, scores, rules, idle):
     project.cli("verify")
 
 
+def test_an_invalid_zero_neither_beats_a_negative_score_nor_passes(project):
+    task = project.task(success_threshold=-3)
+    junk = "submit('return dict(reward=0, valid=False)')"
+    for name, code in {"mixed": f"submit(-2); {junk}", "junk": junk, "poor": "submit(-9)"}.items():
+        project.cli("run", task, *project.local(code, name), "--agent", name)
+    found = {
+        one["agent"]: (one["reward"], one["failure_category"])
+        for one in project.sql("FROM episodes")
+    }
+    assert found == {
+        "mixed": (-2, None),
+        "junk": (-9, "invalid_submission"),
+        "poor": (-9, "wrong_answer"),
+    }
+
+
+def test_a_trial_that_lacks_a_name_does_not_make_its_other_reward_the_primary(project):
+    job = jobs.Job(project.root / "named")
+    job.trial("whole", {"correctness": 1, "speed": 1})
+    job.trial("partial", {"correctness": 1})
+    project.cli("import", job.folder)
+    assert headlines(project)["named"]["scored_mean"] is None
+    chosen = headlines(project, "--reward", "speed")["named"]
+    assert chosen["scored_mean"] == chosen["reward_means"]["speed"] == 0.5
+
+
 def step(name, reward, exception=None, *, verifier_began=True):
     at = {"started_at": jobs.iso(jobs.START + 10)}
     return {
@@ -96,15 +122,16 @@ def test_a_trial_is_no_pass_on_its_first_step_alone(project):
         ),
         "crashed": ([step("a", 1), step("b", None, CRASH, verifier_began=False)], 0, "agent_crash"),
         "limited": ([step("a", 1), step("b", None, LIMITED)], None, "provider"),
+        "limited, then wrong": ([step("a", 1, LIMITED), step("b", 0)], 0.5, "wrong_answer"),
         "late but passed": ([step("a", 1), step("b", 1, jobs.TIMEOUT)], 1, None),
     }
     for task, (steps, *_) in lasts.items():
-        job.trial(task, 1.0, step_results=steps)
+        job.trial(task, 0.5 if "wrong" in task else 1.0, step_results=steps)
     project.cli("import", job.folder)
     rows = project.sql("FROM episodes")
     found = {one["task"]: (one["reward"], one["failure_category"]) for one in rows}
     assert found == {task: case[1:] for task, case in lasts.items()}
-    assert headlines(project)["steps"]["harbor_mean"] == 1, "as Harbor did before 0.26"
+    assert headlines(project)["steps"]["harbor_mean"] == 5.5 / 6, "as Harbor did before 0.26"
 
 
 def test_named_rewards_are_each_reported_and_one_can_be_chosen(project):

@@ -112,3 +112,26 @@ def test_an_edited_prompt_runs_again_and_is_refused_by_a_resume(project):
     project.cli(*run, "-n", 7, "--concurrent", 1, code=1, FAIL="1")
     prompt.write_text("3")
     assert "prompt.md is not as it was" in project.cli("resume", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("command", "edited", "matters"),
+    [
+        ("sh run.sh", "src/helper.py", True),
+        ("sh run.sh", "notes.md", False),
+        ('P="$(cat prompt.md)" python src/main.py', "prompt.md", True),
+        ("PYTHONPATH=src python -m main", "src/helper.py", True),
+        ("python src/main.py", "src/shots/one.txt", True),
+        ("python src/main.py", "src/beside.md", True),
+        ("python src/main.py", "prompt.md", False),
+    ],
+)
+def test_a_command_s_files_are_followed(project, command, edited, matters):
+    for name in ("src/helper.py", "src/shots/one.txt", "src/beside.md", "prompt.md", "notes.md"):
+        project.write(name, "# first")
+    project.write("run.sh", 'cat notes.md; python "$(dirname "$0")/src/main.py" >> notes.md')
+    main = "import_module('helper'); load('beside.md'); (Path(__file__).parent / 'shots').glob('*')"
+    project.write("src/main.py", main)
+    before = describe_agent({"command": command}, "agent", project.root).digest
+    project.write(edited, "# second")
+    assert (describe_agent({"command": command}, "agent", project.root).digest != before) == matters
