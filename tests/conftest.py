@@ -19,7 +19,7 @@ def pytest_addoption(parser):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("thorough") and not item.config.getoption("--thorough"):
-        pytest.skip("it would take the tests past 10 minutes on 2 cores: add --thorough")
+        pytest.skip("it is slow, so CI runs it after the others: add --thorough")
 
 
 @pytest.fixture(autouse=True, scope="session")

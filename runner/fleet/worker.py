@@ -8,6 +8,7 @@ import asyncio
 import os
 import secrets
 import socket
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,6 +32,7 @@ _SHORTEST_POLL_SEC, _LONGEST_POLL_SEC = 0.02, 1.0
 _BUSY_WAIT_SEC = 2.0
 _REST_AFTER_PROBLEM_SEC = 5.0  # so that a broken worker does not beat the others to every ticket
 _LONGEST_PROBLEM_WAIT_SEC = 300
+_OTHERS_FIRST_SEC = 2 * _LONGEST_POLL_SEC
 _FAREWELL_SEC = 2.0
 _PROBLEM_CHARS = 500
 
@@ -57,6 +59,7 @@ class Worker:
         self._held: dict[str, queue.Delivery] = {}  # by episode
         self._status: Literal["working", "draining", "gone"] = "working"
         self._problem: str | None = None
+        self._given_up_due_at = float("-inf")  # when the ticket that it last gave up returns
         self._news = asyncio.Event()
 
     @property
@@ -101,6 +104,8 @@ class Worker:
             pause = min(pause * 2, _LONGEST_POLL_SEC)
 
     async def _next_delivery(self) -> queue.Delivery | None:
+        if 0 <= time.monotonic() - self._given_up_due_at < _OTHERS_FIRST_SEC:
+            return None  # another worker may have what this one lacks
         with suppress(StoreError):  # which `_attend_regularly` tells of
             for name in list(self._queues):
                 self._queues.rotate(-1)
@@ -167,8 +172,9 @@ class Worker:
         if (problem := problem[:_PROBLEM_CHARS]) != self._problem:
             self._tell(f"warning: gave an episode back: {problem}")
         self._problem = problem
-        wait = 2 ** min(delivery.times_delivered, 16)
-        await delivery.give_back(min(wait, _LONGEST_PROBLEM_WAIT_SEC))
+        wait = min(2 ** min(delivery.times_delivered, 16), _LONGEST_PROBLEM_WAIT_SEC)
+        self._given_up_due_at = time.monotonic() + wait
+        await delivery.give_back(wait)
         if self._status == "working":
             await asyncio.sleep(_REST_AFTER_PROBLEM_SEC)
 
