@@ -10,10 +10,10 @@ from scoreledger.runner.bubblewrap.environment import BubblewrapEnvironment
 from scoreledger.runner.harbor.bookmark import Bookmark
 from scoreledger.runner.harbor.messages import ARTIFACT, Order
 from scoreledger.runner.harbor.transfer import Transfer
+from scoreledger.runner.harbor.usage import MOVED_RECORDS
 
 STATE = "/scoreledger/state"
 _LOGS = ("/logs/agent", "/logs/artifacts")
-_MOVED_RECORDS = "/logs/agent/sessions"
 
 
 def as_bubblewrap(environment: BaseEnvironment) -> BubblewrapEnvironment | None:
@@ -87,9 +87,9 @@ class Folders:
     async def _restore_records(self, records: str) -> None:
         """Harbor moves them to the logs when the agent stops, and resumes it from there."""
         if any(step.ending is None for step in self._bookmark.steps.values()):
-            await self._put(self._twin(_MOVED_RECORDS), records)
+            await self._put(self._twin(MOVED_RECORDS), records)
         await self._put(self._twin(records), records)
-        await self._put(self._twin(records), _MOVED_RECORDS)
+        await self._put(self._twin(records), MOVED_RECORDS)
 
     def _artifact_outside(self) -> str | None:
         rules = self._order.spec.rules

@@ -16,6 +16,7 @@ from harbor.models.trajectories import Trajectory
 from scoreledger.ledger.events import Usage
 from scoreledger.runner.harbor.transfer import Transfer
 
+MOVED_RECORDS = "/logs/agent/sessions"  # where Harbor puts them when the agent stops
 _MOST = 10**12
 
 
@@ -78,11 +79,13 @@ class SessionRecords:
         self._listing, self._usage = None, Usage()
 
     async def usage(self) -> Usage:
-        sizes = f"find {shlex.quote(self.folder)} -name '*.jsonl' -exec wc -c {{}} +"
-        listing = (await self._transfer.run(sizes)).stdout
+        for folder in dict.fromkeys((self.folder, MOVED_RECORDS)):
+            sizes = f"find {shlex.quote(folder)} -name '*.jsonl' -exec wc -c {{}} +"
+            if listing := (await self._transfer.run(sizes)).stdout:
+                break
         if listing and listing != self._listing:
             with tempfile.TemporaryDirectory(dir=self._scratch) as logs:
-                await self._transfer.fetch(self.folder, Path(logs, "sessions"), links=False)
+                await self._transfer.fetch(folder, Path(logs, "sessions"), links=False)
                 self._usage = await asyncio.to_thread(self._usage_in, Path(logs))
             self._listing = listing
         return self._usage
