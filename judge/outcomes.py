@@ -4,12 +4,18 @@ from collections.abc import Mapping
 
 from scoreledger.judge.scorer import Judgement
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.causes import OUTAGES, Category, Cause, failure_category, lacks_primary
+from scoreledger.ledger.causes import (
+    OUTAGES,
+    PASS_MARK,
+    Category,
+    Cause,
+    failure_category,
+    lacks_primary,
+)
 from scoreledger.ledger.fold.scores import Scores
 from scoreledger.ledger.spec import Rules
 
 REDACTED = Judgement(None, False, "redacted", ev.Notes("not scored: it was redacted"))
-_PASS_MARK = 1.0  # of a task that has only a Harbor verifier
 
 
 def as_reported(reward: float | None, rules: Rules | None) -> Judgement:
@@ -34,7 +40,7 @@ def classify(
     was_verified: bool = True,
 ) -> tuple[Cause, Category | None]:
     """`rewards` are a Harbor verifier's, where it gave them for the whole task."""
-    threshold = rules.success_threshold if rules else _PASS_MARK
+    threshold = rules.success_threshold if rules else PASS_MARK
     succeeded = final.valid and final.score is not None
     if threshold is not None:
         # The zero for no result is no success, even where the threshold is negative.

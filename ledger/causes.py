@@ -32,6 +32,12 @@ type Category = Literal[
 
 # The agent had no fair chance, so these endings earn no zero and may pause a sweep.
 OUTAGES = ("environment", "provider")
+PASS_MARK = 1.0  # of a task that has only a Harbor verifier
+
+
+def passes(rewards: Mapping[str, float]) -> bool:
+    """By a verifier's `reward`, or where it gave none, by all of its rewards."""
+    return rewards.get("reward", min(rewards.values(), default=0)) >= PASS_MARK
 
 
 def lacks_primary(rewards: Mapping[str, float]) -> bool:

@@ -94,7 +94,7 @@ def make_cohorts(database: Database, selection: Selection) -> None:
             JOIN (SELECT {_OF_OUTCOMES} FROM log.outcomes) USING (episode_id)
             JOIN (SELECT episode_id, sweep AS label, superseded FROM log.members WHERE {only})
                 USING (episode_id)
-            JOIN (SELECT name AS label, planned AS job_size, agents FROM log.sweep_groups)
+            JOIN (SELECT name AS label, job.planned AS job_size, job.agents FROM log.sweep_groups)
                 USING (label)
             LEFT JOIN log.spending USING (episode_id)
         )

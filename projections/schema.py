@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from scoreledger.ledger.failures.categories import categories_query
-from scoreledger.ledger.failures.classifier import CLUES, DECIDED
+from scoreledger.ledger.failures.classifier import CLUES, DECIDED, categories_query
 from scoreledger.ledger.failures.rules import markers_query, own_rule
 from scoreledger.ledger.fold.sweep_groups import sweep_groups
 from scoreledger.ledger.sql import literal, literals
@@ -62,7 +61,7 @@ _NO_MARKERS = """
 """
 _GROUP_COLUMNS = """[{
     "name": "VARCHAR", "sweeps": ["VARCHAR"], "superseded": ["VARCHAR"],
-    "planned": "BIGINT", "agents": "BIGINT"
+    "job": {"planned": "BIGINT", "agents": "BIGINT"}
 }]"""
 
 
@@ -108,7 +107,7 @@ def narrowed_tables(selection: Selection) -> dict[str, str]:
     """Queries for the public tables, with nothing of any episode that is not selected."""
     chosen = literals(selection.episodes or ())
     events = f"""
-        SELECT * EXCLUDE (subject, is_secret) FROM log.events
+        {_PUBLIC["events"]}
         WHERE subject IN ({chosen}) OR (subject IS NULL AND (chain = 'lab' OR chain IN (
             SELECT 'sweep.' || unnest(sweep_ids) FROM log.results WHERE {selection.condition}
         )))

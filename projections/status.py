@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from scoreledger.ledger.fold.episodes import Episode, Status
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.fold.sweep_groups import SweepGroup, sweep_groups
+from scoreledger.ledger.fold.sweep_groups import sweep_groups
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Rows
@@ -18,7 +18,7 @@ def sweep_status(state: LabState, *, is_live: bool) -> Rows:
     """A row for each plan. Its episodes have the statuses that the `episodes` table gives."""
     records, groups = [], sweep_groups(state)
     names = {id_: group.name for group in groups for id_ in group.sweeps}
-    absent = {group.sweeps[-1]: _never_begun(state, group) for group in groups}
+    absent = {group.sweeps[-1]: group.never_begun(state) for group in groups}
     for sweep_id, sweep in state.sweeps.items():
         counts = Counter(_standing(state.episodes[id_], is_live=is_live) for id_ in sweep.specs)
         left = [state.episodes[id_] for id_ in state.unsettled(sweep)]
@@ -47,12 +47,6 @@ def episode_status(database: Database, only: Collection[str] | None) -> Rows:
 def _standing(episode: Episode, *, is_live: bool) -> Status:
     """A runner that was killed could not log its interruption."""
     return "interrupted" if episode.status == "running" and not is_live else episode.status
-
-
-def _never_begun(state: LabState, group: SweepGroup) -> int:
-    """The trials of an imported job that have no folder, and so are no episodes."""
-    seen = {id_ for sweep_id in group.sweeps for id_ in state.sweeps[sweep_id].specs}
-    return max((group.planned or 0) - len(seen - group.superseded), 0)
 
 
 def _status(sweep: Sweep, counts: Counter[Status], left: list[Episode], never_begun: int) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.causes import OUTAGES, Cause, lacks_primary
+from scoreledger.ledger.causes import OUTAGES, Cause, lacks_primary, passes
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.traces import unpacked_lines
@@ -33,8 +33,7 @@ async def attributed(
     """`batches` are the refs of the try's whole trace."""
     is_reported = spec.evidence == "reported"
     rewards = {} if ending.unverified_step else ending.rewards
-    marks = [rewards["reward"]] if "reward" in rewards else list(rewards.values())
-    has_passed = is_reported and min(marks, default=0) >= 1
+    has_passed = is_reported and passes(rewards)
     is_unremarkable = has_passed or not (batches or ending.detail or is_reported)
     # After an error the score is not looked at: to retry only the failures would lift the mean.
     if ending.cause == "environment" or (is_unremarkable and ending.cause in _QUIET_ENDINGS):
@@ -53,10 +52,10 @@ async def attributed(
         has_rewards=bool(rewards),
         counts_by_policy=bool(policy and policy.has_valid_reward),
     )
-    is_graded = "reward" in rewards or lacks_primary(rewards)
+    lacks_grade = is_reported and not ("reward" in rewards or lacks_primary(rewards))
     guess: str = ending.cause
     if ending.cause == "completed":
-        guess = "verifier" if is_reported and not is_graded else "wrong_answer"
+        guess = "verifier" if lacks_grade else "wrong_answer"
     with tempfile.NamedTemporaryFile() as trace:
         for ref in batches:
             trace.write(unpacked_lines(await blobs.get(ref)))
@@ -66,6 +65,4 @@ async def attributed(
         return replace(ending, cause=_CAUSES[category], reward=None)
     cause = "agent_crash" if ending.cause == "provider" else ending.cause
     # The agent's own failure is a failure, even if no reward came of it.
-    return replace(
-        ending, cause=cause, reward=0.0 if is_reported and not is_graded else ending.reward
-    )
+    return replace(ending, cause=cause, reward=0.0 if lacks_grade else ending.reward)

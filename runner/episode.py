@@ -17,7 +17,7 @@ from scoreledger.runner.agent.recovery import has_changed
 from scoreledger.runner.agent.secrets import Scrubber
 from scoreledger.runner.attribution import attributed
 from scoreledger.runner.epoch import Epoch
-from scoreledger.runner.launch import Launch
+from scoreledger.runner.launch import COULD_NOT_START, Launch
 from scoreledger.runner.plan import Job
 from scoreledger.runner.progress import Progress
 from scoreledger.runner.racing import alongside, unless
@@ -140,7 +140,7 @@ class EpisodeRun:
             return own
         if standing.submissions > before.submissions:  # it did start
             # A shell gives 126 and 127 for any command that it cannot run, not only the first.
-            return replace(own, cause="agent_crash") if own.exit_code in (126, 127) else own
+            return replace(own, cause="agent_crash") if own.exit_code in COULD_NOT_START else own
         has_worked = standing.submissions or (self._opened.session_tree and before.t)
         if self._opened.resumed and has_worked:
             # A retry would begin from nothing, and throw away what was paid for.

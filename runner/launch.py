@@ -23,6 +23,8 @@ from scoreledger.runner.traces.live import LiveTrace
 from scoreledger.runner.traces.trial import trial_entries
 from scoreledger.runner.workspace import Workspace
 
+COULD_NOT_START = (126, 127)  # a shell's exit codes
+
 
 class Launch:
     def __init__(

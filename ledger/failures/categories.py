@@ -1,9 +1,6 @@
 """The categories of failure. An episode gets the first that its evidence fits."""
 
-from collections.abc import Iterable
 from typing import Literal, NamedTuple
-
-from scoreledger.ledger.sql import literal
 
 type Fault = Literal["operator", "infrastructure", "provider", "configuration", "agent"]
 
@@ -43,16 +40,3 @@ REMEDIES_FOR_IMPORTS = {
 
 def counts_against_agent(name: str) -> bool:
     return any(category.counts for category in BUILT_IN if category.name == name)
-
-
-def categories_query(own: Iterable[Category] = ()) -> str:
-    def text(value: str | None) -> str:
-        return literal(value) if value else "NULL"
-
-    rows = (
-        f"({rank}, {literal(one.name)}, '{one.fault}', {one.counts}, {text(one.remedy)}, "
-        f"{text(REMEDIES_FOR_IMPORTS.get(one.name, one.remedy))})"
-        for rank, one in enumerate([*BUILT_IN, *own])
-    )
-    columns = "rank, category, fault, counts, remedy, remedy_for_import"
-    return f"FROM (VALUES {', '.join(rows)}) AS categories ({columns})"

@@ -5,12 +5,13 @@
 The tables run the same steps on a whole log, so a retry and a report never disagree.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
 from scoreledger.ledger.causes import Cause
-from scoreledger.ledger.failures.categories import categories_query
+from scoreledger.ledger.failures.categories import BUILT_IN, REMEDIES_FOR_IMPORTS, Category
 from scoreledger.ledger.failures.rules import built_in_rules, markers_query
 from scoreledger.ledger.spec import Evidence
 from scoreledger.ledger.sql import connect, literal
@@ -43,6 +44,19 @@ class TryEnding(msgspec.Struct, kw_only=True):
     submissions: int
     has_rewards: bool
     counts_by_policy: bool  # the user told Harbor that a reward after this exception is valid
+
+
+def categories_query(own: Iterable[Category] = ()) -> str:
+    def text(value: str | None) -> str:
+        return literal(value) if value else "NULL"
+
+    rows = (
+        f"({rank}, {literal(one.name)}, '{one.fault}', {one.counts}, {text(one.remedy)}, "
+        f"{text(REMEDIES_FOR_IMPORTS.get(one.name, one.remedy))})"
+        for rank, one in enumerate([*BUILT_IN, *own])
+    )
+    columns = "rank, category, fault, counts, remedy, remedy_for_import"
+    return f"FROM (VALUES {', '.join(rows)}) AS categories ({columns})"
 
 
 def classify(ending: TryEnding, first_guess: str, trace: Path) -> str:

@@ -30,7 +30,7 @@ def find_episodes(state: LabState, text: str) -> list[str]:
     """One episode, or those of a sweep."""
     if names_an_episode(state, text):
         return [find_episode(state, text)]
-    of_sweeps = episodes_of_sweeps(state, text)
+    of_sweeps = episodes_of_sweeps(state, find_sweeps(state, text))
     return [id_ for id_ in state.specs if id_ in of_sweeps]
 
 
@@ -57,8 +57,8 @@ def find_sweeps(state: LabState, text: str) -> list[str]:
     raise InputError(f"no sweep {text!r}: {fix}")
 
 
-def episodes_of_sweeps(state: LabState, text: str) -> set[str]:
-    return {id_ for sweep_id in find_sweeps(state, text) for id_ in state.sweeps[sweep_id].specs}
+def episodes_of_sweeps(state: LabState, sweep_ids: list[str]) -> set[str]:
+    return {id_ for sweep_id in sweep_ids for id_ in state.sweeps[sweep_id].specs}
 
 
 def find_snapshot(state: LabState, episode_id: str, n: int | None) -> Moment:

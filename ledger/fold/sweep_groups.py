@@ -11,7 +11,7 @@ from hashlib import sha256
 
 import msgspec
 
-from scoreledger.ledger.events import EpisodeImported
+from scoreledger.ledger.events import EpisodeImported, ImportedJob
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.sweeps import Sweep
@@ -28,9 +28,18 @@ class SweepGroup(msgspec.Struct):
     name: str  # no other group has it
     sweeps: list[str]  # the latest plan comes last
     superseded: set[str] = set()
-    # As an imported job last said of itself.
-    planned: int | None = None
-    agents: int | None = None
+    job: ImportedJob | None = None  # as it was when it was last imported whole
+
+    def current_episodes(self, state: LabState) -> list[str]:
+        """The ids of those that are not superseded, in the order of its plans."""
+        planned = dict.fromkeys(id_ for one in self.sweeps for id_ in state.sweeps[one].specs)
+        return [id_ for id_ in planned if id_ not in self.superseded]
+
+    def never_begun(self, state: LabState) -> int:
+        """How many trials of an imported job have no folder, and so are no episodes."""
+        if not (self.job and self.job.planned):
+            return 0
+        return max(self.job.planned - len(self.current_episodes(state)), 0)
 
 
 def sweep_groups(state: LabState, order: Iterable[str] | None = None) -> list[SweepGroup]:
@@ -50,7 +59,7 @@ def sweep_groups(state: LabState, order: Iterable[str] | None = None) -> list[Sw
             group.superseded = _superseded(state, [plan for plan in plans if plan.is_planned])
         for job in (plan.plan.job for plan in plans):
             if job and job.is_whole:
-                group.planned, group.agents = job.planned, job.agents
+                group.job = job
         groups.append(group)
     return groups
 

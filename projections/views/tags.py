@@ -30,7 +30,8 @@ def select(
     database: Database, sweep: str | None, tags: Sequence[str] = (), by: Sequence[str] = ()
 ) -> Selection:
     """`tags` are as NAME=VALUE. An episode must have one of the values given for each name."""
-    episodes = None if sweep is None else episodes_of_sweeps(database.state, sweep)
+    plans = None if sweep is None else find_sweeps(database.state, sweep)
+    episodes = None if plans is None else episodes_of_sweeps(database.state, plans)
     by_name = defaultdict[str, set[str]](set)
     for tag in tags:
         query = f"FROM episode_tags WHERE name || '=' || {_TEXT} = {literal(tag)}"
@@ -44,7 +45,6 @@ def select(
     if unknown := [tag for tag in by if tag not in known]:
         fix = f"the tags are {', '.join(known)}" if known else "set one with --tag"
         raise InputError(f"no episode has the tag {unknown[0]!r}: {fix}")
-    plans = None if sweep is None else find_sweeps(database.state, sweep)
     return Selection(episodes, sweep, list(dict.fromkeys(by)), plans)
 
 

@@ -8,13 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scoreledger.runner.agent.sources import files_behind, files_in_shell_code
+from scoreledger.runner.agent.sources import MAX_SCRIPT_BYTES, files_behind, files_in_shell_code
 from scoreledger.runner.task.folder import hash_file
 
 # A file that the agent writes would make each run look like a new agent.
 _BEFORE_OUTPUT = re.compile(r"[\d&]?>[>|&]?|tee|-o|--(out(put)?|log|save)([-_]\w+)?")
 _OUTPUT_SUFFIXES = (".log", ".out", ".err", ".pid", ".lock")
-_MAX_SHELL_BYTES = 2**20
 _OUTPUT_KEY = re.compile(
     r"(?i)(^|_)(out(put)?|logs?|save|cache|key|token|secret|auth\w*|credentials?)(_|$)"
 )
@@ -47,7 +46,7 @@ class CommandFiles:
     def add_behind(self, script: Path, folder: Path) -> None:
         if script.suffix == ".py":
             self.add_sources([script], script.parent, folder)
-        elif script.suffix in (".sh", ".bash") and script.stat().st_size <= _MAX_SHELL_BYTES:
+        elif script.suffix in (".sh", ".bash") and script.stat().st_size <= MAX_SCRIPT_BYTES:
             self.add_shell_code(script.read_text(errors="replace"), folder, script.parent)
 
     def add_shell_code(self, code: str, folder: Path, *others: Path) -> None:

@@ -11,11 +11,9 @@ from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.trees.masking import Mask
 from scoreledger.runner.agent.command import CommandFiles, read_command
 from scoreledger.runner.agent.secrets import Scrubber, fill_in
-from scoreledger.runner.agent.sources import SCRIPT_SUFFIXES, is_prompt
+from scoreledger.runner.agent.sources import MAX_SCRIPT_BYTES, SCRIPT_SUFFIXES, is_prompt
 from scoreledger.runner.budget import parse_seconds
 from scoreledger.runner.identity import digest, plain_json
-
-MAX_SCRIPT_BYTES = 2**20
 
 
 class NamedFile(msgspec.Struct, frozen=True, omit_defaults=True):

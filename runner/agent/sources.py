@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".js", ".mjs", ".ts", ".rb", ".pl", ".jl", ".r", ".lua")
+MAX_SCRIPT_BYTES = 2**20
 
-_MAX_SOURCE_BYTES = 2**20
 _MAX_MODULES = 1000
 _PROMPT = re.compile(r"(?i)\.(md|prompt|j2|jinja2?|tmpl|tpl)$|(prompt|template|instruction)[^.]*\.")
 _MODULE = re.compile(r"[\w.*]+")
@@ -60,7 +60,7 @@ class _Source:
     def __init__(self, path: Path, folder: Path) -> None:
         self._path, self._folder = path, folder
         try:
-            is_small = path.stat().st_size <= _MAX_SOURCE_BYTES
+            is_small = path.stat().st_size <= MAX_SCRIPT_BYTES
             self._nodes = list(ast.walk(ast.parse(path.read_bytes()))) if is_small else []
         except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
             self._nodes = []  # running it will say what is wrong
@@ -93,9 +93,13 @@ class _Source:
                 yield from filter(is_prompt, self._files(node))
 
     def written_files(self) -> Iterator[Path]:
+        for target in self._written_targets():
+            yield from self._files(target)
+
+    def _written_targets(self) -> Iterator[ast.expr]:
         for node in self._nodes:
             if isinstance(node, ast.Call) and (target := _opened(node, for_writing=True)):
-                yield from self._files(target)
+                yield target
 
     def _assignments(self) -> Iterator[tuple[str, ast.expr]]:
         for node in self._nodes:
@@ -126,12 +130,7 @@ class _Source:
         match call:
             case ast.Call(ast.Attribute(inner), [ast.Constant(str(name))]):
                 start, own = self._pattern(inner, 0) or "", glob.escape(str(self._path.parent))
-                opened = (
-                    _opened(one, for_writing=True)
-                    for one in self._nodes
-                    if isinstance(one, ast.Call)
-                )
-                written = (self._pattern(target, 0) or "" for target in opened if target)
+                written = (self._pattern(target, 0) or "" for target in self._written_targets())
                 if start.startswith(f"{own}/") and not any(
                     one.startswith(start) for one in written
                 ):

@@ -14,7 +14,7 @@ from scoreledger.runner.agent.description import Agent
 from scoreledger.runner.agent.variables import inherited_variables
 from scoreledger.runner.executors.base import Executor
 from scoreledger.runner.executors.leftovers import kill_processes_working_in
-from scoreledger.runner.launch import Launch
+from scoreledger.runner.launch import COULD_NOT_START, Launch
 from scoreledger.runner.output_tail import tail_of
 from scoreledger.runner.racing import unless
 from scoreledger.runner.task.folder import Task
@@ -22,7 +22,6 @@ from scoreledger.runner.workspace import Workspace
 
 GRACE_SEC = 2.0  # between SIGTERM and SIGKILL
 _TEMPORARY_FAILURE = 75  # EX_TEMPFAIL in sysexits.h
-_COULD_NOT_START = (126, 127)
 
 
 class LocalExecutor(Executor):
@@ -95,4 +94,4 @@ class LocalExecutor(Executor):
 def _cause(exit_code: int) -> Cause:
     if exit_code == _TEMPORARY_FAILURE:
         return "provider"
-    return "environment" if exit_code in _COULD_NOT_START else "agent_crash"
+    return "environment" if exit_code in COULD_NOT_START else "agent_crash"

@@ -45,8 +45,7 @@ async def export_jobs(replay: Replay, sweep_ids: list[str], output: Path) -> lis
         raise InputError(f"{taken[0]} exists: remove it, or name another --output")
     output.mkdir(parents=True, exist_ok=True)
     for folder, group in groups.items():
-        planned = {id_: None for one in group.sweeps for id_ in state.sweeps[one].specs}
-        episodes = [state.episodes[id_] for id_ in planned if id_ not in group.superseded]
+        episodes = [state.episodes[id_] for id_ in group.current_episodes(state)]
         if not (tries := [episode.current for episode in episodes if episode.is_sealed]):
             continue
         with tempfile.TemporaryDirectory(dir=output, prefix=".") as scratch:
@@ -55,7 +54,7 @@ async def export_jobs(replay: Replay, sweep_ids: list[str], output: Path) -> lis
                 await _write_trial(replay, one, mark, draft, folder)
                 for one, mark in zip(tries, _arm_marks([one.spec for one in tries]), strict=True)
             ]
-            size, latest = max(len(episodes), group.planned or 0), group.sweeps[-1]
+            size, latest = len(episodes) + group.never_begun(state), group.sweeps[-1]
             job = _job_result(latest, state.sweeps[latest].planned_at, size, results)
             (draft / "result.json").write_text(job.model_dump_json(indent=2), "utf-8")
             (draft / "config.json").write_text(_job_config(folder, results), "utf-8")

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import replace
 
 from scoreledger.judge.protocol import Ending
-from scoreledger.ledger.causes import Cause
+from scoreledger.ledger.causes import Cause, passes
 from scoreledger.ledger.events import ErrorPolicy
 from scoreledger.runner.agent.secrets import without_assigned_secrets
 from scoreledger.runner.foreign_json import as_moment, as_name, as_number, as_time, part
@@ -141,8 +141,7 @@ def as_detail(message: str) -> str | None:
 
 def _has_passed(step: dict[str, Any]) -> bool:
     rewards = part(step, "verifier_result", "rewards")
-    marks = [rewards["reward"]] if "reward" in rewards else rewards.values()
-    return min((as_number(mark) or 0 for mark in marks), default=0) >= 1
+    return passes({name: as_number(value) or 0 for name, value in rewards.items()})
 
 
 def _module(kind: str, info: dict[str, Any]) -> str | None:

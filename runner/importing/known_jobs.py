@@ -40,11 +40,10 @@ class KnownJobs:
             plans = [state.sweeps[id_] for id_ in group.sweeps]
             if (key := job_key_of(state, plans[-1])) is None:
                 continue
-            known = KnownJob(plans[-1].plan.name, key, {id_ for one in plans for id_ in one.specs})
-            told = [one.plan.job for one in plans if one.plan.job and one.plan.job.is_whole]
-            known.facts = told[-1] if told else None
+            planned = {id_ for one in plans for id_ in one.specs}
+            known = KnownJob(plans[-1].plan.name, key, planned, group.job)
             if not plans[-1].is_imported:
-                episodes = (state.episodes[id_] for id_ in known.episodes - group.superseded)
+                episodes = (state.episodes[id_] for id_ in group.current_episodes(state))
                 tries = [episode.current for episode in episodes if episode.is_sealed]
                 known.recorded = Counter(
                     _gist(one.ending, one.usage) for one in tries if one.ending

@@ -17,3 +17,7 @@ def test_run_starts_the_judge_before_it_loads_a_slow_library():
 def test_the_judge_loads_nats_without_aiohttp():
     loaded = loaded_by("import scoreledger.judge.__main__, scoreledger.ledger.store.client")
     assert loaded & {"aiohttp", "nats"} == {"nats"}
+
+
+def test_a_program_loads_duckdb_only_when_it_reads_a_table():
+    assert "duckdb" not in loaded_by("from scoreledger import Lab")

@@ -43,6 +43,15 @@ def test_a_crash_counts_and_an_outage_does_not_in_every_figure(project):
     assert sorted(frame.original_reward.fillna(-1)) == [-1, 0, 1], "the record is still there"
 
 
+def test_a_reward_that_is_no_finite_number_is_not_scored(project):
+    job = jobs.Job(project.root / "odd")
+    for number, reward in enumerate([1, None, float("nan"), {"reward": None}, float("inf")]):
+        job.trial(f"{number}", reward, exception=CRASH if reward is None else None)
+    project.cli("import", job.folder)
+    assert project.column("SELECT reward FROM episodes ORDER BY task") == [1, 0, None, None, None]
+    assert "2 of 5 scored" in project.cli("report").out
+
+
 def test_a_job_that_is_incomplete_says_so_for_each_of_its_agents(project):
     for agent, tasks in {"quick": "abcde", "slow": "ab"}.items():
         job = jobs.Job(project.root / "jobs/cut", agent=agent)

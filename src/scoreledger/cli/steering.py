@@ -45,7 +45,7 @@ def status(
     from scoreledger.cli.formats import is_for_people, show
     from scoreledger.cli.layouts import episodes_layout, sweeps_layout
     from scoreledger.cli.reading import open_database
-    from scoreledger.ledger.fold.lookup import episodes_of_sweeps
+    from scoreledger.ledger.fold.lookup import episodes_of_sweeps, find_sweeps
     from scoreledger.ledger.host.remote import RemoteLab, shared_lab
     from scoreledger.projections.status import episode_status, sweep_status
 
@@ -63,7 +63,8 @@ def status(
 
             show_staff(RemoteLab.of(lab), output)
         return
-    only = None if name is None else episodes_of_sweeps(database.state, name)
+    plans = None if name is None else find_sweeps(database.state, name)
+    only = None if plans is None else episodes_of_sweeps(database.state, plans)
     rows = episode_status(database, only)
     show(rows, output, for_people=episodes_layout(rows))
 
