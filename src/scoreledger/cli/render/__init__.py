@@ -1,0 +1,1 @@
+"""Printing that is long, or that several commands share."""
