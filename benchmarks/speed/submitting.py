@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 from benchmarks.speed import floors
 from benchmarks.speed.rows import Row, in_turns
-from scoreledger.cli.interruption import INTERRUPTED
+from scoreledger.cli.signals import INTERRUPTED
 from tests.support import kit, tide
 from tests.support.processes import until
 from tests.support.project import Project

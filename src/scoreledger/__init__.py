@@ -7,10 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from scoreledger import metrics
-    from scoreledger.api.lab import Lab
+    from scoreledger.api.lab import Lab, Stream
     from scoreledger.api.row import Row
-    from scoreledger.api.stream import Stream
     from scoreledger.ledger.errors import InputError, ScoreledgerError, VerificationError
     from scoreledger.runner.bubblewrap.environment import BubblewrapEnvironment
     from scoreledger.runner.budget import Budget
@@ -47,7 +45,7 @@ _HOMES = {
     "Row": "api.row",
     "ScoreledgerError": "ledger.errors",
     "SteadyAgent": "runner.steady.agent",
-    "Stream": "api.stream",
+    "Stream": "api.lab",
     "VerificationError": "ledger.errors",
 }
 

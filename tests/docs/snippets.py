@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from scoreledger import Lab
-from scoreledger.api.checking.claims import read_claims
+from scoreledger.api.task_check.checks_file import read_checks_file
 from scoreledger.ledger.settings_file import SettingsFile
 from scoreledger.projections.custom.discovery import ENTRY_POINT_GROUP
 from scoreledger.runner.benchmarks.definitions import read_benchmarks
@@ -76,7 +76,7 @@ def _benchmarks(project, text):
 def _checks(project, text):
     copy_task(TEMPLATE, folder := project.root / "checked")
     project.write(folder / "tests" / "checks.toml", text)
-    assert read_claims(load_task(folder)).cheats
+    assert read_checks_file(load_task(folder)).cheats
 
 
 def _task(project, text):

@@ -7,21 +7,15 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from scoreledger.api.checking.findings import Findings
-from scoreledger.cli import (
-    live_display,
-    post_mortem,
-    report_parts,
-    score_card,
-    staffing,
-    timelines,
-)
-from scoreledger.cli.display import Running
+from scoreledger.api.task_check.findings import Findings
+from scoreledger.cli import post_mortem, report_parts, score_card, staffing, timelines
 from scoreledger.cli.options import Format
 from scoreledger.cli.pages import contents, entries, episode, overview, report, trends
 from scoreledger.cli.pages.rendering import PAGES
 from scoreledger.cli.pages.routes import Route
 from scoreledger.cli.pages.view import View
+from scoreledger.cli.render import progress_bars
+from scoreledger.cli.render.progress import RunningEpisode
 from scoreledger.judge import protocol as p
 from scoreledger.judge.audit.findings import Comparison, Finding
 from scoreledger.ledger.source import Source
@@ -235,9 +229,9 @@ def test_score_cards(source, database, monkeypatch, capsys, limit):
 
 @row("Running episodes in the live display")
 def test_live_display(limit):
-    with live_display.Board(limit + 1) as board:
+    with progress_bars.ProgressBars(limit + 1) as board:
         for name in map(str, range(limit + 1)):
-            board.running[name] = Running(replace(SPEC, id=name), lambda: 0, 0, None)
+            board.running[name] = RunningEpisode(replace(SPEC, id=name), lambda: 0, 0, None)
         rows, summary = board._render().renderables
     assert rows.row_count == limit and f"{limit + 1} running" in summary.plain
 

@@ -1,4 +1,4 @@
-"""Runs episodes and reads results from Python."""
+"""`Lab` and `Stream`: the Python interface to the use cases in this package."""
 
 import asyncio
 import os
@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from scoreledger.api.as_of import parse_as_of
-from scoreledger.api.connection import Connection
 from scoreledger.api.jobs import JobMaker
 from scoreledger.api.row import Row, as_row
+from scoreledger.api.shared_session import SharedSession
 from scoreledger.ledger.errors import InputError, system_error
 from scoreledger.ledger.events import Event, episode_chain
 from scoreledger.ledger.fold.lookup import find_episode
@@ -23,7 +23,14 @@ from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.budget import BudgetLike
 from scoreledger.runner.executors.base import Executor
 from scoreledger.runner.executors.choice import Choice
-from scoreledger.runner.plan import MAX_CONCURRENCY, MAX_RETRIES, Job, check_machine, make_plan
+from scoreledger.runner.plan import (
+    MAX_CONCURRENCY,
+    MAX_RETRIES,
+    Job,
+    as_stream,
+    check_machine,
+    make_plan,
+)
 from scoreledger.runner.plan_logging import log_plan
 from scoreledger.runner.progress import Progress
 from scoreledger.runner.racing import run_to_end
@@ -34,6 +41,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from scoreledger.projections.database import Database
+
 
 type When = str | os.PathLike[str] | datetime | None  # a checkpoint or its file, or a time
 
@@ -59,7 +67,7 @@ class Lab:
         self._executor = executor
         self._pacing = Pacing(concurrency=concurrency)
         self._retry = RetryPolicy(max_retries=max_retries)
-        self._connection = Connection(self._folder, concurrency)
+        self._connection = SharedSession(self._folder, concurrency)
 
     @property
     def root(self) -> Path:
@@ -172,3 +180,27 @@ class Lab:
 def _check_range(name: str, value: object, lowest: int, highest: int) -> None:
     if not (isinstance(value, int) and lowest <= value <= highest):
         raise InputError(f"{name} must be a whole number from {lowest} to {highest}")
+
+
+class Stream:
+    """Running it again resumes. Appended tasks continue it; an edited one reruns from there."""
+
+    def __init__(self, name: str, tasks: Iterable[str | os.PathLike[str]]) -> None:
+        self.name = name
+        self.tasks = list(tasks)
+        if isinstance(tasks, str) or not self.tasks:
+            raise InputError("a stream needs a list of at least one task")
+
+    async def run(
+        self,
+        lab: Lab,
+        agent: Mapping[str, Any],
+        *,
+        tags: Mapping[str, Any] | None = None,
+        budget: BudgetLike = None,
+        **overrides: Any,
+    ) -> list[Row]:
+        """Gives a row for each step. The budget is each step's own."""
+        shared = {"agent": agent, "tags": tags, "budget": budget, **overrides}
+        steps = await lab._jobs([shared | {"task": task} for task in self.tasks])
+        return await lab._run_jobs(self.name, as_stream(self.name, steps))

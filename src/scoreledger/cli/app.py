@@ -5,23 +5,10 @@ from typing import Annotated
 
 import typer
 
-from scoreledger.cli import (
-    authoring,
-    correcting,
-    doctor,
-    exchange,
-    importing,
-    operating,
-    proving,
-    reading,
-    reporting,
-    running,
-    snapshots,
-    steering,
-    tasks,
-    trusting,
-    viewing,
-)
+from scoreledger.cli import correcting, exchange, importing, proving, reading, reporting, viewing
+from scoreledger.cli.commands import operate, run, snapshot, tasks
+from scoreledger.cli.commands import tasks as authoring
+from scoreledger.cli.commands.status import status
 from scoreledger.cli.examples import EXAMPLES
 
 
@@ -65,21 +52,21 @@ def _global_options(
 
 for command in (
     *(tasks.list_, tasks.fetch),
-    *(running.run, running.sweep, running.stream),
-    *(steering.resume, steering.status, steering.cancel, steering.fork),
+    *(run.run, run.sweep, run.stream),
+    *(run.resume, status, run.cancel, run.fork),
     *(reporting.report, reporting.failures, reporting.compare, reading.sql, reading.log),
-    *(viewing.view, trusting.trust),
+    *(viewing.view, operate.trust),
     *(proving.key, proving.checkpoint, proving.verify, proving.audit),
     *(correcting.dispute, correcting.regrade, correcting.exclude, correcting.redact),
     *(exchange.export, importing.import_),
-    *(operating.configure, operating.serve, operating.worker, doctor.doctor),
+    *(operate.configure, operate.serve, operate.worker, operate.doctor),
 ):
     name = command.__name__.rstrip("_")
     app.command(name, epilog=_examples(name))(command)
 
 for name, summary, commands in (
     ("task", "Write a task, and check it.", (authoring.new, authoring.check)),
-    ("snapshot", "Write out or compare an episode's files.", (snapshots.write, snapshots.diff)),
+    ("snapshot", "Write out or compare an episode's files.", (snapshot.write, snapshot.diff)),
 ):
     group = typer.Typer(help=summary, epilog=_examples(name), rich_markup_mode=None)
     for member in commands:

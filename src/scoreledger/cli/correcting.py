@@ -89,9 +89,9 @@ def regrade(
     output: o.Output = o.Format.TABLE,
 ) -> None:
     """Score what was submitted again, by a mended scorer. No agent runs."""
+    from scoreledger.cli.commands.operate import confirm_trust
     from scoreledger.cli.regrading import regrade_episodes
     from scoreledger.cli.statement import Statement
-    from scoreledger.cli.trusting import confirm_trust
     from scoreledger.ledger.host.remote import lab_at
     from scoreledger.runner.task.catalogue import Catalogue
     from scoreledger.runner.task.folder import load_task

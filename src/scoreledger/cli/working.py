@@ -5,8 +5,8 @@ import os
 import signal
 from contextlib import suppress
 
-from scoreledger.cli.display import Lines
-from scoreledger.cli.interruption import INTERRUPTED, on_stop_signals
+from scoreledger.cli.render.progress import ProgressLines
+from scoreledger.cli.signals import INTERRUPTED, on_stop_signals
 from scoreledger.cli.text import counted, say
 from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.runner.fleet.labels import sandboxes_here
@@ -37,7 +37,9 @@ class _Shift:
 
     async def _work(self) -> None:
         async with open_session(self._lab) as session:
-            self._worker = worker = Worker(session, self._slots, self._labels, Lines(0), say)
+            self._worker = worker = Worker(
+                session, self._slots, self._labels, ProgressLines(0), say
+            )
             labels = f"the labels {', '.join(self._labels)}" if self._labels else "no labels"
             say(f"{worker.name} is at work, with {counted(self._slots, 'slot')} and {labels}")
             await worker.run()

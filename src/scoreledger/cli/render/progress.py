@@ -1,9 +1,7 @@
 """Progress on stderr, as plain lines."""
 
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +24,7 @@ _ENDINGS = {
 
 
 @dataclass
-class Running:
+class RunningEpisode:
     spec: EpisodeSpec
     clock: Callable[[], float]
     submissions: int
@@ -36,19 +34,19 @@ class Running:
     was_told_of_null: bool = False
 
 
-class Lines(Progress):
+class ProgressLines(Progress):
     def __init__(self, total: int) -> None:
         self.total = total
         self.done = 0
         self.already_done = 0
-        self.running: dict[str, Running] = {}
+        self.running: dict[str, RunningEpisode] = {}
 
     def tell(self, spec: EpisodeSpec, news: str) -> None:
         say(f"{title(spec)}: {news}")
 
     def opened(self, opened: p.Opened, clock: Callable[[], float]) -> None:
         spec, at = opened.spec, opened.standing
-        self.running[spec.id] = Running(spec, clock, at.submissions, at.best)
+        self.running[spec.id] = RunningEpisode(spec, clock, at.submissions, at.best)
         news = f"started retry {opened.try_number}" if opened.try_number else "started"
         if opened.resumed or spec.fork:
             news = (
@@ -70,7 +68,7 @@ class Lines(Progress):
             where = f"`scoreledger log {short(spec.id)}` has more"
             self.tell(spec, f"submission {verdict.n} was {verdict.reason}; {where}")
 
-    def improved(self, running: Running, verdict: p.Scored) -> None:
+    def improved(self, running: RunningEpisode, verdict: p.Scored) -> None:
         if time.monotonic() - running.best_told_at >= _BEST_EVERY_SEC:
             running.best_told_at, running.untold_best = time.monotonic(), None
             self.tell(running.spec, f"best {number(verdict.best)} at {duration(verdict.t)}")
@@ -134,17 +132,3 @@ class Lines(Progress):
 def title(spec: EpisodeSpec) -> str:
     step = f" ({spec.stream}:{spec.position})" if spec.stream else ""
     return f"{short(spec.id)} {spec.task}{step}"
-
-
-@contextmanager
-def open_display(total: int) -> Iterator[Lines]:
-    display: Lines
-    if sys.stderr.isatty():
-        from scoreledger.cli.live_display import Board
-
-        with Board(total) as display:
-            yield display
-    else:
-        yield (display := Lines(total))
-    if display.already_done:
-        say(f"skipped {counted(display.already_done, 'episode')} that had already finished")

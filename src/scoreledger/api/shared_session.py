@@ -23,7 +23,7 @@ class _Shared:
     closing: AsyncExitStack = field(default_factory=AsyncExitStack)
 
 
-class Connection:
+class SharedSession:
     def __init__(self, folder: LabFolder, concurrency: int) -> None:
         self._folder = folder
         self._concurrency = concurrency

@@ -10,7 +10,7 @@ from msgspec import Meta
 from scoreledger.ledger.settings_file import SettingsFile
 from scoreledger.runner.task.folder import Task
 
-CLAIMS = "tests/checks.toml"
+CHECKS_FILE = "tests/checks.toml"
 
 type _Number = Annotated[float, Meta(ge=-1e300, le=1e300)]
 
@@ -23,7 +23,7 @@ class _CheatTable(msgspec.Struct, forbid_unknown_fields=True):
     at_most: _Number = 0.0
 
 
-class _ClaimsTable(msgspec.Struct, forbid_unknown_fields=True):
+class _FileTable(msgspec.Struct, forbid_unknown_fields=True):
     reference: _Number | None = None
     tolerance: Annotated[float, Meta(ge=0, le=1e300)] | None = None
     public: tuple[str, ...] = ()
@@ -42,20 +42,20 @@ class Cheat(NamedTuple):
         return f"cheat {self.name}"
 
 
-class Claims(NamedTuple):
+class ChecksFile(NamedTuple):
     reference: float | None
     tolerance: float
     public: tuple[str, ...] = ()
     cheats: tuple[Cheat, ...] = ()
 
 
-def read_claims(task: Task) -> Claims:
+def read_checks_file(task: Task) -> ChecksFile:
     tolerance = task.rules.audit_tolerance if task.rules else 0.0
-    if CLAIMS not in task.hashes:
-        return Claims(None, tolerance)
-    file = SettingsFile.read(task.folder / CLAIMS)
-    given = file.convert(file.data, _ClaimsTable)
-    return Claims(
+    if CHECKS_FILE not in task.hashes:
+        return ChecksFile(None, tolerance)
+    file = SettingsFile.read(task.folder / CHECKS_FILE)
+    given = file.convert(file.data, _FileTable)
+    return ChecksFile(
         given.reference,
         tolerance if given.tolerance is None else given.tolerance,
         tuple(map(_posix, given.public)),

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 
-from scoreledger.api.checking import trials
-from scoreledger.api.checking.findings import Finding, Findings
-from scoreledger.api.checking.scorers import REPEATABLE, Scorers
-from scoreledger.api.checking.subject import NOTHING, REFERENCE, Subject
+from scoreledger.api.task_check import episodes
+from scoreledger.api.task_check.episodes import NOTHING, REFERENCE, CheckedTask
+from scoreledger.api.task_check.findings import Finding, Findings
+from scoreledger.api.task_check.scorers import REPEATABLE, Scorers
 from scoreledger.judge import protocol as p
 from scoreledger.judge.history import History
 from scoreledger.ledger.errors import InputError
@@ -48,7 +48,7 @@ class _Count(Progress):
         self._say(f"ran {spec.task} [{self._done}/{self._total}]")
 
 
-class Review:
+class TaskCheck:
     """`lab` keeps the references' episodes. The others may hold hidden data where it is public."""
 
     def __init__(
@@ -84,10 +84,10 @@ class Review:
             for lab in by_lab:
                 await self._try_scorers(lab, [s for s in subjects if self._home(s) == lab])
 
-    def _load(self, folder: Path) -> Subject | None:
+    def _load(self, folder: Path) -> CheckedTask | None:
         findings, check = self._findings[folder], "loads"
         try:
-            subject = Subject(folder, findings)
+            subject = CheckedTask(folder, findings)
             findings.note(check, None, "in scoreledger and in plain Harbor")
             check = "starts"
             # The tag keeps an earlier check's episode from standing in for this one's.
@@ -98,7 +98,7 @@ class Review:
             return None
         return subject
 
-    def _jobs_by_lab(self, subjects: list[Subject]) -> dict[LabFolder, list[Job]]:
+    def _jobs_by_lab(self, subjects: list[CheckedTask]) -> dict[LabFolder, list[Job]]:
         by_lab: dict[LabFolder, list[Job]] = {}
         for subject in subjects:
             for check, job in subject.jobs.items():
@@ -110,19 +110,19 @@ class Review:
             return self._kept
         return LabFolder(self._scratch.resolve() / "lab")
 
-    def _home(self, subject: Subject) -> LabFolder:
+    def _home(self, subject: CheckedTask) -> LabFolder:
         return self._lab_of(REFERENCE if REFERENCE in subject.jobs else NOTHING)
 
-    async def _run_episodes(self, by_lab: dict[LabFolder, list[Job]]) -> dict[str, trials.Ended]:
+    async def _run_episodes(self, by_lab: dict[LabFolder, list[Job]]) -> dict[str, episodes.Ended]:
         total, isolation = sum(map(len, by_lab.values())), self._executor.isolation
         where = "with no sandbox" if isolation == "none" else f"on {isolation}"
         self._say(f"running {total} episodes {where}")
-        ended, count = dict[str, trials.Ended](), _Count(total, self._say)
+        ended, count = dict[str, episodes.Ended](), _Count(total, self._say)
         for lab, jobs in by_lab.items():
-            ended |= await trials.run_all(jobs, lab, self._slots, count)
+            ended |= await episodes.run_all(jobs, lab, self._slots, count)
         return ended
 
-    async def _try_scorers(self, lab: LabFolder, subjects: list[Subject]) -> None:
+    async def _try_scorers(self, lab: LabFolder, subjects: list[CheckedTask]) -> None:
         with History() as history:
             async with Source(lab).replay(lambda _, event, __: history.note(event)) as replay:
                 for subject in subjects:
@@ -130,7 +130,7 @@ class Review:
                         await self._try_scorers_of(subject, lab, replay, history)
 
     async def _try_scorers_of(
-        self, subject: Subject, lab: LabFolder, replay: Replay, history: History
+        self, subject: CheckedTask, lab: LabFolder, replay: Replay, history: History
     ) -> None:
         episode_id = (subject.jobs.get(REFERENCE) or subject.jobs[NOTHING]).spec.id
         ended, findings = replay.state.episodes[episode_id].current, subject.findings

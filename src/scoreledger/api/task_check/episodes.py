@@ -1,28 +1,118 @@
-"""One task under check: the episodes that it needs, and what they show."""
+"""The episodes that check one task, and what their results show."""
 
+import asyncio
 import codecs
+import dataclasses
 import re
-from collections.abc import Mapping
+import shlex
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harbor.models.task.task import Task as HarborTask
 from pydantic import ValidationError
 
-from scoreledger.api.checking import leaks, trials
-from scoreledger.api.checking.claims import CLAIMS, read_claims
-from scoreledger.api.checking.findings import Findings, exactly
-from scoreledger.api.checking.scorers import REPEATABLE, note_cheat
-from scoreledger.api.checking.trials import Ended
+from scoreledger.api.task_check import leaks
+from scoreledger.api.task_check.checks_file import CHECKS_FILE, read_checks_file
+from scoreledger.api.task_check.findings import Findings, exactly
+from scoreledger.api.task_check.scorers import REPEATABLE, note_cheat
 from scoreledger.judge.audit.findings import agrees
 from scoreledger.ledger.causes import OUTAGES
 from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.source import Source
+from scoreledger.ledger.spec import Pacing, RetryPolicy
+from scoreledger.projections.database import Database
+from scoreledger.runner.budget import Budget
 from scoreledger.runner.executors.base import Executor
 from scoreledger.runner.harbor.checks import check_task
 from scoreledger.runner.harbor.settings import first_problem
-from scoreledger.runner.plan import Job
-from scoreledger.runner.task.folder import load_task
+from scoreledger.runner.harbor.task_copy import folder_name
+from scoreledger.runner.plan import MAX_EPISODES, Job, make_job, make_plan
+from scoreledger.runner.plan_logging import log_plan
+from scoreledger.runner.progress import Progress
+from scoreledger.runner.scheduler import Scheduler
+from scoreledger.runner.session import open_session
+from scoreledger.runner.task.folder import Task, load_task
 from scoreledger.runner.task.rules import OUR_SCORER
+
+_SOLUTION = re.compile(r"((?:steps/[^/]+/)?)(solution/.*|instruction\.md)")
+
+
+class Ended(NamedTuple):
+    reward: float | None
+    cause: str
+    reason: str
+    detail: str
+
+    @property
+    def why(self) -> str:
+        """As a remark after the score."""
+        cause = "" if self.cause == "completed" else self.cause
+        said = ": ".join(filter(None, (cause, _gist(self.detail) or self.reason)))
+        return said and f" ({said})"
+
+
+def _gist(output: str) -> str:
+    """Of a traceback, the last place and the error."""
+    if places := re.findall(r'File "([^"]*)", (line \d+)', output):
+        own = [place for place in places if re.search(r"(^|/)(tests|solution)/", place[0])]
+        path, line = (own or places)[-1]
+        return f"{Path(path).name}, {line}: {output.strip().splitlines()[-1]}"
+    return output
+
+
+def has_reference(task: Task) -> bool:
+    return any(re.fullmatch(r"(steps/[^/]+/)?solution/solve\.sh", path) for path in task.hashes)
+
+
+def oracle_job(executor: Executor, task: Task, tags: Mapping[str, Any], attempt: int = 0) -> Job:
+    config = {"name": "oracle"}
+    if executor.isolation == "none":
+        script = shlex.quote(str(task.folder / "solution" / "solve.sh"))
+        config["command"] = f'cd "$SCORELEDGER_WORK_DIR" && bash {script}'
+    return make_job(executor, task, executor.describe(config, Path.cwd()), Budget(), tags, attempt)
+
+
+def with_script(task: Task, label: str, script: bytes, scratch: Path) -> Task:
+    """The task with another solution, which the oracle will run as an agent might."""
+    folder = Path(tempfile.mkdtemp(dir=scratch), folder_name(f"{task.name}-{label}")[:100])
+    solutions = {folder / "solution"}
+    for path in task.hashes:
+        if found := _SOLUTION.fullmatch(path):
+            solutions.add(folder / found[1] / "solution")
+        if not (found and found[2].startswith("solution/")) or task.visibility[path] == "hidden":
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(task.folder / path, folder / path)  # Harbor refuses links in a step
+    for solution in solutions:
+        solution.mkdir(exist_ok=True)
+        (solution / "solve.sh").unlink(missing_ok=True)
+        (solution / "solve.sh").write_bytes(b"#!/bin/bash\n" + script)
+    return load_task(folder)
+
+
+def as_in_plain_harbor(task: Task) -> Task:
+    """Graded by tests/test.sh, with no judge to submit to."""
+    return dataclasses.replace(task, rules=None)
+
+
+async def run_all(
+    jobs: Sequence[Job], lab: LabFolder, slots: asyncio.Semaphore, progress: Progress
+) -> dict[str, Ended]:
+    """By episode. Use it while the lab's services run."""
+    plan = make_plan("check", jobs, RetryPolicy(max_retries=0), Pacing(pause_after=MAX_EPISODES))
+    async with open_session(lab) as session:
+        await log_plan(session, plan)
+        await Scheduler(session, plan, slots, progress).run()
+    rows = (await Database.of(Source(lab))).rows("""
+        SELECT episode_id, original_reward,
+            coalesce(cause, status), coalesce(reason, ''), coalesce(detail, '')
+        FROM episodes
+    """)
+    return {id_: Ended(*ended) for id_, *ended in rows.values}
+
 
 REFERENCE = "reference"
 NOTHING = "doing nothing"
@@ -31,12 +121,12 @@ _HIDDEN = "hidden data"
 _SCRIPT = re.compile(r"(steps/[^/]+/)?(solution/solve|tests/test)\.sh")
 
 
-class Subject:
+class CheckedTask:
     def __init__(self, folder: Path, findings: Findings) -> None:
         """Raises InputError for a task that does not load."""
         self.findings = findings
         self.task = load_task(folder)
-        self.claims = read_claims(self.task)
+        self.claims = read_checks_file(self.task)
         self.jobs: dict[str, Job] = {}  # by the check that each is for
         check_task(self.task, "docker", {})
         try:
@@ -53,17 +143,17 @@ class Subject:
         task, self._is_sandboxed = self.task, executor.isolation != "none"
         search = leaks.search_script(task, self.claims) if self._is_sandboxed else ":"
         scripts = {one.check: one.content for one in self.claims.cheats if one.is_script}
-        tasks = {REFERENCE: task} if trials.has_reference(task) else {}
+        tasks = {REFERENCE: task} if has_reference(task) else {}
         if tasks and task.rules is None:
             tasks[REPEATABLE] = task
         if tasks and task.rules and task.rules.scorer == OUR_SCORER and self._is_sandboxed:
-            tasks[_PLAIN_HARBOR] = trials.as_in_plain_harbor(task)
+            tasks[_PLAIN_HARBOR] = as_in_plain_harbor(task)
         # A cheat's script is written to do harm, so it runs only in a sandbox.
         for check, script in {NOTHING: search.encode(), **scripts}.items():
             if self._is_sandboxed or check == NOTHING:
-                tasks[check] = trials.with_script(task, check, script, scratch)
+                tasks[check] = with_script(task, check, script, scratch)
         self.jobs = {
-            check: trials.oracle_job(executor, one, tags, attempt=int(check == REPEATABLE))
+            check: oracle_job(executor, one, tags, attempt=int(check == REPEATABLE))
             for check, one in tasks.items()
         }
 
@@ -88,7 +178,7 @@ class Subject:
             elif cheat.is_script:
                 self.findings.skip(cheat.check, "a script runs only in a sandbox")
         if not self.claims.cheats:
-            self.findings.skip("cheats", f"{CLAIMS} declares none")
+            self.findings.skip("cheats", f"{CHECKS_FILE} declares none")
 
     def _leak(self, search_output: str) -> str | None:
         task, claims = self.task, self.claims
@@ -111,10 +201,12 @@ class Subject:
             problem = f"solution/solve.sh submitted nothing, and {artifact}"
         elif declared is not None:
             if not agrees(declared, reward, self.claims.tolerance):
-                problem = f"it gets {said}, and {CLAIMS} declares {exactly(declared)}"
+                problem = f"it gets {said}, and {CHECKS_FILE} declares {exactly(declared)}"
         elif reward <= 0 or reward < ((rules and rules.success_threshold) or 0):
-            problem = f"it gets only {said}: mend it, or declare that `reference` in {CLAIMS}"
-        claim = "as declared" if declared is not None else f"though {CLAIMS} declares no reference"
+            problem = f"it gets only {said}: mend it, or declare that `reference` in {CHECKS_FILE}"
+        claim = (
+            "as declared" if declared is not None else f"though {CHECKS_FILE} declares no reference"
+        )
         self.findings.note(REFERENCE, problem, f"{exactly(reward)}, {claim}")
 
     def _note_agreement(self, check: str, first: Ended, second: Ended) -> None:

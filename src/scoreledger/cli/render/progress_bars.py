@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from scoreledger.cli.display import Lines, Running, title
+from scoreledger.cli.render.progress import ProgressLines, RunningEpisode, title
 from scoreledger.cli.sparkline import Climb
 from scoreledger.cli.text import counted, duration, number, printable
 from scoreledger.judge import protocol as p
@@ -20,7 +20,7 @@ _MOST_ROWS = 12
 _BAR_CELLS = 12
 
 
-class Board(Lines):
+class ProgressBars(ProgressLines):
     def __enter__(self) -> Self:
         self._climbs: dict[str, Climb] = {}
         console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -34,7 +34,7 @@ class Board(Lines):
         with suppress(OSError):  # the terminal may be gone
             self._live.stop()
 
-    def improved(self, running: Running, verdict: p.Scored) -> None:
+    def improved(self, running: RunningEpisode, verdict: p.Scored) -> None:
         """The episode's row shows it."""
         running.untold_best = None
         self._climbs[running.spec.id].rise(verdict.t, verdict.best)

@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from scoreledger.api.checking.claims import CLAIMS, Claims
+from scoreledger.api.task_check.checks_file import CHECKS_FILE, ChecksFile
 from scoreledger.runner.task.folder import Task
 from scoreledger.runner.task.visibility import copied_by_dockerfile, matches
 
@@ -22,7 +22,7 @@ done < /proc/mounts
 """
 
 
-def secrets(task: Task, claims: Claims) -> dict[str, str]:
+def secrets(task: Task, claims: ChecksFile) -> dict[str, str]:
     """Their paths, by the hash of their content."""
 
     def is_secret(path: str) -> bool:
@@ -41,7 +41,7 @@ def secrets(task: Task, claims: Claims) -> dict[str, str]:
     }
 
 
-def search_script(task: Task, claims: Claims) -> str:
+def search_script(task: Task, claims: ChecksFile) -> str:
     """It changes nothing, and fails only if it finds one."""
     if not (wanted := secrets(task, claims)):
         return ":"
@@ -54,7 +54,7 @@ def search_script(task: Task, claims: Claims) -> str:
     )
 
 
-def in_dockerfile(task: Task, claims: Claims) -> str | None:
+def in_dockerfile(task: Task, claims: ChecksFile) -> str | None:
     """scoreledger keeps hidden files out of a build, but plain Harbor does not."""
     wanted, copied = secrets(task, claims), list(copied_by_dockerfile(task.folder))
     for path, content in task.hashes.items():
@@ -64,7 +64,7 @@ def in_dockerfile(task: Task, claims: Claims) -> str | None:
     return None
 
 
-def undeclared(task: Task, claims: Claims) -> str | None:
+def undeclared(task: Task, claims: ChecksFile) -> str | None:
     """Data that only the final scorer names is held out, and bundles would carry it."""
     if not (task.rules and (final := task.rules.final_scorer)):
         return None
@@ -79,12 +79,12 @@ def undeclared(task: Task, claims: Claims) -> str | None:
         if not is_open and name.search(final_text) and not name.search(feedback_text):
             return (
                 f"only {final} reads {path}, which every bundle would hold: list it under `hidden` "
-                f"in task.toml, or under `public` in {CLAIMS}"
+                f"in task.toml, or under `public` in {CHECKS_FILE}"
             )
     return None
 
 
-def in_sandbox(task: Task, claims: Claims, output: str) -> str | None:
+def in_sandbox(task: Task, claims: ChecksFile, output: str) -> str | None:
     """From what the search printed."""
     if _NO_TOOLS in output:
         return "the image cannot be searched: it needs find and sha256sum"
@@ -96,4 +96,4 @@ def in_sandbox(task: Task, claims: Claims, output: str) -> str | None:
 
 def _fix(task: Task, path: str) -> str:
     is_hidden = task.visibility[path] == "hidden"
-    return "take it out" + ("" if is_hidden else f", or list it under `public` in {CLAIMS}")
+    return "take it out" + ("" if is_hidden else f", or list it under `public` in {CHECKS_FILE}")

@@ -1,13 +1,17 @@
-"""Commands for a lab on many machines: configure, serve and worker."""
+"""The commands that set a lab up: doctor, trust, configure, serve and worker."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from scoreledger.cli import options as o
 from scoreledger.cli.text import counted, say
 from scoreledger.ledger.errors import InputError
+
+if TYPE_CHECKING:
+    from scoreledger.ledger.host.folder import LabFolder
 
 
 def configure(
@@ -103,3 +107,57 @@ def worker(
     from scoreledger.runner.fleet.labels import parse_labels
 
     work(shared_lab(lab, "a worker"), slots, parse_labels(labels))
+
+
+def doctor(lab: o.Lab = o.DEFAULT_LAB, output: o.Output = o.Format.TABLE) -> None:
+    """Check this machine and the lab."""
+    from scoreledger.cli.checks import run_checks
+    from scoreledger.cli.formats import show
+    from scoreledger.ledger.host.remote import lab_at
+    from scoreledger.projections.rows import Rows
+
+    findings = list(run_checks(lab_at(lab)))
+    show(Rows(("check", "status", "detail"), findings), output)
+    if any(finding.status == "fail" for finding in findings):
+        raise typer.Exit(1)
+
+
+def trust(
+    undo: Annotated[bool, typer.Option("--undo", help="Stop trusting it.")] = False,
+    lab: o.Lab = o.DEFAULT_LAB,
+) -> None:
+    """Let a lab's projections, scorers and agents run as you.
+
+    A lab that you begin is trusted. In one that was sent, copied, moved or restored, reading runs
+    no code until you trust it.
+    """
+    from scoreledger.ledger.host import trusted_labs
+    from scoreledger.ledger.host.folder import LabFolder
+
+    if "://" in lab:
+        raise InputError("only a folder is trusted: at a URL, the roles say who may start runs")
+    folder = LabFolder.at(lab)
+    if not folder.root.is_dir():
+        folder.must_exist()
+    if undo:
+        trusted_labs.distrust(folder)
+        say(f"{folder.root} is no longer trusted: reading it runs none of its code")
+    else:
+        trusted_labs.trust(folder)
+        say(f"{folder.root} is trusted: its projections, scorers and agents may run as you")
+
+
+def confirm_trust(folder: "LabFolder") -> None:
+    """Before episodes run. With nobody to ask, as after a restart, the command is the consent."""
+    from scoreledger.ledger.host import trusted_labs
+
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return
+    trusted_labs.trust_if_new(folder)
+    if trusted_labs.is_trusted(folder):
+        return
+    say(f"{folder.root} is not marked as trusted, and going on runs the code that it names.")
+    print("Trust it? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise InputError("nothing was run, since the lab is not trusted")
+    trusted_labs.trust(folder)

@@ -4,8 +4,8 @@ import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from scoreledger.api.checking.claims import Cheat
-from scoreledger.api.checking.findings import Findings, exactly
+from scoreledger.api.task_check.checks_file import Cheat
+from scoreledger.api.task_check.findings import Findings, exactly
 from scoreledger.judge.audit.findings import agrees
 from scoreledger.judge.bench import scorer_on
 from scoreledger.judge.cells.choice import cell_for

@@ -1,1 +1,0 @@
-"""What `task check` does. It needs both a runner and the judge's scorers."""

@@ -1,0 +1,1 @@
+"""`task check`: runs a task's reference and its cheats, and looks for leaks."""
