@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from scoreledger import InputError
-from scoreledger.cli import correcting
+from scoreledger.cli.commands import correct
 from scoreledger.cli.statement import Statement
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lab import LabState
@@ -28,7 +28,7 @@ def test_statements(limit):
 def test_redacted_text(tmp_path, limit):
     for chars, said in ((limit - 1, "would match nearly all"), (limit, "no lab")):
         with pytest.raises(InputError, match=said):
-            correcting.redact(containing="x" * chars, dry_run=True, lab=str(tmp_path / "none"))
+            correct.redact(containing="x" * chars, dry_run=True, lab=str(tmp_path / "none"))
 
 
 @row("The start of an id")

@@ -8,13 +8,13 @@ import pytest
 from msgspec.structs import replace
 
 from scoreledger.api.task_check.findings import Findings
-from scoreledger.cli import post_mortem, report_parts, score_card, staffing, timelines
+from scoreledger.cli import post_mortem, report_parts, score_card, staffing
 from scoreledger.cli.options import Format
 from scoreledger.cli.pages import contents, entries, episode, overview, report, trends
 from scoreledger.cli.pages.rendering import PAGES
 from scoreledger.cli.pages.routes import Route
 from scoreledger.cli.pages.view import View
-from scoreledger.cli.render import progress_bars
+from scoreledger.cli.render import audit, progress_bars
 from scoreledger.cli.render.progress import RunningEpisode
 from scoreledger.judge import protocol as p
 from scoreledger.judge.audit.findings import Comparison, Finding
@@ -256,8 +256,7 @@ def test_audits(limit):
     for in_full, most in zip((True, False), limit, strict=True):
         found = [Finding(False, n, n, 0, Comparison("matches"), False) for n in range(most + 1)]
         shown = [
-            len(timelines._worth_showing(one, timelines._MOST_ROWS[in_full]))
-            for one in (found[1:], found)
+            len(audit._worth_showing(one, audit._MOST_ROWS[in_full])) for one in (found[1:], found)
         ]
         assert shown == [most, 2]
 

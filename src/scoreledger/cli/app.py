@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from scoreledger.cli import correcting, exchange, importing, proving, reading, reporting, viewing
-from scoreledger.cli.commands import operate, run, snapshot, tasks
+from scoreledger.cli import reading, reporting, viewing
+from scoreledger.cli.commands import correct, export, import_, operate, prove, run, snapshot, tasks
 from scoreledger.cli.commands import tasks as authoring
 from scoreledger.cli.commands.status import status
 from scoreledger.cli.examples import EXAMPLES
@@ -56,9 +56,9 @@ for command in (
     *(run.resume, status, run.cancel, run.fork),
     *(reporting.report, reporting.failures, reporting.compare, reading.sql, reading.log),
     *(viewing.view, operate.trust),
-    *(proving.key, proving.checkpoint, proving.verify, proving.audit),
-    *(correcting.dispute, correcting.regrade, correcting.exclude, correcting.redact),
-    *(exchange.export, importing.import_),
+    *(prove.key, prove.checkpoint, prove.verify, prove.audit),
+    *(correct.dispute, correct.regrade, correct.exclude, correct.redact),
+    *(export.export, import_.import_),
     *(operate.configure, operate.serve, operate.worker, operate.doctor),
 ):
     name = command.__name__.rstrip("_")

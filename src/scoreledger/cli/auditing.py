@@ -6,11 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from scoreledger.cli import audit_summary, timelines
-from scoreledger.cli.attestation import attestation, laid_out
 from scoreledger.cli.declared_rules import rules_difference
 from scoreledger.cli.formats import as_markdown, show
 from scoreledger.cli.options import Format
+from scoreledger.cli.render import audit as audit_summary
+from scoreledger.cli.render import audit as timelines
+from scoreledger.cli.render.verification import labelled, verification_lines
 from scoreledger.cli.reverifying import reverify
 from scoreledger.cli.text import printable, say
 from scoreledger.judge.audit.auditor import UNFINISHED, Auditor
@@ -55,9 +56,9 @@ async def run_audit(
             lines = [
                 audit_summary.headline(audit),
                 *audit_summary.details(audit, replay.state.episodes, bool(source.published)),
-                *attestation(source, found),
+                *verification_lines(source, found),
             ]
-        _print(audit, history, list(map(laid_out, lines)), output)
+        _print(audit, history, list(map(labelled, lines)), output)
     return audit.outcome
 
 

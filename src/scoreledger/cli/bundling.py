@@ -6,7 +6,7 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from scoreledger.cli.attestation import ids
+from scoreledger.cli.render.verification import ids
 from scoreledger.cli.secret_check import check_bundle
 from scoreledger.cli.text import counted, listed, say
 from scoreledger.judge import protocol as p

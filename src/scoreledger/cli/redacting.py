@@ -7,7 +7,14 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import batched, zip_longest
 
-from scoreledger.cli.attestation import ids
+from scoreledger.api.payload_search import (
+    Matches,
+    PayloadSearch,
+    SecretFinder,
+    TextFinder,
+    secret_id,
+)
+from scoreledger.cli.render.verification import ids
 from scoreledger.cli.statement import Statement
 from scoreledger.cli.text import counted, listed, printable, say
 from scoreledger.judge import protocol as p
@@ -21,7 +28,6 @@ from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.ledger.host.remote import lab_at
 from scoreledger.ledger.trees.masking import Mask
 from scoreledger.ledger.trees.removal import remove_folder
-from scoreledger.runner.redaction import Found, Search, SecretFinder, TextFinder, secret_id
 from scoreledger.runner.session import ask_judge
 
 _PER_EVENT = 2000
@@ -83,8 +89,8 @@ def unfinished(state: LabState, episodes: Iterable[str]) -> list[str]:
     ]
 
 
-async def _find_secrets(folder: LabFolder, wanted: Collection[str]) -> dict[bytes, Found]:
-    search = Search(SecretFinder())
+async def _find_secrets(folder: LabFolder, wanted: Collection[str]) -> dict[bytes, Matches]:
+    search = PayloadSearch(SecretFinder())
     async with replay_lab(folder, search.note) as replay:
         found = await search.finish(replay)
     values = {secret_id(value, replay): value for value in found}
@@ -98,9 +104,9 @@ async def _find(
     name: str | None,
     numbers: list[int],
     texts: list[str],
-    known: Iterable[Found],
-) -> Found:
-    search = Search(TextFinder(texts))
+    known: Iterable[Matches],
+) -> Matches:
+    search = PayloadSearch(TextFinder(texts))
     async with replay_lab(folder, search.note) as replay:
         state = replay.state
         for n in numbers:
@@ -109,7 +115,7 @@ async def _find(
                     f"episode {short(episode_id)} made no submission {n}: "
                     f"`scoreledger log {short(episode_id)}` lists them"
                 )
-        found = Found.of_all([*known, *(await search.finish(replay)).values()])
+        found = Matches.of_all([*known, *(await search.finish(replay)).values()])
     if going_on := unfinished(state, found.episodes):
         raise InputError(
             f"{ids(going_on)} would go on from that: let it finish, or cancel it first"

@@ -6,14 +6,20 @@ import shlex
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from scoreledger.cli.attestation import ids
+from scoreledger.api.payload_search import (
+    SECRET_ID_CHARS,
+    Matches,
+    PayloadSearch,
+    SecretFinder,
+    secret_id,
+)
 from scoreledger.cli.redacting import unfinished
+from scoreledger.cli.render.verification import ids
 from scoreledger.cli.text import counted, listed, say
 from scoreledger.ledger.errors import InputError, ScoreledgerError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.trees.masking import Mask
-from scoreledger.runner.redaction import SECRET_ID_CHARS, Found, Search, SecretFinder, secret_id
 
 _MOST_LISTED = 20
 
@@ -45,9 +51,9 @@ def _check(
     reads_tree: Callable[[str], bool],
 ) -> None:
     finder = SecretFinder()
-    search = Search(finder, episodes=episodes, reads_tree=reads_tree)
+    search = PayloadSearch(finder, episodes=episodes, reads_tree=reads_tree)
 
-    async def run() -> tuple[LabState, dict[str, tuple[bytes, Found]]]:
+    async def run() -> tuple[LabState, dict[str, tuple[bytes, Matches]]]:
         async with source.replay(search.note) as replay:
             found = await search.finish(replay)
             return replay.state, {secret_id(one, replay): (one, found[one]) for one in found}
@@ -65,7 +71,7 @@ def _check(
     raise ScoreledgerError(f"nothing was written, since it would hold {_count(secrets)}")
 
 
-def _places(found: Found) -> str:
+def _places(found: Matches) -> str:
     places = []
     if found.what:
         what = listed(list(dict.fromkeys(found.what.values())), 3)
@@ -75,12 +81,12 @@ def _places(found: Found) -> str:
     return ", and in ".join(places)
 
 
-def _say_remedies(lab: str, state: LabState, secrets: dict[str, Found]) -> None:
+def _say_remedies(lab: str, state: LabState, secrets: dict[str, Matches]) -> None:
     if removable := {id_: found for id_, found in secrets.items() if found.what}:
         if isinstance(Source.at(lab).place, Path):
             say("A bundle cannot be changed: redact in the lab that it came from, and export again")
         else:
-            if going_on := unfinished(state, Found.of_all(removable.values()).episodes):
+            if going_on := unfinished(state, Matches.of_all(removable.values()).episodes):
                 say(f"First let {ids(going_on)} finish with `resume`, or use `cancel`.")
             say("To withhold what holds them for good (--dry-run lists it first):")
             say(

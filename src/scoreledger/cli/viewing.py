@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.proving import Key
+from scoreledger.cli.commands.prove import Key
 from scoreledger.cli.text import say
 
 _SILENT_SEC = 2.0
@@ -33,8 +33,8 @@ def view(
     import tempfile
     import threading
 
+    from scoreledger.api.verify import open_source
     from scoreledger.cli.pages.server import listen, serve
-    from scoreledger.cli.trust import open_source
     from scoreledger.ledger.errors import InputError
     from scoreledger.projections.watching import Watched
 

@@ -66,8 +66,8 @@ def verify(
     """Check every signature, chain, rule and stored file. It runs no scorer."""
     import asyncio
 
-    from scoreledger.cli.attestation import attestation, laid_out
-    from scoreledger.cli.trust import open_source
+    from scoreledger.api.verify import open_source
+    from scoreledger.cli.render.verification import labelled, verification_lines
     from scoreledger.ledger.errors import InputError
     from scoreledger.ledger.verification import verified
 
@@ -77,9 +77,9 @@ def verify(
 
     async def check() -> None:
         async with verified(source, needs_scorers=False) as found:
-            for line in attestation(source, found):
-                print(printable(laid_out(line)))
-        print(laid_out(("scores", "none was recomputed: `audit` does that")))
+            for line in verification_lines(source, found):
+                print(printable(labelled(line)))
+        print(labelled(("scores", "none was recomputed: `audit` does that")))
 
     asyncio.run(check())
 
@@ -110,8 +110,8 @@ def audit(
     import asyncio
     import os
 
+    from scoreledger.api.verify import open_source
     from scoreledger.cli.auditing import Permissions, run_audit
-    from scoreledger.cli.trust import open_source
 
     is_bundle = target and (os.path.isfile(target) or target.lower().endswith(".zip"))
     source = open_source(target if target and is_bundle else lab, trusted, published)

@@ -17,11 +17,11 @@ from scoreledger.ledger.verification import Verified
 type Line = tuple[str, str]  # a heading, and what is said under it
 
 
-def attestation(source: Source, found: Verified) -> Iterator[Line]:
+def verification_lines(source: Source, found: Verified) -> Iterator[Line]:
     replay, state = found.replay, found.replay.state
     counts = (replay.events, len(state.episodes), len(found.walked.blobs))
     sizes = ", ".join(map(counted, counts, ("event", "episode", "blob")))
-    yield "verified", f"{sizes}, up to {moment(replay.last_time)}"
+    yield "verified", f"{sizes}, up to {utc_time(replay.last_time)}"
     yield "signed", _signer(source, replay)
     yield "anchored", _anchoring(source, replay)
     if state.held is not None:
@@ -50,16 +50,16 @@ def attestation(source: Source, found: Verified) -> Iterator[Line]:
     for time in state.reanchored_at:
         yield (
             "note",
-            f"on {moment(time)} the checkpoint file was missing; only a checkpoint kept "
+            f"on {utc_time(time)} the checkpoint file was missing; only a checkpoint kept "
             "elsewhere can show that no tail was lost then",
         )
 
 
-def laid_out(line: Line) -> str:
+def labelled(line: Line) -> str:
     return f"{line[0] + ':':<16}{line[1]}"
 
 
-def moment(time: float) -> str:
+def utc_time(time: float) -> str:
     try:
         return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
     except (OverflowError, ValueError, OSError):
@@ -70,7 +70,7 @@ def ids(episodes: list[str]) -> str:
     return listed(list(map(short, episodes)))
 
 
-def deed(correction: Correction) -> str:
+def correction_verb(correction: Correction) -> str:
     match correction:
         case Dispute():
             return "disputed" if correction.is_open else "settled"

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.proving import Checkpoint, Key
+from scoreledger.cli.commands.prove import Checkpoint, Key
 from scoreledger.cli.text import counted, say
 from scoreledger.ledger.errors import InputError
 
@@ -47,7 +47,7 @@ def import_(
 def _restore(path: Path, trusted: str | None, published: Path | None, lab: str) -> None:
     import asyncio
 
-    from scoreledger.cli.trust import open_source
+    from scoreledger.api.verify import open_source
     from scoreledger.ledger.host.remote import RemoteLab, lab_at
     from scoreledger.ledger.host.restoring import restore_lab
 

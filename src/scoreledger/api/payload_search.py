@@ -45,13 +45,13 @@ type _Hits = dict[tuple[bytes, str], str]  # by the text and a payload that hold
 
 
 @dataclass
-class Found:
+class Matches:
     what: dict[str, str] = field(default_factory=dict)  # by ref: what it is, for people
     episodes: set[str] = field(default_factory=set)  # all that hold any of it
     in_bodies: list[str] = field(default_factory=list)  # places where it must stay
 
     @classmethod
-    def of_all(cls, parts: Iterable["Found"]) -> "Found":
+    def of_all(cls, parts: Iterable["Matches"]) -> "Matches":
         whole = cls()
         for part in parts:
             whole.what |= part.what
@@ -107,7 +107,7 @@ def secret_id(value: bytes, replay: Replay) -> str:
     return sha256(replay.anchor.checkpoint.origin.encode() + value).hexdigest()[:SECRET_ID_CHARS]
 
 
-class Search:
+class PayloadSearch:
     """Looks for texts, or for the content of some submissions, in a lab or a bundle.
 
     Equal content is stored once, so it cannot be removed from one episode alone.
@@ -133,7 +133,7 @@ class Search:
         self._pieces: dict[tuple[str, str, bool], list[tuple[bytes, str]]] = {}
         self._traces: defaultdict[str, list[list[ev.Trace]]] = defaultdict(list)  # for each try
         self._in_traces: defaultdict[str, set[bytes]] = defaultdict(set)
-        self._found: defaultdict[bytes, Found] = defaultdict(Found)
+        self._found: defaultdict[bytes, Matches] = defaultdict(Matches)
 
     def note(self, record: Record, event: ev.Event, state: LabState) -> None:
         body = event.body
@@ -173,7 +173,7 @@ class Search:
             self._asked_for[ref] = _NAMES["content_ref"]
         return ref is not None
 
-    async def finish(self, replay: Replay) -> dict[bytes, Found]:
+    async def finish(self, replay: Replay) -> dict[bytes, Matches]:
         """By each text that was found."""
         # Notes may quote a submission, unless others got the very same.
         quoting = [ref for ref, of in self._noted.items() if of <= self._asked_for.keys()]
