@@ -1,7 +1,7 @@
 """Reads a Harbor job's folder. The trials' own folders count, since the job's result omits them."""
 
+import dataclasses
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -133,7 +133,9 @@ def _completed_by_siblings(read: list[_Read]) -> list[Trial]:
             fields = {name: getattr(agent.spec, name) for name in _OF_AGENT} if agent else {}
             fields |= {name: getattr(task.spec, name) for name in _OF_TASK} if task else {}
             spec = msgspec.structs.replace(trial.spec, **fields)
-            trial = replace(trial, spec=spec, agent_config=(agent or trial).agent_config)
+            trial = dataclasses.replace(
+                trial, spec=spec, agent_config=(agent or trial).agent_config
+            )
         trials.append(trial)
     return trials
 
