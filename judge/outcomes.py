@@ -12,7 +12,7 @@ from scoreledger.ledger.causes import (
     failure_category,
     lacks_primary,
 )
-from scoreledger.ledger.fold.scores import Scores
+from scoreledger.ledger.fold.grades import Scores
 from scoreledger.ledger.spec import Rules
 
 REDACTED = Judgement(None, False, "redacted", ev.Notes("not scored: it was redacted"))

@@ -93,7 +93,7 @@ def _ids_for(database: Database, episodes: list[Record], term: str) -> set[str]:
     if name == "sweep":
         plans = literals(find_sweeps(database.state, value))
         members = database.rows(f"""
-            SELECT episode_id FROM log.members
+            SELECT episode_id FROM log.sweep_episodes
             WHERE list_has_any(sweep_ids, ARRAY({plans})) AND NOT superseded
         """)
         return {id_ for (id_,) in members.values}

@@ -15,17 +15,17 @@ from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.trusted_labs import is_trusted, why_untrusted
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.sql import complaint, connect
-from scoreledger.projections.as_of import AsOf
-from scoreledger.projections.cache.answers import remembered
-from scoreledger.projections.catalog import Catalog
 from scoreledger.projections.custom.tables import CustomTables
-from scoreledger.projections.failures.rules import read_own_rules
-from scoreledger.projections.loading import Loaded, load
+from scoreledger.projections.failure_rules import read_own_rules
 from scoreledger.projections.metrics.macros import define_macros
 from scoreledger.projections.rows import Rows
-from scoreledger.projections.schema import TABLES, define_tables, narrowed_tables
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.staging import Stretch
+from scoreledger.projections.tables.as_of import AsOf
+from scoreledger.projections.tables.cache import remembered
+from scoreledger.projections.tables.catalog import Catalog
+from scoreledger.projections.tables.loader import LoadedLog, load
+from scoreledger.projections.tables.schema import TABLES, define_tables, narrowed_tables
+from scoreledger.projections.tables.segments import LogSegment
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -40,7 +40,7 @@ class Database:
 
     def __init__(
         self,
-        loaded: Loaded,
+        loaded: LoadedLog,
         lab: LabFolder | None = None,
         as_of: AsOf | None = None,
         *,
@@ -88,8 +88,8 @@ class Database:
 
     @classmethod
     def empty(cls) -> "Database":
-        with Stretch(0) as nothing:
-            return cls(Loaded(None, [nothing], LabState, is_live=False))
+        with LogSegment(0) as nothing:
+            return cls(LoadedLog(None, [nothing], LabState, is_live=False))
 
     @cached_property
     def state(self) -> LabState:

@@ -2,10 +2,10 @@
 
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
-from scoreledger.projections.report import BUDGET, SPENDING, named_means
+from scoreledger.projections.report import BUDGET, USAGE_TOTALS, named_means
 from scoreledger.projections.rows import Rows
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.tables import table_query
+from scoreledger.projections.tables.catalog import table_query
 
 _OF_EPISODES = f"""
     episode_id, task, task_digest, agent, agent_version, agent_digest, model, settings, evidence,
@@ -24,7 +24,7 @@ LABELS = f"""
     any_value(evidence) AS evidence, any_value(isolation) AS isolation, any_value(split) AS tags
 """
 ORDER = f"sweep, agent, model, {', '.join(BUDGET)}, tags::VARCHAR, cohort"
-# For a query that groups `_cohorts`. The dashboard shows the same counts.
+# For a query that groups `_headline_episodes`. The dashboard shows the same counts.
 COUNTS = f"""
     count(DISTINCT task) AS tasks,
     greatest(count(*), any_value(share_of_job)) AS planned,
@@ -38,7 +38,7 @@ COUNTS = f"""
     favg(harbor_reward) AS harbor_mean,
     coalesce(bool_and(reward IN (0, 1)) AND bool_and(harbor_reward IN (0, 1)) IS NOT false,
         bool_and(harbor_reward IN (0, 1)), true) AS is_pass_or_fail,
-    {SPENDING}
+    {USAGE_TOTALS}
 """
 _HEADLINES = f"""
     SELECT totals.* EXCLUDE (cohort, has_rewards),
@@ -67,41 +67,41 @@ _HEADLINES = f"""
             missing_as_zero < with_result AS has_rewards,
             count(exception_type) FILTER (reward IS NOT NULL AND failure_category IS NULL)
                 AS passed_with_exception
-        FROM _cohorts
+        FROM _headline_episodes
         GROUP BY cohort
     ) AS totals
-    JOIN confidence_interval('_cohorts', by := ['cohort']) AS own USING (cohort)
-    JOIN confidence_interval('_cohorts', score := 'harbor_reward', by := ['cohort']) AS harbors
+    JOIN confidence_interval('_headline_episodes', by := ['cohort']) AS own USING (cohort)
+    JOIN confidence_interval('_headline_episodes', score := 'harbor_reward', by := ['cohort']) AS harbors
         USING (cohort)
     ORDER BY {ORDER}
 """
 
 
-def make_cohorts(database: Database, selection: Selection) -> None:
-    """The temporary table `_cohorts`, a name that no custom projection can have.
+def make_headline_episodes(database: Database, selection: Selection) -> None:
+    """The temporary table `_headline_episodes`, a name that no custom projection can have.
 
     An episode that several sweeps plan has a row under each.
     """
     plans = selection.plans
     only = "true" if plans is None else f"list_has_any(sweep_ids, ARRAY({literals(plans)}))"
     database.rows(f"""
-        CREATE OR REPLACE TEMP TABLE _cohorts AS
+        CREATE OR REPLACE TEMP TABLE _headline_episodes AS
         WITH chosen AS (
             FROM (
                 SELECT {_OF_EPISODES}, {selection.tags} AS split
                 FROM episodes WHERE {selection.condition}
             )
             JOIN (SELECT {_OF_OUTCOMES} FROM log.outcomes) USING (episode_id)
-            JOIN (SELECT episode_id, sweep AS label, superseded FROM log.members WHERE {only})
+            JOIN (SELECT episode_id, sweep AS label, superseded FROM log.sweep_episodes WHERE {only})
                 USING (episode_id)
             JOIN (SELECT name AS label, job.planned AS job_size, job.agents FROM log.sweep_groups)
                 USING (label)
-            LEFT JOIN log.spending USING (episode_id)
+            LEFT JOIN log.episode_usage USING (episode_id)
         )
-        FROM ({table_query("cohorts")})
+        FROM ({table_query("headline_episodes")})
     """)
 
 
 def headlines(database: Database, selection: Selection) -> Rows:
-    make_cohorts(database, selection)
+    make_headline_episodes(database, selection)
     return database.rows(database.with_metrics(_HEADLINES))

@@ -26,7 +26,7 @@ _EPISODE_FIGURES = (
 _TRACE_FIGURES = ("episodes", "submissions", "scored", "mean", "max")
 
 NO_PRIMARY = "no primary reward"
-SPENDING = """
+USAGE_TOTALS = """
     sum(spent_tokens)::BIGINT AS tokens, count(spent_tokens) AS with_tokens,
     round(fsum(spent_usd), 12) AS cost_usd, count(spent_usd) AS with_cost
 """
@@ -59,11 +59,11 @@ _OF_EPISODES = f"""
     count(*) FILTER (superseded) AS superseded,
     count(*) FILTER (disputed) AS disputed,
     {named_means("named_rewards", "is_counted")} AS reward_means,
-    {SPENDING}
+    {USAGE_TOTALS}
     FROM labelled
     JOIN (SELECT episode_id, counts AS is_counted, named_rewards FROM log.outcomes)
         USING (episode_id)
-    LEFT JOIN log.spending USING (episode_id)
+    LEFT JOIN log.episode_usage USING (episode_id)
 """
 _OF_TRACES = """
     count(DISTINCT episode_id) AS episodes, count(n) AS submissions, count(score) AS scored,

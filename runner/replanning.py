@@ -10,7 +10,7 @@ from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_snapshot, short
 from scoreledger.ledger.fold.sweeps import Sweep
-from scoreledger.ledger.fold.tries import Moment
+from scoreledger.ledger.fold.tries import LoggedSnapshot
 from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.spec import EpisodeSpec, Limits, Place, RetryPolicy
 from scoreledger.runner.agent.description import AgentRecord, Launcher
@@ -91,7 +91,7 @@ def is_cut_off_import(state: LabState, sweep: Sweep) -> bool:
     )
 
 
-def _check_room(episode_id: str, found: Moment, limits: Limits) -> None:
+def _check_room(episode_id: str, found: LoggedSnapshot, limits: Limits) -> None:
     submissions, usage = found.submissions, found.usage
     spent = usage.spent(limits)
     if found.snapshot.t >= limits.time_sec:

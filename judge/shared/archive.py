@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from scoreledger.ledger.fold.episodes import Episode
-from scoreledger.ledger.fold.regrades import Regrading
+from scoreledger.ledger.fold.grades import Regrading
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.spec import RetryPolicy
 

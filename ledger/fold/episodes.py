@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.causes import Category, Cause
 from scoreledger.ledger.failures.categories import counts_against_agent
-from scoreledger.ledger.fold.regrades import Regrading
-from scoreledger.ledger.fold.rules import require
+from scoreledger.ledger.fold.grades import Regrading
+from scoreledger.ledger.fold.require import require
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.spec import RetryPolicy
 

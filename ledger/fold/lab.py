@@ -2,16 +2,35 @@
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.episodes import Episode
-from scoreledger.ledger.fold.rules import require
-from scoreledger.ledger.fold.sharing import Commons
+from scoreledger.ledger.fold.require import require
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.spec import EpisodeSpec
+
+_OWN_FIELDS = ("id", "attempt", "key", "position", "predecessor", "fork")
+_COMMON_FIELDS = [name for name in EpisodeSpec.__struct_fields__ if name not in _OWN_FIELDS]
+
+
+@dataclass(slots=True)
+class SpecInterner:
+    values: dict[object, Any] = field(default_factory=dict)
+
+    def shared(self, spec: EpisodeSpec) -> EpisodeSpec:
+        fields = {}
+        for name in _COMMON_FIELDS:
+            if (value := getattr(spec, name)) is not None:
+                # A dict goes by its text, in which 1, 1.0 and true differ.
+                key = msgspec.json.encode(value) if isinstance(value, dict) else value
+                fields[name] = self.values.setdefault(key, value)
+        return msgspec.structs.replace(spec, **fields)
+
 
 _LAB_BODIES = (
     *(ev.LabCreated, ev.CheckpointLogged, ev.KeyRotated),
@@ -47,7 +66,7 @@ class LabState:
     revealed: dict[str, float] = field(default_factory=dict)  # by hidden tree: when
     # Events that lack a payload, by its ref and the hidden tree that it may tell of.
     lost: dict[tuple[str, str | None], str] = field(default_factory=dict)
-    commons: Commons = field(default_factory=Commons, compare=False)
+    commons: SpecInterner = field(default_factory=SpecInterner, compare=False)
 
     def apply(self, event: ev.Event) -> None:
         kind, dot, name = event.chain.partition(".")

@@ -3,7 +3,7 @@
 from scoreledger.ledger.errors import InputError, did_you_mean
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.sweep_groups import SHORT_ID_CHARS, sweep_names
-from scoreledger.ledger.fold.tries import Moment
+from scoreledger.ledger.fold.tries import LoggedSnapshot
 
 _SHORTEST_PREFIX = 4
 
@@ -61,7 +61,7 @@ def episodes_of_sweeps(state: LabState, sweep_ids: list[str]) -> set[str]:
     return {id_ for sweep_id in sweep_ids for id_ in state.sweeps[sweep_id].specs}
 
 
-def find_snapshot(state: LabState, episode_id: str, n: int | None) -> Moment:
+def find_snapshot(state: LabState, episode_id: str, n: int | None) -> LoggedSnapshot:
     """Of the episode's last try. By default its last snapshot."""
     episode = state.episodes[episode_id]
     snapshots = episode.current.snapshots if episode.tries else []

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.fold.rules import require
+from scoreledger.ledger.fold.require import require
 from scoreledger.ledger.spec import EpisodeSpec
 
 

@@ -5,16 +5,15 @@ from typing import Literal, NamedTuple
 
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.causes import LOSS_CODES, RESTORED_IN_PART
-from scoreledger.ledger.fold.regrades import Regrading
-from scoreledger.ledger.fold.rules import require
-from scoreledger.ledger.fold.scores import Scores
+from scoreledger.ledger.fold.grades import Regrading, Scores
+from scoreledger.ledger.fold.require import require
 from scoreledger.ledger.spec import EpisodeSpec, Place, RetryPolicy
 
 type Spent = Literal["time", "tokens", "cost"]
 type Refusal = Literal["ended", "no_feedback", "quota", "too_soon"] | Spent
 
 
-class Moment(NamedTuple):
+class LoggedSnapshot(NamedTuple):
     """A snapshot, with its index in the chain and what had been used by then."""
 
     chain_index: int
@@ -37,7 +36,7 @@ class Try(Scores):
     usage: ev.Usage = field(default_factory=ev.Usage)
     reported_points: int = 0
     trace_entries: int = 0
-    snapshots: list[Moment] = field(default_factory=list)
+    snapshots: list[LoggedSnapshot] = field(default_factory=list)
     # The best and last verdicts, by each number of submissions at which there is a snapshot.
     standings: dict[int, tuple[ev.Scored | None, ev.Scored | None] | None] = field(
         default_factory=dict
@@ -180,7 +179,7 @@ class Try(Scores):
             case ev.Snapshot():
                 require(body.n == len(self.snapshots), event, "snapshots are numbered in order")
                 used = (self.submissions, self.usage)
-                self.snapshots.append(Moment(event.index, body, *used, self.follows_loss))
+                self.snapshots.append(LoggedSnapshot(event.index, body, *used, self.follows_loss))
                 self.standings[self.submissions] = None if self.unscored else (self.best, self.last)
                 self.work_tree, self.state_tree = body.work_tree, body.state_tree
                 self.session_tree, self.partial = body.session_tree, body.partial

@@ -1,18 +1,40 @@
-"""Makes each custom table when a query names it. One that is broken costs only its own table."""
+"""Finds custom projections, and makes each table when a query names it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 
 import duckdb
 
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.sql import Connection, complaint, identifier, mentions
-from scoreledger.projections.custom.discovery import files_in, package_folders
-from scoreledger.projections.custom.folds import make_from_fold
-from scoreledger.projections.custom.queries import Query
-from scoreledger.projections.schema import TABLES
+from scoreledger.projections.custom.python_projection import make_from_fold
+from scoreledger.projections.custom.sql_projection import SqlProjection
+from scoreledger.projections.tables.schema import TABLES
+
+ENTRY_POINT_GROUP = "scoreledger.projections"
+_SUFFIXES = (".sql", ".py")
+
+
+def files_in(folder: Path) -> list[Path]:
+    """A name that starts with _ or . is a helper's or an editor's."""
+    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    return [p for p in paths if p.suffix.lower() in _SUFFIXES and not p.name.startswith(("_", "."))]
+
+
+def package_folders() -> Iterator[tuple[str, list[Path]]]:
+    """By the package that each entry point names. It has no folders if it cannot be found."""
+    from importlib.metadata import entry_points
+
+    for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
+        try:
+            spec = find_spec(entry.module)
+        except Exception:  # it imports the packages above this one
+            spec = None
+        yield entry.value, [Path(one) for one in (spec and spec.submodule_search_locations) or ()]
+
 
 _ASKS_FOR_TABLES = re.compile(r"(?i)\b(show\s+(all\s+)?tables|information_schema|duckdb_\w+)\b")
 
@@ -82,7 +104,7 @@ class CustomTables:
             self._ready_for("events")
             make_from_fold(self._connection, self.schema, name, path)
             return
-        self._ready_for((query := Query(path)).text)
+        self._ready_for((query := SqlProjection(path)).text)
         if self.schema == "main" and not is_confined:
             query.make(self._connection, name)
             return

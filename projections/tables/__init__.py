@@ -1,7 +1,1 @@
-"""The SQL of each table, in a file of its name."""
-
-from pathlib import Path
-
-
-def table_query(name: str) -> str:
-    return Path(__file__).with_name(f"{name}.sql").read_text("utf-8")
+"""Builds the built-in tables from the log and its fold, and caches them."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from scoreledger.ledger.sql import identifier, literal, literals
 from scoreledger.projections.database import Database
-from scoreledger.projections.headline import make_cohorts
+from scoreledger.projections.headline import make_headline_episodes
 from scoreledger.projections.report import BUDGET
 from scoreledger.projections.rows import Record
 from scoreledger.projections.selection import Selection
@@ -37,9 +37,9 @@ def episode_page(
 
 
 def of_cohort(database: Database, selection: Selection, cohort: str) -> Selection:
-    make_cohorts(database, selection)
+    make_headline_episodes(database, selection)
     rows = database.rows(
-        f"SELECT episode_id FROM _cohorts WHERE cohort::VARCHAR = {literal(cohort)}"
+        f"SELECT episode_id FROM _headline_episodes WHERE cohort::VARCHAR = {literal(cohort)}"
     )
     return selection._replace(episodes=[id_ for (id_,) in rows.values])
 

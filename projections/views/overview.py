@@ -4,8 +4,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from scoreledger.projections.database import Database
-from scoreledger.projections.headline import COUNTS, LABELS, ORDER, make_cohorts
-from scoreledger.projections.report import BUDGET, SPENDING
+from scoreledger.projections.headline import COUNTS, LABELS, ORDER, make_headline_episodes
+from scoreledger.projections.report import BUDGET, USAGE_TOTALS
 from scoreledger.projections.rows import Record
 from scoreledger.projections.selection import Selection
 
@@ -24,19 +24,19 @@ _STANDINGS = f"""
             count(*) FILTER (disputed) AS disputed,
             count(*) FILTER (regrades > 0) AS regraded,
             list(DISTINCT ({", ".join(BUDGET)})) AS budgets
-        FROM _cohorts
+        FROM _headline_episodes
         GROUP BY cohort
     )
     SELECT totals.*,
         own.mean, own.low, own.high, own.unit, own.units
     FROM totals
-    JOIN confidence_interval('_cohorts', by := ['cohort']) AS own USING (cohort)
+    JOIN confidence_interval('_headline_episodes', by := ['cohort']) AS own USING (cohort)
     ORDER BY max(planned_at) OVER (PARTITION BY board) DESC, board, own.mean DESC NULLS LAST,
         {ORDER}
 """
 _BY_TASK = """
     SELECT cohort, task, favg(reward) AS mean, count(reward) AS scored, count(*) AS episodes
-    FROM _cohorts GROUP BY ALL ORDER BY task
+    FROM _headline_episodes GROUP BY ALL ORDER BY task
 """
 
 
@@ -49,7 +49,7 @@ class Board(NamedTuple):
 
 def leaderboards(database: Database, selection: Selection) -> list[Board]:
     """The one with the latest plan comes first."""
-    make_cohorts(database, selection)
+    make_headline_episodes(database, selection)
     standings = database.rows(database.with_metrics(_STANDINGS)).records()
     boards = [Board(list(rows), {}) for _, rows in groupby(standings, lambda row: row["board"])]
     of_cohort = {row["cohort"]: board for board in boards for row in board.standings}
@@ -72,9 +72,9 @@ def totals(database: Database, selection: Selection) -> Record:
                 coalesce(sum(used_n_submissions) FILTER (fork_of IS NULL), 0) AS submissions
             FROM episodes WHERE {selection.condition}
         ), (
-            SELECT {SPENDING}
+            SELECT {USAGE_TOTALS}
             -- A fork's figures repeat its source's.
-            FROM log.spending
+            FROM log.episode_usage
             SEMI JOIN (FROM log.results WHERE fork_of IS NULL AND {selection.condition})
                 USING (episode_id)
         )

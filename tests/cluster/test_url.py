@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from scoreledger import Lab, LocalExecutor
-from scoreledger.projections.loading import WORTH_CACHING
+from scoreledger.projections.tables.loader import WORTH_CACHING
 from tests.support.cluster import has_logged, http_get, journal
 from tests.support.processes import until
 from tests.support.sandboxes import Ground, needs_bubblewrap

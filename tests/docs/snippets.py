@@ -10,7 +10,7 @@ from unittest.mock import patch
 from scoreledger import Lab
 from scoreledger.api.task_check.checks_file import read_checks_file
 from scoreledger.ledger.settings_file import SettingsFile
-from scoreledger.projections.custom.discovery import ENTRY_POINT_GROUP
+from scoreledger.projections.custom.tables import ENTRY_POINT_GROUP
 from scoreledger.runner.benchmarks.definitions import read_benchmarks
 from scoreledger.runner.executors.choice import Choice
 from scoreledger.runner.sweep_file import read_sweep

@@ -10,7 +10,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from scoreledger.projections.schema import TABLES
+from scoreledger.projections.tables.schema import TABLES
 from tests.support import jobs
 from tests.support.processes import leftovers, until
 from tests.support.project import Project

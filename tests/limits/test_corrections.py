@@ -11,7 +11,7 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode
 from scoreledger.ledger.spec import Pacing, RetryPolicy
-from scoreledger.projections.failures.rules import read_own_rules
+from scoreledger.projections.failure_rules import read_own_rules
 from tests.limits.table import is_the_most, row, takes_and_refuses
 from tests.support.jobs import Job
 from tests.support.logs import SPEC, Log

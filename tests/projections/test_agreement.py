@@ -19,11 +19,11 @@ from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines
-from scoreledger.projections.loading import Loaded
 from scoreledger.projections.report import episode_report
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.staging import Stretch
 from scoreledger.projections.status import COUNTS, sweep_status
+from scoreledger.projections.tables.loader import LoadedLog
+from scoreledger.projections.tables.segments import LogSegment
 from tests.support.logs import SPEC, Log, graded, started
 
 # How a try ends: its cause and recorded reward, and what it must contribute.
@@ -102,12 +102,12 @@ class RandomLab(Log):
         return None if fate == "excluded" else contribution
 
     def database(self, is_live):
-        with Stretch(0) as stretch:
+        with LogSegment(0) as stretch:
             for record in self.records:
                 self.state.apply(event := record.event())
                 stretch.add(record, event, self.state)
             asyncio.run(stretch.finish(SimpleNamespace(redacted={}, get=None)))
-            return Database(Loaded(None, [stretch], lambda: self.state, is_live))
+            return Database(LoadedLog(None, [stretch], lambda: self.state, is_live))
 
 
 def mean_of(values):

@@ -5,7 +5,7 @@ import pytest
 
 from scoreledger import Lab
 from scoreledger.ledger.sql import connect
-from scoreledger.projections.failures.rules import read_own_rules
+from scoreledger.projections.failure_rules import read_own_rules
 from tests.support import jobs
 from tests.support.project import REPOSITORY
 

@@ -14,7 +14,7 @@ from scoreledger.cli.app import app
 from scoreledger.ledger import events
 from scoreledger.projections.database import Database
 from scoreledger.projections.metrics import macros
-from scoreledger.projections.schema import TABLES
+from scoreledger.projections.tables.schema import TABLES
 from scoreledger.runner import routes, sweep_file
 from scoreledger.runner.steady import options as steady
 from scoreledger.runner.task import rules

@@ -96,7 +96,7 @@ class Lab:
         self, kind: str | None = None, *, as_of: When = None, reward: str | None = None
     ) -> "DataFrame":
         """A row for each "episode", for each submission ("trace"), or by default for both."""
-        from scoreledger.projections.frames import results_frame
+        from scoreledger.projections.dataframes import results_frame
 
         return results_frame(self._database(as_of, reward), kind)
 

@@ -16,7 +16,7 @@ from scoreledger.ledger.fold.lookup import find_episode
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.source import Source
 from scoreledger.projections.rows import Rows
-from scoreledger.projections.watching import Watched
+from scoreledger.projections.watcher import DatabaseWatcher
 
 _POLL_SEC = 0.25
 _LINE = "{:>7}  {:<19}  {:<16}  {:<20}  {}"  # later rows are not there to be measured
@@ -36,7 +36,7 @@ def follow_log(lab: str, episode: str | None, output: Format) -> None:
 
 
 def _batches(source: Source, episode: str | None) -> Iterator[Rows]:
-    watched, seen, start = Watched(source), None, 0
+    watched, seen, start = DatabaseWatcher(source), None, 0
     while True:
         version, database = watched.current()
         if database is None and seen is None:

@@ -11,7 +11,7 @@ from scoreledger.ledger.failures.categories import BUILT_IN
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.sql import literal
 from scoreledger.projections.database import Database
-from scoreledger.projections.failures.remedies import METHOD, remedies
+from scoreledger.projections.remedies import METHOD, remedies
 from scoreledger.projections.rows import Record, Rows
 from scoreledger.projections.selection import Selection
 

@@ -10,8 +10,8 @@ from scoreledger.cli.text import counted, say
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lookup import find_episodes
 from scoreledger.ledger.sql import literal
-from scoreledger.projections.schema import TABLES
 from scoreledger.projections.selection import Selection
+from scoreledger.projections.tables.schema import TABLES
 
 
 def export_tables(

@@ -36,11 +36,11 @@ def view(
     from scoreledger.api.verify import open_source
     from scoreledger.cli.pages.server import listen, serve
     from scoreledger.ledger.errors import InputError
-    from scoreledger.projections.watching import Watched
+    from scoreledger.projections.watcher import DatabaseWatcher
 
     if bundle is not None and not os.path.exists(bundle):
         raise InputError(f"there is no file {bundle}: name a bundle that `export` wrote")
-    watched = Watched(open_source(bundle or lab, trusted, None), reward)
+    watched = DatabaseWatcher(open_source(bundle or lab, trusted, None), reward)
 
     def announce(url: str) -> None:
         print(url, flush=True)

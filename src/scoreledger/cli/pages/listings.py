@@ -7,7 +7,7 @@ from scoreledger.cli.pages.view import Context, Pager, View
 from scoreledger.cli.report_parts import cohort_titles
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.sql import literals
-from scoreledger.projections.failures.remedies import METHOD, remedies
+from scoreledger.projections.remedies import METHOD, remedies
 from scoreledger.projections.views.episodes import agent_variants, episode_page, of_cohort
 
 

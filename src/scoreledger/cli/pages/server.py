@@ -22,7 +22,7 @@ from scoreledger.ledger.errors import InputError, ScoreledgerError, system_error
 from scoreledger.ledger.fold.lookup import find_episode, short
 from scoreledger.projections.database import Database
 from scoreledger.projections.views.stored import Errand
-from scoreledger.projections.watching import Watched
+from scoreledger.projections.watcher import DatabaseWatcher
 
 HOST = "127.0.0.1"
 _OWN_NAMES = (HOST, "localhost", "[::1]")
@@ -46,7 +46,7 @@ _HEADERS = {
 
 
 class _Site:
-    def __init__(self, watched: Watched) -> None:
+    def __init__(self, watched: DatabaseWatcher) -> None:
         self._watched, self._source = watched, watched.source
         self._turn = threading.Lock()  # the tables have one connection
 
@@ -207,7 +207,9 @@ def listen(port: int) -> socket.socket:
         ) from error
 
 
-async def serve(watched: Watched, listener: socket.socket, announce: Callable[[str], None]) -> None:
+async def serve(
+    watched: DatabaseWatcher, listener: socket.socket, announce: Callable[[str], None]
+) -> None:
     """Until SIGINT or SIGTERM."""
     login, site = _Login(listener.getsockname()[1]), _Site(watched)
     root, app = login.root, web.Application(middlewares=[_guard, login.check])

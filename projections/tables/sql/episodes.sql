@@ -19,5 +19,5 @@ SELECT
     superseded
 FROM results
 JOIN outcomes USING (episode_id)
-LEFT JOIN usage ON usage.episode_id = results.episode_id AND try_number = tries - 1
+LEFT JOIN try_usage AS usage ON usage.episode_id = results.episode_id AND try_number = tries - 1
 ORDER BY planned_seq

@@ -1,9 +1,9 @@
-"""Which of a run of verdicts counts, and what grade may follow from it."""
+"""Which verdict counts, which grade may follow from it, and the fold of a regrade."""
 
 from dataclasses import dataclass
 
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.fold.rules import require
+from scoreledger.ledger.fold.require import require
 from scoreledger.ledger.spec import Rules
 
 
@@ -35,3 +35,26 @@ class Scores:
         if counted is None and is_judged:
             due = (None, (rules and rules.no_submission_reward) or 0)
             require(grade.reward in due, event, "nothing is earned without a submission")
+
+
+@dataclass(slots=True)
+class Regrading(Scores):
+    """One that was cut off has no grade, and changes nothing."""
+
+    start: ev.Regrade
+    submissions: int
+    verdicts: int = 0
+    grade: ev.RegradeGraded | None = None
+
+    def apply(self, event: ev.Event) -> None:
+        require(self.grade is None, event, "a regrade ends with its grade")
+        match body := event.body:
+            case ev.RegradeVerdict():
+                is_next = body.n == self.verdicts < self.submissions
+                require(is_next, event, "each submission gets one verdict, in order")
+                self.take(body)
+                self.verdicts += 1
+            case ev.RegradeGraded():
+                require(self.verdicts == self.submissions, event, "grading waits for every verdict")
+                self.check_grade(event, body, self.start.rules, is_judged=bool(self.start.rules))
+                self.grade = body

@@ -1,7 +1,7 @@
 """Ranks the categories of a sweep's failures by the reward that mending each could win back."""
 
 from scoreledger.projections.database import Database
-from scoreledger.projections.headline import LABELS, ORDER, make_cohorts
+from scoreledger.projections.headline import LABELS, ORDER, make_headline_episodes
 from scoreledger.projections.rows import Rows
 from scoreledger.projections.selection import Selection
 
@@ -15,7 +15,7 @@ _REMEDIES = f"""
         SELECT {LABELS}, count(*) FILTER (NOT excluded) AS of_episodes,
             count(*) FILTER (counts) AS scored,
             min(reward) AS lowest, max(reward) AS highest
-        FROM _cohorts
+        FROM _headline_episodes
         GROUP BY cohort
     ),
     hopes AS (
@@ -23,7 +23,7 @@ _REMEDIES = f"""
         SELECT cohort,
             if(method = 't', greatest(low, lowest), low) AS least_hope,
             if(method = 't', least(high, highest), high) AS most_hope
-        FROM confidence_interval('_cohorts', by := ['cohort'])
+        FROM confidence_interval('_headline_episodes', by := ['cohort'])
         JOIN groups USING (cohort)
     ),
     gains AS (
@@ -36,7 +36,7 @@ _REMEDIES = f"""
             fsum(greatest(most_hope - coalesce(reward, 0), 0))
                 FILTER (remedy IS NOT NULL AND most_hope IS NOT NULL) AS points_high,
             list(episode_id ORDER BY task, planned_at, episode_id) AS episode_ids
-        FROM _cohorts
+        FROM _headline_episodes
         JOIN hopes USING (cohort)
         JOIN log.categories ON category = failure_category
         WHERE NOT excluded
@@ -51,5 +51,5 @@ _REMEDIES = f"""
 
 
 def remedies(database: Database, selection: Selection) -> Rows:
-    make_cohorts(database, selection)
+    make_headline_episodes(database, selection)
     return database.rows(database.with_metrics(_REMEDIES))

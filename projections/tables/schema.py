@@ -4,17 +4,21 @@ from collections.abc import Sequence
 
 import msgspec
 
-from scoreledger.ledger.failures.classifier import CLUES, DECIDED, categories_query
-from scoreledger.ledger.failures.rules import markers_query, own_rule
+from scoreledger.ledger.failures.classifier import (
+    CLUES,
+    DECIDED,
+    categories_query,
+    markers_query,
+    own_rule,
+)
 from scoreledger.ledger.fold.sweep_groups import sweep_groups
 from scoreledger.ledger.sql import literal, literals
-from scoreledger.projections import layers
-from scoreledger.projections.as_of import AsOf, events_by
-from scoreledger.projections.catalog import Catalog
-from scoreledger.projections.failures.rules import OwnRules
-from scoreledger.projections.loading import Loaded
+from scoreledger.projections.failure_rules import OwnRules
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.tables import table_query
+from scoreledger.projections.tables import segments
+from scoreledger.projections.tables.as_of import AsOf, events_by
+from scoreledger.projections.tables.catalog import Catalog, table_query
+from scoreledger.projections.tables.loader import LoadedLog
 
 TABLES = {
     "episodes": "each episode, as its last try stands",
@@ -28,9 +32,9 @@ TABLES = {
     "snapshots": "each snapshot of an agent's files",
     "events": "every event on the log",
 }
-_VIEWS = ("episodes", "failures", "endings", "spending", "agent_events", "episode_tags")
+_VIEWS = ("episodes", "failures", "endings", "episode_usage", "agent_events", "episode_tags")
 # Each needs the whole lab, and is read many times.
-_WORKED_OUT_ONCE = ("members", "grades", "outcomes", "usage")
+_WORKED_OUT_ONCE = ("sweep_episodes", "grades", "outcomes", "try_usage")
 _PUBLIC = {
     "events": "SELECT * EXCLUDE (subject, is_secret) FROM log.events",
     "tries": """
@@ -39,7 +43,7 @@ _PUBLIC = {
             usage.used_n_total_tokens AS used_n_total_tokens,
             usage.used_cost_usd AS used_cost_usd
         )
-        FROM log.tries JOIN log.usage USING (episode_id, try_number)
+        FROM log.tries JOIN log.try_usage AS usage USING (episode_id, try_number)
         ORDER BY started_at, episode_id, try_number
     """,
     "clues": """
@@ -67,7 +71,7 @@ _GROUP_COLUMNS = """[{
 
 def define_tables(
     catalog: Catalog,
-    loaded: Loaded,
+    loaded: LoadedLog,
     own: OwnRules,
     as_of: AsOf | None,
     *,
@@ -76,10 +80,10 @@ def define_tables(
 ) -> None:
     """`reward` names the one of a verifier's rewards that is the episode's."""
     raw, derived = _layers(catalog, loaded, as_of, for_others)
-    queries = {table: layers.joined(raw, table) for table in layers.RAW}
+    queries = {table: segments.joined(raw, table) for table in segments.RAW}
     is_sorted = len(derived) == 1 and not (loaded.stretches or as_of)
-    for table in layers.DERIVED:
-        queries[table] = derived[0][table] if is_sorted else layers.stacked(derived, table)
+    for table in segments.DERIVED:
+        queries[table] = derived[0][table] if is_sorted else segments.stacked(derived, table)
     has_clues = loaded.cached or any(stretch.has_clues for stretch in loaded.stretches)
     found = queries["markers"] if has_clues else _NO_MARKERS
     queries["markers"] = f"""
@@ -124,7 +128,7 @@ def narrowed_tables(selection: Selection) -> dict[str, str]:
     return narrowed | {"events": events}
 
 
-def _groups_query(catalog: Catalog, loaded: Loaded, earlier_events: str | None) -> str:
+def _groups_query(catalog: Catalog, loaded: LoadedLog, earlier_events: str | None) -> str:
     if earlier_events:
         asked_for = catalog.connection.execute(f"""
             SELECT coalesce(body ->> 'sweep', split_part(chain, '.', 2))
@@ -141,28 +145,28 @@ def _groups_query(catalog: Catalog, loaded: Loaded, earlier_events: str | None) 
 
 
 def _layers(
-    catalog: Catalog, loaded: Loaded, as_of: AsOf | None, for_others: bool
-) -> tuple[Sequence[layers.Layer], Sequence[layers.Layer]]:
+    catalog: Catalog, loaded: LoadedLog, as_of: AsOf | None, for_others: bool
+) -> tuple[Sequence[segments.SegmentTables], Sequence[segments.SegmentTables]]:
     """The raw ones, and the derived."""
     derived = loaded.cached.layers() if loaded.cached else []
     raw = list(derived)
     for number, stretch in enumerate(loaded.stretches):
-        staged = layers.raw_layer(stretch, loaded.state())
-        raw.append(layers.in_memory(catalog, staged, f"stretch{number}"))
+        staged = segments.raw_layer(stretch, loaded.state())
+        raw.append(segments.in_memory(catalog, staged, f"stretch{number}"))
     touched = {id_ for stretch in loaded.stretches for id_ in stretch.touched}
     if for_others and (secretive := _with_secret_notes(catalog, raw)):
-        raw = list(map(layers.without_secret_notes, raw))
+        raw = list(map(segments.without_secret_notes, raw))
         touched |= secretive | {id_ for id_, spec in loaded.state().specs.items() if spec.fork}
     if as_of:
-        size = events_by(as_of, catalog.connection, layers.joined(raw, "events"))
-        raw = [{t: f"FROM ({layers.joined(raw, t)}) WHERE seq < {size}" for t in layers.RAW}]
-        return raw, [layers.derive(catalog, raw, None)]
+        size = events_by(as_of, catalog.connection, segments.joined(raw, "events"))
+        raw = [{t: f"FROM ({segments.joined(raw, t)}) WHERE seq < {size}" for t in segments.RAW}]
+        return raw, [segments.derive(catalog, raw, None)]
     if loaded.stretches or touched:
-        only = layers.with_ancestors(touched, loaded.state()) if derived else None
-        derived.append(layers.derive(catalog, raw, only))
+        only = segments.with_ancestors(touched, loaded.state()) if derived else None
+        derived.append(segments.derive(catalog, raw, only))
     return raw, derived
 
 
-def _with_secret_notes(catalog: Catalog, raw: Sequence[layers.Layer]) -> set[str]:
-    query = f"SELECT DISTINCT subject FROM ({layers.joined(raw, 'events')}) WHERE is_secret"
+def _with_secret_notes(catalog: Catalog, raw: Sequence[segments.SegmentTables]) -> set[str]:
+    query = f"SELECT DISTINCT subject FROM ({segments.joined(raw, 'events')}) WHERE is_secret"
     return {id_ for (id_,) in catalog.connection.execute(query).fetchall()}

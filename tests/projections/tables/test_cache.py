@@ -12,20 +12,19 @@ from scoreledger.ledger.host import reader
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.sql import connect
-from scoreledger.projections import loading
-from scoreledger.projections.cache import writing
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines
 from scoreledger.projections.report import episode_report
-from scoreledger.projections.schema import TABLES
 from scoreledger.projections.selection import Selection
+from scoreledger.projections.tables import cache, loader
+from scoreledger.projections.tables.schema import TABLES
 from tests.support.golden import GOLDEN, unpack_lab
 
 
 @pytest.fixture
 def lab(project, monkeypatch):
-    monkeypatch.setattr(loading, "WORTH_CACHING", 0)
-    monkeypatch.setattr(writing, "_SMALLEST_PART", 0)
+    monkeypatch.setattr(loader, "WORTH_CACHING", 0)
+    monkeypatch.setattr(cache, "_SMALLEST_PART", 0)
     unpack_lab(project)
     return LabFolder(project.lab)
 
@@ -160,7 +159,7 @@ def test_a_second_process_reads_a_long_log_and_finds_its_damage(lab, monkeypatch
 
 
 def test_a_reader_does_not_wait_for_the_one_that_writes(lab):
-    with writing.turn_to_write(lab) as may_write:
+    with cache.write_lock(lab) as may_write:
         assert may_write
         assert database(lab).rows("FROM tries").values
         assert not lab.cache.exists()

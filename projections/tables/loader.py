@@ -15,19 +15,18 @@ from scoreledger.ledger.host.judge_process import is_live
 from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.ledger.host.trusted_labs import is_trusted
 from scoreledger.ledger.source import Source
-from scoreledger.projections.cache import writing
-from scoreledger.projections.cache.manifest import Basis, basis_of
-from scoreledger.projections.cache.reading import Cached, open_cache
-from scoreledger.projections.staging import Stretch
+from scoreledger.projections.tables import cache
+from scoreledger.projections.tables.cache import Cache, LogFingerprint, fingerprint_log, open_cache
+from scoreledger.projections.tables.segments import LogSegment
 
 # Fewer events and trace entries than this are replayed sooner than a cache is written.
 WORTH_CACHING = 2000
 
 
 @dataclass(frozen=True)
-class Loaded:
-    cached: Cached | None
-    stretches: Sequence[Stretch]  # what follows the cache
+class LoadedLog:
+    cached: Cache | None
+    stretches: Sequence[LogSegment]  # what follows the cache
     state: Callable[[], LabState]
     is_live: bool
     is_partial: bool = False
@@ -42,7 +41,7 @@ class _RedactedSinceError(Exception):
 
 
 @asynccontextmanager
-async def load(source: Source) -> AsyncIterator[Loaded]:
+async def load(source: Source) -> AsyncIterator[LoadedLog]:
     """The stretches last as long as the block."""
     with ExitStack() as files:
         place, is_checked_anew = source.place, source.key or source.published
@@ -50,45 +49,45 @@ async def load(source: Source) -> AsyncIterator[Loaded]:
         if isinstance(place, LabFolder) and not is_checked_anew and is_trusted(place):
             yield await _load_lab(place, files)
             return
-        stretch = files.enter_context(Stretch(0))
+        stretch = files.enter_context(LogSegment(0))
         async with source.replay(stretch.add) as replay:
             await stretch.finish(replay.blobs)
         state = replay.state
-        yield Loaded(None, [stretch], lambda: state, replay.is_live, state.held is not None)
+        yield LoadedLog(None, [stretch], lambda: state, replay.is_live, state.held is not None)
 
 
-async def _load_lab(folder: LabFolder, files: ExitStack) -> Loaded:
+async def _load_lab(folder: LabFolder, files: ExitStack) -> LoadedLog:
     folder.must_exist()
     is_remote = isinstance(folder, RemoteLab)
-    with writing.turn_to_write(folder) as may_write:
+    with cache.write_lock(folder) as may_write:
         if opened := open_cache(folder):
             cached, basis = opened
             if not is_remote and cached.manifest.is_whole and basis.is_same(cached.manifest.basis):
                 if may_write and basis != cached.manifest.basis:  # the lab was copied
                     _renew(folder, cached, basis)
-                return Loaded(cached, [], lambda: cached.bookmark().state, is_live(folder))
+                return LoadedLog(cached, [], lambda: cached.bookmark().state, is_live(folder))
             # Servers that were restored number their messages anew. A whole replay will tell.
             with suppress(_RedactedSinceError, *[VerificationError] * is_remote):
                 return await _catch_up(folder, cached, basis if may_write else None, files)
         if not may_write:
             return await _catch_up(folder, None, None, files)
-        writing.remove_all_but(folder, set())
+        cache.remove_all_but(folder, set())
         return await _catch_up(folder, None, _first_basis(folder), files)
 
 
 async def _catch_up(
-    folder: LabFolder, cached: Cached | None, basis: Basis | None, files: ExitStack
-) -> Loaded:
+    folder: LabFolder, cached: Cache | None, basis: LogFingerprint | None, files: ExitStack
+) -> LoadedLog:
     """Without a `basis`, the cache is left as it is."""
     from scoreledger.ledger.host.reader import replay_lab
 
-    stretches = [files.enter_context(Stretch(cached.end if cached else 0))]
+    stretches = [files.enter_context(LogSegment(cached.end if cached else 0))]
     bookmarks: list[bytes] = []
 
     def split(bookmark: Bookmark) -> None:
         if basis and (cached or stretches[0].size >= WORTH_CACHING):
             bookmarks.append(bookmark.encode())
-            stretches.append(files.enter_context(Stretch(stretches[0].end)))
+            stretches.append(files.enter_context(LogSegment(stretches[0].end)))
 
     async with replay_lab(
         folder,
@@ -104,7 +103,7 @@ async def _catch_up(
     is_whole = not stretches[-1].size
     if basis and bookmarks:
         with suppress(OSError, duckdb.IOException):  # a full disk is no reason not to answer
-            cached = writing.extend(
+            cached = cache.extend(
                 folder,
                 cached,
                 stretches[0],
@@ -116,17 +115,17 @@ async def _catch_up(
             del stretches[0]
     elif basis and cached and is_whole:
         _renew(folder, cached, basis)
-    return Loaded(cached, [one for one in stretches if one.size], lambda: state, replay.is_live)
+    return LoadedLog(cached, [one for one in stretches if one.size], lambda: state, replay.is_live)
 
 
-def _first_basis(folder: LabFolder) -> Basis | None:
+def _first_basis(folder: LabFolder) -> LogFingerprint | None:
     try:
-        return basis_of(folder, None)
+        return fingerprint_log(folder, None)
     except OSError:  # the replay will say what is missing
         return None
 
 
-def _renew(folder: LabFolder, cached: Cached, basis: Basis) -> None:
+def _renew(folder: LabFolder, cached: Cache, basis: LogFingerprint) -> None:
     """The log is the same, and its files are stamped anew."""
     with suppress(OSError):
-        writing.save(folder, replace(cached.manifest, basis=basis, is_whole=True))
+        cache.save(folder, replace(cached.manifest, basis=basis, is_whole=True))

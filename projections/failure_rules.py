@@ -9,7 +9,7 @@ import msgspec
 
 from scoreledger.ledger.errors import InputError, did_you_mean
 from scoreledger.ledger.failures.categories import BUILT_IN, Category
-from scoreledger.ledger.failures.rules import Rule, matches
+from scoreledger.ledger.failures.classifier import Rule, matches
 from scoreledger.ledger.settings_file import SettingsFile, normalised
 from scoreledger.ledger.sql import Connection, complaint
 

@@ -4,7 +4,7 @@ WITH placed AS (
         episode_id,
         arg_min(sweep, (superseded, NOT is_own, place)) AS sweep,
         bool_and(superseded) AS superseded
-    FROM members
+    FROM sweep_episodes
     GROUP BY episode_id
 ),
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from scoreledger.ledger.host.lookout import Lookout
 
 
-class Watched:
+class DatabaseWatcher:
     def __init__(self, source: Source, reward: str | None = None) -> None:
         self.source = source
         self._reward = reward

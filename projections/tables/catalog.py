@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from scoreledger.ledger.sql import Connection
 
@@ -33,3 +34,7 @@ class Catalog:
                 self.connection.execute(f"USE {schema}; CREATE {kind} {name} AS {query}")
             finally:
                 self.connection.execute("USE main")
+
+
+def table_query(name: str) -> str:
+    return Path(__file__).with_name("sql").joinpath(f"{name}.sql").read_text("utf-8")

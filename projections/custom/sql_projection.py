@@ -13,7 +13,7 @@ from scoreledger.ledger.sql import Connection, complaint, confine, connect, iden
 from scoreledger.projections.metrics.macros import define_macros
 
 
-class Query:
+class SqlProjection:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.text = read_text(path)

@@ -1,7 +1,7 @@
 import pytest
 
 from scoreledger.projections.database import Database
-from scoreledger.projections.schema import TABLES
+from scoreledger.projections.tables.schema import TABLES
 from tests.support.project import REPOSITORY
 
 ENDINGS = """

@@ -19,9 +19,9 @@ from scoreledger.ledger.commit_points import HOLD_VARIABLE
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.trusted_labs import is_trusted
 from scoreledger.ledger.source import Source
-from scoreledger.projections.cache.reading import open_cache
 from scoreledger.projections.database import Database
 from scoreledger.projections.selection import Selection
+from scoreledger.projections.tables.cache import open_cache
 from tests.support import processes
 from tests.support.golden import GOLDEN, unpack_lab
 from tests.support.processes import until

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from scoreledger.projections.metrics.columns import Groups, Integers, codes, column
+from scoreledger.projections.metrics.engine import Groups, Integers, codes, column
 
 _CONDITIONS = ("agent", "model", "agent_digest", "evidence", "isolation")
 # These may differ from one task to the next, but not between attempts at one.

@@ -3,5 +3,5 @@ SELECT
     episode_id,
     sum(used_n_total_tokens)::BIGINT AS spent_tokens,
     fsum(used_cost_usd) AS spent_usd
-FROM usage
+FROM try_usage
 GROUP BY episode_id

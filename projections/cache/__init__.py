@@ -1,1 +1,0 @@
-"""Tables kept as Parquet, up to a checkpoint. Deleting them changes no answer."""

@@ -1,1 +1,0 @@
-"""Why episodes did not succeed, whose fault it was, and what to mend first."""
