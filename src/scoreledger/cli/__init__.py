@@ -28,6 +28,8 @@ def main() -> NoReturn:
         message = error.format_message().rstrip(".")
         _fail(_MISPLACED.get(message, f"{message} (see --help)"), 2)
     except ScoreledgerError as error:
+        for note in getattr(error, "__notes__", ()):
+            say(note)
         _fail(str(error), 2 if isinstance(error, InputError) else 1)
     except OSError as error:
         _fail(str(error), 1)

@@ -1,28 +1,46 @@
-"""The commands, in the order that --help lists them."""
+"""Puts the commands together, in the groups and the order in which --help lists them.
 
+A command's docstring is its help, and ends with its examples under the line `Examples:`.
+"""
+
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 import typer
+from typer.core import TyperGroup
 
 from scoreledger.cli import reading, reporting, viewing
 from scoreledger.cli.commands import correct, export, import_, operate, prove, run, snapshot, tasks
-from scoreledger.cli.commands import tasks as authoring
 from scoreledger.cli.commands.status import status
 from scoreledger.cli.examples import EXAMPLES
 
-
-def _examples(path: str) -> str:
-    return "\n  ".join(["\b\nExamples:", *EXAMPLES[path]])  # \b keeps the lines from being wrapped
+type _Command = Callable[..., None]
 
 
-app = typer.Typer(
-    epilog=_examples(""),
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
+class _Parent(NamedTuple):
+    """A command that only holds others, as `task` holds `task new`."""
+
+    command: _Command
+    subcommands: tuple[_Command, ...]
+
+
+_COMMANDS_BY_JOB: dict[str, tuple[_Command | _Parent, ...]] = {
+    "Run": (
+        *(tasks.list_, tasks.fetch, _Parent(tasks.task, (tasks.new, tasks.check))),
+        *(run.run, run.sweep, run.stream, run.resume, run.cancel, run.fork),
+    ),
+    "Read": (
+        *(status, reporting.report, reporting.failures, reporting.compare),
+        *(reading.sql, reading.log, viewing.view),
+        _Parent(snapshot.snapshot, (snapshot.write, snapshot.diff)),
+    ),
+    "Prove": (prove.key, prove.checkpoint, prove.verify, prove.audit),
+    "Correct": (correct.dispute, correct.regrade, correct.exclude, correct.redact),
+    "Exchange": (export.export, import_.import_),
+    "Operate": (operate.doctor, operate.trust, operate.configure, operate.serve, operate.worker),
+}
 
 
 def _print_version(wanted: bool) -> None:
@@ -33,8 +51,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
-def _global_options(
+def _scoreledger(
     context: typer.Context,
     tasks_dir: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Find tasks here, not in ./tasks.")
@@ -46,29 +63,63 @@ def _global_options(
         ),
     ] = False,
 ) -> None:
-    """Agent evaluations that can be proved, resumed and queried."""
+    """Agent evaluations that can be proved, resumed and queried.
+
+    Examples:
+      scoreledger list
+      scoreledger run circle-packing --local --command "python agent.py"
+      scoreledger report
+    """
     context.obj = tasks_dir
 
 
-for command in (
-    *(tasks.list_, tasks.fetch),
-    *(run.run, run.sweep, run.stream),
-    *(run.resume, status, run.cancel, run.fork),
-    *(reporting.report, reporting.failures, reporting.compare, reading.sql, reading.log),
-    *(viewing.view, operate.trust),
-    *(prove.key, prove.checkpoint, prove.verify, prove.audit),
-    *(correct.dispute, correct.regrade, correct.exclude, correct.redact),
-    *(export.export, import_.import_),
-    *(operate.configure, operate.serve, operate.worker, operate.doctor),
-):
-    name = command.__name__.rstrip("_")
-    app.command(name, epilog=_examples(name))(command)
+class _ListedByJob(TyperGroup):
+    """Typer groups commands only when it prints with rich, which is slow to load."""
 
-for name, summary, commands in (
-    ("task", "Write a task, and check it.", (authoring.new, authoring.check)),
-    ("snapshot", "Write out or compare an episode's files.", (snapshot.write, snapshot.diff)),
-):
-    group = typer.Typer(help=summary, epilog=_examples(name), rich_markup_mode=None)
-    for member in commands:
-        group.command(epilog=_examples(f"{name} {member.__name__}"))(member)
-    app.add_typer(group, name=name)
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        room = formatter.width - width - 6
+        for job, commands in _COMMANDS_BY_JOB.items():
+            rows = [
+                (name.ljust(width), self.commands[name].get_short_help_str(room))
+                for name in map(_name, commands)
+            ]
+            with formatter.section(job):
+                formatter.write_dl(rows)
+
+
+def _name(command: _Command | _Parent) -> str:
+    function = command.command if isinstance(command, _Parent) else command
+    return function.__name__.rstrip("_")
+
+
+def _help(command: _Command) -> dict[str, Any]:
+    """The examples become the epilog, so that they are printed after the options."""
+    text, heading, examples = (inspect.getdoc(command) or "").partition("\n\nExamples:")
+    if not heading:
+        heading, examples = "Examples:", "".join(f"\n  {one}" for one in EXAMPLES[_name(command)])
+    return {"help": text, "epilog": f"\b\nExamples:{examples}"}  # \b keeps lines from being wrapped
+
+
+def _add(group: typer.Typer, command: _Command | _Parent) -> None:
+    if not isinstance(command, _Parent):
+        group.command(_name(command), **_help(command))(command)
+        return
+    parent = typer.Typer(rich_markup_mode=None, **_help(command.command))
+    for subcommand in command.subcommands:
+        _add(parent, subcommand)
+    group.add_typer(parent, name=_name(command))
+
+
+app = typer.Typer(
+    cls=_ListedByJob,
+    callback=_scoreledger,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    **_help(_scoreledger),
+)
+for _commands in _COMMANDS_BY_JOB.values():
+    for _command in _commands:
+        _add(app, _command)

@@ -28,6 +28,9 @@ def configure(
     """Write the files for a lab on many machines.
 
     They are each server's configuration, with TLS, and credentials for each role.
+
+    Examples:
+      scoreledger configure a.example b.example c.example --output deployment
     """
     import shlex
 
@@ -68,7 +71,11 @@ def serve(
     ] = "127.0.0.1:0",
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Be a judge of a lab at a URL. Several share the work, and cover for each other."""
+    """Be a judge of a lab at a URL. Several share the work, and cover for each other.
+
+    Examples:
+      scoreledger serve --lab tls://a.example:4222 --home judge-home
+    """
     import os
     import sys
 
@@ -101,6 +108,9 @@ def worker(
 
     SIGTERM lets those that are running finish. Ctrl-C, or a second SIGTERM, hands them to other
     workers with a snapshot.
+
+    Examples:
+      scoreledger worker --lab tls://a.example:4222 --slots 8 --label gpu
     """
     from scoreledger.cli.working import work
     from scoreledger.ledger.host.remote import shared_lab
@@ -110,7 +120,12 @@ def worker(
 
 
 def doctor(lab: o.Lab = o.DEFAULT_LAB, output: o.Output = o.Format.TABLE) -> None:
-    """Check this machine and the lab."""
+    """Check this machine and the lab.
+
+    Examples:
+      scoreledger doctor
+      scoreledger doctor --lab tls://a.example:4222
+    """
     from scoreledger.cli.checks import run_checks
     from scoreledger.cli.formats import show
     from scoreledger.ledger.host.remote import lab_at
@@ -130,6 +145,10 @@ def trust(
 
     A lab that you begin is trusted. In one that was sent, copied, moved or restored, reading runs
     no code until you trust it.
+
+    Examples:
+      scoreledger trust
+      scoreledger trust --lab from-ana --undo
     """
     from scoreledger.ledger.host import trusted_labs
     from scoreledger.ledger.host.folder import LabFolder

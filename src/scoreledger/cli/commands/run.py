@@ -43,7 +43,13 @@ def run(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Run an agent on tasks. Running it again resumes."""
+    """Run an agent on tasks. Running it again resumes.
+
+    Examples:
+      scoreledger run circle-packing --local --command "python agent.py"
+      scoreledger run circle-packing --agent oracle --env bubblewrap
+      scoreledger run tsp-tour --agent steady --model openai/gpt-5.5 --max-cost 5
+    """
     from scoreledger.cli import flags
     from scoreledger.cli.foreground import carry_out
     from scoreledger.ledger.fold.sweep_groups import PLAIN_RUN
@@ -81,7 +87,12 @@ def sweep(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Run every combination that a sweep file describes."""
+    """Run every combination that a sweep file describes.
+
+    Examples:
+      scoreledger sweep sweep.toml --dry-run
+      scoreledger sweep sweep.toml --concurrent 8
+    """
     from scoreledger.cli import flags
     from scoreledger.cli.foreground import carry_out
     from scoreledger.runner.executors.choice import Choice
@@ -126,7 +137,12 @@ def stream(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Run tasks in order, carrying the agent's state folder along."""
+    """Run tasks in order, carrying the agent's state folder along.
+
+    Examples:
+      scoreledger stream week1 task-a task-b --local --command "python agent.py"
+      scoreledger stream scans 'cl-bench/bsm-*' --agent oracle --env bubblewrap
+    """
     import random
 
     from scoreledger.cli import flags
@@ -164,7 +180,12 @@ def resume(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Go on with all that is unfinished."""
+    """Go on with all that is unfinished.
+
+    Examples:
+      scoreledger resume
+      scoreledger resume nightly --concurrent 2
+    """
     o.check_labels(label, detach=detach)
     if detach:
         from scoreledger.cli.foreground import detach_unfinished
@@ -182,7 +203,12 @@ def cancel(
     ] = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Stop episodes, and keep a bare `resume` from taking them up."""
+    """Stop episodes, and keep a bare `resume` from taking them up.
+
+    Examples:
+      scoreledger cancel nightly
+      scoreledger cancel 5d6708cc
+    """
     import asyncio
 
     from scoreledger.ledger.host.reader import replay_lab
@@ -227,6 +253,10 @@ def fork(
     """Go on from a snapshot as a new episode.
 
     The budget is the fork's total, with all that was used up to the snapshot.
+
+    Examples:
+      scoreledger fork 5d6708cc --budget 8h
+      scoreledger fork 5d6708cc --at 3 --max-evals 500
     """
     import asyncio
     import tempfile

@@ -29,13 +29,27 @@ PartOption = Annotated[
 ]
 
 
+def snapshot() -> None:
+    """Write out or compare an episode's files.
+
+    Examples:
+      scoreledger snapshot write 5d6708cc out
+      scoreledger snapshot diff 5d6708cc@3 5d6708cc@4
+    """
+
+
 def write(
     snapshot: Annotated[str, typer.Argument(metavar="SNAPSHOT", help=_HELP)],
     destination: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
     part: PartOption = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Write a snapshot's files into a folder."""
+    """Write a snapshot's files into a folder.
+
+    Examples:
+      scoreledger snapshot write 5d6708cc@3 out
+      scoreledger snapshot write week1:1 memory --folder state
+    """
     import asyncio
     import os
 
@@ -75,7 +89,12 @@ def diff(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """List the files that differ between two snapshots."""
+    """List the files that differ between two snapshots.
+
+    Examples:
+      scoreledger snapshot diff 5d6708cc@3 5d6708cc@4
+      scoreledger snapshot diff week1:0 week1:2
+    """
     import asyncio
 
     from scoreledger.cli.formats import show

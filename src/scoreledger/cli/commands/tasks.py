@@ -27,7 +27,12 @@ def list_(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """List the tasks in ./tasks, those built in, and the benchmarks."""
+    """List the tasks in ./tasks, those built in, and the benchmarks.
+
+    Examples:
+      scoreledger list
+      scoreledger list 'circle-*'
+    """
     from scoreledger.cli.formats import is_for_people, show
     from scoreledger.projections.rows import Rows
     from scoreledger.runner.task.catalogue import Catalogue, matching
@@ -68,7 +73,12 @@ def fetch(
     ] = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Download a benchmark's tasks, and print their folder. A run does this by itself."""
+    """Download a benchmark's tasks, and print their folder. A run does this by itself.
+
+    Examples:
+      scoreledger fetch cl-bench
+      scoreledger fetch swebench-verified --limit 50
+    """
     from scoreledger.runner.task.catalogue import Catalogue
 
     catalogue = Catalogue(context.obj)
@@ -104,6 +114,15 @@ def _benchmark_record(cached: "CachedBenchmark") -> "Record":
     }
 
 
+def task() -> None:
+    """Write a task, and check it.
+
+    Examples:
+      scoreledger task new tasks/my-task
+      scoreledger task check my-task
+    """
+
+
 def new(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Such as tasks/my-task.")],
@@ -112,7 +131,12 @@ def new(
     ] = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Start a task from a template that already passes `task check`."""
+    """Start a task from a template that already passes `task check`.
+
+    Examples:
+      scoreledger task new tasks/my-task
+      scoreledger task new tasks/my-tour --from tsp-tour
+    """
     from scoreledger.runner.task.catalogue import BUILT_IN, Catalogue
     from scoreledger.runner.task.template import TEMPLATE, copy_task
 
@@ -144,7 +168,12 @@ def check(
     ] = None,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Check a task's reference, its cheats and its scorer, and that nothing hidden leaks."""
+    """Check a task's reference, its cheats and its scorer, and that nothing hidden leaks.
+
+    Examples:
+      scoreledger task check my-task
+      scoreledger task check 'circle-*' --env bubblewrap
+    """
     from scoreledger.api.task_check.check import TaskCheck, any_sandbox
     from scoreledger.api.task_check.findings import Finding
     from scoreledger.cli import flags
