@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -31,6 +32,13 @@ Reward = Annotated[
 Allow = Annotated[
     list[str] | None,
     Option("--allow", metavar="ID,...", help="Let these findings through: they are no secret."),
+]
+Key = Annotated[
+    str | None, Option("--key", metavar="KEY", help="The public key that you trust, or its file.")
+]
+Checkpoint = Annotated[
+    Path | None,
+    Option("--checkpoint", metavar="FILE", help="A published one that the log must extend."),
 ]
 Episode = Annotated[
     str, Argument(metavar="EPISODE", help="The start of its id, or STREAM:POSITION.")
