@@ -10,10 +10,10 @@ from scoreledger.ledger import startup
 
 startup.begin()
 
-from scoreledger.judge.anchor import Anchor
-from scoreledger.judge.cells.plain import SCORERS
+from scoreledger.judge.checkpointer import Checkpointer
 from scoreledger.judge.key import load_key
-from scoreledger.judge.service import JudgeService
+from scoreledger.judge.scoring.sandboxes import SCORERS
+from scoreledger.judge.server import JudgeService
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger.errors import ScoreledgerError, StoreError
 from scoreledger.ledger.host import locks
@@ -39,7 +39,7 @@ async def _rotate_key(folder: LabFolder, server: EmbeddedServer) -> None:
     if not judge_service(folder).stand_in():
         raise StoreError("the lab is in use: let its commands end, and rotate its key then")
     async with server.link("judge") as link:
-        anchor = Anchor(folder, LogWriter(link, load_key(folder)))
+        anchor = Checkpointer(folder, LogWriter(link, load_key(folder)))
         await anchor.open_log()
         await anchor.rotate_key()
 

@@ -4,17 +4,17 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
+from scoreledger.judge import episode_context
 from scoreledger.judge import protocol as p
-from scoreledger.judge import replies
-from scoreledger.judge.case import Case
-from scoreledger.judge.regrading import regrade
+from scoreledger.judge.episode_context import EpisodeContext
+from scoreledger.judge.grading import regrade
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lookup import short
 
 
-async def correct(case: Case, request: p.Correction) -> p.Outcome:
+async def correct(case: EpisodeContext, request: p.Correction) -> p.Outcome:
     episode = case.episode
     if not episode.is_sealed:
         raise InputError(f"episode {short(case.id)} has not finished, so it has no result yet")
@@ -23,7 +23,7 @@ async def correct(case: Case, request: p.Correction) -> p.Outcome:
             await regrade(case, request)
         case p.Dispute(dispute=said) | p.Exclude(exclusion=said) if said not in episode.corrections:
             case.stage(said)
-    return replies.outcome(episode, episode.current)
+    return episode_context.outcome(episode, episode.current)
 
 
 async def redact(log: LogWriter, request: p.Redact) -> None:

@@ -1,4 +1,4 @@
-"""Gives each submission its verdict, and an ended try its grade and seal."""
+"""Grades a try that has ended, and grades it again by another version of its task."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,18 +7,24 @@ from contextlib import asynccontextmanager
 import msgspec
 
 from scoreledger.judge import outcomes
-from scoreledger.judge.case import Case
-from scoreledger.judge.scorer import Judgement, Scorer
-from scoreledger.judge.transcript import Entry
+from scoreledger.judge import protocol as p
+from scoreledger.judge.episode_context import EpisodeContext, IndexedSubmission
+from scoreledger.judge.history import History, LoggedSubmission
+from scoreledger.judge.scoring.scorer import Judgement, Scorer
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.causes import OUTAGES, Cause
+from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host.docker_engine import EngineError
+from scoreledger.ledger.spec import Rules
+from scoreledger.ledger.store.reading import read_chain
+from scoreledger.ledger.verifier import ChainVerifier
 
 
 class Grader:
     """It needs no runner: whatever the log shows to be owed, it does."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: EpisodeContext) -> None:
         self._case = case
         self._runtime: str | None = None
         self._news = asyncio.Event()
@@ -47,7 +53,7 @@ class Grader:
         self._warming.append(asyncio.get_running_loop().create_future())
         return await self._warming[-1]
 
-    async def verdict_given(self, entry: Entry) -> None:
+    async def verdict_given(self, entry: IndexedSubmission) -> None:
         if entry.verdict is None:
             await self._verdicts.setdefault(entry.n, asyncio.Event()).wait()
         if entry.verdict is None and self._failure:
@@ -170,7 +176,7 @@ class Grader:
         commit_points.reached("final.scored")
         return final
 
-    async def _judge(self, scorer: Scorer, entry: Entry) -> Judgement:
+    async def _judge(self, scorer: Scorer, entry: IndexedSubmission) -> Judgement:
         case, ref = self._case, entry.content_ref
         if entry.content is not None:
             return await scorer.judge(entry.content)
@@ -183,3 +189,117 @@ class Grader:
         async with self._case.scorer(self._case.episode.current.spec, script) as scorer:
             yield scorer
             self._runtime = scorer.runtime or None
+
+
+_VERDICTS_PER_FLUSH = 100
+
+
+async def regrade(case: EpisodeContext, request: p.Regrade) -> None:
+    """A request that a judge's death cut short goes on from its last verdict."""
+    ended, start = case.episode.current, request.regrade
+    assert ended.ending is not None
+    if ended.spec.evidence == "imported":
+        raise InputError("it was imported, so the lab holds nothing to grade again")
+    if (ended.spec.evidence == "judged") != bool(start.rules):
+        raise InputError("a regrade cannot change whether the judge or a verifier gives the score")
+    if any(one.start == start and one.grade for one in ended.regradings):
+        return
+    is_new = not ended.regradings or ended.regradings[-1].start != start
+    # The verifier's failure is what a regrade makes good.
+    cause: Cause = "completed" if ended.ending.cause == "verifier" else ended.ending.cause
+    runtime = None
+    if start.rules:
+        with History() as history:
+            sent = await _read_submissions(case, history)
+            if is_new:
+                await _try_out(case, start, start.rules, history, sent)
+                case.stage(start)
+            final, runtime = await _judge_again(case, start.rules, history, sent)
+    else:
+        if is_new:
+            case.stage(start)
+        # An agent that had no fair chance earns no zero.
+        final = outcomes.as_reported(None if cause in OUTAGES else request.reward, None)
+    regrading = ended.regradings[-1]
+    counted = regrading.counted_under(start.rules)
+    notes = case.log.salted(msgspec.json.encode(final.notes))
+    cause, category = outcomes.classify(
+        cause, final, regrading, start.rules, is_judged=bool(start.rules), rewards=request.rewards
+    )
+    grade = ev.RegradeGraded(
+        reward=final.score,
+        rewards=request.rewards,
+        submission=counted.n if counted else None,
+        valid=final.valid,
+        error=final.error,
+        runtime=runtime,
+        notes_ref=notes.ref,
+        cause=cause,
+        category=category,
+    )
+    case.stage(grade, notes)
+
+
+async def _try_out(
+    case: EpisodeContext,
+    task: ev.Regrade,
+    rules: Rules,
+    history: History,
+    sent: list[LoggedSubmission],
+) -> None:
+    """Refuses, before anything is logged, a regrade that would only destroy a grade."""
+    grade = case.episode.current.latest_grade
+    if grade is None or grade.submission is None or grade.reward is None:
+        return
+    counted = sent[grade.submission]
+    if counted.ref in case.log.state.redacted:
+        raise InputError(f"submission {counted.n}, on which it is graded, was redacted")
+    content = await history.content(counted, case.blobs.get)
+    for script in filter(None, (rules.scorer, rules.final_scorer)):
+        async with case.scorer(task, script) as scorer:
+            found = await scorer.judge(content)
+        if found.error:
+            said = found.notes.complaint
+            raise InputError(f"{script} fails on submission {counted.n} ({said}): mend that")
+
+
+async def _judge_again(
+    case: EpisodeContext, rules: Rules, history: History, sent: list[LoggedSubmission]
+) -> tuple[Judgement, str]:
+    ended = case.episode.current
+    regrading = ended.regradings[-1]
+    assert ended.ending is not None
+
+    async def judge(scorer: Scorer, submission: LoggedSubmission) -> Judgement:
+        if submission.ref in case.log.state.redacted:
+            return outcomes.REDACTED
+        return await scorer.judge(await history.content(submission, case.blobs.get))
+
+    counted_notes = ev.Notes()  # they stay empty if an earlier judge gave the verdict that counts
+    async with case.scorer(regrading.start, rules.scorer) as scorer:
+        for submission in sent[regrading.verdicts :]:
+            score, valid, error, notes = await judge(scorer, submission)
+            payload = case.log.salted(msgspec.json.encode(notes))
+            case.stage(ev.RegradeVerdict(submission.n, score, valid, error, payload.ref), payload)
+            if (counted := regrading.counted_under(rules)) and counted.n == submission.n:
+                counted_notes = notes
+            if submission.n % _VERDICTS_PER_FLUSH == 0:
+                await case.flush()
+
+    if (counted := regrading.counted_under(rules)) is None:
+        return outcomes.without_submissions(ended.ending.cause, rules), scorer.runtime
+    if rules.final_scorer is None or counted.score is None:
+        return Judgement(counted.score, counted.valid, None, counted_notes), scorer.runtime
+    async with case.scorer(regrading.start, rules.final_scorer) as scorer:
+        return await judge(scorer, sent[counted.n]), scorer.runtime
+
+
+async def _read_submissions(case: EpisodeContext, history: History) -> list[LoggedSubmission]:
+    log, episode_id = case.log, case.id
+    while True:
+        await log.flush(chain := ev.episode_chain(episode_id))
+        verifier = ChainVerifier(log.keys, log.ledger, every_signature=False)
+        await read_chain(log.link, verifier, chain, lambda record, _: history.note(record.event()))
+        if (fork := log.state.specs[episode_id].fork) is None:
+            return history.submissions(log.state, case.episode.current)
+        episode_id = fork.episode

@@ -13,7 +13,7 @@ from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.tries import Try
 
 
-class Mark(NamedTuple):
+class LoggedScore(NamedTuple):
     """A verdict or a grade, with its place on the log."""
 
     chain: str
@@ -24,21 +24,21 @@ class Mark(NamedTuple):
 
 
 @dataclass(slots=True)
-class Sent:
+class LoggedSubmission:
     n: int
     t: float
     ref: str
     span: tuple[int, int] | None  # of its content in the spool, unless it is a blob
-    mark: Mark | None = None
+    mark: LoggedScore | None = None
 
 
 @dataclass(slots=True)
-class Past:
+class TryHistory:
     """Of one try."""
 
-    sent: list[Sent] = field(default_factory=list)
-    regraded: list[list[Mark]] = field(default_factory=list)  # for each of its regrades
-    grades: dict[int, Mark] = field(default_factory=dict)  # by the regrade, 0 for the first
+    sent: list[LoggedSubmission] = field(default_factory=list)
+    regraded: list[list[LoggedScore]] = field(default_factory=list)  # for each of its regrades
+    grades: dict[int, LoggedScore] = field(default_factory=dict)  # by the regrade, 0 for the first
 
 
 class History:
@@ -46,7 +46,7 @@ class History:
 
     def __init__(self) -> None:
         self.corrections: defaultdict[str, list[ev.Event]] = defaultdict(list)
-        self._pasts: defaultdict[str, list[Past]] = defaultdict(list)
+        self._pasts: defaultdict[str, list[TryHistory]] = defaultdict(list)
 
     def __enter__(self) -> Self:
         self._spool = tempfile.TemporaryFile(buffering=0)
@@ -59,13 +59,15 @@ class History:
         """The event has passed the fold's rules."""
         episode_id, body = event.chain.removeprefix("episode."), event.body
         if isinstance(body, ev.EpisodeStarted):
-            self._pasts[episode_id].append(Past())
+            self._pasts[episode_id].append(TryHistory())
         if episode_id not in self._pasts:
             return
         past = self._pasts[episode_id][-1]
         match body:
             case ev.Submission(content_ref=ref):
-                past.sent.append(Sent(body.n, body.t, ref, self._keep(event.payloads.get(ref))))
+                past.sent.append(
+                    LoggedSubmission(body.n, body.t, ref, self._keep(event.payloads.get(ref)))
+                )
             case ev.Verdict():
                 past.sent[body.n - past.sent[0].n].mark = _mark(event, body.score, body)
             case ev.Regrade():
@@ -77,10 +79,10 @@ class History:
         if isinstance(body, ev.Correction):
             self.corrections[episode_id].append(event)
 
-    def past(self, one: Try) -> Past:
+    def past(self, one: Try) -> TryHistory:
         return self._pasts[one.spec.id][one.start.try_number]
 
-    def submissions(self, state: LabState, one: Try) -> list[Sent]:
+    def submissions(self, state: LabState, one: Try) -> list[LoggedSubmission]:
         """From number 0, so a fork's begin with those that it inherits."""
         sent = self.past(one).sent
         while (fork := one.spec.fork) and (origin := one.start.origin):
@@ -89,7 +91,9 @@ class History:
             sent = [early for early in self.past(one).sent if early.n < origin.submissions] + sent
         return sent
 
-    async def content(self, sent: Sent, get: Callable[[str], Awaitable[bytes]]) -> bytes:
+    async def content(
+        self, sent: LoggedSubmission, get: Callable[[str], Awaitable[bytes]]
+    ) -> bytes:
         if sent.span is None:
             return await get(sent.ref)
         return os.pread(self._spool.fileno(), sent.span[1], sent.span[0])
@@ -104,5 +108,5 @@ class History:
 
 def _mark(
     event: ev.Event, score: float | None, of: ev.Verdict | ev.RegradeVerdict | ev.Grade
-) -> Mark:
-    return Mark(sys.intern(event.chain), event.index, score, of.valid, of.error)
+) -> LoggedScore:
+    return LoggedScore(sys.intern(event.chain), event.index, score, of.valid, of.error)

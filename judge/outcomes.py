@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from scoreledger.judge.scorer import Judgement
+from scoreledger.judge.scoring.scorer import Judgement
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.causes import (
     OUTAGES,

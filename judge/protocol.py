@@ -17,16 +17,18 @@ from scoreledger.ledger.store import names
 HEARTBEAT_SEC = 1.0
 PENDING_AFTER_SEC = 0.5  # the judge answers within about this long, if only with `Pending`
 POINTS_PER_EVENT = 5000
-ATTEND_EVERY_SEC = 2.0
+WORKER_HEARTBEAT_SEC = 2.0
 
-type Batch = tuple[str, int]  # of a trace: the ref of its stored blob, and its number of entries
+type TraceBatch = tuple[
+    str, int
+]  # of a trace: the ref of its stored blob, and its number of entries
 
 
 class Message(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
     pass
 
 
-class Claim(msgspec.Struct, frozen=True, array_like=True):
+class FencingToken(msgspec.Struct, frozen=True, array_like=True):
     """A runner's right to an epoch, with its own reading of the episode's clock."""
 
     episode: str
@@ -63,7 +65,7 @@ class Ending(msgspec.Struct, frozen=True):
     detail: str | None = None
     models: tuple[str, ...] = ()
     artifact: Stored | None = None
-    trace: tuple[Batch, ...] = ()
+    trace: tuple[TraceBatch, ...] = ()
     trace_from: int = 0  # the number of its first entry
     # These two only where the judge does not score the episode itself.
     reward: float | None = None
@@ -73,7 +75,7 @@ class Ending(msgspec.Struct, frozen=True):
     error_policy: ev.ErrorPolicy | None = None
 
 
-class Ticket(msgspec.Struct, frozen=True):
+class WorkItem(msgspec.Struct, frozen=True):
     """An episode in the workers' queue."""
 
     sweep: str
@@ -135,11 +137,11 @@ class Revive(Message, frozen=True):
     episodes: list[str]  # likewise
 
 
-class Attend(Message, frozen=True):
+class WorkerHeartbeat(Message, frozen=True):
     worker: WorkerState
 
 
-class Census(Message, frozen=True):
+class GetClusterStatus(Message, frozen=True):
     pass
 
 
@@ -197,74 +199,74 @@ class Open(Message, frozen=True):
     detachment: int | None = None  # that of a worker's ticket
 
 
-class Claimed(Message, frozen=True):
-    claim: Claim
+class Fenced(Message, frozen=True):
+    claim: FencingToken
 
 
-class LogSetup(Claimed, frozen=True):
+class LogSetup(Fenced, frozen=True):
     request: str
     setup: Setup
 
 
-class AwaitScorer(Claimed, frozen=True):
+class AwaitScorer(Fenced, frozen=True):
     """Its image may take minutes to build, or fail to, which is to cost the agent nothing."""
 
 
-class Begin(Claimed, frozen=True):
+class Begin(Fenced, frozen=True):
     """Starts the clock, or starts it again for a task's next step."""
 
 
-class Heartbeat(Claimed, frozen=True):
+class Heartbeat(Fenced, frozen=True):
     pass
 
 
-class Submit(Claimed, frozen=True):
+class Submit(Fenced, frozen=True):
     request: str
     content: bytes | Stored
 
 
-class ReportUsage(Claimed, frozen=True):
+class ReportUsage(Fenced, frozen=True):
     request: str
     usage: Usage
 
 
-class ReportSubmissions(Claimed, frozen=True):
+class ReportSubmissions(Fenced, frozen=True):
     first: int
     points: tuple[Point, ...]
 
 
-class LogSnapshot(Claimed, frozen=True):
+class LogSnapshot(Fenced, frozen=True):
     trees: Trees
 
 
-class LogTrace(Claimed, frozen=True):
+class LogTrace(Fenced, frozen=True):
     request: str
-    batch: Batch
+    batch: TraceBatch
 
 
-class ListTrace(Claimed, frozen=True):
+class ListTrace(Fenced, frozen=True):
     start: int
 
 
-class Warn(Claimed, frozen=True):
+class Warn(Fenced, frozen=True):
     request: str
     code: str
     text: str
 
 
-class ListVerdicts(Claimed, frozen=True):
+class ListVerdicts(Fenced, frozen=True):
     start: int
 
 
-class GetBest(Claimed, frozen=True):
+class GetBest(Fenced, frozen=True):
     pass
 
 
-class Interrupt(Claimed, frozen=True):
+class Interrupt(Fenced, frozen=True):
     trees: Trees | None
 
 
-class End(Claimed, frozen=True):
+class End(Fenced, frozen=True):
     trees: Trees | None
     ending: Ending
 
@@ -314,7 +316,7 @@ class Queues(Message, frozen=True):
     needs: list[tuple[str, ...]]
 
 
-class Staff(Message, frozen=True):
+class ClusterStatus(Message, frozen=True):
     judges: list[str]
     workers: list[WorkerState]
     needs: list[tuple[str, ...]]
@@ -422,7 +424,7 @@ type EpochRequest = (
 )
 type LabRequest = Hello | FindLogged | Plan | Detach | Pause | Settle | Publish | Reveal | Redact
 type EpisodeRequest = Open | Cancel | Revive | Import | Dispute | Exclude | Regrade
-type Request = LabRequest | Attend | Census | EpisodeRequest | EpochRequest
+type Request = LabRequest | WorkerHeartbeat | GetClusterStatus | EpisodeRequest | EpochRequest
 type Reply = (
     Done
     | Pending
@@ -434,7 +436,7 @@ type Reply = (
     | Published
     | Detached
     | Queues
-    | Staff
+    | ClusterStatus
     | Standing
     | Opened
     | Busy
@@ -458,7 +460,7 @@ class Call(msgspec.Struct, frozen=True, array_like=True):
 def subject_of(request: Request) -> str:
     """A judge takes it on no other, so the servers' permissions decide who may ask what."""
     match request:
-        case Claimed():
+        case Fenced():
             return names.judge_subject("work", names.seat_of(request.claim.episode))
         case Open() if request.detachment is not None:
             return names.judge_subject("work", names.seat_of(request.episode))
@@ -466,15 +468,15 @@ def subject_of(request: Request) -> str:
             return names.judge_subject("direct", names.seat_of(request.episode))
         case Cancel() | Revive():
             return names.judge_subject("direct", names.seat_of("".join(request.episodes[:1])))
-        case Hello() | Attend():
+        case Hello() | WorkerHeartbeat():
             return names.judge_subject("work", names.LAB_SEAT)
-        case Census():
+        case GetClusterStatus():
             return names.judge_subject("ask", names.LAB_SEAT)
     return names.judge_subject("direct", names.LAB_SEAT)
 
 
 encode = msgspec.msgpack.Encoder().encode
 decode_call = msgspec.msgpack.Decoder(Call).decode
-decode_ticket = msgspec.msgpack.Decoder(Ticket).decode
+decode_work_item = msgspec.msgpack.Decoder(WorkItem).decode
 _reply_decoder: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
 decode_reply = _reply_decoder.decode

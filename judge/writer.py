@@ -15,7 +15,7 @@ from scoreledger.ledger.store.append import MAX_MESSAGE_BYTES, ConflictError, ap
 from scoreledger.ledger.store.link import Link
 
 
-class Tenure:
+class WriteLease:
     """A judge's right to write. That of a lab in a folder has it for as long as it runs."""
 
     def __init__(self, link: Link) -> None:
@@ -48,10 +48,10 @@ class _Outbox:
 class LogWriter:
     """`state` runs ahead of the disk: tell nobody of a staged event before `flush` returns."""
 
-    def __init__(self, link: Link, key: JudgeKey, tenure: Tenure | None = None) -> None:
+    def __init__(self, link: Link, key: JudgeKey, tenure: WriteLease | None = None) -> None:
         self.link = link
         self.key = key
-        self.tenure = tenure or Tenure(link)
+        self.tenure = tenure or WriteLease(link)
         self.keys = [key.public]  # all that the lab has had
         self.ledger = ""
         self.state = LabState()

@@ -57,8 +57,8 @@ class Epoch:
     def stop_clock(self) -> None:
         self._t, self._running_since, self._has_stopped = self.t, None, True
 
-    async def ask(self, request: Callable[[p.Claim], p.EpochRequest]) -> p.Reply:
-        claim = p.Claim(self.spec.id, self._token, self.t, self._has_stopped)
+    async def ask(self, request: Callable[[p.FencingToken], p.EpochRequest]) -> p.Reply:
+        claim = p.FencingToken(self.spec.id, self._token, self.t, self._has_stopped)
         try:
             reply = await self._judge.ask(request(claim))
         except (ScoreledgerError, OSError) as error:

@@ -79,15 +79,17 @@ def ask_judge(folder: LabFolder, requests: Iterable[p.Request]) -> list[p.Reply]
         return asyncio.run(ask())
 
 
-def staff_of(lab: RemoteLab) -> p.Staff | None:
+def staff_of(lab: RemoteLab) -> p.ClusterStatus | None:
     """None where no judge answers soon."""
 
-    async def ask() -> p.Staff | None:
+    async def ask() -> p.ClusterStatus | None:
         async with link_to(lab, "runner") as link:
             await link.client()
             with suppress(TimeoutError):
-                reply = await asyncio.wait_for(JudgeClient(link).ask(p.Census()), _CENSUS_WAIT_SEC)
-                assert isinstance(reply, p.Staff)
+                reply = await asyncio.wait_for(
+                    JudgeClient(link).ask(p.GetClusterStatus()), _CENSUS_WAIT_SEC
+                )
+                assert isinstance(reply, p.ClusterStatus)
                 return reply
         return None
 

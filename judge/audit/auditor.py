@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from scoreledger.judge import outcomes
-from scoreledger.judge.audit.containment import Containment
 from scoreledger.judge.audit.findings import (
     Comparison,
     Finding,
@@ -17,10 +16,9 @@ from scoreledger.judge.audit.findings import (
     runtime_difference,
     unscored,
 )
-from scoreledger.judge.audit.runtimes import Runtime, RuntimeUnavailableError
-from scoreledger.judge.bench import scorer_on
-from scoreledger.judge.history import History, Mark, Sent
-from scoreledger.judge.scorer import Judgement
+from scoreledger.judge.audit.sandboxes import AuditSandboxes, Runtime, RuntimeUnavailableError
+from scoreledger.judge.history import History, LoggedScore, LoggedSubmission
+from scoreledger.judge.scoring.scorer import Judgement, open_scorer
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.causes import OUTAGES
 from scoreledger.ledger.errors import RedactedError
@@ -38,7 +36,7 @@ LACKS_FILES = "some of the task's files were redacted"
 type Reverify = Callable[[Try, ev.TaskVersion, ev.Grade], Awaitable[Comparison]]
 # Says how the logged rules differ from those in the task's own files.
 type CheckRules = Callable[[ev.TaskVersion], Awaitable[str | None]]
-type _Pair = tuple[Sent, Mark]
+type _Pair = tuple[LoggedSubmission, LoggedScore]
 
 
 class Auditor:
@@ -46,7 +44,7 @@ class Auditor:
         self,
         replay: Replay,
         history: History,
-        containment: Containment,
+        containment: AuditSandboxes,
         reverify: Reverify,
         check_rules: CheckRules,
     ) -> None:
@@ -201,7 +199,7 @@ class Auditor:
         with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
             isolation, folder = grading.of.spec.isolation, Path(scratch, "cell")
             cell = await self._containment.cell(isolation, folder, rules, runtime)
-            async with scorer_on(files, cell, script, Path(scratch, "log")) as scorer:
+            async with open_scorer(files, cell, script, Path(scratch, "log")) as scorer:
                 if scorer.obstacle:
                     why = scorer.obstacle.partition("\n")[0]
                     return _not_recomputed(f"its scorer cannot start: {why}", pairs), False
@@ -217,12 +215,12 @@ class Auditor:
                     found.append(one._replace(runtime=scorer.runtime) if runtime else one)
         return found, difference is not None
 
-    async def _content(self, sent: Sent) -> bytes:
+    async def _content(self, sent: LoggedSubmission) -> bytes:
         get = self._replay.blobs.get_submission
         is_redacted = sent.ref in self._replay.state.redacted
         return await (get(sent.ref) if is_redacted else self._history.content(sent, get))
 
-    def _is_anchored(self, mark: Mark) -> bool:
+    def _is_anchored(self, mark: LoggedScore) -> bool:
         return mark.chain_index < self._replay.anchored.get(mark.chain, 0)
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
-from scoreledger.judge.history import Mark
-from scoreledger.judge.scorer import Judgement
+from scoreledger.judge.history import LoggedScore
+from scoreledger.judge.scoring.scorer import Judgement
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.tries import Try
 
@@ -84,7 +84,9 @@ def unscored(why: str) -> Finding:
     return Finding(True, None, None, None, Comparison("not recomputed", note=why), False)
 
 
-def compare(logged: Mark, found: Judgement, tolerance: float, excuse: str | None) -> Comparison:
+def compare(
+    logged: LoggedScore, found: Judgement, tolerance: float, excuse: str | None
+) -> Comparison:
     """`excuse` says how this run was not the judge's, so that a difference proves nothing.
 
     Nor does a failure then confirm a logged one: the judge may have had a score, and hidden it.

@@ -6,10 +6,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from scoreledger.judge.shared.home import Home
-from scoreledger.judge.shared.journal import note
-from scoreledger.judge.shared.monitoring import Monitor
-from scoreledger.judge.shared.term import Term
+from scoreledger.judge.cluster.monitoring import Monitor, log_event
+from scoreledger.judge.cluster.server import ClusterJudge, JudgeHome
 from scoreledger.ledger import startup
 from scoreledger.ledger.errors import InputError, ScoreledgerError, StoreError
 from scoreledger.ledger.host.remote import RemoteLab
@@ -21,48 +19,48 @@ from scoreledger.ledger.trees.removal import remove_folder
 _BETWEEN_TERMS_SEC = 1.0
 
 
-async def _serve(lab: RemoteLab, home: Home, host: str, port: int) -> None:
+async def _serve(lab: RemoteLab, home: JudgeHome, host: str, port: int) -> None:
     if (credentials := own_credentials()).role != "judge":
         raise InputError(f"a {credentials.role} may not serve: set ${VARIABLE} to a judge's file")
     home.move_in()
     monitor, has_served = Monitor(), False
     async with RemoteLink(lab.servers, credentials) as link, monitor.listening(host, port) as url:
         while True:
-            term = Term(home, link, monitor)
+            term = ClusterJudge(home, link, monitor)
             try:
                 await term.open()
             except (StoreError, ConflictError) as error:
                 if isinstance(error, StoreError) and not has_served:
                     raise
-                note("cannot open the log", error)
+                log_event("cannot open the log", error)
             else:
-                note("serving", lab=lab.location, home=str(home.root), http=url)
+                log_event("serving", lab=lab.location, home=str(home.root), http=url)
                 has_served = True
                 try:
                     await term.serve()
                 except Exception as error:
-                    note("beginning again from the log", error)
+                    log_event("beginning again from the log", error)
                     monitor.replays.inc()
             finally:
                 term.close()
             await asyncio.sleep(_BETWEEN_TERMS_SEC)
 
 
-async def _until_signalled(lab: RemoteLab, home: Home, host: str, port: int) -> None:
+async def _until_signalled(lab: RemoteLab, home: JudgeHome, host: str, port: int) -> None:
     serving = asyncio.create_task(_serve(lab, home, host, port))
     for signum in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(signum, serving.cancel)
     with suppress(asyncio.CancelledError):
         await serving
     remove_folder(home.scorers)
-    note("left")
+    log_event("left")
 
 
 if __name__ == "__main__":
     startup.begin()
     url, root, host, port = sys.argv[1:]
     try:
-        asyncio.run(_until_signalled(RemoteLab.of(url), Home(Path(root)), host, int(port)))
+        asyncio.run(_until_signalled(RemoteLab.of(url), JudgeHome(Path(root)), host, int(port)))
     except (ScoreledgerError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -50,11 +50,11 @@ class Batch:
                 self.outage = SweepPaused(sealed_by, self._outages_in_a_row)
         return True
 
-    def due(self, most: int) -> list[p.Ticket]:
+    def due(self, most: int) -> list[p.WorkItem]:
         room = (self.detachment.concurrency or _MOST_QUEUED) - len(self.queued)
         plan, specs = self._sweep.plan, self._sweep.specs
         return [
-            p.Ticket(self.sweep_id, self.number, specs[id_], plan.retry, plan.pacing)
+            p.WorkItem(self.sweep_id, self.number, specs[id_], plan.retry, plan.pacing)
             for id_ in islice(self._ready, max(min(room, most), 0))
         ]
 

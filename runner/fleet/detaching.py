@@ -39,7 +39,7 @@ async def detach(
     return Queued(reply.left, set(map(detachment.needs, specs)))
 
 
-def unmet(needs: Collection[tuple[str, ...]], staff: p.Staff) -> list[tuple[str, ...]]:
+def unmet(needs: Collection[tuple[str, ...]], staff: p.ClusterStatus) -> list[tuple[str, ...]]:
     """The sets of labels that no worker has."""
     offers = [set(worker.labels) for worker in staff.workers if worker.status == "working"]
     return sorted(need for need in needs if not any(offer.issuperset(need) for offer in offers))

@@ -119,7 +119,7 @@ class Worker:
 
     async def _see_to(self, delivery: queue.Delivery) -> None:
         try:
-            ticket = p.decode_ticket(delivery.data)
+            ticket = p.decode_work_item(delivery.data)
         except msgspec.DecodeError:
             error = UpgradeNeededError("cannot read a ticket: use the judges' release")
             await self._give_up(delivery, error)
@@ -144,7 +144,7 @@ class Worker:
         else:
             await (delivery.finish() if again_in is None else delivery.give_back(again_in))
 
-    async def _take_turn(self, ticket: p.Ticket) -> float | None:
+    async def _take_turn(self, ticket: p.WorkItem) -> float | None:
         """In how many seconds the episode is due again, if it is."""
         session, spec, token = self._session, ticket.spec, secrets.token_hex(16)
         job = await self._jobs.job(spec)
@@ -188,7 +188,7 @@ class Worker:
     async def _attend_regularly(self) -> None:
         is_cut_off = False
         while True:
-            await asyncio.sleep(p.ATTEND_EVERY_SEC)
+            await asyncio.sleep(p.WORKER_HEARTBEAT_SEC)
             try:
                 await self._attend()
             except ScoreledgerError as error:
@@ -210,7 +210,7 @@ class Worker:
             status=self._status,
             problem=self._problem,
         )
-        reply = await self._session.judge.ask(p.Attend(state))
+        reply = await self._session.judge.ask(p.WorkerHeartbeat(state))
         assert isinstance(reply, p.Queues)
         mine = {queue.queue_name(need) for need in reply.needs if {*need} <= {*self._labels}}
         if mine != set(self._queues):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from scoreledger.judge.protocol import Batch
+from scoreledger.judge.protocol import TraceBatch
 from scoreledger.ledger.repeats import Compactor
 from scoreledger.ledger.store.blobs import Put
 from scoreledger.ledger.traces import MAX_BATCH_BYTES, TraceEntry, pack
@@ -17,10 +17,10 @@ MAX_ENTRY_BYTES = MAX_BATCH_BYTES - 2 * _BATCH_BYTES
 
 async def store_trace(
     session: Session, entries: Iterable[TraceEntry], first: int = 0
-) -> tuple[Batch, ...]:
+) -> tuple[TraceBatch, ...]:
     """`entries` are read in a thread. `first` is the number of the first in its try."""
 
-    def store(put: Put) -> tuple[Batch, ...]:
+    def store(put: Put) -> tuple[TraceBatch, ...]:
         batches = compact_batches(entries, first)
         return tuple((put(pack(batch)), len(batch)) for batch in batches)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from scoreledger.judge.audit.findings import compare, runtime_difference
-from scoreledger.judge.history import Mark
-from scoreledger.judge.scorer import Judgement
+from scoreledger.judge.history import LoggedScore
+from scoreledger.judge.scoring.scorer import Judgement
 from scoreledger.ledger.events import Notes
 from tests.support.bundles import Forgery, by_the_example
 from tests.support.project import REPOSITORY
@@ -120,7 +120,7 @@ def test_only_a_difference_that_nothing_explains_is_a_mismatch(
     logged, found, detail, excuse, result
 ):
     judgement = Judgement(*found, Notes(detail=detail))
-    assert compare(Mark("", 0, *logged), judgement, 0.0, excuse).result == result
+    assert compare(LoggedScore("", 0, *logged), judgement, 0.0, excuse).result == result
 
 
 def test_a_runtime_differs_by_its_minor_version_or_a_package():

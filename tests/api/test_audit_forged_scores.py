@@ -8,7 +8,7 @@ import zipfile
 import pytest
 from msgspec.structs import replace
 
-from scoreledger.judge.audit.runtimes import Runtime, RuntimeUnavailableError
+from scoreledger.judge.audit.sandboxes import Runtime, RuntimeUnavailableError
 from scoreledger.judge.key import load_key
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.host.folder import LabFolder

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scoreledger.judge.shared.roster import Roster
+from scoreledger.judge.cluster.leases import PartitionTable
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.store.names import SEATS
 from scoreledger.ledger.trees.masking import Mask
@@ -20,7 +20,7 @@ STEPS = st.tuples(st.sampled_from("abcd"), st.sampled_from(["beat", "beat", "set
 
 @given(st.lists(STEPS, max_size=40))
 def test_no_seat_is_ever_served_twice_and_in_the_end_all_are_shared_out(steps):
-    roster, serving = Roster(), {}
+    roster, serving = PartitionTable(), {}
 
     def take(judge, step):
         if step == "die":

@@ -6,7 +6,7 @@ import msgspec
 
 from scoreledger.judge import protocol as p
 from scoreledger.judge import sweeps
-from scoreledger.judge.importing import take_in
+from scoreledger.judge.imported_episodes import import_episode
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger.bundle.contents import MAX_LINE_BYTES
 from scoreledger.ledger.errors import VerificationError
@@ -39,7 +39,7 @@ class _Session:
             case p.Plan():
                 await sweeps.plan(self.log, request)
             case p.Import():
-                await take_in(self.log, request)
+                await import_episode(self.log, request)
             case p.Settle():
                 await sweeps.seal_if_settled(self.log, request.sweep)
 

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from scoreledger.judge.cluster.leases import PartitionTable
 from scoreledger.judge.shared import batch
-from scoreledger.judge.shared.roster import Roster
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.deployment.nodes import parse_nodes
 from scoreledger.ledger.fold.lab import LabState
@@ -20,7 +20,7 @@ def test_servers(limit):
 
 @row("Judges that hold a seat")
 def test_judges(limit):
-    roster, judges = Roster(), [f"judge-{n}" for n in range(limit + 1)]
+    roster, judges = PartitionTable(), [f"judge-{n}" for n in range(limit + 1)]
     for judge in judges:
         roster.beat(judge, set())
     assert sorted(len(roster.due_to(judge)) for judge in judges) == [0] + [1] * limit

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from scoreledger.judge import worker
+from scoreledger.judge.scoring import scorer_process
 from scoreledger.ledger.events import Usage
 from scoreledger.ledger.trees import selection
 from scoreledger.ledger.trees.listing import list_folder
@@ -34,7 +34,7 @@ def statuses(agent, route, body_of, limit):
 
 
 def diagnostics(**given):
-    return worker._answer({"reward": 1, **given})["diagnostics"]
+    return scorer_process._answer({"reward": 1, **given})["diagnostics"]
 
 
 @row("The body of `POST /usage`")
@@ -95,7 +95,7 @@ def test_reasons(agent, limit):
 
 @row("A traceback")
 def test_tracebacks(limit):
-    detail = worker._failure(ValueError("x" * limit + " the end"))["detail"]
+    detail = scorer_process._failure(ValueError("x" * limit + " the end"))["detail"]
     assert len(detail) == limit and detail.endswith("the end\n")
 
 

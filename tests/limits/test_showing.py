@@ -264,7 +264,7 @@ def test_audits(limit):
 @row("Workers under `status`")
 def test_workers(monkeypatch, capsys, limit):
     workers = [p.WorkerState("machine", (), 1, 0, 0, "working", None)] * (limit + 1)
-    monkeypatch.setattr(staffing, "staff_of", lambda _: p.Staff(["judge"], workers, []))
+    monkeypatch.setattr(staffing, "staff_of", lambda _: p.ClusterStatus(["judge"], workers, []))
     for show, count in ((staffing.show_staff, limit), (staffing.show_workers, limit + 1)):
         show(None, Format.TABLE)
         assert capsys.readouterr().out.count("machine") == count

@@ -28,7 +28,7 @@ def role_of(process):
         return "server"
     if "scoreledger.judge" in words:
         return "judge"
-    if any(word.endswith("judge/worker.py") for word in words):
+    if any(word.endswith("/scorer_process.py") for word in words):
         return "scorer"
     return "runner" if "multiprocessing.forkserver" in words[-1] else "agent"
 

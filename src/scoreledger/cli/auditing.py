@@ -15,9 +15,8 @@ from scoreledger.cli.render.verification import labelled, verification_lines
 from scoreledger.cli.reverifying import reverify
 from scoreledger.cli.text import printable, say
 from scoreledger.judge.audit.auditor import UNFINISHED, Auditor
-from scoreledger.judge.audit.containment import Containment
 from scoreledger.judge.audit.findings import Audit, Outcome, unscored
-from scoreledger.judge.audit.runtimes import Runtimes
+from scoreledger.judge.audit.sandboxes import AuditSandboxes, Runtimes
 from scoreledger.judge.history import History
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import (
@@ -47,7 +46,9 @@ async def run_audit(
     is_trusted = source.is_own or given.no_sandbox
     grounds = regrade.Grounds(is_trusted, network=is_trusted or given.network)
     with History() as history, Runtimes() as runtimes:
-        containment = Containment(place, source.is_own, given.no_sandbox, given.network, runtimes)
+        containment = AuditSandboxes(
+            place, source.is_own, given.no_sandbox, given.network, runtimes
+        )
         async with verified(source, lambda _, event, __: history.note(event)) as found:
             replay = found.replay
             checks = partial(reverify, replay, grounds), partial(rules_difference, replay)

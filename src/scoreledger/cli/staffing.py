@@ -36,7 +36,7 @@ def show_staff(lab: RemoteLab, output: Format) -> None:
     warn_of_unmet_needs(staff.needs if staff else (), staff)
 
 
-def warn_of_unmet_needs(needs: Collection[tuple[str, ...]], staff: p.Staff | None) -> None:
+def warn_of_unmet_needs(needs: Collection[tuple[str, ...]], staff: p.ClusterStatus | None) -> None:
     if staff is None:
         say(f"warning: {_NO_JUDGE}")
         return

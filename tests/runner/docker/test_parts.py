@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from scoreledger.judge.cells.plain import WORKER
-from scoreledger.judge.cells.task_image import task_image
+from scoreledger.judge.scoring.docker_image import task_image
+from scoreledger.judge.scoring.sandboxes import WORKER
 from scoreledger.ledger.host.docker_images import Recipe
 from scoreledger.ledger.spec import Rules
 from scoreledger.runner.docker.commands import exec_command

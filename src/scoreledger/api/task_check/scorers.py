@@ -7,9 +7,8 @@ from pathlib import Path
 from scoreledger.api.task_check.checks_file import Cheat
 from scoreledger.api.task_check.findings import Findings, exactly
 from scoreledger.judge.audit.findings import agrees
-from scoreledger.judge.bench import scorer_on
-from scoreledger.judge.cells.choice import cell_for
-from scoreledger.judge.scorer import Scorer
+from scoreledger.judge.scoring.sandboxes import sandbox_for
+from scoreledger.judge.scoring.scorer import Scorer, open_scorer
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.ledger.trees.tasks import TaskFiles
 
@@ -33,8 +32,8 @@ class Scorers(AsyncExitStack):
         self._rules = rules = spec.rules
         self._scorers: dict[str, Scorer] = {}
         for number, script in enumerate(filter(None, (rules.scorer, rules.final_scorer))):
-            cell = cell_for(spec.isolation, scratch / str(number), rules, lab)
-            started = scorer_on(files, cell, script, scratch / "scorer.log")
+            cell = sandbox_for(spec.isolation, scratch / str(number), rules, lab)
+            started = open_scorer(files, cell, script, scratch / "scorer.log")
             self._scorers[script] = await self.enter_async_context(started)
 
     async def try_cheat(self, cheat: Cheat, findings: Findings) -> None:

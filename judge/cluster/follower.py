@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from scoreledger.judge.anchor import Anchor
+from scoreledger.judge.checkpointer import Checkpointer
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.errors import InputError, StoreError
@@ -15,7 +15,7 @@ from scoreledger.ledger.store.notices import post_checkpoint
 type Listener = Callable[[Record, bool], None]  # a folded record, and whether another wrote it
 
 
-class Follower(Anchor):
+class Follower(Checkpointer):
     """Its checkpoints also go to the servers, where readers find them."""
 
     def __init__(

@@ -3,20 +3,23 @@
 import asyncio
 import re
 import socket
-from contextlib import nullcontext, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import msgspec
 
-from scoreledger.judge.cells.plain import SCORERS, Cell
-from scoreledger.judge.memory import MemoryWatch
+from scoreledger.judge.scoring.memory_limit import MemoryWatch
+from scoreledger.judge.scoring.sandboxes import SCORERS, Sandbox
 from scoreledger.ledger.events import Notes, ScorerError
 from scoreledger.ledger.host import docker_engine
 from scoreledger.ledger.host.docker_engine import EngineError
 from scoreledger.ledger.host.masked_log import MaskedLog
 from scoreledger.ledger.host.process_tree import ProcessTree
 from scoreledger.ledger.trees.masking import Mask
+from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.ledger.trees.tasks import TaskFiles
 
 _MAX_ANSWER_BYTES = 2**18
 # A worker killed from outside says nothing about the submission, so its death is not yet a verdict.
@@ -72,7 +75,7 @@ async def _mask(answer: _Answer) -> None:
 
 
 class Scorer:
-    def __init__(self, cell: Cell, script: str, log: Path) -> None:
+    def __init__(self, cell: Sandbox, script: str, log: Path) -> None:
         self.obstacle: str | None = None  # why it did not start at first
         self._cell = cell
         self._script = script
@@ -193,3 +196,15 @@ class Scorer:
         with suppress(EngineError):
             await self._cell.clear()
         return exit_code
+
+
+@asynccontextmanager
+async def open_scorer(
+    files: TaskFiles, cell: Sandbox, script: str, log: Path
+) -> AsyncIterator[Scorer]:
+    try:
+        await files.restore(cell.folder / "task")
+        async with Scorer(cell, script, log) as scorer:
+            yield scorer
+    finally:
+        remove_folder(cell.folder)

@@ -1,4 +1,4 @@
-"""Provides, with uv, the Python and the packages that the judge scored with."""
+"""Where an audit runs the scorers that it finds on a log, and with which Python and packages."""
 
 import asyncio
 import json
@@ -6,14 +6,24 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple, Self
 
-from scoreledger.judge.cells.plain import OtherPython
-from scoreledger.ledger.errors import ScoreledgerError
+from msgspec.structs import replace
+
+from scoreledger.judge.scoring.sandboxes import (
+    BubblewrapSandbox,
+    DockerSandbox,
+    OtherPython,
+    Sandbox,
+)
+from scoreledger.ledger.errors import InputError, ScoreledgerError
+from scoreledger.ledger.host import bubblewrap, docker_engine
 from scoreledger.ledger.host.user_folders import user_cache
-from scoreledger.ledger.spec import Rules
+from scoreledger.ledger.spec import PACKAGE_PATTERN, PYTHON_PATTERN, Rules
 from scoreledger.ledger.trees.removal import remove_folder
 
 # uv would take other words for options, paths or URLs.
@@ -115,3 +125,48 @@ def _output(folder: Path, *command: str) -> str:
         said = " ".join(done.stderr.partition("\n\n")[0].split()).removeprefix("error: ")
         raise RuntimeUnavailableError(f"uv cannot provide it: {said[:300]}")
     return done.stdout
+
+
+@dataclass(frozen=True)
+class AuditSandboxes:
+    hidden_folder: Path  # the lab, which no sandbox is to see
+    is_own_lab: bool
+    unsafe_no_sandbox: bool
+    allow_network: bool
+    runtimes: Runtimes
+
+    async def cell(
+        self, isolation: str, folder: Path, rules: Rules, runtime: Runtime | None = None
+    ) -> Sandbox:
+        """With no `runtime`, it has what is at hand."""
+
+        async def python() -> OtherPython | None:
+            return await self.runtimes.provide(runtime) if runtime else None
+
+        if self.unsafe_no_sandbox:
+            return Sandbox(folder, rules, await python())
+        obstacle = bubblewrap.obstacle()
+        if (obstacle or isolation == "docker") and _can_build(rules) and _has_docker():
+            may_build = self.is_own_lab or self.allow_network
+            if runtime:
+                rules = replace(rules, python=runtime.python, packages=runtime.packages)
+            return DockerSandbox(folder, rules, may_build=may_build, must_build=False)
+        if obstacle is None:
+            return BubblewrapSandbox(folder, rules, self.hidden_folder, await python())
+        if self.is_own_lab and isolation == "none":
+            return Sandbox(folder, rules, await python())  # as it ran the first time
+        raise InputError(
+            f"an audit runs someone else's code, so it needs a sandbox, and {obstacle}: mend that, "
+            "or start Docker. `verify` runs no code, and --unsafe-no-sandbox runs it as you"
+        )
+
+
+def _can_build(rules: Rules) -> bool:
+    """They go into a Dockerfile."""
+    is_python = rules.python is None or re.match(PYTHON_PATTERN, rules.python)
+    return bool(is_python) and all(re.match(PACKAGE_PATTERN, name) for name in rules.packages)
+
+
+@cache
+def _has_docker() -> bool:
+    return docker_engine.obstacle(with_compose=False) is None

@@ -1,19 +1,46 @@
 """Takes calls off the wire, works on each once however often it comes, and answers in time."""
 
+import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from scoreledger.judge import protocol as p
-from scoreledger.judge.chores import Spawn
 from scoreledger.ledger import errors
 from scoreledger.ledger.store.link import Link
 
 if TYPE_CHECKING:
     from nats.aio.msg import Msg
+
+
+type Spawn = Callable[[Coroutine[None, None, None]], asyncio.Task[None]]
+
+
+class BackgroundTasks:
+    def __init__(self, on_failure: Callable[[BaseException], None]) -> None:
+        self._on_failure = on_failure
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    async def stop(self) -> None:
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._on_failure(error)
+
 
 TICK_SEC = 0.1  # how often to call `keep_callers_waiting`
 _OTHER_RELEASE = "another release of scoreledger is serving this lab"
@@ -25,7 +52,7 @@ class _Caller:
     since: float
 
 
-class Reception:
+class RpcServer:
     def __init__(
         self, link: Link, answer: Callable[[p.Request], Awaitable[p.Reply]], spawn: Spawn
     ) -> None:

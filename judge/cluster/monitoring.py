@@ -1,7 +1,12 @@
-"""A judge's health and Prometheus metrics, over HTTP."""
+"""What a judge tells its operator: a log on stderr, its health and metrics, and the workers."""
 
+import json
+import sys
+import time
+import traceback
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import prometheus_client as prometheus
@@ -10,12 +15,49 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.errors import InputError, ScoreledgerError
+from scoreledger.ledger.store.append import ConflictError
+
+
+def log_event(event: str, error: BaseException | None = None, /, **facts: object) -> None:
+    now = datetime.now(UTC).isoformat(timespec="milliseconds")
+    line: dict[str, object] = {"time": now, "level": "error" if error else "info", "event": event}
+    if isinstance(error, ConflictError):
+        facts["error"] = f"another judge wrote to {error}"
+    elif isinstance(error, ScoreledgerError | OSError):
+        facts["error"] = str(error)
+    elif error:
+        facts |= {"error": repr(error), "trace": traceback.format_tb(error.__traceback__)}
+    with suppress(OSError):
+        print(json.dumps(line | facts), file=sys.stderr, flush=True)
+
+
+_ABSENT_AFTER_SEC = 5 * p.WORKER_HEARTBEAT_SEC
+
+
+class WorkerRegistry:
+    def __init__(self) -> None:
+        self._heard: dict[str, tuple[p.WorkerState, float]] = {}
+
+    def hear(self, worker: p.WorkerState) -> None:
+        earlier = self._heard.pop(worker.name, None)
+        if earlier is None or earlier[0].status != worker.status:
+            log_event("worker", worker=worker.name, status=worker.status, labels=worker.labels)
+        if worker.status != "gone":
+            self._heard[worker.name] = worker, time.monotonic()
+
+    def present(self) -> list[p.WorkerState]:
+        for name, (_, heard_at) in list(self._heard.items()):
+            if time.monotonic() - heard_at > _ABSENT_AFTER_SEC:
+                del self._heard[name]
+                log_event("worker", worker=name, status="silent")
+        return [worker for _, (worker, _) in sorted(self._heard.items())]
+
 
 _BUCKETS_SEC = (0.002, 0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
 
 
-class Vitals(NamedTuple):
+class Gauges(NamedTuple):
     is_serving: bool = False
     judges: int = 0
     seats: int = 0
@@ -27,7 +69,7 @@ class Vitals(NamedTuple):
 
 class Monitor(Collector):
     def __init__(self) -> None:
-        self._vitals: Callable[[], Vitals] = Vitals
+        self._vitals: Callable[[], Gauges] = Gauges
         self._registry = registry = prometheus.CollectorRegistry()
         registry.register(self)
         prometheus.ProcessCollector(registry=registry)
@@ -47,8 +89,8 @@ class Monitor(Collector):
             registry=registry,
         )
 
-    def look_at(self, vitals: Callable[[], Vitals] | None) -> None:
-        self._vitals = vitals or Vitals
+    def look_at(self, vitals: Callable[[], Gauges] | None) -> None:
+        self._vitals = vitals or Gauges
 
     def answered(self, request: str, reply: str, seconds: float) -> None:
         self._replies.labels(request, reply).inc()

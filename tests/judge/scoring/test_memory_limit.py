@@ -2,8 +2,8 @@
 
 import pytest
 
-from scoreledger.judge.cells.plain import Cell
-from scoreledger.judge.scorer import Scorer
+from scoreledger.judge.scoring.sandboxes import Sandbox
+from scoreledger.judge.scoring.scorer import Scorer
 from scoreledger.ledger.spec import Rules
 from tests.support.sandboxes import Ground, skip_unless_available
 
@@ -76,7 +76,7 @@ def test_memory_counts_when_it_is_used_and_not_when_it_is_reserved(project, kind
 
 
 async def test_a_worker_that_its_container_kills_every_time_has_run_out_of_memory(project):
-    class Limited(Cell):
+    class Limited(Sandbox):
         limits_memory = True
 
     once = project.write("once", "")

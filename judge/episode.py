@@ -1,22 +1,51 @@
 """Decides which runner has an episode, and logs what that runner asks within the rules."""
 
 import asyncio
+from collections.abc import Callable
 from hashlib import sha256
 
 import msgspec
 
-from scoreledger.judge import corrections, replies
+from scoreledger.judge import corrections, episode_context
 from scoreledger.judge import protocol as p
-from scoreledger.judge.case import Case
-from scoreledger.judge.chores import Spawn
-from scoreledger.judge.clock import EpochClock
-from scoreledger.judge.endings import stage_ending
+from scoreledger.judge.episode_context import EpisodeContext, stage_ending
 from scoreledger.judge.grading import Grader
-from scoreledger.judge.inheritance import check_resumable, inherit
+from scoreledger.judge.protocol import FencingToken
+from scoreledger.judge.rpc import Spawn
+from scoreledger.judge.starting_state import check_resumable, starting_state
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.sweeps import Sweep
+
+
+class EpochClock:
+    """It moves only when the runner is heard from, so a dead runner's time is never charged.
+
+    A runner's reading can push it forward, as after the judge's own restart, but never back.
+    """
+
+    def __init__(self, now: Callable[[], float], t: float, limit: float) -> None:
+        self.t = t
+        self._now = now
+        self._limit = limit
+        self._heard_at = now()
+        self._has_stopped = False
+
+    @property
+    def silence(self) -> float:
+        return self._now() - self._heard_at
+
+    def go_on(self) -> None:
+        self._has_stopped = False
+
+    def hear(self, claim: FencingToken, *, agent_has_started: bool) -> None:
+        self._has_stopped |= claim.clock_has_stopped
+        now = self._now()
+        elapsed = now - self._heard_at if agent_has_started and not self._has_stopped else 0.0
+        self._heard_at = now
+        self.t = max(self.t, min(round(max(self.t + elapsed, claim.t), 6), self._limit))
+
 
 CLOCK_EVERY_SEC = 4.0
 TAKEOVER_AFTER_SEC = 4.0  # of silence, when another runner asks for the episode
@@ -24,8 +53,8 @@ SHARED_TAKEOVER_AFTER_SEC = 15.0  # the same across a network, where a runner ma
 ABANDONED_AFTER_SEC = 30.0  # of silence, when none does
 
 
-class Desk:
-    def __init__(self, case: Case, spawn: Spawn) -> None:
+class EpisodeHandler:
+    def __init__(self, case: EpisodeContext, spawn: Spawn) -> None:
         self.visitors = 0
         self._case = case
         self._episode = case.episode
@@ -73,7 +102,7 @@ class Desk:
         token_hash = _hash(request.token)
         if episode.epoch_is_open and episode.token_hash == token_hash:
             self._clock = self._new_clock()
-            return replies.opened(episode, self._clock.t)
+            return episode_context.opened(episode, self._clock.t)
         is_withdrawn = not sweep.is_detached or request.detachment != sweep.detachments
         if request.detachment is not None and is_withdrawn:
             return p.Cancelled()
@@ -84,7 +113,7 @@ class Desk:
         if episode.tries and episode.current.ending:
             await self._sealed()
         if episode.is_settled(sweep.plan.retry):
-            return replies.outcome(episode, episode.current)
+            return episode_context.outcome(episode, episode.current)
         if episode.cancelled_at is not None and episode.cancelled_at >= request.revive_before:
             return p.Cancelled()
 
@@ -96,12 +125,12 @@ class Desk:
             await self._start_try(request, sweep)
         self._clock = self._new_clock()
         self._keep_grading()
-        return replies.opened(episode, self._clock.t)
+        return episode_context.opened(episode, self._clock.t)
 
     async def _start_try(self, request: p.Open, sweep: Sweep) -> None:
         log, spec = self._case.log, sweep.specs[request.episode]
         await log.flush(ev.sweep_chain(request.sweep))
-        self._case.transcript, origin = await inherit(self._case, spec)
+        self._case.transcript, origin = await starting_state(self._case, spec)
         self._case.stage(
             ev.EpisodeStarted(
                 sweep=request.sweep,
@@ -131,15 +160,15 @@ class Desk:
                 why = await self._grader.obstacle_to_scorer()
                 return p.NoScorer(why) if why else p.Done()
             case p.ListVerdicts():
-                return replies.verdicts(self._case.transcript, request.start)
+                return episode_context.verdicts(self._case.transcript, request.start)
             case p.ListTrace():
                 redacted = self._case.log.state.redacted
-                return replies.trace_refs(self._case.transcript, redacted, request.start)
+                return episode_context.trace_refs(self._case.transcript, redacted, request.start)
             case p.GetBest():
-                return replies.best(self._case.transcript, current)
+                return episode_context.best(self._case.transcript, current)
             case _ if not current.ending:
                 self._log_news(request)
-        return replies.standing(self._episode, self._clock.t)
+        return episode_context.standing(self._episode, self._clock.t)
 
     def _staleness(self, request: p.EpochRequest) -> p.Stale | None:
         if self._episode.token_hash != _hash(request.claim.token):
@@ -228,7 +257,7 @@ class Desk:
             self._keep_grading()
             await self._case.flush()
         await self._sealed()
-        return replies.outcome(self._episode, current)
+        return episode_context.outcome(self._episode, current)
 
     async def _sealed(self) -> None:
         self._keep_grading()

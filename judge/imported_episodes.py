@@ -4,7 +4,7 @@ import msgspec
 
 from scoreledger.judge import outcomes
 from scoreledger.judge import protocol as p
-from scoreledger.judge.endings import stage_ending
+from scoreledger.judge.episode_context import stage_ending
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
@@ -13,7 +13,7 @@ from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.fold.tries import Try
 
 
-async def take_in(log: LogWriter, request: p.Import) -> None:
+async def import_episode(log: LogWriter, request: p.Import) -> None:
     """Each step is skipped if the fold shows it done, so any prefix of them can be completed."""
     sweep = log.state.sweeps.get(request.sweep, Sweep())
     spec = sweep.specs.get(request.episode) if sweep.is_planned else None

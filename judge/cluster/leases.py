@@ -11,7 +11,7 @@ from collections.abc import Container
 
 import msgspec
 
-from scoreledger.judge.writer import Tenure
+from scoreledger.judge.writer import WriteLease
 from scoreledger.ledger.errors import ScoreledgerError
 from scoreledger.ledger.store.link import Link
 from scoreledger.ledger.store.names import SEATS
@@ -22,11 +22,11 @@ LEASE_SEC = 4.0
 MISSED_BEATS = 12  # longer than a lease, and counted only while the notice can be written
 
 
-class StruckOffError(ScoreledgerError):
+class EvictedError(ScoreledgerError):
     """The other judges took this one for dead."""
 
 
-class Roster(msgspec.Struct):
+class PartitionTable(msgspec.Struct):
     beats: dict[str, int] = {}  # by judge, in the order in which they came
     holders: dict[str, str] = {}  # by seat
 
@@ -52,7 +52,7 @@ class Roster(msgspec.Struct):
             self.holders.setdefault(seat, judge)
 
 
-class Lease(Tenure):
+class ClusterLease(WriteLease):
     """It runs out before the others would take this judge's seats."""
 
     def __init__(self) -> None:
@@ -79,7 +79,7 @@ class Lease(Tenure):
 
 
 class Membership:
-    def __init__(self, link: Link, name: str, lease: Lease) -> None:
+    def __init__(self, link: Link, name: str, lease: ClusterLease) -> None:
         self.seats: set[str] = set()  # those that it should be serving
         self.judges: list[str] = []
         self._link = link
@@ -91,9 +91,11 @@ class Membership:
     async def beat(self, in_use: Container[str]) -> bool:
         """False where it must be tried again."""
         asked_at, posted = time.monotonic(), await read_notice(self._link, "roster")
-        roster = msgspec.json.decode(posted.data, type=Roster) if posted else Roster()
+        roster = (
+            msgspec.json.decode(posted.data, type=PartitionTable) if posted else PartitionTable()
+        )
         if self.judges and self._name not in roster.beats:
-            raise StruckOffError("the other judges took this one for dead, and have its seats")
+            raise EvictedError("the other judges took this one for dead, and have its seats")
         beats = dict(roster.beats)
         still = [judge for judge, beat in beats.items() if beat == self._seen.get(judge)]
         for judge in still:
@@ -111,7 +113,7 @@ class Membership:
 
     async def leave(self) -> None:
         while posted := await read_notice(self._link, "roster"):
-            roster = msgspec.json.decode(posted.data, type=Roster)
+            roster = msgspec.json.decode(posted.data, type=PartitionTable)
             roster.strike(self._name)
             if await post_notice(self._link, "roster", msgspec.json.encode(roster), posted):
                 return

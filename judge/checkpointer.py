@@ -22,7 +22,7 @@ _SHORTEST_PAUSE_SEC = 1.0
 _SHARE_OF_TIME = 0.02  # since signing a checkpoint takes longer as the lab grows
 
 
-class Anchor:
+class Checkpointer:
     """What it signs is read back from the store, so a checkpoint covers only what is on disk."""
 
     def __init__(self, folder: LabFolder, log: LogWriter, posted: Note | None = None) -> None:

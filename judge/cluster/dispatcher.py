@@ -8,9 +8,9 @@ import asyncio
 
 from scoreledger.judge import protocol as p
 from scoreledger.judge import sweeps
-from scoreledger.judge.anchor import Anchor
+from scoreledger.judge.checkpointer import Checkpointer
+from scoreledger.judge.cluster.monitoring import log_event
 from scoreledger.judge.shared.batch import Batch
-from scoreledger.judge.shared.journal import note
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import StoreError
@@ -31,7 +31,7 @@ _OF_EPISODES = {
 
 
 class Dispatcher:
-    def __init__(self, log: LogWriter, anchor: Anchor) -> None:
+    def __init__(self, log: LogWriter, anchor: Checkpointer) -> None:
         self._log = log
         self._anchor = anchor
         self._batches: dict[str, Batch] = {}
@@ -71,7 +71,7 @@ class Dispatcher:
             try:
                 await self._attend_to(sweep_id)
             except StoreError as error:
-                note("cannot queue episodes", error, sweep=sweep_id)
+                log_event("cannot queue episodes", error, sweep=sweep_id)
                 self._change(sweep_id)
                 await asyncio.sleep(_RETRY_AFTER_SEC)
 
@@ -102,13 +102,13 @@ class Dispatcher:
             batch = None
         if batch is None and sweep.is_detached:
             self._batches[sweep_id] = batch = Batch(self._log.state, sweep_id)
-            note("dispatching", sweep=sweep_id, name=sweep.plan.name, episodes=batch.left)
+            log_event("dispatching", sweep=sweep_id, name=sweep.plan.name, episodes=batch.left)
         for name in {*map(queue.queue_name, batch.needs if batch else ())} - self._queues:
             await queue.ensure_queue(link, name)
             self._queues.add(name)
         return batch
 
-    async def _enqueue(self, batch: Batch, ticket: p.Ticket) -> None:
+    async def _enqueue(self, batch: Batch, ticket: p.WorkItem) -> None:
         name = queue.queue_name(batch.detachment.needs(ticket.spec))
         await queue.enqueue(self._log.link, name, batch.name, ticket.spec.id, p.encode(ticket))
         batch.note_queued(ticket.spec.id)
@@ -117,7 +117,7 @@ class Dispatcher:
         await sweeps.seal_if_settled(self._log, batch.sweep_id)
         if self._log.state.sweeps[batch.sweep_id].is_sealed:
             await self._anchor.log_checkpoint()
-            note("sealed", sweep=batch.sweep_id)
+            log_event("sealed", sweep=batch.sweep_id)
         elif blockage := batch.blockage():
             await self._pause(batch, blockage)
 
@@ -125,4 +125,4 @@ class Dispatcher:
         sweep = self._log.state.sweeps[batch.sweep_id]
         if sweep.is_detached and sweep.detachments == batch.number:
             await sweeps.pause(self._log, p.Pause(batch.sweep_id, pause))
-            note("paused", sweep=batch.sweep_id, cause=pause.cause, failures=pause.failures)
+            log_event("paused", sweep=batch.sweep_id, cause=pause.cause, failures=pause.failures)

@@ -1,29 +1,36 @@
-"""The judge at work on a lab, or on one seat of it: it takes each request to where it belongs."""
+"""The judge's loop, and the router that takes each request to its handler."""
 
 import asyncio
+import traceback
+from contextlib import suppress
 
-from scoreledger.judge import corrections, importing, sweeps
+from scoreledger.judge import corrections, imported_episodes, sweeps
 from scoreledger.judge import protocol as p
-from scoreledger.judge.anchor import Anchor
-from scoreledger.judge.case import Case
-from scoreledger.judge.chores import Spawn
-from scoreledger.judge.desk import Desk
+from scoreledger.judge.checkpointer import Checkpointer
+from scoreledger.judge.episode import EpisodeHandler
+from scoreledger.judge.episode_context import EpisodeContext
+from scoreledger.judge.key import load_key
+from scoreledger.judge.rpc import TICK_SEC, BackgroundTasks, RpcServer, Spawn, as_failure
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.trusted_labs import is_trusted
+from scoreledger.ledger.host.trusted_labs import is_trusted, trust
 from scoreledger.ledger.store import names
+from scoreledger.ledger.store.link import Link
+from scoreledger.ledger.trees.removal import remove_folder
 
 _ROUND_EVERY_SEC = 1.0
 
 
-class Court:
-    def __init__(self, folder: LabFolder, log: LogWriter, anchor: Anchor, spawn: Spawn) -> None:
+class RequestRouter:
+    def __init__(
+        self, folder: LabFolder, log: LogWriter, anchor: Checkpointer, spawn: Spawn
+    ) -> None:
         self._folder = folder
         self._spawn = spawn
         self._log = log
         self._anchor = anchor
-        self._desks: dict[str, Desk] = {}
+        self._desks: dict[str, EpisodeHandler] = {}
 
     @property
     def open_epochs(self) -> int:
@@ -51,7 +58,7 @@ class Court:
                 return p.Welcome(self._log.key.salt_key)
             case p.Correction() if self._is_unfinished(request.episode):
                 # It is refused, with no desk, which would begin to score the episode.
-                case = Case(self._log, request.episode, self._folder)
+                case = EpisodeContext(self._log, request.episode, self._folder)
                 return await corrections.correct(case, request)
             case p.Open() | p.Correction():
                 return await self._desk(request.episode).answer(request)
@@ -65,7 +72,7 @@ class Court:
                 return await sweeps.detach(self._log, request)
             case p.Cancel() | p.Revive():
                 await sweeps.cancel_or_revive(self._log, request)
-            case p.Attend() | p.Census():
+            case p.WorkerHeartbeat() | p.GetClusterStatus():
                 raise InputError("only a lab at a URL has workers")
             case p.Settle():
                 if request.sweep:
@@ -79,7 +86,7 @@ class Court:
             case p.Redact():
                 await corrections.redact(self._log, request)
             case p.Import():
-                await importing.take_in(self._log, request)
+                await imported_episodes.import_episode(self._log, request)
             case _:
                 return await self._desk(request.claim.episode).answer(request)
         return p.Done()
@@ -88,15 +95,15 @@ class Court:
         episode = self._log.state.episodes.get(episode_id)
         return bool(episode and episode.tries and not (episode.is_sealed or episode.imported))
 
-    def _desk(self, episode_id: str) -> Desk:
+    def _desk(self, episode_id: str) -> EpisodeHandler:
         if episode_id not in self._desks:
             if episode_id not in self._log.state.episodes:
                 raise InputError(f"episode {episode_id} was never planned in this lab")
-            case = Case(self._log, episode_id, self._folder)
+            case = EpisodeContext(self._log, episode_id, self._folder)
             is_imported = self._log.state.specs[episode_id].evidence == "imported"
             if is_imported and not case.episode.is_sealed:
                 raise InputError(f"episode {episode_id} has no result: import its job again")
-            self._desks[episode_id] = Desk(case, self._spawn)
+            self._desks[episode_id] = EpisodeHandler(case, self._spawn)
         return self._desks[episode_id]
 
     async def _make_rounds(self) -> None:
@@ -105,3 +112,55 @@ class Court:
             for desk in list(self._desks.values()):
                 await desk.close_epoch_if_silent()
             self._desks = {id_: desk for id_, desk in self._desks.items() if not desk.is_idle}
+
+
+class JudgeService:
+    """After any failure but bad input it only repeats that failure: its fold may then be ahead
+    of the log. The next judge starts from what is on disk."""
+
+    def __init__(self, folder: LabFolder, link: Link) -> None:
+        self._folder = folder
+        self._link = link
+        self._court: RequestRouter | None = None
+        self._is_open = asyncio.Event()
+        self._chores = BackgroundTasks(self._fail)
+        self._reception = RpcServer(link, self._answer, self._chores.spawn)
+
+    async def serve(self, leave: asyncio.Event) -> None:
+        await self._link.serve(names.judge_subject("*", "*"), self._reception.receive)
+        self._chores.spawn(self._sit())
+        while not leave.is_set():
+            await self._link.client()  # finds the server again after its restart
+            await self._reception.keep_callers_waiting()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(leave.wait(), TICK_SEC)
+        await self._chores.stop()
+        if self._court and self._reception.failure is None:
+            await self._court.close_epochs()
+            await self._log.flush_all()
+            await self._anchor.refresh_if_behind()
+
+    async def _sit(self) -> None:
+        self._log = LogWriter(self._link, load_key(self._folder))
+        self._anchor = Checkpointer(self._folder, self._log)
+        remove_folder(self._folder.scorers)
+        await self._anchor.open_log()
+        if is_trusted(self._folder):
+            trust(self._folder)  # a new lab has its id only now
+        self._court = RequestRouter(self._folder, self._log, self._anchor, self._chores.spawn)
+        self._court.open()
+        self._is_open.set()
+        while True:
+            await asyncio.sleep(self._anchor.pause_sec)
+            await self._anchor.refresh_if_behind()
+
+    async def _answer(self, request: p.Request) -> p.Reply:
+        await self._is_open.wait()
+        assert self._court is not None
+        return await self._court.answer(request)
+
+    def _fail(self, error: BaseException) -> None:
+        if self._reception.failure is None:
+            self._reception.failure = as_failure(error, f"{self._folder.run}/judge.log")
+            with suppress(OSError):
+                traceback.print_exception(error)

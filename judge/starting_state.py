@@ -3,9 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from scoreledger.judge.case import Case
-from scoreledger.judge.cells.choice import obstacle_to_cell
-from scoreledger.judge.transcript import Transcript, replay_try
+from scoreledger.judge.episode_context import EpisodeContext, TryIndex, replay_try
+from scoreledger.judge.scoring.sandboxes import sandbox_obstacle
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lookup import short
@@ -15,8 +14,10 @@ from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.trees.manifest import read_page, read_root
 
 
-async def inherit(case: Case, spec: EpisodeSpec) -> tuple[Transcript, ev.Origin | None]:
-    log, transcript = case.log, Transcript()
+async def starting_state(
+    case: EpisodeContext, spec: EpisodeSpec
+) -> tuple[TryIndex, ev.Origin | None]:
+    log, transcript = case.log, TryIndex()
     await _check_task(case, spec)
     if spec.source is None:
         return transcript, None
@@ -32,14 +33,14 @@ async def inherit(case: Case, spec: EpisodeSpec) -> tuple[Transcript, ev.Origin 
     return transcript, origins[-1]
 
 
-async def check_resumable(case: Case) -> None:
+async def check_resumable(case: EpisodeContext) -> None:
     await _check_task(case, case.episode.current.spec)
     await _check_past(case, case.episode.current, case.transcript)
 
 
-async def _check_task(case: Case, spec: EpisodeSpec) -> None:
+async def _check_task(case: EpisodeContext, spec: EpisodeSpec) -> None:
     is_elsewhere = case.log.link.is_shared and spec.evidence == "judged"  # than the runner's check
-    if is_elsewhere and (obstacle := await asyncio.to_thread(obstacle_to_cell, spec.isolation)):
+    if is_elsewhere and (obstacle := await asyncio.to_thread(sandbox_obstacle, spec.isolation)):
         raise InputError(f"the judge's machine cannot sandbox a scorer: {obstacle}")
     trees = [(case.blobs, spec.public_tree), (case.blobs, spec.setup_tree)]
     trees += [(case.hidden, spec.private_tree), (case.hidden, spec.hidden_tree)]
@@ -51,7 +52,7 @@ async def _check_task(case: Case, spec: EpisodeSpec) -> None:
         )
 
 
-async def _check_past(case: Case, past: ev.Origin | Try, transcript: Transcript) -> None:
+async def _check_past(case: EpisodeContext, past: ev.Origin | Try, transcript: TryIndex) -> None:
     redacted = case.log.state.redacted
     entries = [transcript.entries[one.n] for one in (past.best, past.last) if one]
     trees = (past.work_tree, past.state_tree, past.session_tree)
@@ -64,7 +65,7 @@ async def _check_past(case: Case, past: ev.Origin | Try, transcript: Transcript)
         )
 
 
-async def _lacks_part(case: Case, store: BlobStore, tree: str | None) -> bool:
+async def _lacks_part(case: EpisodeContext, store: BlobStore, tree: str | None) -> bool:
     redacted = case.log.state.redacted
     if tree and redacted:
         async for ref in _parts(store, tree):
