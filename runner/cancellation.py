@@ -8,9 +8,9 @@ from scoreledger.judge import protocol as p
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode, find_sweeps, names_an_episode
 from scoreledger.ledger.store.names import seat_of
-from scoreledger.runner.replanning import episodes_left
-from scoreledger.runner.session import Session
-from scoreledger.runner.workspace import remove_restorable
+from scoreledger.runner.episode.workspace import remove_restorable
+from scoreledger.runner.lab_session import Session
+from scoreledger.runner.planning.from_log import episodes_left
 
 _EPISODES_PER_REQUEST = 1000
 

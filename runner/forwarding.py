@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import closing, suppress
 
-from scoreledger.runner.racing import alongside
+from scoreledger.runner.concurrency import in_background
 
 _PIECE_BYTES = 2**16
 
@@ -15,7 +15,7 @@ async def forward(
     with closing(writer), suppress(OSError):
         answers, requests = await asyncio.open_connection(host, port)
         with closing(requests):
-            async with alongside(_pump(reader, requests)):
+            async with in_background(_pump(reader, requests)):
                 await _pump(answers, writer)
 
 

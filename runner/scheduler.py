@@ -14,11 +14,12 @@ from scoreledger.ledger.errors import ScoreledgerError, StoreError
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.spec import EpisodeSpec, Pacing
-from scoreledger.runner.episode import EpisodeRun
-from scoreledger.runner.epoch import LapsedError, RestartError
-from scoreledger.runner.plan import Job, Plan
+from scoreledger.runner.episode.epoch import LapsedError, RestartError
+from scoreledger.runner.episode.executor import PlannedEpisode
+from scoreledger.runner.episode.start_or_resume import EpisodeRun
+from scoreledger.runner.lab_session import Session
+from scoreledger.runner.planning.plan import Plan
 from scoreledger.runner.progress import Progress
-from scoreledger.runner.session import Session
 
 _BUSY_POLL_SEC = 0.25
 _MAX_RESTARTS = 3
@@ -70,7 +71,7 @@ class Scheduler:
         await self._session.judge.ask(p.Settle(self._plan.id))
         return [task.result() for task in self._tasks.values()]
 
-    async def _see_through(self, job: Job) -> Result:
+    async def _see_through(self, job: PlannedEpisode) -> Result:
         spec = job.spec
         if spec.predecessor in self._tasks:
             before = await asyncio.shield(self._tasks[spec.predecessor])
@@ -108,7 +109,7 @@ class Scheduler:
                     was_busy = True
                     await asyncio.sleep(_BUSY_POLL_SEC)
 
-    async def _take_turn(self, job: Job, token: str) -> tuple[p.Reply | None, bool]:
+    async def _take_turn(self, job: PlannedEpisode, token: str) -> tuple[p.Reply | None, bool]:
         request = p.Open(self._plan.id, job.spec.id, token, self._revive_before)
         reply = await self._session.judge.ask(request)
         if not isinstance(reply, p.Opened):

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from scoreledger.runner.agents.environment_variables import NO_PROXY
 from scoreledger.runner.bubblewrap import network
 from scoreledger.runner.forwarding import forward
-from scoreledger.runner.proxies import NO_PROXY
 
 _ADDRESS = re.compile(
     r"(?<![\w.-])(?:(?P<scheme>[a-z][a-z0-9+]*)://)?(?:[^\s/@]{1,500}@)?"

@@ -21,7 +21,7 @@ from scoreledger.runner.bubblewrap import host_system
 from scoreledger.runner.bubblewrap.host_ports import endpoints_in
 from scoreledger.runner.bubblewrap.recipe import Copy, Recipe, Run, Start
 from scoreledger.runner.bubblewrap.sandbox import Sandbox
-from scoreledger.runner.identity import digest
+from scoreledger.runner.canonical_json import digest
 
 _LAYOUT_VERSION = 1  # raise it when the same inputs are to give another image
 _CONTEXT = "/run/context"

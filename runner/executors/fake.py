@@ -2,11 +2,10 @@
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.spec import Evidence, Limits
-from scoreledger.runner.agent.description import Agent
-from scoreledger.runner.executors.base import Executor
-from scoreledger.runner.launch import Launch
-from scoreledger.runner.task.folder import Task
-from scoreledger.runner.workspace import Workspace
+from scoreledger.runner.agents.description import Agent
+from scoreledger.runner.episode.executor import ExecutionContext, Executor
+from scoreledger.runner.episode.workspace import Workspace
+from scoreledger.runner.tasks.task import Task
 
 
 class FakeExecutor(Executor):
@@ -21,7 +20,7 @@ class FakeExecutor(Executor):
     def check(self, task: Task, agent: Agent, limits: Limits) -> None:
         """Any pair will do."""
 
-    async def run(self, launch: Launch) -> Ending:
+    async def run(self, launch: ExecutionContext) -> Ending:
         return Ending("completed", reward=(int(launch.spec.id, 16) % 100 + 1) / 100)
 
     async def stop_leftovers(self, workspace: Workspace) -> None:

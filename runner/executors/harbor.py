@@ -17,20 +17,19 @@ from scoreledger.ledger.host.docker_engine import EngineError, owner_of
 from scoreledger.ledger.host.masked_log import copy_masked
 from scoreledger.ledger.spec import EpisodeSpec, Evidence, Limits
 from scoreledger.ledger.trees.removal import remove_folder
-from scoreledger.runner.agent.description import Agent, Launcher, describe_agent
-from scoreledger.runner.agent.secrets import Scrubber, fill_in
+from scoreledger.runner.agents.description import Agent, AgentLauncher, describe_agent
+from scoreledger.runner.agents.secrets import Scrubber, fill_in
 from scoreledger.runner.bubblewrap import network
+from scoreledger.runner.canonical_json import digest, plain_json
 from scoreledger.runner.docker import leftovers as on_engine
-from scoreledger.runner.executors.base import Executor
-from scoreledger.runner.executors.leftovers import kill_processes_working_in
+from scoreledger.runner.episode.executor import ExecutionContext, Executor
+from scoreledger.runner.episode.processes import kill_processes_working_in
+from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.harbor import checks, messages, settings, task_copy
 from scoreledger.runner.harbor.probe import Traits, probe_agent
 from scoreledger.runner.harbor.supervision import Supervisor, report_late_usage
-from scoreledger.runner.identity import digest, plain_json
-from scoreledger.runner.launch import Launch
 from scoreledger.runner.saved_system import folder_beside
-from scoreledger.runner.task.folder import Task
-from scoreledger.runner.workspace import Workspace
+from scoreledger.runner.tasks.task import Task
 
 
 class HarborExecutor(Executor):
@@ -120,7 +119,7 @@ class HarborExecutor(Executor):
                 "network: use Docker, which can let that one host through, or --agent steady"
             )
 
-    def check_machine(self, spec: EpisodeSpec, launcher: Launcher) -> None:
+    def check_machine(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:
         if unset := self._unset.get(spec.task_digest):
             raise InputError(
                 f"cannot start {spec.task}: its docker-compose.yaml mounts a folder by "
@@ -138,7 +137,7 @@ class HarborExecutor(Executor):
             self._traits.clear()  # it may be mended before the next call
             raise InputError(f"cannot start {spec.agent}: {problem}")
 
-    async def run(self, launch: Launch) -> Ending:
+    async def run(self, launch: ExecutionContext) -> Ending:
         await report_late_usage(launch)
         ending, was_cut_short = await self._run_trial(launch, launch.epoch.spent(), is_first=True)
         if was_cut_short:
@@ -159,7 +158,7 @@ class HarborExecutor(Executor):
                 await asyncio.to_thread(on_engine.remove_saved_systems, owner_of(workspace.work))
 
     async def _run_trial(
-        self, launch: Launch, halted: Ending | None, *, is_first: bool
+        self, launch: ExecutionContext, halted: Ending | None, *, is_first: bool
     ) -> tuple[Ending, bool]:
         """How it ended, and whether it was cut short."""
         order = self._order(launch, halted, is_first=is_first)
@@ -183,7 +182,9 @@ class HarborExecutor(Executor):
         except EngineError as error:
             raise EngineError(f"{error}: mend that and run `scoreledger resume`") from error
 
-    def _order(self, launch: Launch, halted: Ending | None, *, is_first: bool) -> messages.Order:
+    def _order(
+        self, launch: ExecutionContext, halted: Ending | None, *, is_first: bool
+    ) -> messages.Order:
         spec, workspace = launch.spec, launch.workspace
         owner = owner_of(workspace.work)
         return messages.Order(
@@ -206,7 +207,7 @@ class HarborExecutor(Executor):
             halted=halted,
         )
 
-    def _traits_of(self, name: str, launcher: Launcher, *, with_price: bool = False) -> Traits:
+    def _traits_of(self, name: str, launcher: AgentLauncher, *, with_price: bool = False) -> Traits:
         key = digest([launcher.config, str(launcher.folder)])
         with self._probing:
             traits = self._traits.get(key)
@@ -218,7 +219,7 @@ class HarborExecutor(Executor):
         return traits
 
 
-def _keep_logs(launch: Launch) -> None:
+def _keep_logs(launch: ExecutionContext) -> None:
     """Where the message of a failure points. They are on the log too, for `export`."""
     remove_folder(kept := launch.logs / "trial")
     copy = partial(copy_masked, mask=launch.launcher.mask)

@@ -11,16 +11,14 @@ from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host.masked_log import masked_log
 from scoreledger.ledger.host.nursery import COMMANDS
 from scoreledger.ledger.spec import Evidence, Limits
-from scoreledger.runner.agent.description import Agent
-from scoreledger.runner.agent.variables import inherited_variables
-from scoreledger.runner.executors.base import Executor
-from scoreledger.runner.executors.leftovers import kill_processes_working_in
-from scoreledger.runner.launch import COULD_NOT_START, Launch
+from scoreledger.runner.agents.description import Agent
+from scoreledger.runner.agents.environment_variables import inherited_variables, proxy_exemption
+from scoreledger.runner.concurrency import run_unless
+from scoreledger.runner.episode.executor import COULD_NOT_START, ExecutionContext, Executor
+from scoreledger.runner.episode.processes import kill_processes_working_in
+from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.output_tail import tail_of
-from scoreledger.runner.proxies import gateway_exemption
-from scoreledger.runner.racing import unless
-from scoreledger.runner.task.folder import Task
-from scoreledger.runner.workspace import Workspace
+from scoreledger.runner.tasks.task import Task
 
 GRACE_SEC = 2.0  # between SIGTERM and SIGKILL
 _TEMPORARY_FAILURE = 75  # EX_TEMPFAIL in sysexits.h
@@ -48,7 +46,7 @@ class LocalExecutor(Executor):
             )
         task.check_scorer_packages()
 
-    async def run(self, launch: Launch) -> Ending:
+    async def run(self, launch: ExecutionContext) -> Ending:
         epoch, ending = launch.epoch, None
         launch.logs.mkdir(parents=True, exist_ok=True)
         outputs = [launch.logs / "stderr.log", launch.logs / "stdout.log"]
@@ -56,7 +54,7 @@ class LocalExecutor(Executor):
         if not epoch.standing.spent:
             await launch.start_clock()
             try:
-                ending = await unless(epoch.until_spent(), self._run_command(launch, *outputs))
+                ending = await run_unless(epoch.until_spent(), self._run_command(launch, *outputs))
             finally:
                 launch.stop_clock()
         ending = ending or epoch.out_of_budget()
@@ -70,7 +68,7 @@ class LocalExecutor(Executor):
     async def stop_leftovers(self, workspace: Workspace) -> None:
         await asyncio.to_thread(kill_processes_working_in, workspace.work)
 
-    async def _run_command(self, launch: Launch, errors: Path, output: Path) -> Ending:
+    async def _run_command(self, launch: ExecutionContext, errors: Path, output: Path) -> Ending:
         launcher = launch.launcher
         env = inherited_variables() | launcher.config["env"] | launch.variables
         async with (
@@ -83,7 +81,7 @@ class LocalExecutor(Executor):
                 stdout=stdout,
                 stderr=stderr,
                 cwd=launcher.folder,
-                env=env | gateway_exemption(env),
+                env=env | proxy_exemption(env),
             )
             try:
                 exit_code = await tree.wait()

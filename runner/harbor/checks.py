@@ -15,7 +15,7 @@ from scoreledger.ledger.host import bubblewrap, docker_engine
 from scoreledger.runner.bubblewrap.environment import BubblewrapEnvironment, BubblewrapOptions
 from scoreledger.runner.bubblewrap.recipe import NO_SERVICES, Recipe, is_root, read_recipe
 from scoreledger.runner.harbor import internals, task_copy
-from scoreledger.runner.task.folder import Task
+from scoreledger.runner.tasks.task import Task
 
 
 def check_task(task: Task, environment: str, options: dict[str, Any]) -> TaskConfig:

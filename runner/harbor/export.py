@@ -28,9 +28,9 @@ from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.spec import EpisodeSpec, Limits
 from scoreledger.ledger.trees.restore import restore_tree
+from scoreledger.runner.canonical_json import digest
 from scoreledger.runner.harbor.messages import TRIALS
 from scoreledger.runner.harbor.task_copy import folder_name
-from scoreledger.runner.identity import digest
 
 _NAME_CHARS = 60
 

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.ledger.trees.selection import LeftOut
 from scoreledger.runner.bubblewrap.environment import BubblewrapEnvironment
+from scoreledger.runner.episode.sandbox import CopyReport
 from scoreledger.runner.harbor.bookmark import Bookmark
-from scoreledger.runner.harbor.gathered import Gathered
 from scoreledger.runner.harbor.messages import ARTIFACT, Order
 from scoreledger.runner.harbor.mirror import Mirror, Mirrors
 from scoreledger.runner.harbor.pausing import SandboxPause
@@ -33,7 +33,7 @@ class Folders:
     def __init__(self, order: Order, transfer: Transfer, bookmark: Bookmark) -> None:
         self.work = ""
         self.records: str | None = None  # where the agent keeps its conversation
-        self.gathered = Gathered()
+        self.gathered = CopyReport()
         is_own = order.spec.isolation in ("bubblewrap", "docker")
         self.pause = SandboxPause(transfer, has_own_processes=is_own)
         self._mirrors: Mirrors | None = None
@@ -95,7 +95,7 @@ class Folders:
                 self._bookmark.owners[mirror.inside] = mirror.owners
         # An empty copy must not take the place of the image's files.
         self._bookmark.has_files |= mirrors.all[0].owners is not None or not self._copied
-        self.gathered = Gathered(left_out, is_consistent)
+        self.gathered = CopyReport(left_out, is_consistent)
 
     def _new_mirrors(self) -> Mirrors:
         apart = [self.records] if self.records and not self.records.startswith("/logs/") else []

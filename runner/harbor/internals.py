@@ -23,7 +23,7 @@ from harbor.models.trial.result import StepResult
 from harbor.trial.errors import AgentTimeoutError, VerifierTimeoutError
 
 from scoreledger.ledger.events import Usage
-from scoreledger.runner.proxies import NO_PROXY, gateway_exemption
+from scoreledger.runner.agents.environment_variables import NO_PROXY, proxy_exemption
 
 if TYPE_CHECKING:
     from harbor.job import Job
@@ -143,11 +143,11 @@ async def exempt_gateway(trial: "Trial") -> None:
     def merge_and_exempt(env: dict[str, str] | None) -> dict[str, str] | None:
         if not (merged := merge(env)) or "JUDGE_URL" not in merged:
             return merged
-        return merged | gateway_exemption(of_image | merged)
+        return merged | proxy_exemption(of_image | merged)
 
     setattr(environment, "_merge_env", merge_and_exempt)  # noqa: B010
     if given.keys() & NO_PROXY:  # terminus-2 hands them to tmux itself
-        given |= gateway_exemption(of_image | given)
+        given |= proxy_exemption(of_image | given)
 
 
 def task_digest(trial: "Trial") -> str:

@@ -31,23 +31,21 @@ from scoreledger.ledger.host import DEFAULT_LAB
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.remote import lab_at
 from scoreledger.ledger.spec import Evidence, Limits, Pacing, RetryPolicy
-from scoreledger.runner.agent.description import Agent
+from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.budget import MAX_SECONDS, Budget
-from scoreledger.runner.episode import EpisodeRun
+from scoreledger.runner.episode.executor import ExecutionContext, PlannedEpisode
+from scoreledger.runner.episode.start_or_resume import EpisodeRun
+from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.executors.harbor import HarborExecutor
-from scoreledger.runner.grid import TaskShelf
 from scoreledger.runner.harbor import endings, internals, settings, task_copy
 from scoreledger.runner.harbor.messages import TRIALS
 from scoreledger.runner.harbor.rewards import reported_submissions
-from scoreledger.runner.launch import Launch
-from scoreledger.runner.plan import MAX_RETRIES, Job, Plan, identified, make_job, make_plan
-from scoreledger.runner.plan_logging import log_plan
+from scoreledger.runner.lab_session import open_session, services_for
+from scoreledger.runner.planning.log_plan import log_plan, salt_episodes, salt_plan
+from scoreledger.runner.planning.plan import MAX_RETRIES, Plan, make_plan, plan_episode, with_id
 from scoreledger.runner.progress import Progress
-from scoreledger.runner.salting import salt_jobs, salt_plan
-from scoreledger.runner.session import open_session, services_for
-from scoreledger.runner.task.catalogue import Catalogue
-from scoreledger.runner.task.folder import Task
-from scoreledger.runner.workspace import Workspace
+from scoreledger.runner.tasks.catalogue import Catalogue, TaskLoader
+from scoreledger.runner.tasks.task import Task
 
 if TYPE_CHECKING:
     from harbor.job import Job as HarborJob
@@ -67,7 +65,7 @@ class _Onlooker(HarborExecutor):
     def check(self, task: Task, agent: Agent, limits: Limits) -> None:
         """That is Harbor's to do."""
 
-    async def run(self, launch: Launch) -> p.Ending:
+    async def run(self, launch: ExecutionContext) -> p.Ending:
         self.launched.set_result(launch)
         return await self.ended
 
@@ -75,7 +73,7 @@ class _Onlooker(HarborExecutor):
         """Likewise."""
 
     def expect_trial(self) -> None:
-        self.launched: asyncio.Future[Launch] = asyncio.Future()
+        self.launched: asyncio.Future[ExecutionContext] = asyncio.Future()
         self.ended: asyncio.Future[p.Ending] = asyncio.Future()
 
 
@@ -83,7 +81,7 @@ class _Onlooker(HarborExecutor):
 class _Watched:
     episode_id: str
     onlooker: _Onlooker
-    launch: Launch
+    launch: ExecutionContext
     run: asyncio.Task[p.Outcome | p.Cancelled]
     has_setup: bool = False
 
@@ -91,7 +89,7 @@ class _Watched:
 class LedgerPlugin(BaseJobPlugin):
     def __init__(self, lab: str | None = None) -> None:
         self._lab = lab
-        self._shelf = TaskShelf(Catalogue())
+        self._shelf = TaskLoader(Catalogue())
         self._closing = AsyncExitStack()
         self._plans: dict[str, Plan] = {}  # by the id of each episode
         self._taken: set[str] = set()
@@ -155,7 +153,7 @@ class LedgerPlugin(BaseJobPlugin):
 
         return guarded
 
-    def _job(self, config: TrialConfig) -> Job:
+    def _job(self, config: TrialConfig) -> PlannedEpisode:
         if config.verifier.disable:
             raise InputError("its verifier is disabled, so it has no reward")
         given = config.model_dump(mode="json", exclude_defaults=True)
@@ -166,9 +164,9 @@ class LedgerPlugin(BaseJobPlugin):
         onlooker = _Onlooker(**{k: v for k, v in given.items() if k not in settings.OURS})
         budget = Budget() if is_timed else Budget(MAX_SECONDS / 3600)
         described = onlooker.describe(agent, Path.cwd())
-        return make_job(onlooker, task, described, budget, {}, key=self._key)
+        return plan_episode(onlooker, task, described, budget, {}, key=self._key)
 
-    async def _plan(self, jobs: list[Job]) -> None:
+    async def _plan(self, jobs: list[PlannedEpisode]) -> None:
         plan = await salt_plan(self._session, make_plan(self._name, jobs, self._retry, Pacing()))
         await log_plan(self._session, plan)
         self._plans |= {job.spec.id: plan for job in plan.jobs}
@@ -176,7 +174,7 @@ class LedgerPlugin(BaseJobPlugin):
     async def _trial_started(self, event: TrialHookEvent) -> None:
         # Only Harbor's retry of a trial, which has the same name, may be its episode's next try.
         self._taken.discard(self._ended.pop(event.trial_name, ""))
-        [first] = await salt_jobs(self._session, [self._job(event.config)])
+        [first] = await salt_episodes(self._session, [self._job(event.config)])
         job, token, opened = await self._open(first)
         onlooker = job.executor
         assert isinstance(onlooker, _Onlooker)
@@ -190,7 +188,7 @@ class LedgerPlugin(BaseJobPlugin):
         launch = onlooker.launched.result()
         self._watched[event.trial_name] = _Watched(job.spec.id, onlooker, launch, run)
 
-    async def _open(self, first: Job) -> tuple[Job, str, p.Opened]:
+    async def _open(self, first: PlannedEpisode) -> tuple[PlannedEpisode, str, p.Opened]:
         """The first attempt that is still open. Where Harbor tries again after an agent's own
         failure, the earlier result stands, and the new one is a further attempt."""
         number, token = 0, secrets.token_hex(16)
@@ -260,5 +258,5 @@ def _blank_out(trial: Path, checksums: list[str]) -> None:
         path.write_bytes(content)
 
 
-def _attempt(job: Job, number: int) -> Job:
-    return replace(job, spec=identified(msgspec.structs.replace(job.spec, attempt=number)))
+def _attempt(job: PlannedEpisode, number: int) -> PlannedEpisode:
+    return replace(job, spec=with_id(msgspec.structs.replace(job.spec, attempt=number)))

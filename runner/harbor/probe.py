@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from scoreledger.ledger.errors import InputError
-from scoreledger.runner.agent.variables import inherited_variables
+from scoreledger.runner.agents.environment_variables import inherited_variables
 from scoreledger.runner.steady import options as steady
 
 if TYPE_CHECKING:
-    from scoreledger.runner.agent.description import Launcher
+    from scoreledger.runner.agents.description import AgentLauncher
 
 MODEL_FREE = ("oracle", "nop")
 _PATIENCE_SEC = 300
@@ -33,7 +33,7 @@ class Traits(msgspec.Struct, frozen=True):
     price_is_unchecked: bool = False  # so a limit on dollars needs another probe
 
 
-def probe_agent(launcher: "Launcher", *, with_price: bool) -> Traits:
+def probe_agent(launcher: "AgentLauncher", *, with_price: bool) -> Traits:
     """To look up a model's price loads LiteLLM, which takes seconds."""
     config = launcher.config
     if config.get("name") in MODEL_FREE and config.keys() <= {"name", "env", "model_name"}:

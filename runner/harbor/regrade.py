@@ -22,8 +22,8 @@ from scoreledger.ledger.trees.manifest import PIECE_BYTES, read_manifest
 from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.ledger.trees.restore import restore_entries
 from scoreledger.ledger.trees.tasks import MAX_BYTES, TaskFiles
-from scoreledger.runner.agent.secrets import fill_in
-from scoreledger.runner.agent.variables import inherited_variables
+from scoreledger.runner.agents.environment_variables import inherited_variables
+from scoreledger.runner.agents.secrets import fill_in
 from scoreledger.runner.docker import leftovers
 from scoreledger.runner.harbor.messages import TRIALS
 from scoreledger.runner.output_tail import tail_of

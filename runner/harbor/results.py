@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.causes import Cause, passes
 from scoreledger.ledger.events import ErrorPolicy
-from scoreledger.runner.agent.secrets import without_assigned_secrets
+from scoreledger.runner.agents.secrets import without_assigned_secrets
 from scoreledger.runner.foreign_json import as_moment, as_name, as_number, as_time, part
 
 type Phase = Literal["environment", "agent_setup", "agent", "verifier"]

@@ -17,24 +17,26 @@ from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.causes import Cause
 from scoreledger.ledger.host.masked_log import masked_log
 from scoreledger.ledger.host.nursery import COMMANDS
-from scoreledger.runner.agent.variables import WORK_DIR, inherited_variables
-from scoreledger.runner.epoch import RestartError
+from scoreledger.runner.agents.environment_variables import WORK_DIR, inherited_variables
+from scoreledger.runner.concurrency import in_background, run_unless
+from scoreledger.runner.episode.epoch import RestartError
+from scoreledger.runner.episode.executor import ExecutionContext
+from scoreledger.runner.episode.sandbox import CopyReport
 from scoreledger.runner.harbor import messages as m
 from scoreledger.runner.harbor.channel import Channel, ChannelClosedError
-from scoreledger.runner.harbor.gathered import Gathered
-from scoreledger.runner.launch import Launch
 from scoreledger.runner.output_tail import tail_of
-from scoreledger.runner.racing import alongside, unless
 
 _PING_SEC = 5.0
 _INTERRUPT_EVERY_SEC = 0.25
 _YIELD_SEC = 10.0  # for an agent to stop once it has been told to
 _LEAVE_SEC = 60.0  # for a last snapshot, and for the sandbox to be taken down
-_GATHERED: type[Gathered] = Gathered | None  # type: ignore[assignment]
+_GATHERED: type[CopyReport] = CopyReport | None  # type: ignore[assignment]
 
 
 class Supervisor:
-    def __init__(self, launch: Launch, order: m.Order, stop_leftovers: Callable[[], None]) -> None:
+    def __init__(
+        self, launch: ExecutionContext, order: m.Order, stop_leftovers: Callable[[], None]
+    ) -> None:
         self.blames_system = False
         self._launch = launch
         self._epoch = launch.epoch
@@ -93,9 +95,9 @@ class Supervisor:
         return self._has_started_agent and not self._epoch.spent()
 
     async def _watch(self) -> None:
-        async with alongside(self._serve()) as serving:
+        async with in_background(self._serve()) as serving:
             try:
-                await unless(self._enforce_budget(), _result_of(serving))
+                await run_unless(self._enforce_budget(), _result_of(serving))
             except asyncio.CancelledError:
                 await self._ask_to_leave()
                 raise
@@ -111,7 +113,7 @@ class Supervisor:
         if self._epoch.clock_is_running:
             self._is_yielding.clear()
             try:
-                async with asyncio.timeout(_YIELD_SEC), alongside(self._keep_interrupting()):
+                async with asyncio.timeout(_YIELD_SEC), in_background(self._keep_interrupting()):
                     with suppress(ChannelClosedError):
                         await self._channel.tell(m.Spent(self._epoch.out_of_budget()))
                     await self._is_yielding.wait()
@@ -131,7 +133,7 @@ class Supervisor:
             await asyncio.wait_for(self._channel.tell(m.Leave()), _PING_SEC)
             await asyncio.wait_for(self._is_gone.wait(), _LEAVE_SEC)
 
-    async def gather(self, *, pauses: bool) -> Gathered | None:
+    async def gather(self, *, pauses: bool) -> CopyReport | None:
         try:
             # An agent that blocks its process may be waiting for this very snapshot.
             await asyncio.wait_for(self._channel.tell(m.Ping()), _PING_SEC)
@@ -176,7 +178,7 @@ class Supervisor:
             self._is_yielding.set()
 
 
-async def report_late_usage(launch: Launch) -> None:
+async def report_late_usage(launch: ExecutionContext) -> None:
     """What a trial read after its runner had died. Each report counts once, by its request."""
     with suppress(FileNotFoundError, msgspec.DecodeError):
         for line in launch.workspace.unreported.read_bytes().splitlines():

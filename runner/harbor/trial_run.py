@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import Setup, Usage
 from scoreledger.ledger.host.docker_engine import OWNER_LABEL
-from scoreledger.runner.agent.variables import URL
+from scoreledger.runner.agents.environment_variables import URL
 from scoreledger.runner.bubblewrap.environment import BubblewrapEnvironment
 from scoreledger.runner.bubblewrap.host_ports import endpoints_in
 from scoreledger.runner.bubblewrap.saved_system import FolderStore
@@ -40,7 +40,7 @@ from scoreledger.runner.harbor.turn import Player, Turn
 from scoreledger.runner.harbor.usage import SessionRecords, keeps_session_records
 from scoreledger.runner.saved_system import SavedSystem, SystemStore, folder_beside
 from scoreledger.runner.steady import options as steady
-from scoreledger.runner.task.rules import DEFAULT_TIME_SEC
+from scoreledger.runner.tasks.task_toml import DEFAULT_TIME_SEC
 
 _MAX_NAME_CHARS = 200
 

@@ -13,14 +13,14 @@ from msgspec.structs import replace
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import Usage
-from scoreledger.runner.agent.variables import SECONDS_LEFT, STEP
+from scoreledger.runner.agents.environment_variables import SECONDS_LEFT, STEP
+from scoreledger.runner.concurrency import in_background
 from scoreledger.runner.harbor import leash
 from scoreledger.runner.harbor import messages as m
 from scoreledger.runner.harbor.bookmark import Step
 from scoreledger.runner.harbor.channel import Channel
 from scoreledger.runner.harbor.internals import Conversation, Phase, Terminus, add_variables
 from scoreledger.runner.harbor.usage import Meter, SessionRecords, usage_in
-from scoreledger.runner.racing import alongside
 
 RESUMED_NOTE = (
     "[This run was interrupted and has been resumed in a new sandbox. Your working directory is "
@@ -85,7 +85,7 @@ class Turn:
         is_installed = isinstance(self._player.agent, BaseInstalledAgent)
         run = leash.Run(self._run_agent(is_resumed), may_clean_up=is_installed)
         try:
-            async with alongside(self._keep_metering()):
+            async with in_background(self._keep_metering()):
                 either: list[asyncio.Future[Any]] = [run.task, self._halted]
                 await asyncio.wait(either, timeout=left, return_when=asyncio.FIRST_COMPLETED)
         finally:

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from scoreledger.ledger.spec import Limits
-from scoreledger.runner.agent.secrets import Scrubber
+from scoreledger.runner.agents.secrets import Scrubber
+from scoreledger.runner.canonical_json import digest
 from scoreledger.runner.foreign_json import as_amount, as_count, as_name, part
-from scoreledger.runner.identity import digest
 
 _PATH = re.compile(r"(/|~/|\.\.?/|[A-Za-z]:\\)[^\n]*")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@|(?<=[?&])(\w*(key|token|secret))=[^&\s]*", re.I)

@@ -9,10 +9,10 @@ import msgspec
 
 from scoreledger.ledger.events import EpisodeImported
 from scoreledger.ledger.spec import EpisodeSpec
-from scoreledger.runner.agent.secrets import Scrubber
+from scoreledger.runner.agents.secrets import Scrubber
+from scoreledger.runner.canonical_json import digest
 from scoreledger.runner.foreign_json import as_count, as_name, as_time, part
 from scoreledger.runner.harbor.rewards import SUBMISSIONS_FILE
-from scoreledger.runner.identity import digest
 from scoreledger.runner.importing import harbor_configs as configs
 from scoreledger.runner.importing.harbor_results import read_result_file, result_of
 from scoreledger.runner.importing.trials import OPEN_ENDED, ForeignJob, Trial, as_fake, names_for

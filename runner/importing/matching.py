@@ -12,9 +12,9 @@ from scoreledger.ledger.events import EpisodeImported
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.sweep_groups import job_key, sweep_groups
 from scoreledger.ledger.spec import EpisodeSpec
-from scoreledger.runner.identity import digest
+from scoreledger.runner.canonical_json import digest
 from scoreledger.runner.importing.trials import ForeignJob, Trial
-from scoreledger.runner.plan import ID_CHARS
+from scoreledger.runner.planning.plan import ID_CHARS
 
 type Verdict = Literal["new", "there", "changed", "interrupted"]
 type _Series = tuple[str, str, str | None]  # a task, an agent and a model

@@ -12,14 +12,14 @@ from scoreledger.judge import protocol as p
 from scoreledger.ledger.events import ImportedJob, SweepPlanned
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.spec import Pacing, RetryPolicy
-from scoreledger.runner.agent.description import AgentRecord
-from scoreledger.runner.identity import digest
+from scoreledger.runner.agents.description import AgentRecord
+from scoreledger.runner.canonical_json import digest
 from scoreledger.runner.importing.known_jobs import KnownJobs
 from scoreledger.runner.importing.matching import Known, Match
 from scoreledger.runner.importing.trials import ForeignJob
-from scoreledger.runner.plan import ID_CHARS
-from scoreledger.runner.plan_logging import log_specs, store_agent
-from scoreledger.runner.session import Session
+from scoreledger.runner.lab_session import Session
+from scoreledger.runner.planning.log_plan import log_specs, store_agent
+from scoreledger.runner.planning.plan import ID_CHARS
 from scoreledger.runner.traces.batches import store_trace
 
 _IN_FLIGHT = 16

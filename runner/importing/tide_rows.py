@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import EpisodeImported, Point, Usage
 from scoreledger.ledger.spec import EpisodeSpec, Limits
-from scoreledger.runner.agent.secrets import Scrubber
+from scoreledger.runner.agents.secrets import Scrubber
+from scoreledger.runner.canonical_json import digest, plain_json
 from scoreledger.runner.foreign_json import (
     as_amount,
     as_count,
@@ -21,7 +22,6 @@ from scoreledger.runner.foreign_json import (
 )
 from scoreledger.runner.harbor.results import Phase, Raised, ending_for
 from scoreledger.runner.harbor.rewards import named_rewards
-from scoreledger.runner.identity import digest, plain_json
 from scoreledger.runner.importing import trials
 from scoreledger.runner.importing.trials import Result, Trial
 from scoreledger.runner.traces.trial import exception_entry

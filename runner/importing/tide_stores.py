@@ -8,7 +8,7 @@ from pathlib import Path
 
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.events import Point
-from scoreledger.runner.agent.secrets import Scrubber
+from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.foreign_json import as_name
 from scoreledger.runner.importing.tide_rows import Row, cut_off_trial, finished_trial, points_in
 from scoreledger.runner.importing.trials import ForeignJob, Trial, names_for

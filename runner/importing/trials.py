@@ -12,9 +12,9 @@ from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import EpisodeImported, Point, Usage
 from scoreledger.ledger.spec import EpisodeSpec, Rules
 from scoreledger.ledger.traces import TraceEntry
+from scoreledger.runner.canonical_json import digest
 from scoreledger.runner.foreign_json import MAX_NAME_CHARS, as_amount, as_count, as_name
 from scoreledger.runner.harbor.rewards import why_no_reward
-from scoreledger.runner.identity import digest
 
 # A task that scores submissions has no pass mark. Its scorer is where tide keeps it.
 OPEN_ENDED = Rules(scorer="environment/score.py", recomputable=False)

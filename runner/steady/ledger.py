@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import aiohttp
 import msgspec
 
-from scoreledger.runner.agent.variables import URL
+from scoreledger.runner.agents.environment_variables import URL
 
 _STOP_SEC = 60.0
 

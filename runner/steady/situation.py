@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from scoreledger.runner.agent.variables import FEEDBACK, STEP
+from scoreledger.runner.agents.environment_variables import FEEDBACK, STEP
 
 
 @dataclass(frozen=True)

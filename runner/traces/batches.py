@@ -8,7 +8,7 @@ from scoreledger.judge.protocol import TraceBatch
 from scoreledger.ledger.repeats import Compactor
 from scoreledger.ledger.store.blobs import Put
 from scoreledger.ledger.traces import MAX_BATCH_BYTES, TraceEntry, pack
-from scoreledger.runner.session import Session
+from scoreledger.runner.lab_session import Session
 from scoreledger.runner.traces.unreadable import KEPT_CHARS, unreadable
 
 _BATCH_BYTES = 2 * 2**20

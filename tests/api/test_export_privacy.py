@@ -14,8 +14,8 @@ from scoreledger.ledger.checkpoints import find_note
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.series import series_of
 from scoreledger.ledger.vrf import VrfKey
-from scoreledger.runner.plan import identified
-from scoreledger.runner.task.folder import load_task
+from scoreledger.runner.planning.plan import with_id
+from scoreledger.runner.tasks.task import load_task
 from tests.support.bundles import Forgery, by_the_example, cut_to, everything_in, verify
 from tests.support.golden import GOLDEN, unpack_lab
 from tests.support.project import Project
@@ -184,7 +184,7 @@ def test_a_hidden_seed_cannot_be_guessed_from_a_bundle(project):
 
     right_guess = load_task(project.root / "seeded")
     [spec] = verify(project.root / "x.zip").replay.state.specs.values()
-    guessed_id = identified(replace(spec, task_digest=right_guess.digest)).id
+    guessed_id = with_id(replace(spec, task_digest=right_guess.digest)).id
     shown = everything_in(project.root / "x.zip")
     assert not [one for one in (right_guess.digest, guessed_id) if one in shown]
     assert sha256(b"7").hexdigest() not in shown

@@ -10,10 +10,10 @@ from scoreledger.judge.cluster.leases import PartitionTable
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.store.names import SEATS
 from scoreledger.ledger.trees.masking import Mask
-from scoreledger.runner.agent.description import describe_agent
-from scoreledger.runner.agent.travel import launcher_on_worker
-from scoreledger.runner.fleet.labels import gpu_tasks
-from scoreledger.runner.task.folder import load_task
+from scoreledger.runner.agents.description import describe_agent
+from scoreledger.runner.agents.from_log import launcher_on_worker
+from scoreledger.runner.tasks.task import load_task
+from scoreledger.runner.workers.labels import gpu_tasks
 
 STEPS = st.tuples(st.sampled_from("abcd"), st.sampled_from(["beat", "beat", "settle", "die"]))
 

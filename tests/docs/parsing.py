@@ -14,7 +14,7 @@ from scoreledger.cli import flags
 from scoreledger.cli.app import app
 from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.runner.budget import Budget
-from scoreledger.runner.task.catalogue import Catalogue
+from scoreledger.runner.tasks.catalogue import Catalogue
 from tests.support.project import REPOSITORY
 
 PROGRAMS = Path(sys.executable).parent

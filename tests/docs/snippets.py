@@ -11,11 +11,11 @@ from scoreledger import Lab
 from scoreledger.api.task_check.checks_file import read_checks_file
 from scoreledger.ledger.settings_file import SettingsFile
 from scoreledger.projections.custom.tables import ENTRY_POINT_GROUP
-from scoreledger.runner.benchmarks.definitions import read_benchmarks
-from scoreledger.runner.executors.choice import Choice
-from scoreledger.runner.sweep_file import read_sweep
-from scoreledger.runner.task.folder import load_task
-from scoreledger.runner.task.template import TEMPLATE, copy_task
+from scoreledger.runner.executors.selection import ExecutorChoice
+from scoreledger.runner.planning.sweep_file import read_sweep
+from scoreledger.runner.tasks.benchmarks import read_benchmarks
+from scoreledger.runner.tasks.task import load_task
+from scoreledger.runner.tasks.template import TEMPLATE, copy_task
 from tests.docs.parsing import check_agent
 
 _PROJECTION = re.compile(r"(?:#|--) (projections/\w+\.\w+)\n")
@@ -58,7 +58,7 @@ def _sweep(project, text):
     tasks = "" if re.search(r"^tasks =", text, re.MULTILINE) else 'tasks = ["circle-packing"]\n'
     path = project.write("from-the-page.toml", tasks + text)
     with patch.dict(os.environ, dict.fromkeys(re.findall(r"\$\{(\w+)\}", text), "made-up")):
-        assert read_sweep(path, Choice(fake=True)).jobs
+        assert read_sweep(path, ExecutorChoice(fake=True)).jobs
     for agent in SettingsFile.read(path).data["agents"]:
         if "command" not in agent:
             check_agent(agent)

@@ -10,7 +10,7 @@ from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.ledger.traces import unpack
 from scoreledger.runner.cancellation import episodes_to_cancel
-from scoreledger.runner.replanning import is_cut_off_import
+from scoreledger.runner.planning.from_log import is_cut_off_import
 from tests.support import processes
 from tests.support.jobs import TIMEOUT, Job, tide_rows, tide_store, write
 

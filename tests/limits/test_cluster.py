@@ -8,7 +8,7 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.deployment.nodes import parse_nodes
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.spec import Pacing, RetryPolicy
-from scoreledger.runner.fleet.labels import parse_labels
+from scoreledger.runner.workers.labels import parse_labels
 from tests.limits.table import is_the_most, lower, row
 from tests.support.logs import SPEC, Log
 

@@ -7,21 +7,21 @@ import typer
 
 from scoreledger import Budget, FakeExecutor, HarborExecutor, InputError, Lab, ScoreledgerError
 from scoreledger.ledger.spec import Pacing, RetryPolicy
-from scoreledger.runner import plan
-from scoreledger.runner.agent.description import describe_agent
-from scoreledger.runner.benchmarks.definitions import read_benchmarks
+from scoreledger.runner.agents.description import describe_agent
 from scoreledger.runner.budget import parse_bytes, parse_seconds
-from scoreledger.runner.epoch import RestartError
-from scoreledger.runner.executors.choice import Choice
-from scoreledger.runner.grid import split_attempt
+from scoreledger.runner.episode.epoch import RestartError
+from scoreledger.runner.executors.selection import ExecutorChoice
 from scoreledger.runner.harbor.settings import agent_settings
 from scoreledger.runner.harbor.task_copy import read_compose
+from scoreledger.runner.planning import plan
+from scoreledger.runner.planning.plan import split_attempt
+from scoreledger.runner.planning.sweep_file import read_sweep
 from scoreledger.runner.steady import calls
-from scoreledger.runner.sweep_file import read_sweep
-from scoreledger.runner.task import folder as task_folder
-from scoreledger.runner.task.catalogue import Catalogue
-from scoreledger.runner.task.folder import load_task
-from scoreledger.runner.task.template import TEMPLATE, copy_task
+from scoreledger.runner.tasks import task as task_folder
+from scoreledger.runner.tasks.benchmarks import read_benchmarks
+from scoreledger.runner.tasks.catalogue import Catalogue
+from scoreledger.runner.tasks.task import load_task
+from scoreledger.runner.tasks.template import TEMPLATE, copy_task
 from tests.docs.parsing import parse
 from tests.limits.table import is_the_most, lower, nested, row, takes_and_refuses
 from tests.support.project import Project
@@ -35,13 +35,13 @@ def project(tmp_path):
 
 def sweep(project, more=""):
     text = f'tasks = ["{project.task()}"]\nagents = [{{ name = "a" }}]\n{more}'
-    return read_sweep(project.write("sweep.toml", text), Choice(fake=True))
+    return read_sweep(project.write("sweep.toml", text), ExecutorChoice(fake=True))
 
 
 def job(project, agent=None, tags=None, key=None):
     task, executor = load_task(project.root / project.task()), FakeExecutor()
     described = executor.describe(agent or {}, project.root)
-    return plan.make_job(executor, task, described, Budget(), tags or {}, key=key)
+    return plan.plan_episode(executor, task, described, Budget(), tags or {}, key=key)
 
 
 def task(project, **rules):

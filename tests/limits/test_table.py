@@ -6,7 +6,7 @@ import pytest
 from scoreledger.ledger import traces
 from scoreledger.ledger.bundle import contents
 from scoreledger.ledger.spec import Pacing
-from scoreledger.runner.task.folder import load_task
+from scoreledger.runner.tasks.task import load_task
 from scoreledger.runner.traces import batches
 from tests.docs.references import is_a_test
 from tests.limits.table import ROWS, TESTED

@@ -10,7 +10,7 @@ from scoreledger.ledger.host import docker_images
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, write_manifest
 from scoreledger.runner import foreign_json
-from scoreledger.runner.agent.secrets import Scrubber
+from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.harbor import regrade, rewards
 from scoreledger.runner.harbor.messages import TRIALS
 from scoreledger.runner.importing import tide_rows

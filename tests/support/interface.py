@@ -15,9 +15,10 @@ from scoreledger.ledger import events
 from scoreledger.projections.database import Database
 from scoreledger.projections.metrics import macros
 from scoreledger.projections.tables.schema import TABLES
-from scoreledger.runner import routes, sweep_file
+from scoreledger.runner.episode import agent_api
+from scoreledger.runner.planning import sweep_file
 from scoreledger.runner.steady import options as steady
-from scoreledger.runner.task import rules
+from scoreledger.runner.tasks import task_toml
 
 PINNED = Path(__file__).parents[1] / "golden" / "interface.txt"
 # Users make these and hand them over. Their members are for scoreledger or Harbor.
@@ -28,7 +29,7 @@ _FILES = {
     "sweep.agents": sweep_file._Agent,
     "sweep.retry": sweep_file._Retry,
     "sweep.snapshots": sweep_file._Snapshots,
-    "task": rules._OurTable,
+    "task": task_toml._OurTable,
 }
 
 
@@ -98,7 +99,7 @@ def sql_metrics():
 
 
 def agent_routes():
-    handlers = routes.EpisodeRoutes(*[None] * 6)._handlers
+    handlers = agent_api.AgentApi(*[None] * 6)._handlers
     return (f"{method} /{route}" for method, route in handlers)
 
 

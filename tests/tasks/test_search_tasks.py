@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from scoreledger.runner.task.folder import load_task
+from scoreledger.runner.tasks.task import load_task
 from tests.support.project import REPOSITORY
 
 TASKS = REPOSITORY / "tasks"

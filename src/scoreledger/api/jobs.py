@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from scoreledger.ledger.errors import InputError
-from scoreledger.runner.agent.description import Agent
+from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.budget import BudgetLike, as_budget
-from scoreledger.runner.executors.base import Executor
-from scoreledger.runner.grid import TaskShelf, split_attempt
-from scoreledger.runner.identity import digest, plain_json
-from scoreledger.runner.plan import Job, make_job
-from scoreledger.runner.task.catalogue import Catalogue
+from scoreledger.runner.canonical_json import digest, plain_json
+from scoreledger.runner.episode.executor import Executor, PlannedEpisode
+from scoreledger.runner.planning.plan import plan_episode, split_attempt
+from scoreledger.runner.tasks.catalogue import Catalogue, TaskLoader
 
 
 class JobMaker:
@@ -20,7 +19,7 @@ class JobMaker:
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
-        self._shelf = TaskShelf(Catalogue())
+        self._shelf = TaskLoader(Catalogue())
         self._executors: dict[str, Executor] = {}
         self._agents: dict[tuple[Executor, str], Agent] = {}
 
@@ -33,7 +32,7 @@ class JobMaker:
         budget: BudgetLike = None,
         key: str | None = None,
         **overrides: Any,
-    ) -> Job:
+    ) -> PlannedEpisode:
         executor = self._overridden(overrides)
         if not isinstance(tags, Mapping | None):
             raise InputError('tags are a dict, such as {"prompt": "short"}')
@@ -43,7 +42,7 @@ class JobMaker:
         own_tags, attempt = split_attempt(tags or {})
         limits = as_budget(budget)
         described = self._agent(executor, agent)
-        return make_job(executor, tasks[0], described, limits, own_tags, attempt, key)
+        return plan_episode(executor, tasks[0], described, limits, own_tags, attempt, key)
 
     def _overridden(self, overrides: Mapping[str, Any]) -> Executor:
         name = digest(plain_json(overrides, "overrides"))

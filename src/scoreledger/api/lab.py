@@ -21,20 +21,18 @@ from scoreledger.ledger.host.remote import lab_at
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.budget import BudgetLike
-from scoreledger.runner.executors.base import Executor
-from scoreledger.runner.executors.choice import Choice
-from scoreledger.runner.plan import (
+from scoreledger.runner.concurrency import run_blocking
+from scoreledger.runner.episode.executor import Executor, PlannedEpisode
+from scoreledger.runner.executors.selection import ExecutorChoice
+from scoreledger.runner.planning.log_plan import log_plan, salt_plan
+from scoreledger.runner.planning.plan import (
     MAX_CONCURRENCY,
     MAX_RETRIES,
-    Job,
     as_stream,
     check_machine,
     make_plan,
 )
-from scoreledger.runner.plan_logging import log_plan
 from scoreledger.runner.progress import Progress
-from scoreledger.runner.racing import run_to_end
-from scoreledger.runner.salting import salt_plan
 from scoreledger.runner.scheduler import Scheduler
 
 if TYPE_CHECKING:
@@ -114,7 +112,7 @@ class Lab:
 
     def events(self, episode: str | None = None) -> list[Event]:
         """The verified events of the lab, or of one episode, in order."""
-        return run_to_end(self._read_events(episode)) if self._folder.exists() else []
+        return run_blocking(self._read_events(episode)) if self._folder.exists() else []
 
     def close(self) -> None:
         """Lets the lab's server and judge leave now, and not a moment after their last use."""
@@ -129,10 +127,10 @@ class Lab:
     def __repr__(self) -> str:
         return f"Lab({self._folder.location!r})"
 
-    async def _jobs(self, calls: list[Mapping[str, Any]]) -> list[Job]:
-        def make() -> list[Job]:
+    async def _jobs(self, calls: list[Mapping[str, Any]]) -> list[PlannedEpisode]:
+        def make() -> list[PlannedEpisode]:
             if self._executor is None:
-                self._executor = Choice().executor()
+                self._executor = ExecutorChoice().executor()
             maker = JobMaker(self._executor)
             jobs = [maker.job(**call) for call in calls]
             check_machine(jobs)
@@ -141,7 +139,7 @@ class Lab:
         # It can take seconds, in which running episodes must still be served.
         return await asyncio.to_thread(make)
 
-    async def _run_jobs(self, name: str, jobs: list[Job]) -> list[Row]:
+    async def _run_jobs(self, name: str, jobs: list[PlannedEpisode]) -> list[Row]:
         if not jobs:
             return []
         plan = make_plan(name, jobs, self._retry, self._pacing)
@@ -160,7 +158,7 @@ class Lab:
         if not self._folder.exists():
             return Database.empty()
         moment = None if as_of is None else parse_as_of(as_of)
-        database = run_to_end(Database.of(Source(self._folder), moment, reward=reward))
+        database = run_blocking(Database.of(Source(self._folder), moment, reward=reward))
         if problem := database.own_rules.problem:
             warnings.warn(f"the lab's failure rules are left out: {problem}", stacklevel=3)
         return database

@@ -24,8 +24,8 @@ from scoreledger.ledger.trees.manifest import (
     read_page,
     read_root,
 )
-from scoreledger.runner.agent.description import AgentRecord
-from scoreledger.runner.agent.secrets import Scrubber
+from scoreledger.runner.agents.description import AgentRecord
+from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.traces.files import is_record_file
 
 SECRET_ID_CHARS = 8

@@ -21,8 +21,8 @@ from scoreledger.ledger.fold.sweep_groups import sweep_names
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import read_lab
 from scoreledger.ledger.host.remote import RemoteLab, lab_at
-from scoreledger.runner.replanning import episodes_left
-from scoreledger.runner.session import ask_judge, staff_of
+from scoreledger.runner.lab_session import ask_judge, staff_of
+from scoreledger.runner.planning.from_log import episodes_left
 
 
 def export_bundle(

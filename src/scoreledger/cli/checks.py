@@ -20,7 +20,7 @@ from scoreledger.ledger.host.server_binary import find_server, server_version
 from scoreledger.ledger.store.credentials import own_credentials
 from scoreledger.ledger.store.replicas import replicas_of_log
 from scoreledger.runner.bubblewrap import cgroups, network
-from scoreledger.runner.session import staff_of
+from scoreledger.runner.lab_session import staff_of
 
 _LOW_DISK_BYTES = 2**30
 _TRY_OWN_NETWORK = """

@@ -12,7 +12,7 @@ from scoreledger.ledger.events import TaskVersion
 from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.spec import EpisodeSpec, Rules
 from scoreledger.ledger.trees.tasks import TaskFiles
-from scoreledger.runner.task.rules import OUR_SCORER, TIDE_SCORER, read_declaration
+from scoreledger.runner.tasks.task_toml import OUR_SCORER, TIDE_SCORER, read_task_toml
 
 _SCRIPTS = (OUR_SCORER, TIDE_SCORER, "tests/final.py", "environment/final.py")
 # Those that bear on a score, once a submission has been admitted.
@@ -35,7 +35,7 @@ async def rules_difference(replay: Replay, task: TaskVersion) -> str | None:
             for script in filter(files.entries.__contains__, _SCRIPTS):
                 Path(folder, script).parent.mkdir(exist_ok=True)
                 Path(folder, script).touch()
-            declared = read_declaration(Path(folder))
+            declared = read_task_toml(Path(folder))
         except InputError as error:
             return f"its rules cannot be checked: {str(error).replace(f'{folder}/', '')}"
     if isinstance(task, EpisodeSpec) and task.rescale not in (None, declared.rescale):

@@ -10,13 +10,12 @@ from msgspec.structs import replace
 from scoreledger.cli.text import listed, say
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.spec import Pacing, RetryPolicy
-from scoreledger.runner.agent.description import Agent
-from scoreledger.runner.executors.base import Executor
-from scoreledger.runner.executors.choice import Choice
-from scoreledger.runner.grid import TaskShelf
-from scoreledger.runner.plan import Job, Plan, make_plan
-from scoreledger.runner.task.catalogue import Catalogue
-from scoreledger.runner.task.folder import Task
+from scoreledger.runner.agents.description import Agent
+from scoreledger.runner.episode.executor import Executor, PlannedEpisode
+from scoreledger.runner.executors.selection import ExecutorChoice
+from scoreledger.runner.planning.plan import Plan, make_plan
+from scoreledger.runner.tasks.catalogue import Catalogue, TaskLoader
+from scoreledger.runner.tasks.task import Task
 
 _LOCAL_SETTINGS = ("name", "model_name", "command", "env", "override_timeout_sec")
 
@@ -38,7 +37,7 @@ def harbor_settings(
 
 
 def agent_setup(
-    choice: Choice,
+    choice: ExecutorChoice,
     command: str | None,
     name: str | None,
     model: str | None,
@@ -55,7 +54,7 @@ def agent_setup(
 
 
 def tasks(targets: list[str], tasks_dir: Path | None) -> list[Task]:
-    return TaskShelf(Catalogue(tasks_dir)).tasks(targets)
+    return TaskLoader(Catalogue(tasks_dir)).tasks(targets)
 
 
 def pairs(given: list[str] | None, flag: str) -> dict[str, Any]:
@@ -85,7 +84,7 @@ def retry_policy(max_retries: int | None, default: RetryPolicy | None = None) ->
 
 def plan(
     name: str,
-    jobs: list[Job],
+    jobs: list[PlannedEpisode],
     concurrent: int | None,
     max_retries: int | None,
     written: Plan | None = None,

@@ -33,15 +33,15 @@ from scoreledger.ledger.host.remote import lab_at, shared_lab
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.spec import EpisodeSpec, RetryPolicy
 from scoreledger.projections.rows import Rows
-from scoreledger.runner.agent.secrets import variables_of_env
-from scoreledger.runner.fleet.detaching import detach
-from scoreledger.runner.fleet.labels import parse_labels
-from scoreledger.runner.plan import Job, Plan, check_machine
-from scoreledger.runner.plan_logging import log_plan
-from scoreledger.runner.replanning import Replanner, episodes_left, is_cut_off_import
-from scoreledger.runner.salting import salt_jobs, salt_plan
+from scoreledger.runner.agents.secrets import variables_of_env
+from scoreledger.runner.episode.executor import PlannedEpisode
+from scoreledger.runner.lab_session import Session, open_session, services_for, staff_of
+from scoreledger.runner.planning.from_log import LogPlanner, episodes_left, is_cut_off_import
+from scoreledger.runner.planning.log_plan import log_plan, salt_episodes, salt_plan
+from scoreledger.runner.planning.plan import Plan, check_machine
 from scoreledger.runner.scheduler import Result, Scheduler
-from scoreledger.runner.session import Session, open_session, services_for, staff_of
+from scoreledger.runner.workers.detach import detach
+from scoreledger.runner.workers.labels import parse_labels
 
 
 @contextmanager
@@ -188,7 +188,7 @@ def resume_sweeps(name: str | None, concurrent: int | None, lab: str, output: Fo
     async def unfinished(session: Session) -> list[Plan]:
         plans = []
         async with replay_lab(session.folder) as replay:
-            state, replanner = replay.state, Replanner(replay, Path(scratch))
+            state, replanner = replay.state, LogPlanner(replay, Path(scratch))
             names = sweep_names(state)
             for sweep_id in state.sweeps if name is None else find_sweeps(state, name):
                 sweep = state.sweeps[sweep_id]
@@ -339,10 +339,10 @@ def preview(plan: Plan, folder: LabFolder, output: Format) -> None:
     say(f"{counted(len(records), 'episode')}: {summary}. Nothing was run or logged.")
 
 
-def _salted(jobs: list[Job], folder: LabFolder) -> list[Job]:
-    async def salt() -> list[Job]:
+def _salted(jobs: list[PlannedEpisode], folder: LabFolder) -> list[PlannedEpisode]:
+    async def salt() -> list[PlannedEpisode]:
         async with open_session(folder) as session:
-            return await salt_jobs(session, jobs)
+            return await salt_episodes(session, jobs)
 
     if not any(map(_needs_salt, jobs)):
         return jobs
@@ -350,7 +350,7 @@ def _salted(jobs: list[Job], folder: LabFolder) -> list[Job]:
         return asyncio.run(salt())
 
 
-def _needs_salt(job: Job) -> bool:
+def _needs_salt(job: PlannedEpisode) -> bool:
     return bool(job.task and job.task.needs_salt)
 
 
@@ -362,7 +362,7 @@ def _action(episode: Episode, retry: RetryPolicy) -> str:
     return "skip" if episode.is_settled(retry) else "retry"
 
 
-def _record(job: Job) -> dict[str, object]:
+def _record(job: PlannedEpisode) -> dict[str, object]:
     spec = job.spec
     return {
         "episode_id": spec.id,

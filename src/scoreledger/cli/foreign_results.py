@@ -17,7 +17,7 @@ from scoreledger.runner.importing.harbor_jobs import read_job
 from scoreledger.runner.importing.recording import Recorded, Recorder
 from scoreledger.runner.importing.tide_stores import open_store
 from scoreledger.runner.importing.trials import ForeignJob, told_apart
-from scoreledger.runner.session import open_session, services_for
+from scoreledger.runner.lab_session import open_session, services_for
 
 
 def import_results(path: Path, lab: str, *, names_lab: bool) -> None:

@@ -8,7 +8,7 @@ from scoreledger.cli.formats import without_empty_columns
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.report import BUDGET, GROUP, NO_PRIMARY
 from scoreledger.projections.rows import Record, Rows
-from scoreledger.runner.identity import digest
+from scoreledger.runner.canonical_json import digest
 
 _EVENT_NOISE = (
     *("request", "token_hash", "retry", "pacing", "text", "sweep", "spec", "usage", "setup"),

@@ -28,7 +28,7 @@ from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.ledger.host.remote import lab_at
 from scoreledger.ledger.trees.masking import Mask
 from scoreledger.ledger.trees.removal import remove_folder
-from scoreledger.runner.session import ask_judge
+from scoreledger.runner.lab_session import ask_judge
 
 _PER_EVENT = 2000
 _SHORTEST_COPY = 12  # elsewhere a shorter secret may be a word, as in DB_PASSWORD=postgres

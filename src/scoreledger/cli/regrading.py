@@ -22,10 +22,9 @@ from scoreledger.ledger.trees.masking import Mask
 from scoreledger.ledger.trees.tasks import TaskFiles
 from scoreledger.projections.rows import Rows
 from scoreledger.runner.harbor import regrade as harbor
-from scoreledger.runner.plan_logging import store_task
-from scoreledger.runner.salting import salt_tasks
-from scoreledger.runner.session import open_session, services_for
-from scoreledger.runner.task.folder import Task
+from scoreledger.runner.lab_session import open_session, services_for
+from scoreledger.runner.planning.log_plan import salt_tasks, store_task
+from scoreledger.runner.tasks.task import Task
 
 _UP_TO_DATE = "this version of the task has regraded already"
 

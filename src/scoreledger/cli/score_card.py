@@ -26,7 +26,7 @@ from scoreledger.projections.rows import Record, Rows
 from scoreledger.projections.selection import Selection
 from scoreledger.projections.views.claims import best_submissions, claimed
 from scoreledger.projections.views.stored import Contents, Errand
-from scoreledger.runner.agent.description import AgentRecord
+from scoreledger.runner.agents.description import AgentRecord
 
 _MOST_QUOTED_BYTES = 2**20
 _QUOTED_CHARS = 2000

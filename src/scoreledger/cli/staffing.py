@@ -9,8 +9,8 @@ from scoreledger.judge import protocol as p
 from scoreledger.ledger.errors import StoreError
 from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.projections.rows import Rows
-from scoreledger.runner.fleet.detaching import unmet
-from scoreledger.runner.session import staff_of
+from scoreledger.runner.lab_session import staff_of
+from scoreledger.runner.workers.detach import unmet
 
 _NO_JUDGE = "no judge answers, so nothing can run: start one with `scoreledger serve`"
 _COLUMNS = ("worker", "status", "slots", "running", "finished", "labels", "problem")

@@ -8,7 +8,7 @@ from pathlib import Path
 from fastapi.testclient import TestClient
 from harbor.viewer.server import create_app
 
-from scoreledger.runner.task.folder import load_task
+from scoreledger.runner.tasks.task import load_task
 from tests.support.bundles import everything_in
 from tests.support.project import REPOSITORY
 from tests.support.sandboxes import Ground, needs_bubblewrap

@@ -9,24 +9,24 @@ from scoreledger import Budget, HarborExecutor, InputError
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.ledger.spec import Pacing, RetryPolicy
-from scoreledger.runner.agent.recovery import recover_launcher
+from scoreledger.runner.agents.from_log import launcher_for_resume
 from scoreledger.runner.harbor import task_copy
 from scoreledger.runner.harbor.endings import agent_ending
 from scoreledger.runner.harbor.probe import Traits, probe_agent
 from scoreledger.runner.harbor.task_copy import unset_mount_variables
-from scoreledger.runner.plan import check_machine, make_job, make_plan
-from scoreledger.runner.plan_logging import log_plan
-from scoreledger.runner.replanning import Replanner
-from scoreledger.runner.session import open_session, services_for
-from scoreledger.runner.task.catalogue import Catalogue
-from scoreledger.runner.task.folder import load_task
+from scoreledger.runner.lab_session import open_session, services_for
+from scoreledger.runner.planning.from_log import LogPlanner
+from scoreledger.runner.planning.log_plan import log_plan
+from scoreledger.runner.planning.plan import check_machine, make_plan, plan_episode
+from scoreledger.runner.tasks.catalogue import Catalogue
+from scoreledger.runner.tasks.task import load_task
 from tests.support.sandboxes import Ground, needs_bubblewrap
 
 
 def plan(project, task, agent, budget=None, env="bubblewrap", **overrides):
     executor = HarborExecutor(env, **overrides)
     described = executor.describe(agent, project.root)
-    return make_job(executor, load_task(project.root / task), described, budget or Budget(), {})
+    return plan_episode(executor, load_task(project.root / task), described, budget or Budget(), {})
 
 
 def test_without_an_engine_the_error_names_the_alternatives(project):
@@ -49,7 +49,7 @@ async def test_a_resume_gives_each_sweep_its_own_environment(project):
             for one in plans:
                 await log_plan(session, one)
             async with replay_lab(folder) as replay:
-                replanner = Replanner(replay, project.root)
+                replanner = LogPlanner(replay, project.root)
                 left = [await replanner.remainder(one.id, [one.jobs[0].spec.id]) for one in plans]
     assert [one.jobs[0].executor.isolation for one in left] == ["bubblewrap", "harbor_kit:Remote"]
 
@@ -93,10 +93,10 @@ def test_a_user_s_agent_is_known_by_its_code_which_comes_back_from_the_log(proje
     module.write_text("# two")
     assert describe().digest != first.digest
     with pytest.raises(InputError, match="not as it was"):
-        recover_launcher(first.record, tmp_path)
+        launcher_for_resume(first.record, tmp_path)
     module.unlink()
     (scratch := tmp_path / "scratch").mkdir()
-    assert (recover_launcher(first.record, scratch).folder / "mine.py").read_text() == "# one"
+    assert (launcher_for_resume(first.record, scratch).folder / "mine.py").read_text() == "# one"
 
 
 @pytest.mark.parametrize(
@@ -151,9 +151,9 @@ def test_a_limit_on_dollars_needs_a_price_also_after_a_budget_without_one(projec
     executor = HarborExecutor("bubblewrap")
     task = load_task(project.root / Ground(project).plain_task("plain", "true"))
     agent = executor.describe({"name": "codex", "model_name": "openai/mine"}, project.root)
-    make_job(executor, task, agent, Budget(max_tokens=9), {})
+    plan_episode(executor, task, agent, Budget(max_tokens=9), {})
     with pytest.raises(InputError, match="no price"):
-        make_job(executor, task, agent, Budget(max_cost_usd=1), {})
+        plan_episode(executor, task, agent, Budget(max_cost_usd=1), {})
 
 
 _OFFLINE_STEP = """

@@ -21,10 +21,10 @@ from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.spec import EpisodeSpec, Pacing
 from scoreledger.ledger.trees.tasks import TaskFiles
-from scoreledger.runner.executors.base import Executor
-from scoreledger.runner.plan import Job, check_machine
+from scoreledger.runner.episode.executor import Executor, PlannedEpisode
+from scoreledger.runner.lab_session import services_for
+from scoreledger.runner.planning.plan import check_machine
 from scoreledger.runner.progress import Progress
-from scoreledger.runner.session import services_for
 
 
 def any_sandbox() -> str:
@@ -98,8 +98,8 @@ class TaskCheck:
             return None
         return subject
 
-    def _jobs_by_lab(self, subjects: list[CheckedTask]) -> dict[LabFolder, list[Job]]:
-        by_lab: dict[LabFolder, list[Job]] = {}
+    def _jobs_by_lab(self, subjects: list[CheckedTask]) -> dict[LabFolder, list[PlannedEpisode]]:
+        by_lab: dict[LabFolder, list[PlannedEpisode]] = {}
         for subject in subjects:
             for check, job in subject.jobs.items():
                 by_lab.setdefault(self._lab_of(check), []).append(job)
@@ -113,7 +113,9 @@ class TaskCheck:
     def _home(self, subject: CheckedTask) -> LabFolder:
         return self._lab_of(REFERENCE if REFERENCE in subject.jobs else NOTHING)
 
-    async def _run_episodes(self, by_lab: dict[LabFolder, list[Job]]) -> dict[str, episodes.Ended]:
+    async def _run_episodes(
+        self, by_lab: dict[LabFolder, list[PlannedEpisode]]
+    ) -> dict[str, episodes.Ended]:
         total, isolation = sum(map(len, by_lab.values())), self._executor.isolation
         where = "with no sandbox" if isolation == "none" else f"on {isolation}"
         self._say(f"running {total} episodes {where}")

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from scoreledger.ledger.settings_file import SettingsFile
-from scoreledger.runner.task.folder import Task
+from scoreledger.runner.tasks.task import Task
 
 CHECKS_FILE = "tests/checks.toml"
 

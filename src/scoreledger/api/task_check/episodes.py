@@ -26,17 +26,17 @@ from scoreledger.ledger.source import Source
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.projections.database import Database
 from scoreledger.runner.budget import Budget
-from scoreledger.runner.executors.base import Executor
+from scoreledger.runner.episode.executor import Executor, PlannedEpisode
 from scoreledger.runner.harbor.checks import check_task
 from scoreledger.runner.harbor.settings import first_problem
 from scoreledger.runner.harbor.task_copy import folder_name
-from scoreledger.runner.plan import MAX_EPISODES, Job, make_job, make_plan
-from scoreledger.runner.plan_logging import log_plan
+from scoreledger.runner.lab_session import open_session
+from scoreledger.runner.planning.log_plan import log_plan
+from scoreledger.runner.planning.plan import MAX_EPISODES, make_plan, plan_episode
 from scoreledger.runner.progress import Progress
 from scoreledger.runner.scheduler import Scheduler
-from scoreledger.runner.session import open_session
-from scoreledger.runner.task.folder import Task, load_task
-from scoreledger.runner.task.rules import OUR_SCORER
+from scoreledger.runner.tasks.task import Task, load_task
+from scoreledger.runner.tasks.task_toml import OUR_SCORER
 
 _SOLUTION = re.compile(r"((?:steps/[^/]+/)?)(solution/.*|instruction\.md)")
 
@@ -68,12 +68,16 @@ def has_reference(task: Task) -> bool:
     return any(re.fullmatch(r"(steps/[^/]+/)?solution/solve\.sh", path) for path in task.hashes)
 
 
-def oracle_job(executor: Executor, task: Task, tags: Mapping[str, Any], attempt: int = 0) -> Job:
+def oracle_job(
+    executor: Executor, task: Task, tags: Mapping[str, Any], attempt: int = 0
+) -> PlannedEpisode:
     config = {"name": "oracle"}
     if executor.isolation == "none":
         script = shlex.quote(str(task.folder / "solution" / "solve.sh"))
         config["command"] = f'cd "$SCORELEDGER_WORK_DIR" && bash {script}'
-    return make_job(executor, task, executor.describe(config, Path.cwd()), Budget(), tags, attempt)
+    return plan_episode(
+        executor, task, executor.describe(config, Path.cwd()), Budget(), tags, attempt
+    )
 
 
 def with_script(task: Task, label: str, script: bytes, scratch: Path) -> Task:
@@ -99,7 +103,7 @@ def as_in_plain_harbor(task: Task) -> Task:
 
 
 async def run_all(
-    jobs: Sequence[Job], lab: LabFolder, slots: asyncio.Semaphore, progress: Progress
+    jobs: Sequence[PlannedEpisode], lab: LabFolder, slots: asyncio.Semaphore, progress: Progress
 ) -> dict[str, Ended]:
     """By episode. Use it while the lab's services run."""
     plan = make_plan("check", jobs, RetryPolicy(max_retries=0), Pacing(pause_after=MAX_EPISODES))
@@ -127,7 +131,7 @@ class CheckedTask:
         self.findings = findings
         self.task = load_task(folder)
         self.claims = read_checks_file(self.task)
-        self.jobs: dict[str, Job] = {}  # by the check that each is for
+        self.jobs: dict[str, PlannedEpisode] = {}  # by the check that each is for
         check_task(self.task, "docker", {})
         try:
             HarborTask(folder)

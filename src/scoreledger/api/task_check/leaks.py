@@ -4,8 +4,7 @@ import posixpath
 import re
 
 from scoreledger.api.task_check.checks_file import CHECKS_FILE, ChecksFile
-from scoreledger.runner.task.folder import Task
-from scoreledger.runner.task.visibility import copied_by_dockerfile, matches
+from scoreledger.runner.tasks.task import Task, copied_by_dockerfile, matches
 
 _FOUND = "LEAKED"
 _NO_TOOLS = "CANNOT-SEARCH"

@@ -40,7 +40,7 @@ def dispute(
     from scoreledger.judge import protocol as p
     from scoreledger.ledger import events as ev
     from scoreledger.ledger.fold.lookup import short
-    from scoreledger.runner.session import ask_judge
+    from scoreledger.runner.lab_session import ask_judge
 
     said = Statement.of(author, reason)
     folder, state, chosen = _finished(lab, episodes)
@@ -61,7 +61,7 @@ def exclude(
     from scoreledger.cli.statement import Statement
     from scoreledger.judge import protocol as p
     from scoreledger.ledger import events as ev
-    from scoreledger.runner.session import ask_judge
+    from scoreledger.runner.lab_session import ask_judge
 
     said = Statement.of(author, reason)
     folder, state, chosen = _finished(lab, episodes)
@@ -93,8 +93,8 @@ def regrade(
     from scoreledger.cli.regrading import regrade_episodes
     from scoreledger.cli.statement import Statement
     from scoreledger.ledger.host.remote import lab_at
-    from scoreledger.runner.task.catalogue import Catalogue
-    from scoreledger.runner.task.folder import load_task
+    from scoreledger.runner.tasks.catalogue import Catalogue
+    from scoreledger.runner.tasks.task import load_task
 
     said = Statement.of(author, reason)
     folder, *others = Catalogue(context.obj).resolve(task)

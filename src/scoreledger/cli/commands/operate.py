@@ -114,7 +114,7 @@ def worker(
     """
     from scoreledger.cli.working import work
     from scoreledger.ledger.host.remote import shared_lab
-    from scoreledger.runner.fleet.labels import parse_labels
+    from scoreledger.runner.workers.labels import parse_labels
 
     work(shared_lab(lab, "a worker"), slots, parse_labels(labels))
 

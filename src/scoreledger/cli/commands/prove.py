@@ -43,7 +43,7 @@ def checkpoint(lab: o.Lab = o.DEFAULT_LAB) -> None:
 
     from scoreledger.judge import protocol as p
     from scoreledger.ledger.host.remote import lab_at
-    from scoreledger.runner.session import ask_judge
+    from scoreledger.runner.lab_session import ask_judge
 
     folder = lab_at(lab)
     is_new = not folder.exists()

@@ -54,10 +54,10 @@ def run(
     from scoreledger.cli.foreground import carry_out
     from scoreledger.ledger.fold.sweep_groups import PLAIN_RUN
     from scoreledger.runner.budget import Budget
-    from scoreledger.runner.executors.choice import Choice
-    from scoreledger.runner.grid import cross
+    from scoreledger.runner.executors.selection import ExecutorChoice
+    from scoreledger.runner.planning.plan import cross
 
-    choice = Choice(
+    choice = ExecutorChoice(
         local, fake, env, flags.harbor_settings(env_args, trial_args, timeout_multiplier)
     )
     executor, described = flags.agent_setup(choice, command, agent, model, agent_args)
@@ -95,10 +95,10 @@ def sweep(
     """
     from scoreledger.cli import flags
     from scoreledger.cli.foreground import carry_out
-    from scoreledger.runner.executors.choice import Choice
-    from scoreledger.runner.sweep_file import read_sweep
+    from scoreledger.runner.executors.selection import ExecutorChoice
+    from scoreledger.runner.planning.sweep_file import read_sweep
 
-    written = read_sweep(file, Choice(local, fake, env), context.obj)
+    written = read_sweep(file, ExecutorChoice(local, fake, env), context.obj)
     plan = flags.plan(written.header.name, written.jobs, concurrent, max_retries, written)
     carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label)
 
@@ -148,13 +148,13 @@ def stream(
     from scoreledger.cli import flags
     from scoreledger.cli.foreground import carry_out
     from scoreledger.runner.budget import Budget
-    from scoreledger.runner.executors.choice import Choice
-    from scoreledger.runner.grid import cross_as_streams
+    from scoreledger.runner.executors.selection import ExecutorChoice
+    from scoreledger.runner.planning.plan import cross_as_streams
 
     name, targets = (words[0], words[1:]) if name is None else (name, words)
     if not targets:
         raise InputError("a stream needs a name and then its tasks: stream NAME TASK...")
-    choice = Choice(
+    choice = ExecutorChoice(
         local, fake, env, flags.harbor_settings(env_args, trial_args, timeout_multiplier)
     )
     executor, described = flags.agent_setup(choice, command, agent, model, agent_args)
@@ -214,7 +214,7 @@ def cancel(
     from scoreledger.ledger.host.reader import replay_lab
     from scoreledger.ledger.host.remote import lab_at
     from scoreledger.runner import cancellation
-    from scoreledger.runner.session import open_session, services_for
+    from scoreledger.runner.lab_session import open_session, services_for
 
     folder = lab_at(lab)
     folder.must_exist()
@@ -270,8 +270,8 @@ def fork(
     from scoreledger.ledger.host.remote import lab_at
     from scoreledger.ledger.host.trusted_labs import is_trusted
     from scoreledger.runner.budget import Budget
-    from scoreledger.runner.plan import Plan
-    from scoreledger.runner.replanning import Replanner
+    from scoreledger.runner.planning.from_log import LogPlanner
+    from scoreledger.runner.planning.plan import Plan
 
     limits, retry = Budget(budget, max_evals, max_tokens, max_cost), retry_policy(max_retries)
     (folder := lab_at(lab)).must_exist()
@@ -282,7 +282,7 @@ def fork(
     async def plan(scratch: Path) -> Plan:
         async with replay_lab(folder) as replay:
             source = find_episode(replay.state, episode)
-            replanner = Replanner(replay, scratch, is_for_workers=leaves_agent_alone)
+            replanner = LogPlanner(replay, scratch, is_for_workers=leaves_agent_alone)
             return await replanner.fork(source, at, limits, retry)
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -12,7 +12,7 @@ from scoreledger.ledger.errors import InputError
 
 if TYPE_CHECKING:
     from scoreledger.projections.rows import Record
-    from scoreledger.runner.benchmarks.cache import CachedBenchmark
+    from scoreledger.runner.tasks.benchmarks import CachedBenchmark
 
 
 _TASK_COLUMNS = ("task", "judged", "description")
@@ -35,7 +35,7 @@ def list_(
     """
     from scoreledger.cli.formats import is_for_people, show
     from scoreledger.projections.rows import Rows
-    from scoreledger.runner.task.catalogue import Catalogue, matching
+    from scoreledger.runner.tasks.catalogue import Catalogue, matching
 
     catalogue, pattern = Catalogue(context.obj), pattern.strip().strip("/")
     folders = catalogue.tasks()
@@ -79,7 +79,7 @@ def fetch(
       scoreledger fetch cl-bench
       scoreledger fetch swebench-verified --limit 50
     """
-    from scoreledger.runner.task.catalogue import Catalogue
+    from scoreledger.runner.tasks.catalogue import Catalogue
 
     catalogue = Catalogue(context.obj)
     for target in benchmarks:
@@ -89,11 +89,11 @@ def fetch(
 
 
 def _task_record(name: str, folder: Path) -> "Record":
-    from scoreledger.runner.task.rules import read_declaration
+    from scoreledger.runner.tasks.task_toml import read_task_toml
 
     record = {"task": name, "kind": "task", "folder": str(folder)}
     try:
-        declared = read_declaration(folder)
+        declared = read_task_toml(folder)
     except InputError as error:
         return record | {"judged": None, "description": f"broken: {error}"}
     return record | {"judged": declared.rules is not None, "description": declared.description}
@@ -137,8 +137,8 @@ def new(
       scoreledger task new tasks/my-task
       scoreledger task new tasks/my-tour --from tsp-tour
     """
-    from scoreledger.runner.task.catalogue import BUILT_IN, Catalogue
-    from scoreledger.runner.task.template import TEMPLATE, copy_task
+    from scoreledger.runner.tasks.catalogue import BUILT_IN, Catalogue
+    from scoreledger.runner.tasks.template import TEMPLATE, copy_task
 
     original, *others = Catalogue(context.obj).resolve(source) if source else [TEMPLATE]
     if others:
@@ -180,13 +180,15 @@ def check(
     from scoreledger.cli.formats import show
     from scoreledger.cli.signals import INTERRUPTED, until_interrupted
     from scoreledger.projections.rows import Rows
-    from scoreledger.runner.executors.choice import Choice
-    from scoreledger.runner.task.catalogue import Catalogue
+    from scoreledger.runner.executors.selection import ExecutorChoice
+    from scoreledger.runner.tasks.catalogue import Catalogue
 
     catalogue = Catalogue(context.obj)
     named = [folder.resolve() for target in targets for folder in catalogue.resolve(target)]
     env = env if env or local else any_sandbox()
-    executor = Choice(local, False, env, flags.harbor_settings(env_args, None, None)).executor()
+    executor = ExecutorChoice(
+        local, False, env, flags.harbor_settings(env_args, None, None)
+    ).executor()
     review = TaskCheck(list(dict.fromkeys(named)), executor, lab, concurrent, say)
     if not until_interrupted(review.run()):
         raise typer.Exit(INTERRUPTED)

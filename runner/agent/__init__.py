@@ -1,1 +1,0 @@
-"""What identifies an agent, and what is logged so that it can be started again."""

@@ -1,0 +1,1 @@
+"""What identifies an agent, what it is given, and the built-in agent."""

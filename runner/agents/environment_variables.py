@@ -1,0 +1,84 @@
+"""Keeps $JUDGE_URL from proxies, which would not find the gateway and must not see its token."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from scoreledger.judge.protocol import Opened
+
+NO_PROXY = ("no_proxy", "NO_PROXY")
+_AGENT_SERVER = "127.0.0.1"
+
+
+def proxy_exemption(env: Mapping[str, str]) -> dict[str, str]:
+    """Both spellings, since each client prefers one and falls back on the other."""
+    exemption = {}
+    for name, other in (NO_PROXY, NO_PROXY[::-1]):
+        hosts = (env.get(name) or env.get(other) or "").strip()
+        is_exempt = hosts == "*" or _AGENT_SERVER in hosts.split(",")
+        exemption[name] = hosts if is_exempt else f"{hosts},{_AGENT_SERVER}".lstrip(",")
+    return exemption
+
+
+WORK_DIR = "SCORELEDGER_WORK_DIR"
+URL = "SCORELEDGER_URL"
+FEEDBACK = "SCORELEDGER_FEEDBACK"
+STEP = "SCORELEDGER_STEP"
+SECONDS_LEFT = ("BUDGET_SEC", "SCORELEDGER_BUDGET_SEC", "TIDE_BUDGET_SEC")
+_WITH_TIDE_ALIAS = ("BUDGET_SEC", "MAX_SUBMISSIONS", "MAX_TOKENS", "MAX_COST_USD", "STATE_DIR")
+_OURS_ALONE = (
+    "WORK_DIR",
+    "TASK_DIR",
+    "RESUMED",
+    "MODEL",
+    "ATTEMPT",
+    "LAB",
+    "CREDENTIALS",
+    "URL",
+    "FEEDBACK",
+    "STEP",
+)
+
+# An agent never inherits these, whether or not they are set for it.
+_RESERVED = {
+    *(f"SCORELEDGER_{name}" for name in (*_WITH_TIDE_ALIAS, *_OURS_ALONE)),
+    *(f"TIDE_{name}" for name in _WITH_TIDE_ALIAS),
+}
+
+
+def agent_variables(
+    opened: Opened, judge_url: str, work: Path, task: Path, state: Path | None
+) -> dict[str, str]:
+    """Each limit is what is left of it, since a process that was started again counts from zero."""
+    spec, standing = opened.spec, opened.standing
+    limits, usage = spec.limits, standing.usage
+    values = {
+        "BUDGET_SEC": _number(limits.time_sec - standing.t),
+        "MAX_SUBMISSIONS": standing.remaining,
+        "MAX_TOKENS": limits.tokens and limits.tokens - (usage.n_total_tokens or 0),
+        "MAX_COST_USD": limits.cost_usd and _number(limits.cost_usd - (usage.cost_usd or 0)),
+        "STATE_DIR": state,
+        "WORK_DIR": work,
+        "TASK_DIR": task,
+        "RESUMED": 1 if opened.resumed or spec.fork else None,
+        "MODEL": spec.model,
+        "ATTEMPT": spec.attempt,
+        "URL": judge_url,
+        "FEEDBACK": 1 if spec.rules and spec.rules.feedback else None,
+    }
+    given = {name: str(value) for name, value in values.items() if value is not None}
+    return {
+        "JUDGE_URL": judge_url,
+        "BUDGET_SEC": given["BUDGET_SEC"],
+        **{f"SCORELEDGER_{name}": value for name, value in given.items()},
+        **{f"TIDE_{name}": value for name, value in given.items() if name in _WITH_TIDE_ALIAS},
+    }
+
+
+def inherited_variables() -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if name not in _RESERVED}
+    return env | proxy_exemption(env)
+
+
+def _number(value: float) -> str:
+    return f"{value:.6f}".rstrip("0").rstrip(".")

@@ -1,1 +1,0 @@
-"""Benchmarks: sets of tasks at a pinned commit, downloaded on first use."""

@@ -1,0 +1,1 @@
+"""One episode at work: its start or resume, its agent's HTTP API and its snapshots."""

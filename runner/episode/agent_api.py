@@ -1,0 +1,232 @@
+"""What an agent can ask under $JUDGE_URL. docs/agents.md is the reference."""
+
+import asyncio
+import math
+import secrets
+from collections.abc import Callable
+from functools import partial
+from hashlib import sha256
+from typing import Annotated
+
+import msgspec
+
+from scoreledger.judge import protocol as p
+from scoreledger.ledger import commit_points
+from scoreledger.ledger.errors import ScoreledgerError
+from scoreledger.ledger.events import Usage
+from scoreledger.ledger.payloads import MAX_INLINE_BYTES, Blob
+from scoreledger.ledger.trees.masking import Mask
+from scoreledger.runner.agent_server import AgentRequest, Answer, HttpError
+from scoreledger.runner.episode.epoch import Epoch
+from scoreledger.runner.episode.live_trace import LiveTrace
+from scoreledger.runner.episode.snapshots import Snapshotter
+from scoreledger.runner.lab_session import Session
+from scoreledger.runner.traces.posted import MAX_POST_BYTES, as_event, read_events
+
+_MAX_USAGE_BYTES = 4096
+_REFUSALS = {
+    "ended": "session finalized, no more submissions",
+    "no_feedback": "this task takes no submissions: what you leave behind is graded at the end",
+    "quota": "submission limit reached",
+    "time": "time budget used up",
+    "tokens": "token budget used up",
+    "cost": "cost budget used up",
+}
+
+type _Tokens = Annotated[int, msgspec.Meta(ge=0, le=10**12)] | None
+
+
+class _UsageReport(msgspec.Struct, forbid_unknown_fields=True):
+    n_input_tokens: _Tokens = None
+    n_output_tokens: _Tokens = None
+    n_cache_tokens: _Tokens = None
+    cost_usd: Annotated[float, msgspec.Meta(ge=0, le=10**9)] | None = None
+
+
+class AgentApi:
+    def __init__(
+        self,
+        session: Session,
+        epoch: Epoch,
+        snapshots: Snapshotter,
+        trace: LiveTrace,
+        mask: Mask,
+        on_verdict: Callable[[p.Scored], None],
+    ) -> None:
+        self._session = session
+        self._epoch = epoch
+        self._snapshots = snapshots
+        self._trace = trace
+        self._mask = mask
+        self._on_verdict = on_verdict
+        self._in_flight = 0
+        self._idle = asyncio.Event()
+        self._handlers = {
+            ("POST", "submit"): self._submit,
+            ("GET", "status"): self._status,
+            ("GET", "submissions"): self._submissions,
+            ("GET", "best"): self._best,
+            ("POST", "snapshot"): self._snapshot,
+            ("POST", "usage"): self._report_usage,
+            ("GET", "usage"): self._usage,
+            ("POST", "events"): self._add_events,
+            ("GET", "events"): self._events,
+            ("GET", "health"): self._health,
+        }
+
+    async def __call__(self, request: AgentRequest) -> Answer:
+        handler = self._handlers.get((request.method, request.route))
+        if handler is None:
+            raise self._no_such_route(request.route)
+        self._in_flight += 1
+        try:
+            return await handler(request)
+        except ScoreledgerError as error:
+            self._epoch.fail(error)
+            raise HttpError(503, "the episode is being interrupted") from error
+        finally:
+            self._in_flight -= 1
+            self._idle.set()
+
+    async def drained(self) -> None:
+        """What an agent sent before it ended still counts."""
+        while self._in_flight:
+            self._idle.clear()
+            await self._idle.wait()
+
+    def _no_such_route(self, route: str) -> HttpError:
+        if route == "final":
+            return HttpError(403, "the final grade is not for the agent")
+        if methods := [method for method, known in self._handlers if known == route]:
+            return HttpError(405, f"use {' or '.join(methods)} for /{route}")
+        known = ", ".join(f"{method} /{known}" for method, known in self._handlers)
+        return HttpError(404, f"unknown path: use {known}")
+
+    async def _submit(self, request: AgentRequest) -> Answer:
+        rules = self._epoch.spec.rules
+        if rules is None or not rules.feedback:
+            raise HttpError(403, _REFUSALS["no_feedback"])
+        if not self._epoch.clock_is_running:
+            raise HttpError(429, _REFUSALS["ended"])
+        body = self._mask.over(await request.body(rules.max_submission_bytes))
+        content = await self._store(body) if len(body) > MAX_INLINE_BYTES else body
+        reply = await self._epoch.ask(lambda claim: p.Submit(claim, _request_id(request), content))
+        if isinstance(reply, p.Refused):
+            raise _refusal(reply)
+        assert isinstance(reply, p.Scored)
+        commit_points.reached("verdict.received")
+        self._on_verdict(reply)
+        shown = ("n", "score", "reason", "best", "remaining")
+        return Answer(200, {name: getattr(reply, name) for name in shown})
+
+    async def _store(self, content: bytes) -> p.Stored:
+        # The judge's word first, so that a refused submission cannot fill the store.
+        standing = await self._standing()
+        blob = Blob.salted(content, self._session.salt_key)
+        if standing.remaining != 0 and not standing.spent:
+            await self._session.blobs.put(blob)
+        return p.Stored(blob.ref)
+
+    async def _status(self, _: AgentRequest) -> Answer:
+        now = await self._standing()
+        return Answer(200, {"used": now.submissions, "remaining": now.remaining, "best": now.best})
+
+    async def _submissions(self, _: AgentRequest) -> Answer:
+        verdicts: list[p.Scored] = []
+        while True:
+            reply = await self._epoch.ask(partial(p.ListVerdicts, start=len(verdicts)))
+            assert isinstance(reply, p.Verdicts)
+            if not reply.page:
+                break
+            verdicts += reply.page
+        shown = ("n", "t", "score", "reason", "best")
+        return Answer(200, [{name: getattr(one, name) for name in shown} for one in verdicts])
+
+    async def _best(self, _: AgentRequest) -> Answer:
+        best = await self._epoch.ask(p.GetBest)
+        assert isinstance(best, p.Best)
+        if best.scored is None:
+            raise HttpError(404, "no submission has a score yet")
+        content = best.content
+        if isinstance(content, p.Stored):
+            content = await self._session.blobs.get(content.ref)
+        headers = {"Submission-N": str(best.scored.n), "Submission-Score": str(best.scored.score)}
+        return Answer(200, content, headers)
+
+    async def _snapshot(self, _: AgentRequest) -> Answer:
+        trees = await self._snapshots.take()
+        taken = {
+            "n": None,
+            "files": 0,
+            "size": 0,
+            "digest": None,
+            "warning": self._snapshots.problem,
+        }
+        if trees is None:
+            return Answer(200, taken)
+        n = self._epoch.standing.snapshots - 1
+        digest = sha256(f"{trees.work_tree} {trees.state_tree}".encode()).hexdigest()[:32]
+        stored = {"n": n, "files": trees.files, "size": trees.size, "digest": digest}
+        return Answer(200, taken | stored)
+
+    async def _report_usage(self, request: AgentRequest) -> Answer:
+        try:
+            report = msgspec.json.decode(await request.body(_MAX_USAGE_BYTES), type=_UsageReport)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            fields = ", ".join(_UsageReport.__struct_fields__)
+            raise HttpError(400, f"send a JSON object with any of {fields}: {error}") from error
+        usage = Usage(**msgspec.structs.asdict(report))
+        await self._epoch.ask(lambda claim: p.ReportUsage(claim, _request_id(request), usage))
+        return _usage_answer(self._epoch.standing)
+
+    async def _usage(self, _: AgentRequest) -> Answer:
+        return _usage_answer(await self._standing())
+
+    async def _add_events(self, request: AgentRequest) -> Answer:
+        try:
+            body = await request.body(MAX_POST_BYTES)
+            entries = read_events(await asyncio.to_thread(self._mask.for_records.over, body))
+        except ValueError as error:
+            fix = (
+                'send events such as {"event_type": "llm.end", "data": {}}, in a list or one a line'
+            )
+            raise HttpError(400, f"{fix}: {error}") from error
+        if not await self._trace.add(_request_id(request), entries):
+            raise HttpError(429, "the agent has ended")
+        return Answer(200, {"events": self._epoch.standing.trace_entries})
+
+    async def _events(self, _: AgentRequest) -> Answer:
+        entries = await self._trace.entries()
+        return Answer(200, [as_event(entry) for entry in entries if entry.file is None])
+
+    async def _health(self, _: AgentRequest) -> Answer:
+        await self._standing()
+        return Answer(200, {"ok": True})
+
+    async def _standing(self) -> p.Standing:
+        await self._epoch.ask(p.Heartbeat)
+        return self._epoch.standing
+
+
+def _request_id(request: AgentRequest) -> str:
+    if not (key := request.idempotency_key):
+        return secrets.token_hex(16)
+    return sha256(key.encode(errors="surrogateescape")).hexdigest()[:32]
+
+
+def _refusal(refused: p.Refused) -> HttpError:
+    if refused.why == "key_reused":
+        return HttpError(422, "this Idempotency-Key was already used for other bytes")
+    if refused.why == "too_soon":
+        # Rounded up, so that an agent that waits this long is admitted.
+        return HttpError(
+            429, "too soon", retry_after_sec=math.ceil(refused.retry_after_sec * 10) / 10
+        )
+    details = {"used": refused.used} if refused.why == "quota" else {}
+    return HttpError(429, _REFUSALS[refused.why], **details)
+
+
+def _usage_answer(standing: p.Standing) -> Answer:
+    totals = msgspec.structs.asdict(standing.usage)
+    extra = {"n_total_tokens": standing.usage.n_total_tokens, "t": standing.t}
+    return Answer(200, totals | extra | {"exhausted": standing.spent})

@@ -1,0 +1,108 @@
+"""A runner's hold on an episode: its token, its clock and its heartbeat."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from scoreledger.judge import protocol as p
+from scoreledger.ledger.errors import ScoreledgerError, StoreError, system_error
+from scoreledger.ledger.fold.lookup import short
+from scoreledger.runner.lab_session import Session
+
+
+class ReplacedError(ScoreledgerError):
+    """Another runner has taken the episode."""
+
+
+class LapsedError(ScoreledgerError):
+    """The judge heard nothing for too long. The episode can be opened again."""
+
+
+class RestartError(StoreError):
+    """What ran the agent was killed from outside. The episode can be resumed at once."""
+
+
+class Epoch:
+    def __init__(self, session: Session, token: str, opened: p.Opened) -> None:
+        self.spec = opened.spec
+        self.opened = opened
+        self.standing = opened.standing
+        self.must_leave = asyncio.Event()  # it was cancelled, or cannot be logged
+        self.error: ScoreledgerError | None = None
+        self._judge = session.judge
+        self._now = session.link.uptime
+        self._token = token
+        self._t = opened.standing.t
+        self._running_since: float | None = None
+        self._has_stopped = False
+        self._is_spent = asyncio.Event()
+
+    @property
+    def t(self) -> float:
+        running = 0.0 if self._running_since is None else self._now() - self._running_since
+        return min(self._t + running, self.spec.limits.time_sec)
+
+    @property
+    def time_left(self) -> float:
+        return self.spec.limits.time_sec - self.t
+
+    @property
+    def clock_is_running(self) -> bool:
+        return self._running_since is not None
+
+    async def start_clock(self) -> None:
+        await self.ask(p.Begin)
+        self._running_since, self._has_stopped = self._now(), False
+
+    def stop_clock(self) -> None:
+        self._t, self._running_since, self._has_stopped = self.t, None, True
+
+    async def ask(self, request: Callable[[p.FencingToken], p.EpochRequest]) -> p.Reply:
+        claim = p.FencingToken(self.spec.id, self._token, self.t, self._has_stopped)
+        try:
+            reply = await self._judge.ask(request(claim))
+        except (ScoreledgerError, OSError) as error:
+            raise self.fail(error) from error
+        if isinstance(reply, p.Stale):
+            raise self.fail(self._lost(reply))
+        if isinstance(reply, p.Standing):
+            self.standing = reply
+            if reply.spent:
+                self._is_spent.set()
+            elif reply.cancelled:
+                self.must_leave.set()
+        return reply
+
+    def fail(self, error: ScoreledgerError | OSError) -> ScoreledgerError:
+        """Stops the agent for a fault that is not its own."""
+        self.error = self.error or (system_error(error) if isinstance(error, OSError) else error)
+        self.must_leave.set()
+        return self.error
+
+    async def keep_alive(self) -> None:
+        with suppress(ScoreledgerError):  # kept in `error`
+            while True:
+                await asyncio.sleep(p.HEARTBEAT_SEC)
+                await self.ask(p.Heartbeat)
+
+    async def until_spent(self) -> None:
+        # The clock stands still while the server is away, so the deadline can move.
+        while self.time_left > 0 and not (self.standing.spent or self._is_spent.is_set()):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._is_spent.wait(), self.time_left)
+
+    def spent(self) -> p.Ending | None:
+        return self.out_of_budget() if self.standing.spent or self.time_left <= 0 else None
+
+    def out_of_budget(self) -> p.Ending:
+        if self.standing.spent in ("tokens", "cost"):
+            return p.Ending("budget_exhausted")
+        return p.Ending("timeout", exception_type="AgentTimeoutError")
+
+    def _lost(self, stale: p.Stale) -> ScoreledgerError:
+        if stale.replaced:
+            return ReplacedError(
+                f"another runner took over episode {short(self.spec.id)} while this one was not "
+                "responding, so this one has stopped: `scoreledger status` shows how it goes"
+            )
+        return LapsedError()

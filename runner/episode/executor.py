@@ -1,0 +1,176 @@
+"""The interface of an executor, and what it is given to run one epoch of an episode."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import batched, chain
+from pathlib import Path
+from typing import Any, ClassVar
+
+import msgspec
+
+from scoreledger.judge import protocol as p
+from scoreledger.judge.protocol import Ending
+from scoreledger.ledger import commit_points
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.events import Point, Setup, Usage
+from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.spec import EpisodeSpec, Evidence, Limits
+from scoreledger.runner.agents.description import Agent, AgentLauncher, NamedFile, describe_agent
+from scoreledger.runner.agents.environment_variables import agent_variables
+from scoreledger.runner.episode.epoch import Epoch
+from scoreledger.runner.episode.live_trace import LiveTrace
+from scoreledger.runner.episode.sandbox import Warn
+from scoreledger.runner.episode.snapshots import Snapshotter
+from scoreledger.runner.episode.workspace import Workspace
+from scoreledger.runner.harbor.messages import TRIALS
+from scoreledger.runner.lab_session import Session
+from scoreledger.runner.tasks.task import Task
+from scoreledger.runner.traces.files import Files
+from scoreledger.runner.traces.trial import trial_entries
+
+COULD_NOT_START = (126, 127)  # a shell's exit codes
+
+
+class ExecutionContext:
+    def __init__(
+        self,
+        session: Session,
+        epoch: Epoch,
+        workspace: Workspace,
+        snapshots: Snapshotter,
+        trace: LiveTrace,
+        launcher: AgentLauncher,
+        judge_url: str,
+        warn: Warn,
+    ) -> None:
+        self.spec = epoch.spec
+        self.epoch = epoch
+        self.workspace = workspace
+        self.snapshots = snapshots
+        self.launcher = launcher
+        self.warn = warn
+        self.lab = session.folder.root
+        self.logs = session.folder.logs(self.spec.id)
+        self.variables = agent_variables(
+            epoch.opened, judge_url, workspace.work, workspace.task, workspace.state
+        )
+        self._session = session
+        self._trace = trace
+
+    async def start_clock(self) -> None:
+        await self.epoch.start_clock()
+        commit_points.reached("agent.started")
+
+    def stop_clock(self) -> None:
+        if self.epoch.clock_is_running:
+            self.epoch.stop_clock()
+            commit_points.reached("agent.exited")
+
+    async def log_setup(self, setup: Setup) -> None:
+        await self.epoch.ask(lambda claim: p.LogSetup(claim, secrets.token_hex(16), setup))
+
+    async def obstacle_to_scorer(self) -> str | None:
+        if self.spec.evidence != "judged":
+            return None
+        reply = await self.epoch.ask(p.AwaitScorer)
+        return reply.why if isinstance(reply, p.NoScorer) else None
+
+    async def report_usage(self, request: str, usage: Usage) -> None:
+        await self.epoch.ask(lambda claim: p.ReportUsage(claim, request, usage))
+
+    async def report_submissions(self, points: Sequence[Point]) -> None:
+        for number, batch in enumerate(batched(points, p.POINTS_PER_EVENT)):
+            first = number * p.POINTS_PER_EVENT
+            await self.epoch.ask(partial(p.ReportSubmissions, first=first, points=batch))
+
+    async def warn_if_unmetered(self) -> None:
+        limits, standing = self.spec.limits, self.epoch.standing
+        if standing.t and (
+            (limits.tokens and standing.usage.n_total_tokens is None)
+            or (limits.cost_usd and standing.usage.cost_usd is None)
+        ):
+            await self.warn(
+                "usage_unreported", "the agent reported no usage, so its limit never bound"
+            )
+
+    async def with_trace(self, ending: p.Ending) -> p.Ending:
+        """From the folders of the Harbor trials in the workspace."""
+        folders = sorted((self.workspace.session / TRIALS).glob("*"))
+        mask = self.launcher.mask.for_records
+        trials = [Files(one, mask) for one in folders if not one.is_symlink()]
+        return await self._trace.close(ending, chain.from_iterable(map(trial_entries, trials)))
+
+    async def with_artifact(self, ending: p.Ending, artifact: Path) -> p.Ending:
+        """Where the agent has submitted nothing, the file that it left is its submission."""
+        rules = self.spec.rules
+        if not (rules and rules.artifact) or artifact.is_symlink() or not artifact.is_file():
+            return ending
+        await self.epoch.ask(p.Heartbeat)
+        if self.epoch.standing.submissions:
+            return ending
+        if artifact.stat().st_size > (limit := rules.max_submission_bytes):
+            await self.warn("artifact_too_large", f"{rules.artifact} is over {limit:,} bytes")
+            return ending
+        blob = Blob.salted(self.launcher.mask.over(artifact.read_bytes()), self._session.salt_key)
+        await self._session.blobs.put(blob)
+        return msgspec.structs.replace(ending, artifact=p.Stored(blob.ref))
+
+
+class Executor(ABC):
+    """Its members are scoreledger's own affair: users only make one and pass it to `Lab`."""
+
+    name: ClassVar[str]
+    default_agent_name: ClassVar[str]
+    sets_up_sandboxes: ClassVar[bool] = False
+    isolation: str = "none"
+    settings: dict[str, Any] | None = None  # as they are logged
+
+    def overridden(self, overrides: Mapping[str, Any]) -> "Executor":
+        if overrides:
+            raise InputError(f"the {self.name} executor has no setting {min(overrides)!r}")
+        return self
+
+    def describe(self, config: Mapping[str, Any], folder: Path) -> Agent:
+        return describe_agent(config, self.default_agent_name, folder)
+
+    def agent_version(self, agent: Agent) -> str | None:
+        """None where only the running agent can tell."""
+        return agent.digest[:8]
+
+    def default_time_sec(self, task: Task, agent: Agent) -> float:
+        return agent.time_sec or sum(task.step_times)
+
+    @abstractmethod
+    def evidence(self, task: Task) -> Evidence: ...
+
+    @abstractmethod
+    def check(self, task: Task, agent: Agent, limits: Limits) -> None:
+        """Raises InputError, before anything is logged, for what it cannot run."""
+
+    def check_machine(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:  # noqa: B027
+        """Raises InputError where this machine lacks something, before a start or a resume."""
+
+    @abstractmethod
+    async def run(self, launch: ExecutionContext) -> Ending:
+        """Runs the agent until it ends or its budget does. When cancelled, leaves none of it."""
+
+    @abstractmethod
+    async def stop_leftovers(self, workspace: Workspace) -> None:
+        """Ends an agent that an earlier runner left at work on the same episode."""
+
+    async def forget(self, workspace: Workspace) -> None:  # noqa: B027
+        """Removes what it kept for a resume, once the try has its result."""
+
+
+@dataclass(frozen=True)
+class PlannedEpisode:
+    spec: EpisodeSpec
+    executor: Executor
+    launcher: AgentLauncher
+    files: Sequence[NamedFile] = ()
+    # Until the plan is logged, its spec names no payloads, and these say what to store.
+    task: Task | None = None
+    agent: Agent | None = None

@@ -1,0 +1,64 @@
+"""The events that an agent posts while it works. They are the first entries of its trace."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import aclosing
+from functools import partial
+
+import msgspec
+
+from scoreledger.judge import protocol as p
+from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.traces import TraceEntry, pack, unpack
+from scoreledger.ledger.trees.read_ahead import read_ahead
+from scoreledger.runner.episode.epoch import Epoch
+from scoreledger.runner.lab_session import Session
+from scoreledger.runner.traces.batches import store_trace
+
+
+class LiveTrace:
+    def __init__(self, session: Session, epoch: Epoch) -> None:
+        self._session = session
+        self._epoch = epoch
+        self._turn = asyncio.Lock()
+        self._is_closed = False
+
+    async def add(self, request: str, entries: list[TraceEntry]) -> bool:
+        """False once the agent has ended."""
+        async with self._turn:
+            if entries and not self._is_closed:
+                blob = Blob.salted(pack(entries), self._session.salt_key)
+                await self._session.blobs.put(blob)
+                await self._epoch.ask(lambda c: p.LogTrace(c, request, (blob.ref, len(entries))))
+            return not self._is_closed
+
+    async def batches(self) -> list[str]:
+        """The refs of this try's, also from its earlier epochs."""
+        refs: list[str] = []
+        while True:
+            reply = await self._epoch.ask(partial(p.ListTrace, start=len(refs)))
+            assert isinstance(reply, p.TraceRefs)
+            if not reply.page:
+                return refs
+            refs += reply.page
+
+    async def entries(self) -> list[TraceEntry]:
+        refs = await self.batches()
+        async with aclosing(read_ahead(refs, self._session.blobs.get)) as batches:
+            return [entry async for batch in batches for entry in unpack(batch)]
+
+    async def close(self, ending: p.Ending, from_files: Iterable[TraceEntry]) -> p.Ending:
+        """Gives the ending with the rest of the trace. An event that was posted is not repeated."""
+        async with self._turn:
+            self._is_closed = True
+        await self._epoch.ask(p.Heartbeat)
+        first = self._epoch.standing.trace_entries
+        posted = set(map(_identity, await self.entries() if first else ())) - {None}
+        rest = (entry for entry in from_files if _identity(entry) not in posted)
+        trace = await store_trace(self._session, rest, first)
+        return msgspec.structs.replace(ending, trace=trace, trace_from=first)
+
+
+def _identity(entry: TraceEntry) -> tuple[str, str] | None:
+    name = (entry.extra or {}).get("event_id")
+    return None if name is None else (entry.type, str(name))

@@ -1,0 +1,24 @@
+"""What a snapshot needs of a sandbox. It is light, since a trial's process imports it too."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+import msgspec
+
+from scoreledger.ledger.trees.selection import LeftOut
+
+
+class CopyReport(msgspec.Struct, frozen=True):
+    left_out: list[LeftOut] = []
+    is_consistent: bool = True  # the copies are of one moment
+
+
+type Warn = Callable[[str, str], Awaitable[None]]  # a code and a text
+
+
+class Sandbox(Protocol):
+    async def gather(self, *, pauses: bool) -> CopyReport | None:
+        """Brings the workspace up to date. None means that the agent is not at work, so that the
+        work and state folders may hold what a verifier wrote, or nothing yet."""
+
+    async def end_pause(self) -> None: ...

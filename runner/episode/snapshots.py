@@ -1,0 +1,226 @@
+"""Takes snapshots of a workspace: on a timer, on request and at the end."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from scoreledger.judge import protocol as p
+from scoreledger.ledger import commit_points
+from scoreledger.ledger.errors import ScoreledgerError
+from scoreledger.ledger.events import Folder
+from scoreledger.ledger.spec import Pacing
+from scoreledger.ledger.trees.capture import Capture, FolderReader, Put
+from scoreledger.ledger.trees.listing import Listing
+from scoreledger.ledger.trees.manifest import read_manifest
+from scoreledger.ledger.trees.masking import Mask
+from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.ledger.trees.selection import LeftOut, as_text
+from scoreledger.runner.episode.epoch import Epoch
+from scoreledger.runner.episode.processes import paused
+from scoreledger.runner.episode.sandbox import CopyReport, Sandbox, Warn
+from scoreledger.runner.episode.workspace import Workspace
+from scoreledger.runner.lab_session import Session
+from scoreledger.runner.traces.files import is_record_file
+
+MAX_NAMED = 50  # of the parts that a snapshot left out
+_NAMED_IN_WARNING = 3
+
+
+class Snapshotter:
+    def __init__(
+        self,
+        session: Session,
+        epoch: Epoch,
+        workspace: Workspace,
+        mask: Mask,
+        pacing: Pacing,
+        warn: Warn,
+    ) -> None:
+        self.problem: str | None = None  # what the last snapshot left out
+        self.max_bytes = pacing.snapshot_max_bytes
+        self.sandbox: Sandbox | None = None
+        self._session = session
+        self._epoch = epoch
+        self._workspace = workspace
+        self._pacing = pacing
+        self._warn = warn
+        self._mask = mask
+        # Its own, so that a pause waits for no other episode, and work that was cancelled ends
+        # before the next begins.
+        self._thread = ThreadPoolExecutor(1)
+        self._spool = workspace.spool / secrets.token_hex(4)
+        masks = {"session": mask.with_records(is_record_file)}
+        self._readers = {
+            name: FolderReader(folder, self._spool / name, self.max_bytes, masks.get(name, mask))
+            for name, folder in workspace.folders.items()
+        }
+        opened = epoch.opened
+        self._captures: dict[Folder, Capture] = {
+            "work": Capture(opened.work_tree),
+            "state": Capture(opened.state_tree),
+            "session": Capture(opened.session_tree),
+        }
+        self._partial = set(opened.partial)
+        self._uncopied: list[LeftOut] = []
+        self._logged = self._outline()
+        self._taken_at = time.monotonic()
+        self._turn = asyncio.Lock()
+
+    async def take_periodically(self) -> None:
+        with suppress(ScoreledgerError):  # kept in the epoch's `error`
+            while True:
+                due_in = self._taken_at + self._pacing.snapshot_every_sec - time.monotonic()
+                if due_in > 0:
+                    await asyncio.sleep(due_in)
+                else:
+                    await self.take(only_if_changed=True)
+
+    async def take(self, *, only_if_changed: bool = False) -> p.Trees | None:
+        async with self._turn:
+            trees = await self._store()
+            if trees and not (only_if_changed and self._logged == self._outline()):
+                await self._epoch.ask(lambda claim: p.LogSnapshot(claim, trees))
+                self._logged = self._outline()
+            self._taken_at = time.monotonic()
+            return trees
+
+    async def store_last(self) -> p.Trees | None:
+        """Stores the blobs of a snapshot that the caller logs together with the epoch's end."""
+        async with self._turn:
+            return await self._store()
+
+    def _outline(self) -> dict[Folder, tuple[str | None, bool]]:
+        return {name: (one.tree, name in self._partial) for name, one in self._captures.items()}
+
+    async def _store(self) -> p.Trees | None:
+        await self._epoch.ask(p.Heartbeat)  # a runner that was replaced stores nothing
+        try:
+            if not await self._capture():
+                return None
+            for name in ("work", "state"):
+                self._captures[name] = await self._counted(self._captures[name])
+        except (ScoreledgerError, OSError) as error:
+            raise self._epoch.fail(error) from error
+        left_out = [one for capture in self._captures.values() for one in capture.left_out]
+        left_out.sort(key=lambda one: (-one.size, -one.files, one.path))
+        named = [
+            replace(one, path=as_text(self._mask.for_records.over_name(one.path)))
+            for one in left_out[:MAX_NAMED]
+        ]
+        self.problem = None
+        if named:
+            more = len(left_out) - _NAMED_IN_WARNING
+            listed = ", ".join(map(str, named[:_NAMED_IN_WARNING]))
+            self.problem = f"the snapshot leaves out {listed}" + f" and {more:,} more" * (more > 0)
+            await self._warn("snapshot_partial", self.problem)
+        commit_points.reached("snapshot.stored")
+        work, state, session = self._captures.values()
+        return p.Trees(
+            request=secrets.token_hex(16),
+            work_tree=work.tree,
+            state_tree=state.tree,
+            session_tree=session.tree,
+            files=work.files + state.files,
+            size=work.size + state.size,
+            partial=tuple(sorted(self._partial)),
+            left_out_files=sum(one.files for one in left_out),
+            left_out_size=sum(one.size for one in left_out),
+            left_out=msgspec.json.encode(named) if named else b"",
+        )
+
+    async def _counted(self, kept: Capture) -> Capture:
+        """Of an earlier epoch's folder, only the tree is known."""
+        if kept.files:
+            return kept
+        entries = await read_manifest(kept.tree, self._session.blobs.get)
+        sizes = [entry.size for entry in entries if entry.kind == "file"]
+        return Capture(kept.tree, len(sizes), sum(sizes), kept.left_out)
+
+    async def _capture(self) -> bool:
+        """Whether there was any folder to capture."""
+        try:
+            gathered = await self._read()
+            names = self._due(gathered)
+            captures = await self._in_thread(
+                lambda put: {name: self._readers[name].store(put) for name in names}
+            )
+        finally:
+            await self._in_thread(lambda _: remove_folder(self._spool))
+        self._uncopied = gathered.left_out if gathered else self._uncopied
+        with_more = {name for name, own in captures.items() if own.left_out}
+        if "work" in captures:
+            self._workspace.outlasts_episode = bool(with_more)
+        if any(own.masked for name, own in captures.items() if name != "session"):
+            with_more.add("work")
+        if with_more - {"session"}:  # so that the two are of one moment after a resume too
+            with_more |= {"work", "state"}
+        for name, own in captures.items():
+            self._readers[name].confirm()
+            uncopied = [one for one in self._uncopied if one.folder == name]
+            left_out = [*uncopied, *(replace(one, folder=name) for one in own.left_out)]
+            if name == "work":  # not the state folder, or each step of a stream could be excused
+                left_out += [LeftOut(path=path, why="a secret in it") for path in own.masked]
+            keeps = name in with_more and not uncopied
+            self._workspace.mark(name, self._logged[name][0], own.tree, keeps=keeps)
+            self._captures[name] = Capture(own.tree, own.files, own.size, left_out)
+            self._partial = self._partial | {name} if left_out else self._partial - {name}
+        return bool(captures)
+
+    async def _read(self) -> CopyReport | None:
+        """Reads the folders as they were at one moment, and pauses the agent only if it must."""
+
+        def begin(_: Put) -> dict[Folder, Listing]:
+            for reader in self._readers.values():
+                reader.begin()
+            # Listed first, so that they are seen not to change while a sandbox's logs are copied.
+            mounted = [] if self._workspace.is_copy else self._readers.keys() - {"session"}
+            return {name: self._readers[name].listing() for name in mounted}
+
+        early = await self._in_thread(begin)
+        gathered = await self.sandbox.gather(pauses=False) if self.sandbox else CopyReport()
+
+        def read(names: Iterable[Folder], put: Put | None) -> bool:
+            readers = {name: self._readers[name] for name in names}
+            listings = early | {n: one.listing() for n, one in readers.items() if n not in early}
+            for name, reader in readers.items():
+                reader.read(listings[name], put)
+            return all(reader.is_unchanged() for reader in readers.values())
+
+        is_unchanged = await self._in_thread(partial(read, self._due(gathered)))
+        if is_unchanged and (gathered is None or gathered.is_consistent):
+            return gathered
+        early.clear()
+        async with self._paused() as gathered:
+            is_unchanged = await self._in_thread(lambda _: read(self._due(gathered), None))
+        if gathered and not (is_unchanged and gathered.is_consistent):
+            await self._warn(
+                "snapshot_inconsistent",
+                "files changed while the agent was paused, so a snapshot may mix two moments: "
+                "stop whatever else writes to its folders",
+            )
+        return gathered
+
+    @asynccontextmanager
+    async def _paused(self) -> AsyncIterator[CopyReport | None]:
+        async with AsyncExitStack() as stack:
+            gathered: CopyReport | None = CopyReport()
+            if self.sandbox:
+                stack.push_async_callback(self.sandbox.end_pause)
+                gathered = await self.sandbox.gather(pauses=True)
+            await stack.enter_async_context(paused(self._workspace.work, self._thread))
+            yield gathered
+
+    def _due(self, gathered: CopyReport | None) -> list[Folder]:
+        return [name for name in self._readers if gathered or name == "session"]
+
+    async def _in_thread[T](self, work: Callable[[Put], T]) -> T:
+        return await self._session.blobs.fill_from_thread(
+            self._session.salt_key, work, self._thread
+        )

@@ -1,0 +1,196 @@
+"""The folders that an agent works in."""
+
+import asyncio
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from scoreledger.judge.protocol import Opened
+from scoreledger.ledger.causes import RESTORED_IN_PART
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.events import Folder
+from scoreledger.ledger.fold.sweep_groups import PLUGIN_EXECUTOR
+from scoreledger.ledger.host import locks
+from scoreledger.ledger.host.replacing import replace_file
+from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.ledger.trees.restore import restore_tree
+from scoreledger.runner.lab_session import Session
+
+_LOCK = "in-use"
+_STATE_CUT = (
+    "state_left_out",
+    "it starts without what the last step's snapshot left out of the state folder, and its result "
+    "counts: keep that folder within the limits",
+)
+
+
+class Workspace:
+    """Its paths are the same in every epoch, since an agent's files may mention them."""
+
+    def __init__(self, session: Session, opened: Opened) -> None:
+        spec = opened.spec
+        self._root = session.folder.work(spec.id)
+        self._session = session
+        self._opened = opened
+        self.work = self._root / "work"
+        self.task = self._root / "task"
+        self.state = self._root / "state" if spec.stream is not None else None
+        self.session = self._root / "session"  # a Harbor trial's folder, and its agent's memory
+        self.scratch = self._root / "scratch"
+        self.spool = self._root / "spool"  # for files on their way into a snapshot
+        self.unreported = self._root / "unreported.jsonl"
+        # Whether the agent works in a sandbox's own folders, of which these are copies.
+        self.is_copy = bool(spec.setup_tree) and spec.isolation != "bubblewrap"
+        self.folders: dict[Folder, Path] = {"work": self.work}  # those that snapshots hold
+        if self.state:
+            self.folders["state"] = self.state
+        if spec.setup_tree or spec.executor == PLUGIN_EXECUTOR:
+            self.folders["session"] = self.session
+        # False where its folders are kept only for their secrets, which a resume alone needs.
+        self.outlasts_episode = True
+        self._only_copies: set[Folder] = set()
+        self._lock: int | None = None
+
+    def mark(self, name: Folder, logged: str | None, new: str | None, *, keeps: bool) -> None:
+        """Before `new` is logged. `keeps` says that a resume is to prefer the folder to it.
+
+        The marker lists the trees that the folder completes, since another machine may take the
+        episode further before it comes back to this one.
+        """
+        marker = _marker(self.folders[name])
+        trees = [*[logged] * (name in self._only_copies), *[new] * keeps]
+        if trees:
+            _write_marker(self.folders[name], trees)
+        else:
+            marker.unlink(missing_ok=True)
+        self._only_copies = self._only_copies | {name} if keeps else self._only_copies - {name}
+
+    async def restore(self) -> tuple[str, str] | None:
+        """Back to the last snapshot, unless that is partial and the folders are still here.
+
+        Gives a warning's code and text, where something did not come back.
+        """
+        opened, spec = self._opened, self._opened.spec
+        if not opened.resumed:
+            await self._remove(self._root)
+        # Closed to other users, for an agent that is root may leave a set-user-ID file.
+        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock = await asyncio.to_thread(locks.acquire, self._root / _LOCK, shared=True)
+        await self._remove(self.spool)
+        trees = {
+            "work": opened.work_tree,
+            "state": opened.state_tree,
+            "session": opened.session_tree,
+        }
+        whole = {name for name, path in self.folders.items() if _completes(path, trees[name])}
+        if "state" in opened.partial and "state" not in whole and await self._take_over_state():
+            whole.add("state")
+        self._only_copies = whole
+
+        if refused := await self._restore(spec.setup_tree or spec.public_tree, self.task):
+            raise InputError(
+                f"the lab's file system cannot hold the task's {refused[0]!r}, which is too long "
+                "or differs from another name only in case: use a case-sensitive one"
+            )
+        if spec.setup_tree:
+            await self._restore(None, self.scratch)
+        losses = [
+            f"the last snapshot left out part of the {name} folder"
+            for name in opened.partial
+            if name not in whole
+        ]
+        # With no fault in between, an agent could have each step's failure excused in this way.
+        is_routine = not (opened.resumed or spec.fork) and (
+            self.is_copy or self._session.link.is_shared
+        )
+        for name, folder in self.folders.items():
+            if name not in whole:
+                _marker(folder).unlink(missing_ok=True)
+                refused = await self._restore(trees[name], folder)
+                losses += [f"this file system cannot hold {path!r}" for path in refused[:1]]
+        if not losses:
+            return None
+        text = f"it is restored in part, so a failure will not count: {'; '.join(losses)}"
+        return _STATE_CUT if is_routine else (RESTORED_IN_PART, text)
+
+    async def remove(self) -> None:
+        if self._only_copies and self.outlasts_episode:
+            await self.remove_restorable()
+        else:
+            await self._remove(self._root)
+
+    def release(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    async def remove_restorable(self) -> None:
+        self.release()
+        await asyncio.to_thread(remove_restorable, self._root)
+
+    async def _take_over_state(self) -> bool:
+        """A stream's step gets the folder itself, where the step before has left it here."""
+        spec, tree = self._opened.spec, self._opened.state_tree
+        if self.state is None or spec.predecessor is None or spec.fork:
+            return False
+        earlier = self._session.folder.work(spec.predecessor) / self.state.name
+        if self._opened.standing.snapshots or not _completes(earlier, tree):
+            return False
+        await self._remove(self.state)
+        _write_marker(self.state, [tree])
+        earlier.chmod(0o700)  # only one that may be written can be moved
+        earlier.rename(self.state)
+        _marker(earlier).unlink()
+        return True
+
+    async def _restore(self, tree: str | None, folder: Path) -> list[str]:
+        """Gives the paths that the agent will not find."""
+        # Built aside, so that a runner frozen half-way never writes into its successor's folder.
+        draft = folder.with_name(f".{folder.name}.{secrets.token_hex(4)}")
+        try:
+            restored = await restore_tree(tree, self._session.blobs.get, draft)
+            await self._remove(folder)
+            draft.rename(folder)
+        finally:
+            remove_folder(draft)
+        # On the way into a sandbox, an alias turns back into its name.
+        is_sent = folder == self.session or (self.is_copy and folder != self.task)
+        return [*restored.unwritten, *(() if is_sent else restored.renamed)]
+
+    async def _remove(self, folder: Path) -> None:
+        if folder.is_symlink() or folder.is_file():
+            folder.unlink()
+        elif folder.exists():
+            await asyncio.to_thread(remove_folder, folder)
+
+
+def remove_restorable(root: Path) -> None:
+    """The folders that a resume takes from the log anyway, unless a runner is using them.
+
+    Unlike a snapshot, they may hold secrets.
+    """
+    with suppress(FileNotFoundError):
+        if (lock := locks.acquire(root / _LOCK, wait=False)) is not None:
+            try:
+                for folder in (root / name for name in ("work", "state", "session", "spool")):
+                    if not (_marker(folder).exists() or folder.is_symlink()):
+                        remove_folder(folder)
+            finally:
+                os.close(lock)
+
+
+def _marker(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.unsaved")
+
+
+def _write_marker(folder: Path, trees: list[str | None]) -> None:
+    replace_file(_marker(folder), " ".join(map(str, trees)).encode(), durable=False)
+
+
+def _completes(folder: Path, tree: str | None) -> bool:
+    """Whether it holds what that tree lacks. The first release left its markers empty."""
+    with suppress(FileNotFoundError):
+        trees = _marker(folder).read_text().split()
+        return folder.is_dir() and not folder.is_symlink() and (not trees or str(tree) in trees)
+    return False

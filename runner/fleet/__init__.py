@@ -1,1 +1,0 @@
-"""Workers, and the sweeps that are left to them."""

@@ -1,0 +1,185 @@
+"""A sweep's plan: tasks, agents, budgets and attempts crossed into episodes, each with its id."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import batched, product
+from typing import Any
+
+import msgspec
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.events import SweepPlanned
+from scoreledger.ledger.spec import EpisodeSpec, Limits, Pacing, RetryPolicy
+from scoreledger.runner.agents.description import Agent
+from scoreledger.runner.agents.secrets import refuse_secrets
+from scoreledger.runner.budget import MAX_COUNT, Budget
+from scoreledger.runner.canonical_json import digest, plain_json
+from scoreledger.runner.episode.executor import Executor, PlannedEpisode
+from scoreledger.runner.tasks.task import Task
+
+MAX_EPISODES = 100_000
+MAX_CONCURRENCY = 1000
+MAX_RETRIES = 100
+MAX_NAME_CHARS = 200
+ID_CHARS = 32
+_IDENTITY = (
+    *("task_digest", "agent", "agent_digest", "model", "attempt", "tags", "key", "limits"),
+    *("executor", "settings", "isolation", "evidence"),
+    *("stream", "position", "predecessor", "fork"),
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    id: str
+    header: SweepPlanned
+    jobs: list[PlannedEpisode]
+    stated_concurrency: int | None = None  # workers heed this, and not the default
+
+
+def make_plan(
+    name: str, jobs: Iterable[PlannedEpisode], retry: RetryPolicy, pacing: Pacing
+) -> Plan:
+    unique: dict[str, PlannedEpisode] = {}
+    for job in jobs:
+        unique.setdefault(job.spec.id, job)
+    check_size(len(unique))
+    check_name(name, "a sweep's name")
+    retry = RetryPolicy(tuple(sorted(set(retry.causes))), retry.max_retries)
+    header = SweepPlanned(name, len(unique), retry, pacing)
+    return Plan(plan_id(header, unique.values()), header, list(unique.values()))
+
+
+def plan_id(header: SweepPlanned, jobs: Iterable[PlannedEpisode]) -> str:
+    """The same episodes in any order are the same sweep."""
+    episodes = sorted(job.spec.id for job in jobs)
+    return digest([header.name, episodes, msgspec.to_builtins(header.retry)])[:ID_CHARS]
+
+
+def plan_episode(
+    executor: Executor,
+    task: Task,
+    agent: Agent,
+    budget: Budget,
+    tags: Mapping[str, Any],
+    attempt: int = 0,
+    key: str | None = None,
+) -> PlannedEpisode:
+    for text, what in ((agent.name, "an agent's name"), (agent.model, "a model"), (key, "a key")):
+        if text is not None:
+            check_name(text, what)
+    most_submissions = task.rules.max_submissions if task.rules else None
+    own = Limits(executor.default_time_sec(task, agent), most_submissions)
+    limits, evidence = limits_within(budget, own, most_submissions), executor.evidence(task)
+    executor.check(task, agent, limits)
+    spec = EpisodeSpec(
+        id="",
+        task=task.name,
+        task_digest=task.digest,
+        agent=agent.name,
+        agent_version=executor.agent_version(agent),
+        agent_digest=agent.digest,
+        model=agent.model,
+        attempt=attempt,
+        tags=plain_json(dict(tags), "tags"),
+        key=key,
+        limits=limits,
+        rules=task.rules,
+        rescale=task.rescale,
+        executor=executor.name,
+        settings=executor.settings,
+        isolation=executor.isolation,
+        evidence=evidence,
+        agent_ref="",
+    )
+    refuse_secrets([spec.tags, spec.task, spec.agent, spec.model, key], agent.launcher.mask)
+    return PlannedEpisode(with_id(spec), executor, agent.launcher, agent.record.files, task, agent)
+
+
+def as_stream(name: str, steps: Iterable[PlannedEpisode]) -> list[PlannedEpisode]:
+    """Each step's identity holds the one before, so an edit reruns from there and no earlier."""
+    check_name(name, "a stream's name")
+    chained: list[PlannedEpisode] = []
+    for position, job in enumerate(steps):
+        before = chained[-1].spec.id if chained else None
+        spec = msgspec.structs.replace(job.spec, stream=name, position=position, predecessor=before)
+        chained.append(replace(job, spec=with_id(spec)))
+    return chained
+
+
+def limits_within(budget: Budget, defaults: Limits, most_submissions: int | None) -> Limits:
+    """A budget can lower the task's limit on submissions, and never raise it."""
+    submissions = (budget.max_submissions or defaults.submissions, most_submissions)
+    return Limits(
+        time_sec=round(budget.time_h * 3600, 6) if budget.time_h else float(defaults.time_sec),
+        submissions=min(filter(None, submissions), default=None),
+        tokens=budget.max_tokens or defaults.tokens,
+        cost_usd=budget.max_cost_usd or defaults.cost_usd,
+    )
+
+
+def with_id(spec: EpisodeSpec) -> EpisodeSpec:
+    # An unset field is left out, so that a later release can add one and keep every identity.
+    fields = {name: getattr(spec, name) for name in _IDENTITY if getattr(spec, name) is not None}
+    return msgspec.structs.replace(spec, id=digest(msgspec.to_builtins(fields))[:ID_CHARS])
+
+
+def check_machine(jobs: Iterable[PlannedEpisode]) -> None:
+    for job in jobs:
+        job.executor.check_machine(job.spec, job.launcher)
+
+
+def check_size(episodes: int) -> None:
+    if episodes > MAX_EPISODES:
+        raise InputError(f"that is {episodes:,} episodes: split it into sweeps of {MAX_EPISODES:,}")
+
+
+def check_name(name: object, what: str) -> None:
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_CHARS and name.isprintable()):
+        raise InputError(f"{what} must be 1 to {MAX_NAME_CHARS} printable characters")
+
+
+def cross(
+    executor: Executor,
+    tasks: Sequence[Task],
+    agents: Sequence[Agent],
+    budgets: Sequence[Budget],
+    tags: Mapping[str, Any],
+    attempts: int = 1,
+) -> list[PlannedEpisode]:
+    """Attempt by attempt, so that a sweep that is cut short has covered every task evenly.
+
+    A whole number as the tag `attempt` is the first attempt's number, as in tide-eval.
+    """
+    check_size(len(tasks) * len(agents) * len(budgets) * attempts)
+    tags, first = split_attempt(tags)
+    return [
+        plan_episode(executor, task, agent, budget, tags, attempt)
+        for attempt, task, agent, budget in product(
+            range(first, first + attempts), tasks, agents, budgets
+        )
+    ]
+
+
+def cross_as_streams(
+    name: str,
+    executor: Executor,
+    tasks: Sequence[Task],
+    agent: Agent,
+    budget: Budget,
+    tags: Mapping[str, Any],
+    attempts: int,
+) -> list[PlannedEpisode]:
+    """Each attempt goes through all the tasks, with a state of its own."""
+    steps = cross(executor, tasks, [agent], [budget], tags, attempts)
+    return [job for attempt in batched(steps, len(tasks)) for job in as_stream(name, attempt)]
+
+
+def split_attempt(tags: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
+    attempt = tags.get("attempt")
+    if isinstance(attempt, bool) or not hasattr(attempt, "__index__"):
+        return dict(tags), 0
+    assert attempt is not None
+    if abs(int(attempt)) > MAX_COUNT:  # the tables could never be read again
+        raise InputError(f"the tag attempt must be at most {MAX_COUNT:,}")
+    return {name: tags[name] for name in tags if name != "attempt"}, int(attempt)

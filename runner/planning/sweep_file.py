@@ -1,0 +1,161 @@
+"""Reads a sweep's TOML file. Its paths and commands start from the file's own folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.settings_file import SettingsFile, normalised
+from scoreledger.ledger.spec import InfrastructureCause, Pacing, RetryPolicy
+from scoreledger.runner.agents.description import Agent
+from scoreledger.runner.budget import Budget, as_budget, parse_bytes, parse_seconds
+from scoreledger.runner.canonical_json import plain_json
+from scoreledger.runner.episode.executor import Executor
+from scoreledger.runner.executors.local import LocalExecutor
+from scoreledger.runner.executors.selection import ExecutorChoice
+from scoreledger.runner.planning.plan import (
+    MAX_CONCURRENCY,
+    MAX_EPISODES,
+    MAX_RETRIES,
+    Plan,
+    check_name,
+    check_size,
+    cross,
+    make_plan,
+)
+from scoreledger.runner.tasks.catalogue import Catalogue, TaskLoader
+from scoreledger.runner.tasks.task import Task
+
+_RETRY, _PACING = RetryPolicy(), Pacing()
+_CAUSES: tuple[InfrastructureCause, ...] = ("environment", "provider", "verifier")
+
+type _Table = dict[str, Any]
+type _Some[T] = Annotated[list[T], Meta(min_length=1)]
+
+
+class _Sweep(msgspec.Struct, forbid_unknown_fields=True):
+    tasks: _Some[str]
+    agents: _Some[_Table]
+    name: str | None = None
+    models: list[str] = []
+    budgets: list[str | float | _Table] = []
+    attempts: Annotated[int, Meta(ge=1, le=MAX_EPISODES)] = 1
+    concurrency: Annotated[int, Meta(ge=1, le=MAX_CONCURRENCY)] | None = None
+    local: bool = False
+    fake: bool = False
+    env: str | None = None
+    harbor: _Table = {}
+    tags: _Table = {}
+    retry: _Table = {}
+    snapshots: _Table = {}
+
+
+class _Agent(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    name: str | None = None
+    command: str | None = None
+    model_name: str | None = None
+    env: dict[str, str | int | float] = {}
+
+
+class _Retry(msgspec.Struct, forbid_unknown_fields=True):
+    causes: list[str] = msgspec.field(default_factory=lambda: list(_RETRY.causes))
+    max_retries: Annotated[int, Meta(ge=0, le=MAX_RETRIES)] = _RETRY.max_retries
+    pause_after: Annotated[int, Meta(ge=1, le=MAX_EPISODES)] = _PACING.pause_after
+    wait: str | float = _PACING.retry_wait_sec
+
+
+class _Snapshots(msgspec.Struct, forbid_unknown_fields=True):
+    every: str | float = _PACING.snapshot_every_sec
+    max_size: str | int = _PACING.snapshot_max_bytes
+
+
+def read_sweep(path: Path, chosen: ExecutorChoice, tasks_dir: Path | None = None) -> Plan:
+    """What the command line has chosen takes the place of the file's choice."""
+    file = SettingsFile.read(path)
+    sweep = file.convert(file.data, _Sweep)
+    with _at(file, ""):
+        own = ExecutorChoice(sweep.local, sweep.fake, sweep.env, normalised(sweep.harbor))
+        executor = chosen.over(own).executor(path.parent)
+    name = path.stem if sweep.name is None else sweep.name
+    with _at(file, "name"):
+        check_name(name, "a sweep's name")
+    with _at(file, "tags"):
+        plain_json(sweep.tags, "tags")
+    retry = file.convert(sweep.retry, _Retry, "retry")
+    policy, pacing = _policy(file, retry), _pacing(file, sweep, retry)
+    budgets = list(_budgets(file, sweep)) or [Budget()]
+    tasks = list(_tasks(file, sweep, tasks_dir))
+    with _at(file, ""):
+        agent_count = len(sweep.agents) * max(len(sweep.models), 1)
+        check_size(len(tasks) * agent_count * len(budgets) * sweep.attempts)
+    agents = list(_agents(file, sweep, executor))
+    with _at(file, ""):
+        jobs = cross(executor, tasks, agents, budgets, sweep.tags, sweep.attempts)
+    return replace(make_plan(name, jobs, policy, pacing), stated_concurrency=sweep.concurrency)
+
+
+def _tasks(file: SettingsFile, sweep: _Sweep, tasks_dir: Path | None) -> Iterator[Task]:
+    shelf = TaskLoader(Catalogue(tasks_dir, file.path.parent))
+    for number, target in enumerate(sweep.tasks):
+        with _at(file, f"tasks[{number}]"):
+            yield from shelf.tasks([target])
+
+
+def _agents(file: SettingsFile, sweep: _Sweep, executor: Executor) -> Iterator[Agent]:
+    folder = file.path.parent.resolve()
+    for number, table in enumerate(sweep.agents):
+        place = f"agents[{number}]"
+        agent = normalised(table)
+        if isinstance(executor, LocalExecutor):
+            agent = msgspec.to_builtins(file.convert(table, _Agent, place))
+        if isinstance(executor, LocalExecutor) and not agent.get("command", "").strip():
+            raise file.error(place, 'a local agent needs a command, such as "python agent.py"')
+        # An agent that names its model is not crossed with the others.
+        models = [None] if agent.get("model_name") or not sweep.models else sweep.models
+        for model in models:
+            with _at(file, place):
+                yield executor.describe({"model_name": model} | agent, folder)
+
+
+def _budgets(file: SettingsFile, sweep: _Sweep) -> Iterator[Budget]:
+    for number, budget in enumerate(sweep.budgets):
+        with _at(file, f"budgets[{number}]"):
+            yield as_budget(budget)
+
+
+def _policy(file: SettingsFile, retry: _Retry) -> RetryPolicy:
+    given = {cause.strip().lower() for cause in retry.causes}
+    if others := given - set(_CAUSES):
+        problem = f"{min(others)!r} is no fault of infrastructure: use {', '.join(_CAUSES)}"
+        raise file.error("retry.causes", problem)
+    return RetryPolicy(tuple(cause for cause in _CAUSES if cause in given), retry.max_retries)
+
+
+def _pacing(file: SettingsFile, sweep: _Sweep, retry: _Retry) -> Pacing:
+    snapshots = file.convert(sweep.snapshots, _Snapshots, "snapshots")
+    with _at(file, "retry.wait"):
+        wait = 0.0 if retry.wait in (0, "0", "0s") else parse_seconds(retry.wait, "wait", "s")
+    with _at(file, "snapshots.every"):
+        every = parse_seconds(snapshots.every, "period", "s")
+    with _at(file, "snapshots.max_size"):
+        max_bytes = parse_bytes(snapshots.max_size)
+    return Pacing(
+        concurrency=sweep.concurrency or _PACING.concurrency,
+        pause_after=retry.pause_after,
+        retry_wait_sec=wait,
+        snapshot_every_sec=every,
+        snapshot_max_bytes=max_bytes,
+    )
+
+
+@contextmanager
+def _at(file: SettingsFile, place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise file.error(place, str(error)) from error

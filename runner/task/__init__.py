@@ -1,1 +1,0 @@
-"""Finding a task's folder, reading it and putting it on the log."""

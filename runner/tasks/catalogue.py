@@ -1,0 +1,163 @@
+"""Turns what a user types into task folders."""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from scoreledger.ledger.errors import InputError, did_you_mean
+from scoreledger.runner.tasks import harbor_registry
+from scoreledger.runner.tasks.benchmarks import FILE_NAME, CachedBenchmark, read_benchmarks
+from scoreledger.runner.tasks.task import Task, load_task
+
+BUILT_IN = Path(__file__).resolve().parents[2] / "tasks"
+_MAX_DEPTH = 5
+
+
+class Catalogue:
+    """The tasks under `tasks_dir` (by default ./tasks), those built in, then the benchmarks'."""
+
+    def __init__(self, tasks_dir: Path | None = None, base: Path = Path()) -> None:
+        if tasks_dir is not None and not tasks_dir.is_dir():
+            raise InputError(f"the tasks folder {tasks_dir} does not exist")
+        self._roots = [tasks_dir or base / "tasks", BUILT_IN]
+        self._base = base
+
+    def tasks(self) -> dict[str, Path]:
+        """Those that are on this machine."""
+        found = self._own_tasks()
+        for benchmark in self.benchmarks.values():
+            for name, folder in benchmark.fetched().items():
+                found.setdefault(f"{benchmark.name}/{name}", folder)
+        return found
+
+    @cached_property
+    def benchmarks(self) -> dict[str, CachedBenchmark]:
+        own, built_in = (read_benchmarks(root / FILE_NAME) for root in self._roots)
+        mirror = os.environ.get("SCORELEDGER_MIRROR")
+        return {
+            name: CachedBenchmark(name, one, mirror if one == built_in.get(name) else None)
+            for name, one in (built_in | own).items()
+        }
+
+    def resolve(self, target: str) -> list[Path]:
+        """A folder, a name from `list` or a glob of either, a benchmark, or a registry id."""
+        if not (wanted := target.strip().strip("/").lower()):
+            raise InputError("a task's name is empty: `scoreledger list` shows the tasks")
+        path = self._base / os.path.expanduser(target)
+        if path.name == "task.toml":
+            path = path.parent
+        paths = [path] if os.path.exists(path) else map(Path, sorted(glob.glob(str(path))))
+        if folders := [folder for match in paths for folder in _tasks_under(match)]:
+            return folders
+        if folders := _named(self._own_tasks(), wanted):
+            return folders
+        first, _, rest = wanted.partition("/")
+        if first in self.benchmarks and "@" not in rest:
+            return self.fetch(wanted) if rest else self.benchmarks[first].whole()
+        tasks = self.tasks()
+        # A glob would mean other tasks as the cache grows.
+        if not glob.has_magic(wanted) and (folders := _named(tasks, wanted)):
+            return folders
+        is_near = (self._base / first).exists() or bool(matching(self._own_tasks(), f"{first}/*"))
+        if harbor_registry.is_registry_id(target) and not is_near:
+            return harbor_registry.download(target)
+        raise self._not_found(target, path, [*tasks, *self.benchmarks])
+
+    def fetch(self, target: str, limit: int | None = None, mirror: str | None = None) -> list[Path]:
+        """BENCHMARK or BENCHMARK/GLOB. A limit on all of a benchmark sets what its name means."""
+        name, _, pattern = target.strip().strip("/").lower().partition("/")
+        if name not in self.benchmarks:
+            fix = did_you_mean(name, self.benchmarks, f"choose from {', '.join(self.benchmarks)}")
+            raise InputError(f"no benchmark {name!r}: {fix}")
+        benchmark = self.benchmarks[name]
+        folders = benchmark.tasks(lambda names: matching(names, pattern or "*")[:limit], mirror)
+        if not folders:
+            fix = did_you_mean(pattern, benchmark.names, f"`scoreledger fetch {name}` gets all")
+            raise InputError(f"{name} has no task {pattern!r}: {fix}")
+        if not pattern:
+            benchmark.set_limit(limit)
+        return folders
+
+    def _own_tasks(self) -> dict[str, Path]:
+        found: dict[str, Path] = {}
+        for root in self._roots:
+            for folder in _tasks_under(root):
+                name = (
+                    root.resolve().name if folder == root else folder.relative_to(root).as_posix()
+                )
+                found.setdefault(name, folder)
+        return found
+
+    def _not_found(self, target: str, path: Path, names: list[str]) -> InputError:
+        if os.path.exists(path):
+            return InputError(f"{target} is not a task: there is no task.toml in or under it")
+        candidates = {name.rpartition("/")[2]: name for name in names}
+        for sibling in glob.glob("*/task.toml", root_dir=path.parent):
+            name = os.path.dirname(sibling)
+            candidates[name] = os.path.join(os.path.dirname(target.rstrip("/")), name)
+        nearest = get_close_matches(path.name, candidates, n=1)
+        if nearest:
+            return InputError(f"no task {target!r}: did you mean {candidates[nearest[0]]!r}?")
+        return InputError(f"no task {target!r}: give a folder, or a name from `scoreledger list`")
+
+
+def matching(names: Iterable[str], pattern: str, *, depth: int = 0) -> list[str]:
+    """The names that the glob stands for or that lie under it, less their first `depth` parts."""
+    wanted = pattern.lower().split("/")
+
+    def matches(name: str) -> bool:
+        parts = name.lower().split("/")[depth : depth + len(wanted)]
+        return parts == wanted or (
+            len(parts) == len(wanted) and all(map(fnmatchcase, parts, wanted))
+        )
+
+    return list(filter(matches, names))
+
+
+def _named(tasks: dict[str, Path], wanted: str) -> list[Path]:
+    """The folders at the start of a name may be left out, while that leaves one meaning."""
+    if found := matching(tasks, wanted):
+        return [tasks[name] for name in found]
+    meanings: dict[str, list[Path]] = {}
+    for depth in range(1, _MAX_DEPTH):
+        for name in matching(tasks, wanted, depth=depth):
+            left_out = "/".join(name.split("/")[:depth])
+            meanings.setdefault(f"{left_out}/{wanted}", []).append(tasks[name])
+    if len(meanings) > 1:
+        raise InputError(f"{wanted!r} could be {' or '.join([*meanings][:4])}: give the full name")
+    return next(iter(meanings.values()), [])
+
+
+def _tasks_under(folder: Path, depth: int = 0) -> Iterator[Path]:
+    if os.path.isfile(folder / "task.toml"):
+        yield folder
+    elif depth < _MAX_DEPTH and os.path.isdir(folder) and os.access(folder, os.R_OK):
+        for child in sorted(folder.iterdir()):
+            if not child.name.startswith(("_", ".")):
+                yield from _tasks_under(child, depth + 1)
+
+
+class TaskLoader:
+    """Reads each task once, however often it is named."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._by_target: dict[str, list[Task]] = {}
+        self._by_folder: dict[Path, Task] = {}
+
+    def tasks(self, targets: Iterable[str]) -> list[Task]:
+        return [task for target in targets for task in self._named(target)]
+
+    def _named(self, target: str) -> list[Task]:
+        if target not in self._by_target:
+            self._by_target[target] = list(map(self._load, self._catalogue.resolve(target)))
+        return self._by_target[target]
+
+    def _load(self, folder: Path) -> Task:
+        if (real := folder.resolve()) not in self._by_folder:
+            self._by_folder[real] = load_task(folder)
+        return self._by_folder[real]

@@ -1,0 +1,1 @@
+"""Workers, which run the sweeps that were detached to a cluster."""
