@@ -8,8 +8,8 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from scoreledger.cli.formats import show
 from scoreledger.cli.options import Format
+from scoreledger.cli.render.formats import show
 from scoreledger.projections.rows import Rows
 
 HOSTILE = "=cmd|'\x1b[2J<b>\n"

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from scoreledger.cli.pages.names import variant_among
-from scoreledger.projections.views.curves import thinned
+from scoreledger.api.labels import variant_among
+from scoreledger.dashboard.pages.curves import thinned
 from tests.support.dashboard import viewing
 
 CLIMBER = """

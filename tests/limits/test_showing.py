@@ -7,23 +7,26 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from scoreledger.api import tables
 from scoreledger.api.task_check.findings import Findings
-from scoreledger.cli import post_mortem, report_parts, score_card, staffing
+from scoreledger.cli.commands import failures
 from scoreledger.cli.options import Format
-from scoreledger.cli.pages import contents, entries, episode, overview, report, trends
-from scoreledger.cli.pages.rendering import PAGES
-from scoreledger.cli.pages.routes import Route
-from scoreledger.cli.pages.view import View
-from scoreledger.cli.render import audit, progress_bars
+from scoreledger.cli.render import audit, progress_bars, results, score_card
+from scoreledger.cli.render import workers as staffing
 from scoreledger.cli.render.progress import RunningEpisode
+from scoreledger.dashboard import html_report
+from scoreledger.dashboard.html import PAGES
+from scoreledger.dashboard.pages import curves, episode, overview, submission
+from scoreledger.dashboard.pages import episode as episodes
+from scoreledger.dashboard.pages import timeline as entries
+from scoreledger.dashboard.pages.curves import thinned
+from scoreledger.dashboard.pages.timeline import abridged_timelines
+from scoreledger.dashboard.routes import Page, Route
 from scoreledger.judge import protocol as p
 from scoreledger.judge.audit.findings import Comparison, Finding
 from scoreledger.ledger.source import Source
 from scoreledger.projections.database import Database
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.views import episodes, tags
-from scoreledger.projections.views.curves import thinned
-from scoreledger.projections.views.timeline import abridged_timelines
 from tests.limits.table import lower, row
 from tests.support.golden import unpack_lab
 from tests.support.logs import SPEC
@@ -50,21 +53,23 @@ def searched(database):
 
 
 def page(database, name, *, in_report=False):
-    return PAGES[name](View(database, Route(name), Route() if in_report else None))
+    return PAGES[name](Page(database, Route(name), Route() if in_report else None))
 
 
 def reported(source, database, monkeypatch):
     """The contexts of a report's pages of episodes and submissions, which are not drawn."""
     found = {"episode": [], "submission": []}
-    monkeypatch.setattr(report, "_sections", lambda _: {})
-    monkeypatch.setattr(report, "render", lambda name, one: found.get(name, []).append(one) or "")
-    report.html_report(source, database, Route())
+    monkeypatch.setattr(html_report, "_sections", lambda _: {})
+    monkeypatch.setattr(
+        html_report, "render", lambda name, one: found.get(name, []).append(one) or ""
+    )
+    html_report.html_report(source, database, Route())
     return found["episode"], found["submission"]
 
 
 @row("Series of a chart")
 def test_series(database, monkeypatch, limit):
-    lower(monkeypatch, trends, "MOST_SERIES", limit, 0)
+    lower(monkeypatch, curves, "MOST_SERIES", limit, 0)
     panels = page(database, "curves")["panels"]
     assert panels and all(one["left_out"] and not one["chart"].series for one in panels)
 
@@ -77,9 +82,9 @@ def test_points(limit):
 
 @row("Dots of an episode's chart")
 def test_dots(database, searched, monkeypatch, limit):
-    every = episodes.dossiers(database, [searched])[searched].scores
+    every = episodes.episode_details(database, [searched])[searched].scores
     lower(monkeypatch, episodes, "MOST_DOTS", limit, 1)
-    assert 0 < len(episodes.dossiers(database, [searched])[searched].scores) < len(every)
+    assert 0 < len(episodes.episode_details(database, [searched])[searched].scores) < len(every)
 
 
 @row("Rows of a leaderboard")
@@ -100,18 +105,18 @@ def test_running_episodes(database, monkeypatch, limit):
 
 @row("Episodes under a category of failure")
 def test_episodes_of_a_category(database, monkeypatch, limit):
-    span = View.span
-    monkeypatch.setattr(View, "span", lambda v, *n: range(0) if n == limit else span(v, *n))
+    span = Page.span
+    monkeypatch.setattr(Page, "span", lambda v, *n: range(0) if n == limit else span(v, *n))
     categories = [one for _, found in page(database, "failures")["cohorts"] for one in found]
     assert categories and all(one["episodes"] and not one["shown"] for one in categories)
 
 
 @row("Values offered for a tag")
 def test_values_of_a_tag(database, monkeypatch, limit):
-    [name, [value, *_]], *_ = tags.tag_values(database, Selection()).items()
-    lower(monkeypatch, tags, "MOST_VALUES", limit, 0)
-    assert tags.tag_values(database, Selection())[name] == []
-    assert tags.select(database, None, [f"{name}={value}"]).episodes
+    [name, [value, *_]], *_ = tables.tag_values(database, Selection()).items()
+    lower(monkeypatch, tables, "MOST_VALUES", limit, 0)
+    assert tables.tag_values(database, Selection())[name] == []
+    assert tables.select(database, None, [f"{name}={value}"]).episodes
 
 
 @row("An entry of a timeline")
@@ -124,7 +129,7 @@ def test_entries(limit):
 
 @row("A submission that is shown")
 def test_shown_submissions(limit):
-    in_code = (episode._MOST_SHOWN_BYTES, report._MOST_BYTES_OF_ONE)
+    in_code = (episode._MOST_SHOWN_BYTES, html_report._MOST_BYTES_OF_ONE)
     for most, own in zip(limit, in_code, strict=True):
         pair = {"ref": "small", "size": most, "previous_ref": "large", "previous_size": most + 1}
         assert episode.shown_refs(pair, own) == {"small"}
@@ -133,7 +138,7 @@ def test_shown_submissions(limit):
 @row("Its text, or its bytes if it is no text")
 def test_contents(limit):
     for byte, most in zip((b"x", b"\0"), limit, strict=True):
-        whole, cut = (contents.readable(byte * n) for n in (most, most + 1))
+        whole, cut = (submission.readable(byte * n) for n in (most, most + 1))
         assert (whole.is_cut, cut.is_cut, cut.text) == (False, True, whole.text)
 
 
@@ -141,28 +146,28 @@ def test_contents(limit):
 def test_differences(limit):
     def last_line(count):
         rest = "".join(f"{n}\n" for n in range(count - 1))
-        before, after = (contents.readable(f"{first}\n{rest}".encode()) for first in "ab")
-        return contents.difference(before, after)[-1].text
+        before, after = (submission.readable(f"{first}\n{rest}".encode()) for first in "ab")
+        return submission.difference(before, after)[-1].text
 
     assert last_line(limit) != last_line(limit + 1) == "the rest is not compared"
 
 
 @row("Episodes in detail")
 def test_episodes_of_a_report(source, database, monkeypatch, limit):
-    lower(monkeypatch, report, "MOST_EPISODES", limit, 2)
+    lower(monkeypatch, html_report, "MOST_EPISODES", limit, 2)
     assert len(reported(source, database, monkeypatch)[0]) == 2
 
 
 @row("Entries of a timeline")
 def test_timelines_of_a_report(database, searched, limit):
-    assert limit == report.MOST_ENTRIES
+    assert limit == html_report.MOST_ENTRIES
     timeline = abridged_timelines(database, [searched], 2)[searched]
     assert [one["kind"] for one in timeline.entries] == ["milestone"] * 2 and timeline.total > 2
 
 
 @row("Text of all timelines")
 def test_text_of_a_report(source, database, monkeypatch, limit):
-    lower(monkeypatch, report, "_TIMELINE_CHARS", limit, 1)
+    lower(monkeypatch, html_report, "_TIMELINE_CHARS", limit, 1)
     shown, _ = reported(source, database, monkeypatch)
     details = [entry.detail for one in shown for _, entry in one["entries"] if entry.detail]
     assert details and all("characters left out" in detail for detail in details)
@@ -171,17 +176,17 @@ def test_text_of_a_report(source, database, monkeypatch, limit):
 @row("Submissions")
 def test_submissions_of_a_report(database, searched, monkeypatch, limit):
     timelines = abridged_timelines(database, [searched], 100)
-    lower(monkeypatch, report, "MOST_SUBMISSIONS", limit[0], 2)
-    best, _ = report._worth_including(database, timelines)
-    lower(monkeypatch, report, "_SUBMISSION_BYTES", limit[1], best["size"])
-    assert report._worth_including(database, timelines) == [best]
+    lower(monkeypatch, html_report, "MOST_SUBMISSIONS", limit[0], 2)
+    best, _ = html_report._worth_including(database, timelines)
+    lower(monkeypatch, html_report, "_SUBMISSION_BYTES", limit[1], best["size"])
+    assert html_report._worth_including(database, timelines) == [best]
 
 
 def holds_only_its_span(database, monkeypatch, limit, name, items):
     assert page(database, name, in_report=True)[items]
-    span = View.span
+    span = Page.span
     with monkeypatch.context() as patched:
-        patched.setattr(View, "span", lambda v, *n: range(0) if n[1] == limit else span(v, *n))
+        patched.setattr(Page, "span", lambda v, *n: range(0) if n[1] == limit else span(v, *n))
         return not page(database, name, in_report=True)[items]
 
 
@@ -211,7 +216,7 @@ def test_rows_of_a_projection(database, limit):
 def test_groupings(limit):
     count, values = limit
     known = {"wide": range(values + 1)} | {str(n): range(values) for n in range(count + 1)}
-    routes = report._sections(SimpleNamespace(route=Route(), tags=known))
+    routes = html_report._sections(SimpleNamespace(route=Route(), tags=known))
     assert [route.by for route in routes if route.by] == [(str(n),) for n in range(count)]
 
 
@@ -241,13 +246,13 @@ def test_failures(capsys, limit):
     marker = {"text": "the marker", "file": None, "event": None}
     failed = [{"episode_id": "e", "task": "t", "evidence": [marker]}] * (limit + 1)
     for is_whole in (False, True):
-        post_mortem._show_evidence("provider", failed, Format.TABLE, is_whole=is_whole)
+        failures._show_evidence("provider", failed, Format.TABLE, is_whole=is_whole)
         assert capsys.readouterr().out.count("the marker") == limit + is_whole
 
 
 @row("Rows of a projection in `report`")
 def test_projections_in_a_terminal(database, capsys, limit):
-    report_parts.show_custom_tables(database, Selection(), Format.TABLE)
+    results.show_custom_tables(database, Selection(), Format.TABLE)
     assert capsys.readouterr().out.split()[-1] == str(limit - 1)
 
 

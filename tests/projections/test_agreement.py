@@ -10,9 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from scoreledger.cli.pages.overview import overview
-from scoreledger.cli.pages.routes import Route
-from scoreledger.cli.pages.view import View
+from scoreledger.dashboard.pages.overview import overview
+from scoreledger.dashboard.routes import Page, Route
 from scoreledger.judge import outcomes
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lab import LabState
@@ -134,7 +133,7 @@ def test_every_view_of_a_log_gives_the_same_counts(planned, is_live, data):
         for id_, reward in lab.expected.items()
     }
 
-    page = overview(View(database, Route("overview")))
+    page = overview(Page(database, Route("overview")))
     statuses = sweep_status(lab.state, is_live=is_live).records()
     for status in (*statuses, *page["sweeps"]):
         counts = Counter(rows[id_]["status"] for id_ in lab.state.sweeps[status["sweep_id"]].specs)

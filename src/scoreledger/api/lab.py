@@ -8,10 +8,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from scoreledger.api.as_of import parse_as_of
 from scoreledger.api.jobs import JobMaker
 from scoreledger.api.row import Row, as_row
 from scoreledger.api.shared_session import SharedSession
+from scoreledger.api.tables import parse_as_of
 from scoreledger.ledger.errors import InputError, system_error
 from scoreledger.ledger.events import Event, episode_chain
 from scoreledger.ledger.fold.lookup import find_episode

@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from scoreledger.cli.app import app
-from scoreledger.cli.text import say
+from scoreledger.cli.render.output import say
 from scoreledger.ledger import startup
 from scoreledger.ledger.errors import InputError, ScoreledgerError
 

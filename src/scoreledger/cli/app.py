@@ -11,8 +11,22 @@ from typing import Annotated, Any, NamedTuple
 import typer
 from typer.core import TyperGroup
 
-from scoreledger.cli import reading, reporting, viewing
-from scoreledger.cli.commands import correct, export, import_, operate, prove, run, snapshot, tasks
+from scoreledger.cli.commands import (
+    correct,
+    export,
+    import_,
+    log,
+    operate,
+    prove,
+    report,
+    run,
+    snapshot,
+    tasks,
+    view,
+)
+from scoreledger.cli.commands.compare import compare
+from scoreledger.cli.commands.failures import failures
+from scoreledger.cli.commands.sql import sql
 from scoreledger.cli.commands.status import status
 from scoreledger.cli.examples import EXAMPLES
 
@@ -32,8 +46,8 @@ _COMMANDS_BY_JOB: dict[str, tuple[_Command | _Parent, ...]] = {
         *(run.run, run.sweep, run.stream, run.resume, run.cancel, run.fork),
     ),
     "Read": (
-        *(status, reporting.report, reporting.failures, reporting.compare),
-        *(reading.sql, reading.log, viewing.view),
+        *(status, report.report, failures, compare),
+        *(sql, log.log, view.view),
         _Parent(snapshot.snapshot, (snapshot.write, snapshot.diff)),
     ),
     "Prove": (prove.key, prove.checkpoint, prove.verify, prove.audit),

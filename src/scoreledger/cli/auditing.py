@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from scoreledger.cli.declared_rules import rules_difference
-from scoreledger.cli.formats import as_markdown, show
 from scoreledger.cli.options import Format
 from scoreledger.cli.render import audit as audit_summary
 from scoreledger.cli.render import audit as timelines
+from scoreledger.cli.render.formats import as_markdown, show
+from scoreledger.cli.render.output import say
 from scoreledger.cli.render.verification import labelled, verification_lines
 from scoreledger.cli.reverifying import reverify
-from scoreledger.cli.text import printable, say
 from scoreledger.judge.audit.auditor import UNFINISHED, Auditor
 from scoreledger.judge.audit.findings import Audit, Outcome, unscored
 from scoreledger.judge.audit.sandboxes import AuditSandboxes, Runtimes
@@ -29,6 +29,7 @@ from scoreledger.ledger.source import Source
 from scoreledger.ledger.trees.read_ahead import read_ahead
 from scoreledger.ledger.verification import verified
 from scoreledger.runner.harbor import regrade
+from scoreledger.text import printable
 
 _MOST_AT_ONCE = 4
 _NOT_BUNDLED = "its episode is not in this bundle"

@@ -6,9 +6,9 @@ import shlex
 import tempfile
 from pathlib import Path
 
+from scoreledger.cli.render.output import say
 from scoreledger.cli.render.verification import ids
 from scoreledger.cli.secret_check import check_bundle
-from scoreledger.cli.text import counted, listed, say
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.bundle.archive import open_archive
 from scoreledger.ledger.bundle.contents import CONTENTS, decode_contents
@@ -23,6 +23,7 @@ from scoreledger.ledger.host.reader import read_lab
 from scoreledger.ledger.host.remote import RemoteLab, lab_at
 from scoreledger.runner.lab_session import ask_judge, staff_of
 from scoreledger.runner.planning.from_log import episodes_left
+from scoreledger.text import counted, listed
 
 
 def export_bundle(

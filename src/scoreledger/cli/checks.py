@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from scoreledger.cli.text import counted, listed
 from scoreledger.ledger.errors import ScoreledgerError
 from scoreledger.ledger.host import bubblewrap, docker_engine
 from scoreledger.ledger.host.access import link_to
@@ -21,6 +20,7 @@ from scoreledger.ledger.store.credentials import own_credentials
 from scoreledger.ledger.store.replicas import replicas_of_log
 from scoreledger.runner.bubblewrap import cgroups, network
 from scoreledger.runner.lab_session import staff_of
+from scoreledger.text import counted, listed
 
 _LOW_DISK_BYTES = 2**30
 _TRY_OWN_NETWORK = """

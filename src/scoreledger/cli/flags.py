@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from scoreledger.cli.text import listed, say
+from scoreledger.cli.render.output import say
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.agents.description import Agent
@@ -16,6 +16,7 @@ from scoreledger.runner.executors.selection import ExecutorChoice
 from scoreledger.runner.planning.plan import Plan, make_plan
 from scoreledger.runner.tasks.catalogue import Catalogue, TaskLoader
 from scoreledger.runner.tasks.task import Task
+from scoreledger.text import listed
 
 _LOCAL_SETTINGS = ("name", "model_name", "command", "env", "override_timeout_sec")
 

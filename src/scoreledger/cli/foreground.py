@@ -14,13 +14,13 @@ from typing import NamedTuple, NoReturn
 import typer
 
 from scoreledger.cli.commands.operate import confirm_trust
-from scoreledger.cli.formats import is_for_people, show
-from scoreledger.cli.layouts import episodes_layout
 from scoreledger.cli.options import DEFAULT_LAB, Format, check_labels
+from scoreledger.cli.render.formats import is_for_people, show
+from scoreledger.cli.render.output import say
 from scoreledger.cli.render.progress import ProgressLines
+from scoreledger.cli.render.results import episodes_layout
+from scoreledger.cli.render.workers import warn_of_unmet_needs
 from scoreledger.cli.signals import INTERRUPTED, until_interrupted
-from scoreledger.cli.staffing import warn_of_unmet_needs
-from scoreledger.cli.text import counted, duration, listed, say
 from scoreledger.ledger.causes import OUTAGES
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.episodes import Episode
@@ -42,6 +42,7 @@ from scoreledger.runner.planning.plan import Plan, check_machine
 from scoreledger.runner.scheduler import Result, Scheduler
 from scoreledger.runner.workers.detach import detach
 from scoreledger.runner.workers.labels import parse_labels
+from scoreledger.text import counted, duration, listed
 
 
 @contextmanager
@@ -145,7 +146,7 @@ class Execution:
             )
 
     def _print_report(self) -> None:
-        from scoreledger.cli.report_parts import show_groups, show_headlines
+        from scoreledger.cli.render.results import show_groups, show_headlines
         from scoreledger.projections.database import Database
         from scoreledger.projections.selection import Selection
 

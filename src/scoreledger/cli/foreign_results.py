@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from scoreledger.cli.text import counted, printable, say
+from scoreledger.cli.render.output import say
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host.folder import LabFolder
@@ -18,6 +18,7 @@ from scoreledger.runner.importing.recording import Recorded, Recorder
 from scoreledger.runner.importing.tide_stores import open_store
 from scoreledger.runner.importing.trials import ForeignJob, told_apart
 from scoreledger.runner.lab_session import open_session, services_for
+from scoreledger.text import counted, printable
 
 
 def import_results(path: Path, lab: str, *, names_lab: bool) -> None:

@@ -14,9 +14,9 @@ from scoreledger.api.payload_search import (
     TextFinder,
     secret_id,
 )
+from scoreledger.cli.render.output import say
 from scoreledger.cli.render.verification import ids
 from scoreledger.cli.statement import Statement
-from scoreledger.cli.text import counted, listed, printable, say
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.errors import InputError
@@ -29,6 +29,7 @@ from scoreledger.ledger.host.remote import lab_at
 from scoreledger.ledger.trees.masking import Mask
 from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.runner.lab_session import ask_judge
+from scoreledger.text import counted, listed, printable
 
 _PER_EVENT = 2000
 _SHORTEST_COPY = 12  # elsewhere a shorter secret may be a word, as in DB_PASSWORD=postgres

@@ -3,10 +3,10 @@
 import asyncio
 from collections import Counter
 
-from scoreledger.cli.formats import show
 from scoreledger.cli.options import Format
+from scoreledger.cli.render.formats import show
+from scoreledger.cli.render.output import say
 from scoreledger.cli.statement import Statement
-from scoreledger.cli.text import counted, listed, number, say
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.causes import lacks_primary
@@ -25,6 +25,7 @@ from scoreledger.runner.harbor import regrade as harbor
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.planning.log_plan import salt_tasks, store_task
 from scoreledger.runner.tasks.task import Task
+from scoreledger.text import counted, listed, number
 
 _UP_TO_DATE = "this version of the task has regraded already"
 

@@ -1,6 +1,5 @@
 """Audits a reward that a Harbor verifier gave, by running that verifier again."""
 
-from scoreledger.cli.text import listed
 from scoreledger.judge.audit.auditor import LACKS_FILES, WITHHELD
 from scoreledger.judge.audit.findings import Comparison, agrees
 from scoreledger.ledger.causes import OUTAGES, lacks_primary
@@ -10,6 +9,7 @@ from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.trees.tasks import TaskFiles
 from scoreledger.runner.harbor import regrade
+from scoreledger.text import listed
 
 
 async def reverify(

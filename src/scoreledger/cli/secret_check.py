@@ -14,12 +14,13 @@ from scoreledger.api.payload_search import (
     secret_id,
 )
 from scoreledger.cli.redacting import unfinished
+from scoreledger.cli.render.output import say
 from scoreledger.cli.render.verification import ids
-from scoreledger.cli.text import counted, listed, say
 from scoreledger.ledger.errors import InputError, ScoreledgerError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.trees.masking import Mask
+from scoreledger.text import counted, listed
 
 _MOST_LISTED = 20
 

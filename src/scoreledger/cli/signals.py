@@ -5,7 +5,7 @@ import os
 import signal
 from collections.abc import Callable, Coroutine
 
-from scoreledger.cli.text import say
+from scoreledger.cli.render.output import say
 
 INTERRUPTED = 130
 

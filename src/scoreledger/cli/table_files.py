@@ -3,15 +3,16 @@
 import tempfile
 from pathlib import Path
 
-from scoreledger.cli.formats import write_spreadsheet
-from scoreledger.cli.reading import open_database
+from scoreledger.api.tables import open_database
+from scoreledger.cli.render.formats import write_spreadsheet
+from scoreledger.cli.render.output import say
 from scoreledger.cli.secret_check import check_episodes
-from scoreledger.cli.text import counted, say
 from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lookup import find_episodes
 from scoreledger.ledger.sql import literal
 from scoreledger.projections.selection import Selection
 from scoreledger.projections.tables.schema import TABLES
+from scoreledger.text import counted
 
 
 def export_tables(

@@ -5,13 +5,14 @@ import os
 import signal
 from contextlib import suppress
 
+from scoreledger.cli.render.output import say
 from scoreledger.cli.render.progress import ProgressLines
 from scoreledger.cli.signals import INTERRUPTED, on_stop_signals
-from scoreledger.cli.text import counted, say
 from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.workers.labels import sandboxes_here
 from scoreledger.runner.workers.worker import Worker
+from scoreledger.text import counted
 
 
 def work(lab: RemoteLab, slots: int, given: tuple[str, ...]) -> None:

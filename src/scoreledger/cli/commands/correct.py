@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.text import say
+from scoreledger.cli.render.output import say
 from scoreledger.ledger.errors import InputError
 
 if TYPE_CHECKING:

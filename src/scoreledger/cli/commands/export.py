@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.text import counted, say
+from scoreledger.cli.render.output import say
 from scoreledger.ledger.errors import InputError
+from scoreledger.text import counted
 
 
 class Target(StrEnum):

@@ -8,8 +8,9 @@ import typer
 
 from scoreledger.cli import options as o
 from scoreledger.cli.commands.prove import Checkpoint, Key
-from scoreledger.cli.text import counted, say
+from scoreledger.cli.render.output import say
 from scoreledger.ledger.errors import InputError
+from scoreledger.text import counted
 
 _PATH_HELP = "A Harbor job or trial, a tide store, a folder of those, a lab, or its whole bundle."
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.text import counted, say
+from scoreledger.cli.render.output import say
 from scoreledger.ledger.errors import InputError
+from scoreledger.text import counted
 
 if TYPE_CHECKING:
     from scoreledger.ledger.host.folder import LabFolder
@@ -127,7 +128,7 @@ def doctor(lab: o.Lab = o.DEFAULT_LAB, output: o.Output = o.Format.TABLE) -> Non
       scoreledger doctor --lab tls://a.example:4222
     """
     from scoreledger.cli.checks import run_checks
-    from scoreledger.cli.formats import show
+    from scoreledger.cli.render.formats import show
     from scoreledger.ledger.host.remote import lab_at
     from scoreledger.projections.rows import Rows
 

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.text import printable, say
+from scoreledger.cli.render.output import say
+from scoreledger.text import printable
 
 Key = Annotated[
     str | None,

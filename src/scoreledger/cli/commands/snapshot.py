@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.text import counted, say
+from scoreledger.cli.render.output import say
 from scoreledger.ledger.errors import InputError
+from scoreledger.text import counted
 
 if TYPE_CHECKING:
     from scoreledger.ledger.events import Event
@@ -97,7 +98,7 @@ def diff(
     """
     import asyncio
 
-    from scoreledger.cli.formats import show
+    from scoreledger.cli.render.formats import show
     from scoreledger.ledger.source import Source
     from scoreledger.ledger.trees.comparison import Change, changes
     from scoreledger.ledger.trees.manifest import read_manifest

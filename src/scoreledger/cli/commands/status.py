@@ -19,15 +19,15 @@ def status(
     output: o.Output = o.Format.TABLE,
 ) -> None:
     """Show how far each sweep or episode has come."""
-    from scoreledger.cli.formats import is_for_people, show
-    from scoreledger.cli.layouts import episodes_layout, sweeps_layout
-    from scoreledger.cli.reading import open_database
+    from scoreledger.api.tables import open_database
+    from scoreledger.cli.render.formats import is_for_people, show
+    from scoreledger.cli.render.results import episodes_layout, sweeps_layout
     from scoreledger.ledger.fold.lookup import episodes_of_sweeps, find_sweeps
     from scoreledger.ledger.host.remote import RemoteLab, shared_lab
     from scoreledger.projections.status import episode_status, sweep_status
 
     if workers:
-        from scoreledger.cli.staffing import show_workers
+        from scoreledger.cli.render.workers import show_workers
 
         show_workers(shared_lab(lab, "--workers"), output)
         return
@@ -36,7 +36,7 @@ def status(
         rows = sweep_status(database.state, is_live=database.is_live)
         show(rows, output, for_people=sweeps_layout(rows))
         if "://" in lab and is_for_people(output):
-            from scoreledger.cli.staffing import show_staff
+            from scoreledger.cli.render.workers import show_staff
 
             show_staff(RemoteLab.of(lab), output)
         return

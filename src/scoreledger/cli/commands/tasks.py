@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.text import counted, say
+from scoreledger.cli.render.output import say
 from scoreledger.ledger.errors import InputError
+from scoreledger.text import counted
 
 if TYPE_CHECKING:
     from scoreledger.projections.rows import Record
@@ -33,7 +34,7 @@ def list_(
       scoreledger list
       scoreledger list 'circle-*'
     """
-    from scoreledger.cli.formats import is_for_people, show
+    from scoreledger.cli.render.formats import is_for_people, show
     from scoreledger.projections.rows import Rows
     from scoreledger.runner.tasks.catalogue import Catalogue, matching
 
@@ -177,7 +178,7 @@ def check(
     from scoreledger.api.task_check.check import TaskCheck, any_sandbox
     from scoreledger.api.task_check.findings import Finding
     from scoreledger.cli import flags
-    from scoreledger.cli.formats import show
+    from scoreledger.cli.render.formats import show
     from scoreledger.cli.signals import INTERRUPTED, until_interrupted
     from scoreledger.projections.rows import Rows
     from scoreledger.runner.executors.selection import ExecutorChoice

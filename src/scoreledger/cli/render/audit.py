@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from scoreledger.cli import text
-from scoreledger.cli.formats import show, without_empty_columns
+from scoreledger import text
 from scoreledger.cli.options import Format
+from scoreledger.cli.render.formats import show, without_empty_columns
 from scoreledger.cli.render.verification import Line, correction_verb, ids, utc_time
 from scoreledger.judge.audit.findings import Audit, Finding, Grading, Outcome
 from scoreledger.judge.history import History

@@ -12,9 +12,9 @@ from rich.text import Text
 
 from scoreledger.cli.render.progress import ProgressLines, RunningEpisode, title
 from scoreledger.cli.sparkline import Climb
-from scoreledger.cli.text import counted, duration, number, printable
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.text import counted, duration, number, printable
 
 _MOST_ROWS = 12
 _BAR_CELLS = 12

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from scoreledger.cli.text import counted, listed
 from scoreledger.ledger.bundle.scope import other_attempts, planned
 from scoreledger.ledger.events import Correction, Dispute, Exclusion, sweep_chain
 from scoreledger.ledger.fold.lab import LabState
@@ -13,6 +12,7 @@ from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.verification import Verified
+from scoreledger.text import counted, listed
 
 type Line = tuple[str, str]  # a heading, and what is said under it
 

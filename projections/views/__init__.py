@@ -1,1 +1,0 @@
-"""The figures behind the dashboard, the HTML report and the score card."""

@@ -1,0 +1,142 @@
+"""Prints rows as a table, JSON, CSV or Markdown. Only a table and Markdown round numbers."""
+
+import csv
+import re
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+
+import msgspec
+
+from scoreledger.cli.options import Format
+from scoreledger.projections.rows import Rows
+from scoreledger.text import cell, printable
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+# What a spreadsheet would turn into a number, a date, a time or a truth value.
+_CONVERTIBLE = re.compile(
+    r"(?i)[\s($€£]*[.,]?\d[\d\s.,:/%)-]*(e[+-]?\d+|[ap]m|t[\d:.]+z?)?\s*|\s*(true|false)\s*|#.*"
+    r"|(?=.*\d)[\d ,/-]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\d ,/-]*"
+)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_PARAGRAPH_WIDTH = 100
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def show(rows: Rows, output: Format, *, for_people: Rows | None = None) -> None:
+    """`for_people` is a shorter form of the same rows, for a table or Markdown."""
+    match output:
+        case Format.JSON:
+            _print_json(rows)
+        case Format.CSV:
+            print_csv_lines([rows.columns, *rows.values])
+        case Format.MARKDOWN:
+            _print_markdown(for_people or rows)
+        case Format.TABLE:
+            _print_table(for_people or rows)
+    sys.stdout.flush()
+
+
+def is_for_people(output: Format) -> bool:
+    return output in (Format.TABLE, Format.MARKDOWN)
+
+
+def show_heading(title: str, output: Format) -> None:
+    print(f"\n**{as_markdown(title)}**\n" if output == Format.MARKDOWN else f"\n{printable(title)}")
+
+
+def show_paragraph(words: str, output: Format) -> None:
+    print(f"\n{words if output == Format.MARKDOWN else textwrap.fill(words, _PARAGRAPH_WIDTH)}")
+
+
+def write_spreadsheet(rows: Rows, path: Path) -> None:
+    """With a byte order mark, or Excel would not take it for UTF-8."""
+
+    def kept_as_text(value: object) -> object:
+        is_convertible = isinstance(value, str) and _CONVERTIBLE.fullmatch(value)
+        return _for_spreadsheet(f"'{value}" if is_convertible else value)
+
+    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        csv.writer(file).writerows(map(kept_as_text, row) for row in [rows.columns, *rows.values])
+
+
+def without_empty_columns(rows: Rows) -> Rows:
+    filled = [any(cell(row[i]) for row in rows.values) for i in range(len(rows.columns))]
+    kept = [i for i, is_filled in enumerate(filled) if is_filled or not rows.values]
+    return Rows([rows.columns[i] for i in kept], [[row[i] for i in kept] for row in rows.values])
+
+
+def json_lines(rows: Rows) -> list[str]:
+    encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
+    lines = []
+    for record in rows.records():
+        safe = {name: _for_json(value) for name, value in record.items()}
+        lines.append(_CONTROL.sub(lambda c: f"\\u{ord(c[0]):04x}", encode(safe).decode()))
+    return lines
+
+
+def _print_json(rows: Rows) -> None:
+    lines = json_lines(rows)
+    sys.stdout.buffer.write(("[\n" + ",\n".join(lines) + "\n]\n" if lines else "[]\n").encode())
+
+
+def _for_json(value: object) -> object:
+    if isinstance(value, datetime):
+        return f"{value.isoformat()}Z"
+    return printable(value) if isinstance(value, str) and _has_surrogates(value) else value
+
+
+def _has_surrogates(text: str) -> bool:
+    return not text.isascii() and any("\ud800" <= c <= "\udfff" for c in text)
+
+
+def print_csv_lines(lines: Iterable[Sequence[object]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerows(map(_for_spreadsheet, line) for line in lines)
+
+
+def _for_spreadsheet(value: object) -> object:
+    if _is_number(value) or isinstance(value, datetime):
+        return value
+    text = _CONTROL.sub(lambda c: printable(c[0]), cell(value))
+    return f"'{text}" if _FORMULA.match(text) else text  # or else it would be run
+
+
+def markdown_line(values: Iterable[object]) -> str:
+    return f"| {' | '.join(as_markdown(cell(value)) for value in values)} |"
+
+
+def _print_markdown(rows: Rows) -> None:
+    if rows.columns:
+        rule = "|".join("---:" if is_numeric else "---" for is_numeric in _numeric_columns(rows))
+        print(markdown_line(rows.columns), f"|{rule}|", *map(markdown_line, rows.values), sep="\n")
+
+
+def as_markdown(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text))
+
+
+def _print_table(rows: Rows) -> None:
+    from rich.cells import cell_len
+
+    lines = [[printable(cell(value)) for value in row] for row in [rows.columns, *rows.values]]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    numeric = _numeric_columns(rows)
+    has_header = any(rows.columns)
+    for line in lines if has_header else lines[1:]:
+        padded = []
+        for text, width, is_numeric in zip(line, widths, numeric, strict=True):
+            gap = " " * (width - cell_len(text))
+            padded.append(gap + text if is_numeric else text + gap)
+        print(("" if has_header else "  ") + "  ".join(padded).rstrip())
+
+
+def _numeric_columns(rows: Rows) -> list[bool]:
+    return [any(_is_number(row[i]) for row in rows.values) for i in range(len(rows.columns))]
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)

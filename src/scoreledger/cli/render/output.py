@@ -1,0 +1,53 @@
+"""Where a command's words go: messages to stderr, and results to a file if one is named."""
+
+import io
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from pathlib import Path
+
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.host.replacing import replace_file
+from scoreledger.text import printable
+
+
+def say(line: str) -> None:
+    """Tells the user, on stderr. A terminal that has gone away is no reason to stop a run."""
+    with suppress(OSError):
+        print(printable(line), file=sys.stderr, flush=True)
+
+
+_ZIP = b"PK\x03\x04"
+
+
+@contextmanager
+def printing_to(path: Path | None) -> Iterator[None]:
+    if path is None or str(path) == "-":
+        yield
+        return
+    _check(path)
+    printed = io.BytesIO()
+    with io.TextIOWrapper(printed, "utf-8", "backslashreplace", write_through=True) as stream:
+        with redirect_stdout(stream):
+            yield
+        content = printed.getvalue()
+    try:
+        if path.exists() and not path.is_file():  # such as a pipe
+            path.write_bytes(content)
+        else:
+            replace_file(path.resolve(), content, mode=0o666)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    say(f"wrote {path}")
+
+
+def _check(path: Path) -> None:
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder: name a file")
+    if not os.path.isdir(path.parent):
+        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    if os.path.isfile(path):
+        with path.open("rb") as file:
+            if file.read(len(_ZIP)) == _ZIP:
+                raise InputError(f"{path} is a zip file, perhaps a bundle: name another file")

@@ -1,0 +1,65 @@
+"""Charts as data. assets/charts.js draws them, and a template gives their numbers as a table."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from scoreledger.projections.groups import CONTENDER
+from scoreledger.projections.report import BUDGET
+from scoreledger.projections.rows import Record
+
+MOST_SERIES = 12
+_IDENTITY = (*CONTENDER, "agent_version", "split", "position")
+
+type Numbers = Sequence[float | None]
+
+
+class Series(msgspec.Struct, omit_defaults=True):
+    name: str
+    style: int  # a colour, with a dash and a marker of its own
+    shape: Literal["steps", "line", "dots"]
+    x: Numbers
+    y: Numbers
+    low: Numbers = ()
+    high: Numbers = ()
+    note: str = ""
+
+
+class Chart(msgspec.Struct, omit_defaults=True):
+    x_title: str
+    y_title: str
+    series: list[Series]
+    is_log: bool = False
+    is_whole: bool = False  # whether x counts something
+    ticks: Sequence[tuple[float, str]] = ()
+    marks: Sequence[tuple[float, str]] = ()
+
+    @property
+    def json(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+class Styles:
+    """An agent keeps its style in every chart of a page, whatever it is called there."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, int] = {}
+
+    def of(self, records: Sequence[Record]) -> list[int]:
+        """For the series of one chart. Tasks bring budgets, so one counts only among several."""
+        agents = [ascii([one[name] for name in _IDENTITY]) for one in records]
+        keys = [
+            ascii([agent, one["history"], *(one[name] for name in BUDGET)])
+            if agents.count(agent) > 1
+            else agent
+            for agent, one in zip(agents, records, strict=True)
+        ]
+        return [self._known.setdefault(key, len(self._known)) for key in keys]
+
+
+def time_unit(longest: float) -> tuple[float, str]:
+    """Seconds in the unit, and its name."""
+    if longest >= 3 * 3600:
+        return 3600, "hours"
+    return (60, "minutes") if longest >= 300 else (1, "seconds")

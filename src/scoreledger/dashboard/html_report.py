@@ -1,0 +1,152 @@
+"""All the pages as one file that needs no server and no network."""
+
+import asyncio
+import gzip
+from base64 import b64encode
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import get_args
+
+from markupsafe import Markup
+from msgspec.structs import replace
+
+from scoreledger.api.publish import PayloadReader, audit_instructions
+from scoreledger.dashboard.html import PAGES, POLICY, asset, name_of, render
+from scoreledger.dashboard.pages import episode
+from scoreledger.dashboard.pages.episode import episode_details
+from scoreledger.dashboard.pages.submission import submission_rows
+from scoreledger.dashboard.pages.timeline import Timeline, abridged_timelines
+from scoreledger.dashboard.routes import Axis, Context, Page, Route
+from scoreledger.ledger.source import Source
+from scoreledger.projections.database import Database
+from scoreledger.projections.rows import Record
+from scoreledger.projections.selection import Selection
+
+
+def _notable_episodes(database: Database, selection: Selection, most: int) -> list[str]:
+    """Disputed ones, then each agent's best on each task, then failures, and then the rest."""
+    rows = database.rows(f"""
+        SELECT episode_id FROM episodes WHERE {selection.condition} AND status <> 'planned'
+        ORDER BY disputed DESC,
+            row_number() OVER (
+                PARTITION BY task, agent, model ORDER BY reward DESC NULLS LAST, episode_id
+            ) = 1 DESC,
+            failure_category IS NULL, planned_at, episode_id
+        LIMIT {most}
+    """)
+    return [id_ for (id_,) in rows.values]
+
+
+MOST_EPISODES = 200
+MOST_ENTRIES = 100  # of each
+MOST_SUBMISSIONS = 1000
+_MOST_GROUPINGS = 8
+_MOST_VALUES = 50  # of a tag to group by
+_TIMELINE_CHARS = 6_000_000
+_SUBMISSION_BYTES = 2_000_000
+_MOST_BYTES_OF_ONE = 200_000
+
+
+def html_report(source: Source, database: Database, home: Route) -> str:
+    anchors: dict[Route, str] = {}
+
+    def view_of(route: Route) -> Page:
+        return Page(database, route, home, anchors.get)
+
+    selection = view_of(home).selection
+    ids = _notable_episodes(database, selection, MOST_EPISODES)
+    timelines = abridged_timelines(database, ids, MOST_ENTRIES)
+    submissions = _worth_including(database, timelines)
+    refs = {ref for one in submissions for ref in episode.shown_refs(one, _MOST_BYTES_OF_ONE)}
+    stored = asyncio.run(PayloadReader(source, database, ids).run(refs, verify=True))
+
+    contexts: dict[Route, Context] = {}
+    for route, anchor in _sections(view_of(home)).items():
+        if _has_content(route, context := PAGES[route.view](view_of(route))):
+            anchors[route], contexts[route] = anchor, context
+    n_entries = sum(len(one.entries) for one in timelines.values())
+    most_chars = min(_TIMELINE_CHARS // max(n_entries, 1), episode.MOST_ENTRY_CHARS)
+    for id_, dossier in episode_details(database, ids).items():
+        anchors[route := replace(home, view="episode", id=id_)] = f"episode-{id_}"
+        contexts[route] = episode.episode_context(dossier, timelines[id_], most_chars)
+    for one in submissions:
+        route = replace(home, view="submission", id=one["episode_id"], event=one["index"])
+        anchors[route] = f"submission-{one['episode_id']}-{one['index']}"
+        contexts[route] = episode.submission_context(database, one, stored.contents)
+
+    pages = [
+        (anchors[route], route, render(route.view, context | {"view": view_of(route)}))
+        for route, context in contexts.items()
+    ]
+    has_charts = any("data-chart" in html for *_, html in pages)
+    return render(
+        "report",
+        _assets(has_charts)
+        | {"lab": name_of(source), "view": view_of(home), "pages": pages, "n_episodes": len(ids)}
+        | {"provenance": audit_instructions(source, database, selection, stored)},
+    )
+
+
+def _sections(view: Page) -> dict[Route, str]:
+    home = view.route
+    anchors = {replace(home, view=name): name for name in PAGES}
+    for axis in get_args(Axis.__value__):
+        anchors.setdefault(replace(home, view="curves", x=axis), f"curves-by-{axis}")
+    tags = [
+        t for t, values in view.tags.items() if t not in home.by and len(values) <= _MOST_VALUES
+    ]
+    for number, tag in enumerate(tags[:_MOST_GROUPINGS]):
+        anchors[replace(home, by=(*home.by, tag))] = f"overview-by-{number}"
+    return anchors
+
+
+def _has_content(route: Route, context: Context) -> bool:
+    """A reader has no use for advice on what to run."""
+    match route.view:
+        case "curves":
+            return any(panel["chart"].series for panel in context["panels"])
+        case "budgets" | "streams":
+            return bool(context["pager"].total)
+        case "projections":
+            return bool(context["tables"] or context["problems"])
+    return True
+
+
+def _worth_including(database: Database, timelines: dict[str, Timeline]) -> list[Record]:
+    """Every episode's best comes before any episode's second best."""
+    ranks: dict[tuple[str, int], int] = {}
+    for id_, timeline in timelines.items():
+        shown = [row for row in timeline.entries[::-1] if row["kind"] == "submission"]
+        shown.sort(key=lambda row: not row["is_rise"])
+        ranks |= {(id_, row["index"]): rank for rank, row in enumerate(shown)}
+    wanted = sorted(ranks, key=ranks.__getitem__)[:MOST_SUBMISSIONS]
+    if not wanted:
+        return []
+    # An id on the log is hexadecimal, so it is safe within quotes.
+    rows = submission_rows(
+        database, timelines, f"(episode_id, index) IN (VALUES {', '.join(map(str, wanted))})"
+    )
+    rows.sort(key=lambda row: ranks[row["episode_id"], row["index"]])
+    room, kept = _SUBMISSION_BYTES, []
+    for row in rows:
+        if (cost := row["size"] if row["size"] <= _MOST_BYTES_OF_ONE else 0) <= room:
+            room -= cost
+            kept.append(row)
+    return kept
+
+
+def _assets(has_charts: bool) -> Context:
+    """Plotly is packed to a third of its size, and unpacked when a chart is first shown."""
+    script = asset("charts.js") + asset("report.js")
+    plotly = asset("plotly.js") if has_charts else ""
+    return {
+        "style": Markup(asset("style.css")),
+        "script": Markup(script),
+        "plotly": Markup(b64encode(gzip.compress(plotly.encode(), 6, mtime=0)).decode()),
+        "policy": f"{POLICY}; form-action 'none'; script-src {_hashes([script, plotly])}",
+    }
+
+
+def _hashes(scripts: Iterable[str]) -> str:
+    digests = (b64encode(sha256(script.encode()).digest()).decode() for script in scripts if script)
+    return " ".join(f"'sha256-{digest}'" for digest in digests)

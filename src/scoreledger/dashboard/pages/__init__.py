@@ -1,0 +1,1 @@
+"""One module for each page: its queries, and what it gives its template."""

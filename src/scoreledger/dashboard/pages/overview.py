@@ -1,0 +1,175 @@
+"""The first page: totals, progress, and a leaderboard for each set of tasks."""
+
+from collections import Counter
+from itertools import groupby
+from typing import NamedTuple
+
+from scoreledger import text
+from scoreledger import text as figures
+from scoreledger.api import labels
+from scoreledger.dashboard.pages.episode import episode_page
+from scoreledger.dashboard.routes import Context, Page, Pager
+from scoreledger.ledger.fold.lookup import find_sweeps
+from scoreledger.projections.database import Database
+from scoreledger.projections.headline import COUNTS, LABELS, ORDER, make_headline_episodes
+from scoreledger.projections.report import BUDGET, USAGE_TOTALS
+from scoreledger.projections.rows import Record
+from scoreledger.projections.selection import Selection
+from scoreledger.projections.status import sweep_status
+
+_STANDINGS = f"""
+    WITH totals AS (
+        SELECT
+            {LABELS},
+            {COUNTS},
+            hash(
+                list(DISTINCT task || task_digest ORDER BY task || task_digest),
+                bool_or(evidence = 'simulated'), max(stream)
+            ) AS board,
+            max(stream) AS stream,
+            max(planned_at) AS planned_at,
+            count(DISTINCT attempt) AS attempts,
+            count(*) FILTER (disputed) AS disputed,
+            count(*) FILTER (regrades > 0) AS regraded,
+            list(DISTINCT ({", ".join(BUDGET)})) AS budgets
+        FROM _headline_episodes
+        GROUP BY cohort
+    )
+    SELECT totals.*,
+        own.mean, own.low, own.high, own.unit, own.units
+    FROM totals
+    JOIN confidence_interval('_headline_episodes', by := ['cohort']) AS own USING (cohort)
+    ORDER BY max(planned_at) OVER (PARTITION BY board) DESC, board, own.mean DESC NULLS LAST,
+        {ORDER}
+"""
+_BY_TASK = """
+    SELECT cohort, task, favg(reward) AS mean, count(reward) AS scored, count(*) AS episodes
+    FROM _headline_episodes GROUP BY ALL ORDER BY task
+"""
+
+
+class _Leaderboard(NamedTuple):
+    """Only those that were given the same tasks are ranked together."""
+
+    standings: list[Record]
+    by_task: dict[str, dict[int, Record]]  # and then by cohort
+
+
+def leaderboards(database: Database, selection: Selection) -> list[_Leaderboard]:
+    """The one with the latest plan comes first."""
+    make_headline_episodes(database, selection)
+    standings = database.rows(database.with_metrics(_STANDINGS)).records()
+    boards = [
+        _Leaderboard(list(rows), {}) for _, rows in groupby(standings, lambda row: row["board"])
+    ]
+    of_cohort = {row["cohort"]: board for board in boards for row in board.standings}
+    for cell in database.rows(_BY_TASK).records():
+        of_cohort[cell["cohort"]].by_task.setdefault(cell["task"], {})[cell["cohort"]] = cell
+    return boards
+
+
+def totals(database: Database, selection: Selection) -> Record:
+    [found] = database.rows(f"""
+        FROM (
+            SELECT count(*) AS episodes,
+                count(*) FILTER (status = 'finished') AS finished,
+                count(*) FILTER (status = 'running') AS running,
+                count(*) FILTER (status = 'interrupted') AS interrupted,
+                count(*) FILTER (status = 'finished' AND failure_category IS NOT NULL
+                    AND NOT excluded AND NOT superseded) AS failed,
+                count(*) FILTER (superseded) AS superseded,
+                count(fork_of) AS forks,
+                coalesce(sum(used_n_submissions) FILTER (fork_of IS NULL), 0) AS submissions
+            FROM episodes WHERE {selection.condition}
+        ), (
+            SELECT {USAGE_TOTALS}
+            -- A fork's figures repeat its source's.
+            FROM log.episode_usage
+            SEMI JOIN (FROM log.results WHERE fork_of IS NULL AND {selection.condition})
+                USING (episode_id)
+        )
+    """).records()
+    return found
+
+
+_MOST_SWEEPS = 6
+_MOST_RUNNING = 12
+_MOST_STANDINGS = 200
+
+
+def overview(view: Page) -> Context:
+    database, selection = view.database, view.selection
+    figures_ = totals(database, selection)
+    boards, span = leaderboards(database, selection), view.span(10, 100)
+    running: list[Record] = []
+    if figures_["running"]:
+        running, _ = episode_page(database, selection, {"status": "running"}, range(_MOST_RUNNING))
+    sweeps = _sweeps(view)
+    return {
+        "totals": figures_,
+        "sweeps": sweeps[:_MOST_SWEEPS],
+        "more_sweeps": sweeps[_MOST_SWEEPS:],
+        "running": running,
+        "boards": [_board(board) for board in boards[span.start : span.stop]],
+        "pager": Pager(span, len(boards), "leaderboard"),
+    }
+
+
+def _sweeps(view: Page) -> list[Record]:
+    """Those with work left come first, and then the latest."""
+    database, name = view.database, view.route.sweep
+    if database.as_of or database.is_partial:  # the state tells of another time, or other episodes
+        return []
+    sweeps = sweep_status(database.state, is_live=database.is_live).records()[::-1]
+    namesakes = Counter(one["sweep"] for one in sweeps)
+    sweeps = [one | {"has_namesake": namesakes[one["sweep"]] > 1} for one in sweeps]
+    if name is not None:
+        named = find_sweeps(database.state, name)
+        sweeps = [one for one in sweeps if one["sweep_id"] in named]
+    elif view.route.tag:
+        chosen, plans = set(view.selection.episodes or ()), database.state.sweeps
+        sweeps = [one for one in sweeps if not chosen.isdisjoint(plans[one["sweep_id"]].specs)]
+    order = {"running": 0, "finished": 2, "incomplete": 2, "cancelled": 2}
+    return sorted(sweeps, key=lambda one: order.get(one["status"], 1))
+
+
+def _board(board: _Leaderboard) -> Context:
+    rows, first = board.standings[:_MOST_STANDINGS], board.standings[0]
+    is_share = all(row["is_pass_or_fail"] for row in rows)
+    ends = [
+        end for row in rows for end in (row["low"], row["mean"], row["high"]) if end is not None
+    ]
+    least, most = (0, 1) if is_share or not ends else (min(ends), max(ends))
+    variant_of = labels.variant_among(rows)
+    means = [row["mean"] for row in rows]
+
+    def along(value: float) -> float:
+        share = (value / 2 - least / 2) / (most / 2 - least / 2) if most > least else 0.5
+        return round(100 * min(max(share, 0), 1), 2)
+
+    for row in rows:
+        budgets = sorted(text.budget(*one) for one in row["budgets"])
+        row["rank"] = None if row["mean"] is None else means.index(row["mean"]) + 1
+        row["terms"] = [
+            variant_of(row),
+            budgets[0] if len(budgets) == 1 else "each task's budget",
+            *labels.tags(row["tags"]),
+        ]
+        row["at"] = {k: along(row[k]) for k in ("low", "mean", "high") if row[k] is not None}
+    tasks = list(board.by_task)
+    title = text.listed(tasks, 3) if len(tasks) <= 3 else text.counted(len(tasks), "task")
+    if first["stream"]:
+        title = f"The stream {first['stream']}: {title}"
+    elif len(tasks) > 3 and len({row["sweep"] for row in rows}) == 1:
+        title = f"{first['sweep']}: {title}"
+    return {
+        "key": first["board"],
+        "title": title,
+        "is_simulated": first["evidence"] == "simulated",
+        "is_share": is_share,
+        "digits": figures.digits_for(means),
+        "scale": (least, most),
+        "rows": rows,
+        "left_out": len(board.standings) - len(rows),
+        "by_task": board.by_task,
+    }

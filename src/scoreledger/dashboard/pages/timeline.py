@@ -1,0 +1,259 @@
+"""An episode's timeline: its events and what its agent wrote, in order and in words."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from scoreledger import text
+from scoreledger.dashboard.routes import Kind
+from scoreledger.ledger.fold.lookup import short
+from scoreledger.ledger.sql import literals
+from scoreledger.projections.database import Database
+from scoreledger.projections.rows import Record
+from scoreledger.text import clipped, size
+
+_ENTRIES = """
+    WITH own AS (FROM log.events WHERE subject IN (FROM wanted) AND episode_id IS NOT NULL),
+    verdicts AS (
+        SELECT episode_id, try_number, (body ->> 'n')::BIGINT AS n, body AS verdict, notes,
+            (body ->> 'score')::DOUBLE AS score,
+            coalesce(score > coalesce(max(score) OVER earlier, '-inf'), false) AS is_rise
+        FROM own WHERE type = 'verdict'
+        WINDOW earlier AS (
+            PARTITION BY episode_id, try_number ORDER BY (body ->> 'n')::BIGINT
+            ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+        )
+    ),
+    logged AS (
+        SELECT episode_id, try_number, seq, index, time, type, body, notes,
+            if(type = 'snapshot', 'snapshot', 'milestone') AS kind
+        FROM own
+        WHERE type NOT IN ('submission', 'verdict', 'regrade.verdict', 'clock', 'usage', 'trace')
+
+        UNION ALL BY NAME
+
+        SELECT episode_id, try_number, seq, index, time, type, body, verdicts.notes, verdict,
+            is_rise, 'submission' AS kind
+        FROM (SELECT *, (body ->> 'n')::BIGINT AS n FROM own WHERE type = 'submission')
+        LEFT JOIN verdicts USING (episode_id, try_number, n)
+
+        UNION ALL BY NAME
+
+        SELECT episode_id, seq, time, 'redaction' AS type, 'milestone' AS kind,
+            json_object('author', author, 'reason', reason) AS body
+        FROM corrections WHERE kind = 'redacted' AND episode_id IN (FROM wanted)
+    ),
+    written AS (
+        SELECT subject AS episode_id, traces.try_number, seq, n, traces.type, step, file, line,
+            data AS body, 'step' AS kind, own.time AS logged_at,
+            try(make_timestamp((traces.time * 1e6)::BIGINT)) AS time
+        FROM log.traces JOIN own USING (subject, seq)
+    ),
+    entries AS (
+        SELECT *, time AS place FROM logged
+        UNION ALL BY NAME
+        -- An agent's clock is its own word, so a step stays within its try, before its logging.
+        SELECT * EXCLUDE (logged_at, started_at),
+            least(logged_at, greatest(started_at, coalesce(time, logged_at))) AS place
+        FROM written
+        JOIN (
+            SELECT episode_id, try_number, time + INTERVAL 1 MICROSECOND AS started_at
+            FROM own WHERE type = 'episode.started'
+        ) USING (episode_id, try_number)
+    )
+    SELECT *,
+        row_number() OVER (PARTITION BY episode_id ORDER BY place, seq, n) AS number,
+        count(*) OVER (PARTITION BY episode_id) AS total,
+        count(*) OVER (PARTITION BY episode_id, kind) AS of_kind
+    FROM entries
+"""
+
+
+class Timeline(NamedTuple):
+    entries: list[Record]
+    total: int  # of the kind that was asked for
+
+
+def timeline_page(
+    database: Database, episode_id: str, kind: Kind | None, span: range, *, newest_first: bool
+) -> Timeline:
+    rows = database.rows(f"""
+        WITH wanted AS ({literals([episode_id])})
+        FROM ({_ENTRIES}) WHERE {"true" if kind is None else f"kind = '{kind}'"}
+        ORDER BY number {"DESC" if newest_first else ""} LIMIT {len(span)} OFFSET {span.start}
+    """).records()
+    return Timeline(rows, rows[0]["total" if kind is None else "of_kind"] if rows else 0)
+
+
+def abridged_timelines(
+    database: Database, episodes: Collection[str], most: int
+) -> defaultdict[str, Timeline]:
+    """Each keeps its milestones first, then its rises, then the latest of the rest."""
+    rows = database.rows(f"""
+        WITH wanted AS ({literals(episodes)})
+        FROM ({_ENTRIES})
+        QUALIFY row_number() OVER (
+            PARTITION BY episode_id
+            ORDER BY kind = 'milestone' DESC, coalesce(is_rise, false) DESC, number DESC
+        ) <= {most}
+        ORDER BY episode_id, number
+    """).records()
+    found = defaultdict[str, Timeline](lambda: Timeline([], 0))
+    for row in rows:
+        found.setdefault(row["episode_id"], Timeline([], row["total"])).entries.append(row)
+    return found
+
+
+_SUMMARY_CHARS = 160
+_CAUSES = {
+    "completed": "it finished by itself",
+    "timeout": "its time ran out",
+    "budget_exhausted": "its budget ran out",
+    "agent_crash": "it crashed",
+    "environment": "its environment failed",
+    "provider": "the model's provider failed",
+    "verifier": "it could not be graded",
+    "cancelled": "it was cancelled",
+}
+_SPEAKERS = {"step.agent": "Agent", "step.user": "User", "step.system": "System"}
+_TELLING = ("message", "text", "error", "output", "arguments", "command", "status")
+
+
+class Entry(NamedTuple):
+    icon: str  # a class of the style sheet
+    title: str
+    summary: str = ""
+    detail: str = ""
+
+
+def in_words(row: Record, most_chars: int) -> Entry:
+    describe = {"step": _step, "submission": _submission}.get(row["kind"], _event)
+    icon, title, summary, detail = describe(row)
+    line = " ".join(summary[: 4 * _SUMMARY_CHARS].split())
+    if len(line) > _SUMMARY_CHARS or len(summary) > 4 * _SUMMARY_CHARS:
+        line, detail = f"{line[:_SUMMARY_CHARS]}…", detail or summary
+    return Entry(icon, title, line, clipped(detail.strip(), most_chars))
+
+
+def _submission(row: Record) -> Entry:
+    title, verdict, notes = f"Submission {row['body']['n']}", row["verdict"], row["notes"] or {}
+    if verdict is None:
+        return Entry("submission", title, "waiting for its verdict")
+    said = [f"scored {text.number(verdict['score'])}" + (", a new best" if row["is_rise"] else "")]
+    if verdict["score"] is None:
+        said = [f"no score ({verdict['error']})"]
+    icon = "rise" if row["is_rise"] else "fault" if verdict["error"] else "submission"
+    return Entry(icon, title, ": ".join(filter(None, [*said, notes.get("reason")])))
+
+
+def _event(row: Record) -> Entry:
+    body, notes = row["body"], row["notes"] or {}
+    reason, detail = notes.get("reason") or "", notes.get("detail") or ""
+    by = f"by {body.get('author')}: {body.get('reason')}"
+    match row["type"]:
+        case "episode.imported":
+            return Entry("start", "Imported", f"from {body['tool']}'s {body['trial']}", detail)
+        case "episode.started":
+            title = f"Retry {body['try_number']} started" if body["try_number"] else "Started"
+            origin = body.get("origin")
+            return Entry(
+                "start", title, f"from {short(origin['source']['episode'])}" if origin else ""
+            )
+        case "trial.started":
+            return Entry("start", "Sandbox ready", "", _json(body["setup"]))
+        case "agent.started":
+            return Entry("start", "Agent started")
+        case "episode.interrupted" if body["why"] == "silent":
+            return Entry("fault", "Crash", "its runner died or fell silent")
+        case "episode.interrupted":
+            return Entry("pause", "Stopped", "its runner was told to stop")
+        case "episode.resumed":
+            return Entry("start", "Resumed")
+        case "episode.cancelled":
+            return Entry("pause", "Cancelled")
+        case "episode.revived":
+            return Entry("start", "Queued again")
+        case "snapshot":
+            held = f"{text.counted(body['files'], 'file')}, {size(body['size'])}"
+            if body.get("partial"):
+                files = text.counted(body["left_out_files"], "file")
+                held += f"; left out {files}, {size(body['left_out_size'])}"
+            return Entry("snapshot", f"Snapshot {body['n']}", held, detail)
+        case "submissions.reported":
+            points = "\n".join(f"{text.duration(t)}: {text.number(s)}" for t, s in body["points"])
+            told = f"{text.counted(len(body['points']), 'score')}, from the task's own judge"
+            return Entry("submission", "Submissions reported", told, points)
+        case "warning":
+            return Entry("fault", "Warning", detail or reason or body["code"])
+        case "agent.ended":
+            code = body.get("exit_code") and f"exit code {body['exit_code']}"
+            how = [_CAUSES.get(body["cause"], body["cause"]), body.get("exception_type"), code]
+            icon = "end" if body["cause"] == "completed" else "fault"
+            return Entry(icon, "Agent ended", ", ".join(filter(None, how)), detail or reason)
+        case "episode.graded" | "regrade.graded":
+            counted = (
+                "" if body.get("submission") is None else f", for submission {body['submission']}"
+            )
+            told = f"reward {text.number(body['reward'])}{counted}" + (reason and f": {reason}")
+            title = "Graded" if row["type"] == "episode.graded" else "Graded again"
+            return Entry("end", title, told, detail)
+        case "episode.sealed":
+            return Entry("end", "Sealed")
+        case "dispute":
+            return Entry("flag", "Disputed" if body["is_open"] else "Dispute settled", by)
+        case "exclusion":
+            return Entry("flag", "Excluded" if body["excluded"] else "Reinstated", by)
+        case "regrade" | "redaction":
+            return Entry("flag", row["type"].capitalize(), by)
+    return Entry("step", row["type"], "", _json(body))
+
+
+def _step(row: Record) -> Entry:
+    """The data is the agent's, so it may have any shape."""
+    kind, data = row["type"], row["body"]
+    fields = data if isinstance(data, dict) else {}
+    if kind in _SPEAKERS:
+        calls = [call for call in _listed(fields.get("tool_calls")) if isinstance(call, dict)]
+        called = [f"{call.get('function_name')} {_line(call.get('arguments'))}" for call in calls]
+        seen = fields.get("observation")
+        results = _listed(seen.get("results")) if isinstance(seen, dict) else []
+        parts = [
+            _block(fields.get("reasoning_content")),
+            _block(fields.get("message")),
+            *(f"→ {call}" for call in called),
+            *(f"← {_block(one.get('content'))}" for one in results if isinstance(one, dict)),
+        ]
+        title = _SPEAKERS[kind] + ("" if row["step"] is None else f", step {row['step']}")
+        summary = "; ".join(called) or _line(fields.get("message"))
+        return Entry("step", title, summary, "\n\n".join(filter(None, parts)))
+    if kind == "trial.log":
+        lines = _block(fields.get("text"))
+        return Entry("step", row["file"] or "Log", lines.rstrip().rpartition("\n")[2], lines)
+    if kind == "trial.exception":
+        return Entry(
+            "fault", _line(fields.get("type")) or "Exception", _block(fields.get("message"))
+        )
+    if kind == "trial.tests":
+        return Entry(
+            "step", "Tests", f"{fields.get('passed')} passed, {fields.get('failed')} failed"
+        )
+    telling = next((fields[name] for name in _TELLING if fields.get(name)), data)
+    summary = " ".join(filter(None, [_line(fields.get("name")), _line(telling)]))
+    return Entry("step", kind, summary, _json(data) if data else "")
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _line(value: Any) -> str:
+    return text.cell(value) if value else ""
+
+
+def _block(value: Any) -> str:
+    return value if isinstance(value, str) else _json(value) if value else ""
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)

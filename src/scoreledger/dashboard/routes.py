@@ -1,0 +1,141 @@
+"""The address of a page, what a page is made from, and how it links to the others."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple
+from urllib.parse import quote, urlencode
+
+import msgspec
+from msgspec.structs import replace
+
+from scoreledger.api.tables import select, tag_values
+from scoreledger.ledger.errors import InputError
+from scoreledger.projections.database import Database
+from scoreledger.projections.selection import Selection
+
+type Axis = Literal["time", "submissions", "tokens", "dollars"]
+
+
+type Kind = Literal["submission", "snapshot", "step", "milestone"]
+
+
+SECTIONS = {
+    "overview": "Overview",
+    "curves": "Anytime",
+    "budgets": "Budgets",
+    "streams": "Streams",
+    "failures": "Failures",
+    "episodes": "Episodes",
+    "projections": "Projections",
+}
+_LISTS = ("tag", "by")
+
+
+class Route(msgspec.Struct, frozen=True, omit_defaults=True):
+    view: str = "overview"
+    # Which episodes. These go along from page to page.
+    sweep: str | None = None
+    tag: tuple[str, ...] = ()
+    by: tuple[str, ...] = ()
+    # What one page shows of them.
+    page: Annotated[int, msgspec.Meta(ge=1, le=10**9)] = 1
+    x: Axis = "time"
+    scale: Literal["linear", "log"] = "linear"
+    cohort: str | None = None  # a row of a leaderboard
+    task: str | None = None
+    agent: str | None = None
+    model: str | None = None
+    category: str | None = None
+    status: str | None = None
+    table: str | None = None
+    id: str | None = None
+    event: Annotated[int, msgspec.Meta(ge=0, le=10**12)] | None = None
+    kind: Kind | None = None
+    order: Literal["newest", "oldest"] = "newest"
+
+    @classmethod
+    def parse(cls, view: str, query: Iterable[tuple[str, str]]) -> "Route":
+        given = [(name, value) for name, value in query if value]
+        fields: dict[str, Any] = dict(given) | {"view": view or "overview"}
+        for name in _LISTS:
+            fields[name] = list(dict.fromkeys(value for key, value in given if key == name))
+        try:
+            return msgspec.convert(fields, cls, strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(f"this address cannot be read: {error}") from error
+
+    @property
+    def scope(self) -> "Route":
+        return Route(sweep=self.sweep, tag=self.tag, by=self.by)
+
+    @property
+    def section(self) -> str:
+        return self.view if self.view in SECTIONS else "episodes"
+
+    def parameters(self) -> list[tuple[str, str]]:
+        fields = msgspec.to_builtins(self)
+        fields.pop("view", None)
+        return [
+            (name, str(one))
+            for name, value in fields.items()
+            for one in (value if name in _LISTS else [value])
+        ]
+
+    def url(self) -> str:
+        """Relative, so that the pages can stand under any path."""
+        query = urlencode(self.parameters(), quote_via=quote)
+        return ("./" if self.view == "overview" else self.view) + (query and f"?{query}")
+
+
+type Context = dict[str, Any]  # what a template is given
+
+
+class Pager(NamedTuple):
+    span: range
+    total: int
+    noun: str
+
+
+@dataclass(frozen=True)
+class Page:
+    database: Database
+    route: Route
+    # Only a report has these: its one scope, and the anchors of the pages that it holds.
+    home: Route | None = None
+    anchor_of: Callable[[Route], str | None] = lambda _: None
+
+    @property
+    def is_live(self) -> bool:
+        return self.home is None
+
+    @cached_property
+    def selection(self) -> Selection:
+        return select(self.database, self.route.sweep, self.route.tag, self.route.by)
+
+    @cached_property
+    def tags(self) -> dict[str, list[str]]:
+        """Of the whole lab, or in a report of its own episodes."""
+        return tag_values(self.database, Selection() if self.is_live else self.selection)
+
+    @cached_property
+    def sweeps(self) -> list[str]:
+        rows = self.database.rows("SELECT name FROM log.sweep_groups ORDER BY name")
+        return [name for (name,) in rows.values]
+
+    def span(self, live: int, in_report: int) -> range:
+        """The items that this page holds."""
+        size = live if self.is_live else in_report
+        return range((self.route.page - 1) * size, self.route.page * size)
+
+    def to(self, view: str, **changes: Any) -> str | None:
+        """The address of another page, or None where a report lacks it."""
+        return self._address(replace(self.home or self.route.scope, view=view, **changes))
+
+    def here(self, **changes: Any) -> str | None:
+        return self._address(replace(self.route, **{"page": 1} | changes))
+
+    def _address(self, route: Route) -> str | None:
+        if self.is_live:
+            return route.url()
+        return (anchor := self.anchor_of(route)) and f"#{anchor}"

@@ -1,0 +1,230 @@
+"""Serves the pages on loopback, to whoever has the token. It answers GET alone."""
+
+import asyncio
+import os
+import secrets
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from datetime import UTC, datetime
+from importlib.metadata import version as release_of
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from scoreledger.api.publish import PayloadReader
+from scoreledger.dashboard.html import PAGES, POLICY, asset, name_of, render
+from scoreledger.dashboard.pages import episode
+from scoreledger.dashboard.routes import SECTIONS, Context, Page, Route
+from scoreledger.ledger.errors import InputError, ScoreledgerError, system_error
+from scoreledger.ledger.fold.lookup import find_episode, short
+from scoreledger.projections.database import Database
+from scoreledger.projections.watcher import DatabaseWatcher
+
+HOST = "127.0.0.1"
+_OWN_NAMES = (HOST, "localhost", "[::1]")
+_OF_AN_EPISODE = {"episode": episode.episode, "submission": episode.submission}
+_ASSETS = {"style.css": "text/css"} | dict.fromkeys(
+    ("charts.js", "live.js", "plotly.js"), "text/javascript"
+)
+_NO_TOKEN = """This dashboard needs its token.
+
+Open the whole address that `scoreledger view` printed, which ends in ?token=...
+Each start of `scoreledger view` has a new one.
+"""
+_HEADERS = {
+    "Content-Security-Policy": f"{POLICY}; script-src 'self'; connect-src 'self'; "
+    "form-action 'self'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",  # a redaction must not live on in a browser
+}
+
+
+class _Site:
+    def __init__(self, watched: DatabaseWatcher) -> None:
+        self._watched, self._source = watched, watched.source
+        self._turn = threading.Lock()  # the tables have one connection
+
+    async def page(self, request: web.Request) -> web.Response:
+        version = self._watched.version()
+        if request.headers.get("X-Unless-Version") == version:
+            return web.Response(status=204)
+        view, query = request.match_info["view"], list(request.query.items())
+        status, html = await asyncio.to_thread(self._page, view, query, version)
+        return web.Response(status=status, text=html, content_type="text/html")
+
+    async def proof(self, request: web.Request) -> web.Response:
+        def plan(database: Database) -> PayloadReader:
+            id_ = find_episode(database.state, request.query.get("id", ""))
+            return PayloadReader(self._source, database, [id_])
+
+        context: Context = {"at": datetime.now(UTC), "is_trusted": self._source.key is not None}
+        try:
+            errand = await self._with_tables(plan)
+            stored = await errand.run(verify=True)
+            context |= {"stored": stored, "is_covered": errand.end <= stored.anchor.checkpoint.size}
+        except ScoreledgerError as error:
+            context["problem"] = str(error)
+        return web.Response(text=render("proof", context), content_type="text/html")
+
+    async def download(self, request: web.Request) -> web.Response:
+        def plan(database: Database) -> tuple[PayloadReader, Context]:
+            route = Route.parse("download", request.query.items())
+            found = episode.find_submission(database, route.id, route.event)
+            return PayloadReader(self._source, database, [found["episode_id"]]), found
+
+        try:
+            errand, found = await self._with_tables(plan)
+            content = (await errand.run([found["ref"]])).contents[found["ref"]]
+        except ScoreledgerError as error:
+            return web.Response(status=_status(error), text=f"{error}\n")
+        if content is None:
+            return web.Response(status=410, text="that submission was redacted\n")
+        name = f"{short(found['episode_id'])}-submission-{found['n']}"
+        headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+        return web.Response(body=content, headers=headers)
+
+    async def _with_tables[T](self, use: Callable[[Database], T]) -> T:
+        def in_turn() -> T:
+            with self._turn:
+                if (database := self._watched.current()[1]) is None:
+                    raise InputError("there is no lab here yet")
+                return use(database)
+
+        return await asyncio.to_thread(in_turn)
+
+    def _page(self, name: str, query: list[tuple[str, str]], version: str) -> tuple[int, str]:
+        """An error is a page too, and gives way when the lab changes."""
+        frame: Context = {"lab": name_of(self._source), "view": None, "route": Route()}
+        frame |= {"plotly": release_of("plotly"), "is_bundle": isinstance(self._source.place, Path)}
+        status = 200
+        with self._turn:
+            try:
+                frame["route"] = route = Route.parse(name, query)
+                version, database = self._watched.current()
+                frame |= self._content(route, database)
+            except (ScoreledgerError, OSError) as raised:
+                error = system_error(raised) if isinstance(raised, OSError) else raised
+                status = _status(error)
+                frame |= {
+                    "title": "Error",
+                    "content": render("error", {"error": error, "status": status}),
+                }
+            return status, render("dashboard", frame | {"version": version})
+
+    def _content(self, route: Route, database: Database | None) -> Context:
+        if route.view not in PAGES and route.view not in _OF_AN_EPISODE:
+            raise InputError(f"there is no page {route.view!r}")
+        if database is None or not database.rows("FROM log.results LIMIT 1").values:
+            advice = render("empty", {"lab": episode.lab_argument(self._source)})
+            return {"title": "No results yet", "content": advice}
+        view = Page(database, route)
+        if make := PAGES.get(route.view):
+            title, context = SECTIONS[route.view], make(view)
+        else:
+            context = _OF_AN_EPISODE[route.view](view, self._source)
+            title = f"Episode {short(route.id or '')}"
+        return {
+            "view": view,
+            "title": title,
+            "content": render(route.view, context | {"view": view}),
+        }
+
+
+def _status(error: Exception) -> int:
+    return 404 if isinstance(error, InputError) else 500
+
+
+async def _asset(request: web.Request) -> web.Response:
+    if (name := request.match_info["name"]) not in _ASSETS:
+        raise web.HTTPNotFound
+    # Its address holds its release.
+    kept = {"Cache-Control": "max-age=31536000, immutable"} if name == "plotly.js" else {}
+    return web.Response(text=asset(name), content_type=_ASSETS[name], headers=kept)
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """A page elsewhere can point its own name at loopback, but cannot change what it is called."""
+    host = request.headers.get("Host", "").lower()
+    name, _, port = host.rpartition(":")
+    if (name if port.isdecimal() else host) not in _OWN_NAMES:  # any port, for `ssh -L`
+        raise web.HTTPForbidden(text=f"this dashboard answers only as {HOST} or localhost\n")
+    return await handler(request)
+
+
+class _Login:
+    """The token comes in the address once, and from then on in a cookie.
+
+    A browser sends a cookie to every port of its host, where another user may be listening. So
+    the cookie is held to a random path, under which all the pages are.
+    """
+
+    def __init__(self, port: int) -> None:
+        self.root, self._token = f"/{secrets.token_hex(8)}/", secrets.token_hex(24)
+        self._cookie = f"scoreledger-{port}"
+        self.url = f"http://{HOST}:{port}{self.root}?token={self._token}"
+
+    @web.middleware
+    async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if not self._is_right(request.query.get("token") or request.cookies.get(self._cookie, "")):
+            raise web.HTTPForbidden(text=_NO_TOKEN)
+        if "token" not in request.query:
+            return await handler(request)
+        bare = request.rel_url.without_query_params("token")
+        response: web.StreamResponse
+        if "text/html" in request.headers.get("Accept", "") and bare.path.startswith(self.root):
+            response = web.Response(status=303, headers={"Location": str(bare)})
+        else:  # a script may keep no cookies
+            response = await handler(request.clone(rel_url=bare))
+        # A strict one would not be sent after the file that opens the browser.
+        response.set_cookie(
+            self._cookie, self._token, path=self.root, httponly=True, samesite="Lax"
+        )
+        return response
+
+    def _is_right(self, token: str) -> bool:
+        return token.isascii() and secrets.compare_digest(token, self._token)
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+
+
+def listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((HOST, port))
+    except OSError as error:
+        problem = os.strerror(error.errno or 0)
+        raise InputError(
+            f"cannot use port {port} ({problem}): give another, or 0 for any"
+        ) from error
+
+
+async def serve(
+    watched: DatabaseWatcher, listener: socket.socket, announce: Callable[[str], None]
+) -> None:
+    """Until SIGINT or SIGTERM."""
+    login, site = _Login(listener.getsockname()[1]), _Site(watched)
+    root, app = login.root, web.Application(middlewares=[_guard, login.check])
+    app.on_response_prepare.append(_add_headers)
+    app.router.add_get(root + "assets/{name}", _asset)
+    app.router.add_get(root + "proof", site.proof)
+    app.router.add_get(root + "download", site.download)
+    app.router.add_get(root + "{view:[^/]*}", site.page)
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        announce(login.url)
+        await stop.wait()
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,117 @@
+"""Numbers, sizes, durations and untrusted text, written for people to read."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+
+def printable(text: str) -> str:
+    """Control characters are shown, not obeyed: an agent's text must not drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def cell(value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float():
+            return number(value)
+        case datetime():
+            return value.isoformat(" ", "seconds")
+        case dict() | list() | tuple():
+            return json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
+    return str(value)
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "none"
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:z.6g}"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.2g}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{round(seconds, 1 if seconds >= 1 else 2):g}s"
+    minutes, whole_seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    parts = ((hours, "h"), (minutes, "m"), (whole_seconds, "s"))
+    return "".join(f"{amount}{unit}" for amount, unit in parts if amount)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def listed(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return separator.join(items[:most]) + more
+
+
+def budget(
+    seconds: float | None, submissions: int | None, tokens: int | None, cost: float | None
+) -> str:
+    limits = [
+        seconds and duration(seconds),
+        submissions and counted(submissions, "eval"),
+        tokens and counted(tokens, "token"),
+        cost and f"${cost:g}",
+    ]
+    return ", ".join(str(limit) for limit in limits if limit)
+
+
+_DIGITS = 4
+_UNSEEN = re.compile(r"[^\n\t -~]+")
+
+
+def visible(words: str) -> str:
+    """Control characters are shown, since some would reorder or hide the text around them."""
+    return _UNSEEN.sub(lambda found: printable(found[0]), words.replace("\r\n", "\n"))
+
+
+def score(value: float | None, digits: int = _DIGITS, *, is_share: bool = False) -> str:
+    if value is None or not math.isfinite(value):
+        return "none"
+    if is_share:
+        return f"{min(max(value, 0), 1):.1%}"
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:z.{digits}g}"
+
+
+def digits_for(values: Iterable[float | None]) -> int:
+    """Enough to tell these apart, up to a point: searches often differ in their last places."""
+    distinct = {value for value in values if value is not None}
+    for digits in range(_DIGITS, 7):
+        if len({score(value, digits) for value in distinct}) == len(distinct):
+            return digits
+    return 7
+
+
+def compact(count: float) -> str:
+    for least, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if count >= least * 0.9995:
+            return f"{count / least:.3g}{suffix}" if count < 1e12 else f"{count:.3g}"
+    return f"{count:.0f}"
+
+
+def size(n_bytes: int) -> str:
+    for least, unit in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if n_bytes >= least:
+            return f"{n_bytes / least:,.1f} {unit}"
+    return counted(n_bytes, "byte")
+
+
+def clipped(words: str, most: int) -> str:
+    """Its start and its end, where an output says how it failed."""
+    if len(words) <= most:
+        return words
+    gap = f"\n[… {len(words) - most:,} characters left out …]\n"
+    return words[: most // 2] + gap + words[most // 2 - most :]
