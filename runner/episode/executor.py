@@ -25,10 +25,9 @@ from scoreledger.runner.episode.live_trace import LiveTrace
 from scoreledger.runner.episode.sandbox import Warn
 from scoreledger.runner.episode.snapshots import Snapshotter
 from scoreledger.runner.episode.workspace import Workspace
-from scoreledger.runner.harbor.messages import TRIALS
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.tasks.task import Task
-from scoreledger.runner.traces.files import Files
+from scoreledger.runner.traces.files import TRIALS, TrialFiles
 from scoreledger.runner.traces.trial import trial_entries
 
 COULD_NOT_START = (126, 127)  # a shell's exit codes
@@ -100,7 +99,7 @@ class ExecutionContext:
         """From the folders of the Harbor trials in the workspace."""
         folders = sorted((self.workspace.session / TRIALS).glob("*"))
         mask = self.launcher.mask.for_records
-        trials = [Files(one, mask) for one in folders if not one.is_symlink()]
+        trials = [TrialFiles(one, mask) for one in folders if not one.is_symlink()]
         return await self._trace.close(ending, chain.from_iterable(map(trial_entries, trials)))
 
     async def with_artifact(self, ending: p.Ending, artifact: Path) -> p.Ending:

@@ -19,17 +19,20 @@ from scoreledger.ledger.spec import EpisodeSpec, Evidence, Limits
 from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.runner.agents.description import Agent, AgentLauncher, describe_agent
 from scoreledger.runner.agents.secrets import Scrubber, fill_in
-from scoreledger.runner.bubblewrap import network
 from scoreledger.runner.canonical_json import digest, plain_json
-from scoreledger.runner.docker import leftovers as on_engine
+from scoreledger.runner.environments.bubblewrap import network
+from scoreledger.runner.environments.docker import cleanup as on_engine
+from scoreledger.runner.environments.saved_system import folder_beside
 from scoreledger.runner.episode.executor import ExecutionContext, Executor
 from scoreledger.runner.episode.processes import kill_processes_working_in
 from scoreledger.runner.episode.workspace import Workspace
-from scoreledger.runner.harbor import checks, messages, settings, task_copy
-from scoreledger.runner.harbor.probe import Traits, probe_agent
-from scoreledger.runner.harbor.supervision import Supervisor, report_late_usage
-from scoreledger.runner.saved_system import folder_beside
+from scoreledger.runner.harbor import protocol, settings, task_copy
+from scoreledger.runner.harbor.host import preflight
+from scoreledger.runner.harbor.host.preflight import probe_agent
+from scoreledger.runner.harbor.host.supervisor import Supervisor, report_late_usage
+from scoreledger.runner.harbor.protocol import AgentProbe
 from scoreledger.runner.tasks.task import Task
+from scoreledger.runner.traces.files import ARTIFACT, TRIALS
 
 
 class HarborExecutor(Executor):
@@ -54,7 +57,7 @@ class HarborExecutor(Executor):
         self._has_network: dict[str, bool] = {}  # by the digest of each task that passed
         self._unset: dict[str, list[str]] = {}  # likewise
         self._need_slirp: set[str] = set()  # those digests
-        self._traits: dict[str, Traits] = {}
+        self._traits: dict[str, AgentProbe] = {}
         self._machine_is_fit: set[bool] = set()
         self._probing = threading.Lock()
 
@@ -86,13 +89,15 @@ class HarborExecutor(Executor):
     def check(self, task: Task, agent: Agent, limits: Limits) -> None:
         if task.digest not in self._has_network:
             try:
-                config = checks.check_task(task, self.isolation, self._options)
+                config = preflight.check_task(task, self.isolation, self._options)
             except InputError as error:
                 raise InputError(f"cannot run {task.name}: {error}") from error
             if self.isolation != "docker":
                 task.check_scorer_packages()
-            self._has_network[task.digest] = all(checks.agent_networks(config))
-            if self.isolation == "bubblewrap" and checks.needs_slirp(task, config, self._options):
+            self._has_network[task.digest] = all(preflight.agent_networks(config))
+            if self.isolation == "bubblewrap" and preflight.needs_slirp(
+                task, config, self._options
+            ):
                 self._need_slirp.add(task.digest)
             unset = task_copy.unset_mount_variables(task.folder, is_judged=bool(task.rules))
             given = self._real.get("environment", {}).get("env", {})
@@ -127,9 +132,9 @@ class HarborExecutor(Executor):
             )
         is_judged = spec.evidence == "judged"
         if is_judged not in self._machine_is_fit:
-            checks.check_environment(self.isolation, self._options, launcher.folder)
+            preflight.check_environment(self.isolation, self._options, launcher.folder)
             if is_judged and self.isolation not in ("docker", "bubblewrap"):
-                checks.check_scorer_sandbox()
+                preflight.check_scorer_sandbox()
             self._machine_is_fit.add(is_judged)
         if spec.task_digest in self._need_slirp and (obstacle := network.obstacle()):
             raise InputError(f"cannot start {spec.task}: {obstacle}")
@@ -146,7 +151,7 @@ class HarborExecutor(Executor):
             await asyncio.to_thread(_keep_logs, launch)
         await launch.warn_if_unmetered()
         ending = await launch.with_trace(ending)
-        return await launch.with_artifact(ending, launch.workspace.session / messages.ARTIFACT)
+        return await launch.with_artifact(ending, launch.workspace.session / ARTIFACT)
 
     async def stop_leftovers(self, workspace: Workspace) -> None:
         await asyncio.to_thread(self._stop_leftovers, workspace)
@@ -184,10 +189,10 @@ class HarborExecutor(Executor):
 
     def _order(
         self, launch: ExecutionContext, halted: Ending | None, *, is_first: bool
-    ) -> messages.Order:
+    ) -> protocol.TrialRequest:
         spec, workspace = launch.spec, launch.workspace
         owner = owner_of(workspace.work)
-        return messages.Order(
+        return protocol.TrialRequest(
             spec=spec,
             trial_name=on_engine.trial_name(task_copy.folder_name(spec.task), owner),
             owner=owner,
@@ -207,7 +212,9 @@ class HarborExecutor(Executor):
             halted=halted,
         )
 
-    def _traits_of(self, name: str, launcher: AgentLauncher, *, with_price: bool = False) -> Traits:
+    def _traits_of(
+        self, name: str, launcher: AgentLauncher, *, with_price: bool = False
+    ) -> AgentProbe:
         key = digest([launcher.config, str(launcher.folder)])
         with self._probing:
             traits = self._traits.get(key)
@@ -224,6 +231,6 @@ def _keep_logs(launch: ExecutionContext) -> None:
     remove_folder(kept := launch.logs / "trial")
     copy = partial(copy_masked, mask=launch.launcher.mask)
     ignore = shutil.ignore_patterns("artifacts")
-    for trial in (launch.workspace.session / messages.TRIALS).glob("*"):
+    for trial in (launch.workspace.session / TRIALS).glob("*"):
         with suppress(OSError):
             shutil.copytree(trial, kept, symlinks=True, ignore=ignore, copy_function=copy)

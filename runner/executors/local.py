@@ -17,8 +17,8 @@ from scoreledger.runner.concurrency import run_unless
 from scoreledger.runner.episode.executor import COULD_NOT_START, ExecutionContext, Executor
 from scoreledger.runner.episode.processes import kill_processes_working_in
 from scoreledger.runner.episode.workspace import Workspace
-from scoreledger.runner.output_tail import tail_of
 from scoreledger.runner.tasks.task import Task
+from scoreledger.runner.traces.files import tail_of
 
 GRACE_SEC = 2.0  # between SIGTERM and SIGKILL
 _TEMPORARY_FAILURE = 75  # EX_TEMPFAIL in sysexits.h

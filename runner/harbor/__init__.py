@@ -1,1 +1,1 @@
-"""Runs episodes as Harbor trials, and exchanges results with Harbor."""
+"""Runs an episode as a Harbor trial. host/ is the runner's side, and trial/ the trial's process."""

@@ -12,9 +12,14 @@ from msgspec.structs import replace
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.causes import OUTAGES, Cause
 from scoreledger.runner.foreign_json import MAX_NAME_CHARS
-from scoreledger.runner.harbor.results import agent_ending, as_detail, with_harbor_s_verdict
-from scoreledger.runner.harbor.rewards import MAX_NAMES, named_rewards, why_no_reward
-from scoreledger.runner.output_tail import tail_of
+from scoreledger.runner.harbor.results import (
+    MAX_NAMES,
+    named_rewards,
+    why_no_reward,
+    with_error_policy,
+)
+from scoreledger.runner.traces.exceptions import agent_ending, as_detail
+from scoreledger.runner.traces.files import tail_of
 
 
 def oracle_ending(logs: Path) -> Ending:
@@ -51,7 +56,7 @@ def trial_ending(
     written = result.model_dump(mode="json", exclude={"agent_result": True})
     if result.config.verifier.disable:
         del written["reward_valid"]  # the judge grades it
-    return with_harbor_s_verdict(ending, written)
+    return with_error_policy(ending, written)
 
 
 def regrade_ending(result: TrialResult, folder: Path) -> Ending:

@@ -45,7 +45,7 @@ class Phase:
     collect_logs: Callable[[], Awaitable[None]]
 
 
-class Director(Protocol):
+class TrialHooks(Protocol):
     async def set_up_agent(self, set_up: Callable[[], Awaitable[None]]) -> None: ...
 
     async def run_phase(self, phase: Phase) -> None: ...
@@ -57,7 +57,7 @@ class Director(Protocol):
     async def step_verified(self, result: StepResult) -> None: ...
 
 
-def direct(trial: "Trial", director: Director) -> None:
+def install_hooks(trial: "Trial", director: TrialHooks) -> None:
     """Harbor's hooks only watch. These let the director end, resume or skip the agent's turn."""
     inner: Any = trial
     set_up, run_phase = inner._setup_agent, inner._run_agent_phase
@@ -107,7 +107,7 @@ def _keep_output_of_late_verifiers(trial: Any) -> None:
     trial._verify_with_timeout = verify_or_fetch
 
 
-def _direct_steps(trial: Any, director: Director) -> None:
+def _direct_steps(trial: Any, director: TrialHooks) -> None:
     run_step, prepare = trial._run_step, trial._prepare_step
 
     async def directed_step(step: Any, result: StepResult, *, index: int, total: int) -> None:
@@ -193,7 +193,7 @@ def spare_litellm() -> None:
             vars(module)["parse_model_name"] = parse_plainly
 
 
-class Conversation(msgspec.Struct):
+class TerminusState(msgspec.Struct):
     """terminus-2 as it stands before a call to its model."""
 
     messages: list[Any]
@@ -209,7 +209,7 @@ def is_terminus(kind: type) -> bool:
     return any(parent.__name__ == "Terminus2" for parent in kind.__mro__)
 
 
-class Terminus:
+class TerminusAdapter:
     """Saves and restores the loop of terminus-2, which Harbor cannot resume."""
 
     def __init__(self, agent: Any) -> None:
@@ -225,8 +225,8 @@ class Terminus:
 
     def direct(
         self,
-        saved: Conversation | None,
-        before_call: Callable[[Conversation], Awaitable[None]],
+        saved: TerminusState | None,
+        before_call: Callable[[TerminusState], Awaitable[None]],
         after_call: Callable[[], Awaitable[None]],
         call_failed: Callable[[Exception], Awaitable[None]],
     ) -> None:
@@ -273,9 +273,9 @@ class Terminus:
             chat.total_cost + aside.total_cost_usd or None,
         )
 
-    def _conversation(self, messages: list[Any], prompt: str) -> Conversation:
+    def _conversation(self, messages: list[Any], prompt: str) -> TerminusState:
         agent = self._agent
-        return Conversation(
+        return TerminusState(
             messages=list(messages),
             prompt=prompt,
             turns=self._earlier_turns + agent._n_episodes - 1,

@@ -12,10 +12,10 @@ async def _regrade(config: dict[str, Any]) -> Ending:
     from harbor.trial.trial import Trial
 
     from scoreledger.ledger.host.docker_engine import OWNER_LABEL
-    from scoreledger.runner.docker.environment import take_docker_s_place
+    from scoreledger.runner.environments.docker.environment import register_as_docker
     from scoreledger.runner.harbor.endings import regrade_ending
 
-    take_docker_s_place({OWNER_LABEL: config["trial_name"].rpartition("__")[2]})
+    register_as_docker({OWNER_LABEL: config["trial_name"].rpartition("__")[2]})
     trial = await Trial.create(TrialConfig.model_validate(config))
     return regrade_ending(await trial.run(), trial.paths.trial_dir)
 

@@ -1,102 +1,23 @@
-"""What a trial's result.json says went wrong, read as plain JSON to suit any version."""
+"""A trial's rewards and ending, from its result.json."""
 
-import re
-from typing import Any, Literal, NamedTuple
+import json
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from scoreledger.judge.protocol import Ending
-from scoreledger.ledger.causes import Cause, passes
-from scoreledger.ledger.events import ErrorPolicy
-from scoreledger.runner.agents.secrets import without_assigned_secrets
-from scoreledger.runner.foreign_json import as_moment, as_name, as_number, as_time, part
-
-type Phase = Literal["environment", "agent_setup", "agent", "verifier"]
-
-_MAX_MESSAGE_CHARS = 128 * 2**10
-_TIMINGS: dict[Phase, str] = {
-    "environment": "environment_setup",
-    "agent_setup": "agent_setup",
-    "agent": "agent_execution",
-    "verifier": "verifier",
-}
-_PHASES_BY_TYPE: dict[str, Phase] = {
-    "EnvironmentStartTimeoutError": "environment",
-    "AgentSetupTimeoutError": "agent_setup",
-    "AgentTimeoutError": "agent",
-    "VerifierTimeoutError": "verifier",
-    "VerifierOutputParseError": "verifier",
-    "RewardFileNotFoundError": "verifier",
-    "RewardFileEmptyError": "verifier",
-    "AddTestsDirError": "verifier",
-    "DownloadVerifierDirError": "verifier",
-}
+from scoreledger.ledger.causes import lacks_primary
+from scoreledger.ledger.events import ErrorPolicy, Point
+from scoreledger.runner.foreign_json import MAX_NAME_CHARS, as_name, part
+from scoreledger.runner.traces.exceptions import steps_of
+from scoreledger.runner.traces.files import TrialFiles
 
 
-class Raised(NamedTuple):
-    type: str
-    message: str
-    phase: Phase | None
-    module: str | None = None  # of its class, as the traceback names it
-    step: str | None = None
-    was_overcome: bool | None = None  # its step passed all the same, and another did not
-
-
-def steps_of(result: dict[str, Any]) -> list[dict[str, Any]]:
-    steps = result.get("step_results")
-    return list(map(part, steps)) if isinstance(steps, list) else []
-
-
-def exceptions_in(result: dict[str, Any]) -> list[Raised]:
-    """The trial's own, and then each step's."""
-    steps = steps_of(result)
-    # What a trial of several steps raises, it raises in or after the last that began.
-    latest = {key: value for step in steps[-1:] for key, value in step.items() if value}
-    parts = [(result, latest | {key: value for key, value in result.items() if value})]
-    found = []
-    for holder, context in parts + [(step, step) for step in steps]:
-        if info := part(holder, "exception_info"):
-            kind = as_name(info.get("exception_type")) or "Exception"
-            message = without_assigned_secrets(_shortened(str(info.get("exception_message") or "")))
-            phase, step = _phase(kind, info.get("occurred_at"), context), context.get("step_name")
-            overcome = (
-                holder is not result and _has_passed(holder) and not all(map(_has_passed, steps))
-            )
-            module = _module(kind, info)
-            found.append(Raised(kind, message, phase, module, as_name(step), overcome or None))
-    return list(dict.fromkeys(found))
-
-
-def ending_for(raised: Raised) -> Ending:
-    cause: Cause
-    if raised.type == "CancelledError":
-        cause = "cancelled"
-    elif raised.phase is None or raised.was_overcome:
-        cause = "completed"
-    elif raised.phase == "agent":
-        return agent_ending(raised.type, raised.message)
-    else:
-        cause = "verifier" if raised.phase == "verifier" else "environment"
-    return Ending(cause, None, raised.type, as_detail(raised.message))
-
-
-def agent_ending(exception_type: str, message: str) -> Ending:
-    """For an exception in the agent's turn. Harbor's own policy says whose fault it is."""
-    if exception_type == "AgentTimeoutError":
-        return Ending("timeout", exception_type=exception_type)
-    from harbor.models.trial.error_policy import policy_for
-
-    policy = policy_for(exception_type)
-    cause: Cause = "agent_crash"
-    if exception_type == "SandboxError" or (policy.should_retry and not policy.should_grade):
-        cause = "environment"
-    elif not policy.has_valid_reward:
-        cause = "provider"
-    code = re.match(r"Command failed \(exit (\d{1,3})\)", message)
-    return Ending(cause, int(code[1]) if code else None, exception_type, as_detail(message))
-
-
-def with_harbor_s_verdict(ending: Ending, result: dict[str, Any]) -> Ending:
+def with_error_policy(ending: Ending, result: dict[str, Any]) -> Ending:
     """Adds whether Harbor counts the trial, and what the user's `override_error_policy` says."""
     valid = result.get("reward_valid")
     ending = replace(ending, reward_valid=valid if isinstance(valid, bool) else None)
@@ -135,52 +56,51 @@ def _overridden(ending: Ending, override: dict[str, Any]) -> Ending:
     return ending
 
 
-def as_detail(message: str) -> str | None:
-    return message.removesuffix("\nstderr: None").strip() or None
+MAX_NAMES = 100
+SUBMISSIONS_FILE = "verifier/submissions.jsonl"
+
+_MAX_POINTS = 100_000
+_MAX_LINE_CHARS = 2**16
 
 
-def _has_passed(step: dict[str, Any]) -> bool:
-    rewards = part(step, "verifier_result", "rewards")
-    return passes({name: as_number(value) or 0 for name, value in rewards.items()})
+def named_rewards(given: Mapping[str, object]) -> dict[str, float]:
+    """Those that are finite numbers. One that stands alone is also the `reward`. If the `reward`
+    itself is no number, the verifier has failed, and the others do not stand in for it."""
+    numbers = {
+        name[:MAX_NAME_CHARS]: _number(value)
+        for name, value in given.items()
+        if not isinstance(value, list | dict)
+    }
+    if "reward" in given and numbers.get("reward") is None:
+        return {}
+    if len(numbers) == 1 and "reward" not in given:
+        numbers["reward"] = next(iter(numbers.values()))
+    first = sorted(numbers, key=lambda name: name != "reward")[:MAX_NAMES]
+    return {name: value for name in first if (value := numbers[name]) is not None}
 
 
-def _module(kind: str, info: dict[str, Any]) -> str | None:
-    traceback = str(info.get("exception_traceback") or "")[-_MAX_MESSAGE_CHARS:]
-    found = re.findall(rf"(?m)^([\w.]{{1,200}})\.{re.escape(kind)}\b", traceback)
-    return str(found[-1]) if found else None
+def why_no_reward(rewards: Mapping[str, float]) -> str | None:
+    if not rewards or "reward" in rewards or lacks_primary(rewards):
+        return None
+    return f"none of the verifier's rewards is named `reward`: {', '.join(rewards)}"
 
 
-def _phase(kind: str, occurred_at: object, trial: dict[str, Any]) -> Phase | None:
-    """None for what came after the reward, as in taking the sandbox down."""
-    if kind in _PHASES_BY_TYPE:
-        return _PHASES_BY_TYPE[kind]
-    begun = [phase for phase, key in _TIMINGS.items() if part(trial, key).get("started_at")]
-    has_reward = bool(part(trial, "verifier_result", "rewards"))
-    if "verifier" not in begun:
-        if has_reward or (not begun and _tells_of_agent(kind, trial)):
-            return "agent"
-        return begun[-1] if begun else "environment"
-    # Older versions wrote this one time in the host's own zone, which they did not name.
-    moment, verifying_from = as_moment(occurred_at), as_time(trial["verifier"]["started_at"])
-    if moment and moment.tzinfo and verifying_from:
-        if moment.timestamp() <= verifying_from:
-            return "agent"
-        if not has_reward:
-            return "verifier"
-        return "agent" if _is_an_agent_s(kind) else None
-    return "agent" if has_reward or _is_an_agent_s(kind) else "verifier"
+def reported_submissions(folder: Path) -> list[Point]:
+    """From the log that a task's own judge leaves, as tide-eval's do."""
+    files, points = TrialFiles(folder), list[Point]()
+    if not files.has(SUBMISSIONS_FILE):
+        return points
+    with suppress(PermissionError), files.open_text(SUBMISSIONS_FILE) as file:
+        while len(points) < _MAX_POINTS and (line := file.readline(_MAX_LINE_CHARS)):
+            with suppress(ValueError, KeyError, TypeError, RecursionError):
+                entry = json.loads(line)
+                if (t := _number(entry["t"])) is not None and t >= 0:
+                    points.append((t, _number(entry["score"])))
+    return points
 
 
-def _tells_of_agent(kind: str, trial: dict[str, Any]) -> bool:
-    return bool(trial.get("agent_result")) or _is_an_agent_s(kind)
-
-
-def _is_an_agent_s(kind: str) -> bool:
-    if kind == "CancelledError":
-        return False
-    return kind == "NonZeroAgentExitCodeError" or agent_ending(kind, "").cause == "provider"
-
-
-def _shortened(message: str) -> str:
-    half = _MAX_MESSAGE_CHARS // 2
-    return message if len(message) <= 2 * half else f"{message[:half]}\n…\n{message[-half:]}"
+def _number(value: object) -> float | None:
+    with suppress(OverflowError):
+        if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
+            return float(value)
+    return None

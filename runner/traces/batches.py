@@ -9,7 +9,7 @@ from scoreledger.ledger.repeats import Compactor
 from scoreledger.ledger.store.blobs import Put
 from scoreledger.ledger.traces import MAX_BATCH_BYTES, TraceEntry, pack
 from scoreledger.runner.lab_session import Session
-from scoreledger.runner.traces.unreadable import KEPT_CHARS, unreadable
+from scoreledger.runner.traces.agent_events import KEPT_CHARS, unreadable
 
 _BATCH_BYTES = 2 * 2**20
 MAX_ENTRY_BYTES = MAX_BATCH_BYTES - 2 * _BATCH_BYTES

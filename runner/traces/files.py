@@ -1,4 +1,4 @@
-"""Reads the files of a folder that an agent or a stranger may have filled."""
+"""Reads the files of a trial's folder, which an agent or a stranger may have filled."""
 
 import codecs
 import io
@@ -8,7 +8,10 @@ from typing import Any, BinaryIO
 
 from scoreledger.ledger.trees.masking import Mask
 from scoreledger.runner import foreign_json
-from scoreledger.runner.harbor.messages import ARTIFACT
+
+ARTIFACT = "artifact"  # in the session folder
+TRIALS = "trials"  # likewise
+
 
 MAX_JSON_BYTES = 128 * 2**20
 
@@ -19,7 +22,7 @@ def is_record_file(path: str) -> bool:
     return top != ARTIFACT and "artifacts" not in inner[:4]
 
 
-class Files:
+class TrialFiles:
     """Only regular files count, and no link that leads out of the folder."""
 
     def __init__(self, folder: Path, mask: Mask | None = None) -> None:
@@ -70,3 +73,15 @@ class Files:
             return foreign_json.part(self.json(name))
         except ValueError:
             return {}
+
+
+_TAIL_BYTES = 2**14
+
+
+def tail_of(path: Path, start: int = 0) -> str:
+    """From `start` at the earliest. A link is not followed, since an agent may have made it."""
+    if path.is_symlink() or not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(start, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        return file.read().decode(errors="replace").strip()

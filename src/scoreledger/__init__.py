@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from scoreledger.api.lab import Lab, Stream
     from scoreledger.api.row import Row
     from scoreledger.ledger.errors import InputError, ScoreledgerError, VerificationError
-    from scoreledger.runner.bubblewrap.environment import BubblewrapEnvironment
     from scoreledger.runner.budget import Budget
+    from scoreledger.runner.environments.bubblewrap.environment import BubblewrapEnvironment
     from scoreledger.runner.executors.fake import FakeExecutor
     from scoreledger.runner.executors.harbor import HarborExecutor
     from scoreledger.runner.executors.local import LocalExecutor
@@ -35,7 +35,7 @@ __all__ = [
 
 # Loaded on first use, so that the command line and the judge start fast.
 _HOMES = {
-    "BubblewrapEnvironment": "runner.bubblewrap.environment",
+    "BubblewrapEnvironment": "runner.environments.bubblewrap.environment",
     "Budget": "runner.budget",
     "FakeExecutor": "runner.executors.fake",
     "HarborExecutor": "runner.executors.harbor",

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from scoreledger.ledger.repeats import Expander
 from scoreledger.ledger.traces import pack, unpack
-from scoreledger.runner.importing.discovery import discover
-from scoreledger.runner.importing.harbor_jobs import read_job
-from scoreledger.runner.importing.tide_stores import open_store
+from scoreledger.runner.exchange.discovery import discover
+from scoreledger.runner.exchange.harbor_import import read_job
+from scoreledger.runner.exchange.tide_import import open_store
+from scoreledger.runner.traces.agent_events import read_events
 from scoreledger.runner.traces.batches import compact_batches
-from scoreledger.runner.traces.files import Files
-from scoreledger.runner.traces.posted import read_events
+from scoreledger.runner.traces.files import TrialFiles
 from scoreledger.runner.traces.trial import trial_entries
 from tests.fuzz.memory_lab import import_twice
 from tests.support import jobs
@@ -104,7 +104,7 @@ def read_trace(data, scratch):
     """An input is each of a trial's files at once, and also what an agent posts."""
     for name in _TRACE_FILES:
         jobs.write(scratch / "agent" / name, data)
-    entries = list(trial_entries(Files(scratch)))
+    entries = list(trial_entries(TrialFiles(scratch)))
     stored = [entry for batch in compact_batches(entries) for entry in unpack(pack(batch))]
     expander = Expander()
     assert [expander.rewrite(n, entry) for n, entry in enumerate(stored)] == entries

@@ -13,7 +13,7 @@ from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import parse_record
 from scoreledger.ledger.traces import unpack
-from scoreledger.runner.importing.recording import Recorder
+from scoreledger.runner.exchange.recorder import Recorder
 from tests.support.logs import KEY
 
 

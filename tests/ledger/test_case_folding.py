@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from scoreledger.ledger.trees.aliases import alias_of, real_name
-from scoreledger.runner.harbor.archives import pack, unpack
+from scoreledger.runner.environments.transfer import pack, unpack
 from tests.ledger.test_trees import Blobs
 
 FILES = {"Makefile": b"upper", "makefile": b"lower", "Src/a": b"first", "src/A": b"second"}

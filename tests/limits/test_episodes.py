@@ -8,9 +8,9 @@ from scoreledger.judge.scoring import scorer_process
 from scoreledger.ledger.events import Usage
 from scoreledger.ledger.trees import selection
 from scoreledger.ledger.trees.listing import list_folder
-from scoreledger.runner.bubblewrap import environment
-from scoreledger.runner.harbor.usage import Meter
-from scoreledger.runner.traces.posted import read_events
+from scoreledger.runner.environments.bubblewrap import environment
+from scoreledger.runner.harbor.trial.usage import Meter
+from scoreledger.runner.traces.agent_events import read_events
 from tests.limits.table import lower, nested, row
 from tests.support.project import Project
 

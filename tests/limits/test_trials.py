@@ -11,11 +11,12 @@ from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, write_manifest
 from scoreledger.runner import foreign_json
 from scoreledger.runner.agents.secrets import Scrubber
-from scoreledger.runner.harbor import regrade, rewards
-from scoreledger.runner.harbor.messages import TRIALS
-from scoreledger.runner.importing import tide_rows
-from scoreledger.runner.importing.discovery import discover
-from scoreledger.runner.traces import files, runtime
+from scoreledger.runner.exchange import tide_import
+from scoreledger.runner.exchange.discovery import discover
+from scoreledger.runner.harbor import results
+from scoreledger.runner.harbor.host import regrade
+from scoreledger.runner.traces import agent_events, files
+from scoreledger.runner.traces.files import TRIALS
 from scoreledger.runner.traces.trial import trial_entries
 from tests.limits.table import lower, nested, row
 from tests.support.engine import docker, unique
@@ -27,7 +28,7 @@ RUNTIME = "agent/agent-runtime.jsonl"
 
 def entries(folder, name, content):
     write(folder / name, content)
-    return list(trial_entries(files.Files(folder)))
+    return list(trial_entries(files.TrialFiles(folder)))
 
 
 def types(folder, name, content):
@@ -39,8 +40,8 @@ def text(folder, name, content):
 
 
 def points(folder, content):
-    write(folder / rewards.SUBMISSIONS_FILE, content)
-    return rewards.reported_submissions(folder)
+    write(folder / results.SUBMISSIONS_FILE, content)
+    return results.reported_submissions(folder)
 
 
 @row("Depth of a job in the folder that is imported")
@@ -62,7 +63,7 @@ def test_json_files(tmp_path, monkeypatch, limit):
 
 @row("A line of `agent-runtime.jsonl`")
 def test_lines_of_a_trace(tmp_path, monkeypatch, limit):
-    lower(monkeypatch, runtime, "MAX_LINE_CHARS", limit, 100)
+    lower(monkeypatch, agent_events, "MAX_LINE_CHARS", limit, 100)
     lines = "".join('{"event_type": "a"'.ljust(n - 1) + "}\n" for n in (100, 101, 99))
     assert types(tmp_path, RUNTIME, lines) == ["a", "unreadable", "a"]
 
@@ -101,22 +102,22 @@ def test_messages(tmp_path, limit):
 
 @row("A verifier's rewards")
 def test_rewards(limit):
-    kept = rewards.named_rewards(dict.fromkeys([*map(str, range(limit)), "reward"], 1))
+    kept = results.named_rewards(dict.fromkeys([*map(str, range(limit)), "reward"], 1))
     assert len(kept) == limit and "reward" in kept
 
 
 @row("The name of a reward, or of an imported task, agent or model")
 def test_names(limit):
     assert foreign_json.as_name("x" * limit + "y") == "x" * limit
-    assert "x" * limit in rewards.named_rewards({"x" * limit + "y": 1})
+    assert "x" * limit in results.named_rewards({"x" * limit + "y": 1})
 
 
 @row("The tags of an episode in a tide store, as JSON")
 def test_tags_from_tide(limit):
     def result(size):
         tags = json.dumps({"a": "x" * (size - len('{"a": ""}'))})
-        stored = tide_rows.Row("key", "task", tags, '{"reward": 1}', "local:///w", START)
-        return tide_rows.finished_trial(stored, Scrubber({}), list, has_points=False).result
+        stored = tide_import.Row("key", "task", tags, '{"reward": 1}', "local:///w", START)
+        return tide_import.finished_trial(stored, Scrubber({}), list, has_points=False).result
 
     assert result(limit) is not None and result(limit + 1) is None
 
@@ -128,7 +129,7 @@ def test_amounts(limit):
 
 @row("Submissions in `submissions.jsonl`")
 def test_reported_submissions(tmp_path, monkeypatch, limit):
-    lower(monkeypatch, rewards, "_MAX_POINTS", limit, 2)
+    lower(monkeypatch, results, "_MAX_POINTS", limit, 2)
     lines = "".join(json.dumps({"t": n, "score": n}) + "\n" for n in range(3))
     assert points(tmp_path, lines) == [(0, 0), (1, 1)]
 

@@ -12,8 +12,8 @@ import sys
 import threading
 from pathlib import Path
 
-from scoreledger.runner.bubblewrap import host_system
-from scoreledger.runner.bubblewrap.sandbox import Sandbox
+from scoreledger.runner.environments.bubblewrap import host_system
+from scoreledger.runner.environments.bubblewrap.sandbox import Sandbox
 
 _SET_FLAGS, _UP = 0x8914, 1
 _ASK = """/usr/local/bin/python3 -c '

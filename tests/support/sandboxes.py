@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from scoreledger.ledger.host import docker_engine
-from scoreledger.runner.bubblewrap import network
+from scoreledger.runner.environments.bubblewrap import network
 from tests.support.processes import until
 from tests.support.project import Project
 

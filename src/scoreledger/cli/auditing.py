@@ -28,7 +28,7 @@ from scoreledger.ledger.fold.lookup import (
 from scoreledger.ledger.source import Source
 from scoreledger.ledger.trees.read_ahead import read_ahead
 from scoreledger.ledger.verification import verified
-from scoreledger.runner.harbor import regrade
+from scoreledger.runner.harbor.host import regrade
 from scoreledger.text import printable
 
 _MOST_AT_ONCE = 4
@@ -45,7 +45,7 @@ async def run_audit(
 ) -> Outcome:
     place = source.place if isinstance(source.place, Path) else source.place.root
     is_trusted = source.is_own or given.no_sandbox
-    grounds = regrade.Grounds(is_trusted, network=is_trusted or given.network)
+    grounds = regrade.VerifierAccess(is_trusted, network=is_trusted or given.network)
     with History() as history, Runtimes() as runtimes:
         containment = AuditSandboxes(
             place, source.is_own, given.no_sandbox, given.network, runtimes

@@ -18,7 +18,7 @@ from scoreledger.ledger.host.remote import RemoteLab
 from scoreledger.ledger.host.server_binary import find_server, server_version
 from scoreledger.ledger.store.credentials import own_credentials
 from scoreledger.ledger.store.replicas import replicas_of_log
-from scoreledger.runner.bubblewrap import cgroups, network
+from scoreledger.runner.environments.bubblewrap import cgroups, network
 from scoreledger.runner.lab_session import staff_of
 from scoreledger.text import counted, listed
 

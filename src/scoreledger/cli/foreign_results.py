@@ -12,11 +12,11 @@ from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.ledger.host.remote import lab_at
-from scoreledger.runner.importing.discovery import MAX_DEPTH, discover
-from scoreledger.runner.importing.harbor_jobs import read_job
-from scoreledger.runner.importing.recording import Recorded, Recorder
-from scoreledger.runner.importing.tide_stores import open_store
-from scoreledger.runner.importing.trials import ForeignJob, told_apart
+from scoreledger.runner.exchange.discovery import MAX_DEPTH, discover
+from scoreledger.runner.exchange.foreign_job import ForeignJob, told_apart
+from scoreledger.runner.exchange.harbor_import import read_job
+from scoreledger.runner.exchange.recorder import Recorded, Recorder
+from scoreledger.runner.exchange.tide_import import open_store
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.text import counted, printable
 

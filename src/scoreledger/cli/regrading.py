@@ -21,7 +21,7 @@ from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.trees.masking import Mask
 from scoreledger.ledger.trees.tasks import TaskFiles
 from scoreledger.projections.rows import Rows
-from scoreledger.runner.harbor import regrade as harbor
+from scoreledger.runner.harbor.host import regrade as harbor
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.planning.log_plan import salt_tasks, store_task
 from scoreledger.runner.tasks.task import Task
@@ -101,7 +101,7 @@ async def _verify(replay: Replay, ended: Try, start: ev.Regrade) -> p.Ending:
             "without a scorer, only a separate verifier can grade again, from the artifacts that "
             'were kept: set environment_mode = "separate" under [verifier] in task.toml'
         )
-    again = await harbor.verify_again(replay, ended, files, harbor.Grounds(as_logged=True))
+    again = await harbor.verify_again(replay, ended, files, harbor.VerifierAccess(as_logged=True))
     if again.reward is None and not lacks_primary(again.rewards):
         raise InputError(f"the verifier gave no reward ({again.detail})")
     return again

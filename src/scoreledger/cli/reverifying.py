@@ -8,12 +8,12 @@ from scoreledger.ledger.events import Grade, RegradeGraded, TaskVersion
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.replayed import Replay
 from scoreledger.ledger.trees.tasks import TaskFiles
-from scoreledger.runner.harbor import regrade
+from scoreledger.runner.harbor.host import regrade
 from scoreledger.text import listed
 
 
 async def reverify(
-    replay: Replay, grounds: regrade.Grounds, ended: Try, task: TaskVersion, grade: Grade
+    replay: Replay, grounds: regrade.VerifierAccess, ended: Try, task: TaskVersion, grade: Grade
 ) -> Comparison:
     assert ended.ending is not None
     try:

@@ -6,8 +6,8 @@ import pytest
 
 from scoreledger.ledger.failures.classifier import TryEnding, classify
 from scoreledger.ledger.traces import pack, unpacked_lines
-from scoreledger.runner.importing.discovery import discover
-from scoreledger.runner.importing.harbor_jobs import read_job
+from scoreledger.runner.exchange.discovery import discover
+from scoreledger.runner.exchange.harbor_import import read_job
 from tests.support import jobs
 from tests.support.project import Project
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from scoreledger.ledger.trees.masking import Mask
-from scoreledger.runner.traces.files import Files
+from scoreledger.runner.traces.files import TrialFiles
 from scoreledger.runner.traces.trial import trial_entries
 from tests.support.chat import call, last_said, replies_in, run, streaming_model
 from tests.support.jobs import Job, tide_rows, tide_store
@@ -181,7 +181,7 @@ def test_real_trials_read_the_same_with_and_without_masking():
     trials = [path.parent for path in REAL_JOBS.glob("*/*/result.json")]
     assert len(trials) > 89
     for trial in trials:
-        plain, masked = Files(trial), Files(trial, Mask().for_records)
+        plain, masked = TrialFiles(trial), TrialFiles(trial, Mask().for_records)
         assert masked.object_or_empty("result.json") == plain.object_or_empty("result.json")
         assert list(trial_entries(masked)) == list(trial_entries(plain))
 

@@ -27,7 +27,7 @@ from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.projections.database import Database
 from scoreledger.runner.budget import Budget
 from scoreledger.runner.episode.executor import Executor, PlannedEpisode
-from scoreledger.runner.harbor.checks import check_task
+from scoreledger.runner.harbor.host.preflight import check_task
 from scoreledger.runner.harbor.settings import first_problem
 from scoreledger.runner.harbor.task_copy import folder_name
 from scoreledger.runner.lab_session import open_session

@@ -72,7 +72,7 @@ def _export_jobs(lab: str, sweeps: list[str], output: Path, allowed: set[str]) -
     from scoreledger.ledger.fold.lookup import find_sweeps
     from scoreledger.ledger.host.reader import read_lab, replay_lab
     from scoreledger.ledger.host.remote import lab_at
-    from scoreledger.runner.harbor.export import export_jobs
+    from scoreledger.runner.exchange.harbor_export import export_jobs
 
     state = read_lab(lab_at(lab)).state
     named = [id_ for name in sweeps for id_ in find_sweeps(state, name)] or list(state.sweeps)

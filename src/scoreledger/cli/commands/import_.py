@@ -27,7 +27,7 @@ def import_(
     Importing the same results again adds only what is new. A backup or a lab is copied to a new
     --lab, without what was redacted.
     """
-    from scoreledger.runner.importing.discovery import TIDE_STORE, is_ours
+    from scoreledger.runner.exchange.discovery import TIDE_STORE, is_ours
 
     path = Path(os.path.expanduser(path))
     if not os.path.exists(path) and path.suffix.lower() != ".zip":

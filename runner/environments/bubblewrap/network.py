@@ -1,0 +1,211 @@
+"""A sandbox's own network. slirp4netns leads out of it, and only chosen ports of the host are open."""
+
+import asyncio
+import ipaddress
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from scoreledger.ledger.host import bubblewrap
+from scoreledger.runner.agents.environment_variables import NO_PROXY
+from scoreledger.runner.environments.tunnel import forward
+
+# The sandbox cannot reach real hosts in this range, and the default, 10.0.2.0/24, is a common one.
+_SUBNET = "10.207.113"
+_LOOPBACK_HOSTS = "127.0.0.1 localhost sandbox\n::1 localhost\n"
+_LOCAL_RESOLVER = re.compile(r"(?m)^nameserver\s+(127\.\S+|0\.0\.0\.0)")
+
+
+class NetworkError(RuntimeError):
+    pass
+
+
+class Slirp:
+    """It ends when its standard input closes, and so with this process, even by SIGKILL."""
+
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self._process = process
+        self.ended = asyncio.ensure_future(process.wait())
+
+    @classmethod
+    async def connect(cls, pid: int) -> "Slirp":
+        """`pid` is a process in the sandbox."""
+        ready, signal = os.pipe()
+        with open(ready, "rb", buffering=0) as readiness, tempfile.TemporaryFile() as log:
+            with open(signal, "wb"):
+                process = await asyncio.create_subprocess_exec(
+                    *_command(pid, f"--ready-fd={signal}"),
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=log,
+                    pass_fds=[signal],
+                    env={},
+                    start_new_session=True,
+                )
+            slirp = cls(process)
+            try:
+                if not await asyncio.to_thread(readiness.read, 1):
+                    log.seek(0)
+                    raise NetworkError(_failure(log.read().decode(errors="replace")))
+            except BaseException:
+                await slirp.stop()
+                raise
+        return slirp
+
+    async def stop(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+        await asyncio.wait([self.ended])
+
+
+def host_file(name: str) -> str:
+    path = Path("/etc", name)
+    return path.read_text(errors="replace") if path.exists() else ""
+
+
+def files(*, is_connected: bool) -> dict[str, str]:
+    """The text of those in the sandbox's /etc, by name."""
+    if not is_connected:
+        return {"hosts": _LOOPBACK_HOSTS, "resolv.conf": ""}
+    # slirp4netns passes queries for this address on to the host's own resolver.
+    resolvers = _LOCAL_RESOLVER.sub(f"nameserver {_SUBNET}.3", host_file("resolv.conf"))
+    return {"hosts": _LOOPBACK_HOSTS + host_file("hosts"), "resolv.conf": resolvers}
+
+
+def missing_program() -> str | None:
+    if shutil.which("slirp4netns"):
+        return None
+    return "a sandbox's network needs slirp4netns, which is not installed (apt install slirp4netns)"
+
+
+@cache
+def obstacle() -> str | None:
+    """Why a sandbox cannot have a network on this machine, with the fix."""
+    if found := bubblewrap.obstacle() or missing_program():
+        return found
+    command = [*bubblewrap.bare_command(), "--info-fd", "2", "/bin/sh", "-c", "echo; read _"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as sandbox:
+        assert sandbox.stdout and sandbox.stderr
+        pid = json.load(sandbox.stderr)["child-pid"]
+        sandbox.stdout.readline()
+        attempt = subprocess.run(_command(pid), input="", capture_output=True, text=True)
+    return _failure(attempt.stderr) if attempt.returncode else None
+
+
+def _command(pid: int, *options: str) -> list[str]:
+    return [
+        shutil.which("slirp4netns") or "slirp4netns",
+        *("--configure", "--mtu=65520", f"--cidr={_SUBNET}.0/24", "--disable-host-loopback"),
+        *("--enable-seccomp", "--exit-fd=0", *options, str(pid), "tap0"),
+    ]
+
+
+def _failure(said: str) -> str:
+    lines = [line for line in said.splitlines() if not line.startswith("WARNING")]
+    return (
+        f"slirp4netns cannot give a sandbox a network here ({' '.join(lines[:1])}): "
+        "let this user open /dev/net/tun"
+    )
+
+
+_ADDRESS = re.compile(
+    r"(?<![\w.-])(?:(?P<scheme>[a-z][a-z0-9+]*)://)?(?:[^\s/@]{1,500}@)?"
+    r"(?P<host>[\w.-]{1,253}|\[::1\])(?::(?P<port>\d{1,5}))?(?![\w.-])",
+    re.IGNORECASE | re.ASCII,
+)
+_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
+
+
+class Endpoint(NamedTuple):
+    host: str  # as it was written, since a name may stand for both 127.0.0.1 and ::1
+    address: str
+    port: int
+
+
+def endpoints_in(settings: object) -> set[Endpoint]:
+    """Those on the loopback that any text in the settings names, as a URL or as HOST:PORT."""
+    names, found = _loopback_names(), set()
+    for match in _ADDRESS.finditer(_text(settings)):
+        host = match["host"].strip("[]").lower()
+        port = int(match["port"] or _DEFAULT_PORTS.get((match["scheme"] or "").lower(), 0))
+        if 0 < port < 2**16 and _is_loopback(address := names.get(host, host)):
+            found.add(Endpoint(host, address, port))
+    return found
+
+
+class HostPorts:
+    """The listeners belong to this process, so the image needs no program for them."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._opened: set[tuple[str, int]] = set()
+        self._servers: list[asyncio.Server] = []
+        self._opening = asyncio.Lock()
+
+    async def open(self, endpoint: Endpoint) -> None:
+        async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            await forward(reader, writer, endpoint.host, endpoint.port)
+
+        inside = (endpoint.address, endpoint.port)
+        async with self._opening:
+            if inside not in self._opened:
+                if listener := await asyncio.to_thread(self._listen, *inside):
+                    self._servers.append(await asyncio.start_server(carry, sock=listener))
+                self._opened.add(inside)
+
+    def close(self) -> None:
+        for server in self._servers:
+            server.close()
+
+    def _listen(self, address: str, port: int) -> socket.socket | None:
+        script = Path(__file__).with_name("listen.py")
+        command = [sys.executable, "-I", "-S", str(script), str(self._pid), address, str(port)]
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                result = subprocess.run(
+                    command, stdin=theirs.fileno(), capture_output=True, text=True
+                )
+            _, descriptors, _, _ = socket.recv_fds(ours, 1, 1)
+        if result.returncode:
+            said = result.stderr.strip().rpartition("\n")[2]
+            raise NetworkError(f"cannot forward {address}:{port} to the host: {said}")
+        if not descriptors:
+            return None
+        listener = socket.socket(fileno=descriptors[0])
+        listener.set_inheritable(False)
+        return listener
+
+
+def _text(value: object) -> str:
+    if isinstance(value, Mapping):
+        value = [item for name, item in value.items() if name not in NO_PROXY]
+    if isinstance(value, list):
+        return "\n".join(map(_text, value))
+    return value if isinstance(value, str) else ""
+
+
+def _loopback_names() -> dict[str, str]:
+    # A server's 0.0.0.0, when a client is given it, means the loopback.
+    names = {"localhost": "127.0.0.1", "0.0.0.0": "127.0.0.1"}
+    for line in host_file("hosts").lower().splitlines():
+        address, *aliases = line.partition("#")[0].split() or [""]
+        names = dict.fromkeys(aliases, address) | names
+    return names
+
+
+def _is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        return False

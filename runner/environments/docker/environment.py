@@ -1,0 +1,326 @@
+"""Harbor's Docker environment, with labelled containers, cached images and faster commands."""
+
+import asyncio
+import json
+import os
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
+from tempfile import TemporaryDirectory
+from typing import Any, ClassVar, override
+
+from harbor.environments import factory
+from harbor.environments.base import ExecResult, OutputCallback
+from harbor.environments.capabilities import EnvironmentCapabilities
+from harbor.environments.docker.docker import DockerEnvironment
+from harbor.models.environment_type import EnvironmentType
+from harbor.models.task.config import NetworkMode, NetworkPolicy
+
+from scoreledger.ledger.host.docker_engine import (
+    EngineError,
+    docker,
+    engine,
+    failure_in,
+    no_pause_option,
+)
+from scoreledger.ledger.host.docker_images import image_id
+from scoreledger.runner.environments.docker.cleanup import PROJECT_LABEL
+from scoreledger.runner.environments.docker.compose_overlay import MAIN, Overlay
+from scoreledger.runner.environments.saved_system import NotSavedError, SystemStore
+from scoreledger.runner.environments.transfer import SandboxError, Transfer
+
+_PRIVATE = re.compile(r"(?i)(?!DOCKER_)\w*(KEY|TOKEN|SECRET|PASSW|CREDENTIAL|JUDGE_URL)\w*")
+
+
+def exec_command(
+    container: str, command: str, cwd: str | None, env: dict[str, str], user: str | int | None
+) -> tuple[list[str], dict[str, str]]:
+    """The words and the client's environment. Keys go in the latter, where `ps` does not show them
+    to other users. Not all may, since the client itself obeys PATH, HOME and others."""
+    private = {name: value for name, value in env.items() if _PRIVATE.fullmatch(name)}
+    options = [f"--env={name}" if name in private else f"--env={name}={env[name]}" for name in env]
+    options += [f"--workdir={cwd}"] if cwd else []
+    options += [] if user is None else [f"--user={user}"]
+    return ["docker", "exec", *options, container, "bash", "-c", command], os.environ | private
+
+
+async def is_alive(container: str) -> bool:
+    """By a command, since the engine may be late to hear that a container has died."""
+    try:
+        await docker("exec", "--workdir=/", "--user=0", container, "bash", "-c", ":")
+    except EngineError as error:
+        return error.exit_code is None or "executable file not found" in str(error)
+    return True
+
+
+class ContainerWatchdog:
+    """Ends a container's programs when this process ends, even by SIGKILL.
+
+    Otherwise an agent would go on, and spend tokens that nobody counts.
+    """
+
+    def __init__(self, client: asyncio.subprocess.Process) -> None:
+        self._client = client
+
+    @classmethod
+    async def to(cls, container: str) -> "ContainerWatchdog":
+        command = ("exec", "--interactive", "--workdir=/", "--user=0", container)
+        script = ("sh", "-c", "read -r _; kill -KILL -1")
+        return cls(
+            await asyncio.create_subprocess_exec(
+                "docker", *command, *script, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL
+            )
+        )
+
+    def cut(self) -> None:
+        assert self._client.stdin is not None
+        self._client.stdin.close()
+
+
+# Harbor's Docker environment, with labels, kept images and no waiting.
+#
+# It overrides private names of Harbor's. Check it when Harbor's pinned version changes.
+
+# What Docker itself, and not the command, may have meant
+_LOST = re.compile(
+    "Error response from daemon|OCI runtime exec|error during connect"
+    "|Cannot connect to the Docker|connect to the docker API"
+)
+_TOO_FEW_CPUS = re.compile(r"there are only (\d+) CPUs available")
+_KILLED = (137, 143, 255)
+_PROGRESS = re.compile(r"(?m)^ +(Container|Network|Volume) .*(ing|ed|Healthy)$")
+
+
+def register_as_docker(labels: dict[str, str]) -> None:
+    """In this process. The trial's settings still say `docker`, as plain Harbor needs them to."""
+    ManagedDockerEnvironment.labels = labels
+    entry = factory._EnvEntry(__name__, ManagedDockerEnvironment.__name__, None)
+    factory._ENVIRONMENT_REGISTRY[EnvironmentType.DOCKER] = entry
+
+
+class ManagedDockerEnvironment(DockerEnvironment):
+    labels: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, environment_dir: Path, *arguments: Any, **named: Any) -> None:
+        self.main: str | None = None  # the id of the agent's container, while it runs
+        self.has_tmpfs = False
+        self.sidecars: list[str] = []
+        self.before_stop: Callable[[], Awaitable[None]] | None = None
+        self._tether: ContainerWatchdog | None = None
+        self._scratch = TemporaryDirectory()
+        self._overlay_file = Path(self._scratch.name, "overlay.json")
+        policies = [named.get("network_policy"), *(named.get("phase_network_policies") or ())]
+        is_alone = not (
+            named.get("extra_docker_compose") or (environment_dir / "docker-compose.yaml").exists()
+        )
+        # Harbor would build a firewall for it, from an image that has to be pulled.
+        is_cut_off = is_alone and all(
+            policy and policy.network_mode == NetworkMode.NO_NETWORK for policy in policies
+        )
+        self.overlay = Overlay(self.labels, environment_dir, is_cut_off=is_cut_off)
+        super().__init__(environment_dir, *arguments, **named)
+
+    @override
+    def _requires_egress_control(  # type: ignore[override]
+        self,
+        *,
+        startup_network_policy: NetworkPolicy,
+        phase_network_policies: Sequence[NetworkPolicy],
+    ) -> bool:
+        policies = (startup_network_policy, *phase_network_policies)
+        is_limited = any(policy.network_mode != NetworkMode.PUBLIC for policy in policies)
+        needs_firewall = is_limited and not self.overlay.is_cut_off
+        if needs_firewall and not self._egress_control_kernel_support():
+            image = self._EGRESS_CONTROL_KERNEL_PROBE_IMAGE.partition("@")[0]
+            raise ValueError(
+                "this task's network takes Harbor's firewall, whose test failed here: the engine "
+                f"must be able to pull {image}, and its kernel needs CONFIG_NFT_FIB_INET"
+            )
+        return needs_firewall
+
+    @property
+    @override
+    def capabilities(self) -> EnvironmentCapabilities:
+        cut_off = {"disable_internet": True, "stream": False} if self.overlay.is_cut_off else {}
+        return super().capabilities.model_copy(update=cut_off)
+
+    @property
+    @override
+    def _docker_compose_paths(self) -> list[Path]:
+        ours = [self._overlay_file] if self._overlay_file.exists() else []
+        return [*super()._docker_compose_paths, *ours]
+
+    @override
+    async def start(self, force_build: bool) -> None:
+        self.overlay.builds_again = force_build
+        await super().start(force_build)
+
+    @override
+    async def stop(self, delete: bool) -> None:
+        try:
+            if self.before_stop:
+                await self.before_stop()
+            await super().stop(delete)
+        finally:
+            if self._tether:
+                self._tether.cut()
+            self._scratch.cleanup()
+
+    @override
+    async def _run_docker_compose_command(
+        self, command: list[str], check: bool = True, *more: Any, **named: Any
+    ) -> ExecResult:
+        verb, *rest = command
+        if verb == "build" or (verb == "down" and not self._overlay_file.exists()):
+            return ExecResult(return_code=0)  # `up` builds, and the runner clears up beforehand
+        if verb == "up":
+            return await self._up(rest)
+        if verb == "cp" and self.main:
+            paths = [re.sub(f"^{MAIN}:", f"{self.main}:", path) for path in rest]
+            with suppress(EngineError):  # Compose tries too, and fails as Harbor expects it to
+                await docker("cp", *paths, timeout_sec=None)
+                return ExecResult(return_code=0)
+        if verb in ("down", "stop"):
+            # `sleep` and most servers, as a first process, ignore the signal to stop.
+            command = [verb, "--timeout=0", *rest]
+            self.main = self.main if verb == "stop" and rest and MAIN not in rest else None
+        return await self._compose(command, check, *more, **named)
+
+    async def _compose(
+        self, command: list[str], check: bool = True, *more: Any, **named: Any
+    ) -> ExecResult:
+        result = await super()._run_docker_compose_command(command, False, *more, **named)
+        if check and result.return_code:
+            said = failure_in(_PROGRESS.sub("", result.stdout or ""))
+            said = _TOO_FEW_CPUS.sub(r"\g<0>: give --env-arg override_cpus=\1", said)
+            raise RuntimeError(f"docker compose {command[0]} failed: {said}")
+        return result
+
+    async def _up(self, options: list[str]) -> ExecResult:
+        resolved = Path(self._scratch.name, "resolved.json")
+        await self._compose(["config", "--format=json", f"--output={resolved}"])
+        services = json.loads(resolved.read_bytes())["services"]
+        resolved.unlink()  # it holds the task's variables
+        has_image = {MAIN} if self._use_prebuilt else set()  # even where the task can build one
+        unbuilt = await self.overlay.build({k: services[k] for k in services.keys() - has_image})
+        self.overlay.write(self._overlay_file, services)
+        if unbuilt and not self._use_prebuilt:
+            await self._compose(["build", *unbuilt])
+        try:
+            result = await self._compose(["up", *options])
+        except RuntimeError as error:
+            if not self.overlay.do_without_mount(str(error)):
+                raise
+            self.overlay.write(self._overlay_file, services)
+            result = await self._compose(["up", *options])
+        self.main = main = await self._find_main()
+        self.sidecars = sorted(services.keys() - {MAIN, self._EGRESS_CONTROL_SERVICE_NAME})
+        mounts = services[MAIN].get("volumes", ())
+        self.has_tmpfs = "tmpfs" in services[MAIN] or any(m["type"] == "tmpfs" for m in mounts)
+        # With `pid`, its processes are among another container's, or the host's.
+        if not (self._keep_containers or services[MAIN].get("pid")):
+            self._tether = await ContainerWatchdog.to(main)
+        return result
+
+    async def _find_main(self) -> str:
+        listed = await self._compose(["ps", "--quiet", "--no-trunc", MAIN])
+        if found := re.search(r"(?m)^[0-9a-f]{64}$", listed.stdout or ""):
+            return found[0]
+        raise RuntimeError("the task's container ended as soon as it had started")
+
+    @override
+    async def _compose_exec(
+        self,
+        command: str,
+        *,
+        service: str,
+        cwd: str | None,
+        env: dict[str, str] | None,
+        timeout_sec: int | None,
+        user: str | int | None,
+    ) -> ExecResult:
+        """Without Compose, a command takes half the time."""
+        if service != MAIN or (main := self.main) is None:
+            return await super()._compose_exec(
+                command, service=service, cwd=cwd, env=env, timeout_sec=timeout_sec, user=user
+            )
+        words, variables = exec_command(main, command, cwd, env or {}, user)
+        process = await asyncio.create_subprocess_exec(
+            *words, env=variables, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
+        )
+        result = await self._collect(process, timeout_sec, self._output_callback())
+        is_doubtful = result.return_code in _KILLED or _LOST.search(result.stdout or "")
+        if result.return_code and is_doubtful and self.main and not await is_alive(main):
+            raise SandboxError("the container has died")
+        return result
+
+    async def _collect(
+        self,
+        process: asyncio.subprocess.Process,
+        timeout_sec: int | None,
+        on_output: OutputCallback | None,
+    ) -> ExecResult:
+        try:
+            if on_output:
+                return await self._collect_streamed_output(
+                    process, timeout_sec=timeout_sec, on_output=on_output
+                )
+            return await self._collect_buffered_output(process, timeout_sec=timeout_sec)
+        finally:
+            if process.returncode is None:
+                process.kill()
+
+
+class EngineTransfer(Transfer):
+    environment: ManagedDockerEnvironment
+
+    async def fetch_archive(self, inside: str, archive: Path) -> bool:
+        if self.environment.has_tmpfs:  # the engine would read the empty folder under it
+            return await super().fetch_archive(inside, archive)
+        return await asyncio.to_thread(self._read, inside, archive)
+
+    def _read(self, inside: str, archive: Path) -> bool:
+        from docker.errors import NotFound
+
+        main = self.environment.main
+        with engine() as client, archive.open("wb") as file:
+            if not (main and client.api.inspect_container(main)["State"]["Running"]):
+                raise SandboxError("the container has died")
+            try:
+                pieces, _ = client.api.get_archive(main, f"{inside}/.")
+            except NotFound:
+                return False
+            for piece in pieces:
+                file.write(piece)
+                if file.tell() > self._max_archive_bytes:
+                    raise self.too_large(inside)
+        return True
+
+
+class ImageStore(SystemStore):
+    environment: ManagedDockerEnvironment
+    prefix = "scoreledger-saved:"
+    keeps_copies = True
+    _id: str | None = None
+
+    async def save(self, name: str) -> None:
+        if (container := self.environment.main) is None:
+            raise RuntimeError("the container has stopped")
+        # With the project's label, `compose down` would remove it.
+        unlabelled = f'--change=LABEL {PROJECT_LABEL}=""'
+        try:
+            command = ("commit", await no_pause_option(), unlabelled)
+            printed = await docker(*command, container, name, timeout_sec=None)
+        except EngineError as error:
+            raise NotSavedError(error) from error
+        earlier, self._id = self._id, printed.rpartition("\n")[2]
+        if earlier and earlier != self._id:
+            with suppress(EngineError):
+                await docker("rmi", earlier)
+
+    async def start_from(self, name: str) -> bool:
+        if is_there := bool(await image_id(name)):
+            self.environment.overlay.images[MAIN] = name
+        return is_there

@@ -1,0 +1,1 @@
+"""Results to and from other tools: Harbor jobs, tide stores and Harbor's plugin interface."""

@@ -1,0 +1,311 @@
+"""Reads a Harbor job's folder, as any version of Harbor wrote it."""
+
+import dataclasses
+import re
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from scoreledger.judge.protocol import Ending
+from scoreledger.ledger.causes import OUTAGES
+from scoreledger.ledger.events import EpisodeImported, Usage
+from scoreledger.ledger.spec import EpisodeSpec, Limits
+from scoreledger.runner.agents.secrets import Scrubber
+from scoreledger.runner.canonical_json import digest
+from scoreledger.runner.exchange.foreign_job import (
+    OPEN_ENDED,
+    ForeignJob,
+    ForeignResult,
+    ForeignTrial,
+    as_fake,
+    names_for,
+    usage_in,
+    with_rewards,
+)
+from scoreledger.runner.foreign_json import as_amount, as_count, as_name, as_number, as_time, part
+from scoreledger.runner.harbor.results import (
+    MAX_NAMES,
+    SUBMISSIONS_FILE,
+    named_rewards,
+    reported_submissions,
+    with_error_policy,
+)
+from scoreledger.runner.traces.exceptions import ending_for, exceptions_in, steps_of
+from scoreledger.runner.traces.files import TrialFiles
+from scoreledger.runner.traces.trial import trial_entries
+
+_PATH = re.compile(r"(/|~/|\.\.?/|[A-Za-z]:\\)[^\n]*")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@|(?<=[?&])(\w*(key|token|secret))=[^&\s]*", re.I)
+_NO_PART_OF_AGENT = ("override_timeout_sec", "max_timeout_sec", "n_concurrent", "concurrency_group")
+_MULTIPLIERS = ("timeout_multiplier", "agent_timeout_multiplier", "verifier_timeout_multiplier")
+_RESOURCES = ("override_cpus", "override_memory_mb", "override_storage_mb", "override_gpus")
+
+
+def agent_settings(config: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """As they may be logged, and their digest. Some versions write defaults, and some do not."""
+    given = part(config, "agent")
+    own = {
+        key: value
+        for key, value in given.items()
+        if key not in _NO_PART_OF_AGENT and value not in (None, False, [], {})
+    }
+    scrubber = Scrubber(config)
+    settings = _portable(scrubber.settings(own))
+    # Any variable may hold a secret, whatever its name, so only the digest takes the values in.
+    names = {name: f"${{{name}}}" for name in part(settings, "env")}
+    return scrubber.for_log(settings) | ({"env": names} if names else {}), digest(settings)
+
+
+def limits_in(config: dict[str, Any]) -> Limits:
+    """A job does not hold the task's own timeout, so the time is known only if overridden."""
+    agent = part(config, "agent")
+    seconds = as_amount(agent.get("override_timeout_sec")) or 0.0
+    most = as_amount(agent.get("max_timeout_sec")) or seconds
+    factor = as_amount(config.get("agent_timeout_multiplier") or config.get("timeout_multiplier"))
+    return Limits(min(seconds, most) * (factor or 1))
+
+
+def exported_limits(exported: dict[str, Any]) -> Limits | None:
+    if not (limits := part(exported, "limits")):
+        return None
+    return Limits(
+        as_amount(limits.get("time_sec")) or 0.0,
+        as_count(limits.get("submissions")) or None,
+        as_count(limits.get("tokens")) or None,
+        as_amount(limits.get("cost_usd")) or None,
+    )
+
+
+def conditions_in(config: dict[str, Any]) -> dict[str, Any] | None:
+    """The overrides that make a score incomparable with one that had none."""
+    factors = {key: as_amount(config.get(key)) for key in _MULTIPLIERS}
+    found: dict[str, Any] = {key: value for key, value in factors.items() if value not in (None, 1)}
+    given = {key: as_amount(part(config, "environment").get(key)) for key in _RESOURCES}
+    if resources := {key: value for key, value in given.items() if value is not None}:
+        found["environment"] = resources
+    return found or None
+
+
+def isolation_in(config: dict[str, Any]) -> str | None:
+    environment = part(config, "environment")
+    kind = as_name(environment.get("type"))
+    return as_name(environment.get("import_path")) or (kind and kind.lower())
+
+
+def task_name_in(config: dict[str, Any]) -> str | None:
+    task = part(config, "task")
+    last = re.split(r"[/\\]", str(task.get("path") or "").rstrip("/\\"))[-1]
+    return as_name(task.get("name")) or as_name(last)
+
+
+def _portable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _portable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_portable, value))
+    if isinstance(value, str):
+        is_path = _PATH.fullmatch(value)
+        return re.split(r"[/\\]", value)[-1] if is_path else _URL_CREDENTIALS.sub("", value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+_SHAPES = {"verifier_result": dict, "exception_info": dict, "step_results": list}
+
+
+def read_result_file(files: TrialFiles) -> dict[str, Any]:
+    """Raises ValueError, with the reason, unless it is a trial's whole result."""
+    result = files.json("result.json")
+    if not (isinstance(result, dict) and (result.get("task_name") or result.get("trial_name"))):
+        raise ValueError("result.json names no task and no trial")
+    for key, kind in _SHAPES.items():
+        if not isinstance(result.get(key), kind | None):
+            raise ValueError(f"the {key} in result.json is not as Harbor writes it")
+    if not isinstance(part(result, "verifier_result").get("rewards"), dict | None):
+        raise ValueError("the rewards in result.json have no names")
+    if not any(result.get(key) for key in ("finished_at", *_SHAPES)):
+        raise ValueError("result.json tells of no end, no reward and no exception")
+    return result
+
+
+def result_of(result: dict[str, Any], files: TrialFiles) -> ForeignResult:
+    parts = [result, *steps_of(result)]
+    contexts = [context for one in parts if (context := part(one, "agent_result"))]
+    if part(result, "agent_result"):
+        del contexts[1:]  # it is the total
+    ending = with_rewards(_ending(result, contexts), _rewards(result, files))
+    timed = [result] if _agent_seconds(result) else parts
+    return ForeignResult(
+        ending=with_error_policy(ending, result),
+        seconds=round(sum(map(_agent_seconds, timed)), 6),
+        usage=sum(map(usage_in, contexts), Usage()),
+        was_verified=any(one.get("verifier") or one.get("verifier_result") for one in parts),
+        points=partial(reported_submissions, files.folder),
+        entries=partial(trial_entries, files),
+    )
+
+
+def _ending(result: dict[str, Any], contexts: list[dict[str, Any]]) -> Ending:
+    def rank(ending: Ending) -> tuple[bool, ...]:
+        return ending.cause != "cancelled", ending.cause not in OUTAGES, ending.cause == "completed"
+
+    ending = min(map(ending_for, exceptions_in(result)), key=rank, default=Ending("completed"))
+    answered = {
+        name: None
+        for context in contexts
+        for model, used in part(context, "model_usage").items()
+        if part(used).get("n_input_tokens") and (name := as_name(model))
+    }
+    return replace(ending, models=tuple(answered)[:MAX_NAMES])
+
+
+def _rewards(result: dict[str, Any], files: TrialFiles) -> dict[str, float]:
+    written = files.object_or_empty("verifier/reward.json")
+    return named_rewards(
+        {
+            # Harbor has turned true into 1.
+            name: None if isinstance(written.get(name), bool) else as_number(value)
+            for name, value in part(result, "verifier_result", "rewards").items()
+            if name == "reward" or not isinstance(value, list | dict)
+        }
+    )
+
+
+def _agent_seconds(trial: dict[str, Any]) -> float:
+    timing = part(trial, "agent_execution")
+    start, end = as_time(timing.get("started_at")), as_time(timing.get("finished_at"))
+    return max(end - start, 0.0) if start and end else 0.0
+
+
+_UNKNOWN = "unknown"
+_OF_AGENT = ("agent", "agent_version", "agent_digest", "model", "limits", "settings", "isolation")
+_OF_TASK = ("task", "task_digest", "rules")
+
+
+class _TrialWithConfig(NamedTuple):
+    trial: ForeignTrial
+    config: dict[str, Any]
+
+
+def read_job(folder: Path, trial_folders: list[Path]) -> ForeignJob:
+    files = TrialFiles(folder)
+    summary, job_config = map(files.object_or_empty, ("result.json", "config.json"))
+    read = [_read_trial(one, job_config) for one in trial_folders]
+    job_id = _commonest(read, "job_id") or as_name(summary.get("id"))
+    # These say where and when it first ran, so a copy has the same.
+    marks = [_commonest(read, "trials_dir"), job_config.get("job_name"), summary.get("started_at")]
+    is_whole = len(trial_folders) != 1 or len(list(folder.glob("*/result.json"))) <= 1
+    locked = _length(files.object_or_empty("lock.json").get("trials"))
+    planned = as_count(summary.get("n_total_trials")) or locked
+    return ForeignJob(
+        names=names_for(as_name(folder.name) or "harbor", folder.parent),
+        key=job_id or digest(marks),
+        has_id=job_id is not None,
+        numbers_attempts=False,
+        trials=_completed_by_siblings(read),
+        is_whole=is_whole,
+        planned=planned if is_whole else None,
+        agents=_length(job_config.get("agents")),
+    )
+
+
+def _length(value: object) -> int | None:
+    return len(value) if isinstance(value, list) and value else None
+
+
+def _read_trial(folder: Path, job_config: dict[str, Any]) -> _TrialWithConfig:
+    files = TrialFiles(folder)
+    own = files.object_or_empty("config.json")
+    config = part(files.object_or_empty("result.json"), "config") or own
+    files.mask = Scrubber(config, own, job_config).mask().for_records
+    try:
+        written, why = read_result_file(files), None
+    except ValueError as error:
+        written, why = {}, str(error)
+    result = result_of(written, files) if written else None
+    name = as_name(written.get("trial_name")) or as_name(config.get("trial_name"))
+    source = EpisodeImported(
+        tool="harbor",
+        trial=name or as_name(folder.name) or _UNKNOWN,
+        trial_id=as_name(written.get("id")),
+        started_at=as_time(written.get("started_at")),
+        finished_at=as_time(written.get("finished_at")),
+        has_result=result is not None,
+        result_digest=result.digest() if result else None,
+    )
+    settings, agent_digest = agent_settings(config)
+    spec = _spec(source.trial, written, config, files, agent_digest)
+    trial = ForeignTrial(
+        source=source, spec=spec, agent_config=settings, result=result, why_unreadable=why
+    )
+    return _TrialWithConfig(trial, config)
+
+
+def _spec(
+    name: str, written: dict[str, Any], config: dict[str, Any], files: TrialFiles, agent_digest: str
+) -> EpisodeSpec:
+    info, agent = part(written, "agent_info"), part(config, "agent")
+    # Our own export says what Harbor's fields cannot, such as that nothing was isolated.
+    exported = files.object_or_empty("scoreledger.json")
+    task = as_name(exported.get("task")) or as_name(written.get("task_name"))
+    task = task or task_name_in(config) or name.rpartition("__")[0] or name
+    locked = part(files.object_or_empty("lock.json"), "task").get("digest")
+    checksum = as_name(written.get("task_checksum")) or as_name(locked)
+    names = map(as_name, (info.get("name"), agent.get("import_path"), agent.get("name")))
+    given = as_name(agent.get("model_name"))
+    model = [as_name(part(info, "model_info").get(key)) for key in ("provider", "name")]
+    version = as_name(info.get("version"))
+    spec = EpisodeSpec(
+        id="",
+        task=task,
+        task_digest=checksum.removeprefix("sha256:") if checksum else digest(task),
+        agent=next(filter(None, names), _UNKNOWN),
+        agent_version=None if version == _UNKNOWN else version,
+        agent_digest=agent_digest,
+        model=(given and files.mask.over_text(given)) or "/".join(filter(None, model)) or None,
+        key=name,
+        limits=exported_limits(exported) or limits_in(config),
+        rules=OPEN_ENDED if files.has(SUBMISSIONS_FILE) else None,
+        executor="harbor",
+        settings=conditions_in(config),
+        isolation=as_name(exported.get("isolation")) or isolation_in(config) or _UNKNOWN,
+        evidence="imported",
+        agent_ref="",
+    )
+    return as_fake(spec) if exported.get("evidence") == "simulated" else spec
+
+
+def _completed_by_siblings(read: list[_TrialWithConfig]) -> list[ForeignTrial]:
+    """Only a result has an agent's and a task's real names. A trial without one takes them from
+    the finished trials that were configured like it, so that it is counted with those."""
+    finished = [one for one in read if one.trial.result]
+    if len(finished) == len(read):
+        return [one.trial for one in read]
+    by_agent = {_agent_key(one.config): one.trial for one in finished}
+    by_task = {task_name_in(config) or trial.spec.task: trial for trial, config in finished}
+    only = next(iter(by_agent.values())) if len(by_agent) == 1 else None
+    trials = []
+    for trial, config in read:
+        if trial.result is None:
+            agent = by_agent.get(_agent_key(config)) if config else only
+            task = by_task.get(trial.spec.task)
+            fields = {name: getattr(agent.spec, name) for name in _OF_AGENT} if agent else {}
+            fields |= {name: getattr(task.spec, name) for name in _OF_TASK} if task else {}
+            spec = msgspec.structs.replace(trial.spec, **fields)
+            trial = dataclasses.replace(
+                trial, spec=spec, agent_config=(agent or trial).agent_config
+            )
+        trials.append(trial)
+    return trials
+
+
+def _agent_key(config: dict[str, Any]) -> str:
+    return agent_settings(config)[1]
+
+
+def _commonest(read: list[_TrialWithConfig], key: str) -> str | None:
+    counts = Counter(filter(None, (as_name(one.config.get(key)) for one in read)))
+    return max(sorted(counts), key=counts.__getitem__, default=None)

@@ -1,0 +1,155 @@
+"""Has Harbor's regrade run a task's separate verifier on a logged trial's artifacts."""
+
+import asyncio
+import os
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
+from typing import Any
+
+import msgspec
+
+from scoreledger.judge.protocol import Ending
+from scoreledger.ledger.errors import InputError
+from scoreledger.ledger.fold.tries import Try
+from scoreledger.ledger.host import bubblewrap
+from scoreledger.ledger.host.docker_engine import EngineError, owner_of
+from scoreledger.ledger.host.nursery import COMMANDS
+from scoreledger.ledger.replayed import Replay
+from scoreledger.ledger.trees.manifest import PIECE_BYTES, read_manifest
+from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.ledger.trees.restore import restore_entries
+from scoreledger.ledger.trees.tasks import MAX_BYTES, TaskFiles
+from scoreledger.runner.agents.environment_variables import inherited_variables
+from scoreledger.runner.agents.secrets import fill_in
+from scoreledger.runner.environments.docker import cleanup
+from scoreledger.runner.traces.files import TRIALS, tail_of
+
+_LEAVE_SEC = 30.0
+_RECORDED = ("result.json", "artifacts", "agent", "steps")
+
+
+@dataclass(frozen=True)
+class VerifierAccess:
+    """A stranger's verifier gets bubblewrap, and none of our variables or the log's settings."""
+
+    as_logged: bool
+    network: bool = True
+
+
+async def has_separate_verifier(files: TaskFiles) -> bool:
+    from harbor.trial.regrade import check_task_regradable
+
+    with TemporaryDirectory() as folder, suppress(ValueError):
+        Path(folder, "task.toml").write_text(await _toml(files), "utf-8")
+        return check_task_regradable(Path(folder)) is None
+    return False
+
+
+async def wants_network(files: TaskFiles) -> bool:
+    from harbor.models.task.config import NetworkMode, TaskConfig
+
+    config = TaskConfig.model_validate_toml(await _toml(files))
+    modes = []
+    for verifier in [step.verifier for step in config.steps or ()] or [config.verifier]:
+        environment = verifier.environment or config.verifier.environment or config.environment
+        modes.append(verifier.network_mode or environment.network_mode)
+    return any(mode != NetworkMode.NO_NETWORK for mode in modes)
+
+
+async def _toml(files: TaskFiles) -> str:
+    toml = files.entries.get("task.toml")
+    return (await files.piece(toml.pieces[0])).decode("utf-8-sig") if toml and toml.pieces else ""
+
+
+async def verify_again(replay: Replay, ended: Try, files: TaskFiles, on: VerifierAccess) -> Ending:
+    """`files` are the task's. With no reward, the ending's detail says why."""
+    from scoreledger.runner.harbor import task_copy
+
+    if "session" in ended.partial:  # a verifier would fail the agent for what is missing
+        raise InputError("its last snapshot left out some of the trial's files")
+    if not on.as_logged and (obstacle := bubblewrap.obstacle()):
+        return Ending("environment", detail=obstacle)
+    scratch = Path(mkdtemp(prefix="regrade-"))
+    try:
+        task = scratch / "task" / task_copy.folder_name(ended.spec.task)
+        await files.restore(task)
+        task_copy.adapt(task, is_judged=False)
+        if (trial := await _restore_trial(replay, ended, scratch / "source")) is None:
+            return Ending("environment", detail="its trial's artifacts are not on the log")
+        config = _settings(ended, on, scratch) | {
+            "task": {"path": str(task)},
+            "trial_name": cleanup.trial_name(task.name, owner_of(scratch)),
+            "trials_dir": str(scratch / "trials"),
+            "source_trial": {"action": "regrade", "type": "local", "path": str(trial)},
+        }
+        return await _run(config, on, scratch)
+    finally:
+        if on.as_logged and ended.spec.isolation == "docker":
+            with suppress(EngineError):
+                await asyncio.to_thread(cleanup.remove_sandboxes, owner_of(scratch))
+        await asyncio.to_thread(remove_folder, scratch)
+
+
+async def _restore_trial(replay: Replay, ended: Try, folder: Path) -> Path | None:
+    entries = [
+        entry
+        for entry in await read_manifest(ended.session_tree, replay.blobs.get)
+        if (parts := entry.path.split("/"))[0] == TRIALS
+        and {*parts[2:3]} <= {*_RECORDED}
+        # A verifier grades the artifacts, and can do without a log of the agent's.
+        and not ("agent" in parts[2:5:2] and replay.state.redacted.keys() & set(entry.pieces))
+    ]
+    if sum(len(entry.pieces) - 1 for entry in entries if entry.pieces) * PIECE_BYTES > MAX_BYTES:
+        raise InputError(f"a trial's artifacts are over {MAX_BYTES >> 30} GiB")
+    await restore_entries(entries, replay.blobs.get, folder)
+    for path in list(folder.rglob("*")):
+        if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
+            path.unlink()
+    return next((found.parent for found in folder.glob(f"{TRIALS}/*/result.json")), None)
+
+
+def _settings(ended: Try, on: VerifierAccess, scratch: Path) -> dict[str, Any]:
+    from scoreledger.runner.harbor.settings import environment_class
+
+    name = ended.spec.isolation if on.as_logged else "bubblewrap"
+    settings: dict[str, Any] = fill_in(ended.spec.settings or {}) if on.as_logged else {}
+    environment = settings.get("environment", {}) | environment_class(name)
+    if name == "bubblewrap":
+        ours = {"scratch": str(scratch), "offline": not on.network}
+        environment["kwargs"] = environment.get("kwargs", {}) | ours
+    return settings | {"environment": environment}
+
+
+async def _run(config: dict[str, Any], on: VerifierAccess, scratch: Path) -> Ending:
+    from scoreledger.runner.environments.bubblewrap.image import BUILD_VARIABLES
+
+    env = inherited_variables()
+    if not on.as_logged:
+        kept = ("PATH", "HOME", "PYTHONPATH", *(BUILD_VARIABLES if on.network else ()))
+        env = {name: env[name] for name in kept if name in env}
+        env["XDG_CACHE_HOME"] = str(scratch)  # its image must never stand in for one of ours
+    log = scratch / "log"
+    with TemporaryFile() as order, TemporaryFile() as answer, log.open("wb") as output:
+        order.write(msgspec.json.encode(config))
+        order.seek(0)
+        tree = COMMANDS.start(
+            [sys.executable, "-P", "-m", "scoreledger.runner.harbor.regrade_process"],
+            _LEAVE_SEC,
+            stdin=order,
+            stdout=answer,
+            stderr=output,
+            cwd=Path.cwd() if on.as_logged else scratch,
+            env=env | {"HARBOR_TELEMETRY": "0"},
+        )
+        try:
+            await tree.wait()
+            answer.seek(0)
+            return msgspec.json.decode(answer.read(), type=Ending)
+        except msgspec.DecodeError:
+            said = tail_of(log).rpartition("\n")[2]
+            return Ending("environment", detail=said or "Harbor failed")
+        finally:
+            await tree.stop()

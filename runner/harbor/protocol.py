@@ -1,0 +1,206 @@
+"""What the runner and a trial's process say to each other, and the socket that carries it."""
+
+import asyncio
+import itertools
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+
+from scoreledger.judge.protocol import Ending
+from scoreledger.ledger.events import Point, Setup, Usage
+from scoreledger.ledger.spec import EpisodeSpec
+
+INTERRUPT = getattr(signal, "SIGUSR2", signal.SIGTERM)  # Windows lacks it, and must still import
+
+
+class TrialRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """The trial to run. Its settings hold secrets, so it travels on no command line."""
+
+    spec: EpisodeSpec
+    trial_name: str
+    owner: str
+    agent: dict[str, Any]
+    settings: dict[str, Any]
+    variables: dict[str, str]
+    lab: str
+    task: str
+    work: str
+    state: str | None
+    session: str
+    scratch: str
+    unreported: str  # the file for usage that the runner did not live to hear of
+    max_folder_bytes: int
+    begins_fork: bool
+    restores_system: bool
+    halted: Ending | None  # why the agent is not to run any more
+
+
+class Message(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class GetRequest(Message, frozen=True):
+    pid: int
+
+
+class Ready(Message, frozen=True):
+    """The reply is why the judge cannot score, or empty."""
+
+    setup: Setup
+
+
+class ClockReading(msgspec.Struct, frozen=True):
+    """The reply to `Clock` and `Used`."""
+
+    t: float
+    spent: Ending | None
+
+
+class Clock(Message, frozen=True):
+    """Starts or stops it, or with None only reads it."""
+
+    run: bool | None
+
+
+class ReportUsage(Message, frozen=True):
+    request: str
+    usage: Usage
+
+
+class TakeSnapshot(Message, frozen=True):
+    pass
+
+
+class Warn(Message, frozen=True):
+    code: str
+    text: str
+
+
+class Ended(Message, frozen=True):
+    ending: Ending
+    submissions: list[Point]
+    blames_system: bool = False  # the agent could not be set up on what was saved of its sandbox
+
+
+class Ping(Message, frozen=True):
+    pass
+
+
+class CopyFolders(Message, frozen=True):
+    """Brings the workspace up to date. The reply is `Gathered`, or None if no agent is at work."""
+
+    pauses: bool = False  # the sandbox's processes first, until `Continue`
+
+
+class EndPause(Message, frozen=True):
+    pass
+
+
+class BudgetSpent(Message, frozen=True):
+    ending: Ending
+
+
+class Shutdown(Message, frozen=True):
+    """Stop without a result: the episode is to be resumed."""
+
+
+type ToRunner = GetRequest | Ready | Clock | ReportUsage | TakeSnapshot | Warn | Ended
+type ToTrial = Ping | CopyFolders | EndPause | BudgetSpent | Shutdown
+
+
+_LENGTH_BYTES = 4
+
+
+class ChannelClosedError(Exception):
+    """The other process has gone."""
+
+
+class _Frame(msgspec.Struct, array_like=True):
+    number: int
+    is_reply: bool
+    content: msgspec.Raw
+
+
+class Channel[Incoming]:
+    def __init__(
+        self, streams: tuple[asyncio.StreamReader, asyncio.StreamWriter], incoming: Any
+    ) -> None:
+        self._reader, self._writer = streams
+        self._decode = msgspec.msgpack.Decoder(incoming).decode
+        self._numbers = itertools.count()
+        self._replies: dict[int, asyncio.Future[msgspec.Raw | None]] = {}
+
+    @classmethod
+    async def over(cls, end: socket.socket, incoming: Any) -> "Channel[Incoming]":
+        return cls(await asyncio.open_unix_connection(sock=end), incoming)
+
+    async def ask[T](self, request: msgspec.Struct, kind: type[T]) -> T:
+        if self._writer.is_closing():
+            raise ChannelClosedError
+        number = next(self._numbers)
+        reply = self._replies[number] = asyncio.get_running_loop().create_future()
+        try:
+            self._send(number, False, request)
+            if (content := await reply) is None:
+                raise ChannelClosedError
+        finally:
+            del self._replies[number]
+        return msgspec.msgpack.decode(content, type=kind)
+
+    async def tell(self, request: msgspec.Struct) -> None:
+        """Returns when it has been dealt with."""
+        await self.ask(request, type(None))
+
+    async def serve(self, answer: Callable[[Incoming], Awaitable[object]]) -> None:
+        """Until the other end closes. An error in `answer` ends it too, and is raised."""
+
+        async def reply(frame: _Frame) -> None:
+            self._send(frame.number, True, await answer(self._decode(frame.content)))
+
+        try:
+            async with asyncio.TaskGroup() as answering:
+                while frame := await self._receive():
+                    if not frame.is_reply:
+                        answering.create_task(reply(frame))
+                    elif (waiting := self._replies.get(frame.number)) and not waiting.done():
+                        waiting.set_result(frame.content)
+                self._close()
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        finally:
+            self._close()
+
+    def _close(self) -> None:
+        self._writer.close()
+        for waiting in self._replies.values():
+            if not waiting.done():
+                waiting.set_result(None)
+
+    async def _receive(self) -> _Frame | None:
+        try:
+            length = int.from_bytes(await self._reader.readexactly(_LENGTH_BYTES))
+            return msgspec.msgpack.decode(await self._reader.readexactly(length), type=_Frame)
+        except (asyncio.IncompleteReadError, ConnectionError):
+            return None
+
+    def _send(self, number: int, is_reply: bool, content: object) -> None:
+        if not self._writer.is_closing():
+            frame = msgspec.msgpack.encode((number, is_reply, content))
+            self._writer.write(len(frame).to_bytes(_LENGTH_BYTES) + frame)
+
+
+MODEL_FREE = ("oracle", "nop")
+
+
+class AgentProbe(msgspec.Struct, frozen=True):
+    """Each text says what stands in the way of something."""
+
+    unusable: str | None = None
+    no_credentials: str | None = None
+    no_token_limit: str | None = None
+    no_cost_limit: str | None = None
+    runs_in_sandbox: bool = False
+    price_is_unchecked: bool = False  # so a limit on dollars needs another probe

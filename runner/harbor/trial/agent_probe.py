@@ -1,0 +1,118 @@
+"""The process of one probe. An AgentConfig comes on stdin, and `Traits` leave on stdout."""
+
+import gc
+import importlib
+import sys
+from contextlib import suppress
+from typing import Any
+
+from harbor.agents import agent_auth_resolution
+from harbor.agents.base import BaseAgent
+from harbor.agents.factory import AgentFactory, agent_config_kwargs
+from harbor.agents.installed.base import BaseInstalledAgent
+from harbor.models.trial.config import AgentConfig
+
+from scoreledger.ledger.errors import did_you_mean
+from scoreledger.runner.harbor import internals
+from scoreledger.runner.harbor.answering import answer_and_exit
+from scoreledger.runner.harbor.protocol import MODEL_FREE, AgentProbe
+from scoreledger.runner.harbor.trial.usage import keeps_session_records
+from scoreledger.runner.steady import options as steady
+
+
+def probe(given: dict[str, Any]) -> AgentProbe:
+    gc.disable()  # it does little but import, and then it exits
+    internals.spare_litellm()
+    try:
+        return _examine(AgentConfig.model_validate(given), with_price="price" in sys.argv)
+    except Exception as failure:
+        return AgentProbe(unusable=_said(failure))
+
+
+def _examine(config: AgentConfig, *, with_price: bool) -> AgentProbe:
+    name, known = config.name or "", [*AgentFactory.registered_names(), steady.NAME]
+    if not config.import_path and name not in known and not name.startswith("acp:"):
+        fix = did_you_mean(name.lower(), known, f"use one of {', '.join(known)}")
+        return AgentProbe(unusable=f"Harbor has no such agent: {fix}")
+    kind = AgentFactory.get_agent_class_from_config(config)
+    if problem := _unfit(kind, config):
+        return AgentProbe(unusable=problem)
+    arguments = agent_config_kwargs(config)
+    kind.parse_options(
+        {k: v for k, v in arguments.items() if not k.startswith("model_api")}, config.env
+    )
+    no_credentials = _missing_credentials(config)
+    is_installed = issubclass(kind, BaseInstalledAgent)
+    is_priced_by_harbor = keeps_session_records(kind) or _calls_litellm(kind)
+    is_own = not (is_installed or kind.__module__.startswith("harbor."))
+    late = "it reports its usage only when it has ended"
+    no_limit = None if is_priced_by_harbor or is_own or name in MODEL_FREE else late
+    # With LiteLLM loaded a price costs nothing, and may save a second probe.
+    looks_up = is_priced_by_harbor and (with_price or internals.has_loaded_litellm())
+    no_price = _missing_price(config, _calls_litellm(kind)) if looks_up else None
+    return AgentProbe(
+        no_credentials=no_credentials,
+        no_token_limit=no_limit,
+        no_cost_limit=no_limit or no_price,
+        runs_in_sandbox=is_installed,
+        price_is_unchecked=is_priced_by_harbor and not looks_up,
+    )
+
+
+def _unfit(kind: Any, config: AgentConfig) -> str | None:
+    if not (isinstance(kind, type) and issubclass(kind, BaseAgent)):
+        return "it is no subclass of harbor.agents.base.BaseAgent"
+    if kind.__abstractmethods__:
+        return f"it must define {', '.join(sorted(kind.__abstractmethods__))}"
+    return _unfit_model(config) if _calls_litellm(kind) else None
+
+
+def _calls_litellm(kind: Any) -> bool:
+    return internals.is_terminus(kind) or kind.options_model is steady.SteadyOptions
+
+
+def _unfit_model(config: AgentConfig) -> str | None:
+    if not (model := config.model_name):
+        return "it needs a --model"
+    if config.model_api_format or any(map(config.kwargs.get, ("llm_backend", "llm_kwargs"))):
+        return None
+    provider, _ = agent_auth_resolution.parse_model_name(
+        model, skip_model_parsing=config.skip_model_parsing
+    )
+    if provider:
+        return None
+    return f"LiteLLM knows no provider of {model}: name one, as in openai/NAME"
+
+
+def _missing_credentials(config: AgentConfig) -> str | None:
+    try:
+        AgentFactory.run_preflight(config)
+    except (Exception, SystemExit) as error:
+        if internals.has_loaded_litellm() or not config.model_name:
+            return _said(error)
+        importlib.import_module("litellm")  # as the trial will: it may find a key in a .env
+        return _missing_credentials(config)
+    return None
+
+
+def _missing_price(config: AgentConfig, takes_model_info: bool) -> str | None:
+    if takes_model_info and "output_cost_per_token" in (config.kwargs.get("model_info") or {}):
+        return None
+    if not (model := config.model_name):
+        return "without a --model its price is not known"
+    import litellm
+
+    for name in (model, model.partition("/")[2]):
+        with suppress(Exception):  # LiteLLM's way to say that it has none
+            if sum(litellm.cost_per_token(name, prompt_tokens=1000, completion_tokens=1000)):
+                return None
+    fix = "; give its input_cost_per_token and output_cost_per_token in model_info"
+    return f"LiteLLM has no price for {model}" + (fix if takes_model_info else "")
+
+
+def _said(error: BaseException) -> str:
+    return " ".join(str(error).split())[:1000] or type(error).__name__
+
+
+if __name__ == "__main__":
+    answer_and_exit(probe)

@@ -1,0 +1,125 @@
+"""Reads an agent's tokens and dollars while it runs, and reports what is new."""
+
+import asyncio
+import math
+import shlex
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from harbor.agents.base import BaseAgent
+from harbor.agents.installed.base import BaseInstalledAgent
+from harbor.models.agent.context import AgentContext
+from harbor.models.trajectories import Trajectory
+
+from scoreledger.ledger.events import Usage
+from scoreledger.runner.environments.transfer import Transfer
+
+MOVED_RECORDS = "/logs/agent/sessions"  # where Harbor puts them when the agent stops
+_MOST = 10**12
+
+
+class Meter:
+    """Each reading is a total. One that falls gives nothing back."""
+
+    def __init__(self, report: Callable[[Usage], Awaitable[None]], start: Usage) -> None:
+        self._report = report
+        self._highest = {name: getattr(start, name) for name in Usage.__struct_fields__}
+        self._turn = asyncio.Lock()
+
+    async def read(self, total: Usage) -> None:
+        async with self._turn:
+            risen: dict[str, Any] = {}
+            for name, highest in self._highest.items():
+                now = getattr(total, name)
+                if _is_amount(now) and (highest is None or now > highest):
+                    risen[name] = float(now) if name == "cost_usd" else int(now)
+            added = {name: now - (self._highest[name] or 0) for name, now in risen.items()}
+            # Zeros alone are an agent's defaults, and say nothing of what it has used.
+            if any(added.values()) or (added and total.n_total_tokens):
+                self._highest |= risen
+                await self._report(Usage(**added))
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value) and 0 <= value <= _MOST
+
+
+def usage_in(context: AgentContext | None) -> Usage:
+    if context is None:
+        return Usage()
+    tokens = (context.n_input_tokens, context.n_output_tokens, context.n_cache_tokens)
+    return Usage(*tokens, context.cost_usd or None)  # Harbor gives 0 for a model with no price
+
+
+def keeps_session_records(kind: type[BaseAgent]) -> bool:
+    return (
+        issubclass(kind, BaseInstalledAgent)
+        and kind.convert_trajectory is not BaseInstalledAgent.convert_trajectory
+        # It does not say where its records are until it runs.
+        and not any(parent.__name__ == "Fx" for parent in kind.__mro__)
+    )
+
+
+class SessionRecords:
+    """The files in which an agent such as claude-code writes down each call as it goes."""
+
+    def __init__(self, agent: BaseInstalledAgent, transfer: Transfer, scratch: Path) -> None:
+        self.folder = str(agent.remote_session_logs_dir)
+        self.exist = False
+        self._agent = agent
+        self._transfer = transfer
+        self._scratch = scratch
+        self._listing: str | None = None
+        self._usage = Usage()
+
+    def forget(self) -> None:
+        """For a step that begins a new conversation, whose totals start from nothing."""
+        self._listing, self._usage = None, Usage()
+
+    async def usage(self) -> Usage:
+        for folder in dict.fromkeys((self.folder, MOVED_RECORDS)):
+            sizes = f"find {shlex.quote(folder)} -name '*.jsonl' -exec wc -c {{}} +"
+            if listing := (await self._transfer.run(sizes)).stdout:
+                break
+        if listing and listing != self._listing:
+            with tempfile.TemporaryDirectory(dir=self._scratch) as logs:
+                await self._transfer.fetch(folder, Path(logs, "sessions"), links=False)
+                self._usage = await asyncio.to_thread(self._usage_in, Path(logs))
+            self._listing = listing
+        return self._usage
+
+    def _usage_in(self, logs: Path) -> Usage:
+        trajectories = filter(None, map(self._agent.convert_trajectory, _conversations(logs)))
+        if not (found := [_totals(one) for one in trajectories if one.final_metrics]):
+            return self._usage
+        self.exist = True
+        return sum(found, Usage())
+
+
+def _conversations(logs: Path) -> Iterator[Path]:
+    """A folder of logs for each. Harbor reads none of several claude-code projects, and only the
+    newest of several codex threads."""
+    sessions = logs / "sessions"
+    parts = [*sessions.glob("projects/*/"), *sessions.rglob("rollout-*.jsonl")]
+    for number, part in enumerate(parts):
+        moved = logs / str(number) / part.relative_to(logs)
+        moved.parent.mkdir(parents=True)
+        part.rename(moved)
+        yield logs / str(number)
+    if not parts:
+        yield logs
+
+
+def _totals(trajectory: Trajectory) -> Usage:
+    totals = trajectory.final_metrics
+    assert totals is not None
+    # Harbor gives no total once a single call has no price.
+    known = sum(step.metrics.cost_usd or 0 for step in trajectory.steps if step.metrics)
+    return Usage(
+        totals.total_prompt_tokens,
+        totals.total_completion_tokens,
+        totals.total_cached_tokens,
+        totals.total_cost_usd or known or None,
+    )

@@ -1,1 +1,0 @@
-"""Brings the results of Harbor jobs and tide stores onto the log."""
