@@ -35,7 +35,12 @@ def dispute(
     author: Author = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Mark results as disputed. They still count."""
+    """Mark results as disputed. They still count.
+
+    Examples:
+      scoreledger dispute 5d6708cc --reason "a circle lies outside the square"
+      scoreledger dispute 5d6708cc --settle --reason "upheld"
+    """
     from scoreledger.cli.statement import Statement
     from scoreledger.judge import protocol as p
     from scoreledger.ledger import events as ev
@@ -57,7 +62,12 @@ def exclude(
     author: Author = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Take results out of every mean. Reports still show them."""
+    """Take results out of every mean. Reports still show them.
+
+    Examples:
+      scoreledger exclude 5d6708cc --reason "the agent read the answers"
+      scoreledger exclude 5d6708cc --undo --reason "it did not"
+    """
     from scoreledger.cli.statement import Statement
     from scoreledger.judge import protocol as p
     from scoreledger.ledger import events as ev
@@ -88,7 +98,11 @@ def regrade(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Score what was submitted again, by a mended scorer. No agent runs."""
+    """Score what was submitted again, by a mended scorer. No agent runs.
+
+    Examples:
+      scoreledger regrade nightly --task my-task --reason "check the bounds"
+    """
     from scoreledger.cli.commands.operate import confirm_trust
     from scoreledger.cli.regrading import regrade_episodes
     from scoreledger.cli.statement import Statement
@@ -130,7 +144,12 @@ def redact(
     author: Author = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Withhold a leaked secret from every table, bundle and copy. It cannot be undone."""
+    """Withhold a leaked secret from every table, bundle and copy. It cannot be undone.
+
+    Examples:
+      scoreledger redact --containing - --dry-run < token.txt
+      scoreledger redact 5d6708cc --submission 7 --reason "personal data"
+    """
     import sys
 
     from scoreledger.cli.redacting import redact_payloads

@@ -39,7 +39,13 @@ def export(
     as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Write a bundle to audit, Harbor jobs, or the tables. It stops at a secret."""
+    """Write a bundle to audit, Harbor jobs, or the tables. It stops at a secret.
+
+    Examples:
+      scoreledger export --output scores.zip
+      scoreledger export --backup --output backup.zip
+      scoreledger export --to parquet --output tables
+    """
     from scoreledger.cli.secret_check import read_secret_ids
 
     allowed = read_secret_ids(allow, "--allow")

@@ -26,6 +26,10 @@ def import_(
 
     Importing the same results again adds only what is new. A backup or a lab is copied to a new
     --lab, without what was redacted.
+
+    Examples:
+      scoreledger import jobs/last-night
+      scoreledger import backup.zip --lab restored
     """
     from scoreledger.runner.exchange.discovery import TIDE_STORE, is_ours
 

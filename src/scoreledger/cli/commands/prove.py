@@ -25,7 +25,12 @@ def key(
     ] = False,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Print the lab's public key."""
+    """Print the lab's public key.
+
+    Examples:
+      scoreledger key > lab.key
+      scoreledger key --rotate
+    """
     from scoreledger.ledger.host.judge_process import rotate_key
     from scoreledger.ledger.host.remote import lab_at
     from scoreledger.ledger.host.trust import public_key_of
@@ -39,7 +44,11 @@ def key(
 
 
 def checkpoint(lab: o.Lab = o.DEFAULT_LAB) -> None:
-    """Print a signed root of the log. Publish it in a paper or a commit."""
+    """Print a signed root of the log. Publish it in a paper or a commit.
+
+    Examples:
+      scoreledger checkpoint > lab.checkpoint
+    """
     import sys
 
     from scoreledger.judge import protocol as p
@@ -64,7 +73,12 @@ def verify(
     published: Checkpoint = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Check every signature, chain, rule and stored file. It runs no scorer."""
+    """Check every signature, chain, rule and stored file. It runs no scorer.
+
+    Examples:
+      scoreledger verify
+      scoreledger verify scores.zip --key lab.key --checkpoint lab.checkpoint
+    """
     import asyncio
 
     from scoreledger.api.verify import open_source
@@ -107,7 +121,12 @@ def audit(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Verify, and recompute every score. Exits with 0 if all match, 1 on a mismatch, else 3."""
+    """Verify, and recompute every score. Exits with 0 if all match, 1 on a mismatch, else 3.
+
+    Examples:
+      scoreledger audit 5d6708cc
+      scoreledger audit scores.zip --key lab.key --checkpoint lab.checkpoint
+    """
     import asyncio
     import os
 
