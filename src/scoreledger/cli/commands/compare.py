@@ -24,7 +24,12 @@ def compare(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Compare B with A, paired by task."""
+    """Compare B with A, paired by task.
+
+    Examples:
+      scoreledger compare last-week last-night
+      scoreledger compare nightly,agent=codex nightly,agent=steady --tasks
+    """
     from scoreledger.cli.render.formats import show
     from scoreledger.cli.render.results import comparison_layout
     from scoreledger.projections import comparison

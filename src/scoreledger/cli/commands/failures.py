@@ -139,7 +139,12 @@ def failures(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Say why episodes failed, and what to mend first."""
+    """Say why episodes failed, and what to mend first.
+
+    Examples:
+      scoreledger failures
+      scoreledger failures --sweep nightly --category provider
+    """
     from scoreledger.api.tables import select
 
     database = open_database(lab, as_of, reward=reward, needs_rules=True)

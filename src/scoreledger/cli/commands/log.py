@@ -41,7 +41,12 @@ def log(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Print the log's events."""
+    """Print the log's events.
+
+    Examples:
+      scoreledger log 5d6708cc
+      scoreledger log --follow
+    """
     from scoreledger.cli.render.formats import show
     from scoreledger.cli.render.results import events_layout
     from scoreledger.ledger.fold.lookup import find_episode

@@ -65,7 +65,13 @@ def report(
     ] = None,
     allow: o.Allow = None,
 ) -> None:
-    """Print scores, headlines and your own projections."""
+    """Print scores, headlines and your own projections.
+
+    Examples:
+      scoreledger report
+      scoreledger report --sweep nightly --by suite --format csv
+      scoreledger report --format html --output report.html
+    """
     from scoreledger.api.tables import select
     from scoreledger.cli.render.output import printing_to
     from scoreledger.ledger.source import Source

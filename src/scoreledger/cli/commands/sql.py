@@ -16,7 +16,13 @@ def sql(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Query the tables and metrics. With no query, list the tables."""
+    """Query the tables and metrics. With no query, list the tables.
+
+    Examples:
+      scoreledger sql
+      scoreledger sql "select agent, avg(reward) from episodes group by all"
+      scoreledger sql - --format csv < query.sql
+    """
     from scoreledger.cli.render.formats import show
 
     if query == "-":

@@ -18,7 +18,12 @@ def status(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Show how far each sweep or episode has come."""
+    """Show how far each sweep or episode has come.
+
+    Examples:
+      scoreledger status
+      scoreledger status nightly --format json
+    """
     from scoreledger.api.tables import open_database
     from scoreledger.cli.render.formats import is_for_people, show
     from scoreledger.cli.render.results import episodes_layout, sweeps_layout

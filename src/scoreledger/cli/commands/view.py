@@ -27,7 +27,12 @@ def view(
     reward: o.Reward = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Serve a live, read-only dashboard on this machine, at an address with a token."""
+    """Serve a live, read-only dashboard on this machine, at an address with a token.
+
+    Examples:
+      scoreledger view
+      scoreledger view scores.zip --key lab.key --no-open
+    """
     import asyncio
     import os
     import tempfile
