@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.machine import describe_machine, measured
 from benchmarks.speed.rows import HEADER, SCORELEDGER, Row, in_turns
-from scoreledger.ledger.host import docker_engine
+from scoreledger.system import docker_engine
 from tests.support import tide
 
 RUNS = 5
@@ -46,7 +46,7 @@ def compare(task, folder):
 
 
 def main():
-    if obstacle := docker_engine.obstacle() or (not tide.CHECKOUT and tide.WHEN_ABSENT):
+    if obstacle := docker_engine.why_unavailable() or (not tide.CHECKOUT and tide.WHEN_ABSENT):
         sys.exit(obstacle)
     os.environ["HARBOR_TELEMETRY"] = "0"
     engine = measured("docker", "version", "--format={{.Server.Version}}").printed.strip()

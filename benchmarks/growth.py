@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks.large_lab import write_lab
 from benchmarks.machine import describe_machine
-from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.lab.folder import LabFolder
 from tests.support.jobs import Job, turns
 from tests.support.project import Project
 

@@ -1,8 +1,8 @@
 """A synthetic log, stored as a lab."""
 
 from benchmarks import synthetic
-from scoreledger.ledger.host.server import EmbeddedServer
-from scoreledger.ledger.host.trusted_labs import trust
+from scoreledger.lab.embedded_server import EmbeddedServer
+from scoreledger.lab.trusted_folders import trust
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.store.jetstream import ensure_stream

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from scoreledger.ledger.host.server_binary import find_server, server_version
+from scoreledger.lab.embedded_server import find_server, server_version
 
 
 class Measured(NamedTuple):

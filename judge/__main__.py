@@ -6,20 +6,20 @@ import sys
 import threading
 from pathlib import Path
 
-from scoreledger.ledger import startup
+from scoreledger.system import startup
 
 startup.begin()
 
+from scoreledger.errors import ScoreledgerError, StoreError
 from scoreledger.judge.checkpointer import Checkpointer
 from scoreledger.judge.key import load_key
 from scoreledger.judge.scoring.sandboxes import SCORERS
 from scoreledger.judge.server import JudgeService
 from scoreledger.judge.writer import LogWriter
-from scoreledger.ledger.errors import ScoreledgerError, StoreError
-from scoreledger.ledger.host import locks
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.judge_process import judge_service
-from scoreledger.ledger.host.server import EmbeddedServer
+from scoreledger.lab.embedded_server import EmbeddedServer
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.judge_process import judge_service
+from scoreledger.system import locks
 
 
 async def _serve_while_needed(folder: LabFolder, server: EmbeddedServer) -> None:

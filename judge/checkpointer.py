@@ -4,18 +4,17 @@ import asyncio
 import secrets
 import time
 
+from scoreledger.files import replace_file
 from scoreledger.judge.key import make_next_key, take_up_next_key
 from scoreledger.judge.writer import LogWriter
+from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import commit_points
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import LAB_CHAIN, CheckpointLogged, KeyRotated, LabCreated
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.replacing import replace_file
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.jetstream import ensure_stream
-from scoreledger.ledger.store.reading import LogReader
-from scoreledger.ledger.store.replay import Cursor
+from scoreledger.ledger.store.log import Cursor, LogReader
 from scoreledger.ledger.verifier import LogVerifier
 
 _SHORTEST_PAUSE_SEC = 1.0

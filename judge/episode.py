@@ -6,6 +6,7 @@ from hashlib import sha256
 
 import msgspec
 
+from scoreledger.errors import InputError
 from scoreledger.judge import corrections, episode_context
 from scoreledger.judge import protocol as p
 from scoreledger.judge.episode_context import EpisodeContext, stage_ending
@@ -15,7 +16,6 @@ from scoreledger.judge.rpc import Spawn
 from scoreledger.judge.starting_state import check_resumable, starting_state
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.sweeps import Sweep
 
 

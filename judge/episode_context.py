@@ -12,17 +12,16 @@ from scoreledger.judge.protocol import Scored
 from scoreledger.judge.scoring.sandboxes import sandbox_for
 from scoreledger.judge.scoring.scorer import Scorer, open_scorer
 from scoreledger.judge.writer import LogWriter
+from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.payloads import Blob, PayloadReader
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.replayed import Payloads
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
-from scoreledger.ledger.store.reading import read_chain
-from scoreledger.ledger.trees.tasks import TaskFiles
+from scoreledger.ledger.store.log import read_chain
+from scoreledger.ledger.trees.task_files import TaskFiles
 from scoreledger.ledger.verifier import ChainVerifier
 
 _decode_notes = msgspec.json.Decoder(ev.Notes).decode
@@ -157,7 +156,9 @@ class EpisodeContext:
     async def scorer(self, task: ev.TaskVersion, script: str) -> AsyncIterator[Scorer]:
         assert task.rules is not None
         # A redacted file is on the shelf again once a later plan has stored it.
-        files = await TaskFiles.of(task, Payloads(self.blobs, {}), Payloads(self.hidden, {}))
+        files = await TaskFiles.of(
+            task, PayloadReader(self.blobs, {}), PayloadReader(self.hidden, {})
+        )
         isolation, folder = self.episode.current.spec.isolation, self._folder
         cell = sandbox_for(isolation, folder.scorers / self.id, task.rules, folder.root)
         async with open_scorer(files, cell, script, folder.logs(self.id) / "scorer.log") as scorer:

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
+from scoreledger.errors import InputError
 from scoreledger.judge import outcomes
 from scoreledger.judge import protocol as p
 from scoreledger.judge.episode_context import EpisodeContext, IndexedSubmission
@@ -14,11 +15,10 @@ from scoreledger.judge.scoring.scorer import Judgement, Scorer
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.causes import OUTAGES, Cause
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host.docker_engine import EngineError
 from scoreledger.ledger.spec import Rules
-from scoreledger.ledger.store.reading import read_chain
+from scoreledger.ledger.store.log import read_chain
 from scoreledger.ledger.verifier import ChainVerifier
+from scoreledger.system.docker_engine import EngineError
 
 
 class Grader:

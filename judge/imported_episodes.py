@@ -2,13 +2,13 @@
 
 import msgspec
 
+from scoreledger.errors import InputError
 from scoreledger.judge import outcomes
 from scoreledger.judge import protocol as p
 from scoreledger.judge.episode_context import stage_ending
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.fold.tries import Try
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from nacl.bindings import crypto_sign, crypto_sign_seed_keypair
 
-from scoreledger.ledger.errors import VerificationError
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.replacing import replace_file
+from scoreledger.errors import VerificationError
+from scoreledger.files import replace_file
+from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger.keys import SIGNATURE_BYTES, PublicKey
 from scoreledger.ledger.vrf import VrfKey
 

@@ -461,18 +461,18 @@ def subject_of(request: Request) -> str:
     """A judge takes it on no other, so the servers' permissions decide who may ask what."""
     match request:
         case Fenced():
-            return names.judge_subject("work", names.seat_of(request.claim.episode))
+            return names.judge_subject("work", names.partition_of(request.claim.episode))
         case Open() if request.detachment is not None:
-            return names.judge_subject("work", names.seat_of(request.episode))
+            return names.judge_subject("work", names.partition_of(request.episode))
         case Open() | Import() | Correction():
-            return names.judge_subject("direct", names.seat_of(request.episode))
+            return names.judge_subject("direct", names.partition_of(request.episode))
         case Cancel() | Revive():
-            return names.judge_subject("direct", names.seat_of("".join(request.episodes[:1])))
+            return names.judge_subject("direct", names.partition_of("".join(request.episodes[:1])))
         case Hello() | WorkerHeartbeat():
-            return names.judge_subject("work", names.LAB_SEAT)
+            return names.judge_subject("work", names.LAB_PARTITION)
         case GetClusterStatus():
-            return names.judge_subject("ask", names.LAB_SEAT)
-    return names.judge_subject("direct", names.LAB_SEAT)
+            return names.judge_subject("ask", names.LAB_PARTITION)
+    return names.judge_subject("direct", names.LAB_PARTITION)
 
 
 encode = msgspec.msgpack.Encoder().encode

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from scoreledger import errors
 from scoreledger.judge import protocol as p
-from scoreledger.ledger import errors
-from scoreledger.ledger.store.link import Link
+from scoreledger.ledger.store.connection import NatsConnection
 
 if TYPE_CHECKING:
     from nats.aio.msg import Msg
@@ -54,7 +54,7 @@ class _Caller:
 
 class RpcServer:
     def __init__(
-        self, link: Link, answer: Callable[[p.Request], Awaitable[p.Reply]], spawn: Spawn
+        self, link: NatsConnection, answer: Callable[[p.Request], Awaitable[p.Reply]], spawn: Spawn
     ) -> None:
         self.failure: p.Failure | None = None  # once set, it is the answer to everything
         self._link = link

@@ -4,6 +4,8 @@ import asyncio
 import traceback
 from contextlib import suppress
 
+from scoreledger.errors import InputError
+from scoreledger.files import remove_folder
 from scoreledger.judge import corrections, imported_episodes, sweeps
 from scoreledger.judge import protocol as p
 from scoreledger.judge.checkpointer import Checkpointer
@@ -12,12 +14,10 @@ from scoreledger.judge.episode_context import EpisodeContext
 from scoreledger.judge.key import load_key
 from scoreledger.judge.rpc import TICK_SEC, BackgroundTasks, RpcServer, Spawn, as_failure
 from scoreledger.judge.writer import LogWriter
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.trusted_labs import is_trusted, trust
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.trusted_folders import is_trusted, trust
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.link import Link
-from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.ledger.store.connection import NatsConnection
 
 _ROUND_EVERY_SEC = 1.0
 
@@ -43,7 +43,7 @@ class RequestRouter:
         """Takes up whatever the judge before this one left undone. That runs the scorers which
         the log names, so in a lab that is not trusted each episode waits for a runner."""
         for episode_id in self._log.state.episodes if is_trusted(self._folder) else ():
-            if self._is_unfinished(episode_id) and seat in (None, names.seat_of(episode_id)):
+            if self._is_unfinished(episode_id) and seat in (None, names.partition_of(episode_id)):
                 self._desk(episode_id)
         self._spawn(self._make_rounds())
 
@@ -118,7 +118,7 @@ class JudgeService:
     """After any failure but bad input it only repeats that failure: its fold may then be ahead
     of the log. The next judge starts from what is on disk."""
 
-    def __init__(self, folder: LabFolder, link: Link) -> None:
+    def __init__(self, folder: LabFolder, link: NatsConnection) -> None:
         self._folder = folder
         self._link = link
         self._court: RequestRouter | None = None

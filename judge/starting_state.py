@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator
 
+from scoreledger.errors import InputError
 from scoreledger.judge.episode_context import EpisodeContext, TryIndex, replay_try
 from scoreledger.judge.scoring.sandboxes import sandbox_obstacle
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.spec import EpisodeSpec

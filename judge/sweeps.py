@@ -6,11 +6,11 @@ from itertools import batched
 
 from msgspec.structs import replace
 
+from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.sweep_groups import is_overtaken
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.series import series_of

@@ -11,14 +11,14 @@ from scoreledger.ledger.events import Body, Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.records import Head, Record, sign_record
-from scoreledger.ledger.store.append import MAX_MESSAGE_BYTES, ConflictError, append
-from scoreledger.ledger.store.link import Link
+from scoreledger.ledger.store.connection import NatsConnection
+from scoreledger.ledger.store.log import MAX_MESSAGE_BYTES, ConflictError, append
 
 
 class WriteLease:
     """A judge's right to write. That of a lab in a folder has it for as long as it runs."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: NatsConnection) -> None:
         self._link = link
 
     def uptime(self) -> float:
@@ -48,7 +48,9 @@ class _Outbox:
 class LogWriter:
     """`state` runs ahead of the disk: tell nobody of a staged event before `flush` returns."""
 
-    def __init__(self, link: Link, key: JudgeKey, tenure: WriteLease | None = None) -> None:
+    def __init__(
+        self, link: NatsConnection, key: JudgeKey, tenure: WriteLease | None = None
+    ) -> None:
         self.link = link
         self.key = key
         self.tenure = tenure or WriteLease(link)

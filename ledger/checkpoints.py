@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import NamedTuple
 
-from scoreledger.ledger.errors import InputError, VerificationError
+from scoreledger.errors import InputError, VerificationError
 from scoreledger.ledger.keys import PublicKey, Signer
 from scoreledger.ledger.merkle import MerkleTree, leaf_hash
 from scoreledger.ledger.records import Head

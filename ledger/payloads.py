@@ -1,8 +1,16 @@
 """Payloads: free text and files, which an event's body names by salted hash."""
 
+import asyncio
 import hmac
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
 from hashlib import sha256
-from typing import NamedTuple
+from itertools import islice
+from typing import NamedTuple, Protocol
+
+from scoreledger.errors import RedactedError
+from scoreledger.ledger.events import Redaction
 
 SALT_BYTES = 16
 MAX_INLINE_BYTES = 128 * 2**10  # larger payloads go to a blob stream
@@ -31,3 +39,54 @@ class Blob(NamedTuple):
     @property
     def content(self) -> bytes:
         return self.data[SALT_BYTES:]
+
+
+_READS_IN_FLIGHT = 8
+
+
+async def read_ahead[T](
+    refs: Iterable[str], get: Callable[[str], Awaitable[T]], at_once: int = _READS_IN_FLIGHT
+) -> AsyncGenerator[T]:
+    reads = (asyncio.ensure_future(get(ref)) for ref in refs)
+    in_flight = deque(islice(reads, at_once))
+    try:
+        while in_flight:
+            content = await in_flight.popleft()
+            in_flight.extend(islice(reads, 1))
+            yield content
+    finally:
+        for read in in_flight:
+            read.cancel()
+        await asyncio.gather(*in_flight, return_exceptions=True)
+
+
+class BlobSource(Protocol):
+    """Blobs by ref. One that is missing, too large or changed raises VerificationError."""
+
+    async def has(self, ref: str) -> bool: ...
+
+    async def fetch(self, ref: str, most_bytes: int) -> Blob: ...
+
+    async def check(self, ref: str) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class PayloadReader:
+    """A shelf that does not give out what was redacted, even while it still holds it."""
+
+    shelf: BlobSource
+    redacted: Mapping[str, Redaction]
+
+    async def get(self, ref: str) -> bytes:
+        """A part of a tree, or another small payload."""
+        return await self._content(ref, MAX_PART_BYTES)
+
+    async def get_submission(self, ref: str) -> bytes:
+        return await self._content(ref, MAX_BLOB_BYTES)
+
+    async def _content(self, ref: str, most_bytes: int) -> bytes:
+        if redaction := self.redacted.get(ref):
+            raise RedactedError(
+                f"what this needs was redacted ({redaction.reason}, says {redaction.author})"
+            )
+        return (await self.shelf.fetch(ref, most_bytes)).content

@@ -5,8 +5,8 @@ from hashlib import sha256
 
 import msgspec
 
+from scoreledger.errors import UpgradeNeededError, VerificationError
 from scoreledger.ledger import series
-from scoreledger.ledger.errors import UpgradeNeededError, VerificationError
 from scoreledger.ledger.events import (
     BODY_TYPES,
     PAYLOAD_FIELDS,

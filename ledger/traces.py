@@ -1,12 +1,15 @@
 """The payload of a `trace` event: a batch of what an agent, its harness and its verifier wrote."""
 
 import zlib
+from collections import OrderedDict, deque
 from collections.abc import Iterable
+from hashlib import sha256
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from scoreledger.ledger.errors import VerificationError
+from scoreledger.errors import VerificationError
 from scoreledger.ledger.spec import Fields
 
 MAX_BATCH_BYTES = 16 * 2**20  # unpacked
@@ -24,12 +27,12 @@ class TraceEntry(Fields, frozen=True):
     extra: dict[str, Any] | None = None  # the other keys of an agent's own event
 
 
-_encoder = msgspec.json.Encoder()
+_entry_encoder = msgspec.json.Encoder()
 _decoder = msgspec.json.Decoder(TraceEntry)
 
 
 def pack(entries: Iterable[TraceEntry]) -> bytes:
-    return zlib.compress(_encoder.encode_lines(entries), wbits=_GZIP)
+    return zlib.compress(_entry_encoder.encode_lines(entries), wbits=_GZIP)
 
 
 def unpack(content: bytes) -> list[TraceEntry]:
@@ -51,3 +54,155 @@ def unpacked_lines(content: bytes) -> bytes:
     if not inflater.eof or inflater.unused_data:
         raise VerificationError("a trace is cut short, or has bytes after its end")
     return lines
+
+
+# Takes out of a trace what earlier entries have said, and puts it back.
+#
+# A harness may write the whole conversation into every event, under a key of its own choosing.
+# So a list or a text is compared with the last few at its JSON path in entries of its type.
+
+
+RUNTIME_FILE = "agent-runtime.jsonl"
+
+_REPEAT, _PREFIX, _LITERAL = _MARKERS = ("$repeat", "$prefix", "$literal")
+_LEAST_SAVING = 256  # bytes of items, or characters of a text
+_KEPT_PER_PATH = 4  # since the conversations of sub-agents take turns
+_MOST_PATHS = 1024
+
+type _Path = tuple[str | int, ...]
+
+_encode = msgspec.json.Encoder().encode
+
+
+def is_compacted(entry: TraceEntry) -> bool:
+    """Entries that say how a run ended can be read alone."""
+    is_outcome = entry.type == "agent.end" or entry.type.startswith("verification.")
+    return (entry.file or "").endswith(RUNTIME_FILE) and not is_outcome
+
+
+class _Memory:
+    """Both directions fill theirs in the same order, and so forget the same things."""
+
+    def __init__(self) -> None:
+        self._by_path: OrderedDict[tuple[type, _Path], deque[tuple[int, Any]]] = OrderedDict()
+
+    def recall(self, kind: type, path: _Path) -> dict[int, Any]:
+        """By the number of each one's entry, the latest first."""
+        return dict(self._by_path.get((kind, path), ()))
+
+    def keep(self, kind: type, path: _Path, n: int, value: object) -> None:
+        self._by_path.setdefault((kind, path), deque(maxlen=_KEPT_PER_PATH)).appendleft((n, value))
+        self._by_path.move_to_end((kind, path))
+        if len(self._by_path) > _MOST_PATHS:
+            self._by_path.popitem(last=False)
+
+
+class _Rewriter:
+    """Give it the entries of one try in order, each with its number."""
+
+    def __init__(self) -> None:
+        self._memory = _Memory()
+        self._n = 0
+
+    def rewrite(self, n: int, entry: TraceEntry) -> TraceEntry:
+        if not is_compacted(entry):
+            return entry
+        self._n = n
+        data = self._value(entry.data, (entry.type, "data"))
+        return replace(entry, data=data, extra=self._value(entry.extra, (entry.type, "extra")))
+
+    def _value(self, value: Any, path: _Path) -> Any:
+        raise NotImplementedError
+
+    def _members(self, value: dict[str, Any], path: _Path) -> dict[str, Any]:
+        return {key: self._value(item, (*path, key)) for key, item in value.items()}
+
+
+class Compactor(_Rewriter):
+    def _value(self, value: Any, path: _Path) -> Any:
+        if isinstance(value, str) and len(value) >= _LEAST_SAVING:
+            return self._text(value, path)
+        if isinstance(value, list) and value:
+            return self._list(value, path)
+        if isinstance(value, dict):
+            members = self._members(value, path)
+            return {_LITERAL: members} if _looks_like_marker(value) else members
+        return value
+
+    def _text(self, text: str, path: _Path) -> Any:
+        earlier = self._memory.recall(str, path)
+        shared = {n: _shared_length(other, text) for n, other in earlier.items()}
+        self._memory.keep(str, path, self._n, text)
+        n, length = max(shared.items(), key=lambda found: found[1], default=(0, 0))
+        return {_PREFIX: [n, length, text[length:]]} if length >= _LEAST_SAVING else text
+
+    def _list(self, items: list[Any], path: _Path) -> list[Any]:
+        # Compared as JSON, since to Python 1 equals 1.0 and true.
+        marks = [(sha256(encoded).digest(), len(encoded)) for encoded in map(_encode, items)]
+        distinct = set(marks)
+        n, base = max(
+            self._memory.recall(list, path).items(),
+            key=lambda found: sum(size for _, size in distinct.intersection(found[1])),
+            default=(0, []),
+        )
+        places = {mark: place for place, mark in reversed(list(enumerate(base)))}
+        written: list[Any] = []
+        at = 0
+        while at < len(items):
+            start = at if base[at : at + 1] == [marks[at]] else places.get(marks[at], len(base))
+            length, most = 0, min(len(base) - start, len(items) - at)
+            while length < most and base[start + length] == marks[at + length]:
+                length += 1
+            if sum(size + 1 for _, size in marks[at : at + length]) >= _LEAST_SAVING:
+                written.append({_REPEAT: [n, start, start + length]})
+                at += length
+            else:
+                written.append(self._value(items[at], (*path, at)))
+                at += 1
+        self._memory.keep(list, path, self._n, marks)
+        return written
+
+
+class Expander(_Rewriter):
+    """A marker stays where its entry was not given, as after a redaction."""
+
+    def _value(self, value: Any, path: _Path) -> Any:
+        match value:
+            case {"$literal": dict(members)} if len(value) == 1:
+                return self._members(members, path)
+            case {"$prefix": [int(n), int(length), str(rest)]} if len(value) == 1:
+                if (base := self._memory.recall(str, path).get(n)) is None:
+                    return value
+                value = base[:length] + rest
+            case dict():
+                return self._members(value, path)
+            case [_, *_]:
+                return self._list(value, path)
+        if isinstance(value, str) and len(value) >= _LEAST_SAVING:
+            self._memory.keep(str, path, self._n, value)
+        return value
+
+    def _list(self, written: list[Any], path: _Path) -> list[Any]:
+        earlier = self._memory.recall(list, path)
+        items: list[Any] = []
+        for item in written:
+            match item:
+                case {"$repeat": [int(n), int(start), int(end)]} if len(item) == 1 and n in earlier:
+                    items += earlier[n][start:end]
+                case _:
+                    items.append(self._value(item, (*path, len(items))))
+        self._memory.keep(list, path, self._n, items)
+        return items
+
+
+def _looks_like_marker(value: dict[str, Any]) -> bool:
+    return len(value) == 1 and next(iter(value)) in _MARKERS
+
+
+def _shared_length(left: str, right: str) -> int:
+    """Of their common prefix. Bisection leaves the comparing to C."""
+    low, high = 0, min(len(left), len(right))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if right.startswith(left[low:middle], low) else (low, middle - 1)
+    return low

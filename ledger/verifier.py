@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
+from scoreledger.errors import UpgradeNeededError, VerificationError
 from scoreledger.ledger.checkpoints import Checkpoint, Note, heads_root
-from scoreledger.ledger.errors import UpgradeNeededError, VerificationError
 from scoreledger.ledger.events import LAB_CHAIN, CheckpointLogged, KeyRotated, LabCreated
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.merkle import MerkleTree

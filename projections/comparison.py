@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from typing import NamedTuple
 
-from scoreledger.ledger.errors import InputError, did_you_mean
+from scoreledger.errors import InputError, did_you_mean
 from scoreledger.ledger.fold.lookup import find_sweeps
 from scoreledger.ledger.fold.sweep_groups import sweep_names
 from scoreledger.ledger.sql import literals

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import duckdb
 import msgspec
 
-from scoreledger.ledger.errors import InputError, did_you_mean, system_error
+from scoreledger.errors import InputError, did_you_mean, system_error
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.reader import Source
+from scoreledger.lab.trusted_folders import is_trusted, why_untrusted
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.trusted_labs import is_trusted, why_untrusted
-from scoreledger.ledger.source import Source
 from scoreledger.ledger.sql import complaint, connect
 from scoreledger.projections.custom.tables import CustomTables
 from scoreledger.projections.failure_rules import read_own_rules

@@ -7,10 +7,10 @@ from typing import Annotated, Any, NamedTuple
 import duckdb
 import msgspec
 
-from scoreledger.ledger.errors import InputError, did_you_mean
+from scoreledger.errors import InputError, did_you_mean
+from scoreledger.files import SettingsFile, normalised
 from scoreledger.ledger.failures.categories import BUILT_IN, Category
 from scoreledger.ledger.failures.classifier import Rule, matches
-from scoreledger.ledger.settings_file import SettingsFile, normalised
 from scoreledger.ledger.sql import Connection, complaint
 
 _FILE_NAME = "failures.toml"

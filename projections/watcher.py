@@ -6,14 +6,14 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from scoreledger.ledger.host.judge_process import judge_service
-from scoreledger.ledger.host.remote import RemoteLab
-from scoreledger.ledger.host.trusted_labs import is_trusted
-from scoreledger.ledger.source import Source
+from scoreledger.lab.judge_process import judge_service
+from scoreledger.lab.location import RemoteLab
+from scoreledger.lab.reader import Source
+from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.projections.database import Database
 
 if TYPE_CHECKING:
-    from scoreledger.ledger.host.lookout import Lookout
+    from scoreledger.lab.connection import HeadWatcher
 
 
 class DatabaseWatcher:
@@ -21,7 +21,7 @@ class DatabaseWatcher:
         self.source = source
         self._reward = reward
         self._loaded: tuple[str, Database | None] | None = None
-        self._lookout: Lookout | None = None
+        self._lookout: HeadWatcher | None = None
 
     def version(self) -> str:
         """It changes whenever the tables may have. An acknowledged event is in the log's files."""
@@ -29,9 +29,9 @@ class DatabaseWatcher:
         if isinstance(place, Path):
             paths = [place]
         elif isinstance(place, RemoteLab):
-            from scoreledger.ledger.host.lookout import Lookout
+            from scoreledger.lab.connection import HeadWatcher
 
-            self._lookout = self._lookout or Lookout(place)
+            self._lookout = self._lookout or HeadWatcher(place)
             paths = sorted(place.projections.glob("*"))
             marks.append(self._lookout.sighting())
         else:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}

@@ -7,7 +7,7 @@ from itertools import batched, groupby
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode, find_sweeps, names_an_episode
-from scoreledger.ledger.store.names import seat_of
+from scoreledger.ledger.store.names import partition_of
 from scoreledger.runner.episode.workspace import remove_restorable
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.planning.from_log import episodes_left
@@ -47,5 +47,5 @@ async def revive(session: Session, episodes: list[str]) -> None:
 
 
 def _by_seat(episodes: list[str]) -> Iterator[list[str]]:
-    for _, same_seat in groupby(sorted(episodes, key=seat_of), seat_of):
+    for _, same_seat in groupby(sorted(episodes, key=partition_of), partition_of):
         yield from map(list, batched(same_seat, _EPISODES_PER_REQUEST))

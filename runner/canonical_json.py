@@ -4,7 +4,7 @@ import json
 from hashlib import sha256
 from typing import Any
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 
 MAX_SETTINGS_BYTES = 64 * 2**10
 _MAX_DEPTH = 16

@@ -8,21 +8,21 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 
+from scoreledger import errors
+from scoreledger.errors import system_error
 from scoreledger.judge import protocol as p
-from scoreledger.ledger import errors
-from scoreledger.ledger.errors import system_error
-from scoreledger.ledger.host.access import link_to, store_in_use
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.judge_process import judge_service
-from scoreledger.ledger.host.nursery import COMMANDS
-from scoreledger.ledger.host.remote import RemoteLab
-from scoreledger.ledger.host.server import EmbeddedServer
-from scoreledger.ledger.host.service import Service
-from scoreledger.ledger.host.trusted_labs import trust_if_new
+from scoreledger.lab.connection import connect_to, store_in_use
+from scoreledger.lab.embedded_server import EmbeddedServer
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.judge_process import judge_service
+from scoreledger.lab.location import RemoteLab
+from scoreledger.lab.trusted_folders import trust_if_new
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
-from scoreledger.ledger.store.link import Attempts, Link, NoAnswerError
+from scoreledger.ledger.store.connection import NatsConnection, NoAnswerError, Retries
 from scoreledger.runner.agent_server import AgentServer
+from scoreledger.system.processes import FORK_SERVER
+from scoreledger.system.shared_service import SharedService
 
 _TIMEOUT_SEC = 3 * p.PENDING_AFTER_SEC
 _RESPITE_SEC = 5.0  # after which judges that were given up are tried again
@@ -35,7 +35,7 @@ _ERRORS = {
 
 
 class JudgeClient:
-    def __init__(self, link: Link, service: Service | None = None) -> None:
+    def __init__(self, link: NatsConnection, service: SharedService | None = None) -> None:
         """Without a `service`, the judges are someone else's to start."""
         self._link = link
         self._service = service
@@ -58,7 +58,7 @@ class JudgeClient:
         if self._gave_up and (self._service or time.monotonic() < self._gave_up_at + _RESPITE_SEC):
             raise self._gave_up  # so that stopping does not wait as long again for each episode
         try:
-            async for _ in Attempts("reach the lab's judge"):
+            async for _ in Retries("reach the lab's judge"):
                 try:
                     answer = await self._link.request(subject, call, _TIMEOUT_SEC)
                 except NoAnswerError:
@@ -80,7 +80,7 @@ _CENSUS_WAIT_SEC = 2.0
 @dataclass(frozen=True)
 class Session:
     folder: LabFolder
-    link: Link
+    link: NatsConnection
     judge: JudgeClient
     blobs: BlobStore
     hidden: BlobStore
@@ -108,8 +108,8 @@ def services_for(folder: LabFolder) -> Iterator[None]:
 async def open_session(folder: LabFolder) -> AsyncIterator[Session]:
     """Use it within `services_for`."""
     try:
-        async with link_to(folder, "runner") as link, AgentServer() as gateway:
-            COMMANDS.warm_up()  # while a new judge is still starting
+        async with connect_to(folder, "runner") as link, AgentServer() as gateway:
+            FORK_SERVER.warm_up()  # while a new judge is still starting
             judge = _judge_of(folder, link)
             welcome = await judge.ask(p.Hello())
             assert isinstance(welcome, p.Welcome)
@@ -123,7 +123,7 @@ def ask_judge(folder: LabFolder, requests: Iterable[p.Request]) -> list[p.Reply]
     """For a command that only asks. When it returns, a checkpoint covers what was logged."""
 
     async def ask() -> list[p.Reply]:
-        async with link_to(folder, "runner") as link:
+        async with connect_to(folder, "runner") as link:
             judge = _judge_of(folder, link)
             replies = [await judge.ask(request) for request in requests]
             await judge.ask(p.Settle(None))
@@ -137,7 +137,7 @@ def staff_of(lab: RemoteLab) -> p.ClusterStatus | None:
     """None where no judge answers soon."""
 
     async def ask() -> p.ClusterStatus | None:
-        async with link_to(lab, "runner") as link:
+        async with connect_to(lab, "runner") as link:
             await link.client()
             with suppress(TimeoutError):
                 reply = await asyncio.wait_for(
@@ -150,5 +150,5 @@ def staff_of(lab: RemoteLab) -> p.ClusterStatus | None:
     return asyncio.run(ask())
 
 
-def _judge_of(folder: LabFolder, link: Link) -> JudgeClient:
+def _judge_of(folder: LabFolder, link: NatsConnection) -> JudgeClient:
     return JudgeClient(link, None if isinstance(folder, RemoteLab) else judge_service(folder))

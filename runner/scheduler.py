@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from scoreledger.errors import ScoreledgerError, StoreError
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.causes import OUTAGES
-from scoreledger.ledger.errors import ScoreledgerError, StoreError
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.spec import EpisodeSpec, Pacing

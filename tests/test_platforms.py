@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from scoreledger import ScoreledgerError
-from scoreledger.ledger.host import locks
+from scoreledger.system import locks
 
 # Libraries choose by the platform, so they are loaded first, while it is whole.
 IMPORT_ALL = """

@@ -5,11 +5,11 @@ import secrets
 import time
 
 from benchmarks import synthetic
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.server import EmbeddedServer
+from scoreledger.lab.embedded_server import EmbeddedServer
+from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.append import append
 from scoreledger.ledger.store.jetstream import ensure_stream
+from scoreledger.ledger.store.log import append
 
 _EVENT = bytes(800)
 _ENVELOPE = bytes(400)

@@ -12,7 +12,7 @@ from benchmarks import synthetic
 from benchmarks.large_lab import write_lab
 from benchmarks.machine import measured
 from benchmarks.speed.rows import SCORELEDGER, Row, in_turns
-from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.lab.folder import LabFolder
 
 EPISODES, SUBMISSIONS = 10_000, 100
 # pandas and the package are imported before the clock starts.

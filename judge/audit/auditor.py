@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from scoreledger.errors import RedactedError
 from scoreledger.judge import outcomes
 from scoreledger.judge.audit.findings import (
     Comparison,
@@ -21,12 +22,11 @@ from scoreledger.judge.history import History, LoggedScore, LoggedSubmission
 from scoreledger.judge.scoring.scorer import Judgement, open_scorer
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.causes import OUTAGES
-from scoreledger.ledger.errors import RedactedError
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.replayed import Replay
+from scoreledger.ledger.replay import Replay
 from scoreledger.ledger.spec import Rules
-from scoreledger.ledger.trees.manifest import encode_name
-from scoreledger.ledger.trees.tasks import TaskFiles, open_digest
+from scoreledger.ledger.trees.file_names import encode_name
+from scoreledger.ledger.trees.task_files import TaskFiles, open_digest
 
 UNFINISHED = "its episode is not finished"
 WITHHELD = "its hidden data is withheld"

@@ -14,17 +14,16 @@ from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
+from scoreledger.errors import InputError, ScoreledgerError
+from scoreledger.files import remove_folder, user_cache
 from scoreledger.judge.scoring.sandboxes import (
     BubblewrapSandbox,
     DockerSandbox,
     OtherPython,
     Sandbox,
 )
-from scoreledger.ledger.errors import InputError, ScoreledgerError
-from scoreledger.ledger.host import bubblewrap, docker_engine
-from scoreledger.ledger.host.user_folders import user_cache
 from scoreledger.ledger.spec import PACKAGE_PATTERN, PYTHON_PATTERN, Rules
-from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.system import bubblewrap, docker_engine
 
 # uv would take other words for options, paths or URLs.
 _PYTHON = re.compile(r"python==(3\.(?:[89]|[1-9]\d))(\.\w{1,12}\+?)?", re.ASCII)
@@ -145,7 +144,7 @@ class AuditSandboxes:
 
         if self.unsafe_no_sandbox:
             return Sandbox(folder, rules, await python())
-        obstacle = bubblewrap.obstacle()
+        obstacle = bubblewrap.why_unavailable()
         if (obstacle or isolation == "docker") and _can_build(rules) and _has_docker():
             may_build = self.is_own_lab or self.allow_network
             if runtime:
@@ -169,4 +168,4 @@ def _can_build(rules: Rules) -> bool:
 
 @cache
 def _has_docker() -> bool:
-    return docker_engine.obstacle(with_compose=False) is None
+    return docker_engine.why_unavailable(with_compose=False) is None

@@ -6,6 +6,7 @@ what it has already.
 
 import asyncio
 
+from scoreledger.errors import StoreError
 from scoreledger.judge import protocol as p
 from scoreledger.judge import sweeps
 from scoreledger.judge.checkpointer import Checkpointer
@@ -13,9 +14,8 @@ from scoreledger.judge.cluster.monitoring import log_event
 from scoreledger.judge.shared.batch import Batch
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.errors import StoreError
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.store import queue
+from scoreledger.ledger.store import work_queue
 
 _AT_ONCE = 64
 _RETRY_AFTER_SEC = 1.0
@@ -85,7 +85,7 @@ class Dispatcher:
         if not batch.left:
             await self._conclude(batch)
         elif batch.outage:
-            await queue.withdraw(self._log.link, batch.name)
+            await work_queue.withdraw(self._log.link, batch.name)
             await asyncio.sleep(_LAST_STARTS_SEC)
             await self._pause(batch, batch.outage)
         elif tickets := batch.due(_AT_ONCE):
@@ -97,20 +97,20 @@ class Dispatcher:
         await self._log.flush(ev.sweep_chain(sweep_id))
         batch = self._batches.get(sweep_id)
         if batch and not (sweep.is_detached and batch.number == sweep.detachments):
-            await queue.withdraw(link, batch.name)
+            await work_queue.withdraw(link, batch.name)
             del self._batches[sweep_id]
             batch = None
         if batch is None and sweep.is_detached:
             self._batches[sweep_id] = batch = Batch(self._log.state, sweep_id)
             log_event("dispatching", sweep=sweep_id, name=sweep.plan.name, episodes=batch.left)
-        for name in {*map(queue.queue_name, batch.needs if batch else ())} - self._queues:
-            await queue.ensure_queue(link, name)
+        for name in {*map(work_queue.queue_name, batch.needs if batch else ())} - self._queues:
+            await work_queue.ensure_queue(link, name)
             self._queues.add(name)
         return batch
 
     async def _enqueue(self, batch: Batch, ticket: p.WorkItem) -> None:
-        name = queue.queue_name(batch.detachment.needs(ticket.spec))
-        await queue.enqueue(self._log.link, name, batch.name, ticket.spec.id, p.encode(ticket))
+        name = work_queue.queue_name(batch.detachment.needs(ticket.spec))
+        await work_queue.enqueue(self._log.link, name, batch.name, ticket.spec.id, p.encode(ticket))
         batch.note_queued(ticket.spec.id)
 
     async def _conclude(self, batch: Batch) -> None:

@@ -4,13 +4,13 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from scoreledger.errors import InputError, StoreError
 from scoreledger.judge.checkpointer import Checkpointer
 from scoreledger.judge.writer import LogWriter
+from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger.checkpoints import Note
-from scoreledger.ledger.errors import InputError, StoreError
-from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.store.notices import post_checkpoint
+from scoreledger.ledger.store.shared_values import post_checkpoint
 
 type Listener = Callable[[Record, bool], None]  # a folded record, and whether another wrote it
 

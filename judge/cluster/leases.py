@@ -11,11 +11,11 @@ from collections.abc import Container
 
 import msgspec
 
+from scoreledger.errors import ScoreledgerError
 from scoreledger.judge.writer import WriteLease
-from scoreledger.ledger.errors import ScoreledgerError
-from scoreledger.ledger.store.link import Link
-from scoreledger.ledger.store.names import SEATS
-from scoreledger.ledger.store.notices import post_notice, read_notice
+from scoreledger.ledger.store.connection import NatsConnection
+from scoreledger.ledger.store.names import PARTITIONS
+from scoreledger.ledger.store.shared_values import compare_and_set, read_value
 
 BEAT_EVERY_SEC = 0.5
 LEASE_SEC = 4.0
@@ -31,7 +31,7 @@ class PartitionTable(msgspec.Struct):
     holders: dict[str, str] = {}  # by seat
 
     def due_to(self, judge: str) -> set[str]:
-        return set(SEATS[list(self.beats).index(judge) :: len(self.beats)])
+        return set(PARTITIONS[list(self.beats).index(judge) :: len(self.beats)])
 
     def held_by(self, judge: str) -> set[str]:
         return {seat for seat, holder in self.holders.items() if holder == judge}
@@ -79,7 +79,7 @@ class ClusterLease(WriteLease):
 
 
 class Membership:
-    def __init__(self, link: Link, name: str, lease: ClusterLease) -> None:
+    def __init__(self, link: NatsConnection, name: str, lease: ClusterLease) -> None:
         self.seats: set[str] = set()  # those that it should be serving
         self.judges: list[str] = []
         self._link = link
@@ -90,7 +90,7 @@ class Membership:
 
     async def beat(self, in_use: Container[str]) -> bool:
         """False where it must be tried again."""
-        asked_at, posted = time.monotonic(), await read_notice(self._link, "roster")
+        asked_at, posted = time.monotonic(), await read_value(self._link, "roster")
         roster = (
             msgspec.json.decode(posted.data, type=PartitionTable) if posted else PartitionTable()
         )
@@ -104,7 +104,7 @@ class Membership:
         roster.beat(self._name, in_use)
         seats = roster.held_by(self._name) & roster.due_to(self._name)
         self.seats &= seats  # so that none is taken up while it is being given away
-        if not await post_notice(self._link, "roster", msgspec.json.encode(roster), posted):
+        if not await compare_and_set(self._link, "roster", msgspec.json.encode(roster), posted):
             return False
         self._lease.renew(asked_at)
         self.seats, self.judges = seats, list(roster.beats)
@@ -112,8 +112,8 @@ class Membership:
         return True
 
     async def leave(self) -> None:
-        while posted := await read_notice(self._link, "roster"):
+        while posted := await read_value(self._link, "roster"):
             roster = msgspec.json.decode(posted.data, type=PartitionTable)
             roster.strike(self._name)
-            if await post_notice(self._link, "roster", msgspec.json.encode(roster), posted):
+            if await compare_and_set(self._link, "roster", msgspec.json.encode(roster), posted):
                 return

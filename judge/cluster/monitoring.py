@@ -14,9 +14,9 @@ from aiohttp import web
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from scoreledger.errors import InputError, ScoreledgerError
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.errors import InputError, ScoreledgerError
-from scoreledger.ledger.store.append import ConflictError
+from scoreledger.ledger.store.log import ConflictError
 
 
 def log_event(event: str, error: BaseException | None = None, /, **facts: object) -> None:

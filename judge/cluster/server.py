@@ -13,6 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from scoreledger.errors import InputError, StoreError
+from scoreledger.files import remove_folder
 from scoreledger.judge import protocol as p
 from scoreledger.judge.cluster.archive import Archive
 from scoreledger.judge.cluster.dispatcher import Dispatcher
@@ -23,22 +25,20 @@ from scoreledger.judge.key import JudgeKey, load_key
 from scoreledger.judge.rpc import TICK_SEC, BackgroundTasks, RpcServer, as_failure
 from scoreledger.judge.server import RequestRouter
 from scoreledger.judge.writer import LogWriter
-from scoreledger.ledger.errors import InputError, StoreError
+from scoreledger.lab.location import RemoteLogFolder
 from scoreledger.ledger.events import EpisodeSealed
-from scoreledger.ledger.host import locks
-from scoreledger.ledger.host.remote import Outpost
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.append import ConflictError
+from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.jetstream import last_sequence
-from scoreledger.ledger.store.link import Link
-from scoreledger.ledger.store.notices import ensure_notices, posted_checkpoint
-from scoreledger.ledger.store.queue import ensure_queues
-from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.ledger.store.log import ConflictError
+from scoreledger.ledger.store.shared_values import ensure_shared_values, posted_checkpoint
+from scoreledger.ledger.store.work_queue import ensure_queues
+from scoreledger.system import locks
 
 
 @dataclass(frozen=True)
-class JudgeHome(Outpost):
+class JudgeHome(RemoteLogFolder):
     """Several judges on one machine may share it."""
 
     @property
@@ -133,7 +133,7 @@ class LabPartition(Partition):
     """It also deals with the workers."""
 
     def __init__(self, chambers: Chambers) -> None:
-        super().__init__(names.LAB_SEAT, chambers)
+        super().__init__(names.LAB_PARTITION, chambers)
         self.dispatcher = Dispatcher(chambers.log, chambers.follower)
         self.attendance = WorkerRegistry()
         self._dispatching = BackgroundTasks(chambers.end_term)
@@ -163,7 +163,7 @@ _FAREWELL_SEC = 5.0
 
 
 class ClusterJudge:
-    def __init__(self, home: JudgeHome, link: Link, monitor: Monitor) -> None:
+    def __init__(self, home: JudgeHome, link: NatsConnection, monitor: Monitor) -> None:
         self.name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
         self._home = home
         self._link = link
@@ -181,7 +181,7 @@ class ClusterJudge:
     async def open(self) -> None:
         link = self._link
         key = self._home.key(log_has_begun=bool(await last_sequence(link)))
-        await ensure_notices(link)
+        await ensure_shared_values(link)
         await ensure_queues(link)
         self._log = LogWriter(link, key, self._lease)
         self._follower = Follower(self._home, self._log, await posted_checkpoint(link), self._hear)
@@ -239,7 +239,9 @@ class ClusterJudge:
         for name in free:
             if name in self._membership.seats:
                 seat = (
-                    LabPartition(chambers) if name == names.LAB_SEAT else Partition(name, chambers)
+                    LabPartition(chambers)
+                    if name == names.LAB_PARTITION
+                    else Partition(name, chambers)
                 )
                 self._seats[name] = seat
                 try:
@@ -247,7 +249,7 @@ class ClusterJudge:
                 except StoreError as error:
                     self._end(error)
         if before != self._seats.keys():
-            log_event("seated", seats=[name for name in names.SEATS if name in self._seats])
+            log_event("seated", seats=[name for name in names.PARTITIONS if name in self._seats])
         return TICK_SEC
 
     async def _follow(self) -> float:
@@ -274,11 +276,11 @@ class ClusterJudge:
                 raise ConflictError(chain)
             if record.envelope.type == EpisodeSealed.TYPE:
                 self._put_away(episode_id)
-        if isinstance(seat := self._seats.get(names.LAB_SEAT), LabPartition):
+        if isinstance(seat := self._seats.get(names.LAB_PARTITION), LabPartition):
             seat.dispatcher.hear(record)
 
     def _has_desk(self, episode_id: str) -> bool:
-        seat = self._seats.get(names.seat_of(episode_id))
+        seat = self._seats.get(names.partition_of(episode_id))
         return seat is not None and seat.court.has_desk(episode_id)
 
     def _put_away(self, episode_id: str) -> None:
@@ -293,7 +295,7 @@ class ClusterJudge:
             self._ended.set_exception(error)
 
     def _vitals(self) -> Gauges:
-        lab = self._seats.get(names.LAB_SEAT)
+        lab = self._seats.get(names.LAB_PARTITION)
         return Gauges(
             is_serving=bool(self._membership.judges) and self._lease.is_held,
             judges=len(self._membership.judges),

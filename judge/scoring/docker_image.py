@@ -9,10 +9,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from scoreledger.ledger.host import docker_images
-from scoreledger.ledger.host.docker_engine import EngineError, docker
-from scoreledger.ledger.host.docker_images import BUILD_SETTINGS, Recipe
 from scoreledger.ledger.spec import Rules
+from scoreledger.system import docker_images
+from scoreledger.system.docker_engine import EngineError, docker
+from scoreledger.system.docker_images import BUILD_SETTINGS, Recipe
 
 _BUILD_SEC = 600.0  # Harbor's default
 _IMAGE_NAME = re.compile(r"\w[\w./:@-]{0,400}", re.ASCII)
@@ -143,7 +143,7 @@ async def _with_packages(
     with TemporaryDirectory() as folder:
         (dockerfile := Path(folder, "Dockerfile")).write_text("\n".join(lines))
         recipe = Recipe(Path(folder), dockerfile, has_local_base=True)
-        return await docker_images.built(recipe, timeout_sec=timeout_sec)
+        return await docker_images.build_image(recipe, timeout_sec=timeout_sec)
 
 
 async def _own_image(own: TaskImage, rules: Rules, may_build: bool) -> ScorerImage | None:
@@ -154,9 +154,9 @@ async def _own_image(own: TaskImage, rules: Rules, may_build: bool) -> ScorerIma
             return await _pulled(own.source, rules, own.timeout_sec)
         return await _examined(own.source, rules)
     if may_build:
-        name = await docker_images.built(own.source, timeout_sec=own.timeout_sec)
+        name = await docker_images.build_image(own.source, timeout_sec=own.timeout_sec)
         return await _examined(name, rules)
-    kept = await docker_images.kept(own.source)
+    kept = await docker_images.cached_image(own.source)
     return await _examined(kept, rules) if kept else None
 
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from scoreledger.ledger.host.process_tree import ProcessTree
+from scoreledger.system.processes import ProcessTree
 
 if TYPE_CHECKING:
     from psutil import Process

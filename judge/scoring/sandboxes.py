@@ -11,13 +11,13 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
+from scoreledger.errors import StoreError
+from scoreledger.files import remove_folder
 from scoreledger.judge.scoring.docker_image import CONFINED, ScorerImage, scorer_image
-from scoreledger.ledger.errors import StoreError
-from scoreledger.ledger.host import bubblewrap, docker_engine
-from scoreledger.ledger.host.docker_engine import OWNER_LABEL, PATIENCE_SEC, EngineError, docker
-from scoreledger.ledger.host.nursery import Nursery
 from scoreledger.ledger.spec import Rules
-from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.system import bubblewrap, docker_engine
+from scoreledger.system.docker_engine import OWNER_LABEL, TIMEOUT_SEC, EngineError, docker
+from scoreledger.system.processes import ForkServerClient
 
 WORKER = Path(__file__).resolve().with_name("scorer_process.py")
 _INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
@@ -30,7 +30,7 @@ _CORE_COUNTS = (
 REPEATABLE = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"} | dict.fromkeys(_CORE_COUNTS, "1")
 
 # With no home, its Python leaves the user's own site-packages out.
-SCORERS = Nursery(WORKER, REPEATABLE | {"HOME": os.devnull})
+SCORERS = ForkServerClient(WORKER, REPEATABLE | {"HOME": os.devnull})
 
 
 class OtherPython(NamedTuple):
@@ -157,7 +157,7 @@ class DockerSandbox(Sandbox):
     ) -> None:
         super().__init__(folder, rules)
         self._may_build, self._must_build = may_build, must_build
-        self._owner = docker_engine.owner_of(folder)
+        self._owner = docker_engine.owner_id(folder)
         self._image: ScorerImage | None = None
 
     async def command(self, script: str, submission: str) -> list[str]:
@@ -184,7 +184,7 @@ class DockerSandbox(Sandbox):
 
     async def started(self, answers: asyncio.StreamReader) -> None:
         with suppress(TimeoutError, ConnectionError, ValueError):
-            if await asyncio.wait_for(answers.readline(), PATIENCE_SEC):
+            if await asyncio.wait_for(answers.readline(), TIMEOUT_SEC):
                 return
         raise EngineError("its container did not start")
 
@@ -216,12 +216,12 @@ class DockerSandbox(Sandbox):
 
 
 def sandbox_obstacle(isolation: str) -> str | None:
-    if isolation == "none" or (isolation != "docker" and bubblewrap.obstacle() is None):
+    if isolation == "none" or (isolation != "docker" and bubblewrap.why_unavailable() is None):
         return None
     return (
-        bubblewrap.obstacle()
+        bubblewrap.why_unavailable()
         if isolation == "bubblewrap"
-        else docker_engine.obstacle(with_compose=False)
+        else docker_engine.why_unavailable(with_compose=False)
     )
 
 
@@ -230,7 +230,7 @@ def sandbox_for(isolation: str, folder: Path, rules: Rules, lab: Path) -> Sandbo
         return Sandbox(folder, rules)
     if isolation == "docker":
         return DockerSandbox(folder, rules)
-    if (obstacle := bubblewrap.obstacle()) is None:
+    if (obstacle := bubblewrap.why_unavailable()) is None:
         return BubblewrapSandbox(folder, rules, lab)
     if isolation == "bubblewrap":
         raise StoreError(f"the judge cannot sandbox a scorer: {obstacle}")

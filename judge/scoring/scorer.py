@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from scoreledger.files import remove_folder
 from scoreledger.judge.scoring.memory_limit import MemoryWatch
 from scoreledger.judge.scoring.sandboxes import SCORERS, Sandbox
+from scoreledger.lab.masked_logs import MaskedLog
 from scoreledger.ledger.events import Notes, ScorerError
-from scoreledger.ledger.host import docker_engine
-from scoreledger.ledger.host.docker_engine import EngineError
-from scoreledger.ledger.host.masked_log import MaskedLog
-from scoreledger.ledger.host.process_tree import ProcessTree
-from scoreledger.ledger.trees.masking import Mask
-from scoreledger.ledger.trees.removal import remove_folder
-from scoreledger.ledger.trees.tasks import TaskFiles
+from scoreledger.ledger.secret_masking import Mask
+from scoreledger.ledger.trees.task_files import TaskFiles
+from scoreledger.system import docker_engine
+from scoreledger.system.docker_engine import EngineError
+from scoreledger.system.processes import ProcessTree
 
 _MAX_ANSWER_BYTES = 2**18
 # A worker killed from outside says nothing about the submission, so its death is not yet a verdict.
@@ -134,7 +134,7 @@ class Scorer:
         try:
             worker = await self._warm_worker()
         except EngineError as error:
-            if why := await asyncio.to_thread(docker_engine.obstacle, with_compose=False):
+            if why := await asyncio.to_thread(docker_engine.why_unavailable, with_compose=False):
                 # That says nothing of the submission, which stays owed a verdict.
                 raise EngineError(f"nothing can be scored, since {why}: mend that") from error
             return _Answer(error="crash", detail=str(error))

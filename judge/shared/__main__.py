@@ -6,25 +6,30 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from scoreledger.errors import InputError, ScoreledgerError, StoreError
+from scoreledger.files import remove_folder
 from scoreledger.judge.cluster.monitoring import Monitor, log_event
 from scoreledger.judge.cluster.server import ClusterJudge, JudgeHome
-from scoreledger.ledger import startup
-from scoreledger.ledger.errors import InputError, ScoreledgerError, StoreError
-from scoreledger.ledger.host.remote import RemoteLab
-from scoreledger.ledger.store.append import ConflictError
-from scoreledger.ledger.store.credentials import VARIABLE, own_credentials
-from scoreledger.ledger.store.remote_link import RemoteLink
-from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.lab.location import RemoteLab
+from scoreledger.ledger.store.credentials import CREDENTIALS_VARIABLE, own_credentials
+from scoreledger.ledger.store.log import ConflictError
+from scoreledger.ledger.store.remote_connection import RemoteNatsConnection
+from scoreledger.system import startup
 
 _BETWEEN_TERMS_SEC = 1.0
 
 
 async def _serve(lab: RemoteLab, home: JudgeHome, host: str, port: int) -> None:
     if (credentials := own_credentials()).role != "judge":
-        raise InputError(f"a {credentials.role} may not serve: set ${VARIABLE} to a judge's file")
+        raise InputError(
+            f"a {credentials.role} may not serve: set ${CREDENTIALS_VARIABLE} to a judge's file"
+        )
     home.move_in()
     monitor, has_served = Monitor(), False
-    async with RemoteLink(lab.servers, credentials) as link, monitor.listening(host, port) as url:
+    async with (
+        RemoteNatsConnection(lab.servers, credentials) as link,
+        monitor.listening(host, port) as url,
+    ):
         while True:
             term = ClusterJudge(home, link, monitor)
             try:

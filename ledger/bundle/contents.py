@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from scoreledger.ledger.errors import InputError, UpgradeNeededError
+from scoreledger.errors import InputError, UpgradeNeededError
 from scoreledger.ledger.records import Head
 from scoreledger.ledger.spec import Fields
 

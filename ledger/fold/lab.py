@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from scoreledger.errors import VerificationError
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.require import require
 from scoreledger.ledger.fold.sweeps import Sweep

@@ -1,6 +1,6 @@
 """Finds episodes, sweeps and snapshots by what a user types."""
 
-from scoreledger.ledger.errors import InputError, did_you_mean
+from scoreledger.errors import InputError, did_you_mean
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.sweep_groups import SHORT_ID_CHARS, sweep_names
 from scoreledger.ledger.fold.tries import LoggedSnapshot

@@ -1,6 +1,6 @@
 """How a fold objects to an event."""
 
-from scoreledger.ledger.errors import VerificationError
+from scoreledger.errors import VerificationError
 from scoreledger.ledger.events import Event
 
 

@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 
-from scoreledger.ledger.errors import VerificationError
+from scoreledger.errors import VerificationError
 from scoreledger.ledger.payloads import MAX_BLOB_BYTES, Blob
 from scoreledger.ledger.store import names
+from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.jetstream import Message, get_message, store_once
-from scoreledger.ledger.store.link import Link
 
 CHUNK_BYTES = 512 * 2**10
 _UPLOADS_IN_FLIGHT = 8
@@ -20,7 +20,7 @@ type Put = Callable[[bytes], str]  # stores content and gives its ref
 
 
 class BlobStore:
-    def __init__(self, link: Link, stream: str = names.BLOBS) -> None:
+    def __init__(self, link: NatsConnection, stream: str = names.BLOBS) -> None:
         self._link = link
         self._stream = stream
         self._stored: set[str] = set()

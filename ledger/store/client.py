@@ -9,7 +9,7 @@ import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from scoreledger.ledger import startup
+from scoreledger.system import startup
 
 with startup.without_websockets():
     from nats import errors as errors

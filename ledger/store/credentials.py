@@ -7,10 +7,10 @@ from typing import Literal
 
 import msgspec
 
-from scoreledger.ledger.settings_file import SettingsFile
+from scoreledger.files import SettingsFile
 from scoreledger.ledger.store import names
 
-VARIABLE = "SCORELEDGER_CREDENTIALS"
+CREDENTIALS_VARIABLE = "SCORELEDGER_CREDENTIALS"
 
 type Role = Literal["judge", "submitter", "worker", "reader"]
 
@@ -36,18 +36,18 @@ class Credentials(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             deed = "read scorers or hidden data"
         elif names.QUEUE.lower() in subject or f"{names.JUDGE}.work" in subject:
             if self.role == "reader":
-                fix = f"set ${VARIABLE} to a submitter's file, or for `worker` to a worker's"
+                fix = f"set ${CREDENTIALS_VARIABLE} to a submitter's file, or for `worker` to a worker's"
                 return f"a reader may not run episodes: {fix}"
             deed, role = "take episodes from the queue", "worker"
         elif subject.startswith((names.JUDGE, names.SUBJECTS[names.BLOBS], "scoreledger.hidden")):
             deed, role = "start or change anything", "submitter"
         elif any(stream.lower() in subject for stream in (names.EVENTS, names.NOTICES)):
             deed, role = "read the log", "reader"
-        return f"a {self.role} may not {deed}: set ${VARIABLE} to a {role}'s file"
+        return f"a {self.role} may not {deed}: set ${CREDENTIALS_VARIABLE} to a {role}'s file"
 
 
 def own_credentials() -> Credentials:
-    if not (name := os.environ.get(VARIABLE)):
+    if not (name := os.environ.get(CREDENTIALS_VARIABLE)):
         return Credentials()
     file = SettingsFile.read(Path(name).expanduser())
     table = file.table() or {}

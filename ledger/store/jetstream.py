@@ -2,13 +2,13 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from scoreledger.ledger.errors import AFTER_FREEING_SPACE, StoreError, VerificationError
+from scoreledger.errors import AFTER_FREEING_SPACE, StoreError, VerificationError
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.link import Attempts, Link, NoAnswerError
+from scoreledger.ledger.store.connection import NatsConnection, NoAnswerError, Retries
 
 REQUEST_TIMEOUT_SEC = 5.0
 _STREAM_NOT_FOUND = 10059
@@ -66,7 +66,7 @@ def refused(error: ApiError) -> StoreError:
 
 
 async def send(
-    link: Link, subject: str, data: bytes, headers: dict[str, str] | None = None
+    link: NatsConnection, subject: str, data: bytes, headers: dict[str, str] | None = None
 ) -> Reply:
     """One attempt. NoAnswerError means that another is due."""
     reply = decode_reply(await link.request(subject, data, REQUEST_TIMEOUT_SEC, headers))
@@ -75,9 +75,11 @@ async def send(
     return reply
 
 
-async def call(link: Link, api: str, request: object = None, *, from_leader: bool = False) -> Reply:
+async def call(
+    link: NatsConnection, api: str, request: object = None, *, from_leader: bool = False
+) -> Reply:
     data = b"" if request is None else msgspec.json.encode(request)
-    async for _ in Attempts("get an answer from the lab's store"):
+    async for _ in Retries("get an answer from the lab's store"):
         with suppress(NoAnswerError):
             reply = await send(link, f"{link.api}.{api}", data)
             if not from_leader or reply.cluster is None or reply.cluster.leader:
@@ -85,20 +87,20 @@ async def call(link: Link, api: str, request: object = None, *, from_leader: boo
     raise AssertionError("Attempts raises when it gives up")
 
 
-async def stream_info(link: Link, stream: str) -> Reply:
+async def stream_info(link: NatsConnection, stream: str) -> Reply:
     """Its leader's. While there is none, any replica answers, however far behind it is."""
     return await call(link, f"STREAM.INFO.{stream}", from_leader=True)
 
 
-async def command(link: Link, api: str, request: object = None) -> None:
+async def command(link: NatsConnection, api: str, request: object = None) -> None:
     if error := (await call(link, api, request)).error:
         raise refused(error)
 
 
-async def store_once(link: Link, stream: str, subject: str, data: bytes) -> None:
+async def store_once(link: NatsConnection, stream: str, subject: str, data: bytes) -> None:
     """For a stream that keeps a subject's first message."""
     is_repeat = False
-    async for _ in Attempts("store a blob" if stream in names.BLOB_STREAMS else "queue an episode"):
+    async for _ in Retries("store a blob" if stream in names.BLOB_STREAMS else "queue an episode"):
         with suppress(NoAnswerError):
             if (error := (await send(link, subject, data)).error) is None:
                 return
@@ -113,7 +115,7 @@ async def store_once(link: Link, stream: str, subject: str, data: bytes) -> None
         is_repeat = True
 
 
-async def get_message(link: Link, stream: str, **selector: object) -> Message | None:
+async def get_message(link: NatsConnection, stream: str, **selector: object) -> Message | None:
     reply = await call(link, f"STREAM.MSG.GET.{stream}", selector)
     if reply.error and reply.error.err_code not in (_NO_MESSAGE_FOUND, _STREAM_NOT_FOUND):
         raise refused(reply.error)
@@ -140,7 +142,7 @@ def _settings(stream: str) -> dict[str, Any]:
     }
 
 
-async def last_sequence(link: Link, stream: str = names.EVENTS) -> int | None:
+async def last_sequence(link: NatsConnection, stream: str = names.EVENTS) -> int | None:
     """Where the stream ends, or None if it does not exist. Checks its settings on the way."""
     reply = await stream_info(link, stream)
     if reply.error and reply.error.err_code == _STREAM_NOT_FOUND:
@@ -156,12 +158,12 @@ async def last_sequence(link: Link, stream: str = names.EVENTS) -> int | None:
     return reply.state.last_seq
 
 
-async def ensure_stream(link: Link, stream: str) -> None:
+async def ensure_stream(link: NatsConnection, stream: str) -> None:
     if await last_sequence(link, stream) is None:
         await create_stream(link, stream, _settings(stream))
 
 
-async def create_stream(link: Link, stream: str, settings: dict[str, Any]) -> None:
+async def create_stream(link: NatsConnection, stream: str, settings: dict[str, Any]) -> None:
     """Replicated, unless the server stands alone. To create it again does nothing."""
     config = {"name": stream, "subjects": [f"{names.SUBJECTS[stream]}.>"], **settings}
     if link.is_shared:
@@ -179,6 +181,26 @@ async def create_stream(link: Link, stream: str, settings: dict[str, Any]) -> No
     await command(link, f"STREAM.CREATE.{stream}", config)
 
 
-async def create_if_missing(link: Link, stream: str, settings: dict[str, Any]) -> None:
+async def create_if_missing(link: NatsConnection, stream: str, settings: dict[str, Any]) -> None:
     if (await stream_info(link, stream)).error:
         await create_stream(link, stream, settings)
+
+
+_SILENT_AFTER_SEC = 3  # a leader hears from each replica once a second
+
+
+class Replicas(NamedTuple):
+    wanted: int
+    away: list[str]
+    behind: list[str]
+
+
+async def replicas_of_log(link: NatsConnection) -> Replicas:
+    info = await stream_info(link, names.EVENTS)
+    away, behind = [], []
+    for peer in info.cluster.replicas if info.cluster else ():
+        if peer.offline or not 0 < peer.active <= _SILENT_AFTER_SEC * NANOSECONDS:
+            away.append(peer.name)
+        elif not peer.current:
+            behind.append(peer.name)
+    return Replicas(info.config.get("num_replicas", 1), sorted(away), sorted(behind))

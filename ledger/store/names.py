@@ -23,20 +23,20 @@ JETSTREAM = "$JS.API"
 IMPORTED_JETSTREAM = "scoreledger.js"  # the same, as an account other than the judges' sees it
 
 # Each role may ask the judge through some of these, and each request has its own.
-type Door = Literal["ask", "work", "direct"]
+type Permission = Literal["ask", "work", "direct"]
 
 
 # One judge at a time holds each seat: the lab's and the sweeps' chains, or some episodes'.
-LAB_SEAT = "lab"
-_EPISODE_SEATS = tuple(map(str, range(16)))
-SEATS = (LAB_SEAT, *_EPISODE_SEATS)
+LAB_PARTITION = "lab"
+_EPISODE_PARTITIONS = tuple(map(str, range(16)))
+PARTITIONS = (LAB_PARTITION, *_EPISODE_PARTITIONS)
 
 
-def seat_of(episode_id: str) -> str:
-    return _EPISODE_SEATS[crc32(episode_id.encode()) % len(_EPISODE_SEATS)]
+def partition_of(episode_id: str) -> str:
+    return _EPISODE_PARTITIONS[crc32(episode_id.encode()) % len(_EPISODE_PARTITIONS)]
 
 
-def judge_subject(door: Door | Literal["*"], seat: str) -> str:
+def judge_subject(door: Permission | Literal["*"], seat: str) -> str:
     return f"{JUDGE}.{door}.{seat}"
 
 

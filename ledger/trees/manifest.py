@@ -1,15 +1,16 @@
 """A tree's manifest: a root that lists pages, which list entries, which list pieces of files."""
 
-import os
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import Literal
-from urllib.parse import quote_from_bytes, unquote_to_bytes
+from collections.abc import Awaitable, Callable, Container, Iterable, Iterator
+from pathlib import PurePosixPath
+from typing import Literal, NamedTuple
 from zlib import crc32
 
 import msgspec
+from msgspec.structs import replace
 
-from scoreledger.ledger.errors import VerificationError
+from scoreledger.errors import VerificationError
 from scoreledger.ledger.spec import Fields
+from scoreledger.ledger.trees.file_names import as_text, decode_name
 
 MAX_ENTRIES = 200_000
 PIECE_BYTES = 500_000  # with its salt, a piece fits one message
@@ -26,15 +27,6 @@ class Entry(Fields, frozen=True, omit_defaults=True):
     size: int = 0
     pieces: tuple[str, ...] = ()
     target: str = ""
-
-
-def encode_name(name: str) -> str:
-    """File names are bytes and need not be UTF-8, so manifests hold them percent-encoded."""
-    return quote_from_bytes(os.fsencode(name))
-
-
-def decode_name(text: str) -> str:
-    return os.fsdecode(unquote_to_bytes(text))
 
 
 def write_manifest(entries: Iterable[Entry], put: Callable[[bytes], str]) -> str | None:
@@ -77,3 +69,36 @@ def _decode[T](ref: str, content: bytes, kind: type[T]) -> T:
         return msgspec.json.decode(content, type=kind)
     except ValueError as error:
         raise VerificationError(f"blob {ref} is not part of a tree: {error}") from error
+
+
+type ChangeKind = Literal["added", "removed", "changed", "left out"]
+
+
+class Change(NamedTuple):
+    path: str
+    change: ChangeKind
+    kind: str
+    size_before: int | None
+    size_after: int | None
+
+
+def changes(before: list[Entry], after: list[Entry], left_out: Container[str]) -> Iterator[Change]:
+    """A file that was only touched has not changed. `left_out` has the paths that either lacks."""
+    old, new = ({e.path: replace(e, mtime_ns=0) for e in tree} for tree in (before, after))
+    for path in sorted(old.keys() | new.keys()):
+        was, now = old.get(path), new.get(path)
+        if was != now:
+            name = PurePosixPath(decode_name(path))
+            is_unknown = any(as_text(str(one)) in left_out for one in (name, *name.parents))
+            change: ChangeKind = "added" if was is None else "removed" if now is None else "changed"
+            yield Change(
+                str(name),
+                "left out" if is_unknown and change != "changed" else change,
+                (now or old[path]).kind,
+                _size(was),
+                _size(now),
+            )
+
+
+def _size(entry: Entry | None) -> int | None:
+    return entry.size if entry and entry.kind == "file" else None

@@ -13,9 +13,9 @@ from typing import Any
 import duckdb
 import msgspec
 
+from scoreledger.errors import InputError
+from scoreledger.files import read_text
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.settings_file import read_text
 from scoreledger.ledger.sql import Connection, complaint, identifier, literal
 
 _EVENTS = """

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import duckdb
 
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.settings_file import read_text
+from scoreledger.errors import InputError
+from scoreledger.files import read_text
 from scoreledger.ledger.sql import Connection, complaint, confine, connect, identifier, literal
 from scoreledger.projections.metrics.macros import define_macros
 

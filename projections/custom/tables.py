@@ -8,7 +8,7 @@ from pathlib import Path
 
 import duckdb
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.ledger.sql import Connection, complaint, identifier, mentions
 from scoreledger.projections.custom.python_projection import make_from_fold
 from scoreledger.projections.custom.sql_projection import SqlProjection

@@ -6,7 +6,7 @@ from typing import overload
 import numpy as np
 import pandas as pd
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.projections.metrics.engine import (
     Axis,
     By,

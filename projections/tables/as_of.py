@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
+from scoreledger.errors import InputError
 from scoreledger.ledger.checkpoints import Note
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.merkle import MerkleTree
 from scoreledger.ledger.sql import Connection
 from scoreledger.ledger.verifier import rewritten

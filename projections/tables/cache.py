@@ -13,19 +13,19 @@ import duckdb
 import msgspec
 
 from scoreledger import ledger, projections
-from scoreledger.ledger.bookmark import Bookmark
-from scoreledger.ledger.errors import ScoreledgerError
+from scoreledger.errors import ScoreledgerError
+from scoreledger.files import replace_file
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.location import RemoteLab
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.sweep_groups import SweepGroup, sweep_groups
-from scoreledger.ledger.host import locks
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.remote import RemoteLab
-from scoreledger.ledger.host.replacing import replace_file
+from scoreledger.ledger.replay import ReplayState
 from scoreledger.ledger.sql import connect, literal
 from scoreledger.projections.rows import Rows
 from scoreledger.projections.tables import segments
 from scoreledger.projections.tables.catalog import Catalog
 from scoreledger.projections.tables.segments import STORED_TABLES, LogSegment, SegmentTables
+from scoreledger.system import locks
 
 _CHUNK_BYTES = 2**20
 
@@ -153,9 +153,11 @@ class Cache:
     def layers(self) -> list[SegmentTables]:
         return list(map(self.layer, self.manifest.parts))
 
-    def bookmark(self) -> Bookmark:
+    def bookmark(self) -> ReplayState:
         name = self.manifest.bookmark
-        return Bookmark.decode(os.pread(self._descriptors[name], self.manifest.files[name].size, 0))
+        return ReplayState.decode(
+            os.pread(self._descriptors[name], self.manifest.files[name].size, 0)
+        )
 
 
 def file_name(part: CachedSegment, table: str) -> str:

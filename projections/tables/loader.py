@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import duckdb
 from msgspec.structs import replace
 
-from scoreledger.ledger.bookmark import Bookmark
-from scoreledger.ledger.errors import VerificationError
+from scoreledger.errors import VerificationError
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.judge_process import is_live
+from scoreledger.lab.location import RemoteLab
+from scoreledger.lab.reader import Source
+from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.judge_process import is_live
-from scoreledger.ledger.host.remote import RemoteLab
-from scoreledger.ledger.host.trusted_labs import is_trusted
-from scoreledger.ledger.source import Source
+from scoreledger.ledger.replay import ReplayState
 from scoreledger.projections.tables import cache
 from scoreledger.projections.tables.cache import Cache, LogFingerprint, fingerprint_log, open_cache
 from scoreledger.projections.tables.segments import LogSegment
@@ -79,12 +79,12 @@ async def _catch_up(
     folder: LabFolder, cached: Cache | None, basis: LogFingerprint | None, files: ExitStack
 ) -> LoadedLog:
     """Without a `basis`, the cache is left as it is."""
-    from scoreledger.ledger.host.reader import replay_lab
+    from scoreledger.lab.reader import replay_lab
 
     stretches = [files.enter_context(LogSegment(cached.end if cached else 0))]
     bookmarks: list[bytes] = []
 
-    def split(bookmark: Bookmark) -> None:
+    def split(bookmark: ReplayState) -> None:
         if basis and (cached or stretches[0].size >= WORTH_CACHING):
             bookmarks.append(bookmark.encode())
             stretches.append(files.enter_context(LogSegment(stretches[0].end)))

@@ -7,17 +7,16 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
+from scoreledger.errors import VerificationError
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.bundle.scope import may_reveal_hidden_data
 from scoreledger.ledger.causes import LOSS_CODES
-from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.failures.classifier import CLUES, built_in_rules, markers_query
 from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.payloads import PayloadReader, read_ahead
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.replayed import Payloads
-from scoreledger.ledger.secrecy import may_tell_of_hidden_data
 from scoreledger.ledger.sql import literal, literals
 from scoreledger.ledger.traces import MAX_BATCH_BYTES, unpack
-from scoreledger.ledger.trees.read_ahead import read_ahead
 from scoreledger.projections.tables.catalog import Catalog, table_query
 
 # Hands verified events and traces to DuckDB as NDJSON, some 200 times faster than inserting rows.
@@ -119,12 +118,12 @@ class LogSegment:
         ref = field and getattr(body, field)
         notes = _notes(event, field, ref) if ref else None
         place = (seq, record.envelope.time, event.chain, event.index, subject, try_number)
-        is_secret = bool(ref) and may_tell_of_hidden_data(event, state)
+        is_secret = bool(ref) and may_reveal_hidden_data(event, state)
         self._rows.append(_EventRow(*place, type_, body, notes, ref, event.hash, is_secret))
         if len(self._rows) == _ROWS_AT_ONCE:
             self._write_rows()
 
-    async def finish(self, blobs: Payloads) -> None:
+    async def finish(self, blobs: PayloadReader) -> None:
         """For when the log has been verified, and it is known what was redacted."""
         batches = [one for one in self._batches if one.trace.entries_ref not in blobs.redacted]
         refs = (batch.trace.entries_ref for batch in batches)

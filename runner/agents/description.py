@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.secret_rules import find_secrets
-from scoreledger.ledger.trees.masking import Mask
+from scoreledger.errors import InputError
+from scoreledger.ledger.secret_detection import find_secrets
+from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.agents.secrets import Scrubber, fill_in, fill_in_quoted, required_variable
 from scoreledger.runner.agents.source_files import (
     MAX_SCRIPT_BYTES,

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host.replacing import replace_file
+from scoreledger.errors import InputError
+from scoreledger.files import replace_file
 from scoreledger.runner.agents.description import AgentLauncher, AgentRecord, NamedFile, named_files
 from scoreledger.runner.tasks.task import hash_file
 

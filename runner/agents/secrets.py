@@ -9,15 +9,15 @@ from typing import Any
 
 import msgspec
 
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.secret_rules import (
+from scoreledger.errors import InputError
+from scoreledger.ledger.secret_detection import (
     find_secrets,
     is_ordinary_key,
     is_path_or_url,
     is_secret_name,
     looks_generated,
 )
-from scoreledger.ledger.trees.masking import Mask
+from scoreledger.ledger.secret_masking import Mask
 
 # Episodes' ids depend on these two, so they cannot grow. New rules go in secret_rules.py.
 _WORDS = r"(API)?KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|AUTHORIZATION"

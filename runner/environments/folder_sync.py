@@ -14,8 +14,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scoreledger.ledger.trees.removal import remove_folder
-from scoreledger.ledger.trees.selection import LeftOut, Why, described, is_too_long, select
+from scoreledger.files import remove_folder
+from scoreledger.ledger.trees.size_limits import (
+    LeftOut,
+    Why,
+    describe_left_out,
+    is_too_long,
+    select,
+)
 from scoreledger.runner.environments.transfer import Owners, Transfer, UnpackedFolder
 
 # No name has two slashes in a row, so they end a record.
@@ -199,4 +205,6 @@ def _left_out(listing: _Listing, missing: set[str], copy: UnpackedFolder) -> lis
     reasons: dict[str, Why] = {
         path: "path too long" if path in copy.too_long else "not copied" for path in missing
     }
-    return described(listing.sizes, listing.sizes.keys() - missing, reasons) if missing else []
+    return (
+        describe_left_out(listing.sizes, listing.sizes.keys() - missing, reasons) if missing else []
+    )

@@ -14,8 +14,8 @@ from pathlib import Path, PurePosixPath
 
 from harbor.environments.base import BaseEnvironment, ExecResult
 
-from scoreledger.ledger.trees import aliases
-from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.files import remove_folder
+from scoreledger.ledger.trees import file_names
 
 type Owners = dict[str, tuple[int, int]]  # the user and group of each path that is not root's
 
@@ -37,7 +37,7 @@ def pack(folder: Path, archive: Path, owners: Owners) -> None:
     with tarfile.open(archive, "w") as tar:
         for parent, folders, files in folder.walk():
             for path in (parent / name for name in sorted((*folders, *files))):
-                name = "/".join(map(aliases.real_name, path.relative_to(folder).parts))
+                name = "/".join(map(file_names.real_name, path.relative_to(folder).parts))
                 tar.add(path, name, recursive=False, filter=owned)
 
 
@@ -110,7 +110,9 @@ class UnpackedFolder:
                 content = tar.extractfile(member)
         if not (content or member.isdir() or (member.issym() and self._links)):
             return False
-        place = aliases.create(self.folder / self._places[parent], name, partial(_make, member))
+        place = file_names.create_or_alias(
+            self.folder / self._places[parent], name, partial(_make, member)
+        )
         if place is None:
             self.too_long.add(path)
             return False

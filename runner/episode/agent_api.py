@@ -10,12 +10,12 @@ from typing import Annotated
 
 import msgspec
 
+from scoreledger.errors import ScoreledgerError
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import commit_points
-from scoreledger.ledger.errors import ScoreledgerError
 from scoreledger.ledger.events import Usage
 from scoreledger.ledger.payloads import MAX_INLINE_BYTES, Blob
-from scoreledger.ledger.trees.masking import Mask
+from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.agent_server import AgentRequest, Answer, HttpError
 from scoreledger.runner.episode.epoch import Epoch
 from scoreledger.runner.episode.live_trace import LiveTrace

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
+from scoreledger.errors import ScoreledgerError, StoreError, system_error
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.errors import ScoreledgerError, StoreError, system_error
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.runner.lab_session import Session
 

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 
 import msgspec
 
+from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger import commit_points
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.events import Point, Setup, Usage
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.spec import EpisodeSpec, Evidence, Limits

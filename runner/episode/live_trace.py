@@ -8,9 +8,8 @@ from functools import partial
 import msgspec
 
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.payloads import Blob, read_ahead
 from scoreledger.ledger.traces import TraceEntry, pack, unpack
-from scoreledger.ledger.trees.read_ahead import read_ahead
 from scoreledger.runner.episode.epoch import Epoch
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.traces.batches import store_trace

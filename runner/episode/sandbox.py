@@ -5,7 +5,7 @@ from typing import Protocol
 
 import msgspec
 
-from scoreledger.ledger.trees.selection import LeftOut
+from scoreledger.ledger.trees.size_limits import LeftOut
 
 
 class CopyReport(msgspec.Struct, frozen=True):

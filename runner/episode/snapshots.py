@@ -11,17 +11,17 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
+from scoreledger.errors import ScoreledgerError
+from scoreledger.files import remove_folder
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import commit_points
-from scoreledger.ledger.errors import ScoreledgerError
 from scoreledger.ledger.events import Folder
+from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.spec import Pacing
-from scoreledger.ledger.trees.capture import Capture, FolderReader, Put
-from scoreledger.ledger.trees.listing import Listing
+from scoreledger.ledger.trees.capture import Capture, FolderReader, Listing, Put
+from scoreledger.ledger.trees.file_names import as_text
 from scoreledger.ledger.trees.manifest import read_manifest
-from scoreledger.ledger.trees.masking import Mask
-from scoreledger.ledger.trees.removal import remove_folder
-from scoreledger.ledger.trees.selection import LeftOut, as_text
+from scoreledger.ledger.trees.size_limits import LeftOut
 from scoreledger.runner.episode.epoch import Epoch
 from scoreledger.runner.episode.processes import paused
 from scoreledger.runner.episode.sandbox import CopyReport, Sandbox, Warn

@@ -8,9 +8,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from scoreledger.errors import AFTER_FREEING_SPACE, InputError, ScoreledgerError, StoreError
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import commit_points
-from scoreledger.ledger.errors import AFTER_FREEING_SPACE, InputError, ScoreledgerError, StoreError
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.spec import Pacing
 from scoreledger.runner.agents.from_log import has_changed

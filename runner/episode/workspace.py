@@ -6,16 +6,15 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
+from scoreledger.errors import InputError
+from scoreledger.files import remove_folder, replace_file
 from scoreledger.judge.protocol import Opened
 from scoreledger.ledger.causes import RESTORED_IN_PART
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.events import Folder
 from scoreledger.ledger.fold.sweep_groups import PLUGIN_EXECUTOR
-from scoreledger.ledger.host import locks
-from scoreledger.ledger.host.replacing import replace_file
-from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.ledger.trees.restore import restore_tree
 from scoreledger.runner.lab_session import Session
+from scoreledger.system import locks
 
 _LOCK = "in-use"
 _STATE_CUT = (

@@ -19,13 +19,13 @@ from harbor.models.trial.result import AgentInfo, ExceptionInfo, ModelInfo, Tria
 from harbor.models.verifier.result import VerifierResult
 from msgspec.structs import asdict, replace
 
+from scoreledger.errors import InputError, RedactedError
 from scoreledger.ledger.causes import OUTAGES, lacks_primary
-from scoreledger.ledger.errors import InputError, RedactedError
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.fold.sweep_groups import arm_of, sweep_groups
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.replayed import Replay
+from scoreledger.ledger.replay import Replay
 from scoreledger.ledger.spec import EpisodeSpec, Limits
 from scoreledger.ledger.trees.restore import restore_tree
 from scoreledger.runner.canonical_json import digest

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from scoreledger.errors import InputError
 from scoreledger.judge.protocol import Ending
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.events import EpisodeImported, Point, Usage
 from scoreledger.ledger.spec import EpisodeSpec, Limits
 from scoreledger.runner.agents.secrets import Scrubber

@@ -11,12 +11,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from scoreledger.errors import InputError
+from scoreledger.files import remove_folder
 from scoreledger.judge.protocol import Ending
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host.docker_engine import EngineError, owner_of
-from scoreledger.ledger.host.masked_log import copy_masked
+from scoreledger.lab.masked_logs import copy_masked
 from scoreledger.ledger.spec import EpisodeSpec, Evidence, Limits
-from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.runner.agents.description import Agent, AgentLauncher, describe_agent
 from scoreledger.runner.agents.secrets import Scrubber, fill_in
 from scoreledger.runner.canonical_json import digest, plain_json
@@ -33,6 +32,7 @@ from scoreledger.runner.harbor.host.supervisor import Supervisor, report_late_us
 from scoreledger.runner.harbor.protocol import AgentProbe
 from scoreledger.runner.tasks.task import Task
 from scoreledger.runner.traces.files import ARTIFACT, TRIALS
+from scoreledger.system.docker_engine import EngineError, owner_id
 
 
 class HarborExecutor(Executor):
@@ -160,7 +160,7 @@ class HarborExecutor(Executor):
         await asyncio.to_thread(remove_folder, folder_beside(workspace.work))
         if self.isolation == "docker":
             with suppress(EngineError):  # the result is logged, and must not be taken for lost
-                await asyncio.to_thread(on_engine.remove_saved_systems, owner_of(workspace.work))
+                await asyncio.to_thread(on_engine.remove_saved_systems, owner_id(workspace.work))
 
     async def _run_trial(
         self, launch: ExecutionContext, halted: Ending | None, *, is_first: bool
@@ -183,7 +183,7 @@ class HarborExecutor(Executor):
         kill_processes_working_in(workspace.work)
         try:
             if self.isolation == "docker":
-                on_engine.remove_sandboxes(owner_of(workspace.work))
+                on_engine.remove_sandboxes(owner_id(workspace.work))
         except EngineError as error:
             raise EngineError(f"{error}: mend that and run `scoreledger resume`") from error
 
@@ -191,7 +191,7 @@ class HarborExecutor(Executor):
         self, launch: ExecutionContext, halted: Ending | None, *, is_first: bool
     ) -> protocol.TrialRequest:
         spec, workspace = launch.spec, launch.workspace
-        owner = owner_of(workspace.work)
+        owner = owner_id(workspace.work)
         return protocol.TrialRequest(
             spec=spec,
             trial_name=on_engine.trial_name(task_copy.folder_name(spec.task), owner),

@@ -5,11 +5,10 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
+from scoreledger.errors import InputError
 from scoreledger.judge.protocol import Ending
+from scoreledger.lab.masked_logs import masked_log
 from scoreledger.ledger.causes import Cause
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host.masked_log import masked_log
-from scoreledger.ledger.host.nursery import COMMANDS
 from scoreledger.ledger.spec import Evidence, Limits
 from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.agents.environment_variables import inherited_variables, proxy_exemption
@@ -19,6 +18,7 @@ from scoreledger.runner.episode.processes import kill_processes_working_in
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.tasks.task import Task
 from scoreledger.runner.traces.files import tail_of
+from scoreledger.system.processes import FORK_SERVER
 
 GRACE_SEC = 2.0  # between SIGTERM and SIGKILL
 _TEMPORARY_FAILURE = 75  # EX_TEMPFAIL in sysexits.h
@@ -75,7 +75,7 @@ class LocalExecutor(Executor):
             masked_log(output, launcher.mask) as stdout,
             masked_log(errors, launcher.mask) as stderr,
         ):
-            tree = COMMANDS.start(
+            tree = FORK_SERVER.start(
                 ["/bin/sh", "-c", launcher.command],
                 GRACE_SEC,
                 stdout=stdout,

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from scoreledger.ledger.errors import InputError, UpgradeNeededError
+from scoreledger.errors import InputError, UpgradeNeededError
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.runner.episode.executor import Executor
 from scoreledger.runner.executors.fake import FakeExecutor

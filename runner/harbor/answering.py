@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from scoreledger.ledger import startup
+from scoreledger.system import startup
 
 
 def answer_and_exit(answer: Callable[[Any], msgspec.Struct]) -> NoReturn:

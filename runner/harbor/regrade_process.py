@@ -11,9 +11,9 @@ async def _regrade(config: dict[str, Any]) -> Ending:
     from harbor.models.trial.config import TrialConfig
     from harbor.trial.trial import Trial
 
-    from scoreledger.ledger.host.docker_engine import OWNER_LABEL
     from scoreledger.runner.environments.docker.environment import register_as_docker
     from scoreledger.runner.harbor.endings import regrade_ending
+    from scoreledger.system.docker_engine import OWNER_LABEL
 
     register_as_docker({OWNER_LABEL: config["trial_name"].rpartition("__")[2]})
     trial = await Trial.create(TrialConfig.model_validate(config))

@@ -8,7 +8,7 @@ from harbor.models.environment_type import EnvironmentType
 from harbor.models.trial.config import AgentConfig, EnvironmentConfig, TrialConfig, VerifierConfig
 from pydantic import BaseModel, ValidationError
 
-from scoreledger.ledger.errors import InputError, did_you_mean
+from scoreledger.errors import InputError, did_you_mean
 from scoreledger.runner.steady import options as steady
 
 OURS = (

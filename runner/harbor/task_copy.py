@@ -10,7 +10,7 @@ import yaml
 from harbor.models.task.config import NetworkMode, TaskConfig
 from pydantic import ValidationError
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.runner.harbor.settings import first_problem
 
 _JUDGE = "judge"

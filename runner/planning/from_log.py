@@ -6,12 +6,12 @@ from pathlib import Path
 
 import msgspec
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_snapshot, short
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.fold.tries import LoggedSnapshot
-from scoreledger.ledger.replayed import Replay
+from scoreledger.ledger.replay import Replay
 from scoreledger.ledger.spec import EpisodeSpec, Limits, Place, RetryPolicy
 from scoreledger.runner.agents.description import AgentLauncher, AgentRecord
 from scoreledger.runner.agents.from_log import launcher_for_resume

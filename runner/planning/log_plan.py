@@ -13,8 +13,8 @@ import msgspec
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.events import SweepPlanned
 from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.spec import EpisodeSpec
-from scoreledger.ledger.trees.masking import Mask
 from scoreledger.runner.agents.description import Agent, AgentRecord
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.episode.executor import Executor, PlannedEpisode

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.ledger.events import SweepPlanned
 from scoreledger.ledger.spec import EpisodeSpec, Limits, Pacing, RetryPolicy
 from scoreledger.runner.agents.description import Agent

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.settings_file import SettingsFile, normalised
+from scoreledger.errors import InputError
+from scoreledger.files import SettingsFile, normalised
 from scoreledger.ledger.spec import InfrastructureCause, Pacing, RetryPolicy
 from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.budget import Budget, as_budget, parse_bytes, parse_seconds

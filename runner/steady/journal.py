@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from scoreledger.ledger.repeats import RUNTIME_FILE
+from scoreledger.ledger.traces import RUNTIME_FILE
 from scoreledger.runner.foreign_json import parse, valid_text
 from scoreledger.runner.steady.conversation import Conversation
 from scoreledger.runner.steady.events import Event

@@ -2,7 +2,7 @@
 
 import time
 
-from scoreledger.ledger.secret_rules import find_secrets
+from scoreledger.ledger.secret_detection import find_secrets
 from scoreledger.runner.steady import calls
 from scoreledger.runner.steady.events import Event
 from scoreledger.runner.steady.journal import Journal

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from harbor.environments.base import BaseEnvironment
 
-from scoreledger.ledger.secret_rules import SHORTEST_NAMED
+from scoreledger.ledger.secret_detection import SHORTEST_NAMED
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.steady import calls, prompts, reminders
 from scoreledger.runner.steady.asking import Asker, GaveUpError

@@ -13,14 +13,11 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from scoreledger.ledger.errors import InputError, ScoreledgerError
-from scoreledger.ledger.host import locks
-from scoreledger.ledger.host.replacing import replace_file
-from scoreledger.ledger.host.user_folders import user_cache
-from scoreledger.ledger.settings_file import SettingsFile
-from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.errors import InputError, ScoreledgerError
+from scoreledger.files import SettingsFile, remove_folder, replace_file, user_cache
 from scoreledger.runner.canonical_json import digest
 from scoreledger.runner.tasks.git_checkout import Checkout, GitError, Pin, without_credentials
+from scoreledger.system import locks
 
 FILE_NAME = "benchmarks.toml"
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from scoreledger.ledger.errors import InputError, did_you_mean
+from scoreledger.errors import InputError, did_you_mean
 from scoreledger.runner.tasks import harbor_registry
 from scoreledger.runner.tasks.benchmarks import FILE_NAME, CachedBenchmark, read_benchmarks
 from scoreledger.runner.tasks.task import Task, load_task

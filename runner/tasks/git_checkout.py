@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from scoreledger.ledger.errors import InputError, ScoreledgerError
+from scoreledger.errors import InputError, ScoreledgerError
 
 
 class Pin(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

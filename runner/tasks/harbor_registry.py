@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.runner.concurrency import run_blocking
 
 REGISTRY_VARIABLE = "SCORELEDGER_REGISTRY"

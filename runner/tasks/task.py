@@ -16,12 +16,13 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.spec import Rules
-from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, encode_name, write_manifest
-from scoreledger.ledger.trees.masking import Mask
-from scoreledger.ledger.trees.tasks import (
+from scoreledger.ledger.trees.file_names import encode_name
+from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, write_manifest
+from scoreledger.ledger.trees.task_files import (
     MAX_BYTES,
     MAX_FILES,
     hidden_digest,

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Meta
 
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.settings_file import SettingsFile
+from scoreledger.errors import InputError
+from scoreledger.files import SettingsFile
 from scoreledger.ledger.spec import PACKAGE_PATTERN, PYTHON_PATTERN, Rules
 from scoreledger.runner.budget import MAX_COUNT, MAX_SECONDS
 

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.runner.tasks.catalogue import BUILT_IN
 from scoreledger.runner.tasks.task import load_task
 

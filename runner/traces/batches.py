@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from scoreledger.judge.protocol import TraceBatch
-from scoreledger.ledger.repeats import Compactor
 from scoreledger.ledger.store.blobs import Put
-from scoreledger.ledger.traces import MAX_BATCH_BYTES, TraceEntry, pack
+from scoreledger.ledger.traces import MAX_BATCH_BYTES, Compactor, TraceEntry, pack
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.traces.agent_events import KEPT_CHARS, unreadable
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from scoreledger.ledger.trees.masking import Mask
+from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner import foreign_json
 
 ARTIFACT = "artifact"  # in the session folder

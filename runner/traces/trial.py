@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from scoreledger.ledger.repeats import RUNTIME_FILE
-from scoreledger.ledger.traces import TraceEntry
+from scoreledger.ledger.traces import RUNTIME_FILE, TraceEntry
 from scoreledger.runner.foreign_json import as_count, as_time, part
 from scoreledger.runner.traces.agent_events import KEPT_CHARS, runtime_entries, unreadable
 from scoreledger.runner.traces.exceptions import TrialException, exceptions_in, steps_of

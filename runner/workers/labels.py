@@ -4,11 +4,12 @@ import re
 import tomllib
 from collections.abc import Iterable
 
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host import bubblewrap, docker_engine
+from scoreledger.errors import InputError
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.ledger.store.blobs import BlobStore
-from scoreledger.ledger.trees.manifest import decode_name, read_page, read_root
+from scoreledger.ledger.trees.file_names import decode_name
+from scoreledger.ledger.trees.manifest import read_page, read_root
+from scoreledger.system import bubblewrap, docker_engine
 
 MAX_LABELS = 32
 _LABEL = re.compile(r"[a-z0-9][a-z0-9_.=-]{0,62}")

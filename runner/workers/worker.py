@@ -13,10 +13,10 @@ from typing import Literal
 
 import msgspec
 
+from scoreledger.errors import ScoreledgerError, StoreError, UpgradeNeededError, system_error
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.errors import ScoreledgerError, StoreError, UpgradeNeededError, system_error
 from scoreledger.ledger.spec import EpisodeSpec
-from scoreledger.ledger.store import queue
+from scoreledger.ledger.store import work_queue
 from scoreledger.runner.agents.description import AgentRecord
 from scoreledger.runner.agents.from_log import launcher_on_worker
 from scoreledger.runner.concurrency import in_background
@@ -59,7 +59,7 @@ class _EpisodePreparer:
 # A ticket only says where to ask. The judge decides who has an episode, so one that is delivered
 # twice is still run once.
 
-_KEEP_EVERY_SEC = queue.REDELIVERY_SEC / 4
+_KEEP_EVERY_SEC = work_queue.REDELIVERY_SEC / 4
 _SHORTEST_POLL_SEC, _LONGEST_POLL_SEC = 0.02, 1.0
 _BUSY_WAIT_SEC = 2.0
 _REST_AFTER_PROBLEM_SEC = 5.0  # so that a broken worker does not beat the others to every ticket
@@ -88,7 +88,7 @@ class Worker:
         self._jobs = _EpisodePreparer(session)
         self._queues: deque[str] = deque()
         self._turns: set[asyncio.Task[None]] = set()
-        self._held: dict[str, queue.Delivery] = {}  # by episode
+        self._held: dict[str, work_queue.Delivery] = {}  # by episode
         self._status: Literal["working", "draining", "gone"] = "working"
         self._problem: str | None = None
         self._given_up_due_at = float("-inf")  # when the ticket that it last gave up returns
@@ -135,13 +135,13 @@ class Worker:
                 await asyncio.wait_for(self._news.wait(), pause)
             pause = min(pause * 2, _LONGEST_POLL_SEC)
 
-    async def _next_delivery(self) -> queue.Delivery | None:
+    async def _next_delivery(self) -> work_queue.Delivery | None:
         if 0 <= time.monotonic() - self._given_up_due_at < _OTHERS_FIRST_SEC:
             return None  # another worker may have what this one lacks
         with suppress(StoreError):  # which `_attend_regularly` tells of
             for name in list(self._queues):
                 self._queues.rotate(-1)
-                if delivery := await queue.take(self._session.link, name):
+                if delivery := await work_queue.take(self._session.link, name):
                     return delivery
         return None
 
@@ -149,7 +149,7 @@ class Worker:
         self._turns.discard(turn)
         self._news.set()
 
-    async def _see_to(self, delivery: queue.Delivery) -> None:
+    async def _see_to(self, delivery: work_queue.Delivery) -> None:
         try:
             ticket = p.decode_work_item(delivery.data)
         except msgspec.DecodeError:
@@ -198,7 +198,9 @@ class Worker:
         self.finished += not will_retry
         return retry_wait(reply, ticket.pacing) if will_retry else None
 
-    async def _give_up(self, delivery: queue.Delivery, error: Exception, about: str = "") -> None:
+    async def _give_up(
+        self, delivery: work_queue.Delivery, error: Exception, about: str = ""
+    ) -> None:
         error = system_error(error) if isinstance(error, OSError) else error
         problem = f"{about}{error if isinstance(error, ScoreledgerError) else repr(error)}"
         if (problem := problem[:_PROBLEM_CHARS]) != self._problem:
@@ -244,7 +246,7 @@ class Worker:
         )
         reply = await self._session.judge.ask(p.WorkerHeartbeat(state))
         assert isinstance(reply, p.Queues)
-        mine = {queue.queue_name(need) for need in reply.needs if {*need} <= {*self._labels}}
+        mine = {work_queue.queue_name(need) for need in reply.needs if {*need} <= {*self._labels}}
         if mine != set(self._queues):
             self._queues = deque(mine)
             self._news.set()

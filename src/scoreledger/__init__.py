@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from scoreledger.api.lab import Lab, Stream
     from scoreledger.api.row import Row
-    from scoreledger.ledger.errors import InputError, ScoreledgerError, VerificationError
+    from scoreledger.errors import InputError, ScoreledgerError, VerificationError
     from scoreledger.runner.budget import Budget
     from scoreledger.runner.environments.bubblewrap.environment import BubblewrapEnvironment
     from scoreledger.runner.executors.fake import FakeExecutor
@@ -39,14 +39,14 @@ _HOMES = {
     "Budget": "runner.budget",
     "FakeExecutor": "runner.executors.fake",
     "HarborExecutor": "runner.executors.harbor",
-    "InputError": "ledger.errors",
+    "InputError": "errors",
     "Lab": "api.lab",
     "LocalExecutor": "runner.executors.local",
     "Row": "api.row",
-    "ScoreledgerError": "ledger.errors",
+    "ScoreledgerError": "errors",
     "SteadyAgent": "runner.steady.agent",
     "Stream": "api.lab",
-    "VerificationError": "ledger.errors",
+    "VerificationError": "errors",
 }
 
 

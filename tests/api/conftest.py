@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from scoreledger.judge.key import load_key
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.trusted_folders import trust
 from scoreledger.ledger.checkpoints import find_note
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.trusted_labs import trust
 from tests.support.project import Project
 
 AGENT = """

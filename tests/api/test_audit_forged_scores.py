@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from scoreledger.judge.audit.sandboxes import Runtime, RuntimeUnavailableError
 from scoreledger.judge.key import load_key
+from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.spec import Rules
 from tests.support.bundles import Forgery
 from tests.support.sandboxes import Ground, needs_bubblewrap

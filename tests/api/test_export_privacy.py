@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from scoreledger import VerificationError
 from scoreledger.judge.key import load_key
+from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.checkpoints import find_note
-from scoreledger.ledger.host.folder import LabFolder
 from scoreledger.ledger.series import series_of
 from scoreledger.ledger.vrf import VrfKey
 from scoreledger.runner.planning.plan import with_id

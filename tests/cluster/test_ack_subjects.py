@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from scoreledger.ledger.host.server_binary import find_server, server_version
+from scoreledger.lab.embedded_server import find_server, server_version
 from scoreledger.ledger.store import names
 from tests.support.cluster import has_logged
 from tests.support.processes import until

@@ -5,9 +5,9 @@ import time
 from contextlib import suppress
 
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.append import append
+from scoreledger.ledger.store.connection import NoAnswerError
 from scoreledger.ledger.store.jetstream import ensure_stream, last_sequence, send
-from scoreledger.ledger.store.link import NoAnswerError
+from scoreledger.ledger.store.log import append
 from tests.support.cable import Cable
 from tests.support.cluster import has_logged, http_get, seats_of
 from tests.support.faults import STEADY_AGENT, check_log
@@ -44,7 +44,7 @@ def test_a_sweep_outlives_the_leader_a_judge_and_a_worker(deploy, project):
     until(lambda: has_logged(judges[1], "sealed"), 100)
 
     check_log(cluster, 9)
-    assert seats_of(judges[1]) == list(names.SEATS)
+    assert seats_of(judges[1]) == list(names.PARTITIONS)
     assert "one more failure stops" in cluster.cli("reader", "doctor", code=1).out
     starts = project.notes("starts")
     orphans = {one["attempt"] for one in starts if one["worker"].endswith("worker1")}
@@ -104,10 +104,10 @@ def test_judges_come_go_and_freeze_without_an_agent_noticing(lab, project):
     detach(lab, 4)
     until(lambda: len(told_since(project, 0)) == 4)
     second = lab.judge()
-    until(lambda: sorted(seats_of(first) + seats_of(second)) == sorted(names.SEATS))
+    until(lambda: sorted(seats_of(first) + seats_of(second)) == sorted(names.PARTITIONS))
 
     first.send_signal(signal.SIGSTOP)
-    until(lambda: len(seats_of(second)) == len(names.SEATS))
+    until(lambda: len(seats_of(second)) == len(names.PARTITIONS))
     first.send_signal(signal.SIGCONT)
     until(lambda: "scoreledger_replays_total 1.0" in http_get(first, "/metrics")[1])
     until(lambda: http_get(first, "/health")[0] == 200)

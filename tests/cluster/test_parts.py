@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from scoreledger.errors import InputError
 from scoreledger.judge.cluster.leases import PartitionTable
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.store.names import SEATS
-from scoreledger.ledger.trees.masking import Mask
+from scoreledger.ledger.secret_masking import Mask
+from scoreledger.ledger.store.names import PARTITIONS
 from scoreledger.runner.agents.description import describe_agent
 from scoreledger.runner.agents.from_log import launcher_on_worker
 from scoreledger.runner.tasks.task import load_task
@@ -39,7 +39,7 @@ def test_no_seat_is_ever_served_twice_and_in_the_end_all_are_shared_out(steps):
         for judge in list(serving):
             take(judge, step)
     sizes = [len(own) for own in serving.values()]
-    assert sum(sizes) == len(SEATS) and max(sizes) - min(sizes) <= 1
+    assert sum(sizes) == len(PARTITIONS) and max(sizes) - min(sizes) <= 1
 
 
 @pytest.mark.parametrize(

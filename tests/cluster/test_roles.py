@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import pytest
 
+from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.link import NoAnswerError
+from scoreledger.ledger.store.connection import NoAnswerError
 
 STREAMS = (names.EVENTS, names.BLOBS, names.HIDDEN, names.QUEUE)
 API_CALLS = [

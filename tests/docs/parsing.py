@@ -12,7 +12,7 @@ import typer
 
 from scoreledger.cli import flags
 from scoreledger.cli.app import app
-from scoreledger.ledger.host.remote import RemoteLab
+from scoreledger.lab.location import RemoteLab
 from scoreledger.runner.budget import Budget
 from scoreledger.runner.tasks.catalogue import Catalogue
 from tests.support.project import REPOSITORY

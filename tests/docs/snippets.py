@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from scoreledger import Lab
 from scoreledger.api.task_check.checks_file import read_checks_file
-from scoreledger.ledger.settings_file import SettingsFile
+from scoreledger.files import SettingsFile
 from scoreledger.projections.custom.tables import ENTRY_POINT_GROUP
 from scoreledger.runner.executors.selection import ExecutorChoice
 from scoreledger.runner.planning.sweep_file import read_sweep

@@ -6,8 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from scoreledger.ledger.repeats import Expander
-from scoreledger.ledger.traces import pack, unpack
+from scoreledger.ledger.traces import Expander, pack, unpack
 from scoreledger.runner.exchange.discovery import discover
 from scoreledger.runner.exchange.harbor_import import read_job
 from scoreledger.runner.exchange.tide_import import open_store

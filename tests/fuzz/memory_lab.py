@@ -4,12 +4,12 @@ import asyncio
 
 import msgspec
 
+from scoreledger.errors import VerificationError
 from scoreledger.judge import protocol as p
 from scoreledger.judge import sweeps
 from scoreledger.judge.imported_episodes import import_episode
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger.bundle.contents import MAX_LINE_BYTES
-from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import parse_record
 from scoreledger.ledger.traces import unpack

@@ -3,8 +3,8 @@
 from contextlib import suppress
 from functools import cache
 
+from scoreledger.errors import ScoreledgerError, VerificationError
 from scoreledger.ledger.checkpoints import Note, find_note
-from scoreledger.ledger.errors import ScoreledgerError, VerificationError
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.records import Head, parse_record
 from scoreledger.ledger.verifier import ChainVerifier

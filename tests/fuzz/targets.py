@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from scoreledger.ledger.errors import ScoreledgerError
+from scoreledger.errors import ScoreledgerError
 from tests.fuzz import budgets, bundles, imports, signatures
 
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from scoreledger.ledger.errors import ScoreledgerError
+from scoreledger.errors import ScoreledgerError
 from tests.fuzz import bundles, imports, signatures
 from tests.fuzz.mutations import mutated
 from tests.fuzz.targets import TARGETS

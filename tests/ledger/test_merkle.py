@@ -1,7 +1,12 @@
 from hashlib import sha256
 
-from scoreledger.ledger.merkle import MerkleTree, leaf_hash
-from scoreledger.ledger.merkle_proofs import Prover, is_consistent, root_from_inclusion
+from scoreledger.ledger.merkle import (
+    MerkleTree,
+    Prover,
+    is_consistent,
+    leaf_hash,
+    root_from_inclusion,
+)
 
 # The vectors that Certificate Transparency publishes with its implementations of RFC 6962.
 LEAVES = [

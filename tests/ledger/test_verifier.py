@@ -2,11 +2,11 @@ from itertools import combinations
 
 import pytest
 
+from scoreledger.errors import UpgradeNeededError, VerificationError
 from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import events as ev
 from scoreledger.ledger import keys
 from scoreledger.ledger.checkpoints import Note, find_note
-from scoreledger.ledger.errors import UpgradeNeededError, VerificationError
 from scoreledger.ledger.verifier import LogVerifier
 from tests.support.logs import KEY, Log, started, submission, verdict
 

@@ -6,11 +6,10 @@ import zipfile
 
 import pytest
 
-from scoreledger.ledger.bundle.archive import Archive
+from scoreledger.files import read_quoted
 from scoreledger.ledger.bundle.contents import decode_contents
-from scoreledger.ledger.payloads import SALT_BYTES, Blob
-from scoreledger.ledger.quoted import read_quoted
-from scoreledger.ledger.replayed import Payloads
+from scoreledger.ledger.bundle.reader import Archive
+from scoreledger.ledger.payloads import SALT_BYTES, Blob, PayloadReader
 from scoreledger.ledger.trees import manifest
 from tests.limits.table import is_the_most, lower, row
 
@@ -62,7 +61,7 @@ def test_submissions(archive, limit):
 def test_other_blobs(archive, limit):
     def get(size):
         blob = Blob.of(bytes(size))
-        asyncio.run(Payloads(archive(f"blobs/{blob.ref}", blob.data), {}).get(blob.ref))
+        asyncio.run(PayloadReader(archive(f"blobs/{blob.ref}", blob.data), {}).get(blob.ref))
 
     is_the_most(get, limit, "is over")
 

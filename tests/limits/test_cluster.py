@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from scoreledger.judge.cluster.leases import PartitionTable
 from scoreledger.judge.shared import batch
+from scoreledger.lab.deployment import parse_nodes
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.deployment.nodes import parse_nodes
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.workers.labels import parse_labels

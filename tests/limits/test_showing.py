@@ -24,7 +24,7 @@ from scoreledger.dashboard.pages.timeline import abridged_timelines
 from scoreledger.dashboard.routes import Page, Route
 from scoreledger.judge import protocol as p
 from scoreledger.judge.audit.findings import Comparison, Finding
-from scoreledger.ledger.source import Source
+from scoreledger.lab.reader import Source
 from scoreledger.projections.database import Database
 from scoreledger.projections.selection import Selection
 from tests.limits.table import lower, row

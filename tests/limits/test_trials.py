@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from scoreledger import InputError
-from scoreledger.ledger.host import docker_images
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, write_manifest
 from scoreledger.runner import foreign_json
@@ -18,6 +17,7 @@ from scoreledger.runner.harbor.host import regrade
 from scoreledger.runner.traces import agent_events, files
 from scoreledger.runner.traces.files import TRIALS
 from scoreledger.runner.traces.trial import trial_entries
+from scoreledger.system import docker_images
 from tests.limits.table import lower, nested, row
 from tests.support.engine import docker, unique
 from tests.support.jobs import START, Job, exception_info, write
@@ -166,7 +166,7 @@ async def test_kept_images(project, monkeypatch, limit):
 
     async def use(name):
         dockerfile = project.write(f"{name}/Dockerfile", f"FROM python:3.12-slim\nLABEL {name}=1")
-        return await docker_images.built(docker_images.Recipe(dockerfile.parent, dockerfile))
+        return await docker_images.build_image(docker_images.Recipe(dockerfile.parent, dockerfile))
 
     first, _, _, third = [await use(name) for name in ("first", "second", "first", "third")]
     kept = docker("images", "--format={{.Repository}}:{{.Tag}}", repository)

@@ -9,14 +9,14 @@ from collections import defaultdict
 
 import msgspec
 
+from scoreledger.lab.reader import Source
+from scoreledger.lab.verify import verified
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.bundle.excerpts import ExcerptProver, is_shown, published_size
 from scoreledger.ledger.checkpoints import Checkpoint, heads_root
 from scoreledger.ledger.merkle import MerkleTree
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.records import Head, alias_in, parse_record, sign_record
-from scoreledger.ledger.source import Source
-from scoreledger.ledger.verification import verified
 from tests.support.project import REPOSITORY
 
 EXAMPLE = REPOSITORY / "examples" / "verify_bundle.py"

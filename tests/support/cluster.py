@@ -11,11 +11,11 @@ from contextlib import ExitStack
 
 import msgspec
 
-from scoreledger.ledger.host.remote import RemoteLab
-from scoreledger.ledger.host.server_binary import find_server
+from scoreledger.lab.embedded_server import find_server
+from scoreledger.lab.location import RemoteLab
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.credentials import Credentials
-from scoreledger.ledger.store.remote_link import RemoteLink
+from scoreledger.ledger.store.remote_connection import RemoteNatsConnection
 from tests.support.processes import until
 
 
@@ -123,7 +123,7 @@ class Cluster:
     def link(self, role):
         text = (self.folder / f"{role}.toml").read_bytes()
         credentials = msgspec.toml.decode(text, type=Credentials)
-        return RemoteLink(RemoteLab.of(self.url).servers, credentials)
+        return RemoteNatsConnection(RemoteLab.of(self.url).servers, credentials)
 
     def stream_info(self, stream=names.EVENTS):
         async def ask():

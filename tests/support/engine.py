@@ -4,8 +4,8 @@ import secrets
 import subprocess
 import time
 
-from scoreledger.ledger.host.docker_engine import OWNER_LABEL, owner_of
-from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.lab.folder import LabFolder
+from scoreledger.system.docker_engine import OWNER_LABEL, owner_id
 from tests.support.processes import until
 
 
@@ -29,8 +29,8 @@ def _owners(project):
     lab = LabFolder(project.lab)
     for episode in project.lab.glob("logs/*"):
         yield {
-            "sandbox": owner_of(lab.work(episode.name) / "work"),
-            "scorer": owner_of(lab.scorers / episode.name),
+            "sandbox": owner_id(lab.work(episode.name) / "work"),
+            "scorer": owner_id(lab.scorers / episode.name),
         }
 
 

@@ -19,7 +19,7 @@ _LIBRARIES = (
 _OUR_MODULES = (
     *("cli.execution", "cli.flags", "cli.resumption", "cli.auditing", "cli.bundling", "api.as_of"),
     *("runner.executors.choice", "runner.executors.harbor", "runner.executors.local"),
-    *("runner.sweep_file", "ledger.verification", "ledger.bundle.reading"),
+    *("runner.sweep_file", "lab.verify", "ledger.bundle.reader"),
 )
 # None of them loads DuckDB, which does not survive a fork.
 _context.set_forkserver_preload(

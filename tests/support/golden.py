@@ -3,8 +3,8 @@
 import tarfile
 from pathlib import Path
 
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.trusted_labs import trust
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.trusted_folders import trust
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 

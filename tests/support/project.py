@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from scoreledger import Lab
-from scoreledger.ledger.source import Source
+from scoreledger.lab.reader import Source
 from scoreledger.projections.database import Database
 from tests.support import kit
 from tests.support.forking import start_command

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from scoreledger.ledger.host import docker_engine
 from scoreledger.runner.environments.bubblewrap import network
+from scoreledger.system import docker_engine
 from tests.support.processes import until
 from tests.support.project import Project
 
@@ -22,7 +22,7 @@ _ENVIRONMENTS = {
 }
 
 needs_bubblewrap = pytest.mark.skipif(bool(network.obstacle()), reason=str(network.obstacle()))
-_NO_DOCKER = docker_engine.obstacle()
+_NO_DOCKER = docker_engine.why_unavailable()
 needs_docker = pytest.mark.skipif(bool(_NO_DOCKER), reason=str(_NO_DOCKER))
 
 

@@ -13,7 +13,7 @@ from typing import Literal
 from dockerfile_parse import DockerfileParser
 from dockerfile_parse.util import WordSplitter, extract_key_values
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 
 # What the sandbox starts from: the host's system, a stand-in for FROM, or the finished image.
 type Start = Literal["host", "base", "rootfs"]

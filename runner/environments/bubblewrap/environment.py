@@ -24,9 +24,8 @@ from harbor.environments.options import EnvironmentOptions
 from harbor.models.task.config import NetworkMode, NetworkPolicy
 from harbor.models.trial.config import ResourceMode
 
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host import bubblewrap
-from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.errors import InputError
+from scoreledger.files import remove_folder
 from scoreledger.runner.environments import transfer
 from scoreledger.runner.environments.bubblewrap.cgroups import Resources
 from scoreledger.runner.environments.bubblewrap.dockerfile import (
@@ -44,6 +43,7 @@ from scoreledger.runner.environments.bubblewrap.sandbox import (
     check_mount_points,
 )
 from scoreledger.runner.environments.saved_system import NotSavedError, SystemStore
+from scoreledger.system import bubblewrap
 
 _MAX_OUTPUT_BYTES = 16 * 2**20  # of one command; its end is kept
 _HARBOR_FOLDERS = ("logs/agent", "logs/verifier", "logs/artifacts", "tmp")
@@ -101,7 +101,7 @@ class BubblewrapEnvironment(BaseEnvironment):
     @classmethod
     def preflight(cls, kwargs: dict[str, Any] | None = None) -> None:
         super().preflight(kwargs)
-        if obstacle := bubblewrap.obstacle():
+        if obstacle := bubblewrap.why_unavailable():
             raise SystemExit(obstacle)
 
     @property

@@ -14,7 +14,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from scoreledger.ledger.host import bubblewrap
+from scoreledger.system import bubblewrap
 
 # The interpreter is moved here, since its own path may lie in the user's home.
 _PYTHON = "/usr" if sys.base_prefix == "/usr" else "/opt/python"

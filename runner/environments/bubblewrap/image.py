@@ -14,14 +14,13 @@ from pathlib import Path
 from harbor.environments.base import SandboxBuildFailedError
 from harbor.environments.definition import environment_content_hash
 
-from scoreledger.ledger.host import locks
-from scoreledger.ledger.host.user_folders import user_cache
-from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.files import remove_folder, user_cache
 from scoreledger.runner.canonical_json import digest
 from scoreledger.runner.environments.bubblewrap import host_system
 from scoreledger.runner.environments.bubblewrap.dockerfile import Copy, Recipe, Run, Start
 from scoreledger.runner.environments.bubblewrap.network import endpoints_in
 from scoreledger.runner.environments.bubblewrap.sandbox import Sandbox
+from scoreledger.system import locks
 
 _LAYOUT_VERSION = 1  # raise it when the same inputs are to give another image
 _CONTEXT = "/run/context"

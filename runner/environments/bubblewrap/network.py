@@ -15,9 +15,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from scoreledger.ledger.host import bubblewrap
 from scoreledger.runner.agents.environment_variables import NO_PROXY
 from scoreledger.runner.environments.tunnel import forward
+from scoreledger.system import bubblewrap
 
 # The sandbox cannot reach real hosts in this range, and the default, 10.0.2.0/24, is a common one.
 _SUBNET = "10.207.113"
@@ -90,7 +90,7 @@ def missing_program() -> str | None:
 @cache
 def obstacle() -> str | None:
     """Why a sandbox cannot have a network on this machine, with the fix."""
-    if found := bubblewrap.obstacle() or missing_program():
+    if found := bubblewrap.why_unavailable() or missing_program():
         return found
     command = [*bubblewrap.bare_command(), "--info-fd", "2", "/bin/sh", "-c", "echo; read _"]
     pipe = subprocess.PIPE

@@ -14,11 +14,11 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from scoreledger.ledger.host import bubblewrap
 from scoreledger.runner.environments.bubblewrap import network
 from scoreledger.runner.environments.bubblewrap.cgroups import UNLIMITED, Cgroup, Resources
 from scoreledger.runner.environments.bubblewrap.network import Endpoint, HostPorts
 from scoreledger.runner.environments.transfer import SandboxError
+from scoreledger.system import bubblewrap
 
 EXCHANGE = "/run/exchange"
 _FIRST_PROCESS = 'set -m; echo ready; while IFS= read -r -d "" job; do eval "$job"; done'

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from scoreledger.ledger.host.docker_engine import OWNER_LABEL, engine, remove_containers
+from scoreledger.system.docker_engine import OWNER_LABEL, engine, remove_containers
 
 PROJECT_LABEL = "com.docker.compose.project"
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from harbor.environments.base import SandboxBuildFailedError
 
-from scoreledger.ledger.host.docker_engine import EngineError
-from scoreledger.ledger.host.docker_images import Recipe, built
+from scoreledger.system.docker_engine import EngineError
+from scoreledger.system.docker_images import Recipe, build_image
 
 MAIN = "main"
 SOCKET_FOLDER = "/run/scoreledger"
@@ -39,7 +39,7 @@ class Overlay:
 
     async def _built(self, recipe: Recipe) -> str:
         try:
-            return await built(recipe, again=self.builds_again)
+            return await build_image(recipe, again=self.builds_again)
         except EngineError as error:
             raise SandboxBuildFailedError(str(error)) from error
 

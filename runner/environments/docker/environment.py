@@ -18,18 +18,18 @@ from harbor.environments.docker.docker import DockerEnvironment
 from harbor.models.environment_type import EnvironmentType
 from harbor.models.task.config import NetworkMode, NetworkPolicy
 
-from scoreledger.ledger.host.docker_engine import (
-    EngineError,
-    docker,
-    engine,
-    failure_in,
-    no_pause_option,
-)
-from scoreledger.ledger.host.docker_images import image_id
 from scoreledger.runner.environments.docker.cleanup import PROJECT_LABEL
 from scoreledger.runner.environments.docker.compose_overlay import MAIN, Overlay
 from scoreledger.runner.environments.saved_system import NotSavedError, SystemStore
 from scoreledger.runner.environments.transfer import SandboxError, Transfer
+from scoreledger.system.docker_engine import (
+    EngineError,
+    docker,
+    engine,
+    failure_summary,
+    no_pause_option,
+)
+from scoreledger.system.docker_images import image_id
 
 _PRIVATE = re.compile(r"(?i)(?!DOCKER_)\w*(KEY|TOKEN|SECRET|PASSW|CREDENTIAL|JUDGE_URL)\w*")
 
@@ -193,7 +193,7 @@ class ManagedDockerEnvironment(DockerEnvironment):
     ) -> ExecResult:
         result = await super()._run_docker_compose_command(command, False, *more, **named)
         if check and result.return_code:
-            said = failure_in(_PROGRESS.sub("", result.stdout or ""))
+            said = failure_summary(_PROGRESS.sub("", result.stdout or ""))
             said = _TOO_FEW_CPUS.sub(r"\g<0>: give --env-arg override_cpus=\1", said)
             raise RuntimeError(f"docker compose {command[0]} failed: {said}")
         return result

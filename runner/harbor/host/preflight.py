@@ -13,8 +13,7 @@ from harbor.models.task.config import NetworkMode, StepConfig, TaskConfig, TaskO
 from harbor.models.task.paths import TaskPaths
 from harbor.models.task.verifier_mode import resolve_verifier_environment_definition
 
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host import bubblewrap, docker_engine
+from scoreledger.errors import InputError
 from scoreledger.runner.agents.environment_variables import inherited_variables
 from scoreledger.runner.environments.bubblewrap.dockerfile import (
     NO_SERVICES,
@@ -30,6 +29,7 @@ from scoreledger.runner.harbor import internals, task_copy
 from scoreledger.runner.harbor.protocol import MODEL_FREE, AgentProbe
 from scoreledger.runner.steady import options as steady
 from scoreledger.runner.tasks.task import Task
+from scoreledger.system import bubblewrap, docker_engine
 
 if TYPE_CHECKING:
     from scoreledger.runner.agents.description import AgentLauncher
@@ -110,7 +110,7 @@ def _bubblewrap_options(options: dict[str, Any]) -> BubblewrapOptions:
 
 def check_environment(name: str, options: dict[str, Any], folder: Path) -> None:
     """It never picks another by itself: results would then be less isolated than was asked."""
-    if name == "docker" and (obstacle := docker_engine.obstacle()):
+    if name == "docker" and (obstacle := docker_engine.why_unavailable()):
         remedy = "start one" if obstacle == docker_engine.NO_ENGINE else "mend that"
         raise InputError(
             f"{obstacle}: {remedy}, or choose another way. --env bubblewrap is a sandbox that "
@@ -121,7 +121,7 @@ def check_environment(name: str, options: dict[str, Any], folder: Path) -> None:
         with docker_engine.engine():  # its library may lack what the command has, as for ssh://
             pass
     if name == "bubblewrap":
-        if obstacle := bubblewrap.obstacle():
+        if obstacle := bubblewrap.why_unavailable():
             raise InputError(obstacle)
         _bubblewrap_options(options).source()
         return
@@ -142,7 +142,9 @@ def check_environment(name: str, options: dict[str, Any], folder: Path) -> None:
 
 def check_scorer_sandbox() -> None:
     """For an environment that is not on this machine, where the judge is."""
-    if (obstacle := bubblewrap.obstacle()) and docker_engine.obstacle(with_compose=False):
+    if (obstacle := bubblewrap.why_unavailable()) and docker_engine.why_unavailable(
+        with_compose=False
+    ):
         raise InputError(
             f"the scorer needs a sandbox here, and {obstacle}: mend that, or start Docker"
         )

@@ -11,21 +11,21 @@ from typing import Any
 
 import msgspec
 
+from scoreledger.errors import InputError
+from scoreledger.files import remove_folder
 from scoreledger.judge.protocol import Ending
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.host import bubblewrap
-from scoreledger.ledger.host.docker_engine import EngineError, owner_of
-from scoreledger.ledger.host.nursery import COMMANDS
-from scoreledger.ledger.replayed import Replay
+from scoreledger.ledger.replay import Replay
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, read_manifest
-from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.ledger.trees.restore import restore_entries
-from scoreledger.ledger.trees.tasks import MAX_BYTES, TaskFiles
+from scoreledger.ledger.trees.task_files import MAX_BYTES, TaskFiles
 from scoreledger.runner.agents.environment_variables import inherited_variables
 from scoreledger.runner.agents.secrets import fill_in
 from scoreledger.runner.environments.docker import cleanup
 from scoreledger.runner.traces.files import TRIALS, tail_of
+from scoreledger.system import bubblewrap
+from scoreledger.system.docker_engine import EngineError, owner_id
+from scoreledger.system.processes import FORK_SERVER
 
 _LEAVE_SEC = 30.0
 _RECORDED = ("result.json", "artifacts", "agent", "steps")
@@ -70,7 +70,7 @@ async def verify_again(replay: Replay, ended: Try, files: TaskFiles, on: Verifie
 
     if "session" in ended.partial:  # a verifier would fail the agent for what is missing
         raise InputError("its last snapshot left out some of the trial's files")
-    if not on.as_logged and (obstacle := bubblewrap.obstacle()):
+    if not on.as_logged and (obstacle := bubblewrap.why_unavailable()):
         return Ending("environment", detail=obstacle)
     scratch = Path(mkdtemp(prefix="regrade-"))
     try:
@@ -81,7 +81,7 @@ async def verify_again(replay: Replay, ended: Try, files: TaskFiles, on: Verifie
             return Ending("environment", detail="its trial's artifacts are not on the log")
         config = _settings(ended, on, scratch) | {
             "task": {"path": str(task)},
-            "trial_name": cleanup.trial_name(task.name, owner_of(scratch)),
+            "trial_name": cleanup.trial_name(task.name, owner_id(scratch)),
             "trials_dir": str(scratch / "trials"),
             "source_trial": {"action": "regrade", "type": "local", "path": str(trial)},
         }
@@ -89,7 +89,7 @@ async def verify_again(replay: Replay, ended: Try, files: TaskFiles, on: Verifie
     finally:
         if on.as_logged and ended.spec.isolation == "docker":
             with suppress(EngineError):
-                await asyncio.to_thread(cleanup.remove_sandboxes, owner_of(scratch))
+                await asyncio.to_thread(cleanup.remove_sandboxes, owner_id(scratch))
         await asyncio.to_thread(remove_folder, scratch)
 
 
@@ -135,7 +135,7 @@ async def _run(config: dict[str, Any], on: VerifierAccess, scratch: Path) -> End
     with TemporaryFile() as order, TemporaryFile() as answer, log.open("wb") as output:
         order.write(msgspec.json.encode(config))
         order.seek(0)
-        tree = COMMANDS.start(
+        tree = FORK_SERVER.start(
             [sys.executable, "-P", "-m", "scoreledger.runner.harbor.regrade_process"],
             _LEAVE_SEC,
             stdin=order,

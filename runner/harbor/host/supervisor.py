@@ -14,9 +14,8 @@ from contextlib import suppress
 import msgspec
 
 from scoreledger.judge.protocol import Ending
+from scoreledger.lab.masked_logs import masked_log
 from scoreledger.ledger.causes import Cause
-from scoreledger.ledger.host.masked_log import masked_log
-from scoreledger.ledger.host.nursery import COMMANDS
 from scoreledger.runner.agents.environment_variables import WORK_DIR, inherited_variables
 from scoreledger.runner.concurrency import in_background, run_unless
 from scoreledger.runner.episode.epoch import RestartError
@@ -25,6 +24,7 @@ from scoreledger.runner.episode.sandbox import CopyReport
 from scoreledger.runner.harbor import protocol as m
 from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError
 from scoreledger.runner.traces.files import tail_of
+from scoreledger.system.processes import FORK_SERVER
 
 _PING_SEC = 5.0
 _INTERRUPT_EVERY_SEC = 0.25
@@ -60,7 +60,7 @@ class Supervisor:
         log = self._launch.logs / "stderr.log"
         async with masked_log(log, self._launch.launcher.mask) as output:
             with theirs:
-                tree = COMMANDS.start(
+                tree = FORK_SERVER.start(
                     [sys.executable, "-P", "-m", "scoreledger.runner.harbor.trial.main"],
                     _LEAVE_SEC,
                     leads=True,  # its sandbox must last until the agent's final usage is read

@@ -12,7 +12,7 @@ from harbor.agents.factory import AgentFactory, agent_config_kwargs
 from harbor.agents.installed.base import BaseInstalledAgent
 from harbor.models.trial.config import AgentConfig
 
-from scoreledger.ledger.errors import did_you_mean
+from scoreledger.errors import did_you_mean
 from scoreledger.runner.harbor import internals
 from scoreledger.runner.harbor.answering import answer_and_exit
 from scoreledger.runner.harbor.protocol import MODEL_FREE, AgentProbe

@@ -20,10 +20,9 @@ from harbor.trial.errors import AgentTimeoutError
 from harbor.trial.trial import Trial
 from msgspec.structs import replace
 
+from scoreledger.files import remove_folder
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import Setup, Usage
-from scoreledger.ledger.host.docker_engine import OWNER_LABEL
-from scoreledger.ledger.trees.removal import remove_folder
 from scoreledger.runner.agents.environment_variables import URL
 from scoreledger.runner.environments.bubblewrap.environment import (
     BubblewrapEnvironment,
@@ -54,6 +53,7 @@ from scoreledger.runner.steady import options as steady
 from scoreledger.runner.tasks.task_toml import DEFAULT_TIME_SEC
 from scoreledger.runner.traces.exceptions import agent_ending
 from scoreledger.runner.traces.files import TRIALS
+from scoreledger.system.docker_engine import OWNER_LABEL
 
 
 def prepare(order: TrialRequest, bookmark: TrialProgress) -> TrialConfig:

@@ -7,9 +7,9 @@ import socket
 import sys
 from contextlib import suppress
 
-from scoreledger.ledger import startup
 from scoreledger.runner.harbor import protocol as m
 from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError
+from scoreledger.system import startup
 
 
 async def main(end: socket.socket) -> None:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import msgspec
 
+from scoreledger.files import replace_file
 from scoreledger.judge.protocol import Ending
-from scoreledger.ledger.host.replacing import replace_file
 from scoreledger.runner.environments.transfer import Owners
 from scoreledger.runner.harbor.internals import TerminusState
 

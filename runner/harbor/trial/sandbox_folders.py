@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 from harbor.environments.base import BaseEnvironment
 from msgspec.structs import replace
 
-from scoreledger.ledger.trees.removal import remove_folder
-from scoreledger.ledger.trees.selection import LeftOut
+from scoreledger.files import remove_folder
+from scoreledger.ledger.trees.size_limits import LeftOut
 from scoreledger.runner.environments.bubblewrap.environment import BubblewrapEnvironment
 from scoreledger.runner.environments.folder_sync import FolderCopy, FolderSync
 from scoreledger.runner.environments.transfer import Transfer

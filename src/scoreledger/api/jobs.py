@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.budget import BudgetLike, as_budget
 from scoreledger.runner.canonical_json import digest, plain_json

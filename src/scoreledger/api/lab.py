@@ -12,13 +12,12 @@ from scoreledger.api.jobs import JobMaker
 from scoreledger.api.row import Row, as_row
 from scoreledger.api.shared_session import SharedSession
 from scoreledger.api.tables import parse_as_of
-from scoreledger.ledger.errors import InputError, system_error
+from scoreledger.errors import InputError, system_error
+from scoreledger.lab.location import lab_at
+from scoreledger.lab.reader import Source, replay_lab
 from scoreledger.ledger.events import Event, episode_chain
 from scoreledger.ledger.fold.lookup import find_episode
 from scoreledger.ledger.fold.sweep_groups import PYTHON_RUN
-from scoreledger.ledger.host.reader import replay_lab
-from scoreledger.ledger.host.remote import lab_at
-from scoreledger.ledger.source import Source
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.budget import BudgetLike
 from scoreledger.runner.concurrency import run_blocking

@@ -10,20 +10,15 @@ from typing import Protocol
 import msgspec
 
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.blob_references import HIDDEN_FIELDS
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.inventory import HIDDEN_FIELDS
+from scoreledger.ledger.payloads import PayloadReader
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.repeats import Expander
-from scoreledger.ledger.replayed import Payloads, Replay
-from scoreledger.ledger.secret_rules import CONTEXT_BYTES, find_secrets
-from scoreledger.ledger.traces import unpack, unpacked_lines
-from scoreledger.ledger.trees.manifest import (
-    Entry,
-    decode_name,
-    encode_name,
-    read_page,
-    read_root,
-)
+from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.secret_detection import CONTEXT_BYTES, find_secrets
+from scoreledger.ledger.traces import Expander, unpack, unpacked_lines
+from scoreledger.ledger.trees.file_names import decode_name, encode_name
+from scoreledger.ledger.trees.manifest import Entry, read_page, read_root
 from scoreledger.runner.agents.description import AgentRecord
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.traces.files import is_record_file
@@ -197,7 +192,7 @@ class PayloadSearch:
                 self._found[text].episodes |= episodes
         return dict(self._found)
 
-    async def _search_trace(self, payloads: Payloads, batches: list[ev.Trace]) -> None:
+    async def _search_trace(self, payloads: PayloadReader, batches: list[ev.Trace]) -> None:
         """A text may be written in two parts, where an entry shares its start with an earlier."""
         kept = [batch for batch in batches if batch.entries_ref not in payloads.redacted]
         has_parts = False
@@ -213,7 +208,7 @@ class PayloadSearch:
                     found = self._finder.find(msgspec.json.encode(whole), is_record=True)
                     self._in_traces[batch.entries_ref].update(found)
 
-    async def _in_blob(self, payloads: Payloads, name: str, ref: str) -> _Hits:
+    async def _in_blob(self, payloads: PayloadReader, name: str, ref: str) -> _Hits:
         find = self._finder.find
         if ref in self._asked_for:
             return {(_ASKED_FOR, ref): self._asked_for[ref]}
@@ -230,7 +225,7 @@ class PayloadSearch:
             texts = find(await payloads.get_submission(ref))
         return {(text, ref): _NAMES.get(name, "a message") for text in texts}
 
-    async def _in_tree(self, payloads: Payloads, tree: str, *, is_session: bool) -> _Hits:
+    async def _in_tree(self, payloads: PayloadReader, tree: str, *, is_session: bool) -> _Hits:
         hits: _Hits = {}
         for page in await read_root(tree, payloads.get):
             if (page, is_session) not in self._pages and page not in payloads.redacted:
@@ -248,7 +243,7 @@ class PayloadSearch:
         return hits
 
     async def _in_file(
-        self, payloads: Payloads, entry: Entry, *, is_record: bool
+        self, payloads: PayloadReader, entry: Entry, *, is_record: bool
     ) -> list[tuple[bytes, str]]:
         """Each text, with the pieces that hold it or a part of it."""
         hits = [(_ASKED_FOR, piece) for piece in entry.pieces if piece in self._asked_for]

@@ -5,14 +5,13 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from scoreledger.errors import RedactedError
+from scoreledger.lab.reader import Source, replay_chains
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.blob_references import BlobReferences
 from scoreledger.ledger.checkpoints import Note
-from scoreledger.ledger.errors import RedactedError
-from scoreledger.ledger.inventory import Inventory
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.records import Head
-from scoreledger.ledger.rereading import reread
-from scoreledger.ledger.source import Source
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.groups import make_groups
@@ -46,13 +45,15 @@ class PayloadReader:
     async def run(self, refs: Collection[str] = (), *, verify: bool = False) -> Payloads:
         """Fetches payloads. With `verify`, it checks every signature and stored file too."""
         contents: dict[str, bytes | None] = {}
-        inventory, wanted = Inventory(), set(refs) - self._state.redacted.keys()
+        inventory, wanted = BlobReferences(), set(refs) - self._state.redacted.keys()
 
         def visit(event: ev.Event) -> None:
             inventory.note(event, self._state.specs.__contains__)
             contents.update((ref, data) for ref, data in event.payloads.items() if ref in wanted)
 
-        reading = reread(self._source, self._state, self._heads, visit, every_signature=verify)
+        reading = replay_chains(
+            self._source, self._state, self._heads, visit, every_signature=verify
+        )
         async with reading as replay:
             for ref in set(refs) - contents.keys():
                 try:

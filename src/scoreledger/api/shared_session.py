@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
-from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.lab.folder import LabFolder
 from scoreledger.runner.lab_session import Session, open_session, services_for
 
 _LINGER_SEC = 2.0  # so that a loop of `await lab.run(...)` starts the server and judge once

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scoreledger.cli.render.output import say
+from scoreledger.errors import InputError, did_you_mean
+from scoreledger.files import read_quoted
 from scoreledger.ledger.checkpoints import Note, find_note
-from scoreledger.ledger.errors import InputError, did_you_mean
 from scoreledger.ledger.fold.lookup import episodes_of_sweeps, find_sweeps
-from scoreledger.ledger.quoted import read_quoted
 from scoreledger.ledger.sql import literal
 from scoreledger.projections.database import Database
 from scoreledger.projections.selection import Selection
@@ -109,8 +109,8 @@ def open_database(
 ) -> "Database":
     import asyncio
 
+    from scoreledger.lab.reader import Source
     from scoreledger.ledger.bundle.scope import other_attempts
-    from scoreledger.ledger.source import Source
     from scoreledger.projections.database import Database
 
     moment = None if as_of is None else parse_as_of(as_of)

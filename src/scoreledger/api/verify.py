@@ -4,11 +4,11 @@ import os
 import re
 from pathlib import Path
 
+from scoreledger.errors import InputError
+from scoreledger.files import read_quoted
+from scoreledger.lab.reader import Source
 from scoreledger.ledger.checkpoints import find_note
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.keys import PublicKey
-from scoreledger.ledger.quoted import read_quoted
-from scoreledger.ledger.source import Source
 
 
 def open_source(location: str | Path, key: str | None, checkpoint: Path | None) -> Source:

@@ -8,8 +8,8 @@ import typer
 
 from scoreledger.cli.app import app
 from scoreledger.cli.render.output import say
-from scoreledger.ledger import startup
-from scoreledger.ledger.errors import InputError, ScoreledgerError
+from scoreledger.errors import InputError, ScoreledgerError
+from scoreledger.system import startup
 
 _MISPLACED = {
     "No such option: --lab": "--lab goes after the name of a command that uses a lab",

@@ -18,6 +18,8 @@ from scoreledger.judge.audit.auditor import UNFINISHED, Auditor
 from scoreledger.judge.audit.findings import Audit, Outcome, unscored
 from scoreledger.judge.audit.sandboxes import AuditSandboxes, Runtimes
 from scoreledger.judge.history import History
+from scoreledger.lab.reader import Source
+from scoreledger.lab.verify import verified
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import (
     episodes_of_sweeps,
@@ -25,9 +27,7 @@ from scoreledger.ledger.fold.lookup import (
     find_sweeps,
     names_an_episode,
 )
-from scoreledger.ledger.source import Source
-from scoreledger.ledger.trees.read_ahead import read_ahead
-from scoreledger.ledger.verification import verified
+from scoreledger.ledger.payloads import read_ahead
 from scoreledger.runner.harbor.host import regrade
 from scoreledger.text import printable
 

@@ -9,18 +9,18 @@ from pathlib import Path
 from scoreledger.cli.render.output import say
 from scoreledger.cli.render.verification import ids
 from scoreledger.cli.secret_check import check_bundle
+from scoreledger.errors import InputError, ScoreledgerError
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.bundle.archive import open_archive
+from scoreledger.lab.export import Selection, Written, write_bundle
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.location import RemoteLab, lab_at
+from scoreledger.lab.reader import read_lab
 from scoreledger.ledger.bundle.contents import CONTENTS, decode_contents
+from scoreledger.ledger.bundle.reader import open_archive
 from scoreledger.ledger.bundle.scope import format_1_sweeps, other_attempts, sweeps_with_attempts
-from scoreledger.ledger.bundle.writing import Selection, Written, write_bundle
-from scoreledger.ledger.errors import InputError, ScoreledgerError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode, find_sweeps, names_an_episode, short
 from scoreledger.ledger.fold.sweep_groups import sweep_names
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.reader import read_lab
-from scoreledger.ledger.host.remote import RemoteLab, lab_at
 from scoreledger.runner.lab_session import ask_judge, staff_of
 from scoreledger.runner.planning.from_log import episodes_left
 from scoreledger.text import counted, listed

@@ -9,17 +9,17 @@ import sys
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from scoreledger.ledger.errors import ScoreledgerError
-from scoreledger.ledger.host import bubblewrap, docker_engine
-from scoreledger.ledger.host.access import link_to
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.reader import replay_lab
-from scoreledger.ledger.host.remote import RemoteLab
-from scoreledger.ledger.host.server_binary import find_server, server_version
+from scoreledger.errors import ScoreledgerError
+from scoreledger.lab.connection import connect_to
+from scoreledger.lab.embedded_server import find_server, server_version
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.location import RemoteLab
+from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.store.credentials import own_credentials
-from scoreledger.ledger.store.replicas import replicas_of_log
+from scoreledger.ledger.store.jetstream import replicas_of_log
 from scoreledger.runner.environments.bubblewrap import cgroups, network
 from scoreledger.runner.lab_session import staff_of
+from scoreledger.system import bubblewrap, docker_engine
 from scoreledger.text import counted, listed
 
 _LOW_DISK_BYTES = 2**30
@@ -104,7 +104,7 @@ def _sandboxes() -> Iterator[Finding]:
     for name, module in (("docker", docker_engine), ("bubblewrap", bubblewrap)):
         obstacle = module.obstacle()
         yield Finding(f"--env {name}", "note" if obstacle else "ok", obstacle or "can be used")
-    if not bubblewrap.obstacle():
+    if not bubblewrap.why_unavailable():
         obstacle = network.obstacle()
         detail = obstacle or "each sandbox has its own, by slirp4netns"
         yield Finding("its network", "note" if obstacle else "ok", detail)
@@ -151,7 +151,7 @@ async def _log(folder: LabFolder) -> Finding:
 
 
 async def _replicas(lab: RemoteLab) -> Finding:
-    async with link_to(lab, "auditor") as link:
+    async with connect_to(lab, "auditor") as link:
         wanted, away, behind = await replicas_of_log(link)
     if away:
         lost = f"no word from {listed(away)}: one more failure stops the lab"

@@ -7,11 +7,11 @@ digest beside another scorer's name or a tolerance that any score is within.
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.ledger.events import TaskVersion
-from scoreledger.ledger.replayed import Replay
+from scoreledger.ledger.replay import Replay
 from scoreledger.ledger.spec import EpisodeSpec, Rules
-from scoreledger.ledger.trees.tasks import TaskFiles
+from scoreledger.ledger.trees.task_files import TaskFiles
 from scoreledger.runner.tasks.task_toml import OUR_SCORER, TIDE_SCORER, read_task_toml
 
 _SCRIPTS = (OUR_SCORER, TIDE_SCORER, "tests/final.py", "environment/final.py")

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from scoreledger.cli.render.output import say
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.episode.executor import Executor, PlannedEpisode

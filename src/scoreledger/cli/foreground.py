@@ -21,16 +21,15 @@ from scoreledger.cli.render.progress import ProgressLines
 from scoreledger.cli.render.results import episodes_layout
 from scoreledger.cli.render.workers import warn_of_unmet_needs
 from scoreledger.cli.signals import INTERRUPTED, until_interrupted
+from scoreledger.errors import InputError
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.location import lab_at, shared_lab
+from scoreledger.lab.reader import Source, read_lab, replay_lab
 from scoreledger.ledger.causes import OUTAGES
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_sweeps, short
 from scoreledger.ledger.fold.sweep_groups import sweep_names
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.reader import read_lab, replay_lab
-from scoreledger.ledger.host.remote import lab_at, shared_lab
-from scoreledger.ledger.source import Source
 from scoreledger.ledger.spec import EpisodeSpec, RetryPolicy
 from scoreledger.projections.rows import Rows
 from scoreledger.runner.agents.secrets import variables_of_env

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from scoreledger.cli.render.output import say
+from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.reader import replay_lab
-from scoreledger.ledger.host.remote import lab_at
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.location import lab_at
+from scoreledger.lab.reader import replay_lab
 from scoreledger.runner.exchange.discovery import MAX_DEPTH, discover
 from scoreledger.runner.exchange.foreign_job import ForeignJob, told_apart
 from scoreledger.runner.exchange.harbor_import import read_job

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.ledger.host import DEFAULT_LAB as DEFAULT_LAB
 
 

@@ -17,17 +17,17 @@ from scoreledger.api.payload_search import (
 from scoreledger.cli.render.output import say
 from scoreledger.cli.render.verification import ids
 from scoreledger.cli.statement import Statement
+from scoreledger.errors import InputError
+from scoreledger.files import remove_folder
 from scoreledger.judge import protocol as p
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.location import lab_at
+from scoreledger.lab.masked_logs import mask_files
+from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode, short
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.masked_log import mask_files
-from scoreledger.ledger.host.reader import replay_lab
-from scoreledger.ledger.host.remote import lab_at
-from scoreledger.ledger.trees.masking import Mask
-from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.lab_session import ask_judge
 from scoreledger.text import counted, listed, printable
 

@@ -7,19 +7,19 @@ from scoreledger.cli.options import Format
 from scoreledger.cli.render.formats import show
 from scoreledger.cli.render.output import say
 from scoreledger.cli.statement import Statement
+from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.location import lab_at
+from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.causes import lacks_primary
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episodes, short
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.reader import replay_lab
-from scoreledger.ledger.host.remote import lab_at
-from scoreledger.ledger.replayed import Replay
-from scoreledger.ledger.trees.masking import Mask
-from scoreledger.ledger.trees.tasks import TaskFiles
+from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.secret_masking import Mask
+from scoreledger.ledger.trees.task_files import TaskFiles
 from scoreledger.projections.rows import Rows
 from scoreledger.runner.harbor.host import regrade as harbor
 from scoreledger.runner.lab_session import open_session, services_for

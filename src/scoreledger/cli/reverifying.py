@@ -1,13 +1,13 @@
 """Audits a reward that a Harbor verifier gave, by running that verifier again."""
 
+from scoreledger.errors import InputError
 from scoreledger.judge.audit.auditor import LACKS_FILES, WITHHELD
 from scoreledger.judge.audit.findings import Comparison, agrees
 from scoreledger.ledger.causes import OUTAGES, lacks_primary
-from scoreledger.ledger.errors import InputError
 from scoreledger.ledger.events import Grade, RegradeGraded, TaskVersion
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.replayed import Replay
-from scoreledger.ledger.trees.tasks import TaskFiles
+from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.trees.task_files import TaskFiles
 from scoreledger.runner.harbor.host import regrade
 from scoreledger.text import listed
 

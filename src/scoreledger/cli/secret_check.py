@@ -16,10 +16,10 @@ from scoreledger.api.payload_search import (
 from scoreledger.cli.redacting import unfinished
 from scoreledger.cli.render.output import say
 from scoreledger.cli.render.verification import ids
-from scoreledger.ledger.errors import InputError, ScoreledgerError
+from scoreledger.errors import InputError, ScoreledgerError
+from scoreledger.lab.reader import Source
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.source import Source
-from scoreledger.ledger.trees.masking import Mask
+from scoreledger.ledger.secret_masking import Mask
 from scoreledger.text import counted, listed
 
 _MOST_LISTED = 20

@@ -5,8 +5,8 @@ import secrets
 from contextlib import suppress
 from typing import NamedTuple
 
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.secret_rules import find_secrets
+from scoreledger.errors import InputError
+from scoreledger.ledger.secret_detection import find_secrets
 
 _MAX_CHARS = {"--author": 200, "--reason": 4000}
 

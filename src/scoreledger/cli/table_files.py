@@ -7,7 +7,7 @@ from scoreledger.api.tables import open_database
 from scoreledger.cli.render.formats import write_spreadsheet
 from scoreledger.cli.render.output import say
 from scoreledger.cli.secret_check import check_episodes
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.ledger.fold.lookup import find_episodes
 from scoreledger.ledger.sql import literal
 from scoreledger.projections.selection import Selection

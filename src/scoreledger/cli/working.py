@@ -8,7 +8,7 @@ from contextlib import suppress
 from scoreledger.cli.render.output import say
 from scoreledger.cli.render.progress import ProgressLines
 from scoreledger.cli.signals import INTERRUPTED, on_stop_signals
-from scoreledger.ledger.host.remote import RemoteLab
+from scoreledger.lab.location import RemoteLab
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.workers.labels import sandboxes_here
 from scoreledger.runner.workers.worker import Worker

@@ -17,9 +17,9 @@ from scoreledger.api import labels
 from scoreledger.dashboard.pages import curves, episodes, overview
 from scoreledger.dashboard.pages.curves import thinned
 from scoreledger.dashboard.routes import SECTIONS, Context, Page
+from scoreledger.lab.location import RemoteLab
+from scoreledger.lab.reader import Source
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.ledger.host.remote import RemoteLab
-from scoreledger.ledger.source import Source
 
 PAGES: dict[str, Callable[[Page], Context]] = {
     "overview": overview.overview,

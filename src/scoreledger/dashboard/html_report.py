@@ -17,7 +17,7 @@ from scoreledger.dashboard.pages.episode import episode_details
 from scoreledger.dashboard.pages.submission import submission_rows
 from scoreledger.dashboard.pages.timeline import Timeline, abridged_timelines
 from scoreledger.dashboard.routes import Axis, Context, Page, Route
-from scoreledger.ledger.source import Source
+from scoreledger.lab.reader import Source
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Record
 from scoreledger.projections.selection import Selection

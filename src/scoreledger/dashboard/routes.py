@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from scoreledger.api.tables import select, tag_values
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.projections.database import Database
 from scoreledger.projections.selection import Selection
 

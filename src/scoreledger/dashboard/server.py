@@ -18,7 +18,7 @@ from scoreledger.api.publish import PayloadReader
 from scoreledger.dashboard.html import PAGES, POLICY, asset, name_of, render
 from scoreledger.dashboard.pages import episode
 from scoreledger.dashboard.routes import SECTIONS, Context, Page, Route
-from scoreledger.ledger.errors import InputError, ScoreledgerError, system_error
+from scoreledger.errors import InputError, ScoreledgerError, system_error
 from scoreledger.ledger.fold.lookup import find_episode, short
 from scoreledger.projections.database import Database
 from scoreledger.projections.watcher import DatabaseWatcher

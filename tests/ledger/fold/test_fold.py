@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
+from scoreledger.errors import VerificationError
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.spec import Limits, Place
 from tests.support.logs import NOTES, SPEC, Log, graded, started, submission, verdict

@@ -15,10 +15,10 @@ import pytest
 
 from benchmarks.large_lab import write_lab
 from scoreledger import InputError, Lab
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.reader import Source
+from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger.commit_points import HOLD_VARIABLE
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.trusted_labs import is_trusted
-from scoreledger.ledger.source import Source
 from scoreledger.projections.database import Database
 from scoreledger.projections.selection import Selection
 from scoreledger.projections.tables.cache import open_cache

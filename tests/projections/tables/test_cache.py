@@ -7,10 +7,10 @@ from datetime import timedelta
 import pytest
 
 from scoreledger import InputError, Lab, VerificationError
-from scoreledger.ledger.bookmark import Bookmark
-from scoreledger.ledger.host import reader
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.source import Source
+from scoreledger.lab import reader
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.reader import Source
+from scoreledger.ledger.replay import ReplayState
 from scoreledger.ledger.sql import connect
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines
@@ -171,7 +171,7 @@ def test_a_bookmark_runs_no_code(tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     with pytest.raises(pickle.UnpicklingError):
-        Bookmark.decode(pickle.dumps(Planted()))
+        ReplayState.decode(pickle.dumps(Planted()))
     assert not (tmp_path / "ran").exists()
 
 

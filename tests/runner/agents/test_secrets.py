@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.runner.agents.description import describe_agent
 from scoreledger.runner.agents.from_log import launcher_for_resume
 from tests.support.planted import generated, leaks, shapes

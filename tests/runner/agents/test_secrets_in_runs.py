@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from scoreledger.ledger.trees.masking import Mask
+from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.traces.files import TrialFiles
 from scoreledger.runner.traces.trial import trial_entries
 from tests.support.chat import call, last_said, replies_in, run, streaming_model

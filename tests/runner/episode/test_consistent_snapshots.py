@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from scoreledger.ledger.source import Source
+from scoreledger.lab.reader import Source
 from scoreledger.ledger.trees.manifest import read_manifest
 from scoreledger.runner.episode.processes import paused
 from tests.support.processes import leftovers, until

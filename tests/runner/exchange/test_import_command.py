@@ -5,9 +5,9 @@ import json
 import shutil
 import zipfile
 
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.commit_points import HOLD_VARIABLE
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.reader import replay_lab
 from scoreledger.ledger.traces import unpack
 from scoreledger.runner.cancellation import episodes_to_cancel
 from scoreledger.runner.planning.from_log import is_cut_off_import

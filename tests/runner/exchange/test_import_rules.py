@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
+from scoreledger.errors import VerificationError
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.errors import VerificationError
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.spec import EpisodeSpec, Limits, Pacing, RetryPolicy
 

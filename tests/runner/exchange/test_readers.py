@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.ledger.events import Usage
 from scoreledger.ledger.spec import Limits
 from scoreledger.runner.exchange.discovery import discover

@@ -1,7 +1,7 @@
 import asyncio
 
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.traces import unpack
 from tests.support.sandboxes import Ground, needs_bubblewrap
 

@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scoreledger.ledger.errors import VerificationError
-from scoreledger.ledger.repeats import Expander
-from scoreledger.ledger.traces import MAX_BATCH_BYTES, TraceEntry, pack, unpack
-from scoreledger.ledger.trees.masking import Mask
+from scoreledger.errors import VerificationError
+from scoreledger.ledger.secret_masking import Mask
+from scoreledger.ledger.traces import MAX_BATCH_BYTES, Expander, TraceEntry, pack, unpack
 from scoreledger.runner.traces import batches
 from scoreledger.runner.traces.files import TrialFiles
 from scoreledger.runner.traces.trial import log_entries, trial_entries

@@ -11,27 +11,27 @@ from scoreledger.api.task_check import episodes
 from scoreledger.api.task_check.episodes import NOTHING, REFERENCE, CheckedTask
 from scoreledger.api.task_check.findings import Finding, Findings
 from scoreledger.api.task_check.scorers import REPEATABLE, Scorers
+from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
 from scoreledger.judge.history import History
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host import bubblewrap, docker_engine
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.remote import lab_at
-from scoreledger.ledger.replayed import Replay
-from scoreledger.ledger.source import Source
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.location import lab_at
+from scoreledger.lab.reader import Source
+from scoreledger.ledger.replay import Replay
 from scoreledger.ledger.spec import EpisodeSpec, Pacing
-from scoreledger.ledger.trees.tasks import TaskFiles
+from scoreledger.ledger.trees.task_files import TaskFiles
 from scoreledger.runner.episode.executor import Executor, PlannedEpisode
 from scoreledger.runner.lab_session import services_for
 from scoreledger.runner.planning.plan import check_machine
 from scoreledger.runner.progress import Progress
+from scoreledger.system import bubblewrap, docker_engine
 
 
 def any_sandbox() -> str:
     """A run never chooses for itself. A check publishes no score, so it may."""
-    if docker_engine.obstacle() is None:
+    if docker_engine.why_unavailable() is None:
         return "docker"
-    if obstacle := bubblewrap.obstacle():
+    if obstacle := bubblewrap.why_unavailable():
         raise InputError(
             f"there is no Docker engine, and {obstacle}: mend either, or give --local to run the "
             "task's solution and scorer as you"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import Meta
 
-from scoreledger.ledger.settings_file import SettingsFile
+from scoreledger.files import SettingsFile
 from scoreledger.runner.tasks.task import Task
 
 CHECKS_FILE = "tests/checks.toml"

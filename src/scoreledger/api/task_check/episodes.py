@@ -18,11 +18,11 @@ from scoreledger.api.task_check import leaks
 from scoreledger.api.task_check.checks_file import CHECKS_FILE, read_checks_file
 from scoreledger.api.task_check.findings import Findings, exactly
 from scoreledger.api.task_check.scorers import REPEATABLE, note_cheat
+from scoreledger.errors import InputError
 from scoreledger.judge.audit.findings import agrees
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.reader import Source
 from scoreledger.ledger.causes import OUTAGES
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.source import Source
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.projections.database import Database
 from scoreledger.runner.budget import Budget

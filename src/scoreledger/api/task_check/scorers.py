@@ -10,7 +10,7 @@ from scoreledger.judge.audit.findings import agrees
 from scoreledger.judge.scoring.sandboxes import sandbox_for
 from scoreledger.judge.scoring.scorer import Scorer, open_scorer
 from scoreledger.ledger.spec import EpisodeSpec
-from scoreledger.ledger.trees.tasks import TaskFiles
+from scoreledger.ledger.trees.task_files import TaskFiles
 
 REPEATABLE = "repeatable"
 _JUNK = {

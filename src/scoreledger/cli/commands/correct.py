@@ -6,11 +6,11 @@ import typer
 
 from scoreledger.cli import options as o
 from scoreledger.cli.render.output import say
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 
 if TYPE_CHECKING:
+    from scoreledger.lab.folder import LabFolder
     from scoreledger.ledger.fold.lab import LabState
-    from scoreledger.ledger.host.folder import LabFolder
 
 _SHORTEST_TEXT = 4
 
@@ -106,7 +106,7 @@ def regrade(
     from scoreledger.cli.commands.operate import confirm_trust
     from scoreledger.cli.regrading import regrade_episodes
     from scoreledger.cli.statement import Statement
-    from scoreledger.ledger.host.remote import lab_at
+    from scoreledger.lab.location import lab_at
     from scoreledger.runner.tasks.catalogue import Catalogue
     from scoreledger.runner.tasks.task import load_task
 
@@ -175,9 +175,9 @@ def redact(
 
 
 def _finished(lab: str, names: list[str]) -> "tuple[LabFolder, LabState, list[str]]":
+    from scoreledger.lab.location import lab_at
+    from scoreledger.lab.reader import read_lab
     from scoreledger.ledger.fold.lookup import find_episode, short
-    from scoreledger.ledger.host.reader import read_lab
-    from scoreledger.ledger.host.remote import lab_at
 
     state = read_lab(folder := lab_at(lab)).state
     chosen = list(dict.fromkeys(find_episode(state, name) for name in names))

@@ -8,7 +8,7 @@ import typer
 
 from scoreledger.cli import options as o
 from scoreledger.cli.render.output import say
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.text import counted
 
 
@@ -75,9 +75,9 @@ def _export_jobs(lab: str, sweeps: list[str], output: Path, allowed: set[str]) -
     from dataclasses import replace
 
     from scoreledger.cli.secret_check import check_episodes
+    from scoreledger.lab.location import lab_at
+    from scoreledger.lab.reader import read_lab, replay_lab
     from scoreledger.ledger.fold.lookup import find_sweeps
-    from scoreledger.ledger.host.reader import read_lab, replay_lab
-    from scoreledger.ledger.host.remote import lab_at
     from scoreledger.runner.exchange.harbor_export import export_jobs
 
     state = read_lab(lab_at(lab)).state

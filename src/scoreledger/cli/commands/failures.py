@@ -13,7 +13,7 @@ from scoreledger.cli.commands.report import Sweep
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.formats import is_for_people, show, show_heading, show_paragraph
 from scoreledger.cli.render.output import say
-from scoreledger.ledger.errors import InputError, did_you_mean
+from scoreledger.errors import InputError, did_you_mean
 from scoreledger.ledger.failures.categories import BUILT_IN
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.sql import literal

@@ -9,7 +9,7 @@ import typer
 from scoreledger.cli import options as o
 from scoreledger.cli.commands.prove import Checkpoint, Key
 from scoreledger.cli.render.output import say
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.text import counted
 
 _PATH_HELP = "A Harbor job or trial, a tide store, a folder of those, a lab, or its whole bundle."
@@ -53,8 +53,8 @@ def _restore(path: Path, trusted: str | None, published: Path | None, lab: str) 
     import asyncio
 
     from scoreledger.api.verify import open_source
-    from scoreledger.ledger.host.remote import RemoteLab, lab_at
-    from scoreledger.ledger.host.restoring import restore_lab
+    from scoreledger.lab.location import RemoteLab, lab_at
+    from scoreledger.lab.restore import restore_lab
 
     source, target = open_source(path, trusted, published), lab_at(lab)
     found = asyncio.run(restore_lab(source, target))

@@ -16,11 +16,11 @@ from scoreledger.cli.options import Format
 from scoreledger.cli.render import formats
 from scoreledger.cli.render.output import say
 from scoreledger.cli.render.results import event_line
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.reader import Source
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.source import Source
 from scoreledger.projections.rows import Rows
 from scoreledger.projections.watcher import DatabaseWatcher
 from scoreledger.text import cell, printable
@@ -73,9 +73,9 @@ def log(
 def _print_records(lab: str, episode: str | None) -> None:
     import asyncio
 
+    from scoreledger.lab.reader import Source
     from scoreledger.ledger.events import episode_chain
     from scoreledger.ledger.fold.lookup import find_episode
-    from scoreledger.ledger.source import Source
     from scoreledger.ledger.spool import Spool
 
     async def print_verified(spool: Spool) -> None:

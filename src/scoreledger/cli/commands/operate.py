@@ -8,11 +8,11 @@ import typer
 
 from scoreledger.cli import options as o
 from scoreledger.cli.render.output import say
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.text import counted
 
 if TYPE_CHECKING:
-    from scoreledger.ledger.host.folder import LabFolder
+    from scoreledger.lab.folder import LabFolder
 
 
 def configure(
@@ -35,9 +35,8 @@ def configure(
     """
     import shlex
 
-    from scoreledger.ledger.deployment.files import write_deployment
-    from scoreledger.ledger.deployment.nodes import parse_nodes, url_of
-    from scoreledger.ledger.host.server_binary import find_server
+    from scoreledger.lab.deployment import parse_nodes, url_of, write_deployment
+    from scoreledger.lab.embedded_server import find_server
 
     nodes = parse_nodes(servers)
     write_deployment(nodes, output)
@@ -80,8 +79,8 @@ def serve(
     import os
     import sys
 
-    from scoreledger.ledger.host.remote import shared_lab
-    from scoreledger.ledger.host.user_folders import user_data
+    from scoreledger.files import user_data
+    from scoreledger.lab.location import shared_lab
 
     shared = shared_lab(lab, "`serve`")
     host, _, port = listen.strip().rpartition(":")
@@ -114,7 +113,7 @@ def worker(
       scoreledger worker --lab tls://a.example:4222 --slots 8 --label gpu
     """
     from scoreledger.cli.working import work
-    from scoreledger.ledger.host.remote import shared_lab
+    from scoreledger.lab.location import shared_lab
     from scoreledger.runner.workers.labels import parse_labels
 
     work(shared_lab(lab, "a worker"), slots, parse_labels(labels))
@@ -129,7 +128,7 @@ def doctor(lab: o.Lab = o.DEFAULT_LAB, output: o.Output = o.Format.TABLE) -> Non
     """
     from scoreledger.cli.checks import run_checks
     from scoreledger.cli.render.formats import show
-    from scoreledger.ledger.host.remote import lab_at
+    from scoreledger.lab.location import lab_at
     from scoreledger.projections.rows import Rows
 
     findings = list(run_checks(lab_at(lab)))
@@ -151,8 +150,8 @@ def trust(
       scoreledger trust
       scoreledger trust --lab from-ana --undo
     """
-    from scoreledger.ledger.host import trusted_labs
-    from scoreledger.ledger.host.folder import LabFolder
+    from scoreledger.lab import trusted_folders
+    from scoreledger.lab.folder import LabFolder
 
     if "://" in lab:
         raise InputError("only a folder is trusted: at a URL, the roles say who may start runs")
@@ -160,24 +159,24 @@ def trust(
     if not folder.root.is_dir():
         folder.must_exist()
     if undo:
-        trusted_labs.distrust(folder)
+        trusted_folders.distrust(folder)
         say(f"{folder.root} is no longer trusted: reading it runs none of its code")
     else:
-        trusted_labs.trust(folder)
+        trusted_folders.trust(folder)
         say(f"{folder.root} is trusted: its projections, scorers and agents may run as you")
 
 
 def confirm_trust(folder: "LabFolder") -> None:
     """Before episodes run. With nobody to ask, as after a restart, the command is the consent."""
-    from scoreledger.ledger.host import trusted_labs
+    from scoreledger.lab import trusted_folders
 
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return
-    trusted_labs.trust_if_new(folder)
-    if trusted_labs.is_trusted(folder):
+    trusted_folders.trust_if_new(folder)
+    if trusted_folders.is_trusted(folder):
         return
     say(f"{folder.root} is not marked as trusted, and going on runs the code that it names.")
     print("Trust it? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise InputError("nothing was run, since the lab is not trusted")
-    trusted_labs.trust(folder)
+    trusted_folders.trust(folder)

@@ -31,9 +31,9 @@ def key(
       scoreledger key > lab.key
       scoreledger key --rotate
     """
-    from scoreledger.ledger.host.judge_process import rotate_key
-    from scoreledger.ledger.host.remote import lab_at
-    from scoreledger.ledger.host.trust import public_key_of
+    from scoreledger.lab.judge_process import rotate_key
+    from scoreledger.lab.location import lab_at
+    from scoreledger.lab.pinned_keys import public_key_of
 
     folder = lab_at(lab)
     folder.must_exist()
@@ -52,7 +52,7 @@ def checkpoint(lab: o.Lab = o.DEFAULT_LAB) -> None:
     import sys
 
     from scoreledger.judge import protocol as p
-    from scoreledger.ledger.host.remote import lab_at
+    from scoreledger.lab.location import lab_at
     from scoreledger.runner.lab_session import ask_judge
 
     folder = lab_at(lab)
@@ -83,8 +83,8 @@ def verify(
 
     from scoreledger.api.verify import open_source
     from scoreledger.cli.render.verification import labelled, verification_lines
-    from scoreledger.ledger.errors import InputError
-    from scoreledger.ledger.verification import verified
+    from scoreledger.errors import InputError
+    from scoreledger.lab.verify import verified
 
     if bundle and not bundle.exists():
         raise InputError(f"there is no file {bundle}: name a bundle that `export` wrote")

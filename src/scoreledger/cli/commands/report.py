@@ -9,7 +9,7 @@ import typer
 
 from scoreledger.api.tables import open_database
 from scoreledger.cli import options as o
-from scoreledger.ledger.errors import InputError, did_you_mean
+from scoreledger.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
     from scoreledger.projections.database import Database
@@ -74,7 +74,7 @@ def report(
     """
     from scoreledger.api.tables import select
     from scoreledger.cli.render.output import printing_to
-    from scoreledger.ledger.source import Source
+    from scoreledger.lab.reader import Source
 
     form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", ReportFormat.TABLE)
     if kind and form == ReportFormat.HTML:

@@ -7,7 +7,7 @@ import typer
 
 from scoreledger.cli import options as o
 from scoreledger.cli.render.output import say
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.text import counted
 
 
@@ -212,8 +212,8 @@ def cancel(
     """
     import asyncio
 
-    from scoreledger.ledger.host.reader import replay_lab
-    from scoreledger.ledger.host.remote import lab_at
+    from scoreledger.lab.location import lab_at
+    from scoreledger.lab.reader import replay_lab
     from scoreledger.runner import cancellation
     from scoreledger.runner.lab_session import open_session, services_for
 
@@ -266,10 +266,10 @@ def fork(
     from scoreledger.cli.commands.operate import confirm_trust
     from scoreledger.cli.flags import retry_policy
     from scoreledger.cli.foreground import carry_out
+    from scoreledger.lab.location import lab_at
+    from scoreledger.lab.reader import replay_lab
+    from scoreledger.lab.trusted_folders import is_trusted
     from scoreledger.ledger.fold.lookup import find_episode
-    from scoreledger.ledger.host.reader import replay_lab
-    from scoreledger.ledger.host.remote import lab_at
-    from scoreledger.ledger.host.trusted_labs import is_trusted
     from scoreledger.runner.budget import Budget
     from scoreledger.runner.planning.from_log import LogPlanner
     from scoreledger.runner.planning.plan import Plan

@@ -8,14 +8,14 @@ import typer
 
 from scoreledger.cli import options as o
 from scoreledger.cli.render.output import say
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.text import counted
 
 if TYPE_CHECKING:
     from scoreledger.ledger.events import Event
     from scoreledger.ledger.fold.lab import LabState
-    from scoreledger.ledger.trees.comparison import Change
-    from scoreledger.ledger.trees.selection import LeftOut
+    from scoreledger.ledger.trees.manifest import Change
+    from scoreledger.ledger.trees.size_limits import LeftOut
 
 
 class Part(StrEnum):
@@ -54,7 +54,7 @@ def write(
     import asyncio
     import os
 
-    from scoreledger.ledger.source import Source
+    from scoreledger.lab.reader import Source
     from scoreledger.ledger.trees.restore import restore_tree
 
     if os.path.lexists(destination) and not (destination.is_dir() and not os.listdir(destination)):
@@ -99,9 +99,8 @@ def diff(
     import asyncio
 
     from scoreledger.cli.render.formats import show
-    from scoreledger.ledger.source import Source
-    from scoreledger.ledger.trees.comparison import Change, changes
-    from scoreledger.ledger.trees.manifest import read_manifest
+    from scoreledger.lab.reader import Source
+    from scoreledger.ledger.trees.manifest import Change, changes, read_manifest
     from scoreledger.projections.rows import Rows
 
     async def compare() -> "list[Change]":
@@ -136,9 +135,9 @@ class _Snapshots:
         """A folder's tree, and what that lacks."""
         import msgspec
 
-        from scoreledger.ledger.errors import VerificationError
+        from scoreledger.errors import VerificationError
         from scoreledger.ledger.fold.lookup import find_episode, find_snapshot
-        from scoreledger.ledger.trees.selection import LeftOut
+        from scoreledger.ledger.trees.size_limits import LeftOut
 
         name, at, number = given.rpartition("@")
         has_number = bool(at) and number.isdecimal()

@@ -27,8 +27,8 @@ def status(
     from scoreledger.api.tables import open_database
     from scoreledger.cli.render.formats import is_for_people, show
     from scoreledger.cli.render.results import episodes_layout, sweeps_layout
+    from scoreledger.lab.location import RemoteLab, shared_lab
     from scoreledger.ledger.fold.lookup import episodes_of_sweeps, find_sweeps
-    from scoreledger.ledger.host.remote import RemoteLab, shared_lab
     from scoreledger.projections.status import episode_status, sweep_status
 
     if workers:

@@ -40,7 +40,7 @@ def view(
 
     from scoreledger.api.verify import open_source
     from scoreledger.dashboard.server import listen, serve
-    from scoreledger.ledger.errors import InputError
+    from scoreledger.errors import InputError
     from scoreledger.projections.watcher import DatabaseWatcher
 
     if bundle is not None and not os.path.exists(bundle):

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 
-from scoreledger.ledger.errors import InputError
-from scoreledger.ledger.host.replacing import replace_file
+from scoreledger.errors import InputError
+from scoreledger.files import replace_file
 from scoreledger.text import printable
 
 

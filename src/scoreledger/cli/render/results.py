@@ -9,7 +9,7 @@ from scoreledger.api.labels import cohort_titles, variant
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.formats import is_for_people, show, show_heading, without_empty_columns
 from scoreledger.cli.render.output import say
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines

@@ -25,9 +25,9 @@ from scoreledger.cli.options import Format
 from scoreledger.cli.render import results as parts
 from scoreledger.cli.render.formats import as_markdown, show, without_empty_columns
 from scoreledger.dashboard.pages.submission import readable
+from scoreledger.lab.reader import Source
 from scoreledger.ledger.bundle.scope import other_attempts
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.ledger.source import Source
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Record, Rows
 from scoreledger.projections.selection import Selection

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+from scoreledger.lab.location import RemoteLab
+from scoreledger.lab.reader import Source
+from scoreledger.lab.verify import Verified
 from scoreledger.ledger.bundle.scope import other_attempts, planned
 from scoreledger.ledger.events import Correction, Dispute, Exclusion, sweep_chain
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.ledger.host.remote import RemoteLab
-from scoreledger.ledger.replayed import Replay
-from scoreledger.ledger.source import Source
-from scoreledger.ledger.verification import Verified
+from scoreledger.ledger.replay import Replay
 from scoreledger.text import counted, listed
 
 type Line = tuple[str, str]  # a heading, and what is said under it

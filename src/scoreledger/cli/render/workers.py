@@ -5,9 +5,9 @@ from collections.abc import Collection
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.formats import show, show_heading, without_empty_columns
 from scoreledger.cli.render.output import say
+from scoreledger.errors import StoreError
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.errors import StoreError
-from scoreledger.ledger.host.remote import RemoteLab
+from scoreledger.lab.location import RemoteLab
 from scoreledger.projections.rows import Rows
 from scoreledger.runner.lab_session import staff_of
 from scoreledger.runner.workers.detach import unmet

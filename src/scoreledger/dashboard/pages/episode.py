@@ -14,10 +14,10 @@ from scoreledger.dashboard.pages import submission as contents
 from scoreledger.dashboard.pages.submission import submission_rows
 from scoreledger.dashboard.pages.timeline import Timeline, in_words, timeline_page
 from scoreledger.dashboard.routes import Context, Page, Pager
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
+from scoreledger.lab.location import RemoteLab
+from scoreledger.lab.reader import Source
 from scoreledger.ledger.fold.lookup import find_episode, short
-from scoreledger.ledger.host.remote import RemoteLab
-from scoreledger.ledger.source import Source
 from scoreledger.ledger.sql import identifier, literal, literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import make_headline_episodes

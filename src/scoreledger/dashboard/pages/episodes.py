@@ -6,7 +6,7 @@ from scoreledger.api import labels
 from scoreledger.api.labels import cohort_titles
 from scoreledger.dashboard.pages.episode import agent_variants, episode_page, of_cohort
 from scoreledger.dashboard.routes import Context, Page, Pager
-from scoreledger.ledger.errors import InputError
+from scoreledger.errors import InputError
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.remedies import METHOD, remedies
 

@@ -7,10 +7,10 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from scoreledger.ledger.host import docker_engine, docker_images
-from scoreledger.ledger.host.docker_engine import EngineError, docker
-from scoreledger.ledger.host.docker_images import Recipe
 from scoreledger.runner.environments.docker.environment import _LOST
+from scoreledger.system import docker_engine, docker_images
+from scoreledger.system.docker_engine import EngineError, docker
+from scoreledger.system.docker_images import Recipe
 from tests.support.endpoint import JsonHandler, endpoint
 
 pytestmark = pytest.mark.skipif(not shutil.which("docker"), reason="Docker's client is missing")
@@ -79,7 +79,9 @@ async def test_a_commit_does_not_pause_and_uses_no_deprecated_option(engine):
 async def test_the_legacy_builder_gets_no_option_that_it_lacks(engine, project, monkeypatch):
     monkeypatch.setenv("DOCKER_BUILDKIT", "0")
     dockerfile = project.write("context/Dockerfile", "FROM base")
-    name = await docker_images.built(Recipe(dockerfile.parent, dockerfile, has_local_base=True))
+    name = await docker_images.build_image(
+        Recipe(dockerfile.parent, dockerfile, has_local_base=True)
+    )
     assert engine["build"]["t"][0].endswith(name)
 
 
@@ -91,7 +93,7 @@ async def test_another_builder_s_image_is_loaded(engine, project, monkeypatch, h
     monkeypatch.delenv("DOCKER_BUILDKIT", raising=False)
     monkeypatch.setenv("BUILDX_BUILDER", "in-a-container")
     dockerfile = project.write("context/Dockerfile", "FROM base")
-    await docker_images.built(Recipe(dockerfile.parent, dockerfile, (), has_local_base))
+    await docker_images.build_image(Recipe(dockerfile.parent, dockerfile, (), has_local_base))
     words = json.loads(plugin.with_suffix(".words").read_text())
     assert "--load" in words
     assert ("--builder=default" in words) == has_local_base

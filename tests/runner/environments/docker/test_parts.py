@@ -10,9 +10,9 @@ import pytest
 
 from scoreledger.judge.scoring.docker_image import task_image
 from scoreledger.judge.scoring.sandboxes import WORKER
-from scoreledger.ledger.host.docker_images import Recipe
 from scoreledger.ledger.spec import Rules
 from scoreledger.runner.environments.docker.environment import exec_command
+from scoreledger.system.docker_images import Recipe
 
 
 @pytest.fixture

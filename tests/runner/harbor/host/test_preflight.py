@@ -6,8 +6,8 @@ import os
 import pytest
 
 from scoreledger import Budget, HarborExecutor, InputError
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.reader import replay_lab
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.agents.from_log import launcher_for_resume
 from scoreledger.runner.harbor import task_copy

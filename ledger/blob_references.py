@@ -1,0 +1,108 @@
+"""The blobs that a log's events name, and a walk that meets each of them once."""
+
+from collections.abc import Awaitable, Callable, Container, Iterable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from scoreledger.errors import VerificationError
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.payloads import PayloadReader, read_ahead
+from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.trees.file_names import decode_name
+from scoreledger.ledger.trees.manifest import read_page, read_root
+
+HIDDEN_FIELDS = ("private_tree", "hidden_tree")
+
+type BlobAction = Callable[[PayloadReader, str], Awaitable[object]]  # on a blob's shelf and ref
+
+
+@dataclass
+class WalkResult:
+    blobs: set[str] = field(default_factory=set)
+    withheld: set[str] = field(default_factory=set)  # hidden trees
+    redacted: set[str] = field(default_factory=set)
+
+
+class BlobReferences:
+    def __init__(self) -> None:
+        self.named: dict[tuple[str, str], str] = {}  # by field and ref: the first to name it
+        self.absent: set[str] = set()  # refs that belong in their record, and are not there
+        self.tasks: dict[tuple[str | None, ...], tuple[ev.TaskVersion, str]] = {}
+
+    def note(self, event: ev.Event, is_held: Callable[[str], bool]) -> None:
+        if event.payloads and len(ev.PAYLOAD_FIELDS[event.type]) == 1:
+            return  # it carries all that it names, as most do
+        body = event.body
+        if isinstance(body, ev.SweepEpisode | ev.Regrade):
+            task = body.spec if isinstance(body, ev.SweepEpisode) else body
+            if isinstance(body, ev.SweepEpisode) and not is_held(body.spec.id):
+                return
+            trees = (task.public_tree, task.private_tree, task.hidden_tree, task.setup_tree)
+            self.tasks.setdefault((task.task_digest, *trees), (task, event.place))
+        for name, ref in ev.named_payloads(body):
+            if ref in event.payloads:
+                continue
+            if name in ev.ALWAYS_INLINE:
+                self.absent.add(ref)
+            elif (name, ref) not in self.named:
+                self.named[name, ref] = event.place
+
+    async def walk(
+        self, replay: Replay, act: BlobAction, *, passing: Container[str] = ()
+    ) -> WalkResult:
+        """Passes over what is redacted or withheld, and the trees in the fields `passing`."""
+        walked = WalkResult()
+        shared, hidden = _Walk(replay.blobs, act), _Walk(replay.hidden, act)
+        for (name, ref), place in self.named.items():
+            if name in passing or (name == "hidden_tree" and await replay.withholds(ref)):
+                walked.withheld.add(ref)
+                continue
+            walk = hidden if name in HIDDEN_FIELDS else shared
+            try:
+                await (walk.tree(ref) if name.endswith("_tree") else walk.blobs([(ref, "")]))
+            except VerificationError as error:
+                raise VerificationError(f"{error}: it is {walk.at}the {name} of {place}") from error
+        walked.blobs = shared.seen | hidden.seen
+        walked.redacted = shared.redacted | hidden.redacted
+        return walked
+
+
+class _Walk:
+    def __init__(self, payloads: PayloadReader, act: BlobAction) -> None:
+        self.seen: set[str] = set()
+        self.redacted: set[str] = set()
+        self.at = ""  # the file that is being read, for an error
+        self._payloads = payloads
+        self._act = act
+        self._opened: set[str] = set()
+
+    async def blobs(self, refs_and_paths: Iterable[tuple[str, str]]) -> None:
+        new = {
+            ref: path
+            for ref, path in refs_and_paths
+            if not (ref in self.seen or self._is_redacted(ref))
+        }
+        self.seen.update(new)
+        async with aclosing(read_ahead(new, lambda ref: self._act(self._payloads, ref))) as acts:
+            for path in new.values():
+                self.at = path and f"{decode_name(path)} in "
+                await anext(acts)
+        self.at = ""
+
+    async def tree(self, root: str) -> None:
+        for page in await read_root(root, self._payloads.get) if await self._open(root) else ():
+            if await self._open(page):
+                entries = await read_page(page, self._payloads.get)
+                await self.blobs((piece, e.path) for e in entries for piece in e.pieces)
+
+    async def _open(self, ref: str) -> bool:
+        if ref in self._opened or self._is_redacted(ref):
+            return False
+        self._opened.add(ref)
+        await self.blobs([(ref, "")])
+        return True
+
+    def _is_redacted(self, ref: str) -> bool:
+        if ref in self._payloads.redacted:
+            self.redacted.add(ref)
+        return ref in self.redacted

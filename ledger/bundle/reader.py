@@ -1,0 +1,201 @@
+"""Reads a stranger's bundle, verified and folded, in bounded memory and with no server."""
+
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import AsyncIterator, Generator, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import IO
+
+from scoreledger.errors import InputError, VerificationError
+from scoreledger.ledger.bundle import contents as c
+from scoreledger.ledger.bundle.excerpts import ExcerptVerifier
+from scoreledger.ledger.checkpoints import Note
+from scoreledger.ledger.events import SweepEpisode
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.keys import PublicKey
+from scoreledger.ledger.payloads import MAX_BLOB_BYTES, Blob, PayloadReader
+from scoreledger.ledger.replay import Replay, Visit
+from scoreledger.ledger.verifier import LedgerVerifier, LogVerifier
+
+_FILES = {c.CONTENTS: c.MAX_CONTENTS_BYTES, c.CHECKPOINT: c.MAX_CHECKPOINT_BYTES, c.EVENTS: 2**40}
+_BLOB_NAME = re.compile(rf"{c.BLOBS}[0-9a-f]{{64}}")
+_DIRECTORY_ENTRY = b"PK\x01\x02"
+_MAX_DIRECTORY_BYTES = 160 * c.MAX_BLOBS
+_READ_BYTES = 2**20
+_ENCRYPTED = 1
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError)
+
+
+class _Bounded(io.BufferedReader):
+    """zipfile reads a whole directory of members at once, however large it claims to be."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        is_huge = (size or 0) > _MAX_DIRECTORY_BYTES
+        data = b"" if is_huge else super().read(size)
+        if is_huge or (
+            len(data) > 2 * _READ_BYTES and data.count(_DIRECTORY_ENTRY) > c.MAX_BLOBS + 4
+        ):
+            raise InputError(f"{self.name} has more than {c.MAX_BLOBS:,} members")
+        return data
+
+
+class Archive:
+    def __init__(self, zip_file: zipfile.ZipFile, path: Path) -> None:
+        self._zip = zip_file
+        self._path = path
+        self._members: dict[str, zipfile.ZipInfo] = {}
+        for member in zip_file.infolist():
+            if not member.filename == member.orig_filename == c.BLOBS:
+                self._admit(member)
+        if lacking := [name for name in _FILES if name not in self._members]:
+            raise InputError(f"{path} is no bundle: it has no {lacking[0]}")
+
+    def refs(self) -> set[str]:
+        return {name.removeprefix(c.BLOBS) for name in self._members if name not in _FILES}
+
+    def read(self, name: str) -> bytes:
+        return b"".join(self._chunks(name))
+
+    def lines(self) -> Generator[bytes]:
+        with self._open(c.EVENTS) as member:
+            buffered = io.BufferedReader(member, _READ_BYTES)  # type: ignore[type-var]
+            while line := buffered.readline(c.MAX_LINE_BYTES):
+                if len(line) == c.MAX_LINE_BYTES:
+                    raise VerificationError(
+                        f"{c.EVENTS} has a line of over {c.MAX_LINE_BYTES:,} bytes"
+                    )
+                yield line
+
+    async def has(self, ref: str) -> bool:
+        return c.BLOBS + ref in self._members
+
+    async def fetch(self, ref: str, most_bytes: int) -> Blob:
+        if self._blob(ref).file_size > most_bytes:
+            raise VerificationError(f"blob {ref} is over {most_bytes:,} bytes")
+        blob = Blob.of(self.read(c.BLOBS + ref))
+        _check_ref(ref, blob.ref)
+        return blob
+
+    async def check(self, ref: str) -> None:
+        found = sha256()
+        for chunk in self._chunks(self._blob(ref).filename):
+            found.update(chunk)
+        _check_ref(ref, found.hexdigest())
+
+    def _blob(self, ref: str) -> zipfile.ZipInfo:
+        if member := self._members.get(c.BLOBS + ref):
+            return member
+        raise VerificationError(f"blob {ref[:64]} is missing from the bundle")
+
+    def _chunks(self, name: str) -> Iterator[bytes]:
+        with self._open(name) as member:
+            while chunk := member.read(_READ_BYTES):
+                yield chunk
+
+    @contextmanager
+    def _open(self, name: str) -> Iterator[IO[bytes]]:
+        try:
+            with self._zip.open(self._members[name]) as member:
+                yield member
+        except (*_DAMAGE, OSError) as error:
+            raise VerificationError(
+                f"{name} in {self._path} is damaged or cut short ({error or 'it ends early'})"
+            ) from error
+
+    def _admit(self, member: zipfile.ZipInfo) -> None:
+        name = member.orig_filename
+        most_bytes = MAX_BLOB_BYTES if _BLOB_NAME.fullmatch(name) else _FILES.get(name)
+        if most_bytes is None:
+            problem = "has a path that no bundle has"
+        elif member.filename != name:  # other tools would unpack it under the second
+            problem = "has a second name"
+        elif name in self._members:
+            problem = "comes twice"
+        elif member.file_size > most_bytes:
+            problem = f"is over {most_bytes:,} bytes"
+        elif member.flag_bits & _ENCRYPTED:
+            problem = "is encrypted"
+        elif member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            problem = "is compressed by another method than deflate"
+        else:
+            self._members[name] = member
+            return
+        raise InputError(
+            f"{self._path} is refused: its member {name[:100]!r} {problem}; "
+            "ask for the file that `scoreledger export` wrote"
+        )
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[Archive]:
+    if path.is_fifo():  # to open it would block, and a zip file is read from its end
+        raise InputError(f"{path} is a pipe: save the bundle as a file")
+    try:
+        file = _Bounded(io.FileIO(path))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    with file:
+        try:
+            zip_file = zipfile.ZipFile(file)
+        except InputError:
+            raise
+        except (*_DAMAGE, OSError) as error:
+            raise InputError(
+                f"{path} is no zip file, or is cut short ({error}): name a whole bundle"
+            ) from error
+        yield Archive(zip_file, path)
+
+
+def _check_ref(ref: str, found: str) -> None:
+    if found != ref:
+        raise VerificationError(f"blob {ref} was changed or swapped")
+
+
+@asynccontextmanager
+async def replay_bundle(
+    path: Path, visit: Visit, key: PublicKey | None, published: Sequence[Note]
+) -> AsyncIterator[Replay]:
+    with open_archive(path) as archive:
+        excerpt = c.decode_contents(archive.read(c.CONTENTS)).excerpt
+        text = archive.read(c.CHECKPOINT).decode(errors="replace")
+        own = Note.parse(text, "the bundle's checkpoint")
+        verifier: LedgerVerifier
+        if excerpt:
+            verifier = ExcerptVerifier(key, own, published, excerpt)
+            state = LabState(held=verifier.episodes)
+        else:
+            verifier, state = LogVerifier(key, [*published, own], every_signature=True), LabState()
+
+        with closing(archive.lines()) as lines:
+            for number, line in enumerate(lines, start=1):
+                record = verifier.add(line, f"line {number} of {c.EVENTS}")
+                if number > own.checkpoint.size:
+                    raise VerificationError(f"{record.place} was added after {own.place}")
+                if not record.is_withheld:
+                    event = record.event()
+                    state.apply(event)
+                    visit(record, event, state)
+                elif record.envelope.type == SweepEpisode.TYPE:
+                    state.count_withheld_plan(record.envelope.chain)
+        verifier.finish()
+        refs = archive.refs()
+        state.finish(lambda hidden_tree: hidden_tree not in refs)
+        if isinstance(verifier, ExcerptVerifier):
+            verifier.check_scope(state)
+
+        yield Replay(
+            state=state,
+            keys=verifier.keys,
+            events=verifier.size,
+            last_time=verifier.last_time,
+            anchor=own,
+            blobs=PayloadReader(archive, state.redacted),
+            hidden=PayloadReader(archive, state.redacted),
+            may_withhold=True,
+            anchored=verifier.anchored(published),
+            bundled=refs,
+        )

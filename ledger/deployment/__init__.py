@@ -1,1 +1,0 @@
-"""Writes what NATS servers need to hold a lab: addresses, certificates and roles."""

@@ -1,0 +1,70 @@
+"""What a replay of the log gives: the verified and folded whole, or a state to go on from."""
+
+import io
+import pickle
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from scoreledger.ledger.checkpoints import Note
+from scoreledger.ledger.events import Event
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.keys import PublicKey
+from scoreledger.ledger.payloads import PayloadReader
+from scoreledger.ledger.records import Record
+from scoreledger.ledger.verifier import Progress
+
+type Visit = Callable[[Record, Event, LabState], None]  # the state has taken in the event
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replay:
+    state: LabState
+    keys: Sequence[PublicKey]  # the last is in force
+    events: int
+    last_time: float
+    anchor: Note  # the lab's or the bundle's own checkpoint
+    blobs: PayloadReader
+    hidden: PayloadReader  # for `private_tree` and `hidden_tree`
+    may_withhold: bool  # whether a `hidden_tree` may be absent
+    anchored: Mapping[str, int]  # by chain: how many events a published checkpoint covers
+    is_live: bool = False  # whether any runner is at work on the lab
+    reads_hidden: bool = True  # at a URL, only a judge's credentials do
+    bundled: Collection[str] = ()  # the refs of all that a bundle holds
+
+    async def withholds(self, hidden_tree: str | None) -> bool:
+        if not (hidden_tree and self.may_withhold) or hidden_tree in self.state.redacted:
+            return False
+        return not await self.hidden.shelf.has(hidden_tree)
+
+
+# Their classes only hold data.
+_MODULES = ("replay", "events", "fold", "keys", "merkle", "records", "spec", "verifier")
+
+
+class ReplayState(NamedTuple):
+    message: int  # the last that was read
+    progress: Progress
+    state: LabState
+
+    def encode(self) -> bytes:
+        return pickle.dumps(self, pickle.HIGHEST_PROTOCOL)
+
+    @staticmethod
+    def decode(data: bytes) -> "ReplayState":
+        bookmark: ReplayState = _DataUnpickler(io.BytesIO(data)).load()
+        return bookmark
+
+
+class _DataUnpickler(pickle.Unpickler):
+    """A lab may come from a stranger, and a plain pickle could run any code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("msgspec.") and name.lstrip("_") == "rebuild":  # a keyword-only struct
+            return super().find_class(module, name)
+        package, _, inner = module.partition(".ledger.")
+        if package == "scoreledger" and inner.split(".")[0] in _MODULES and name.isidentifier():
+            found = super().find_class(module, name)
+            if isinstance(found, type) and found.__module__ == module:
+                return found
+        raise pickle.UnpicklingError(f"{module}.{name} is no part of a bookmark")

@@ -1,0 +1,1 @@
+"""Opens a lab, in a folder or at a URL: its services, its trusted keys, and its log."""

@@ -1,0 +1,63 @@
+"""Connects to a lab's store, whether that is in a folder or at a URL."""
+
+import asyncio
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from scoreledger.errors import ScoreledgerError, system_error
+from scoreledger.lab.embedded_server import EmbeddedServer, Role
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.location import RemoteLab
+from scoreledger.lab.trusted_folders import refuse_links
+from scoreledger.ledger.store.connection import NatsConnection
+from scoreledger.ledger.store.jetstream import last_sequence
+
+
+def connect_to(lab: LabFolder, role: Role) -> NatsConnection:
+    """At a URL, the process's credentials decide its role. Use it within `store_in_use`."""
+    if not isinstance(lab, RemoteLab):
+        return EmbeddedServer(lab).link(role)
+    from scoreledger.ledger.store.credentials import own_credentials
+    from scoreledger.ledger.store.remote_connection import RemoteNatsConnection
+
+    return RemoteNatsConnection(lab.servers, own_credentials())
+
+
+@contextmanager
+def store_in_use(lab: LabFolder) -> Iterator[None]:
+    try:
+        refuse_links(lab)
+        lab.create()
+        with ExitStack() as stack:
+            if not isinstance(lab, RemoteLab):
+                stack.enter_context(EmbeddedServer(lab).in_use())
+            yield
+    except OSError as error:
+        raise system_error(error) from error
+
+
+_EVERY_SEC = 0.5
+
+
+class HeadWatcher:
+    def __init__(self, lab: RemoteLab) -> None:
+        self._latest: int | str | None = None
+        self._has_looked = threading.Event()
+        watching = self._watch(connect_to(lab, "auditor"))
+        threading.Thread(target=asyncio.run, args=[watching], daemon=True).start()
+
+    def sighting(self) -> int | str | None:
+        """The number of the log's last message, or why that is not to be had."""
+        self._has_looked.wait()
+        return self._latest
+
+    async def _watch(self, link: NatsConnection) -> None:
+        while True:
+            try:
+                self._latest = await last_sequence(link)
+            except ScoreledgerError as error:
+                self._latest = str(error)
+            finally:
+                self._has_looked.set()
+            await asyncio.sleep(_EVERY_SEC)

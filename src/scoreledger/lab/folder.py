@@ -1,0 +1,158 @@
+"""Where a lab keeps what."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from scoreledger.errors import InputError, VerificationError
+from scoreledger.ledger.checkpoints import Note
+from scoreledger.ledger.keys import PublicKey
+from scoreledger.ledger.store.names import EVENTS
+
+
+@dataclass(frozen=True)
+class LabFolder:
+    root: Path
+    may_have_been_sent: ClassVar[bool] = True
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> "LabFolder":
+        if "://" in str(location):
+            raise InputError(f"a folder is needed here, and {location} is a URL")
+        root = Path(location).expanduser().resolve()
+        if root.exists() and not root.is_dir():
+            raise InputError(
+                f"the lab {location} is a file: name a folder. A bundle can only be read, "
+                "or restored with `import`"
+            )
+        return cls(root)
+
+    @property
+    def location(self) -> str:
+        """As --lab names it."""
+        return str(self.root)
+
+    @property
+    def store(self) -> Path:
+        return self.root / "store"
+
+    @property
+    def store_lock(self) -> Path:
+        """The server's. It stays empty, and is never made again."""
+        return self.store / "lock"
+
+    @property
+    def private_key(self) -> Path:
+        return self.root / "judge.key"
+
+    @property
+    def next_key(self) -> Path:
+        """The private key that a rotation is about to put in force."""
+        return self.root / "judge.key.next"
+
+    @property
+    def withheld(self) -> Path:
+        """Marks a lab that was restored without hidden data."""
+        return self.root / "withheld"
+
+    @property
+    def public_key(self) -> Path:
+        return self.root / "judge.pub"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.root / "checkpoint"
+
+    @property
+    def cache(self) -> Path:
+        """Tables derived from the log. Disposable at any time."""
+        return self.root / "cache"
+
+    @property
+    def projections(self) -> Path:
+        """The user's own."""
+        return self.root / "projections"
+
+    @property
+    def damaged(self) -> Path:
+        return self.root / "damaged"
+
+    @property
+    def run(self) -> Path:
+        """Locks, credentials and service logs. Disposable while the lab is idle."""
+        return self.root / "run"
+
+    @property
+    def scorers(self) -> Path:
+        return self.run / "scorers"
+
+    @property
+    def all_work(self) -> Path:
+        return self.root / "work"
+
+    @property
+    def all_logs(self) -> Path:
+        return self.root / "logs"
+
+    def work(self, episode_id: str) -> Path:
+        return self.all_work / episode_id
+
+    def logs(self, episode_id: str) -> Path:
+        return self.all_logs / episode_id
+
+    def log_blocks(self) -> list[Path]:
+        return sorted(self.store.glob(f"jetstream/*/streams/{EVENTS}/msgs/*.blk"))
+
+    def exists(self) -> bool:
+        """Whether anything was ever signed here."""
+        if self.checkpoint.exists():
+            return True
+        return any(block.stat().st_size for block in self.store.glob("**/msgs/*.blk"))
+
+    def must_exist(self) -> None:
+        if not self.exists():
+            raise InputError(
+                f"there is no lab at {self.root}: name one with --lab, or run something first"
+            )
+
+    def private_folders(self) -> tuple[Path, ...]:
+        return self.run, self.store, self.all_logs
+
+    def create(self) -> None:
+        """Closed to other users. A folder that was there before may hold other things too, so
+        then only the lab's parts of it are."""
+        try:
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for private in self.private_folders():
+                private.mkdir(mode=0o700, exist_ok=True)
+            for private in (*self.private_folders(), self.cache, self.all_work):
+                _close_to_others(private)
+        except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
+            raise InputError(
+                f"cannot use {self.root} as a lab ({error.strerror}): name a writable folder"
+            ) from error
+
+    def read_public_key(self) -> PublicKey:
+        try:
+            return PublicKey.parse(self.public_key.read_text("utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise VerificationError(
+                f"{self.public_key} is missing or damaged: restore it, or delete it to have it "
+                f"written again from {self.private_key.name}"
+            ) from error
+
+    def read_checkpoint(self) -> Note | None:
+        try:
+            note = self.checkpoint.read_text("utf-8-sig", errors="replace")
+        except FileNotFoundError:
+            return None
+        return Note.parse(note, str(self.checkpoint))
+
+
+def _close_to_others(folder: Path) -> None:
+    """Copying or unpacking a lab opens its folders."""
+    with suppress(OSError):  # it is not there, or not ours to change
+        if not folder.is_symlink() and folder.stat().st_mode & 0o077:
+            folder.chmod(0o700)

@@ -1,0 +1,100 @@
+"""Fetches and verifies most of a long log in a second process, while the first one folds it."""
+
+import asyncio
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from scoreledger.errors import ScoreledgerError, StoreError
+from scoreledger.lab.connection import connect_to
+from scoreledger.lab.folder import LabFolder
+from scoreledger.ledger.records import Record
+from scoreledger.ledger.store.log import LogReader
+from scoreledger.ledger.verifier import LogVerifier, Progress
+from scoreledger.system import startup
+
+_RECORDS_AT_ONCE = 64
+_PIPE_BYTES = 2**20
+_decode_records = msgspec.msgpack.Decoder(list[Record]).decode
+
+
+class Errand(NamedTuple):
+    lab: LabFolder
+    after: int  # a message
+    progress: Progress | None
+    until: int  # it stops with the message that brings the log to this size, or at the log's end
+    every_signature: bool
+
+
+class _FarEnoughError(Exception):
+    pass
+
+
+async def scout(errand: Errand, visit: Callable[[Record], None]) -> tuple[int, Progress]:
+    """Gives the last message read, and the progress by then. The server must be kept in use."""
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        pipesize=_PIPE_BYTES if sys.platform == "linux" else -1,
+        start_new_session=True,
+    ) as process:
+        assert process.stdin and process.stdout
+        try:
+            pickle.dump(errand, process.stdin)
+            process.stdin.close()
+            while isinstance(news := pickle.load(process.stdout), bytes):
+                for record in _decode_records(news):
+                    visit(record)
+                await asyncio.sleep(0)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError) as error:
+            raise StoreError("a process that was reading the log died: run this again") from error
+        finally:
+            process.kill()
+    if isinstance(news, ScoreledgerError):
+        raise news
+    message, progress = news
+    return message, progress
+
+
+async def _run(errand: Errand) -> tuple[int, Progress]:
+    verifier = LogVerifier(None, [], every_signature=errand.every_signature)
+    if errand.progress:
+        verifier.resume(errand.progress)
+    records, reached = list[Record](), errand.after
+
+    def pass_on(message: int) -> None:
+        nonlocal reached
+        reached = message
+        if len(records) >= _RECORDS_AT_ONCE:
+            _tell(msgspec.msgpack.encode(records))
+            records.clear()
+        if verifier.size >= errand.until:
+            raise _FarEnoughError
+
+    async with connect_to(errand.lab, "auditor") as link:
+        reader = LogReader(link, verifier, errand.after)
+        with suppress(_FarEnoughError):
+            await reader.catch_up(lambda record, _: records.append(record), pass_on)
+    verifier.finish()
+    _tell(msgspec.msgpack.encode(records))
+    return reached, verifier.progress()
+
+
+def _tell(news: object) -> None:
+    pickle.dump(news, sys.stdout.buffer)
+    sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    startup.begin()
+    try:
+        _tell(asyncio.run(_run(pickle.load(sys.stdin.buffer))))
+    except ScoreledgerError as error:
+        _tell(error)

@@ -1,0 +1,244 @@
+"""Reads the log of a lab or a bundle, verified and folded. It needs no judge and no secret."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from scoreledger.errors import VerificationError
+from scoreledger.lab.connection import connect_to, store_in_use
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.judge_process import is_live
+from scoreledger.lab.location import RemoteLab, lab_at
+from scoreledger.lab.parallel_replay import Errand, scout
+from scoreledger.lab.pinned_keys import load_anchors, pin
+from scoreledger.lab.trusted_folders import is_trusted
+from scoreledger.ledger.bundle import contents as c
+from scoreledger.ledger.bundle.reader import Archive, open_archive
+from scoreledger.ledger.checkpoints import Note
+from scoreledger.ledger.events import LAB_CHAIN, Event
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.keys import PublicKey
+from scoreledger.ledger.payloads import BlobSource, PayloadReader
+from scoreledger.ledger.records import Head, Record, parse_record
+from scoreledger.ledger.replay import Replay, ReplayState, Visit
+from scoreledger.ledger.store import names
+from scoreledger.ledger.store.blobs import BlobStore
+from scoreledger.ledger.store.connection import NatsConnection
+from scoreledger.ledger.store.log import LogReader, read_chain
+from scoreledger.ledger.verifier import ChainVerifier, LedgerVerifier, LogVerifier
+
+
+@dataclass(frozen=True)
+class Source:
+    place: LabFolder | Path  # a lab, or a bundle's file
+    key: PublicKey | None = None
+    published: Sequence[Note] = ()
+
+    @classmethod
+    def at(
+        cls,
+        location: str | os.PathLike[str],
+        key: PublicKey | None = None,
+        published: Sequence[Note] = (),
+    ) -> "Source":
+        if "://" in str(location):
+            return cls(lab_at(location), key, published)
+        path = Path(os.path.expanduser(location))
+        is_bundle = os.path.isfile(path) or (path.suffix.lower() == ".zip" and not path.is_dir())
+        return cls(path if is_bundle else lab_at(path), key, published)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether this is a lab in a folder whose code may run as the reader."""
+        return not isinstance(self.place, Path | RemoteLab) and is_trusted(self.place)
+
+    def replay(
+        self, visit: Visit = lambda *_: None, *, every_signature: bool = False
+    ) -> AbstractAsyncContextManager[Replay]:
+        """What `visit` gathers can be trusted once the block is entered, and no sooner."""
+        if isinstance(self.place, Path):
+            from scoreledger.ledger.bundle.reader import replay_bundle
+
+            return replay_bundle(self.place, visit, self.key, self.published)
+
+        return replay_lab(
+            self.place,
+            visit,
+            key=self.key,
+            published=self.published,
+            every_signature=every_signature,
+        )
+
+
+_WORTH_A_SCOUT = 30_000  # events
+_MOST_IN_A_MESSAGE = 4000
+
+
+@asynccontextmanager
+async def replay_lab(
+    folder: LabFolder,
+    visit: Visit = lambda *_: None,
+    *,
+    key: PublicKey | None = None,
+    published: Sequence[Note] = (),
+    every_signature: bool = False,
+    to_checkpoint: bool = False,
+    start: ReplayState | None = None,
+    at_checkpoint: Callable[[ReplayState], None] = lambda _: None,
+) -> AsyncIterator[Replay]:
+    """What `visit` gathers can be trusted once the block is entered, and no sooner.
+
+    With `to_checkpoint`, events that the lab's checkpoint does not cover yet are not folded.
+    `start` is what `at_checkpoint` was once given. It may not lie after the lab's checkpoint.
+    """
+    folder.must_exist()
+    state = start.state if start else LabState()
+    after, progress = (start.message, start.progress) if start else (0, None)
+
+    def mark(message: int) -> None:
+        if verifier.size == anchor.checkpoint.size:
+            at_checkpoint(ReplayState(message, verifier.progress(), state))
+
+    def take(record: Record, _: int = 0) -> None:
+        if not to_checkpoint or verifier.size <= anchor.checkpoint.size:
+            event = record.event()
+            state.apply(event)
+            visit(record, event, state)
+
+    async with AsyncExitStack() as stack:
+        stack.enter_context(store_in_use(folder))
+        link = await stack.enter_async_context(connect_to(folder, "auditor"))
+        trusted, anchor, earlier = await load_anchors(folder, link, key)
+        known = progress.tree.size if progress else 0
+        anchors = [*published, *(one for one in earlier if one.checkpoint.size >= known), anchor]
+        verifier = LogVerifier(trusted, anchors, every_signature=every_signature)
+        was_live = is_live(folder)
+        # Each checkpoint is checked here, so a scout stops short of the first.
+        until = min(note.checkpoint.size for note in anchors) - _MOST_IN_A_MESSAGE
+        if until - known >= _WORTH_A_SCOUT:
+            errand = Errand(folder, after, progress, until, every_signature)
+            after, progress = await scout(errand, take)
+        if progress and progress.keys:
+            verifier.resume(progress)
+        await LogReader(link, verifier, after).catch_up(take, mark)
+        state.finish(lambda _: folder.withheld.exists())
+        if isinstance(folder, RemoteLab) and key is None:
+            pin(folder, verifier.keys[-1], anchor)
+        yield Replay(
+            state=state,
+            keys=verifier.keys,
+            events=verifier.size,
+            last_time=verifier.last_time,
+            anchor=anchor,
+            blobs=PayloadReader(BlobStore(link), state.redacted),
+            hidden=PayloadReader(BlobStore(link, names.HIDDEN), state.redacted),
+            may_withhold=folder.withheld.exists(),
+            anchored=verifier.anchored(published),
+            is_live=was_live,
+            reads_hidden=link.api == names.JETSTREAM,
+        )
+
+
+def read_lab(folder: LabFolder) -> Replay:
+    """For the log alone: its blobs cannot be read once this has returned."""
+
+    async def read() -> Replay:
+        async with replay_lab(folder) as replay:
+            return replay
+
+    return asyncio.run(read())
+
+
+type _Take = Callable[[Record], None]
+
+
+class _Lab:
+    def __init__(self, folder: LabFolder, link: NatsConnection, anchor: Note) -> None:
+        self._link = link
+        self.anchor = anchor
+        self.blobs: BlobSource = BlobStore(link)
+        self.hidden: BlobSource = BlobStore(link, names.HIDDEN)
+        self.may_withhold = folder.withheld.exists()
+
+    async def read(self, verifier: ChainVerifier, chains: Collection[str], take: _Take) -> None:
+        for chain in chains:
+            await read_chain(self._link, verifier, chain, lambda record, _: take(record))
+
+
+class _Bundle:
+    may_withhold = True
+
+    def __init__(self, archive: Archive) -> None:
+        self._archive = self.blobs = self.hidden = archive
+        text = archive.read(c.CHECKPOINT).decode(errors="replace")
+        self.anchor = Note.parse(text, "the bundle's checkpoint")
+
+    async def read(self, verifier: ChainVerifier, chains: Collection[str], take: _Take) -> None:
+        with closing(self._archive.lines()) as lines:
+            for number, line in enumerate(lines if chains else (), start=1):
+                if _may_be_of(line, chains):
+                    take(verifier.add(line, f"line {number} of {c.EVENTS}"))
+        verifier.finish()
+
+
+@asynccontextmanager
+async def replay_chains(
+    source: Source,
+    state: LabState,
+    heads: Mapping[str, Head],
+    visit: Callable[[Event], None],
+    *,
+    every_signature: bool,
+) -> AsyncIterator[Replay]:
+    """Visits each chain up to its head. `state` and `heads` are from a reading of the whole log.
+
+    What `visit` gathers can be trusted once the block is entered, and no sooner.
+    """
+    unmet = dict(heads)
+
+    def take(record: Record) -> None:
+        if (chain := record.envelope.chain) in unmet:
+            visit(record.event())
+            if record.head == unmet[chain]:
+                del unmet[chain]
+
+    async with AsyncExitStack() as stack:
+        store: _Lab | _Bundle
+        if isinstance(place := source.place, Path):
+            key, store = source.key, _Bundle(stack.enter_context(open_archive(place)))
+        else:
+            stack.enter_context(store_in_use(place))
+            link = await stack.enter_async_context(connect_to(place, "auditor"))
+            key, anchor, _ = await load_anchors(place, link, source.key)
+            store = _Lab(place, link, anchor)
+        signers = LedgerVerifier(key, every_signature=True)
+        signers.may_withhold = state.held is not None
+        await store.read(signers, {LAB_CHAIN}, take)
+        if not signers.keys:
+            raise VerificationError("the log's beginning is lost: it names no key")
+        store.anchor.check_signature(signers.keys[-1])
+        verifier = ChainVerifier(signers.keys, signers.ledger, every_signature=every_signature)
+        await store.read(verifier, heads.keys(), take)
+        if unmet:
+            raise VerificationError(f"{min(unmet)} was cut short or rewritten since it was read")
+        yield Replay(
+            state=state,
+            keys=signers.keys,
+            events=sum(head.length for head in heads.values()),
+            last_time=signers.last_time,
+            anchor=store.anchor,
+            blobs=PayloadReader(store.blobs, state.redacted),
+            hidden=PayloadReader(store.hidden, state.redacted),
+            may_withhold=store.may_withhold,
+            anchored={},
+        )
+
+
+def _may_be_of(line: bytes, chains: Collection[str]) -> bool:
+    try:
+        return parse_record(line).envelope.chain in chains
+    except ValueError:
+        return True  # so that the verifier names the damage

@@ -1,0 +1,60 @@
+"""Checks all that a lab or a bundle holds: every signature, rule, checkpoint and blob."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from scoreledger.errors import RedactedError, VerificationError
+from scoreledger.lab.reader import Source
+from scoreledger.ledger.blob_references import HIDDEN_FIELDS, BlobReferences, WalkResult
+from scoreledger.ledger.events import Event
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.records import Record
+from scoreledger.ledger.replay import Replay, Visit
+from scoreledger.ledger.trees.task_files import has_its_digest
+
+
+@dataclass(frozen=True)
+class Verified:
+    replay: Replay
+    inventory: BlobReferences
+    walked: WalkResult
+
+
+@asynccontextmanager
+async def verified(
+    source: Source, visit: Visit = lambda *_: None, *, needs_scorers: bool = True
+) -> AsyncIterator[Verified]:
+    """It runs nobody's code."""
+    inventory = BlobReferences()
+
+    def note(record: Record, event: Event, state: LabState) -> None:
+        inventory.note(event, state.specs.__contains__)
+        visit(record, event, state)
+
+    async with source.replay(note, every_signature=True) as replay:
+        walked = await inventory.walk(
+            replay,
+            lambda payloads, ref: payloads.shelf.check(ref),
+            passing=() if needs_scorers or replay.reads_hidden else HIDDEN_FIELDS,
+        )
+        if stray := next((ref for ref in replay.bundled if ref not in walked.blobs), None):
+            raise VerificationError(
+                f"the bundle holds the blob {stray}, which no event accounts for"
+            )
+        await _check_tasks(replay, inventory, walked)
+        yield Verified(replay, inventory, walked)
+
+
+async def _check_tasks(replay: Replay, inventory: BlobReferences, walked: WalkResult) -> None:
+    """A digest is what results are compared by, so it must be that of the files that ran."""
+    for task, place in inventory.tasks.values():
+        is_withheld = task.hidden_tree in walked.withheld
+        if task.private_tree in walked.withheld or (is_withheld and not task.hidden_digest):
+            continue
+        with suppress(RedactedError):
+            if not await has_its_digest(task, replay.blobs, replay.hidden, is_withheld=is_withheld):
+                raise VerificationError(
+                    f"the task of {place} is not the one that its digest names: "
+                    "its scorer or another of its files was swapped"
+                )

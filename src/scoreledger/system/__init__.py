@@ -1,0 +1,1 @@
+"""What scoreledger asks of the operating system: processes, locks, sandboxes, Docker."""

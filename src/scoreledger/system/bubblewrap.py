@@ -1,0 +1,76 @@
+"""What every bubblewrap sandbox has in common, whether it holds an agent or a scorer."""
+
+import glob
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+# A root that sandboxes get from the host. /usr/local and /usr/src are for the sandbox itself.
+SYSTEM_FOLDERS = (
+    *("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/usr/bin", "/usr/sbin", "/usr/lib"),
+    *("/usr/lib32", "/usr/lib64", "/usr/libexec", "/usr/include", "/usr/share"),
+)
+# Of /etc, only what programs need in order to run. The rest may hold credentials.
+_SYSTEM_SETTINGS = (
+    *("alternatives", "crypto-policies", "fonts", "java-*", "ld.so.conf", "ld.so.conf.d"),
+    *("mime.types", "os-release", "pki/ca-trust", "pki/tls/certs", "protocols", "services"),
+    *("ssl/certs", "ssl/openssl.cnf", "terminfo"),
+)
+_PACKAGE = Path(__file__).parents[1]  # its built-in tasks have scorers and hidden data
+
+
+def isolating_command() -> list[str]:
+    """The caller adds the mounts. The user inside is root in name only: it has no capability."""
+    return [
+        shutil.which("bwrap") or "bwrap",
+        *("--unshare-all", "--unshare-user"),
+        *("--uid", "0", "--gid", "0", "--cap-drop", "ALL", "--hostname", "sandbox"),
+        *("--die-with-parent", "--new-session"),
+    ]
+
+
+def kernel_mounts() -> list[str]:
+    return ["--proc", "/proc", "--dev", "/dev"]
+
+
+def system_mounts() -> dict[str, Path]:
+    """Host paths, by where a sandbox sees them."""
+    settings = [path for name in _SYSTEM_SETTINGS for path in sorted(glob.glob(f"/etc/{name}"))]
+    return {path: Path(path) for path in (*SYSTEM_FOLDERS, *settings) if os.path.exists(path)}
+
+
+def read_only(mounts: dict[str, Path], hidden: Iterable[Path]) -> list[str]:
+    """Where a hidden folder, or scoreledger itself, lies within a mount, an empty one covers it."""
+    covered = [path.resolve() for path in (*hidden, _PACKAGE) if path.is_dir()]
+    arguments = []
+    for inside, source in mounts.items():
+        real = source.resolve()
+        arguments += ["--ro-bind", str(real), inside]
+        for path in covered:
+            if real in path.parents:
+                arguments += ["--tmpfs", str(inside / path.relative_to(real))]
+    return arguments
+
+
+def bare_command() -> list[str]:
+    """For a sandbox with the host's system, and nothing else."""
+    return [*isolating_command(), *read_only(system_mounts(), []), *kernel_mounts()]
+
+
+@cache
+def why_unavailable() -> str | None:
+    """Why this machine cannot make a sandbox, with the fix."""
+    if sys.platform != "linux":
+        return "bubblewrap runs only on Linux"
+    if not shutil.which("bwrap"):
+        return "bubblewrap is not installed (apt install bubblewrap)"
+    command = [*bare_command(), "/bin/sh", "-c", ":"]
+    attempt = subprocess.run(command, capture_output=True, text=True)
+    if attempt.returncode:
+        said = " ".join(attempt.stderr.split())
+        return f"bubblewrap does not work here ({said}): allow unprivileged user namespaces"
+    return None

@@ -1,0 +1,146 @@
+"""Starts and stops process trees, through a fork server that lasts as long as this process."""
+
+import asyncio
+import errno
+import marshal
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Protocol
+
+_KILLED = 128 + 9
+
+
+class ProcessTree:
+    """It ends when its command exits, when it is stopped, or when this process dies."""
+
+    def __init__(self, line: socket.socket, reaper_pid: int) -> None:
+        """`line` leads to its reaper."""
+        self.reaper_pid = reaper_pid
+        line.setblocking(False)
+        self._line = line
+        self._exit_code = asyncio.create_task(self._read_exit_code())
+
+    async def wait(self) -> int:
+        """Until all of it has ended. Gives the command's exit code, as a shell would."""
+        return await asyncio.shield(self._exit_code)
+
+    async def stop(self) -> int:
+        """SIGTERM to the whole tree, then SIGKILL after the grace. Gives the exit code."""
+        with suppress(OSError):
+            self._line.shutdown(socket.SHUT_WR)
+        return await self.wait()
+
+    async def _read_exit_code(self) -> int:
+        with self._line, suppress(OSError):
+            if code := await asyncio.get_running_loop().sock_recv(self._line, 1):
+                return code[0]
+        return _KILLED  # with its reaper
+
+
+_SERVER = Path(__file__).with_name("fork_server.py")
+_ANSWER_WAIT_SEC = 30.0
+_PID_BYTES = 4
+
+
+class Stream(Protocol):
+    def fileno(self) -> int: ...
+
+
+class ForkServerClient:
+    def __init__(self, script: Path | None = None, env: Mapping[str, str] | None = None) -> None:
+        """A command that begins with `script` is a call of its `main`, and needs no interpreter.
+
+        `env` is then what its Python starts with.
+        """
+        flags, arguments = (["-P", "-u"], [str(script)]) if script else (["-I", "-S"], [])
+        self._command = [sys.executable, *flags, str(_SERVER), *arguments]
+        self._env = env
+        self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._turn = threading.RLock()
+
+    def warm_up(self) -> socket.socket:
+        """Returns at once. The server takes orders on the socket."""
+        with self._turn:
+            if self._server is None:
+                ours, theirs = socket.socketpair()
+                with theirs:
+                    process = subprocess.Popen(
+                        self._command,
+                        stdin=theirs.fileno(),
+                        stdout=subprocess.DEVNULL,
+                        stderr=subprocess.DEVNULL,
+                        cwd="/",
+                        env=_loader_variables() | dict(self._env or {}),
+                        start_new_session=True,
+                    )
+                ours.settimeout(_ANSWER_WAIT_SEC)
+                threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
+                self._server = process, ours
+            return self._server[1]
+
+    def start(
+        self,
+        command: Sequence[str],
+        grace_sec: float,
+        *,
+        cwd: str | Path,
+        env: Mapping[str, str],
+        stdin: Stream | None = None,
+        stdout: Stream,
+        stderr: Stream,
+        leads: bool = False,
+    ) -> ProcessTree:
+        """A command that `leads` gets the SIGTERM alone, and the grace to end the rest in order."""
+        # As bytes, since the server's locale may be another.
+        words, folder = list(map(os.fsencode, command)), os.fsencode(os.path.abspath(cwd))
+        variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+        order = marshal.dumps((words, folder, variables, grace_sec, leads))
+        with self._turn, open(os.devnull, "rb") as nothing:
+            streams = [stream.fileno() for stream in (stdin or nothing, stdout, stderr)]
+            # The server may have been killed since the last order.
+            tree = self._place(order, streams, cwd) or self._place(order, streams, cwd)
+        if tree is None:
+            raise OSError(errno.EAGAIN, "no more processes can be started")
+        return tree
+
+    def _place(self, order: bytes, streams: list[int], cwd: str | Path) -> ProcessTree | None:
+        with ExitStack() as unless_started:
+            ours, theirs = socket.socketpair()
+            unless_started.enter_context(ours).settimeout(_ANSWER_WAIT_SEC)
+            answer, pid = b"", b""
+            with suppress(ConnectionError, TimeoutError):
+                with theirs:
+                    server = self.warm_up()
+                    socket.send_fds(server, [b"\0"], [theirs.fileno(), *streams])
+                    # macOS may destroy a socket that is closed before it has been received.
+                    pid = server.recv(_PID_BYTES)
+                if pid:
+                    ours.sendall(order)
+                    answer = ours.recv(1)
+            if not answer:
+                self._dismiss()
+                return None
+            if number := answer[0]:
+                raise OSError(number, os.strerror(number), str(cwd))
+            unless_started.pop_all()
+            return ProcessTree(ours, int.from_bytes(pid))
+
+    def _dismiss(self) -> None:
+        if self._server:
+            (process, orders), self._server = self._server, None
+            process.kill()
+            orders.close()
+
+
+def _loader_variables() -> dict[str, str]:
+    """What some builds of Python need in order to start."""
+    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+
+
+FORK_SERVER = ForkServerClient()

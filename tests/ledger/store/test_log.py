@@ -1,0 +1,81 @@
+import pytest
+
+from scoreledger.errors import VerificationError
+from scoreledger.lab.embedded_server import EmbeddedServer
+from scoreledger.lab.folder import LabFolder
+from scoreledger.ledger.payloads import SALT_BYTES, Blob
+from scoreledger.ledger.store import names
+from scoreledger.ledger.store.blobs import CHUNK_BYTES, BlobStore
+from scoreledger.ledger.store.connection import NoAnswerError
+from scoreledger.ledger.store.jetstream import call, ensure_stream, last_sequence
+from scoreledger.ledger.store.log import ConflictError, append, pull_messages
+from tests.support.processes import kill
+
+
+@pytest.fixture
+def server(project):
+    folder = LabFolder.at(project.lab)
+    folder.create()
+    with (server := EmbeddedServer(folder)).in_use():
+        yield server
+
+
+@pytest.fixture
+async def link(server):
+    async with server.link("judge") as link:
+        for stream in (names.EVENTS, *names.BLOB_STREAMS):
+            await ensure_stream(link, stream)
+        yield link
+
+
+async def stored(link, chain=">"):
+    batches = pull_messages(link, chain, 0, await last_sequence(link))
+    return [message.data async for batch in batches for message in batch]
+
+
+async def test_an_append_whose_ack_was_lost_lands_once_and_a_rival_s_not_at_all(link):
+    first = await append(link, "chain", b"first", 0)
+    assert await append(link, "chain", b"first", 0) == first
+    with pytest.raises(ConflictError):
+        await append(link, "chain", b"rival", 0)
+    await append(link, "other", b"other", 0)
+    await append(link, "chain", b"second", first)
+    assert await stored(link, "chain") == [b"first", b"second"]
+
+
+async def test_appends_and_replay_outlive_the_server(project, link):
+    messages, last = [b"%d" % n for n in range(2100)], 0
+    for message in messages:
+        last = await append(link, "chain", message, last)
+        if last % 700 == 0:
+            assert kill(project.root, "server")
+    assert await stored(link) == messages
+
+
+async def test_a_blob_of_any_size_comes_back_and_cannot_be_replaced(link):
+    for size in (SALT_BYTES, CHUNK_BYTES - 1, CHUNK_BYTES, 2 * CHUNK_BYTES + 1):
+        blob = Blob.salted(bytes(size - SALT_BYTES), b"salt")
+        await BlobStore(link).put(blob)
+        await BlobStore(link).put(Blob(blob.ref, b"x" * size))
+        assert await BlobStore(link).get(blob.ref) == blob.content
+    await BlobStore(link).put(Blob("0" * 64, b"misnamed"))
+    with pytest.raises(VerificationError, match="was changed"):
+        await BlobStore(link).get("0" * 64)
+
+
+async def test_history_cannot_be_deleted_and_a_stream_that_could_drop_it_is_refused(link):
+    await append(link, "chain", b"kept", 0)
+    assert (await call(link, f"STREAM.PURGE.{names.EVENTS}")).error
+    assert (await call(link, f"STREAM.MSG.DELETE.{names.EVENTS}", {"seq": 1})).error
+    config = (await call(link, f"STREAM.INFO.{names.EVENTS}")).config
+    await call(link, f"STREAM.UPDATE.{names.EVENTS}", config | {"max_msgs": 5})
+    with pytest.raises(VerificationError, match="could lose history"):
+        await last_sequence(link)
+
+
+async def test_a_runner_can_neither_write_the_log_nor_read_hidden_data(server, link):
+    async with server.link("runner") as runner:
+        for subject in (names.chain_subject("chain"), f"$JS.API.STREAM.MSG.GET.{names.HIDDEN}"):
+            with pytest.raises(NoAnswerError):
+                await runner.request(subject, b"{}", 0.5)
+        assert await last_sequence(runner) == 0
