@@ -9,7 +9,7 @@ from harbor.models.trial.config import AgentConfig, EnvironmentConfig, TrialConf
 from pydantic import BaseModel, ValidationError
 
 from scoreledger.errors import InputError, did_you_mean
-from scoreledger.runner.steady import options as steady
+from scoreledger.runner.agents.steady import options as steady
 
 OURS = (
     *("task", "agent", "user_agent", "trial_name", "trials_dir", "job_id"),

@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from scoreledger.api.lab import Lab, Stream
     from scoreledger.api.row import Row
     from scoreledger.errors import InputError, ScoreledgerError, VerificationError
+    from scoreledger.runner.agents.steady.agent import SteadyAgent
     from scoreledger.runner.budget import Budget
     from scoreledger.runner.environments.bubblewrap.environment import BubblewrapEnvironment
     from scoreledger.runner.executors.fake import FakeExecutor
     from scoreledger.runner.executors.harbor import HarborExecutor
     from scoreledger.runner.executors.local import LocalExecutor
-    from scoreledger.runner.steady.agent import SteadyAgent
 
 __all__ = [
     "BubblewrapEnvironment",
@@ -44,7 +44,7 @@ _HOMES = {
     "LocalExecutor": "runner.executors.local",
     "Row": "api.row",
     "ScoreledgerError": "errors",
-    "SteadyAgent": "runner.steady.agent",
+    "SteadyAgent": "runner.agents.steady.agent",
     "Stream": "api.lab",
     "VerificationError": "errors",
 }

@@ -8,6 +8,7 @@ import typer
 from scoreledger import Budget, FakeExecutor, HarborExecutor, InputError, Lab, ScoreledgerError
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.agents.description import describe_agent
+from scoreledger.runner.agents.steady import tools
 from scoreledger.runner.budget import parse_bytes, parse_seconds
 from scoreledger.runner.episode.epoch import RestartError
 from scoreledger.runner.executors.selection import ExecutorChoice
@@ -16,7 +17,6 @@ from scoreledger.runner.harbor.task_copy import read_compose
 from scoreledger.runner.planning import plan
 from scoreledger.runner.planning.plan import split_attempt
 from scoreledger.runner.planning.sweep_file import read_sweep
-from scoreledger.runner.steady import calls
 from scoreledger.runner.tasks import task as task_folder
 from scoreledger.runner.tasks.benchmarks import read_benchmarks
 from scoreledger.runner.tasks.catalogue import Catalogue
@@ -307,8 +307,8 @@ def test_steady_s_output(limit):
 def test_steady_s_tools(limit):
     def read(chars, lines):
         arguments = json.dumps({"path": "x" * chars, "lines": lines})
-        return calls.read_call({"name": "read_file", "arguments": arguments}, [calls.ReadFile])
+        return tools.read_call({"name": "read_file", "arguments": arguments}, [tools.ReadFile])
 
     chars, lines = limit
-    assert isinstance(read(chars, lines), calls.ReadFile)
+    assert isinstance(read(chars, lines), tools.ReadFile)
     assert read(chars + 1, 1).startswith("Not run") and read(1, lines + 1).startswith("Not run")

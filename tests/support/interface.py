@@ -15,9 +15,9 @@ from scoreledger.ledger import events
 from scoreledger.projections.database import Database
 from scoreledger.projections.metrics import macros
 from scoreledger.projections.tables.schema import TABLES
+from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.episode import agent_api
 from scoreledger.runner.planning import sweep_file
-from scoreledger.runner.steady import options as steady
 from scoreledger.runner.tasks import task_toml
 
 PINNED = Path(__file__).parents[1] / "golden" / "interface.txt"

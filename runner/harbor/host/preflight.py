@@ -15,6 +15,7 @@ from harbor.models.task.verifier_mode import resolve_verifier_environment_defini
 
 from scoreledger.errors import InputError
 from scoreledger.runner.agents.environment_variables import inherited_variables
+from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.environments.bubblewrap.dockerfile import (
     NO_SERVICES,
     Recipe,
@@ -27,7 +28,6 @@ from scoreledger.runner.environments.bubblewrap.environment import (
 )
 from scoreledger.runner.harbor import internals, task_copy
 from scoreledger.runner.harbor.protocol import MODEL_FREE, AgentProbe
-from scoreledger.runner.steady import options as steady
 from scoreledger.runner.tasks.task import Task
 from scoreledger.system import bubblewrap, docker_engine
 

@@ -13,11 +13,11 @@ from harbor.agents.installed.base import BaseInstalledAgent
 from harbor.models.trial.config import AgentConfig
 
 from scoreledger.errors import did_you_mean
+from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.harbor import internals
 from scoreledger.runner.harbor.answering import answer_and_exit
 from scoreledger.runner.harbor.protocol import MODEL_FREE, AgentProbe
 from scoreledger.runner.harbor.trial.usage import keeps_session_records
-from scoreledger.runner.steady import options as steady
 
 
 def probe(given: dict[str, Any]) -> AgentProbe:

@@ -24,6 +24,7 @@ from scoreledger.files import remove_folder
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import Setup, Usage
 from scoreledger.runner.agents.environment_variables import URL
+from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.environments.bubblewrap.environment import (
     BubblewrapEnvironment,
     FolderStore,
@@ -49,7 +50,6 @@ from scoreledger.runner.harbor.trial.agent_phase import AgentHandle, AgentPhase
 from scoreledger.runner.harbor.trial.progress import StepProgress, TrialProgress
 from scoreledger.runner.harbor.trial.sandbox_folders import STATE_DIR, SandboxFolders, as_bubblewrap
 from scoreledger.runner.harbor.trial.usage import SessionRecords, keeps_session_records
-from scoreledger.runner.steady import options as steady
 from scoreledger.runner.tasks.task_toml import DEFAULT_TIME_SEC
 from scoreledger.runner.traces.exceptions import agent_ending
 from scoreledger.runner.traces.files import TRIALS

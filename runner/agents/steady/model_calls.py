@@ -1,8 +1,10 @@
-"""Gets the model's next reply on the log, through retries and cuts."""
+"""Gets the model's next reply onto the log, retrying and cutting the conversation as needed."""
 
 import asyncio
 import random
-from typing import TYPE_CHECKING
+import time
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from harbor.agents.installed.base import (
     AgentSafetyRefusalError,
@@ -10,15 +12,66 @@ from harbor.agents.installed.base import (
     UnknownApiError,
 )
 
-from scoreledger.runner.steady import context, prompts
-from scoreledger.runner.steady.events import Message
-from scoreledger.runner.steady.journal import Journal
-from scoreledger.runner.steady.ledger import Ledger
-from scoreledger.runner.steady.options import SteadyOptions
-from scoreledger.runner.steady.replies import CallError, Chunks, Reply
+from scoreledger.runner.agents.steady import conversation, prompts
+from scoreledger.runner.agents.steady.conversation import Message
+from scoreledger.runner.agents.steady.journal import Journal
+from scoreledger.runner.agents.steady.options import SteadyOptions
+from scoreledger.runner.agents.steady.runner_client import RunnerClient
 
 if TYPE_CHECKING:
-    from scoreledger.runner.steady.model import Model
+    from scoreledger.runner.agents.steady.model import Model
+
+
+# idle and provider have retries of their own, context is met by a cut, and refused ends the run.
+type FailureKind = Literal["idle", "provider", "context", "refused"]
+
+
+class Reply(NamedTuple):
+    message: Message
+    finish_reason: str | None
+    model: str
+    usage: dict[str, Any]
+
+    @property
+    def fault(self) -> Literal["truncated", "refused", "empty"] | None:
+        if self.finish_reason == "content_filter":
+            return "refused"
+        if self.finish_reason == "length":
+            return "truncated"
+        has_content = self.message.get("tool_calls") or (self.message["content"] or "").strip()
+        return None if has_content else "empty"
+
+
+class CallError(Exception):
+    """`ending` is the exception by whose name Harbor knows this failure."""
+
+    def __init__(self, kind: FailureKind, ending: Exception, retry_after_sec: float = 0.0) -> None:
+        super().__init__(str(ending))
+        self.kind = kind
+        self.ending = ending
+        self.retry_after_sec = retry_after_sec
+
+
+@dataclass
+class StreamTiming:
+    """All that is logged of a stream's chunks."""
+
+    count: int = 0
+    first_sec: float | None = None
+    longest_gap_sec: float = 0.0
+    _last: float = field(default_factory=time.monotonic)
+
+    def note(self) -> None:
+        gap, self._last = time.monotonic() - self._last, time.monotonic()
+        if self.count:
+            self.longest_gap_sec = max(self.longest_gap_sec, round(gap, 3))
+        else:
+            self.first_sec = round(gap, 3)
+        self.count += 1
+
+    def summary(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("count", "first_sec", "longest_gap_sec")}
+
 
 _LONGEST_WAIT_SEC = 300.0
 
@@ -30,14 +83,14 @@ class GaveUpError(Exception):
         self.ending = ending
 
 
-class Asker:
+class ModelCaller:
     def __init__(
         self,
         model: "Model",
         tools: list[Message],
         options: SteadyOptions,
         journal: Journal,
-        ledger: Ledger | None,
+        ledger: RunnerClient | None,
     ) -> None:
         self._model = model
         self._tools = tools
@@ -54,7 +107,7 @@ class Asker:
     async def ask_once(self) -> None:
         """One call. Whatever comes of it, the conversation then says what to do next."""
         self._fit_context()
-        journal, messages, chunks = self._journal, self._conversation.messages(), Chunks()
+        journal, messages, chunks = self._journal, self._conversation.messages(), StreamTiming()
         journal.record("llm.start", messages=len(messages), chars=self._size())
         await journal.flush()
         try:
@@ -78,7 +131,7 @@ class Asker:
             if await self._ledger.add_usage(last.data["usage"], key):
                 await self._ledger.until_stopped("its budget is used up")
 
-    async def _take(self, reply: Reply, chunks: Chunks) -> None:
+    async def _take(self, reply: Reply, chunks: StreamTiming) -> None:
         note = prompts.TRUNCATED if reply.fault == "truncated" else None
         if not (reply.fault or reply.message.get("tool_calls")):
             note = prompts.NO_TOOL
@@ -98,7 +151,7 @@ class Asker:
     async def _recover(self, failure: CallError) -> None:
         if failure.kind != "context":
             await self._back_off(failure.kind, failure.ending, failure.retry_after_sec)
-        elif not self._cut_to(self._size() * context.SHARE_AFTER_CUT):
+        elif not self._cut_to(self._size() * conversation.SHARE_AFTER_CUT):
             raise GaveUpError(failure.ending)
 
     async def _back_off(self, kind: str, ending: Exception, at_least_sec: float = 0.0) -> None:
@@ -113,15 +166,17 @@ class Asker:
     def _fit_context(self) -> None:
         if self._model.context_tokens and not self._conversation.progress.is_asking:
             room = self._model.context_tokens * self._conversation.chars_per_token
-            if self._size() > room * context.FULL_SHARE:
-                self._cut_to(room * context.SHARE_AFTER_CUT)
+            if self._size() > room * conversation.FULL_SHARE:
+                self._cut_to(room * conversation.SHARE_AFTER_CUT)
 
     def _cut_to(self, chars: float) -> bool:
-        most = int(chars) - context.size_of(self._tools)
-        if self._options.cut_conversation and (cut := context.plan_cut(self._conversation, most)):
+        most = int(chars) - conversation.size_of(self._tools)
+        if self._options.cut_conversation and (
+            cut := conversation.plan_cut(self._conversation, most)
+        ):
             self._journal.record("context.cut", **cut)
             return True
         return False
 
     def _size(self) -> int:
-        return context.size_of([self._conversation.messages(), self._tools])
+        return conversation.size_of([self._conversation.messages(), self._tools])

@@ -1,15 +1,18 @@
-"""The episode's routes, as docs/agents.md describes them."""
+"""What steady knows of its runner: the variables and routes that docs/agents.md describes."""
 
 import asyncio
 import io
 import os
+import time
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import aiohttp
 import msgspec
 
-from scoreledger.runner.agents.environment_variables import URL
+from scoreledger.runner.agents.environment_variables import FEEDBACK, STEP, URL
 
 _STOP_SEC = 60.0
 
@@ -18,12 +21,12 @@ class LedgerError(RuntimeError):
     """The runner has gone, and has not stopped this agent."""
 
 
-class Ledger:
+class RunnerClient:
     def __init__(self, url: str) -> None:
         self._url = url
 
     @classmethod
-    def of_this_episode(cls) -> "Ledger | None":
+    def of_this_episode(cls) -> "RunnerClient | None":
         """None under plain Harbor."""
         return cls(os.environ[URL]) if os.environ.get(URL) else None
 
@@ -73,3 +76,29 @@ class Ledger:
                 if response.status != 503:
                     return msgspec.json.decode(await response.read())
         return await self.until_stopped(f"the runner does not answer /{route}")
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    step: str | None  # of a task that has several
+    can_submit: bool
+    memory: str | None  # a stream's folder
+    seconds: float | None  # left when this run began
+    tokens: float | None  # left when this process began
+    dollars: float | None  # likewise
+    began: float = field(default_factory=time.monotonic)
+
+    @classmethod
+    def of(cls, env: Mapping[str, str], default_seconds: float | None) -> "RunInfo":
+        def left(name: str) -> float | None:
+            given = env.get(f"SCORELEDGER_{name}")
+            return float(given) if given else None
+
+        return cls(
+            step=env.get(STEP),
+            can_submit=bool(env.get(FEEDBACK)),
+            memory=env.get("SCORELEDGER_STATE_DIR"),
+            seconds=left("BUDGET_SEC") or default_seconds,
+            tokens=left("MAX_TOKENS"),
+            dollars=left("MAX_COST_USD"),
+        )

@@ -9,8 +9,8 @@ import pytest
 from harbor.models.trajectories import Trajectory
 
 from scoreledger import HarborExecutor, InputError
-from scoreledger.runner.steady import calls as tools
-from scoreledger.runner.steady.gate import cannot_fail, is_coding
+from scoreledger.runner.agents.steady import tools
+from scoreledger.runner.agents.steady.tools import cannot_fail, is_coding
 from tests.support.chat import Refuses, Says, call, calls, last_said, run, streaming_model
 from tests.support.sandboxes import Ground, needs_bubblewrap
 

@@ -15,22 +15,21 @@ from typing import Any, NamedTuple
 import msgspec
 
 from scoreledger.ledger.traces import RUNTIME_FILE
+from scoreledger.runner.agents.steady.conversation import Conversation, Event
+from scoreledger.runner.agents.steady.options import NAME
+from scoreledger.runner.agents.steady.runner_client import RunnerClient
 from scoreledger.runner.foreign_json import parse, valid_text
-from scoreledger.runner.steady.conversation import Conversation
-from scoreledger.runner.steady.events import Event
-from scoreledger.runner.steady.ledger import Ledger
-from scoreledger.runner.steady.options import NAME
 
 _POST_BYTES = 2**20
 
 
-class Past(NamedTuple):
+class Resumption(NamedTuple):
     is_fork: bool  # its events came with a snapshot, from another episode
     since_snapshot: list[Event]
 
 
 class Journal:
-    def __init__(self, logs: Path, ledger: Ledger | None) -> None:
+    def __init__(self, logs: Path, ledger: RunnerClient | None) -> None:
         self.conversation = Conversation()
         self.events: list[Event] = []
         self.loaded = 0  # how many of them came from before this process
@@ -47,10 +46,10 @@ class Journal:
     def of_this_run(self) -> list[Event]:
         return [event for event in self.events if event.run_id == self.conversation.run_id]
 
-    async def load(self, run_id: str, instruction: str) -> Past:
+    async def load(self, run_id: str, instruction: str) -> Resumption:
         """That run's instruction is taken as given, since the log's copy may be masked."""
         if self.events or self._ledger is None:
-            return Past(False, [])
+            return Resumption(False, [])
         logged, saved = list(_ours(await self._ledger.events())), list(_ours(self._read_file()))
         last_logged, last_saved = (
             max((e.event_id for e in one), default=-1) for one in (logged, saved)
@@ -61,7 +60,9 @@ class Journal:
                 event.data["instruction"] = instruction
             self._take(event)
         self.loaded = len(self.events)
-        return Past(bool(saved and not logged), [e for e in logged if e.event_id > last_saved])
+        return Resumption(
+            bool(saved and not logged), [e for e in logged if e.event_id > last_saved]
+        )
 
     def open_run(self, run_id: str) -> None:
         """Harbor gives each step a folder of logs of its own."""

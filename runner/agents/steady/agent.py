@@ -1,16 +1,26 @@
-"""A run's events as Harbor wants them: usage in its context, and a trajectory in ATIF."""
+"""steady as Harbor sees it: the agent's class, and its usage and trajectory in Harbor's formats."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from harbor.agents.agent_auth_resolution import (
+    ModelConnectionSpec,
+    ResolvedModelConnection,
+    require_api_key_for_default_endpoint,
+)
+from harbor.agents.base import BaseAgent
+from harbor.agents.capabilities import AgentCapabilities
+from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext, ModelUsage
 
-from scoreledger.runner.steady.events import Event
-from scoreledger.runner.steady.journal import write_log
-from scoreledger.runner.steady.options import NAME
+from scoreledger.runner.agents.steady.conversation import Event
+from scoreledger.runner.agents.steady.journal import Journal, write_log
+from scoreledger.runner.agents.steady.loop import Loop
+from scoreledger.runner.agents.steady.options import NAME, SteadyOptions
+from scoreledger.runner.agents.steady.runner_client import RunInfo, RunnerClient
 
 _METRICS = {
     "n_input_tokens": "prompt_tokens",
@@ -20,7 +30,9 @@ _METRICS = {
 }
 
 
-def report(events: Sequence[Event], context: AgentContext, logs: Path, version: str) -> None:
+def _report_to_harbor(
+    events: Sequence[Event], context: AgentContext, logs: Path, version: str
+) -> None:
     replies = [event.data for event in events if event.event_type == "llm.end"]
     totals = _totals(replies)
     for name, total in totals.items():
@@ -87,3 +99,71 @@ def _reply(data: dict[str, Any]) -> dict[str, Any]:
             for call in calls
         ]
     return step
+
+
+VERSION = "1"  # raise it with any change to what the model is told or can do
+
+
+class SteadyAgent(BaseAgent):
+    """An agent whose loop runs on the host. docs/steady.md has its settings."""
+
+    MODEL_CONNECTION = ModelConnectionSpec(base_url_destination_names={"default": None})
+    capabilities = AgentCapabilities(base_url=True, reasoning_effort=True, atif=True, resume=True)
+    options_model = SteadyOptions
+    options: SteadyOptions
+    uses_ledger = True
+
+    @staticmethod
+    def name() -> str:
+        return NAME
+
+    def version(self) -> str:
+        return VERSION
+
+    @classmethod
+    def check_model_credentials(
+        cls,
+        connection: ResolvedModelConnection,
+        *,
+        kwargs: dict[str, Any],
+        env: Mapping[str, str],
+        explicit_env: Mapping[str, str] | None = None,
+    ) -> None:
+        require_api_key_for_default_endpoint(connection, NAME)
+
+    async def setup(self, environment: BaseEnvironment) -> None:
+        from scoreledger.runner.agents.steady.model import (
+            Model,  # LiteLLM takes seconds, off the clock
+        )
+
+        if not self.model_name:
+            raise ValueError(f"{NAME} needs a model: give one with --model")
+        self._model = Model(self.model_name, self.model_connection, self.options)
+        self._ledger = RunnerClient.of_this_episode()
+        self._journal = Journal(self.logs_dir, self._ledger)
+
+    async def run(
+        self, instruction: str, environment: BaseEnvironment, context: AgentContext
+    ) -> None:
+        await self._work(instruction, environment, context, keeps_conversation=False)
+
+    async def resume(
+        self, instruction: str, environment: BaseEnvironment, context: AgentContext
+    ) -> None:
+        """A task's next step, in the same conversation. After a crash, `run` finds its place."""
+        await self._work(instruction, environment, context, keeps_conversation=True)
+
+    async def _work(
+        self,
+        instruction: str,
+        environment: BaseEnvironment,
+        context: AgentContext,
+        *,
+        keeps_conversation: bool,
+    ) -> None:
+        situation = RunInfo.of(self._extra_env, self.options.time_limit_sec)
+        loop = Loop(self.options, situation, self._model, self._journal, self._ledger, environment)
+        try:
+            await loop.run(instruction, keeps_conversation=keeps_conversation)
+        finally:
+            _report_to_harbor(self._journal.of_this_run(), context, self.logs_dir, VERSION)

@@ -1,27 +1,73 @@
-"""One run of the agent. Starting is resuming with no events: each step is read off the fold."""
+"""One run of the agent. A start is a resume with no events: the conversation says what is next."""
 
 import asyncio
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from harbor.environments.base import BaseEnvironment
 
-from scoreledger.ledger.secret_detection import SHORTEST_NAMED
+from scoreledger.ledger.secret_detection import SHORTEST_NAMED, find_secrets
 from scoreledger.runner.agents.secrets import Scrubber
-from scoreledger.runner.steady import calls, prompts, reminders
-from scoreledger.runner.steady.asking import Asker, GaveUpError
-from scoreledger.runner.steady.events import Message
-from scoreledger.runner.steady.gate import Gate, is_coding
-from scoreledger.runner.steady.journal import Journal
-from scoreledger.runner.steady.keeper import Keeper
-from scoreledger.runner.steady.ledger import Ledger, LedgerError
-from scoreledger.runner.steady.options import SteadyOptions
-from scoreledger.runner.steady.shell import Shell
-from scoreledger.runner.steady.situation import Situation
-from scoreledger.runner.steady.tools import Result, Tools
+from scoreledger.runner.agents.steady import prompts, tools
+from scoreledger.runner.agents.steady import prompts as reminders
+from scoreledger.runner.agents.steady import tools as calls
+from scoreledger.runner.agents.steady.conversation import Event, Message
+from scoreledger.runner.agents.steady.journal import Journal
+from scoreledger.runner.agents.steady.model_calls import GaveUpError, ModelCaller
+from scoreledger.runner.agents.steady.options import SteadyOptions
+from scoreledger.runner.agents.steady.runner_client import LedgerError, RunInfo, RunnerClient
+from scoreledger.runner.agents.steady.shell import Shell
+from scoreledger.runner.agents.steady.tools import FinishCheck, ToolResult, Tools, is_coding
 
 if TYPE_CHECKING:
-    from scoreledger.runner.steady.model import Model
+    from scoreledger.runner.agents.steady.model import Model
+
+
+_CHEAP_SNAPSHOT_SEC = 1.0
+_REST_PER_SNAPSHOT = 4  # after one that is not cheap, in multiples of its cost
+
+
+class FileRecovery:
+    def __init__(self, journal: Journal, ledger: RunnerClient | None) -> None:
+        self.digest: str | None = None  # of the files at the last snapshot
+        self.half_done: str | None = None  # the label of a call that left its mark and no result
+        self._journal = journal
+        self._ledger = ledger
+        self._due = 0.0
+
+    async def snapshot(self, after: str = "") -> None:
+        """`after` is a call's arguments. One that is masked on the log cannot be run from there."""
+        if self._ledger and (time.monotonic() >= self._due or find_secrets(after.encode())):
+            began = time.monotonic()
+            self.digest = await self._ledger.snapshot()
+            if (cost := time.monotonic() - began) > _CHEAP_SNAPSHOT_SEC:
+                self._due = time.monotonic() + cost * _REST_PER_SNAPSHOT
+
+    async def catch_up(
+        self, since_snapshot: list[Event], tools: Tools, offered: list[type[calls.ToolCall]]
+    ) -> None:
+        """Brings the snapshot's files up to the conversation. The logged results stand."""
+        ended = {e.data["label"] for e in since_snapshot if e.event_type == "tool.end"}
+        for label, start in self._starts().items():
+            call = calls.read_call(start.data, offered) if label in ended else None
+            if isinstance(call, calls.ToolCall) and call.CHANGES_FILES:
+                await tools.use(call, label)
+
+    def note_interruption(self, since_snapshot: list[Event], label: str) -> None:
+        """A snapshot in the middle of a command may hold some of what it did."""
+        start = self._starts().get(label)
+        if start and start not in since_snapshot and start.data["files_digest"] != self.digest:
+            self.half_done = label
+
+    def _starts(self) -> dict[str, Event]:
+        """The first of each call, which a resume may have repeated."""
+        starts: dict[str, Event] = {}
+        for event in self._journal.of_this_run():
+            if event.event_type == "tool.start":
+                starts.setdefault(event.data["label"], event)
+        return starts
+
 
 _FLUSH_SEC = 0.8  # a stopped agent has a second
 _MASKED = "*" * SHORTEST_NAMED
@@ -31,10 +77,10 @@ class Loop:
     def __init__(
         self,
         options: SteadyOptions,
-        situation: Situation,
+        situation: RunInfo,
         model: "Model",
         journal: Journal,
-        ledger: Ledger | None,
+        ledger: RunnerClient | None,
         environment: BaseEnvironment,
     ) -> None:
         self._options = options
@@ -44,11 +90,13 @@ class Loop:
         self._conversation = journal.conversation
         self._ledger = ledger
         self._shell = Shell(environment, options.max_output_chars)
-        self._tools = Tools(options, self._shell, Gate(options, journal, self._shell), ledger)
-        self._offered = calls.offered(can_submit=bool(ledger and situation.can_submit))
-        definitions = list(map(calls.definition, self._offered))
-        self._asker = Asker(model, definitions, options, journal, ledger)
-        self._keeper = Keeper(journal, ledger)
+        self._tools = Tools(
+            options, self._shell, FinishCheck(options, journal, self._shell), ledger
+        )
+        self._offered = tools.offered_tools(can_submit=bool(ledger and situation.can_submit))
+        definitions = list(map(tools.tool_definition, self._offered))
+        self._asker = ModelCaller(model, definitions, options, journal, ledger)
+        self._keeper = FileRecovery(journal, ledger)
         self._restarted_at: int | None = None  # the step, until the model is told
 
     async def run(self, instruction: str, *, keeps_conversation: bool) -> None:
@@ -110,16 +158,16 @@ class Loop:
         journal, label = self._journal, self._conversation.next_label
         journal.record("tool.start", label=label, files_digest=self._keeper.digest, **function)
         await journal.flush()
-        call = calls.read_call(function, self._offered)
+        call = tools.read_call(function, self._offered)
         if isinstance(call, str):
-            result = Result(call, failed=True)
+            result = ToolResult(call, failed=True)
         elif self._conversation.steps == self._restarted_at and _MASKED in function["arguments"]:
-            result = Result(prompts.MASKED, failed=True)
-        elif label == self._keeper.half_done and isinstance(call, calls.RunCommand | calls.RunCode):
-            result = Result(prompts.HALF_DONE, failed=True)
+            result = ToolResult(prompts.MASKED, failed=True)
+        elif label == self._keeper.half_done and isinstance(call, tools.RunCommand | tools.RunCode):
+            result = ToolResult(prompts.HALF_DONE, failed=True)
         else:
             result = await self._tools.use(call, label)
-        changes_files = isinstance(call, calls.Call) and call.CHANGES_FILES
+        changes_files = isinstance(call, tools.ToolCall) and call.CHANGES_FILES
         journal.record(
             "tool.end",
             label=label,
@@ -132,17 +180,17 @@ class Loop:
             # Before the result is posted. The snapshot holds it too, so no crash parts the two.
             await self._keeper.snapshot(after=function["arguments"])
 
-    async def _files_written(self, call: object, result: Result) -> list[str]:
+    async def _files_written(self, call: object, result: ToolResult) -> list[str]:
         """Kept for reminders, since after a resume no file looks new."""
-        if isinstance(call, calls.WriteFile):
+        if isinstance(call, tools.WriteFile):
             return [] if result.failed else [self._shell.shortest(call.path)]
         knows_few = len(self._conversation.progress.files) <= reminders.FILES_NAMED
         return await self._shell.changed_files() if self._options.reminders and knows_few else []
 
-    def _with_news_of_restart(self, call: object, result: Result) -> Result:
+    def _with_news_of_restart(self, call: object, result: ToolResult) -> ToolResult:
         """Only where it may explain a failure, and never in the first request after a resume."""
         since = self._restarted_at
-        has_failed = result.failed and isinstance(call, calls.RunCommand | calls.RunCode)
+        has_failed = result.failed and isinstance(call, tools.RunCommand | tools.RunCode)
         if not has_failed or since is None or self._conversation.steps <= since:
             return result
         self._restarted_at = None
@@ -150,7 +198,7 @@ class Loop:
 
     async def _remind(self) -> None:
         progress = self._conversation.progress
-        gauge = reminders.scarcest(self._journal, self._situation, self._options.max_steps)
+        gauge = reminders.scarcest_budget(self._journal, self._situation, self._options.max_steps)
         due = [at for at in self._options.reminders if progress.reminded_at < at <= gauge.share]
         if due:
             files = list(dict.fromkeys([*progress.files, *await self._shell.changed_files()]))

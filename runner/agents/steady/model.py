@@ -12,10 +12,10 @@ from harbor.agents.agent_auth_resolution import ResolvedModelConnection
 from harbor.agents.installed import base as harbor
 from harbor.llms.litellm_config import litellm_credential_kwargs
 
+from scoreledger.runner.agents.steady.conversation import Message
+from scoreledger.runner.agents.steady.model_calls import CallError, Reply, StreamTiming
+from scoreledger.runner.agents.steady.options import SteadyOptions
 from scoreledger.runner.foreign_json import as_amount, parse, valid_text
-from scoreledger.runner.steady.events import Message
-from scoreledger.runner.steady.options import SteadyOptions
-from scoreledger.runner.steady.replies import CallError, Chunks, Reply
 
 # Providers check what they signed of a model's reasoning, so it goes back to them.
 _KEPT_OF_REPLY = (
@@ -65,7 +65,9 @@ class Model:
                 self.context_tokens or litellm.get_model_info(name)["max_input_tokens"]
             )
 
-    async def ask(self, messages: list[Message], tools: list[Message], chunks: Chunks) -> Reply:
+    async def ask(
+        self, messages: list[Message], tools: list[Message], chunks: StreamTiming
+    ) -> Reply:
         """Raises CallError."""
         try:
             whole = await self._stream(copy.deepcopy(messages), copy.deepcopy(tools), chunks)
@@ -81,7 +83,9 @@ class Model:
         served = getattr(whole, "_hidden_params", {}).get("provider_response_model") or whole.model
         return Reply(_message(choice.message), choice.finish_reason, served, self._usage(whole))
 
-    async def _stream(self, messages: list[Message], tools: list[Message], chunks: Chunks) -> Any:
+    async def _stream(
+        self, messages: list[Message], tools: list[Message], chunks: StreamTiming
+    ) -> Any:
         sent = list(map(_in_blocks, messages)) if self._needs_blocks else messages
         call = {"model": self.name, "messages": sent, "tools": tools, "stream": True}
         call |= {"stream_options": {"include_usage": True}, "timeout": _WHOLE_CALL_SEC}

@@ -7,8 +7,8 @@ from contextlib import suppress
 import pytest
 from harbor.agents.agent_auth_resolution import ResolvedModelConnection
 
-from scoreledger.runner.steady.options import SteadyOptions
-from scoreledger.runner.steady.replies import CallError, Chunks
+from scoreledger.runner.agents.steady.model_calls import CallError, StreamTiming
+from scoreledger.runner.agents.steady.options import SteadyOptions
 from tests.support import chat
 
 CALL = {"id": "c", "type": "function", "function": {"name": "look", "arguments": "{}"}}
@@ -28,11 +28,11 @@ def offline(monkeypatch):
 
 
 def ask(name, url, **options):
-    from scoreledger.runner.steady.model import Model
+    from scoreledger.runner.agents.steady.model import Model
 
     connection = ResolvedModelConnection(name.partition("/")[0], user_supplied_base_url=url)
     model = Model(name, connection, SteadyOptions(**options))
-    return asyncio.run(model.ask(MESSAGES, TOOLS, Chunks()))
+    return asyncio.run(model.ask(MESSAGES, TOOLS, StreamTiming()))
 
 
 def sent_to(name):
