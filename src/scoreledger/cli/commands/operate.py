@@ -89,7 +89,7 @@ def serve(
     root = home.expanduser().resolve() if home else user_data() / "judges" / shared.root.name
     arguments = [shared.location, str(root), host.strip("[]") or "127.0.0.1", port]
     # This process becomes the judge's own, which alone loads the key.
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "scoreledger.judge.shared", *arguments])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "scoreledger.judge.cluster", *arguments])
 
 
 def worker(

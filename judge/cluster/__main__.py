@@ -1,4 +1,4 @@
-"""What `serve` becomes:  python -m scoreledger.judge.shared URL HOME HOST PORT"""
+"""What `serve` becomes:  python -m scoreledger.judge.cluster URL HOME HOST PORT"""
 
 import asyncio
 import signal
