@@ -9,11 +9,10 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import typer
 
-from scoreledger.cli.commands.operate import confirm_trust
 from scoreledger.cli.options import DEFAULT_LAB, Format, check_labels
 from scoreledger.cli.render.formats import is_for_people, show
 from scoreledger.cli.render.output import say
@@ -42,6 +41,25 @@ from scoreledger.runner.scheduler import Result, Scheduler
 from scoreledger.runner.workers.detach import detach
 from scoreledger.runner.workers.labels import parse_labels
 from scoreledger.text import counted, duration, listed
+
+if TYPE_CHECKING:
+    from scoreledger.lab.folder import LabFolder
+
+
+def confirm_trust(folder: "LabFolder") -> None:
+    """Before episodes run. With nobody to ask, as after a restart, the command is the consent."""
+    from scoreledger.lab import trusted_folders
+
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return
+    trusted_folders.trust_if_new(folder)
+    if trusted_folders.is_trusted(folder):
+        return
+    say(f"{folder.root} is not marked as trusted, and going on runs the code that it names.")
+    print("Trust it? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise InputError("nothing was run, since the lab is not trusted")
+    trusted_folders.trust(folder)
 
 
 @contextmanager

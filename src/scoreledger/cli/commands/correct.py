@@ -103,7 +103,7 @@ def regrade(
     Examples:
       scoreledger regrade nightly --task my-task --reason "check the bounds"
     """
-    from scoreledger.cli.commands.operate import confirm_trust
+    from scoreledger.cli.foreground import confirm_trust
     from scoreledger.cli.regrading import regrade_episodes
     from scoreledger.cli.statement import Statement
     from scoreledger.lab.location import lab_at

@@ -1,8 +1,7 @@
 """The commands that set a lab up: doctor, trust, configure, serve and worker."""
 
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,9 +9,6 @@ from scoreledger.cli import options as o
 from scoreledger.cli.render.output import say
 from scoreledger.errors import InputError
 from scoreledger.text import counted
-
-if TYPE_CHECKING:
-    from scoreledger.lab.folder import LabFolder
 
 
 def configure(
@@ -164,19 +160,3 @@ def trust(
     else:
         trusted_folders.trust(folder)
         say(f"{folder.root} is trusted: its projections, scorers and agents may run as you")
-
-
-def confirm_trust(folder: "LabFolder") -> None:
-    """Before episodes run. With nobody to ask, as after a restart, the command is the consent."""
-    from scoreledger.lab import trusted_folders
-
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        return
-    trusted_folders.trust_if_new(folder)
-    if trusted_folders.is_trusted(folder):
-        return
-    say(f"{folder.root} is not marked as trusted, and going on runs the code that it names.")
-    print("Trust it? [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise InputError("nothing was run, since the lab is not trusted")
-    trusted_folders.trust(folder)

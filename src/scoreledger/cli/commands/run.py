@@ -263,9 +263,8 @@ def fork(
     import tempfile
     from pathlib import Path
 
-    from scoreledger.cli.commands.operate import confirm_trust
     from scoreledger.cli.flags import retry_policy
-    from scoreledger.cli.foreground import carry_out
+    from scoreledger.cli.foreground import carry_out, confirm_trust
     from scoreledger.lab.location import lab_at
     from scoreledger.lab.reader import replay_lab
     from scoreledger.lab.trusted_folders import is_trusted
