@@ -1,6 +1,5 @@
 """Public keys, and the interface behind which the private one stays."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -12,21 +11,6 @@ from nacl.exceptions import BadSignatureError
 _PREFIX = "ed25519:"
 _KEY_BYTES = 32
 SIGNATURE_BYTES = 64
-
-
-def _verify_by_libsodium(signature: bytes, message: bytes, key: bytes) -> bool:
-    try:
-        crypto_sign_open(signature + message, key)
-    except BadSignatureError:
-        return False
-    return True
-
-
-_verify = _verify_by_libsodium
-with suppress(ImportError):
-    from ed25519_zebra import ed_verify  # it takes two thirds of the time
-
-    _verify = ed_verify
 
 
 @dataclass(frozen=True)
@@ -48,12 +32,17 @@ class PublicKey:
         return sha256(self.raw).hexdigest()[:16]
 
     def signed(self, message: bytes, signature: bytes) -> bool:
-        is_possible = self._is_sound and len(signature) == SIGNATURE_BYTES
-        return is_possible and _verify(signature, message, self.raw)
+        if not self._is_sound or len(signature) != SIGNATURE_BYTES:
+            return False
+        try:
+            crypto_sign_open(signature + message, self.raw)
+        except BadSignatureError:
+            return False
+        return True
 
     @cached_property
     def _is_sound(self) -> bool:
-        """Anyone can sign for a point of small order, and Zebra would take one as a key."""
+        """Whether it is in the prime-order group. Verifiers disagree about other points."""
         return crypto_core_ed25519_is_valid_point(self.raw)
 
 

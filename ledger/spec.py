@@ -6,6 +6,9 @@ import msgspec
 
 PYTHON_PATTERN = r"^3\.\d+(\.\d+)?\Z"
 PACKAGE_PATTERN = r"^\w[\w.-]*==[\w.+!-]+\Z"
+# The bounds of any limit.
+MAX_SECONDS = 10 * 365 * 86400
+MAX_COUNT = 2**53
 
 type Evidence = Literal["judged", "reported", "imported", "simulated"]
 type InfrastructureCause = Literal["environment", "provider", "verifier"]

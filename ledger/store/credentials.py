@@ -36,8 +36,8 @@ class Credentials(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             deed = "read scorers or hidden data"
         elif names.QUEUE.lower() in subject or f"{names.JUDGE}.work" in subject:
             if self.role == "reader":
-                fix = f"set ${CREDENTIALS_VARIABLE} to a submitter's file, or for `worker` to a worker's"
-                return f"a reader may not run episodes: {fix}"
+                files = "a submitter's file, or for `worker` to a worker's"
+                return f"a reader may not run episodes: set ${CREDENTIALS_VARIABLE} to {files}"
             deed, role = "take episodes from the queue", "worker"
         elif subject.startswith((names.JUDGE, names.SUBJECTS[names.BLOBS], "scoreledger.hidden")):
             deed, role = "start or change anything", "submitter"

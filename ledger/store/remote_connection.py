@@ -90,7 +90,8 @@ class RemoteNatsConnection(NatsConnection):
             self._end_waits()
 
     def _explain(self, url: str, error: Exception) -> InputError | StoreError:
-        fix = f"set ${CREDENTIALS_VARIABLE} to the file that `scoreledger configure` last wrote for your role"
+        file = "the file that `scoreledger configure` last wrote for your role"
+        fix = f"set ${CREDENTIALS_VARIABLE} to {file}"
         if isinstance(error, ssl.SSLCertVerificationError):
             if error.verify_code in _NAME_MISMATCHES:
                 fix = "name the server as it was named to `scoreledger configure`"

@@ -5,16 +5,21 @@ import os
 import re
 import shutil
 import tomllib
-from contextlib import suppress
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from scoreledger.errors import InputError, did_you_mean
 
-MAX_BYTES = 2**20
+if TYPE_CHECKING:
+    from platformdirs.unix import Unix
+
+_MAX_BYTES = 2**20
 _TYPE_NAMES = {
     "`str`": "text",
     "`int`": "a whole number",
@@ -25,16 +30,59 @@ _TYPE_NAMES = {
 }
 
 
+def read_text(path: Path, *, max_bytes: int | None = _MAX_BYTES, errors: str = "strict") -> str:
+    """A user's text, whichever editor or shell wrote it. Every failure is an InputError.
+
+    `errors` is as for `bytes.decode`.
+    """
+    try:
+        with path.open("rb") as file:
+            data = file.read(-1 if max_bytes is None else max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if max_bytes is not None and len(data) > max_bytes:
+        raise InputError(f"{path} is over {max_bytes:,} bytes, which is too large for its use")
+    return _text_of(path, data, errors)
+
+
+def _text_of(path: Path, data: bytes, errors: str = "strict") -> str:
+    try:
+        return decode_text(data, errors).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+
+
+def decode_text(data: bytes, errors: str = "strict") -> str:
+    """For a user's text that is not in a file. Its line ends stay as they are."""
+    return data.decode(encoding_of(data), errors)
+
+
+def encoding_of(start: bytes) -> str:
+    """UTF-8 with or without a BOM, or UTF-16 with one, as PowerShell redirects output."""
+    return "utf-16" if start.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
+
+
+def read_quoted(path: Path) -> str:
+    return read_text(path, errors="replace")
+
+
 @dataclass(frozen=True)
 class SettingsFile:
+    """A TOML or JSON file that a user wrote. Its errors name the line of the mistake."""
+
     path: Path
     text: str
     data: dict[str, Any]
 
     @classmethod
     def read(cls, path: Path) -> "SettingsFile":
+        return cls.parse(path, read_text(path))
+
+    @classmethod
+    def parse(cls, path: Path, content: str | bytes) -> "SettingsFile":
+        """For one that is not on the disk. `path` gives its format, and names it in errors."""
         is_json = path.suffix.lower() == ".json"
-        text = read_text(path)
+        text = content if isinstance(content, str) else _text_of(path, content)
         try:
             data = json.loads(text) if is_json else tomllib.loads(text)
         except (ValueError, RecursionError) as error:
@@ -87,18 +135,8 @@ class SettingsFile:
         return None if position is None else self.text.count("\n", 0, position) + 1
 
 
-def read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for settings")
-        return path.read_text("utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
-
-
 def normalised(table: dict[str, Any]) -> dict[str, Any]:
+    """Its keys in lower case, with underscores for hyphens."""
     return {key.strip().lower().replace("-", "_"): value for key, value in table.items()}
 
 
@@ -110,46 +148,48 @@ def _in_plain_words(problem: str) -> str:
     return problem[0].lower() + problem[1:]
 
 
-_MAX_FILE_BYTES = 2**20
-
-
-def read_quoted(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > _MAX_FILE_BYTES:
-        raise InputError(f"{path} is over {_MAX_FILE_BYTES:,} bytes: copy its few lines to a file")
-    is_wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")  # as PowerShell redirects output
-    return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-
-
 def replace_file(path: Path, data: bytes, *, mode: int = 0o644, durable: bool = True) -> None:
-    """Readers see the old content or the new, and a full disk keeps the old."""
+    with (
+        atomic_replace(path, durable=durable) as draft,
+        open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file,
+    ):
+        file.write(data)
+
+
+@contextmanager
+def atomic_replace(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Gives a path at which to make a file or a folder, which then takes the place of `path`.
+
+    Readers see the old content or the new. An error, such as a full disk, keeps the old.
+    """
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-            file.write(data)
-            file.flush()
-            if durable:
-                os.fsync(file.fileno())
+        yield draft
+        if durable:
+            _fsync(draft)
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    except BaseException:
+        with suppress(OSError):
+            remove_folder(draft) if draft.is_dir() else draft.unlink()
+        raise
     if durable:
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        with suppress(PermissionError):  # a folder that may be written to, but not listed
+            _fsync(path.parent)
+
+
+def _fsync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def remove_folder(folder: Path) -> None:
+    """Also one in which an agent or a scorer has left read-only folders."""
     shutil.rmtree(folder, ignore_errors=True)
     if not os.path.lexists(folder):
         return
-    # What is left lies in read-only folders.
     for parent, folders, _ in os.walk(folder):
         for name in (".", *folders):
             with suppress(OSError):
@@ -159,9 +199,16 @@ def remove_folder(folder: Path) -> None:
 
 
 def user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "scoreledger")
+    """For what belongs to no one lab, and can be made again."""
+    return _user_folders().user_cache_path
 
 
 def user_data() -> Path:
-    default = Path.home() / ".local" / "share"
-    return Path(os.environ.get("XDG_DATA_HOME") or default, "scoreledger").resolve()
+    return _user_folders().user_data_path.resolve()
+
+
+def _user_folders() -> "Unix":
+    """The XDG folders on macOS too, where users' keys and trusted labs already are."""
+    from platformdirs.unix import Unix
+
+    return Unix("scoreledger")

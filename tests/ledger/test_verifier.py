@@ -5,7 +5,6 @@ import pytest
 from scoreledger.errors import UpgradeNeededError, VerificationError
 from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import events as ev
-from scoreledger.ledger import keys
 from scoreledger.ledger.checkpoints import Note, find_note
 from scoreledger.ledger.verifier import LogVerifier
 from tests.support.logs import KEY, Log, started, submission, verdict
@@ -33,12 +32,6 @@ def test_no_byte_of_a_record_can_change():
         changed[position] ^= 1
         with pytest.raises(VerificationError):
             verify([*before, bytes(changed)], every_signature=position % 2)
-
-
-def test_libsodium_alone_tells_a_good_signature_from_a_bad_one(monkeypatch):
-    monkeypatch.setattr(keys, "_verify", keys._verify_by_libsodium)
-    signature = KEY.sign(b"text")
-    assert [KEY.public.signed(text, signature) for text in (b"text", b"next")] == [True, False]
 
 
 def test_no_record_can_be_dropped_repeated_or_moved():

@@ -45,6 +45,7 @@ class Written(NamedTuple):
 async def write_bundle(
     folder: LabFolder, path: Path, selection: Selection, *, reveal: bool, backup: bool
 ) -> Written:
+    """`path` is a new file, which an error leaves half written."""
     with_hidden, published = reveal or backup, list[int]()
 
     def note(record: Record, event: Event, state: LabState) -> None:
@@ -53,21 +54,17 @@ async def write_bundle(
         if size := published_size(event):
             published.append(size)
 
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
     with Spool() as spool:
         async with replay_lab(folder, note, every_signature=True, to_checkpoint=True) as replay:
             try:
-                draft.touch(0o600 if backup else 0o666)
-                with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as zip_file:
+                path.touch(0o600 if backup else 0o666)
+                with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as zip_file:
                     writer = _Writer(zip_file, replay, selection, spool)
                     written = await writer.write(published, with_hidden=with_hidden, backup=backup)
-                with draft.open("rb") as file:
+                with path.open("rb") as file:
                     os.fsync(file.fileno())
-                draft.replace(path)
             except OSError as error:
-                raise InputError(f"cannot write {path}: {error.strerror}") from error
-            finally:
-                draft.unlink(missing_ok=True)
+                raise InputError(f"cannot write in {path.parent}: {error.strerror}") from error
     return written
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 # A root that sandboxes get from the host. /usr/local and /usr/src are for the sandbox itself.
@@ -20,7 +21,6 @@ _SYSTEM_SETTINGS = (
     *("mime.types", "os-release", "pki/ca-trust", "pki/tls/certs", "protocols", "services"),
     *("ssl/certs", "ssl/openssl.cnf", "terminfo"),
 )
-_PACKAGE = Path(__file__).parents[1]  # its built-in tasks have scorers and hidden data
 
 
 def isolating_command() -> list[str]:
@@ -45,7 +45,7 @@ def system_mounts() -> dict[str, Path]:
 
 def read_only(mounts: dict[str, Path], hidden: Iterable[Path]) -> list[str]:
     """Where a hidden folder, or scoreledger itself, lies within a mount, an empty one covers it."""
-    covered = [path.resolve() for path in (*hidden, _PACKAGE) if path.is_dir()]
+    covered = [path.resolve() for path in (*hidden, *_own_folders()) if path.is_dir()]
     arguments = []
     for inside, source in mounts.items():
         real = source.resolve()
@@ -54,6 +54,13 @@ def read_only(mounts: dict[str, Path], hidden: Iterable[Path]) -> list[str]:
             if real in path.parents:
                 arguments += ["--tmpfs", str(inside / path.relative_to(real))]
     return arguments
+
+
+def _own_folders() -> list[Path]:
+    """The built-in tasks have scorers and hidden data. A checkout has them outside the package."""
+    tasks = find_spec("scoreledger.tasks")
+    folders = tasks.submodule_search_locations if tasks else None
+    return [Path(__file__).parents[1], *map(Path, folders or ())]
 
 
 def bare_command() -> list[str]:
