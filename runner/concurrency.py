@@ -36,6 +36,13 @@ async def run_unless[T](
 
 
 def run_blocking[T](work: Coroutine[Any, Any, T]) -> T:
-    # In a thread of its own, since a notebook or an async caller already runs a loop in this one.
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, work).result()
+    """For a caller that cannot await. In a notebook a loop runs already, so it takes a thread."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(asyncio.run, work).result()
+    # With a factory, it leaves this thread's current loop as it is.
+    return asyncio.run(work, loop_factory=asyncio.new_event_loop)

@@ -60,7 +60,7 @@ class Scheduler:
     async def run(self) -> list[Result]:
         try:
             async with asyncio.TaskGroup() as group:
-                for job in self._plan.jobs:
+                for job in self._plan.episodes:
                     self._tasks[job.spec.id] = group.create_task(self._see_through(job))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None

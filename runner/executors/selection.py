@@ -15,12 +15,15 @@ from scoreledger.runner.executors.local import LocalExecutor
 
 @dataclass(frozen=True)
 class ExecutorChoice:
+    """--local, --fake or --env, with a sweep file's [harbor] table."""
+
     local: bool = False
     fake: bool = False
     env: str | None = None
     harbor: dict[str, Any] = field(default_factory=dict)
 
     def over(self, default: "ExecutorChoice") -> "ExecutorChoice":
+        """This choice, with what still applies of the one that it replaces."""
         if self.local or self.fake:
             return self
         if self.env is None:
@@ -44,8 +47,22 @@ class ExecutorChoice:
         return HarborExecutor(self.env or "docker", **trial_settings(self.harbor, folder))
 
 
+def choose_executor(
+    chosen: ExecutorChoice | Executor, default: ExecutorChoice, folder: Path
+) -> Executor:
+    """`chosen` replaces the default's kind of executor. Its Harbor settings still count."""
+    if isinstance(chosen, ExecutorChoice):
+        return chosen.over(default).executor(folder)
+    if not chosen.sets_up_sandboxes:
+        return chosen
+    from scoreledger.runner.harbor.settings import trial_settings
+
+    kept = ExecutorChoice(env=chosen.isolation).over(default).harbor
+    return chosen.overridden(trial_settings(kept, folder))
+
+
 class ExecutorCache:
-    """One for each kind and its settings, since an executor remembers what it has checked."""
+    """The executors of logged episodes. Equal ones share one, which remembers its checks."""
 
     def __init__(self) -> None:
         self._made: dict[bytes, Executor] = {}

@@ -1,4 +1,4 @@
-"""Plans made from the log alone: what is left of a sweep, and a fork of an episode."""
+"""Plans made from the log alone: what is left of a sweep for a resume, and an episode's fork."""
 
 import asyncio
 import tempfile
@@ -32,13 +32,14 @@ class LogPlanner:
         self._executors = ExecutorCache()
 
     async def remainder(self, sweep_id: str, left: list[str]) -> Plan:
+        """The plan of a logged sweep, with only the episodes that are `left`."""
         sweep = self._replay.state.sweeps[sweep_id]
         if not sweep.is_planned:
             raise InputError("its plan was cut off before anything ran: run its command again")
         # The step before comes along, since how it ended decides whether the next may start.
         needed = {*left, *(sweep.specs[id_].predecessor for id_ in left)}
-        jobs = [await self._job(spec) for spec in sweep.specs.values() if spec.id in needed]
-        return Plan(sweep_id, sweep.plan, jobs)
+        episodes = [await self._episode(spec) for spec in sweep.specs.values() if spec.id in needed]
+        return Plan(sweep_id, sweep.plan, episodes)
 
     async def fork(
         self, episode_id: str, at: int | None, budget: Budget, retry: RetryPolicy
@@ -50,17 +51,17 @@ class LogPlanner:
                 f"episode {short(episode_id)} was imported, so it has no snapshot to go on from: "
                 "run its task with `scoreledger run`"
             )
-        found = find_snapshot(state, episode_id, at)
+        moment = find_snapshot(state, episode_id, at)
         source = state.episodes[episode_id].current
         most_submissions = source.spec.rules.max_submissions if source.spec.rules else None
         limits = limits_within(budget, source.spec.limits, most_submissions)
-        _check_room(episode_id, found, limits)
-        place = Place(episode_id, found.chain_index)
+        _check_budget_left(episode_id, moment, limits)
+        place = Place(episode_id, moment.chain_index)
         spec = msgspec.structs.replace(source.spec, limits=limits, fork=place, key=None)
         pacing = state.sweeps[source.start.sweep].plan.pacing
-        return make_plan("fork", [await self._job(with_id(spec))], retry, pacing)
+        return make_plan("fork", [await self._episode(with_id(spec))], retry, pacing)
 
-    async def _job(self, spec: EpisodeSpec) -> PlannedEpisode:
+    async def _episode(self, spec: EpisodeSpec) -> PlannedEpisode:
         if self._is_for_workers:  # so this machine needs neither the agent nor its sandbox
             return PlannedEpisode(
                 spec, self._executors.of(spec), AgentLauncher.of({}, self._scratch)
@@ -78,7 +79,7 @@ class LogPlanner:
 
 
 def episodes_left(state: LabState, sweep: Sweep, *, with_cancelled: bool) -> list[str]:
-    """None of an import's, which nothing here can run."""
+    """Those that a resume would run. An imported sweep has none, since nothing here can run it."""
     unsettled = [] if sweep.is_imported else state.unsettled(sweep)
     return [id_ for id_ in unsettled if with_cancelled or state.episodes[id_].cancelled_at is None]
 
@@ -94,11 +95,11 @@ def is_cut_off_import(state: LabState, sweep: Sweep) -> bool:
     )
 
 
-def _check_room(episode_id: str, found: LoggedSnapshot, limits: Limits) -> None:
-    submissions, usage = found.submissions, found.usage
+def _check_budget_left(episode_id: str, moment: LoggedSnapshot, limits: Limits) -> None:
+    submissions, usage = moment.submissions, moment.usage
     spent = usage.spent(limits)
-    if found.snapshot.t >= limits.time_sec:
-        used, option = f"{found.snapshot.t:g} s", "--budget"
+    if moment.snapshot.t >= limits.time_sec:
+        used, option = f"{moment.snapshot.t:g} s", "--budget"
     elif limits.submissions is not None and submissions >= limits.submissions:
         used, option = f"{submissions:,} submissions", "--max-evals, within the task's limit"
     elif spent == "tokens":
@@ -108,6 +109,6 @@ def _check_room(episode_id: str, found: LoggedSnapshot, limits: Limits) -> None:
     else:
         return
     raise InputError(
-        f"snapshot {found.snapshot.n} of {short(episode_id)} has used {used} already, and "
+        f"snapshot {moment.snapshot.n} of {short(episode_id)} has used {used} already, and "
         f"a fork's budget is its total: give a larger {option}, or an earlier --at"
     )

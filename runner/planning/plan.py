@@ -33,16 +33,21 @@ _IDENTITY = (
 class Plan:
     id: str
     header: SweepPlanned
-    jobs: list[PlannedEpisode]
+    episodes: list[PlannedEpisode]
     stated_concurrency: int | None = None  # workers heed this, and not the default
+
+    @property
+    def jobs(self) -> list[PlannedEpisode]:
+        return self.episodes
 
 
 def make_plan(
-    name: str, jobs: Iterable[PlannedEpisode], retry: RetryPolicy, pacing: Pacing
+    name: str, episodes: Iterable[PlannedEpisode], retry: RetryPolicy, pacing: Pacing
 ) -> Plan:
+    """An episode that is given twice is planned once."""
     unique: dict[str, PlannedEpisode] = {}
-    for job in jobs:
-        unique.setdefault(job.spec.id, job)
+    for episode in episodes:
+        unique.setdefault(episode.spec.id, episode)
     check_size(len(unique))
     check_name(name, "a sweep's name")
     retry = RetryPolicy(tuple(sorted(set(retry.causes))), retry.max_retries)
@@ -50,10 +55,55 @@ def make_plan(
     return Plan(plan_id(header, unique.values()), header, list(unique.values()))
 
 
-def plan_id(header: SweepPlanned, jobs: Iterable[PlannedEpisode]) -> str:
-    """The same episodes in any order are the same sweep."""
-    episodes = sorted(job.spec.id for job in jobs)
-    return digest([header.name, episodes, msgspec.to_builtins(header.retry)])[:ID_CHARS]
+def cross(
+    executor: Executor,
+    tasks: Sequence[Task],
+    agents: Sequence[Agent],
+    budgets: Sequence[Budget],
+    tags: Mapping[str, Any],
+    attempts: int = 1,
+) -> list[PlannedEpisode]:
+    """Attempt by attempt, so that a sweep that is cut short has covered every task evenly.
+
+    A whole number as the tag `attempt` is the first attempt's number, as in tide-eval.
+    """
+    check_size(len(tasks) * len(agents) * len(budgets) * attempts)
+    tags, first = split_attempt(tags)
+    return [
+        plan_episode(executor, task, agent, budget, tags, attempt)
+        for attempt, task, agent, budget in product(
+            range(first, first + attempts), tasks, agents, budgets
+        )
+    ]
+
+
+def cross_as_streams(
+    name: str,
+    executor: Executor,
+    tasks: Sequence[Task],
+    agent: Agent,
+    budget: Budget,
+    tags: Mapping[str, Any],
+    attempts: int,
+) -> list[PlannedEpisode]:
+    """Each attempt goes through all the tasks, with a state of its own."""
+    steps = cross(executor, tasks, [agent], [budget], tags, attempts)
+    return [
+        episode for attempt in batched(steps, len(tasks)) for episode in as_stream(name, attempt)
+    ]
+
+
+def as_stream(name: str, steps: Iterable[PlannedEpisode]) -> list[PlannedEpisode]:
+    """Each step's identity holds the one before, so an edit reruns from there and no earlier."""
+    check_name(name, "a stream's name")
+    chained: list[PlannedEpisode] = []
+    for position, episode in enumerate(steps):
+        before = chained[-1].spec.id if chained else None
+        spec = msgspec.structs.replace(
+            episode.spec, stream=name, position=position, predecessor=before
+        )
+        chained.append(replace(episode, spec=with_id(spec)))
+    return chained
 
 
 def plan_episode(
@@ -96,17 +146,6 @@ def plan_episode(
     return PlannedEpisode(with_id(spec), executor, agent.launcher, agent.record.files, task, agent)
 
 
-def as_stream(name: str, steps: Iterable[PlannedEpisode]) -> list[PlannedEpisode]:
-    """Each step's identity holds the one before, so an edit reruns from there and no earlier."""
-    check_name(name, "a stream's name")
-    chained: list[PlannedEpisode] = []
-    for position, job in enumerate(steps):
-        before = chained[-1].spec.id if chained else None
-        spec = msgspec.structs.replace(job.spec, stream=name, position=position, predecessor=before)
-        chained.append(replace(job, spec=with_id(spec)))
-    return chained
-
-
 def limits_within(budget: Budget, defaults: Limits, most_submissions: int | None) -> Limits:
     """A budget can lower the task's limit on submissions, and never raise it."""
     submissions = (budget.max_submissions or defaults.submissions, most_submissions)
@@ -118,15 +157,34 @@ def limits_within(budget: Budget, defaults: Limits, most_submissions: int | None
     )
 
 
+def split_attempt(tags: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
+    """The other tags, and the number of the first attempt."""
+    attempt = tags.get("attempt")
+    if isinstance(attempt, bool) or not hasattr(attempt, "__index__"):
+        return dict(tags), 0
+    assert attempt is not None
+    if abs(int(attempt)) > MAX_COUNT:  # the tables could never be read again
+        raise InputError(f"the tag attempt must be at most {MAX_COUNT:,}")
+    return {name: tags[name] for name in tags if name != "attempt"}, int(attempt)
+
+
+def plan_id(header: SweepPlanned, episodes: Iterable[PlannedEpisode]) -> str:
+    """The same episodes in any order are the same sweep."""
+    ids = sorted(episode.spec.id for episode in episodes)
+    return digest([header.name, ids, msgspec.to_builtins(header.retry)])[:ID_CHARS]
+
+
 def with_id(spec: EpisodeSpec) -> EpisodeSpec:
+    """Its id is a hash of what is to run, so planning the same again finds the same episode."""
     # An unset field is left out, so that a later release can add one and keep every identity.
     fields = {name: getattr(spec, name) for name in _IDENTITY if getattr(spec, name) is not None}
     return msgspec.structs.replace(spec, id=digest(msgspec.to_builtins(fields))[:ID_CHARS])
 
 
-def check_machine(jobs: Iterable[PlannedEpisode]) -> None:
-    for job in jobs:
-        job.executor.check_machine(job.spec, job.launcher)
+def check_machine(episodes: Iterable[PlannedEpisode]) -> None:
+    """Raises InputError where this machine lacks something that one of them needs."""
+    for episode in episodes:
+        episode.executor.check_machine(episode.spec, episode.launcher)
 
 
 def check_size(episodes: int) -> None:
@@ -137,49 +195,3 @@ def check_size(episodes: int) -> None:
 def check_name(name: object, what: str) -> None:
     if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_CHARS and name.isprintable()):
         raise InputError(f"{what} must be 1 to {MAX_NAME_CHARS} printable characters")
-
-
-def cross(
-    executor: Executor,
-    tasks: Sequence[Task],
-    agents: Sequence[Agent],
-    budgets: Sequence[Budget],
-    tags: Mapping[str, Any],
-    attempts: int = 1,
-) -> list[PlannedEpisode]:
-    """Attempt by attempt, so that a sweep that is cut short has covered every task evenly.
-
-    A whole number as the tag `attempt` is the first attempt's number, as in tide-eval.
-    """
-    check_size(len(tasks) * len(agents) * len(budgets) * attempts)
-    tags, first = split_attempt(tags)
-    return [
-        plan_episode(executor, task, agent, budget, tags, attempt)
-        for attempt, task, agent, budget in product(
-            range(first, first + attempts), tasks, agents, budgets
-        )
-    ]
-
-
-def cross_as_streams(
-    name: str,
-    executor: Executor,
-    tasks: Sequence[Task],
-    agent: Agent,
-    budget: Budget,
-    tags: Mapping[str, Any],
-    attempts: int,
-) -> list[PlannedEpisode]:
-    """Each attempt goes through all the tasks, with a state of its own."""
-    steps = cross(executor, tasks, [agent], [budget], tags, attempts)
-    return [job for attempt in batched(steps, len(tasks)) for job in as_stream(name, attempt)]
-
-
-def split_attempt(tags: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
-    attempt = tags.get("attempt")
-    if isinstance(attempt, bool) or not hasattr(attempt, "__index__"):
-        return dict(tags), 0
-    assert attempt is not None
-    if abs(int(attempt)) > MAX_COUNT:  # the tables could never be read again
-        raise InputError(f"the tag attempt must be at most {MAX_COUNT:,}")
-    return {name: tags[name] for name in tags if name != "attempt"}, int(attempt)

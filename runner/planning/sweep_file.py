@@ -17,7 +17,7 @@ from scoreledger.runner.budget import Budget, as_budget, parse_bytes, parse_seco
 from scoreledger.runner.canonical_json import plain_json
 from scoreledger.runner.episode.executor import Executor
 from scoreledger.runner.executors.local import LocalExecutor
-from scoreledger.runner.executors.selection import ExecutorChoice
+from scoreledger.runner.executors.selection import ExecutorChoice, choose_executor
 from scoreledger.runner.planning.plan import (
     MAX_CONCURRENCY,
     MAX_EPISODES,
@@ -55,7 +55,7 @@ class _Sweep(msgspec.Struct, forbid_unknown_fields=True):
     snapshots: _Table = {}
 
 
-class _Agent(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+class _LocalAgent(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     name: str | None = None
     command: str | None = None
     model_name: str | None = None
@@ -74,13 +74,15 @@ class _Snapshots(msgspec.Struct, forbid_unknown_fields=True):
     max_size: str | int = _PACING.snapshot_max_bytes
 
 
-def read_sweep(path: Path, chosen: ExecutorChoice, tasks_dir: Path | None = None) -> Plan:
-    """What the command line has chosen takes the place of the file's choice."""
+def read_sweep(
+    path: Path, chosen: ExecutorChoice | Executor, tasks_dir: Path | None = None
+) -> Plan:
+    """`chosen` comes from flags or from a `Lab`, and takes the place of the file's choice."""
     file = SettingsFile.read(path)
     sweep = file.convert(file.data, _Sweep)
     with _at(file, ""):
         own = ExecutorChoice(sweep.local, sweep.fake, sweep.env, normalised(sweep.harbor))
-        executor = chosen.over(own).executor(path.parent)
+        executor = choose_executor(chosen, own, path.parent)
     name = path.stem if sweep.name is None else sweep.name
     with _at(file, "name"):
         check_name(name, "a sweep's name")
@@ -95,15 +97,15 @@ def read_sweep(path: Path, chosen: ExecutorChoice, tasks_dir: Path | None = None
         check_size(len(tasks) * agent_count * len(budgets) * sweep.attempts)
     agents = list(_agents(file, sweep, executor))
     with _at(file, ""):
-        jobs = cross(executor, tasks, agents, budgets, sweep.tags, sweep.attempts)
-    return replace(make_plan(name, jobs, policy, pacing), stated_concurrency=sweep.concurrency)
+        episodes = cross(executor, tasks, agents, budgets, sweep.tags, sweep.attempts)
+    return replace(make_plan(name, episodes, policy, pacing), stated_concurrency=sweep.concurrency)
 
 
 def _tasks(file: SettingsFile, sweep: _Sweep, tasks_dir: Path | None) -> Iterator[Task]:
-    shelf = TaskLoader(Catalogue(tasks_dir, file.path.parent))
+    loader = TaskLoader(Catalogue(tasks_dir, file.path.parent))
     for number, target in enumerate(sweep.tasks):
         with _at(file, f"tasks[{number}]"):
-            yield from shelf.tasks([target])
+            yield from loader.tasks([target])
 
 
 def _agents(file: SettingsFile, sweep: _Sweep, executor: Executor) -> Iterator[Agent]:
@@ -112,9 +114,9 @@ def _agents(file: SettingsFile, sweep: _Sweep, executor: Executor) -> Iterator[A
         place = f"agents[{number}]"
         agent = normalised(table)
         if isinstance(executor, LocalExecutor):
-            agent = msgspec.to_builtins(file.convert(table, _Agent, place))
-        if isinstance(executor, LocalExecutor) and not agent.get("command", "").strip():
-            raise file.error(place, 'a local agent needs a command, such as "python agent.py"')
+            agent = msgspec.to_builtins(file.convert(table, _LocalAgent, place))
+            if not agent.get("command", "").strip():
+                raise file.error(place, 'a local agent needs a command, such as "python agent.py"')
         # An agent that names its model is not crossed with the others.
         models = [None] if agent.get("model_name") or not sweep.models else sweep.models
         for model in models:
@@ -155,6 +157,7 @@ def _pacing(file: SettingsFile, sweep: _Sweep, retry: _Retry) -> Pacing:
 
 @contextmanager
 def _at(file: SettingsFile, place: str) -> Iterator[None]:
+    """Adds the file's name and line to an InputError."""
     try:
         yield
     except InputError as error:
