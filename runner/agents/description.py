@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from scoreledger.errors import InputError
+from scoreledger.ledger.canonical_json import digest, plain_json
 from scoreledger.ledger.secret_detection import find_secrets
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.agents.secrets import Scrubber, fill_in, fill_in_quoted, required_variable
@@ -19,7 +20,6 @@ from scoreledger.runner.agents.source_files import (
     read_command,
 )
 from scoreledger.runner.budget import parse_seconds
-from scoreledger.runner.canonical_json import digest, plain_json
 
 
 class NamedFile(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -11,11 +11,11 @@ import msgspec
 from msgspec.structs import replace
 
 from scoreledger.judge.protocol import Ending
+from scoreledger.ledger.canonical_json import digest
 from scoreledger.ledger.causes import OUTAGES
 from scoreledger.ledger.events import EpisodeImported, Usage
 from scoreledger.ledger.spec import EpisodeSpec, Limits
 from scoreledger.runner.agents.secrets import Scrubber
-from scoreledger.runner.canonical_json import digest
 from scoreledger.runner.exchange.foreign_job import (
     OPEN_ENDED,
     ForeignJob,

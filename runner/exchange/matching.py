@@ -9,11 +9,11 @@ from typing import Literal
 from msgspec.structs import replace
 
 from scoreledger.judge.protocol import Ending
+from scoreledger.ledger.canonical_json import digest
 from scoreledger.ledger.events import AgentEnded, EpisodeImported, ImportedJob, Usage
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.sweep_groups import job_key, job_key_of, sweep_groups
 from scoreledger.ledger.spec import EpisodeSpec
-from scoreledger.runner.canonical_json import digest
 from scoreledger.runner.exchange.foreign_job import ForeignJob, ForeignTrial
 from scoreledger.runner.planning.plan import ID_CHARS
 

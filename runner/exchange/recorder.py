@@ -9,11 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from scoreledger.judge import protocol as p
+from scoreledger.ledger.canonical_json import digest
 from scoreledger.ledger.events import ImportedJob, SweepPlanned
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.agents.description import AgentRecord
-from scoreledger.runner.canonical_json import digest
 from scoreledger.runner.exchange.foreign_job import ForeignJob
 from scoreledger.runner.exchange.matching import KnownJobs, Match, TrialMatcher
 from scoreledger.runner.lab_session import Session

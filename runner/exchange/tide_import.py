@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from scoreledger.errors import InputError
 from scoreledger.judge.protocol import Ending
+from scoreledger.ledger.canonical_json import digest, plain_json
 from scoreledger.ledger.events import EpisodeImported, Point, Usage
 from scoreledger.ledger.spec import EpisodeSpec, Limits
 from scoreledger.runner.agents.secrets import Scrubber
-from scoreledger.runner.canonical_json import digest, plain_json
 from scoreledger.runner.exchange import foreign_job
 from scoreledger.runner.exchange.foreign_job import (
     ForeignJob,

@@ -15,10 +15,10 @@ from scoreledger.errors import InputError
 from scoreledger.files import remove_folder
 from scoreledger.judge.protocol import Ending
 from scoreledger.lab.masked_logs import copy_masked
+from scoreledger.ledger.canonical_json import digest, plain_json
 from scoreledger.ledger.spec import EpisodeSpec, Evidence, Limits
 from scoreledger.runner.agents.description import Agent, AgentLauncher, describe_agent
 from scoreledger.runner.agents.secrets import Scrubber, fill_in
-from scoreledger.runner.canonical_json import digest, plain_json
 from scoreledger.runner.environments.bubblewrap import network
 from scoreledger.runner.environments.docker import cleanup as on_engine
 from scoreledger.runner.environments.saved_system import folder_beside

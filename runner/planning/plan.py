@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from scoreledger.errors import InputError
+from scoreledger.ledger.canonical_json import digest, plain_json
 from scoreledger.ledger.events import SweepPlanned
 from scoreledger.ledger.spec import EpisodeSpec, Limits, Pacing, RetryPolicy
 from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.agents.secrets import refuse_secrets
 from scoreledger.runner.budget import MAX_COUNT, Budget
-from scoreledger.runner.canonical_json import digest, plain_json
 from scoreledger.runner.episode.executor import Executor, PlannedEpisode
 from scoreledger.runner.tasks.task import Task
 

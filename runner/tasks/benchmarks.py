@@ -15,7 +15,7 @@ from msgspec import Meta
 
 from scoreledger.errors import InputError, ScoreledgerError
 from scoreledger.files import SettingsFile, remove_folder, replace_file, user_cache
-from scoreledger.runner.canonical_json import digest
+from scoreledger.ledger.canonical_json import digest
 from scoreledger.runner.tasks.git_checkout import Checkout, GitError, Pin, without_credentials
 from scoreledger.system import locks
 

@@ -15,7 +15,7 @@ from harbor.environments.base import SandboxBuildFailedError
 from harbor.environments.definition import environment_content_hash
 
 from scoreledger.files import remove_folder, user_cache
-from scoreledger.runner.canonical_json import digest
+from scoreledger.ledger.canonical_json import digest
 from scoreledger.runner.environments.bubblewrap import host_system
 from scoreledger.runner.environments.bubblewrap.dockerfile import Copy, Recipe, Run, Start
 from scoreledger.runner.environments.bubblewrap.network import endpoints_in

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from scoreledger.errors import InputError
+from scoreledger.ledger.canonical_json import digest, plain_json
 from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.budget import BudgetLike, as_budget
-from scoreledger.runner.canonical_json import digest, plain_json
 from scoreledger.runner.episode.executor import Executor, PlannedEpisode
 from scoreledger.runner.planning.plan import plan_episode, split_attempt
 from scoreledger.runner.tasks.catalogue import Catalogue, TaskLoader

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from scoreledger import text
+from scoreledger.ledger.canonical_json import digest
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.report import BUDGET
 from scoreledger.projections.rows import Record
-from scoreledger.runner.canonical_json import digest
 
 
 def variant(record: Record) -> str:
