@@ -5,6 +5,12 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from decimal import Decimal
+
+_SCORE_DIGITS = 4
+_NOT_PLAIN_ASCII = re.compile(r"[^\n\t -~]+")
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
@@ -14,7 +20,21 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def visible(words: str) -> str:
+    """As `printable`, but keeps line breaks and tabs. Others could hide or reorder text."""
+    return _NOT_PLAIN_ASCII.sub(lambda found: printable(found[0]), words.replace("\r\n", "\n"))
+
+
+def clipped(words: str, most: int) -> str:
+    """Leaves out the middle, since the end of an output often says how it failed."""
+    if len(words) <= most:
+        return words
+    gap = f"\n[… {len(words) - most:,} characters left out …]\n"
+    return words[: most // 2] + gap + words[most // 2 - most :]
+
+
 def cell(value: object) -> str:
+    """Any value of a row."""
     match value:
         case None:
             return ""
@@ -29,10 +49,65 @@ def cell(value: object) -> str:
     return str(value)
 
 
+def spreadsheet_cell(value: object) -> object:
+    """A value for a CSV file. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    if is_number(value) or isinstance(value, datetime):
+        return value
+    text = CONTROL_CHARACTER.sub(lambda c: printable(c[0]), cell(value))
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+
+
 def number(value: float | None) -> str:
     if value is None:
         return "none"
     return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:z.6g}"
+
+
+def rounded(value: float) -> str:
+    return number(float(f"{value:.{_SCORE_DIGITS}g}"))
+
+
+def interval(low: float, high: float, *, is_share: bool = False) -> str:
+    if is_share:
+        return f"{max(low, 0):.1%} to {min(high, 1):.1%}"
+    return f"{rounded(low)} to {rounded(high)}"
+
+
+def score(value: float | None, digits: int = _SCORE_DIGITS, *, is_share: bool = False) -> str:
+    """For the dashboard, where a large number has commas."""
+    if value is None or not math.isfinite(value):
+        return "none"
+    if is_share:
+        return f"{min(max(value, 0), 1):.1%}"
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:z.{digits}g}"
+
+
+def digits_for(values: Iterable[float | None]) -> int:
+    """Enough digits to tell these apart, up to 7. Good scores often differ only in the last."""
+    distinct = {value for value in values if value is not None}
+    for digits in range(_SCORE_DIGITS, 7):
+        if len({score(value, digits) for value in distinct}) == len(distinct):
+            return digits
+    return 7
+
+
+def compact(count: float) -> str:
+    """Such as 1.5M."""
+    for least, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if count >= least * 0.9995:
+            return f"{count / least:.3g}{suffix}" if count < 1e12 else f"{count:.3g}"
+    return f"{count:.0f}"
+
+
+def size(n_bytes: int) -> str:
+    for least, unit in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if n_bytes >= least:
+            return f"{n_bytes / least:,.1f} {unit}"
+    return counted(n_bytes, "byte")
 
 
 def dollars(amount: float) -> str:
@@ -48,15 +123,6 @@ def duration(seconds: float) -> str:
     return "".join(f"{amount}{unit}" for amount, unit in parts if amount)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
-
-
-def listed(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return separator.join(items[:most]) + more
-
-
 def budget(
     seconds: float | None, submissions: int | None, tokens: int | None, cost: float | None
 ) -> str:
@@ -69,49 +135,10 @@ def budget(
     return ", ".join(str(limit) for limit in limits if limit)
 
 
-_DIGITS = 4
-_UNSEEN = re.compile(r"[^\n\t -~]+")
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
-def visible(words: str) -> str:
-    """Control characters are shown, since some would reorder or hide the text around them."""
-    return _UNSEEN.sub(lambda found: printable(found[0]), words.replace("\r\n", "\n"))
-
-
-def score(value: float | None, digits: int = _DIGITS, *, is_share: bool = False) -> str:
-    if value is None or not math.isfinite(value):
-        return "none"
-    if is_share:
-        return f"{min(max(value, 0), 1):.1%}"
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:z.{digits}g}"
-
-
-def digits_for(values: Iterable[float | None]) -> int:
-    """Enough to tell these apart, up to a point: searches often differ in their last places."""
-    distinct = {value for value in values if value is not None}
-    for digits in range(_DIGITS, 7):
-        if len({score(value, digits) for value in distinct}) == len(distinct):
-            return digits
-    return 7
-
-
-def compact(count: float) -> str:
-    for least, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if count >= least * 0.9995:
-            return f"{count / least:.3g}{suffix}" if count < 1e12 else f"{count:.3g}"
-    return f"{count:.0f}"
-
-
-def size(n_bytes: int) -> str:
-    for least, unit in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
-        if n_bytes >= least:
-            return f"{n_bytes / least:,.1f} {unit}"
-    return counted(n_bytes, "byte")
-
-
-def clipped(words: str, most: int) -> str:
-    """Its start and its end, where an output says how it failed."""
-    if len(words) <= most:
-        return words
-    gap = f"\n[… {len(words) - most:,} characters left out …]\n"
-    return words[: most // 2] + gap + words[most // 2 - most :]
+def listed(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return separator.join(items[:most]) + more

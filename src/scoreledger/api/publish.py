@@ -1,14 +1,25 @@
-"""What a published report rests on: submitted bytes, checked signatures, and how to audit it."""
+"""What a published report needs besides the tables: payloads, checked signatures, a way to audit.
+
+The HTML report and the Markdown score card are made for others, so they hold no secret and no
+hidden data.
+"""
 
 import shlex
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal
 
+import msgspec
+
+from scoreledger.api.labels import series_names, task_names
+from scoreledger.api.report import Report
 from scoreledger.errors import RedactedError
 from scoreledger.lab.reader import Source, replay_chains
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.blob_references import BlobReferences
+from scoreledger.ledger.bundle.scope import other_attempts
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.records import Head
@@ -16,22 +27,34 @@ from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.groups import make_groups
 from scoreledger.projections.rows import Record
-from scoreledger.projections.selection import Selection
+from scoreledger.runner.agents.description import AgentRecord
+from scoreledger.runner.concurrency import run_blocking
 
 type Contents = Mapping[str, bytes | None]  # by ref. None where it was redacted.
 
+CHECKPOINT_FILE = "checkpoint.txt"
+_BUNDLE_FILE = "scores.zip"
+_MOST_QUOTED_BYTES = 2**20
+_CLAIM = "hash(contender, split)"
 
-class Payloads(NamedTuple):
+
+@dataclass(frozen=True)
+class Payloads:
+    """What a PayloadReader fetched, and what it verified on the way."""
+
     contents: Contents
     keys: list[PublicKey]
-    anchor: Note
+    anchor: Note  # the log's latest checkpoint
     events: int
     blobs: int
-    withholds: bool
+    withholds: bool  # whether a bundle leaves out a task's hidden data
 
 
 class PayloadReader:
-    """It asks the tables all that it needs when it is made, so it can run while they change."""
+    """Reads the log again for what the tables only name, such as a submission's bytes.
+
+    It queries the tables only when it is made, so `read` can run while they are replaced.
+    """
 
     def __init__(self, source: Source, database: Database, episodes: Collection[str]) -> None:
         self._source, self._state = source, database.state
@@ -42,13 +65,13 @@ class PayloadReader:
         self._heads = {chain: Head(length, hash_) for chain, length, hash_, _ in heads}
         self.end: int = max((seq + 1 for *_, seq in heads), default=0)
 
-    async def run(self, refs: Collection[str] = (), *, verify: bool = False) -> Payloads:
+    async def read(self, refs: Collection[str] = (), *, verify: bool = False) -> Payloads:
         """Fetches payloads. With `verify`, it checks every signature and stored file too."""
         contents: dict[str, bytes | None] = {}
-        inventory, wanted = BlobReferences(), set(refs) - self._state.redacted.keys()
+        references, wanted = BlobReferences(), set(refs) - self._state.redacted.keys()
 
         def visit(event: ev.Event) -> None:
-            inventory.note(event, self._state.specs.__contains__)
+            references.note(event, self._state.specs.__contains__)
             contents.update((ref, data) for ref, data in event.payloads.items() if ref in wanted)
 
         reading = replay_chains(
@@ -62,51 +85,49 @@ class PayloadReader:
                     contents[ref] = None
             blobs, withheld = set[str](), set[str]()
             if verify:
-                walked = await inventory.walk(replay, lambda shelf, ref: shelf.shelf.check(ref))
+                walked = await references.walk(replay, lambda blobs, ref: blobs.shelf.check(ref))
                 blobs, withheld = walked.blobs, walked.withheld
         keys = list(replay.keys)
         return Payloads(contents, keys, replay.anchor, replay.events, len(blobs), bool(withheld))
 
 
-BUNDLE = "scores.zip"
-CHECKPOINT_FILE = "checkpoint.txt"
+@dataclass(frozen=True)
+class AuditInstructions:
+    """How the reader of a report can check it."""
 
-
-class AuditInstructions(NamedTuple):
     checkpoint: Note
-    covers_all: bool
-    key: str
-    export: str | None  # for the lab's owner
-    audit: str
+    covers_all: bool  # whether the checkpoint is later than every event that the report uses
+    export: str | None  # the command that writes the bundle, for the lab's owner
+    audit: str  # the command that audits it, for anyone
 
 
-def audit_instructions(
-    source: Source, database: Database, selection: Selection, stored: Payloads
-) -> AuditInstructions:
-    """A bundle of one sweep can be held only to a checkpoint that the log has published."""
+def audit_instructions(source: Source, report: Report, payloads: Payloads) -> AuditInstructions:
+    """The export is of one sweep only if a published checkpoint covers it, since a partial
+    bundle can be checked against no other."""
+    database, selection = report.database, report.selection
     [(end,)] = database.rows(f"""
         SELECT coalesce(max(seq) + 1, 0) FROM events
         WHERE episode_id IS NOT NULL AND {selection.condition}
     """).values
-    key, bundle, export, note = str(stored.keys[-1]), BUNDLE, None, stored.anchor
+    key, bundle, export, note = str(payloads.keys[-1]), _BUNDLE_FILE, None, payloads.anchor
     if isinstance(database.as_of, Note):
         note = database.as_of
     if isinstance(source.place, Path):
         bundle = source.place.name
     else:
         only = ""
-        published = [one for one in _published(database) if one.checkpoint.size >= end]
+        published = [one for one in _published_checkpoints(database) if one.checkpoint.size >= end]
         if published and not database.as_of:
             note = published[0]
             if selection.sweep is not None and not selection.sweep.startswith("-"):
                 only = f" {shlex.quote(selection.sweep)}"
-        export = f"scoreledger export{only} --output {BUNDLE}"
+        export = f"scoreledger export{only} --output {_BUNDLE_FILE}"
     bundle = shlex.quote(f"./{bundle}" if bundle.startswith("-") else bundle)
     audit = f"scoreledger audit {bundle} --key {key} --checkpoint {CHECKPOINT_FILE}"
-    return AuditInstructions(note, note.checkpoint.size >= end, key, export, audit)
+    return AuditInstructions(note, note.checkpoint.size >= end, export, audit)
 
 
-def _published(database: Database) -> list[Note]:
+def _published_checkpoints(database: Database) -> list[Note]:
     rows = database.rows("""
         SELECT body ->> 'text' FROM events
         WHERE type = 'checkpoint' AND (body ->> 'published') = 'true' ORDER BY seq
@@ -114,13 +135,67 @@ def _published(database: Database) -> list[Note]:
     return [Note.parse(text, "a published checkpoint") for (text,) in rows.values]
 
 
-_CLAIM = "hash(contender, split)"
+@dataclass(frozen=True)
+class Claim:
+    """What a score card says of one agent."""
+
+    name: str
+    agent: AgentRecord | Literal["redacted", "unreadable"]
+    episodes: list[Record]  # each with its `task_name`, and the tries that it replaced as `earlier`
+    best_submissions: list[Record]  # one for each judged task
 
 
-def claimed(database: Database, selection: Selection) -> list[Record]:
-    """Every episode, with the tries that it replaced. Those of one `claim` come together."""
-    make_groups(database, selection)
-    return database.rows(f"""
+@dataclass(frozen=True)
+class ScoreCard:
+    """All that it takes to judge a report's scores and to check them."""
+
+    report: Report
+    other_attempts: int  # by the same agent, task and budget, which the selection leaves out
+    claims: list[Claim]
+    contents: Contents  # of the best submissions that are small enough to quote
+    audit: AuditInstructions
+
+
+def score_card(source: Source, report: Report) -> ScoreCard:
+    database, state = report.database, report.database.state
+    make_groups(database, report.selection)
+    episodes, bests = _claimed_episodes(database), _best_submissions(database)
+    by_agent = [list(group) for _, group in groupby(episodes, lambda one: one["claim"])]
+    firsts = [own[0] for own in by_agent]
+    agent_refs = [state.specs[one["episode_id"]].agent_ref for one in firsts]
+    quoted = [one for one in bests if one["size"] <= _MOST_QUOTED_BYTES]
+    reader = PayloadReader(source, database, {one["episode_id"] for one in quoted})
+    payloads = run_blocking(reader.read([*agent_refs, *(one["ref"] for one in quoted)]))
+
+    names = series_names(
+        [one | {"position": None, "history": None} for one in firsts], with_budget=False
+    )
+    claims = [
+        Claim(
+            name,
+            _decode_agent(payloads.contents[ref]),
+            own,
+            [one for one in bests if one["claim"] == own[0]["claim"]],
+        )
+        for name, ref, own in zip(names, agent_refs, by_agent, strict=True)
+    ]
+    left_out = other_attempts(state, report.selection.episodes or state.episodes)
+    audit = audit_instructions(source, report, payloads)
+    return ScoreCard(report, len(left_out), claims, payloads.contents, audit)
+
+
+def _decode_agent(data: bytes | None) -> AgentRecord | Literal["redacted", "unreadable"]:
+    if data is None:
+        return "redacted"
+    try:
+        return msgspec.json.decode(data, type=AgentRecord)
+    except msgspec.DecodeError:
+        return "unreadable"
+
+
+def _claimed_episodes(database: Database) -> list[Record]:
+    """Every episode in `_groups`. Those of one `claim` come together."""
+    episodes = database.rows(f"""
         SELECT {_CLAIM} AS claim, _groups.*, earlier
         FROM _groups LEFT JOIN (
             SELECT episode_id, list((cause, reward) ORDER BY try_number)[:-2] AS earlier
@@ -129,9 +204,11 @@ def claimed(database: Database, selection: Selection) -> list[Record]:
         ORDER BY agent, model, claim, stream NULLS FIRST, position, task, budget_sec,
             budget_max_submissions, budget_max_tokens, budget_max_cost_usd, attempt, planned_at
     """).records()
+    names = task_names(episodes)
+    return [one | {"task_name": name} for one, name in zip(episodes, names, strict=True)]
 
 
-def best_submissions(database: Database) -> list[Record]:
+def _best_submissions(database: Database) -> list[Record]:
     """Of `_groups`: for each claim and task, the one that earned the highest reward."""
     return database.rows(f"""
         WITH winners AS (

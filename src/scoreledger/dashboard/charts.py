@@ -10,6 +10,8 @@ from scoreledger.projections.report import BUDGET
 from scoreledger.projections.rows import Record
 
 MOST_SERIES = 12
+MOST_POINTS = 300
+PANELS_PER_PAGE = (6, 48)  # in the dashboard, and in a report
 _IDENTITY = (*CONTENDER, "agent_version", "split", "position")
 
 type Numbers = Sequence[float | None]
@@ -47,7 +49,8 @@ class Styles:
         self._known: dict[str, int] = {}
 
     def of(self, records: Sequence[Record]) -> list[int]:
-        """For the series of one chart. Tasks bring budgets, so one counts only among several."""
+        """For the series of one chart. A budget tells series apart only where an agent has several
+        there, since it otherwise differs from task to task."""
         agents = [ascii([one[name] for name in _IDENTITY]) for one in records]
         keys = [
             ascii([agent, one["history"], *(one[name] for name in BUDGET)])
@@ -59,7 +62,14 @@ class Styles:
 
 
 def time_unit(longest: float) -> tuple[float, str]:
-    """Seconds in the unit, and its name."""
+    """A unit for an axis that runs to `longest` seconds: its length in seconds, and its name."""
     if longest >= 3 * 3600:
         return 3600, "hours"
     return (60, "minutes") if longest >= 300 else (1, "seconds")
+
+
+def thinned[T](points: Sequence[T], most: int = MOST_POINTS) -> list[T]:
+    """At most `most` of them, evenly spaced, with the first and the last."""
+    if len(points) <= most:
+        return list(points)
+    return [points[i * (len(points) - 1) // (most - 1)] for i in range(most)]

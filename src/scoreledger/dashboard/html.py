@@ -1,4 +1,4 @@
-"""Turns what a page shows into HTML, in which all that came from the log is text."""
+"""Renders a page's template as HTML, in which all that came from the log is escaped."""
 
 import json
 from collections.abc import Callable
@@ -12,26 +12,31 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from scoreledger import text
-from scoreledger import text as figures
 from scoreledger.api import labels
-from scoreledger.dashboard.pages import curves, episodes, overview
-from scoreledger.dashboard.pages.curves import thinned
+from scoreledger.dashboard.charts import thinned
+from scoreledger.dashboard.pages import (
+    budgets,
+    curves,
+    episodes,
+    failures,
+    overview,
+    projections,
+    streams,
+)
 from scoreledger.dashboard.routes import SECTIONS, Context, Page
-from scoreledger.lab.location import RemoteLab
-from scoreledger.lab.reader import Source
 from scoreledger.ledger.fold.lookup import short
 
 PAGES: dict[str, Callable[[Page], Context]] = {
     "overview": overview.overview,
     "curves": curves.curves,
-    "budgets": curves.budgets,
-    "streams": curves.streams,
-    "failures": episodes.failures,
+    "budgets": budgets.budgets,
+    "streams": streams.streams,
+    "failures": failures.failures,
     "episodes": episodes.episodes,
-    "projections": episodes.projections,
+    "projections": projections.projections,
 }
 # Plotly writes styles of its own, and saves a picture by way of a blob.
-POLICY = (
+CONTENT_POLICY = (
     "default-src 'none'; base-uri 'none'; style-src 'self' 'unsafe-inline'; img-src data: blob:"
 )
 _HERE = Path(__file__).parent
@@ -47,17 +52,10 @@ def asset(name: str) -> str:
     return (_HERE / "assets" / name).read_text("utf-8")
 
 
-def name_of(source: Source) -> str:
-    place = source.place
-    if isinstance(place, RemoteLab):
-        return place.servers[0].partition("://")[2]
-    return (place if isinstance(place, Path) else place.root).name
-
-
 def _shown(value: Any) -> Any:
     if isinstance(value, Markup):
         return value
-    return figures.visible(value) if isinstance(value, str) else "" if value is None else value
+    return text.visible(value) if isinstance(value, str) else "" if value is None else value
 
 
 @cache
@@ -72,7 +70,7 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     helpers: list[Callable[..., Any]] = [
-        *(figures.score, text.dollars, figures.compact, figures.size, figures.clipped),
+        *(text.score, text.dollars, text.compact, text.size, text.clipped),
         *(text.counted, text.duration, text.number, text.cell, text.listed),
         *(labels.isolation, labels.budget, short, thinned),
     ]

@@ -11,16 +11,63 @@ from markupsafe import Markup
 from msgspec.structs import replace
 
 from scoreledger.api.publish import PayloadReader, audit_instructions
-from scoreledger.dashboard.html import PAGES, POLICY, asset, name_of, render
-from scoreledger.dashboard.pages import episode
-from scoreledger.dashboard.pages.episode import episode_details
-from scoreledger.dashboard.pages.submission import submission_rows
+from scoreledger.dashboard.html import CONTENT_POLICY, PAGES, asset, render
+from scoreledger.dashboard.pages import episode, submission
 from scoreledger.dashboard.pages.timeline import Timeline, abridged_timelines
-from scoreledger.dashboard.routes import Axis, Context, Page, Route
+from scoreledger.dashboard.routes import Axis, Context, Page, Route, lab_name
 from scoreledger.lab.reader import Source
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Record
 from scoreledger.projections.selection import Selection
+
+MOST_EPISODES = 200
+MOST_ENTRIES = 100  # of each
+MOST_SUBMISSIONS = 1000
+_MOST_GROUPINGS = 8
+_MOST_VALUES = 50  # of a tag to group by
+_TIMELINE_CHARS = 6_000_000
+_SUBMISSION_BYTES = 2_000_000
+_MOST_BYTES_OF_ONE = 200_000
+
+
+def html_report(source: Source, database: Database, home: Route) -> str:
+    anchors: dict[Route, str] = {}
+
+    def page_at(route: Route) -> Page:
+        return Page(database, route, home, anchors.get)
+
+    selection = page_at(home).selection
+    ids = _notable_episodes(database, selection, MOST_EPISODES)
+    timelines = abridged_timelines(database, ids, MOST_ENTRIES)
+    submissions = _submissions_to_include(database, timelines)
+    refs = {ref for one in submissions for ref in submission.shown_refs(one, _MOST_BYTES_OF_ONE)}
+    payloads = asyncio.run(PayloadReader(source, database, ids).read(refs, verify=True))
+
+    contexts: dict[Route, Context] = {}
+    for route, anchor in _sections(page_at(home)).items():
+        if _has_content(route, context := PAGES[route.name](page_at(route))):
+            anchors[route], contexts[route] = anchor, context
+    n_entries = sum(len(one.entries) for one in timelines.values())
+    most_chars = min(_TIMELINE_CHARS // max(n_entries, 1), episode.MOST_ENTRY_CHARS)
+    for id_, details in episode.episode_details(database, ids).items():
+        anchors[route := replace(home, name="episode", id=id_)] = f"episode-{id_}"
+        contexts[route] = episode.episode_context(details, timelines[id_], most_chars)
+    for one in submissions:
+        route = replace(home, name="submission", id=one["episode_id"], event=one["index"])
+        anchors[route] = f"submission-{one['episode_id']}-{one['index']}"
+        contexts[route] = submission.submission_context(database, one, payloads.contents)
+
+    pages = [
+        (anchors[route], route, render(route.name, context | {"page": page_at(route)}))
+        for route, context in contexts.items()
+    ]
+    has_charts = any("data-chart" in html for *_, html in pages)
+    return render(
+        "report",
+        _assets(has_charts)
+        | {"lab": lab_name(source), "page": page_at(home), "pages": pages, "n_episodes": len(ids)}
+        | {"audit": audit_instructions(source, page_at(home).report, payloads)},
+    )
 
 
 def _notable_episodes(database: Database, selection: Selection, most: int) -> list[str]:
@@ -37,63 +84,13 @@ def _notable_episodes(database: Database, selection: Selection, most: int) -> li
     return [id_ for (id_,) in rows.values]
 
 
-MOST_EPISODES = 200
-MOST_ENTRIES = 100  # of each
-MOST_SUBMISSIONS = 1000
-_MOST_GROUPINGS = 8
-_MOST_VALUES = 50  # of a tag to group by
-_TIMELINE_CHARS = 6_000_000
-_SUBMISSION_BYTES = 2_000_000
-_MOST_BYTES_OF_ONE = 200_000
-
-
-def html_report(source: Source, database: Database, home: Route) -> str:
-    anchors: dict[Route, str] = {}
-
-    def view_of(route: Route) -> Page:
-        return Page(database, route, home, anchors.get)
-
-    selection = view_of(home).selection
-    ids = _notable_episodes(database, selection, MOST_EPISODES)
-    timelines = abridged_timelines(database, ids, MOST_ENTRIES)
-    submissions = _worth_including(database, timelines)
-    refs = {ref for one in submissions for ref in episode.shown_refs(one, _MOST_BYTES_OF_ONE)}
-    stored = asyncio.run(PayloadReader(source, database, ids).run(refs, verify=True))
-
-    contexts: dict[Route, Context] = {}
-    for route, anchor in _sections(view_of(home)).items():
-        if _has_content(route, context := PAGES[route.view](view_of(route))):
-            anchors[route], contexts[route] = anchor, context
-    n_entries = sum(len(one.entries) for one in timelines.values())
-    most_chars = min(_TIMELINE_CHARS // max(n_entries, 1), episode.MOST_ENTRY_CHARS)
-    for id_, dossier in episode_details(database, ids).items():
-        anchors[route := replace(home, view="episode", id=id_)] = f"episode-{id_}"
-        contexts[route] = episode.episode_context(dossier, timelines[id_], most_chars)
-    for one in submissions:
-        route = replace(home, view="submission", id=one["episode_id"], event=one["index"])
-        anchors[route] = f"submission-{one['episode_id']}-{one['index']}"
-        contexts[route] = episode.submission_context(database, one, stored.contents)
-
-    pages = [
-        (anchors[route], route, render(route.view, context | {"view": view_of(route)}))
-        for route, context in contexts.items()
-    ]
-    has_charts = any("data-chart" in html for *_, html in pages)
-    return render(
-        "report",
-        _assets(has_charts)
-        | {"lab": name_of(source), "view": view_of(home), "pages": pages, "n_episodes": len(ids)}
-        | {"provenance": audit_instructions(source, database, selection, stored)},
-    )
-
-
-def _sections(view: Page) -> dict[Route, str]:
-    home = view.route
-    anchors = {replace(home, view=name): name for name in PAGES}
+def _sections(page: Page) -> dict[Route, str]:
+    home = page.route
+    anchors = {replace(home, name=name): name for name in PAGES}
     for axis in get_args(Axis.__value__):
-        anchors.setdefault(replace(home, view="curves", x=axis), f"curves-by-{axis}")
+        anchors.setdefault(replace(home, name="curves", x=axis), f"curves-by-{axis}")
     tags = [
-        t for t, values in view.tags.items() if t not in home.by and len(values) <= _MOST_VALUES
+        t for t, values in page.tags.items() if t not in home.by and len(values) <= _MOST_VALUES
     ]
     for number, tag in enumerate(tags[:_MOST_GROUPINGS]):
         anchors[replace(home, by=(*home.by, tag))] = f"overview-by-{number}"
@@ -101,8 +98,8 @@ def _sections(view: Page) -> dict[Route, str]:
 
 
 def _has_content(route: Route, context: Context) -> bool:
-    """A reader has no use for advice on what to run."""
-    match route.view:
+    """An empty page only gives advice on what to run, which is of no use in a report."""
+    match route.name:
         case "curves":
             return any(panel["chart"].series for panel in context["panels"])
         case "budgets" | "streams":
@@ -112,7 +109,7 @@ def _has_content(route: Route, context: Context) -> bool:
     return True
 
 
-def _worth_including(database: Database, timelines: dict[str, Timeline]) -> list[Record]:
+def _submissions_to_include(database: Database, timelines: dict[str, Timeline]) -> list[Record]:
     """Every episode's best comes before any episode's second best."""
     ranks: dict[tuple[str, int], int] = {}
     for id_, timeline in timelines.items():
@@ -123,7 +120,7 @@ def _worth_including(database: Database, timelines: dict[str, Timeline]) -> list
     if not wanted:
         return []
     # An id on the log is hexadecimal, so it is safe within quotes.
-    rows = submission_rows(
+    rows = submission.submission_rows(
         database, timelines, f"(episode_id, index) IN (VALUES {', '.join(map(str, wanted))})"
     )
     rows.sort(key=lambda row: ranks[row["episode_id"], row["index"]])
@@ -143,7 +140,7 @@ def _assets(has_charts: bool) -> Context:
         "style": Markup(asset("style.css")),
         "script": Markup(script),
         "plotly": Markup(b64encode(gzip.compress(plotly.encode(), 6, mtime=0)).decode()),
-        "policy": f"{POLICY}; form-action 'none'; script-src {_hashes([script, plotly])}",
+        "policy": f"{CONTENT_POLICY}; form-action 'none'; script-src {_hashes([script, plotly])}",
     }
 
 

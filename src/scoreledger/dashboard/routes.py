@@ -1,24 +1,28 @@
 """The address of a page, what a page is made from, and how it links to the others."""
 
+import os
+import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import quote, urlencode
 
 import msgspec
 from msgspec.structs import replace
 
+from scoreledger.api.report import Report
 from scoreledger.api.tables import select, tag_values
 from scoreledger.errors import InputError
+from scoreledger.lab.location import RemoteLab
+from scoreledger.lab.reader import Source
 from scoreledger.projections.database import Database
 from scoreledger.projections.selection import Selection
 
 type Axis = Literal["time", "submissions", "tokens", "dollars"]
-
-
 type Kind = Literal["submission", "snapshot", "step", "milestone"]
-
+type Context = dict[str, Any]  # what a template is given
 
 SECTIONS = {
     "overview": "Overview",
@@ -33,7 +37,7 @@ _LISTS = ("tag", "by")
 
 
 class Route(msgspec.Struct, frozen=True, omit_defaults=True):
-    view: str = "overview"
+    name: str = "overview"
     # Which episodes. These go along from page to page.
     sweep: str | None = None
     tag: tuple[str, ...] = ()
@@ -55,9 +59,9 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True):
     order: Literal["newest", "oldest"] = "newest"
 
     @classmethod
-    def parse(cls, view: str, query: Iterable[tuple[str, str]]) -> "Route":
+    def parse(cls, page_name: str, query: Iterable[tuple[str, str]]) -> "Route":
         given = [(name, value) for name, value in query if value]
-        fields: dict[str, Any] = dict(given) | {"view": view or "overview"}
+        fields: dict[str, Any] = dict(given) | {"name": page_name or "overview"}
         for name in _LISTS:
             fields[name] = list(dict.fromkeys(value for key, value in given if key == name))
         try:
@@ -71,11 +75,11 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def section(self) -> str:
-        return self.view if self.view in SECTIONS else "episodes"
+        return self.name if self.name in SECTIONS else "episodes"
 
     def parameters(self) -> list[tuple[str, str]]:
         fields = msgspec.to_builtins(self)
-        fields.pop("view", None)
+        fields.pop("name", None)
         return [
             (name, str(one))
             for name, value in fields.items()
@@ -85,10 +89,7 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True):
     def url(self) -> str:
         """Relative, so that the pages can stand under any path."""
         query = urlencode(self.parameters(), quote_via=quote)
-        return ("./" if self.view == "overview" else self.view) + (query and f"?{query}")
-
-
-type Context = dict[str, Any]  # what a template is given
+        return ("./" if self.name == "overview" else self.name) + (query and f"?{query}")
 
 
 class Pager(NamedTuple):
@@ -99,6 +100,8 @@ class Pager(NamedTuple):
 
 @dataclass(frozen=True)
 class Page:
+    """What a page's queries and its template are given, in the dashboard or in a report."""
+
     database: Database
     route: Route
     # Only a report has these: its one scope, and the anchors of the pages that it holds.
@@ -113,6 +116,10 @@ class Page:
     def selection(self) -> Selection:
         return select(self.database, self.route.sweep, self.route.tag, self.route.by)
 
+    @property
+    def report(self) -> Report:
+        return Report(self.database, self.selection)
+
     @cached_property
     def tags(self) -> dict[str, list[str]]:
         """Of the whole lab, or in a report of its own episodes."""
@@ -124,18 +131,34 @@ class Page:
         return [name for (name,) in rows.values]
 
     def span(self, live: int, in_report: int) -> range:
-        """The items that this page holds."""
+        """Which items to show, given how many fit in the dashboard and in a report."""
         size = live if self.is_live else in_report
         return range((self.route.page - 1) * size, self.route.page * size)
 
-    def to(self, view: str, **changes: Any) -> str | None:
+    def to(self, name: str, **changes: Any) -> str | None:
         """The address of another page, or None where a report lacks it."""
-        return self._address(replace(self.home or self.route.scope, view=view, **changes))
+        return self._address(replace(self.home or self.route.scope, name=name, **changes))
 
     def here(self, **changes: Any) -> str | None:
+        """The address of this page with other parameters, by default at its first items."""
         return self._address(replace(self.route, **{"page": 1} | changes))
 
     def _address(self, route: Route) -> str | None:
         if self.is_live:
             return route.url()
         return (anchor := self.anchor_of(route)) and f"#{anchor}"
+
+
+def lab_name(source: Source) -> str:
+    place = source.place
+    if isinstance(place, RemoteLab):
+        return place.servers[0].partition("://")[2]
+    return (place if isinstance(place, Path) else place.root).name
+
+
+def lab_argument(source: Source) -> str:
+    """For --lab, in a command that a page suggests."""
+    if isinstance(source.place, RemoteLab):
+        return shlex.quote(source.place.location)
+    place = source.place if isinstance(source.place, Path) else source.place.root
+    return shlex.quote(min(str(place), os.path.relpath(place), key=len))

@@ -15,9 +15,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from scoreledger.api.publish import PayloadReader
-from scoreledger.dashboard.html import PAGES, POLICY, asset, name_of, render
-from scoreledger.dashboard.pages import episode
-from scoreledger.dashboard.routes import SECTIONS, Context, Page, Route
+from scoreledger.dashboard.html import CONTENT_POLICY, PAGES, asset, render
+from scoreledger.dashboard.pages import episode, submission
+from scoreledger.dashboard.routes import SECTIONS, Context, Page, Route, lab_argument, lab_name
 from scoreledger.errors import InputError, ScoreledgerError, system_error
 from scoreledger.ledger.fold.lookup import find_episode, short
 from scoreledger.projections.database import Database
@@ -25,7 +25,7 @@ from scoreledger.projections.watcher import DatabaseWatcher
 
 HOST = "127.0.0.1"
 _OWN_NAMES = (HOST, "localhost", "[::1]")
-_OF_AN_EPISODE = {"episode": episode.episode, "submission": episode.submission}
+_EPISODE_PAGES = {"episode": episode.episode, "submission": submission.submission}
 _ASSETS = {"style.css": "text/css"} | dict.fromkeys(
     ("charts.js", "live.js", "plotly.js"), "text/javascript"
 )
@@ -35,7 +35,7 @@ Open the whole address that `scoreledger view` printed, which ends in ?token=...
 Each start of `scoreledger view` has a new one.
 """
 _HEADERS = {
-    "Content-Security-Policy": f"{POLICY}; script-src 'self'; connect-src 'self'; "
+    "Content-Security-Policy": f"{CONTENT_POLICY}; script-src 'self'; connect-src 'self'; "
     "form-action 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -44,17 +44,17 @@ _HEADERS = {
 }
 
 
-class _Site:
-    def __init__(self, watched: DatabaseWatcher) -> None:
-        self._watched, self._source = watched, watched.source
-        self._turn = threading.Lock()  # the tables have one connection
+class _Handlers:
+    def __init__(self, watcher: DatabaseWatcher) -> None:
+        self._watcher, self._source = watcher, watcher.source
+        self._lock = threading.Lock()  # the tables have one connection
 
     async def page(self, request: web.Request) -> web.Response:
-        version = self._watched.version()
+        version = self._watcher.version()
         if request.headers.get("X-Unless-Version") == version:
             return web.Response(status=204)
-        view, query = request.match_info["view"], list(request.query.items())
-        status, html = await asyncio.to_thread(self._page, view, query, version)
+        name, query = request.match_info["name"], list(request.query.items())
+        status, html = await asyncio.to_thread(self._page, name, query, version)
         return web.Response(status=status, text=html, content_type="text/html")
 
     async def proof(self, request: web.Request) -> web.Response:
@@ -64,9 +64,12 @@ class _Site:
 
         context: Context = {"at": datetime.now(UTC), "is_trusted": self._source.key is not None}
         try:
-            errand = await self._with_tables(plan)
-            stored = await errand.run(verify=True)
-            context |= {"stored": stored, "is_covered": errand.end <= stored.anchor.checkpoint.size}
+            reader = await self._with_tables(plan)
+            payloads = await reader.read(verify=True)
+            context |= {
+                "payloads": payloads,
+                "is_covered": reader.end <= payloads.anchor.checkpoint.size,
+            }
         except ScoreledgerError as error:
             context["problem"] = str(error)
         return web.Response(text=render("proof", context), content_type="text/html")
@@ -74,12 +77,12 @@ class _Site:
     async def download(self, request: web.Request) -> web.Response:
         def plan(database: Database) -> tuple[PayloadReader, Context]:
             route = Route.parse("download", request.query.items())
-            found = episode.find_submission(database, route.id, route.event)
+            found = submission.find_submission(database, route.id, route.event)
             return PayloadReader(self._source, database, [found["episode_id"]]), found
 
         try:
-            errand, found = await self._with_tables(plan)
-            content = (await errand.run([found["ref"]])).contents[found["ref"]]
+            reader, found = await self._with_tables(plan)
+            content = (await reader.read([found["ref"]])).contents[found["ref"]]
         except ScoreledgerError as error:
             return web.Response(status=_status(error), text=f"{error}\n")
         if content is None:
@@ -89,23 +92,23 @@ class _Site:
         return web.Response(body=content, headers=headers)
 
     async def _with_tables[T](self, use: Callable[[Database], T]) -> T:
-        def in_turn() -> T:
-            with self._turn:
-                if (database := self._watched.current()[1]) is None:
+        def locked() -> T:
+            with self._lock:
+                if (database := self._watcher.current()[1]) is None:
                     raise InputError("there is no lab here yet")
                 return use(database)
 
-        return await asyncio.to_thread(in_turn)
+        return await asyncio.to_thread(locked)
 
     def _page(self, name: str, query: list[tuple[str, str]], version: str) -> tuple[int, str]:
-        """An error is a page too, and gives way when the lab changes."""
-        frame: Context = {"lab": name_of(self._source), "view": None, "route": Route()}
+        """An error is a page too, so the browser replaces it when the lab changes."""
+        frame: Context = {"lab": lab_name(self._source), "page": None, "route": Route()}
         frame |= {"plotly": release_of("plotly"), "is_bundle": isinstance(self._source.place, Path)}
         status = 200
-        with self._turn:
+        with self._lock:
             try:
                 frame["route"] = route = Route.parse(name, query)
-                version, database = self._watched.current()
+                version, database = self._watcher.current()
                 frame |= self._content(route, database)
             except (ScoreledgerError, OSError) as raised:
                 error = system_error(raised) if isinstance(raised, OSError) else raised
@@ -117,21 +120,21 @@ class _Site:
             return status, render("dashboard", frame | {"version": version})
 
     def _content(self, route: Route, database: Database | None) -> Context:
-        if route.view not in PAGES and route.view not in _OF_AN_EPISODE:
-            raise InputError(f"there is no page {route.view!r}")
+        if route.name not in PAGES and route.name not in _EPISODE_PAGES:
+            raise InputError(f"there is no page {route.name!r}")
         if database is None or not database.rows("FROM log.results LIMIT 1").values:
-            advice = render("empty", {"lab": episode.lab_argument(self._source)})
+            advice = render("empty", {"lab": lab_argument(self._source)})
             return {"title": "No results yet", "content": advice}
-        view = Page(database, route)
-        if make := PAGES.get(route.view):
-            title, context = SECTIONS[route.view], make(view)
+        page = Page(database, route)
+        if make := PAGES.get(route.name):
+            title, context = SECTIONS[route.name], make(page)
         else:
-            context = _OF_AN_EPISODE[route.view](view, self._source)
+            context = _EPISODE_PAGES[route.name](page, self._source)
             title = f"Episode {short(route.id or '')}"
         return {
-            "view": view,
+            "page": page,
             "title": title,
-            "content": render(route.view, context | {"view": view}),
+            "content": render(route.name, context | {"page": page}),
         }
 
 
@@ -142,14 +145,14 @@ def _status(error: Exception) -> int:
 async def _asset(request: web.Request) -> web.Response:
     if (name := request.match_info["name"]) not in _ASSETS:
         raise web.HTTPNotFound
-    # Its address holds its release.
+    # Plotly's address names its release, so a browser may keep it.
     kept = {"Cache-Control": "max-age=31536000, immutable"} if name == "plotly.js" else {}
     return web.Response(text=asset(name), content_type=_ASSETS[name], headers=kept)
 
 
 @web.middleware
-async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """A page elsewhere can point its own name at loopback, but cannot change what it is called."""
+async def _check_host(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Against DNS rebinding: another site can point its name at loopback, but not change Host."""
     host = request.headers.get("Host", "").lower()
     name, _, port = host.rpartition(":")
     if (name if port.isdecimal() else host) not in _OWN_NAMES:  # any port, for `ssh -L`
@@ -181,7 +184,7 @@ class _Login:
             response = web.Response(status=303, headers={"Location": str(bare)})
         else:  # a script may keep no cookies
             response = await handler(request.clone(rel_url=bare))
-        # A strict one would not be sent after the file that opens the browser.
+        # A strict cookie would not be sent after the redirect from the file that opens the browser.
         response.set_cookie(
             self._cookie, self._token, path=self.root, httponly=True, samesite="Lax"
         )
@@ -207,16 +210,16 @@ def listen(port: int) -> socket.socket:
 
 
 async def serve(
-    watched: DatabaseWatcher, listener: socket.socket, announce: Callable[[str], None]
+    watcher: DatabaseWatcher, listener: socket.socket, announce: Callable[[str], None]
 ) -> None:
     """Until SIGINT or SIGTERM."""
-    login, site = _Login(listener.getsockname()[1]), _Site(watched)
-    root, app = login.root, web.Application(middlewares=[_guard, login.check])
+    login, handlers = _Login(listener.getsockname()[1]), _Handlers(watcher)
+    root, app = login.root, web.Application(middlewares=[_check_host, login.check])
     app.on_response_prepare.append(_add_headers)
     app.router.add_get(root + "assets/{name}", _asset)
-    app.router.add_get(root + "proof", site.proof)
-    app.router.add_get(root + "download", site.download)
-    app.router.add_get(root + "{view:[^/]*}", site.page)
+    app.router.add_get(root + "proof", handlers.proof)
+    app.router.add_get(root + "download", handlers.download)
+    app.router.add_get(root + "{name:[^/]*}", handlers.page)
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))

@@ -1,11 +1,19 @@
+"""The command that compares two sets of episodes, task by task."""
+
 from typing import Annotated
 
 import typer
 
-from scoreledger.api.tables import open_database
+from scoreledger import text
 from scoreledger.cli import options as o
-from scoreledger.cli.commands.report import _SIDE
-from scoreledger.cli.render.output import say
+from scoreledger.cli.render.formats import (
+    show,
+)
+from scoreledger.cli.render.output import say, warn
+from scoreledger.projections.rows import Rows
+
+_SIDE = "A sweep, agent or model, or NAME=VALUE. Commas join several."
+_SIGNIFICANT_P = 0.05
 
 
 def compare(
@@ -30,14 +38,31 @@ def compare(
       scoreledger compare last-week last-night
       scoreledger compare nightly,agent=codex nightly,agent=steady --tasks
     """
-    from scoreledger.cli.render.formats import show
-    from scoreledger.cli.render.results import comparison_layout
-    from scoreledger.projections import comparison
+    from scoreledger.api import compare as api
 
-    found = comparison.compare(open_database(lab, as_of, reward=reward), a, b, as_harbor=not fair)
+    found = api.compare(lab, a, b, as_harbor=not fair, reward=reward, as_of=as_of, warn=warn)
     if tasks:
         show(found.by_task, output)
     else:
-        show(found.summary, output, for_people=comparison_layout(found.summary))
+        show(found.summary, output, for_people=_in_words(found.summary))
     for warning in found.warnings:
         say(f"note: {warning}")
+
+
+def _in_words(summary: Rows) -> Rows:
+    [row] = summary.records()
+    interval = (
+        "no interval" if row["low"] is None else f"95%: {text.interval(row['low'], row['high'])}"
+    )
+    verdict = "more" if row["p_value"] < _SIGNIFICANT_P else "no more"
+    lines = [
+        ("A", f"{row['a']}, mean {text.rounded(row['mean_a'])}"),
+        ("B", f"{row['b']}, mean {text.rounded(row['mean_b'])}"),
+        ("paired", text.counted(row["tasks"], "task")),
+        ("B minus A", f"{text.rounded(row['difference'])} ({interval})"),
+        ("B did", f"better on {row['wins']}, the same on {row['ties']}, worse on {row['losses']}"),
+        ("sign test", f"p = {row['p_value']:.2g}: {verdict} lopsided than chance often makes it"),
+    ]
+    if row["only_a"] or row["only_b"]:
+        lines.append(("left out", f"{row['only_a']} scored by A alone, {row['only_b']} by B alone"))
+    return Rows(("", ""), lines)

@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -10,20 +9,27 @@ from typing import Annotated
 
 import typer
 
-from scoreledger.api.tables import open_database
+from scoreledger import text
 from scoreledger.cli import options as o
 from scoreledger.cli.options import Format
-from scoreledger.cli.render import formats
-from scoreledger.cli.render.output import say
-from scoreledger.cli.render.results import event_line
+from scoreledger.cli.render.formats import (
+    json_lines,
+    markdown_line,
+    print_csv_lines,
+    show,
+    without_empty_columns,
+)
+from scoreledger.cli.render.output import say, warn
 from scoreledger.errors import InputError
-from scoreledger.lab.folder import LabFolder
-from scoreledger.lab.reader import Source
-from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.fold.lookup import find_episode
-from scoreledger.projections.rows import Rows
-from scoreledger.projections.watcher import DatabaseWatcher
-from scoreledger.text import cell, printable
+from scoreledger.projections.rows import Record, Rows
+
+_COLUMNS = ("seq", "time (UTC)", "chain", "type", "detail")
+_FOLLOWED_LINE = "{:>7}  {:<19}  {:<16}  {:<20}  {}"  # fixed, since later rows cannot be measured
+_LEFT_OUT_OF_DETAIL = (
+    *("request", "token_hash", "retry", "pacing", "text", "sweep", "spec", "usage", "setup"),
+    *("harbor_digest", "resolved", "points", "refs", "trees", "rules"),
+)
+_MAX_DETAIL_CHARS = 160
 
 
 def log(
@@ -47,99 +53,43 @@ def log(
       scoreledger log 5d6708cc
       scoreledger log --follow
     """
-    from scoreledger.cli.render.formats import show
-    from scoreledger.cli.render.results import events_layout
-    from scoreledger.ledger.fold.lookup import find_episode
+    from scoreledger.api.log import events, follow_events, signed_records
 
     if follow and (raw or as_of):
         raise InputError("--follow prints rows as they come: leave out --raw and --as-of")
-    if follow:
-        follow_log(lab, episode, output)
-        return
     if raw and as_of:
         raise InputError("--raw prints the whole log: leave out --as-of")
-    if raw:
-        _print_records(lab, episode)
+    if follow:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            _print_batches(follow_events(lab, episode, progress=say), output)
+    elif raw:
+        sys.stdout.buffer.writelines(signed_records(lab, episode))
+        sys.stdout.flush()
+    else:
+        rows = events(lab, episode, as_of=as_of, warn=warn)
+        if not rows.values:
+            say("that episode is planned, and has not started")
+        lines = _lines(rows)
+        show(rows, output, for_people=without_empty_columns(Rows(_COLUMNS if lines else (), lines)))
+
+
+def _print_batches(batches: Iterator[Rows], output: Format) -> None:
+    first = next(batches)  # before anything is printed, since it may fail
+    if output == Format.JSON:
+        _print_json_array(chain([first], batches))
         return
-    database = open_database(lab, as_of)
-    # An id on the log is 32 hexadecimal digits, so it is safe within quotes.
-    only = f"WHERE episode_id = '{find_episode(database.state, episode)}'" if episode else ""
-    rows = database.rows(f"FROM events {only} ORDER BY seq")
-    if not rows.values:
-        say("that episode is planned, and has not started")
-    show(rows, output, for_people=events_layout(rows))
+    for rows in chain([first], batches):
+        _print_batch(rows, output, with_header=rows is first)
+        sys.stdout.flush()
 
 
-def _print_records(lab: str, episode: str | None) -> None:
-    import asyncio
-
-    from scoreledger.lab.reader import Source
-    from scoreledger.ledger.events import episode_chain
-    from scoreledger.ledger.fold.lookup import find_episode
-    from scoreledger.ledger.spool import Spool
-
-    async def print_verified(spool: Spool) -> None:
-        async with Source.at(lab).replay(spool.add) as replay:
-            only = episode and episode_chain(find_episode(replay.state, episode))
-        for record in spool.records(without=replay.state.redacted):
-            if not only or record.envelope.chain == only:
-                sys.stdout.buffer.write(record.line())
-
-    with Spool() as spool:
-        asyncio.run(print_verified(spool))
-    sys.stdout.flush()
-
-
-_POLL_SEC = 0.25
-_LINE = "{:>7}  {:<19}  {:<16}  {:<20}  {}"  # later rows are not there to be measured
-
-
-def follow_log(lab: str, episode: str | None, output: Format) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        batches = _batches(Source.at(lab), episode)
-        first = next(batches)
-        if output == Format.JSON:
-            _print_array(chain([first], batches))
-            return
-        for rows in chain([first], batches):
-            _print_lines(rows, output, with_header=rows is first)
-            sys.stdout.flush()
-
-
-def _batches(source: Source, episode: str | None) -> Iterator[Rows]:
-    watched, seen, start = DatabaseWatcher(source), None, 0
-    while True:
-        version, database = watched.current()
-        if database is None and seen is None:
-            say("there is no such lab yet: waiting for one")
-        if database and version != seen:
-            # An id on the log is 32 hexadecimal digits, so it is safe within quotes.
-            episode = episode and find_episode(database.state, episode)
-            only = f"AND episode_id = '{episode}'" if episode else ""
-            rows = database.rows(f"FROM events WHERE seq >= {start} {only} ORDER BY seq")
-            start = rows.values[-1][0] + 1 if rows.values else start
-            yield rows
-            is_bundle = not isinstance(source.place, LabFolder)
-            if is_bundle or (episode and _has_ended(database.state, episode)):
-                return
-        seen = version
-        time.sleep(_POLL_SEC)
-
-
-def _has_ended(state: LabState, episode_id: str) -> bool:
-    episode = state.episodes[episode_id]
-    if episode.is_sealed:
-        return episode.is_settled(episode.current.start.retry)
-    return episode.status == "cancelled" and not episode.epoch_is_open
-
-
-def _print_array(batches: Iterable[Rows]) -> None:
-    """An object a line, in an array that is whole however it ends."""
+def _print_json_array(batches: Iterable[Rows]) -> None:
+    """One object on each line. The array is closed even on Ctrl-C or an error."""
     before = "["
     try:
         for rows in batches:
-            for line in formats.json_lines(rows):
+            for line in json_lines(rows):
                 sys.stdout.buffer.write(f"{before}{line}\n".encode())
                 before = ","
             sys.stdout.flush()
@@ -147,16 +97,45 @@ def _print_array(batches: Iterable[Rows]) -> None:
         print("[]" if before == "[" else "]", flush=True)
 
 
-def _print_lines(rows: Rows, output: Format, *, with_header: bool) -> None:
+def _print_batch(rows: Rows, output: Format, *, with_header: bool) -> None:
     if output == Format.CSV:
-        formats.print_csv_lines([rows.columns, *rows.values] if with_header else rows.values)
+        print_csv_lines([rows.columns, *rows.values] if with_header else rows.values)
         return
-    lines = [list(event_line(record).values()) for record in rows.records()]
-    if with_header:
-        rule = [["---"] * 5] if output == Format.MARKDOWN else []
-        lines = [["seq", "time (UTC)", "chain", "type", "detail"], *rule, *lines]
-    for line in lines:
+    header = [_COLUMNS, ("---",) * len(_COLUMNS)] if output == Format.MARKDOWN else [_COLUMNS]
+    for line in [*(header if with_header else ()), *_lines(rows)]:
         if output == Format.MARKDOWN:
-            print(formats.markdown_line(line))
+            print(markdown_line(line))
         else:
-            print(printable(_LINE.format(*map(cell, line)).rstrip()))
+            print(text.printable(_FOLLOWED_LINE.format(*map(text.cell, line)).rstrip()))
+
+
+def _lines(events: Rows) -> list[tuple[object, ...]]:
+    """The values of _COLUMNS for each event."""
+    from scoreledger.ledger.fold.lookup import short
+
+    lines: list[tuple[object, ...]] = []
+    for event in events.records():
+        kind, _, name = event["chain"].partition(".")
+        body = dict(event["body"])
+        if spec := body.get("spec"):
+            body |= {"episode": short(spec["id"]), "task": spec["task"], "agent": spec["agent"]}
+        if origin := body.get("origin"):
+            body["origin"] = short(origin["source"]["episode"])
+        detail = _detail(body, event["notes"] or {})
+        chain_name = f"{kind} {short(name)}".strip()
+        lines.append((event["seq"], event["time"], chain_name, event["type"], detail))
+    return lines
+
+
+def _detail(body: Record, notes: Record) -> str:
+    last_line = (notes.get("detail") or "").strip().rpartition("\n")[2]
+    fields = body.get("usage", {}) | body.get("setup", {}) | body
+    fields |= {"reason": notes.get("reason") or body.get("reason"), "detail": last_line or None}
+    shown = [
+        f"{name}={text.cell(value)[:_MAX_DETAIL_CHARS]}"
+        for name, value in fields.items()
+        if value not in (None, [], {})
+        and name not in _LEFT_OUT_OF_DETAIL
+        and not name.endswith(("_ref", "_tree"))
+    ]
+    return " ".join(shown)

@@ -7,20 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from scoreledger.api.tables import open_database
 from scoreledger.cli import options as o
-from scoreledger.errors import InputError, did_you_mean
+from scoreledger.cli.options import Format
+from scoreledger.cli.render.output import printing_to, warn
+from scoreledger.errors import InputError
 
 if TYPE_CHECKING:
-    from scoreledger.projections.database import Database
-    from scoreledger.projections.selection import Selection
-
+    from scoreledger.api.report import Report
 
 Sweep = Annotated[
     str | None, typer.Option("--sweep", metavar="NAME", help="Only this sweep, stream or job.")
 ]
-_KINDS = ("episode", "trace", "headline")
-_SIDE = "A sweep, agent or model, or NAME=VALUE. Commas join several."
 
 
 class ReportFormat(StrEnum):
@@ -72,56 +69,48 @@ def report(
       scoreledger report --sweep nightly --by suite --format csv
       scoreledger report --format html --output report.html
     """
-    from scoreledger.api.tables import select
-    from scoreledger.cli.render.output import printing_to
-    from scoreledger.lab.reader import Source
+    from scoreledger.api import report as api
+    from scoreledger.cli.render import results
 
     form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", ReportFormat.TABLE)
     if kind and form == ReportFormat.HTML:
         raise InputError("--format html has every kind of result: leave out --kind")
     is_published = not kind and form in (ReportFormat.HTML, ReportFormat.MARKDOWN)
-    tags, splits = tuple(tag or ()), tuple(dict.fromkeys(by or ()))
+    tags = tuple(tag or ())
     with printing_to(output):
-        database = open_database(lab, as_of, reward=reward, for_others=is_published)
+        found = api.report(
+            lab,
+            sweep=sweep,
+            tags=tags,
+            by=by or (),
+            reward=reward,
+            as_of=as_of,
+            for_others=is_published,
+            warn=warn,
+        )
         if is_published:
-            from scoreledger.cli.secret_check import check_episodes, read_secret_ids
-
-            episodes = select(database, sweep, tags, splits).episodes
-            check_episodes(lab, episodes, read_secret_ids(allow, "--allow"))
-        if form == ReportFormat.HTML:
-            from scoreledger.dashboard.html_report import html_report
-            from scoreledger.dashboard.routes import Route
-
-            page = html_report(Source.at(lab), database, Route(sweep=sweep, tag=tags, by=splits))
-            sys.stdout.buffer.write(page.encode())
-        elif is_published:
-            from scoreledger.cli.render.score_card import print_score_card
-
-            print_score_card(Source.at(lab), database, select(database, sweep, tags, splits), tags)
+            _publish(lab, found, tags, allow, as_html=form == ReportFormat.HTML)
+        elif kind is not None:
+            results.show_kind(found, found.kind_named(kind), Format(form))
         else:
-            _print_rows(database, select(database, sweep, tags, splits), kind, o.Format(form))
+            results.show_report(found, Format(form))
+            if form == ReportFormat.TABLE:
+                results.show_projections(found, Format.TABLE)
 
 
-def _print_rows(
-    database: "Database", selection: "Selection", kind: str | None, output: o.Format
+def _publish(
+    lab: str, found: "Report", tags: tuple[str, ...], allow: list[str] | None, *, as_html: bool
 ) -> None:
-    from scoreledger.cli.render import results as parts
-    from scoreledger.cli.render.formats import is_for_people
+    from scoreledger.api.publish import score_card
+    from scoreledger.cli.render.score_card import print_score_card
+    from scoreledger.cli.secret_check import check_episodes, read_secret_ids
+    from scoreledger.dashboard.html_report import html_report
+    from scoreledger.dashboard.routes import Route
+    from scoreledger.lab.reader import Source
 
-    match kind and kind.strip().lower():
-        case None if is_for_people(output):
-            parts.show_groups(database, selection, output)
-            parts.show_headlines(database, selection, output, only_telling=True)
-            parts.show_custom_tables(database, selection, output)
-        case None | "episode":
-            parts.show_groups(database, selection, output)
-        case "trace":
-            parts.show_groups(database, selection, output, of_traces=True)
-        case "headline":
-            parts.show_headlines(database, selection, output)
-        case str(name) if name in database.custom.files:
-            parts.show_custom_table(database, name, selection, output)
-        case _:
-            known = [*_KINDS, *database.custom.names]
-            fix = did_you_mean(kind or "", known, f"choose from {', '.join(known)}")
-            raise InputError(f"no --kind {kind!r}: {fix}")
+    check_episodes(lab, found.selection.episodes, read_secret_ids(allow, "--allow"))
+    if as_html:
+        home = Route(sweep=found.selection.sweep, tag=tags, by=tuple(found.selection.by))
+        sys.stdout.buffer.write(html_report(Source.at(lab), found.database, home).encode())
+    else:
+        print_score_card(score_card(Source.at(lab), found), tags)

@@ -1,10 +1,15 @@
+"""The command that queries a lab's tables."""
+
 import sys
 from typing import Annotated
 
 import typer
 
-from scoreledger.api.tables import open_database
 from scoreledger.cli import options as o
+from scoreledger.cli.render.formats import (
+    show,
+)
+from scoreledger.cli.render.output import warn
 
 
 def sql(
@@ -23,9 +28,9 @@ def sql(
       scoreledger sql "select agent, avg(reward) from episodes group by all"
       scoreledger sql - --format csv < query.sql
     """
-    from scoreledger.cli.render.formats import show
+    from scoreledger.api import tables
+    from scoreledger.files import decode_text
 
     if query == "-":
-        query = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-    database = open_database(lab, as_of, reward=reward)
-    show(database.contents() if query is None else database.rows(database.ready_for(query)), output)
+        query = decode_text(sys.stdin.buffer.read(), errors="replace")
+    show(tables.sql(lab, query, reward=reward, as_of=as_of, warn=warn), output)

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.commands.prove import Key
 from scoreledger.cli.render.output import say
 
 _SILENT_SEC = 2.0
@@ -23,7 +22,7 @@ def view(
         bool, typer.Option("--open/--no-open", help="Open a browser, where there is a screen.")
     ] = True,
     _always_secret: Annotated[bool, typer.Option("--secret", hidden=True)] = False,
-    trusted: Key = None,
+    trusted: o.Key = None,
     reward: o.Reward = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
@@ -45,7 +44,7 @@ def view(
 
     if bundle is not None and not os.path.exists(bundle):
         raise InputError(f"there is no file {bundle}: name a bundle that `export` wrote")
-    watched = DatabaseWatcher(open_source(bundle or lab, trusted, None), reward)
+    watcher = DatabaseWatcher(open_source(bundle or lab, trusted, None), reward)
 
     def announce(url: str) -> None:
         print(url, flush=True)
@@ -57,11 +56,11 @@ def view(
         waiting = threading.Timer(_SILENT_SEC, say, ["reading and verifying the log"])
         waiting.start()
         try:
-            if watched.current()[1] is None:
+            if watcher.current()[1] is None:
                 say(f"there is no lab at {lab} yet: waiting for one")
         finally:
             waiting.cancel()
-        asyncio.run(serve(watched, listener, announce))
+        asyncio.run(serve(watcher, listener, announce))
 
 
 def _open_in_browser(url: str, private_folder: str) -> None:

@@ -6,22 +6,17 @@ import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from decimal import Decimal
 from pathlib import Path
-
-import msgspec
 
 from scoreledger.cli.options import Format
 from scoreledger.projections.rows import Rows
-from scoreledger.text import cell, printable
+from scoreledger.text import CONTROL_CHARACTER, cell, is_number, printable, spreadsheet_cell
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 # What a spreadsheet would turn into a number, a date, a time or a truth value.
 _CONVERTIBLE = re.compile(
     r"(?i)[\s($€£]*[.,]?\d[\d\s.,:/%)-]*(e[+-]?\d+|[ap]m|t[\d:.]+z?)?\s*|\s*(true|false)\s*|#.*"
     r"|(?=.*\d)[\d ,/-]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\d ,/-]*"
 )
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PARAGRAPH_WIDTH = 100
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
@@ -57,7 +52,7 @@ def write_spreadsheet(rows: Rows, path: Path) -> None:
 
     def kept_as_text(value: object) -> object:
         is_convertible = isinstance(value, str) and _CONVERTIBLE.fullmatch(value)
-        return _for_spreadsheet(f"'{value}" if is_convertible else value)
+        return spreadsheet_cell(f"'{value}" if is_convertible else value)
 
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         csv.writer(file).writerows(map(kept_as_text, row) for row in [rows.columns, *rows.values])
@@ -70,11 +65,13 @@ def without_empty_columns(rows: Rows) -> Rows:
 
 
 def json_lines(rows: Rows) -> list[str]:
+    import msgspec  # not for --help, which loads this module
+
     encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
     lines = []
     for record in rows.records():
         safe = {name: _for_json(value) for name, value in record.items()}
-        lines.append(_CONTROL.sub(lambda c: f"\\u{ord(c[0]):04x}", encode(safe).decode()))
+        lines.append(CONTROL_CHARACTER.sub(lambda c: f"\\u{ord(c[0]):04x}", encode(safe).decode()))
     return lines
 
 
@@ -95,14 +92,7 @@ def _has_surrogates(text: str) -> bool:
 
 def print_csv_lines(lines: Iterable[Sequence[object]]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows(map(_for_spreadsheet, line) for line in lines)
-
-
-def _for_spreadsheet(value: object) -> object:
-    if _is_number(value) or isinstance(value, datetime):
-        return value
-    text = _CONTROL.sub(lambda c: printable(c[0]), cell(value))
-    return f"'{text}" if _FORMULA.match(text) else text  # or else it would be run
+    writer.writerows(map(spreadsheet_cell, line) for line in lines)
 
 
 def markdown_line(values: Iterable[object]) -> str:
@@ -135,8 +125,4 @@ def _print_table(rows: Rows) -> None:
 
 
 def _numeric_columns(rows: Rows) -> list[bool]:
-    return [any(_is_number(row[i]) for row in rows.values) for i in range(len(rows.columns))]
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+    return [any(is_number(row[i]) for row in rows.values) for i in range(len(rows.columns))]

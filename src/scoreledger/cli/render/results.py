@@ -1,48 +1,75 @@
-"""Prints results for people: a report's groups and headlines, and lists of episodes."""
+"""Prints results for people: a report's groups and headlines, and lists of sweeps and episodes."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable
 
 from scoreledger import text
-from scoreledger.api.labels import cohort_titles, variant
+from scoreledger.api.labels import cohort_titles, row_labels
+from scoreledger.api.report import Report
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.formats import is_for_people, show, show_heading, without_empty_columns
-from scoreledger.cli.render.output import say
-from scoreledger.errors import InputError
+from scoreledger.cli.render.output import warn
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.database import Database
-from scoreledger.projections.headline import headlines
-from scoreledger.projections.report import BUDGET, GROUP, NO_PRIMARY, episode_report, trace_report
+from scoreledger.projections.report import GROUP, NO_PRIMARY
 from scoreledger.projections.rows import Record, Rows
 from scoreledger.projections.selection import Selection
 
-_EVENT_NOISE = (
-    *("request", "token_hash", "retry", "pacing", "text", "sweep", "spec", "usage", "setup"),
-    *("harbor_digest", "resolved", "points", "refs", "trees", "rules"),
-)
-_MAX_DETAIL_CHARS = 160
+_PROJECTION_ROWS_SHOWN = 20
 
 
-def report_layout(rows: Rows) -> Rows:
-    records = rows.records()
-    label = _labeller(records)
-    lines = []
-    for record in records:
-        line = label(record) | {"evidence": record["evidence"], "isolation": record["isolation"]}
-        line |= {name: value for name, value in record.items() if name not in GROUP}
-        if "unscored" in rows.columns and "submissions" not in rows.columns:
-            line |= _episode_figures(line)
-        lines.append(line)
-    return _laid_out(lines)
+def show_report(report: Report, output: Format, *, with_headlines: bool = True) -> None:
+    """The groups, and for people the headlines that say more than a group's row does."""
+    show_kind(report, "episode", output)
+    if with_headlines and is_for_people(output):
+        _show_headlines(report.rows("headline"), output, skip_single_episodes=True)
+
+
+def show_kind(report: Report, kind: str, output: Format) -> None:
+    rows = report.rows(kind)
+    if kind == "headline" and is_for_people(output):
+        _show_headlines(rows, output)
+    elif kind in ("episode", "trace"):
+        show(rows, output, for_people=_groups_layout(rows))
+    else:
+        show(rows, output)
+
+
+def show_projections(report: Report, output: Format) -> None:
+    tables, problems = report.projections(range(_PROJECTION_ROWS_SHOWN))
+    for table in tables:
+        more = f" (its first {_PROJECTION_ROWS_SHOWN} rows; all: --kind {table.name})"
+        show_heading(table.name + (more if table.total > _PROJECTION_ROWS_SHOWN else ""), output)
+        show(table.rows, output)
+    for problem in problems:
+        warn(problem)
+
+
+def show_groups(database: Database, selection: Selection, output: Format) -> None:
+    show_kind(Report(database, selection), "episode", output)
+
+
+def show_headlines(
+    database: Database, selection: Selection, output: Format, *, only_telling: bool
+) -> None:
+    rows = Report(database, selection).rows("headline")
+    _show_headlines(rows, output, skip_single_episodes=only_telling)
+
+
+def sweeps_layout(rows: Rows) -> Rows:
+    return _table(
+        [
+            {name: value or None for name, value in record.items()}
+            | {"sweep_id": short(record["sweep_id"]), "finished": record["finished"]}
+            for record in rows.records()
+        ]
+    )
 
 
 def episodes_layout(rows: Rows) -> Rows:
     records = rows.records()
-    label = _labeller(records)
     lines = []
-    for record in records:
-        line = {"episode": short(record["episode_id"] or "")} | label(record)
+    for record, labels in zip(records, row_labels(records), strict=True):
+        line = {"episode": short(record["episode_id"] or "")} | labels
         line["attempt"] = record["attempt"]
         if "action" in record:
             line["action"] = record["action"]
@@ -52,70 +79,17 @@ def episodes_layout(rows: Rows) -> Rows:
                 "used": None if record["used_sec"] is None else text.duration(record["used_sec"]),
                 "evals": record["used_n_submissions"],
                 "reward": record["reward"],
-                "changed": _change(record),
+                "changed": _corrections(record),
                 "best": record["best"] if record["best"] != record["original_reward"] else None,
                 "failure": record["failure_category"] if record["status"] == "finished" else None,
                 "resumes": record["resumes"] or None,
                 "tries": record["tries"] if record["tries"] > 1 else None,
             }
         lines.append(line)
-    return _laid_out(lines)
+    return _table(lines)
 
 
-def sweeps_layout(rows: Rows) -> Rows:
-    return _laid_out(
-        [
-            {name: value or None for name, value in record.items()}
-            | {"sweep_id": short(record["sweep_id"]), "finished": record["finished"]}
-            for record in rows.records()
-        ]
-    )
-
-
-def events_layout(rows: Rows) -> Rows:
-    return _laid_out(list(map(event_line, rows.records())))
-
-
-def event_line(record: Record) -> Record:
-    kind, _, name = record["chain"].partition(".")
-    return {
-        "seq": record["seq"],
-        "time (UTC)": record["time"],
-        "chain": f"{kind} {short(name)}".strip(),
-        "type": record["type"],
-        "detail": _event_detail(record["body"], record["notes"] or {}),
-    }
-
-
-def _labeller(records: list[Record]) -> Callable[[Record], Record]:
-    """The version of a task, an agent or a step's past is shown only where names would not tell."""
-    tasks, agents, steps = defaultdict(set), defaultdict(set), defaultdict(set)
-    versions = defaultdict(set)
-    for record in records:
-        tasks[record["task"]].add(_task_version(record))
-        agents[record["agent"]].add(variant(record))
-        versions[record["agent"]].add(record["agent_version"])
-        steps[_step(record)].add(record.get("history"))
-
-    def label(record: Record) -> Record:
-        task, agent, step = record["task"], record["agent"], _step(record)
-        marks = [variant(record)] if len(agents[agent]) > 1 else []
-        if len(versions[agent] - {None}) > 1 and record["agent_version"] not in (None, *marks):
-            marks.insert(0, record["agent_version"])
-        fork = record["fork_of"] and f"of {short(record['fork_of'])}"
-        return {
-            "step": step if len(steps[step]) == 1 else f"{step} after {short(record['history'])}",
-            "task": task if len(tasks[task]) == 1 else f"{task}@{_task_version(record)}",
-            "agent": f"{agent}@{'+'.join(marks)}" if marks else agent,
-            "model": record["model"],
-            "budget": text.budget(*(record[name] for name in BUDGET)),
-            "fork": fork,
-        }
-
-    return label
-
-
-def _change(episode: Record) -> str:
+def _corrections(episode: Record) -> str:
     was = f"(first {text.number(episode['original_reward'])})"
     changes = {
         f"regraded {was}": episode["regrades"] and not episode["excluded"],
@@ -126,17 +100,21 @@ def _change(episode: Record) -> str:
     return ", ".join(change for change, holds in changes.items() if holds)
 
 
-def _task_version(record: Record) -> str:
-    """A regrade's version follows the one that the agent ran on."""
-    digests = (record["task_digest"], record.get("regraded_by"))
-    return ">".join(map(short, filter(None, digests)))
-
-
-def _step(record: Record) -> str | None:
-    return f"{record['stream']}:{record['position']}" if record["stream"] else None
+def _groups_layout(rows: Rows) -> Rows:
+    records = rows.records()
+    lines = []
+    for record, labels in zip(records, row_labels(records), strict=True):
+        line = labels | {"evidence": record["evidence"], "isolation": record["isolation"]}
+        line |= {name: value for name, value in record.items() if name not in GROUP}
+        if "unscored" in rows.columns and "submissions" not in rows.columns:
+            line |= _episode_figures(line)
+        lines.append(line)
+    return _table(lines)
 
 
 def _episode_figures(line: Record) -> Record:
+    """Columns to replace or add. One that is None in every row is not printed."""
+
     def spent(amount: str, reporters: int) -> str | None:
         share = f" ({reporters} of {line['episodes']})" if reporters < line["episodes"] else ""
         return amount + share if reporters else None
@@ -172,87 +150,17 @@ def _episode_figures(line: Record) -> Record:
     }
 
 
-def _event_detail(body: Record, notes: Record) -> str:
-    if spec := body.get("spec"):
-        body = body | {"episode": short(spec["id"]), "task": spec["task"], "agent": spec["agent"]}
-    if origin := body.get("origin"):
-        body = body | {"origin": short(origin["source"]["episode"])}
-    last_line = (notes.get("detail") or "").strip().rpartition("\n")[2]
-    fields = body.get("usage", {}) | body.get("setup", {}) | body
-    fields |= {"reason": notes.get("reason") or body.get("reason"), "detail": last_line or None}
-    shown = [
-        f"{name}={text.cell(value)[:_MAX_DETAIL_CHARS]}"
-        for name, value in fields.items()
-        if value not in (None, [], {})
-        and name not in _EVENT_NOISE
-        and not name.endswith(("_ref", "_tree"))
-    ]
-    return " ".join(shown)
-
-
-def _laid_out(lines: list[Record]) -> Rows:
+def _table(lines: list[Record]) -> Rows:
     return without_empty_columns(Rows.of(list(lines[0]) if lines else [], lines))
 
 
-_CUSTOM_ROWS_SHOWN = 20
-_SURPRISING_P = 0.05
-
-
-def show_groups(
-    database: Database, selection: Selection, output: Format, *, of_traces: bool = False
-) -> None:
-    rows = database.summary(trace_report if of_traces else episode_report, selection)
-    show(rows, output, for_people=report_layout(rows))
-
-
-def show_headlines(
-    database: Database, selection: Selection, output: Format, *, only_telling: bool = False
-) -> None:
-    """One episode of our own has nothing to tell beyond its row."""
-    rows = database.summary(headlines, selection)
-    if not is_for_people(output):
-        show(rows, output)
-        return
+def _show_headlines(rows: Rows, output: Format, *, skip_single_episodes: bool = False) -> None:
+    """An imported episode always gets one, since Harbor may count it differently."""
     records = rows.records()
     for record, title in zip(records, cohort_titles(records), strict=True):
-        if not only_telling or record["episodes"] > 1 or record["evidence"] == "imported":
+        if not skip_single_episodes or record["episodes"] > 1 or record["evidence"] == "imported":
             show_heading(title, output)
             show(Rows(("", ""), _headline_lines(record)), output)
-
-
-def show_custom_tables(database: Database, selection: Selection, output: Format) -> None:
-    custom = database.narrowed(selection)
-    for name in filter(custom.make, custom.names):
-        rows = database.rows(f"{custom.query(name)} LIMIT {_CUSTOM_ROWS_SHOWN + 1}")
-        more = f" (its first {_CUSTOM_ROWS_SHOWN} rows; all: --kind {name})"
-        show_heading(name + (more if len(rows.values) > _CUSTOM_ROWS_SHOWN else ""), output)
-        show(Rows(rows.columns, rows.values[:_CUSTOM_ROWS_SHOWN]), output)
-    for problem in custom.problems.values():
-        say(f"warning: {problem}")
-
-
-def show_custom_table(database: Database, name: str, selection: Selection, output: Format) -> None:
-    custom = database.narrowed(selection)
-    if not custom.make(name):
-        raise InputError(custom.problems[name])
-    show(database.rows(custom.query(name)), output)
-
-
-def comparison_layout(summary: Rows) -> Rows:
-    [row] = summary.records()
-    interval = "no interval" if row["low"] is None else f"95%: {_range(row['low'], row['high'])}"
-    verdict = "more" if row["p_value"] < _SURPRISING_P else "no more"
-    lines = [
-        ("A", f"{row['a']}, mean {_short(row['mean_a'])}"),
-        ("B", f"{row['b']}, mean {_short(row['mean_b'])}"),
-        ("paired", text.counted(row["tasks"], "task")),
-        ("B minus A", f"{_short(row['difference'])} ({interval})"),
-        ("B did", f"better on {row['wins']}, the same on {row['ties']}, worse on {row['losses']}"),
-        ("sign test", f"p = {row['p_value']:.2g}: {verdict} lopsided than chance often makes it"),
-    ]
-    if row["only_a"] or row["only_b"]:
-        lines.append(("left out", f"{row['only_a']} scored by A alone, {row['only_b']} by B alone"))
-    return Rows(("", ""), lines)
 
 
 def _headline_lines(row: Record) -> list[tuple[str, str]]:
@@ -283,11 +191,11 @@ def _own_means(row: Record) -> list[tuple[str, object]]:
     over_units, low, high = row["scored_mean_over_units"], row["scored_low"], row["scored_high"]
     is_even = math.isclose(over_units or 0, row["scored_mean"] or 0, abs_tol=1e-9)
     interval = low is not None and (
-        f"{_range(low, high, row['is_pass_or_fail'])}, over {row['scored_unit']}s"
-        + ("" if is_even else f", whose means average {_short(over_units)}")
+        f"{text.interval(low, high, is_share=row['is_pass_or_fail'])}, over {row['scored_unit']}s"
+        + ("" if is_even else f", whose means average {text.rounded(over_units)}")
     )
     rescaled = row["rescaled"] and (
-        f"{_short(row['rescaled_mean'])} over {text.counted(row['rescaled'], 'episode')}"
+        f"{text.rounded(row['rescaled_mean'])} over {text.counted(row['rescaled'], 'episode')}"
     )
     return [
         ("mean", mean),
@@ -334,13 +242,3 @@ def _spent(row: Record, reporters: int, amount: str) -> str | None:
     if not (row["with_tokens"] or row["with_cost"]):
         return None
     return f"{amount if reporters else 'unknown'}, reported by {reporters:,} of {row['episodes']:,}"
-
-
-def _range(low: float, high: float, is_share: bool = False) -> str:
-    if is_share:
-        return f"{max(low, 0):.1%} to {min(high, 1):.1%}"
-    return f"{_short(low)} to {_short(high)}"
-
-
-def _short(value: float) -> str:
-    return text.number(float(f"{value:.4g}"))

@@ -1,9 +1,17 @@
-"""Budget scaling: the mean reward of one agent under each of several budgets."""
+"""The page of budget scaling: the mean reward of one agent under each of several budgets."""
 
-from scoreledger.projections.database import Database
-from scoreledger.projections.groups import LABELS
+import math
+from itertools import groupby
+
+from scoreledger import text
+from scoreledger.api import labels
+from scoreledger.dashboard.charts import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
+from scoreledger.dashboard.routes import Context, Page, Pager
+from scoreledger.projections.groups import LABELS, make_groups
+from scoreledger.projections.report import BUDGET
 from scoreledger.projections.rows import Record
 
+# Panel 0 is over several tasks, and each other panel is of one.
 _SCALED = """
     CREATE OR REPLACE TEMP TABLE _scaled AS
     WITH varied AS (
@@ -36,7 +44,46 @@ _POINTS = f"""
 """
 
 
-def scaling_points(database: Database) -> list[Record]:
-    """Of `_groups`. Panel 0 is over several tasks, and each other is of one."""
-    database.rows(_SCALED)
-    return database.rows(database.with_metrics(_POINTS)).records()
+def budgets(page: Page) -> Context:
+    make_groups(page.database, page.selection)
+    page.database.rows(_SCALED)
+    found = page.database.rows(page.database.with_metrics(_POINTS)).records()
+    every = [list(one) for _, one in groupby(found, lambda point: point["panel"])]
+    titles = labels.task_names([points[0] for points in every])
+    span, styles = page.span(*PANELS_PER_PAGE), Styles()
+    shown = list(zip(every, titles, strict=True))[span.start : span.stop]
+    return {
+        "panels": [_panel_context(points, title, styles) for points, title in shown],
+        "pager": Pager(span, len(every), "chart"),
+    }
+
+
+def _panel_context(points: list[Record], title: str, styles: Styles) -> Context:
+    def limits(point: Record) -> tuple[float, ...]:
+        return tuple(math.inf if point[name] is None else point[name] for name in BUDGET)
+
+    varying = [name for name in BUDGET if len({point[name] for point in points}) > 1]
+    # Budgets that differ in one limit have a scale. Others only have an order.
+    has_scale = len(varying) == 1 and all(point[varying[0]] for point in points)
+    order = sorted(set(map(limits, points)))
+    for point in points:
+        point["x"] = point[varying[0]] if has_scale else order.index(limits(point))
+        shown = (point[name] if name in varying else None for name in BUDGET)
+        point["label"] = text.budget(*shown) or "no limit"
+    lines = [list(one) for _, one in groupby(points, lambda point: point["series"])]
+    series = []
+    firsts = [line[0] for line in lines]
+    named = labels.series_names(firsts, with_budget=False)
+    for line, name, style in zip(lines, named, styles.of(firsts), strict=True):
+        line.sort(key=lambda point: point["x"])
+        columns = ([point[key] for point in line] for key in ("x", "mean", "low", "high"))
+        x, mean, low, high = columns
+        series.append(Series(name, style, "line", x, mean, low, high))
+    ticks = sorted({(point["x"], point["label"]) for point in points})
+    return {
+        "panel": points[0]["panel"],
+        "title": title if points[0]["panel"] else f"Over {points[0]['tasks']:,} tasks",
+        "chart": Chart("Budget", "Mean reward", series[:MOST_SERIES], has_scale, ticks=ticks),
+        "lines": list(zip(named, lines, strict=True)),
+        "left_out": len(series[MOST_SERIES:]),
+    }

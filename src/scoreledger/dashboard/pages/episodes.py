@@ -1,50 +1,26 @@
-"""The pages of rows: failures, episodes and users' own projections."""
+"""The page that lists episodes."""
 
-from itertools import groupby
+from collections.abc import Mapping
 
 from scoreledger.api import labels
-from scoreledger.api.labels import cohort_titles
-from scoreledger.dashboard.pages.episode import agent_variants, episode_page, of_cohort
 from scoreledger.dashboard.routes import Context, Page, Pager
-from scoreledger.errors import InputError
-from scoreledger.ledger.sql import literals
-from scoreledger.projections.remedies import METHOD, remedies
+from scoreledger.ledger.sql import identifier, literal
+from scoreledger.projections.database import Database
+from scoreledger.projections.headline import make_headline_episodes
+from scoreledger.projections.report import BUDGET
+from scoreledger.projections.rows import Record
+from scoreledger.projections.selection import Selection
 
 
-def failures(view: Page) -> Context:
-    database, selection = view.database, view.selection
-    ranked = remedies(database, selection).records()
-    titled = groupby(zip(cohort_titles(ranked), ranked, strict=True), lambda pair: pair[0])
-    every = [(title, [record for _, record in group]) for title, group in titled]
-    span, most = view.span(10, 100), len(view.span(50, 200))
-    cohorts = every[span.start : span.stop]
-    ids = [id_ for _, found in cohorts for one in found for id_ in one["episode_ids"][:most]]
-    rows = database.rows(f"FROM failures WHERE episode_id IN ({literals(ids)})").records()
-    by_id = {row["episode_id"]: row for row in rows}
-    for one in (one for _, found in cohorts for one in found):
-        one["shown"] = [by_id[id_] for id_ in one["episode_ids"][:most]]
-    [(forks,)] = database.rows(f"""
-        SELECT count(failure_category) FROM episodes
-        WHERE {selection.condition} AND fork_of IS NOT NULL AND NOT excluded
-    """).values
-    return {
-        "cohorts": cohorts,
-        "others": forks,
-        "method": METHOD,
-        "rules_problem": database.own_rules.problem,
-        "pager": Pager(span, len(every), "agent"),
-    }
-
-
-def episodes(view: Page) -> Context:
-    route, span = view.route, view.span(100, 2000)
+def episodes(page: Page) -> Context:
+    route, span = page.route, page.span(100, 2000)
     equal = {"task": route.task, "agent": route.agent, "model": route.model}
     equal |= {"failure_category": route.category, "status": route.status}
-    database, selection = view.database, view.selection
-    variant_of = labels.variant_among(agent_variants(database, selection))
+    database, selection = page.database, page.selection
+    variant_of = labels.variant_among(_agent_variants(database, selection))
     if route.cohort:
-        selection = of_cohort(database, selection, route.cohort)
-    rows, total = episode_page(database, selection, equal, span)
+        selection = _only_cohort(database, selection, route.cohort)
+    rows, total = episode_rows(database, selection, equal, span)
     for row in rows:
         row["variant"] = variant_of(row)
     [choices] = database.rows(f"""
@@ -58,19 +34,31 @@ def episodes(view: Page) -> Context:
     return {"rows": rows, "choices": choices, "pager": Pager(span, total, "episode")}
 
 
-def projections(view: Page) -> Context:
-    database, only = view.database, view.route.table
-    custom = database.narrowed(view.selection)
-    if only is not None and only not in custom.files:
-        raise InputError(f"the lab has no projection {only!r}")
-    span, tables = view.span(200 if only else 20, 500), []
-    for name in filter(custom.make, [only] if only else custom.names):
-        query = custom.query(name)
-        try:
-            rows = database.rows(f"{query} LIMIT {len(span)} OFFSET {span.start}")
-            [(total,)] = database.rows(f"SELECT count(*) FROM ({query})").values
-        except InputError as error:
-            custom.problems[name] = f"{name}: {error}"
-            continue
-        tables.append({"name": name, "rows": rows, "pager": Pager(span, total, "row")})
-    return {"tables": tables, "problems": list(custom.problems.values())}
+def episode_rows(
+    database: Database, selection: Selection, equal: Mapping[str, str | None], span: range
+) -> tuple[list[Record], int]:
+    """Those in `span` whose columns have the values in `equal`, and how many there are in all."""
+    tests = (f"{identifier(name)} = {literal(value)}" for name, value in equal.items() if value)
+    rows = database.rows(f"""
+        SELECT * EXCLUDE (detail), count(*) OVER () AS total
+        FROM episodes WHERE {" AND ".join([selection.condition, *tests])}
+        ORDER BY status <> 'running', sweep, stream, position, task, agent, model, planned_at,
+            {", ".join(BUDGET)}, attempt, episode_id
+        LIMIT {len(span)} OFFSET {span.start}
+    """).records()
+    return rows, rows[0]["total"] if rows else 0
+
+
+def _only_cohort(database: Database, selection: Selection, cohort: str) -> Selection:
+    make_headline_episodes(database, selection)
+    rows = database.rows(
+        f"SELECT episode_id FROM _headline_episodes WHERE cohort::VARCHAR = {literal(cohort)}"
+    )
+    return selection._replace(episodes=[id_ for (id_,) in rows.values])
+
+
+def _agent_variants(database: Database, selection: Selection) -> list[Record]:
+    return database.rows(f"""
+        SELECT DISTINCT agent, model, agent_digest, settings
+        FROM episodes WHERE {selection.condition}
+    """).records()

@@ -5,9 +5,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from scoreledger import text
-from scoreledger import text as figures
 from scoreledger.api import labels
-from scoreledger.dashboard.pages.episode import episode_page
+from scoreledger.dashboard.pages.episodes import episode_rows
 from scoreledger.dashboard.routes import Context, Page, Pager
 from scoreledger.ledger.fold.lookup import find_sweeps
 from scoreledger.projections.database import Database
@@ -17,6 +16,9 @@ from scoreledger.projections.rows import Record
 from scoreledger.projections.selection import Selection
 from scoreledger.projections.status import sweep_status
 
+_MOST_SWEEPS = 6
+_MOST_RUNNING = 12
+_MOST_STANDINGS = 200
 _STANDINGS = f"""
     WITH totals AS (
         SELECT
@@ -49,26 +51,31 @@ _BY_TASK = """
 
 
 class _Leaderboard(NamedTuple):
-    """Only those that were given the same tasks are ranked together."""
+    """Agents are ranked together only if they were given the same tasks."""
 
     standings: list[Record]
     by_task: dict[str, dict[int, Record]]  # and then by cohort
 
 
-def leaderboards(database: Database, selection: Selection) -> list[_Leaderboard]:
-    """The one with the latest plan comes first."""
-    make_headline_episodes(database, selection)
-    standings = database.rows(database.with_metrics(_STANDINGS)).records()
-    boards = [
-        _Leaderboard(list(rows), {}) for _, rows in groupby(standings, lambda row: row["board"])
-    ]
-    of_cohort = {row["cohort"]: board for board in boards for row in board.standings}
-    for cell in database.rows(_BY_TASK).records():
-        of_cohort[cell["cohort"]].by_task.setdefault(cell["task"], {})[cell["cohort"]] = cell
-    return boards
+def overview(page: Page) -> Context:
+    database, selection = page.database, page.selection
+    totals = _totals(database, selection)
+    boards, span = _leaderboards(database, selection), page.span(10, 100)
+    running: list[Record] = []
+    if totals["running"]:
+        running, _ = episode_rows(database, selection, {"status": "running"}, range(_MOST_RUNNING))
+    sweeps = _sweeps(page)
+    return {
+        "totals": totals,
+        "sweeps": sweeps[:_MOST_SWEEPS],
+        "more_sweeps": sweeps[_MOST_SWEEPS:],
+        "running": running,
+        "boards": [_board_context(board) for board in boards[span.start : span.stop]],
+        "pager": Pager(span, len(boards), "leaderboard"),
+    }
 
 
-def totals(database: Database, selection: Selection) -> Record:
+def _totals(database: Database, selection: Selection) -> Record:
     [found] = database.rows(f"""
         FROM (
             SELECT count(*) AS episodes,
@@ -92,33 +99,10 @@ def totals(database: Database, selection: Selection) -> Record:
     return found
 
 
-_MOST_SWEEPS = 6
-_MOST_RUNNING = 12
-_MOST_STANDINGS = 200
-
-
-def overview(view: Page) -> Context:
-    database, selection = view.database, view.selection
-    figures_ = totals(database, selection)
-    boards, span = leaderboards(database, selection), view.span(10, 100)
-    running: list[Record] = []
-    if figures_["running"]:
-        running, _ = episode_page(database, selection, {"status": "running"}, range(_MOST_RUNNING))
-    sweeps = _sweeps(view)
-    return {
-        "totals": figures_,
-        "sweeps": sweeps[:_MOST_SWEEPS],
-        "more_sweeps": sweeps[_MOST_SWEEPS:],
-        "running": running,
-        "boards": [_board(board) for board in boards[span.start : span.stop]],
-        "pager": Pager(span, len(boards), "leaderboard"),
-    }
-
-
-def _sweeps(view: Page) -> list[Record]:
+def _sweeps(page: Page) -> list[Record]:
     """Those with work left come first, and then the latest."""
-    database, name = view.database, view.route.sweep
-    if database.as_of or database.is_partial:  # the state tells of another time, or other episodes
+    database, name = page.database, page.route.sweep
+    if database.as_of or database.is_partial:  # the fold's counts would not match the tables
         return []
     sweeps = sweep_status(database.state, is_live=database.is_live).records()[::-1]
     namesakes = Counter(one["sweep"] for one in sweeps)
@@ -126,14 +110,27 @@ def _sweeps(view: Page) -> list[Record]:
     if name is not None:
         named = find_sweeps(database.state, name)
         sweeps = [one for one in sweeps if one["sweep_id"] in named]
-    elif view.route.tag:
-        chosen, plans = set(view.selection.episodes or ()), database.state.sweeps
+    elif page.route.tag:
+        chosen, plans = set(page.selection.episodes or ()), database.state.sweeps
         sweeps = [one for one in sweeps if not chosen.isdisjoint(plans[one["sweep_id"]].specs)]
     order = {"running": 0, "finished": 2, "incomplete": 2, "cancelled": 2}
     return sorted(sweeps, key=lambda one: order.get(one["status"], 1))
 
 
-def _board(board: _Leaderboard) -> Context:
+def _leaderboards(database: Database, selection: Selection) -> list[_Leaderboard]:
+    """The one with the latest plan comes first."""
+    make_headline_episodes(database, selection)
+    standings = database.rows(database.with_metrics(_STANDINGS)).records()
+    boards = [
+        _Leaderboard(list(rows), {}) for _, rows in groupby(standings, lambda row: row["board"])
+    ]
+    of_cohort = {row["cohort"]: board for board in boards for row in board.standings}
+    for cell in database.rows(_BY_TASK).records():
+        of_cohort[cell["cohort"]].by_task.setdefault(cell["task"], {})[cell["cohort"]] = cell
+    return boards
+
+
+def _board_context(board: _Leaderboard) -> Context:
     rows, first = board.standings[:_MOST_STANDINGS], board.standings[0]
     is_share = all(row["is_pass_or_fail"] for row in rows)
     ends = [
@@ -143,7 +140,8 @@ def _board(board: _Leaderboard) -> Context:
     variant_of = labels.variant_among(rows)
     means = [row["mean"] for row in rows]
 
-    def along(value: float) -> float:
+    def percent_along(value: float) -> float:
+        """Halved first, so that huge rewards do not overflow."""
         share = (value / 2 - least / 2) / (most / 2 - least / 2) if most > least else 0.5
         return round(100 * min(max(share, 0), 1), 2)
 
@@ -155,7 +153,9 @@ def _board(board: _Leaderboard) -> Context:
             budgets[0] if len(budgets) == 1 else "each task's budget",
             *labels.tags(row["tags"]),
         ]
-        row["at"] = {k: along(row[k]) for k in ("low", "mean", "high") if row[k] is not None}
+        row["at"] = {
+            k: percent_along(row[k]) for k in ("low", "mean", "high") if row[k] is not None
+        }
     tasks = list(board.by_task)
     title = text.listed(tasks, 3) if len(tasks) <= 3 else text.counted(len(tasks), "task")
     if first["stream"]:
@@ -167,7 +167,7 @@ def _board(board: _Leaderboard) -> Context:
         "title": title,
         "is_simulated": first["evidence"] == "simulated",
         "is_share": is_share,
-        "digits": figures.digits_for(means),
+        "digits": text.digits_for(means),
         "scale": (least, most),
         "rows": rows,
         "left_out": len(board.standings) - len(rows),

@@ -1,12 +1,18 @@
-"""What streams show: learning curves, transfer and forgetting."""
+"""The page of streams: learning curves, transfer and forgetting."""
 
+from itertools import groupby
 from typing import NamedTuple
 
+from scoreledger import text
+from scoreledger.api import labels
+from scoreledger.dashboard.charts import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
+from scoreledger.dashboard.routes import Context, Page, Pager
 from scoreledger.projections.database import Database
-from scoreledger.projections.groups import CONTENDER, LABELS
+from scoreledger.projections.groups import CONTENDER, LABELS, make_groups
 from scoreledger.projections.report import BUDGET
 from scoreledger.projections.rows import Record
 
+_MOST_TASK_TICKS = 12
 _TERMS = f"hash(task, task_digest, regraded_by, {', '.join((*CONTENDER, *BUDGET))})"
 _MAKE_STEPS = f"""
     CREATE OR REPLACE TEMP TABLE _steps AS
@@ -58,7 +64,7 @@ _FORGETTING = """
 """
 
 
-class Learner(NamedTuple):
+class _Learner(NamedTuple):
     """One agent on one stream, over all its runs of it."""
 
     labels: Record
@@ -67,10 +73,49 @@ class Learner(NamedTuple):
     forgetting: list[Record]
 
 
-def learners(database: Database) -> list[Learner]:
+def streams(page: Page) -> Context:
+    make_groups(page.database, page.selection)
+    by_stream = groupby(_learners(page.database), lambda one: one.labels["stream"])
+    every = [(name, list(group)) for name, group in by_stream]
+    span, styles = page.span(*PANELS_PER_PAGE), Styles()
+    return {
+        "streams": [_stream_context(*one, styles) for one in every[span.start : span.stop]],
+        "pager": Pager(span, len(every), "stream"),
+    }
+
+
+def _stream_context(stream: str, found: list[_Learner], styles: Styles) -> Context:
+    firsts = [one.labels | {"position": None, "history": None} for one in found]
+    has_budgets = all(one["budgets"] == 1 for one in firsts)
+    named = list(zip(labels.series_names(firsts, with_budget=has_budgets), found, strict=True))
+    tasks: dict[int, set[str]] = {}
+    each, so_far = [], []
+    for (name, one), style in zip(named[:MOST_SERIES], styles.of(firsts), strict=False):
+        x, mean, low, high, cum_mean = (
+            [step[key] for step in one.steps]
+            for key in ("position", "mean", "low", "high", "cum_mean")
+        )
+        runs = text.counted(one.labels["runs"], "run")
+        low, high = (low, high) if one.labels["runs"] > 1 else ([], [])
+        each.append(Series(name, style, "line", x, mean, low, high, runs))
+        so_far.append(Series(name, style, "line", x, cum_mean, note=runs))
+        for step in one.steps:
+            tasks.setdefault(step["position"], set()).update(step["tasks"])
+    is_named = len(tasks) <= _MOST_TASK_TICKS and all(len(one) == 1 for one in tasks.values())
+    ticks = [(at, f"{at} {min(one)[:16]}") for at, one in sorted(tasks.items()) if is_named]
+    return {
+        "name": stream,
+        "learners": named,
+        "each": Chart("Step", "Reward", each, is_whole=True, ticks=ticks),
+        "so_far": Chart("Step", "Mean reward so far", so_far, is_whole=True, ticks=ticks),
+        "left_out": len(named[MOST_SERIES:]),
+    }
+
+
+def _learners(database: Database) -> list[_Learner]:
     """Of `_groups`, in the order of their streams."""
     database.rows(_MAKE_STEPS)
-    found = {one["series"]: Learner(one, [], [], []) for one in database.rows(_SERIES).records()}
+    found = {one["series"]: _Learner(one, [], [], []) for one in database.rows(_SERIES).records()}
     parts = {"steps": _CURVES, "transfer": _TRANSFER, "forgetting": _FORGETTING}
     for part, query in parts.items() if found else ():
         for row in database.rows(database.with_metrics(query)).records():

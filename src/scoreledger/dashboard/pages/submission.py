@@ -1,16 +1,23 @@
 """The page of one submission: its bytes as lines, and how they differ from the one before."""
 
+import asyncio
 import json
 from collections.abc import Collection
 from difflib import SequenceMatcher
 from hashlib import sha256
 from typing import Literal, NamedTuple
 
+from scoreledger.api.publish import Contents, PayloadReader
+from scoreledger.dashboard.routes import Context, Page
+from scoreledger.errors import InputError
+from scoreledger.lab.reader import Source
+from scoreledger.ledger.fold.lookup import find_episode, short
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Record
 
 MOST_CHARS = 200_000
+_MOST_SHOWN_BYTES = 32 * 2**20
 _MOST_COMPARED_LINES = 3000  # difflib's time can grow with their square
 _HEX_BYTES = 512
 _BYTES_A_LINE = 16
@@ -28,65 +35,44 @@ class Line(NamedTuple):
     text: str
 
 
-def readable(data: bytes) -> Content:
-    """JSON on one line is laid out, so that a change shows as one."""
-    digest = sha256(data).hexdigest()
-    try:
-        if b"\0" in data:
-            raise UnicodeError
-        text = data.decode()
-    except UnicodeError:
-        starts = range(0, min(len(data), _HEX_BYTES), _BYTES_A_LINE)
-        lines = (f"{at:04x}  {data[at : at + _BYTES_A_LINE].hex(' ')}" for at in starts)
-        return Content("\n".join(lines), "binary", len(data) > _HEX_BYTES, digest)
-    if len(text) <= MOST_CHARS and "\n" not in text.strip() and (laid_out := _laid_out(text)):
-        return Content(laid_out[:MOST_CHARS], "json", len(laid_out) > MOST_CHARS, digest)
-    return Content(text[:MOST_CHARS], "text", len(text) > MOST_CHARS, digest)
+def submission(page: Page, source: Source) -> Context:
+    found = find_submission(page.database, page.route.id, page.route.event)
+    refs = shown_refs(found, _MOST_SHOWN_BYTES)
+    payloads = asyncio.run(PayloadReader(source, page.database, [found["episode_id"]]).read(refs))
+    return submission_context(page.database, found, payloads.contents)
 
 
-def difference(before: Content, after: Content) -> list[Line]:
-    old, new = before.text.splitlines(), after.text.splitlines()
-    head = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
-    start = max(head - 3, 0)
-    old, new = (lines[start : start + _MOST_COMPARED_LINES + 1] for lines in (old, new))
-    is_cut = max(len(old), len(new)) > _MOST_COMPARED_LINES
-    lines = []
-    for hunk in SequenceMatcher(None, old, new).get_grouped_opcodes():
-        if skipped := start + hunk[0][3]:
-            lines.append(Line("…", f"from line {skipped + 1:,}"))
-        for change, i, j, k, m in hunk:
-            lines += [Line(" " if change == "equal" else "-", line) for line in old[i:j]]
-            lines += [Line("+", line) for line in new[k:m] if change != "equal"]
-    return lines + [Line("…", "the rest is not compared")] * (is_cut and bool(lines))
+def submission_context(database: Database, found: Record, contents: Contents) -> Context:
+    before, after = (
+        None if (data := contents.get(ref)) is None else readable(data)
+        for ref in (found["previous_ref"], found["ref"])
+    )
+    changes = None
+    if before and after and "binary" not in (before.form, after.form):
+        changes = difference(before, after)
+    tries = database.state.episodes[found["episode_id"]].tries
+    return {
+        "sent": found,
+        "task": database.state.specs[found["episode_id"]].task,
+        "has_tries": len(tries) > 1,
+        "content": after,
+        "redaction": database.state.redacted.get(found["ref"]),
+        "before": before,
+        "difference": changes,
+    }
 
 
-class _Verbatim(str):
-    """A number as it was written, since a float would round it."""
+def find_submission(database: Database, episode_id: str | None, event: int | None) -> Record:
+    id_ = find_episode(database.state, episode_id or "")
+    if event is None or not (found := submission_rows(database, [id_], f"index = {event}")):
+        raise InputError(f"episode {short(id_)} has no such submission: choose one in its timeline")
+    return found[0]
 
 
-def _laid_out(text: str) -> str | None:
-    try:
-        value = json.loads(
-            text, parse_float=_Verbatim, parse_int=_Verbatim, parse_constant=_Verbatim,
-            object_pairs_hook=tuple,
-        )  # fmt: skip
-        return _written(value, "") if isinstance(value, list | tuple) and value else None
-    except (ValueError, RecursionError):
-        return None
-
-
-def _written(value: object, indent: str) -> str:
-    """An object is a tuple of pairs, so that a key that comes twice shows twice."""
-    inner = indent + "  "
-    if isinstance(value, tuple):
-        items, ends = [f"{_written(k, '')}: {_written(v, inner)}" for k, v in value], "{}"
-    elif isinstance(value, list):
-        items, ends = [_written(item, inner) for item in value], "[]"
-    else:
-        return value if isinstance(value, _Verbatim) else json.dumps(value, ensure_ascii=False)
-    if sum(map(len, items)) <= 72 and not any("\n" in item for item in items):
-        return ends[0] + ", ".join(items) + ends[1]
-    return f"{ends[0]}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{ends[1]}"
+def shown_refs(found: Record, most_bytes: int) -> set[str]:
+    """Of a submission and the one before it, those that are small enough to show."""
+    pairs = ((found["ref"], found["size"]), (found["previous_ref"], found["previous_size"]))
+    return {ref for ref, size in pairs if ref and size <= most_bytes}
 
 
 def submission_rows(
@@ -111,3 +97,64 @@ def submission_rows(
         LEFT JOIN (FROM own WHERE type = 'verdict') AS verdicts USING (episode_id, try_number, n)
         ORDER BY episode_id, submitted.index
     """).records()
+
+
+def readable(data: bytes) -> Content:
+    """Text as it is, binary data in hex, and one-line JSON indented so that it can be compared."""
+    digest = sha256(data).hexdigest()
+    try:
+        if b"\0" in data:
+            raise UnicodeError
+        text = data.decode()
+    except UnicodeError:
+        starts = range(0, min(len(data), _HEX_BYTES), _BYTES_A_LINE)
+        lines = (f"{at:04x}  {data[at : at + _BYTES_A_LINE].hex(' ')}" for at in starts)
+        return Content("\n".join(lines), "binary", len(data) > _HEX_BYTES, digest)
+    if len(text) <= MOST_CHARS and "\n" not in text.strip() and (indented := _indent_json(text)):
+        return Content(indented[:MOST_CHARS], "json", len(indented) > MOST_CHARS, digest)
+    return Content(text[:MOST_CHARS], "text", len(text) > MOST_CHARS, digest)
+
+
+def difference(before: Content, after: Content) -> list[Line]:
+    old, new = before.text.splitlines(), after.text.splitlines()
+    head = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
+    start = max(head - 3, 0)
+    old, new = (lines[start : start + _MOST_COMPARED_LINES + 1] for lines in (old, new))
+    is_cut = max(len(old), len(new)) > _MOST_COMPARED_LINES
+    lines = []
+    for hunk in SequenceMatcher(None, old, new).get_grouped_opcodes():
+        if skipped := start + hunk[0][3]:
+            lines.append(Line("…", f"from line {skipped + 1:,}"))
+        for change, i, j, k, m in hunk:
+            lines += [Line(" " if change == "equal" else "-", line) for line in old[i:j]]
+            lines += [Line("+", line) for line in new[k:m] if change != "equal"]
+    return lines + [Line("…", "the rest is not compared")] * (is_cut and bool(lines))
+
+
+class _Verbatim(str):
+    """A number as it was written, since a float would round it."""
+
+
+def _indent_json(text: str) -> str | None:
+    try:
+        value = json.loads(
+            text, parse_float=_Verbatim, parse_int=_Verbatim, parse_constant=_Verbatim,
+            object_pairs_hook=tuple,
+        )  # fmt: skip
+        return _json_text(value, "") if isinstance(value, list | tuple) and value else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def _json_text(value: object, indent: str) -> str:
+    """An object is a tuple of pairs, so that a key that comes twice shows twice."""
+    inner = indent + "  "
+    if isinstance(value, tuple):
+        items, ends = [f"{_json_text(k, '')}: {_json_text(v, inner)}" for k, v in value], "{}"
+    elif isinstance(value, list):
+        items, ends = [_json_text(item, inner) for item in value], "[]"
+    else:
+        return value if isinstance(value, _Verbatim) else json.dumps(value, ensure_ascii=False)
+    if sum(map(len, items)) <= 72 and not any("\n" in item for item in items):
+        return ends[0] + ", ".join(items) + ends[1]
+    return f"{ends[0]}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{ends[1]}"

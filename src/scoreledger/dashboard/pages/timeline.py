@@ -11,8 +11,20 @@ from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Record
-from scoreledger.text import clipped, size
 
+_SUMMARY_CHARS = 160
+_CAUSES = {
+    "completed": "it finished by itself",
+    "timeout": "its time ran out",
+    "budget_exhausted": "its budget ran out",
+    "agent_crash": "it crashed",
+    "environment": "its environment failed",
+    "provider": "the model's provider failed",
+    "verifier": "it could not be graded",
+    "cancelled": "it was cancelled",
+}
+_SPEAKERS = {"step.agent": "Agent", "step.user": "User", "step.system": "System"}
+_SUMMARY_FIELDS = ("message", "text", "error", "output", "arguments", "command", "status")
 _ENTRIES = """
     WITH own AS (FROM log.events WHERE subject IN (FROM wanted) AND episode_id IS NOT NULL),
     verdicts AS (
@@ -53,7 +65,7 @@ _ENTRIES = """
     entries AS (
         SELECT *, time AS place FROM logged
         UNION ALL BY NAME
-        -- An agent's clock is its own word, so a step stays within its try, before its logging.
+        -- An agent's clock is not trusted: a step is placed within its try, before it was logged.
         SELECT * EXCLUDE (logged_at, started_at),
             least(logged_at, greatest(started_at, coalesce(time, logged_at))) AS place
         FROM written
@@ -75,6 +87,13 @@ class Timeline(NamedTuple):
     total: int  # of the kind that was asked for
 
 
+class Entry(NamedTuple):
+    icon: str  # a class of the style sheet
+    title: str
+    summary: str = ""
+    detail: str = ""
+
+
 def timeline_page(
     database: Database, episode_id: str, kind: Kind | None, span: range, *, newest_first: bool
 ) -> Timeline:
@@ -89,7 +108,7 @@ def timeline_page(
 def abridged_timelines(
     database: Database, episodes: Collection[str], most: int
 ) -> defaultdict[str, Timeline]:
-    """Each keeps its milestones first, then its rises, then the latest of the rest."""
+    """Up to `most` entries of each: its milestones, then its new bests, then its latest."""
     rows = database.rows(f"""
         WITH wanted AS ({literals(episodes)})
         FROM ({_ENTRIES})
@@ -105,35 +124,13 @@ def abridged_timelines(
     return found
 
 
-_SUMMARY_CHARS = 160
-_CAUSES = {
-    "completed": "it finished by itself",
-    "timeout": "its time ran out",
-    "budget_exhausted": "its budget ran out",
-    "agent_crash": "it crashed",
-    "environment": "its environment failed",
-    "provider": "the model's provider failed",
-    "verifier": "it could not be graded",
-    "cancelled": "it was cancelled",
-}
-_SPEAKERS = {"step.agent": "Agent", "step.user": "User", "step.system": "System"}
-_TELLING = ("message", "text", "error", "output", "arguments", "command", "status")
-
-
-class Entry(NamedTuple):
-    icon: str  # a class of the style sheet
-    title: str
-    summary: str = ""
-    detail: str = ""
-
-
 def in_words(row: Record, most_chars: int) -> Entry:
     describe = {"step": _step, "submission": _submission}.get(row["kind"], _event)
     icon, title, summary, detail = describe(row)
     line = " ".join(summary[: 4 * _SUMMARY_CHARS].split())
     if len(line) > _SUMMARY_CHARS or len(summary) > 4 * _SUMMARY_CHARS:
         line, detail = f"{line[:_SUMMARY_CHARS]}…", detail or summary
-    return Entry(icon, title, line, clipped(detail.strip(), most_chars))
+    return Entry(icon, title, line, text.clipped(detail.strip(), most_chars))
 
 
 def _submission(row: Record) -> Entry:
@@ -167,7 +164,7 @@ def _event(row: Record) -> Entry:
         case "episode.interrupted" if body["why"] == "silent":
             return Entry("fault", "Crash", "its runner died or fell silent")
         case "episode.interrupted":
-            return Entry("pause", "Stopped", "its runner was told to stop")
+            return Entry("pause", "Stopped", "its runner was summary to stop")
         case "episode.resumed":
             return Entry("start", "Resumed")
         case "episode.cancelled":
@@ -175,15 +172,15 @@ def _event(row: Record) -> Entry:
         case "episode.revived":
             return Entry("start", "Queued again")
         case "snapshot":
-            held = f"{text.counted(body['files'], 'file')}, {size(body['size'])}"
+            held = f"{text.counted(body['files'], 'file')}, {text.size(body['size'])}"
             if body.get("partial"):
                 files = text.counted(body["left_out_files"], "file")
-                held += f"; left out {files}, {size(body['left_out_size'])}"
+                held += f"; left out {files}, {text.size(body['left_out_size'])}"
             return Entry("snapshot", f"Snapshot {body['n']}", held, detail)
         case "submissions.reported":
             points = "\n".join(f"{text.duration(t)}: {text.number(s)}" for t, s in body["points"])
-            told = f"{text.counted(len(body['points']), 'score')}, from the task's own judge"
-            return Entry("submission", "Submissions reported", told, points)
+            summary = f"{text.counted(len(body['points']), 'score')}, from the task's own judge"
+            return Entry("submission", "Submissions reported", summary, points)
         case "warning":
             return Entry("fault", "Warning", detail or reason or body["code"])
         case "agent.ended":
@@ -195,9 +192,9 @@ def _event(row: Record) -> Entry:
             counted = (
                 "" if body.get("submission") is None else f", for submission {body['submission']}"
             )
-            told = f"reward {text.number(body['reward'])}{counted}" + (reason and f": {reason}")
+            summary = f"reward {text.number(body['reward'])}{counted}" + (reason and f": {reason}")
             title = "Graded" if row["type"] == "episode.graded" else "Graded again"
-            return Entry("end", title, told, detail)
+            return Entry("end", title, summary, detail)
         case "episode.sealed":
             return Entry("end", "Sealed")
         case "dispute":
@@ -214,10 +211,10 @@ def _step(row: Record) -> Entry:
     kind, data = row["type"], row["body"]
     fields = data if isinstance(data, dict) else {}
     if kind in _SPEAKERS:
-        calls = [call for call in _listed(fields.get("tool_calls")) if isinstance(call, dict)]
+        calls = [call for call in _as_list(fields.get("tool_calls")) if isinstance(call, dict)]
         called = [f"{call.get('function_name')} {_line(call.get('arguments'))}" for call in calls]
         seen = fields.get("observation")
-        results = _listed(seen.get("results")) if isinstance(seen, dict) else []
+        results = _as_list(seen.get("results")) if isinstance(seen, dict) else []
         parts = [
             _block(fields.get("reasoning_content")),
             _block(fields.get("message")),
@@ -238,12 +235,12 @@ def _step(row: Record) -> Entry:
         return Entry(
             "step", "Tests", f"{fields.get('passed')} passed, {fields.get('failed')} failed"
         )
-    telling = next((fields[name] for name in _TELLING if fields.get(name)), data)
-    summary = " ".join(filter(None, [_line(fields.get("name")), _line(telling)]))
+    main = next((fields[name] for name in _SUMMARY_FIELDS if fields.get(name)), data)
+    summary = " ".join(filter(None, [_line(fields.get("name")), _line(main)]))
     return Entry("step", kind, summary, _json(data) if data else "")
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
