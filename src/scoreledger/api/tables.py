@@ -14,14 +14,13 @@ from scoreledger.lab.reader import Source
 from scoreledger.ledger.bundle.scope import other_attempts
 from scoreledger.ledger.checkpoints import Note, find_note
 from scoreledger.ledger.fold.lookup import episodes_of_sweeps, find_sweeps
-from scoreledger.ledger.sql import literal
 from scoreledger.projections.rows import Rows
-from scoreledger.projections.selection import Selection
 from scoreledger.runner.concurrency import run_blocking
 from scoreledger.text import counted
 
 if TYPE_CHECKING:
     from scoreledger.projections.database import Database
+    from scoreledger.projections.selection import Selection
 
 type When = str | os.PathLike[str] | datetime | None  # a checkpoint or its file, or a time
 type Warn = Callable[[str], None]
@@ -109,11 +108,14 @@ def _parse_time(text: str) -> datetime:
 
 def select(
     database: "Database", sweep: str | None, tags: Sequence[str] = (), by: Sequence[str] = ()
-) -> Selection:
+) -> "Selection":
     """The episodes of `sweep` that have `tags`, to be grouped by the tags named in `by`.
 
     Each of `tags` is NAME=VALUE. Where a name comes twice, either value will do.
     """
+    from scoreledger.ledger.sql import literal
+    from scoreledger.projections.selection import Selection
+
     plans = None if sweep is None else find_sweeps(database.state, sweep)
     episodes = None if plans is None else episodes_of_sweeps(database.state, plans)
     by_name = defaultdict[str, set[str]](set)
@@ -125,20 +127,20 @@ def select(
             by_name[name].add(episode_id)
     for tagged in by_name.values():
         episodes = tagged if episodes is None else episodes & tagged
-    known = tag_values(database, Selection()) if by else {}
+    known = tag_values(database) if by else {}
     if unknown := [tag for tag in by if tag not in known]:
         fix = f"the tags are {', '.join(known)}" if known else "set one with --tag"
         raise InputError(f"no episode has the tag {unknown[0]!r}: {fix}")
     return Selection(episodes, sweep, list(dict.fromkeys(by)), plans)
 
 
-def tag_values(database: "Database", selection: Selection) -> dict[str, list[str]]:
+def tag_values(database: "Database", selection: "Selection | None" = None) -> dict[str, list[str]]:
     """The values of each tag, up to MOST_TAG_VALUES."""
     rows = database.rows(f"""
         SELECT name, list(text ORDER BY number, text)[:{MOST_TAG_VALUES}]
         FROM (
             SELECT DISTINCT name, number, {_TAG_TEXT} AS text
-            FROM episode_tags WHERE {selection.condition}
+            FROM episode_tags WHERE {selection.condition if selection else "true"}
         )
         GROUP BY name ORDER BY name
     """)
@@ -146,7 +148,7 @@ def tag_values(database: "Database", selection: Selection) -> dict[str, list[str
 
 
 def _suggest_tag(database: "Database", tag: str) -> str:
-    values = tag_values(database, Selection())
+    values = tag_values(database)
     known = [f"{name}={value}" for name in values for value in values[name]]
     if not known:
         return "none has any"

@@ -149,7 +149,8 @@ def _print_best_submissions(claim: Claim, contents: Contents) -> None:
         id_, content = best["episode_id"], contents.get(best["ref"])
         print(f"\n### The best submission to {as_markdown(tasks[id_])}\n")
         words = f"Number {best['n']} of episode {short(id_)}, sent at {text.duration(best['t'])}, "
-        words += f"which earned the reward {text.number(best['reward'])}. It has {text.size(best['size'])}"
+        words += f"which earned the reward {text.number(best['reward'])}. "
+        words += f"It has {text.size(best['size'])}"
         if content is None:
             print(
                 f"{words}, and {'was redacted' if best['ref'] in contents else 'is in the bundle'}."
