@@ -3,6 +3,7 @@
 The names in `__all__` are the Python interface. All else in this package may change.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
     from scoreledger.runner.executors.fake import FakeExecutor
     from scoreledger.runner.executors.harbor import HarborExecutor
     from scoreledger.runner.executors.local import LocalExecutor
+
+# ledger/, judge/ and the other top-level folders are linked into this one. A zip or Windows
+# checkout has a small file in place of each link, so there the import system is shown the way.
+if os.path.isfile(os.path.join(__path__[0], "ledger")):
+    __path__.append(os.path.dirname(os.path.dirname(__path__[0])))
 
 __all__ = [
     "BubblewrapEnvironment",
