@@ -20,8 +20,8 @@ type Put = Callable[[bytes], str]  # stores content and gives its ref
 
 
 class BlobStore:
-    def __init__(self, link: NatsConnection, stream: str = names.BLOBS) -> None:
-        self._link = link
+    def __init__(self, connection: NatsConnection, stream: str = names.BLOBS) -> None:
+        self._connection = connection
         self._stream = stream
         self._stored: set[str] = set()
 
@@ -31,7 +31,7 @@ class BlobStore:
         # A short chunk marks the end. Chunk 0 goes last, so a blob that has it is whole.
         for number in reversed(range(len(blob.data) // CHUNK_BYTES + 1)):
             chunk = blob.data[number * CHUNK_BYTES : (number + 1) * CHUNK_BYTES]
-            await store_once(self._link, self._stream, self._subject(blob.ref, number), chunk)
+            await store_once(self._connection, self._stream, self._subject(blob.ref, number), chunk)
         self._remember(blob.ref)
 
     async def get(self, ref: str) -> bytes:
@@ -87,7 +87,9 @@ class BlobStore:
                 upload.cancel()
 
     async def _chunk(self, ref: str, number: int) -> Message | None:
-        return await get_message(self._link, self._stream, last_by_subj=self._subject(ref, number))
+        return await get_message(
+            self._connection, self._stream, last_by_subj=self._subject(ref, number)
+        )
 
     def _subject(self, ref: str, number: int) -> str:
         if len(ref) != 64 or not (ref.isascii() and ref.isalnum()):

@@ -16,14 +16,20 @@ _NO_MESSAGE_FOUND = 10037
 _NOT_A_CLUSTER = 10074
 _ALREADY_STORED = "maximum messages per subject exceeded"
 # A cluster has no leader, too few peers, or the stream or consumer is offline.
-_FOR_NOW = (10004, 10005, 10008, 10009, 10118, 10119)
+_TRANSIENT = (10004, 10005, 10008, 10009, 10118, 10119)
 WRONG_LAST_SEQUENCE = (10071, 10164)
-REPLICAS = 3
+_REPLICAS = 3
 _SETTLING_SEC = 1.0
 NANOSECONDS = 10**9
+# For the `jetstream` block of every server's configuration.
+SERVER_SETTINGS = {
+    "sync_interval": "always",  # by default an ack does not mean "on disk"
+    "max_file_store": 2**60,  # the default, a share of the free disk, locks a large lab out
+}
+_SILENT_AFTER_SEC = 3  # a leader hears from each replica once a second
 
 
-class ApiError(msgspec.Struct):
+class _ApiError(msgspec.Struct):
     description: str = ""
     err_code: int = 0
 
@@ -33,81 +39,81 @@ class Message(msgspec.Struct, gc=False):
     data: bytes = b""
 
 
-class StreamState(msgspec.Struct):
+class _StreamState(msgspec.Struct):
     last_seq: int
 
 
-class Peer(msgspec.Struct):
+class _Peer(msgspec.Struct):
     name: str = ""
     current: bool = False
     offline: bool = False
     active: int = 0  # nanoseconds since it was heard from, or 0 if it never was
 
 
-class Group(msgspec.Struct):
+class _ReplicaGroup(msgspec.Struct):
     leader: str = ""
-    replicas: list[Peer] = []  # the leader is not among them
+    replicas: list[_Peer] = []  # the leader is not among them
 
 
 class Reply(msgspec.Struct):
-    error: ApiError | None = None
+    error: _ApiError | None = None
     seq: int = 0
     message: Message | None = None
-    state: StreamState | None = None
+    state: _StreamState | None = None
     config: dict[str, Any] = {}
-    cluster: Group | None = None
+    cluster: _ReplicaGroup | None = None
 
 
-decode_reply = msgspec.json.Decoder(Reply).decode
+_decode_reply = msgspec.json.Decoder(Reply).decode
 
 
-def refused(error: ApiError) -> StoreError:
+def refused(error: _ApiError) -> StoreError:
     return StoreError(f"the lab's store refuses ({error.description}): {AFTER_FREEING_SPACE}")
 
 
 async def send(
-    link: NatsConnection, subject: str, data: bytes, headers: dict[str, str] | None = None
+    connection: NatsConnection, subject: str, data: bytes, headers: dict[str, str] | None = None
 ) -> Reply:
     """One attempt. NoAnswerError means that another is due."""
-    reply = decode_reply(await link.request(subject, data, REQUEST_TIMEOUT_SEC, headers))
-    if reply.error and reply.error.err_code in _FOR_NOW:
+    reply = _decode_reply(await connection.request(subject, data, REQUEST_TIMEOUT_SEC, headers))
+    if reply.error and reply.error.err_code in _TRANSIENT:
         raise NoAnswerError
     return reply
 
 
 async def call(
-    link: NatsConnection, api: str, request: object = None, *, from_leader: bool = False
+    connection: NatsConnection, api: str, request: object = None, *, from_leader: bool = False
 ) -> Reply:
     data = b"" if request is None else msgspec.json.encode(request)
     async for _ in Retries("get an answer from the lab's store"):
         with suppress(NoAnswerError):
-            reply = await send(link, f"{link.api}.{api}", data)
+            reply = await send(connection, f"{connection.api}.{api}", data)
             if not from_leader or reply.cluster is None or reply.cluster.leader:
                 return reply
-    raise AssertionError("Attempts raises when it gives up")
+    raise AssertionError("Retries raises when it gives up")
 
 
-async def stream_info(link: NatsConnection, stream: str) -> Reply:
+async def _stream_info(connection: NatsConnection, stream: str) -> Reply:
     """Its leader's. While there is none, any replica answers, however far behind it is."""
-    return await call(link, f"STREAM.INFO.{stream}", from_leader=True)
+    return await call(connection, f"STREAM.INFO.{stream}", from_leader=True)
 
 
-async def command(link: NatsConnection, api: str, request: object = None) -> None:
-    if error := (await call(link, api, request)).error:
+async def command(connection: NatsConnection, api: str, request: object = None) -> None:
+    if error := (await call(connection, api, request)).error:
         raise refused(error)
 
 
-async def store_once(link: NatsConnection, stream: str, subject: str, data: bytes) -> None:
+async def store_once(connection: NatsConnection, stream: str, subject: str, data: bytes) -> None:
     """For a stream that keeps a subject's first message."""
     is_repeat = False
     async for _ in Retries("store a blob" if stream in names.BLOB_STREAMS else "queue an episode"):
         with suppress(NoAnswerError):
-            if (error := (await send(link, subject, data)).error) is None:
+            if (error := (await send(connection, subject, data)).error) is None:
                 return
             if _ALREADY_STORED not in error.description:
                 raise refused(error)
             # A cluster also counts our last attempt while it is on its way, and may yet drop it.
-            if not (is_repeat and link.is_shared):
+            if not (is_repeat and connection.is_shared):
                 return
             await asyncio.sleep(_SETTLING_SEC)
             is_repeat = False
@@ -115,11 +121,21 @@ async def store_once(link: NatsConnection, stream: str, subject: str, data: byte
         is_repeat = True
 
 
-async def get_message(link: NatsConnection, stream: str, **selector: object) -> Message | None:
-    reply = await call(link, f"STREAM.MSG.GET.{stream}", selector)
+async def get_message(
+    connection: NatsConnection, stream: str, **selector: object
+) -> Message | None:
+    reply = await call(connection, f"STREAM.MSG.GET.{stream}", selector)
     if reply.error and reply.error.err_code not in (_NO_MESSAGE_FOUND, _STREAM_NOT_FOUND):
         raise refused(reply.error)
     return reply.message
+
+
+def delivery_numbers(ack_subject: str) -> tuple[int, int]:
+    """How often a pulled message has been delivered, and its number in its stream."""
+    # $JS.ACK.[domain.account.]stream.consumer.DELIVERIES.SEQUENCE.…
+    tokens = ack_subject.split(".")
+    at = 4 if len(tokens) == 9 else 6
+    return int(tokens[at]), int(tokens[at + 1])
 
 
 def _settings(stream: str) -> dict[str, Any]:
@@ -142,9 +158,9 @@ def _settings(stream: str) -> dict[str, Any]:
     }
 
 
-async def last_sequence(link: NatsConnection, stream: str = names.EVENTS) -> int | None:
+async def last_sequence(connection: NatsConnection, stream: str = names.EVENTS) -> int | None:
     """Where the stream ends, or None if it does not exist. Checks its settings on the way."""
-    reply = await stream_info(link, stream)
+    reply = await _stream_info(connection, stream)
     if reply.error and reply.error.err_code == _STREAM_NOT_FOUND:
         return None
     if reply.error:
@@ -158,35 +174,36 @@ async def last_sequence(link: NatsConnection, stream: str = names.EVENTS) -> int
     return reply.state.last_seq
 
 
-async def ensure_stream(link: NatsConnection, stream: str) -> None:
-    if await last_sequence(link, stream) is None:
-        await create_stream(link, stream, _settings(stream))
+async def ensure_stream(connection: NatsConnection, stream: str) -> None:
+    if await last_sequence(connection, stream) is None:
+        await create_stream(connection, stream, _settings(stream))
 
 
-async def create_stream(link: NatsConnection, stream: str, settings: dict[str, Any]) -> None:
+async def create_stream(connection: NatsConnection, stream: str, settings: dict[str, Any]) -> None:
     """Replicated, unless the server stands alone. To create it again does nothing."""
     config = {"name": stream, "subjects": [f"{names.SUBJECTS[stream]}.>"], **settings}
-    if link.is_shared:
+    if connection.is_shared:
         try:
-            reply = await call(link, f"STREAM.CREATE.{stream}", config | {"num_replicas": REPLICAS})
+            reply = await call(
+                connection, f"STREAM.CREATE.{stream}", config | {"num_replicas": _REPLICAS}
+            )
         except StoreError as error:
             raise StoreError(
                 f"cannot create the lab's streams, which need one server alone, or a cluster with "
-                f"{REPLICAS} running and room on each ({error})"
+                f"{_REPLICAS} running and room on each ({error})"
             ) from error
         if reply.error is None:
             return
         if reply.error.err_code != _NOT_A_CLUSTER:
             raise refused(reply.error)
-    await command(link, f"STREAM.CREATE.{stream}", config)
+    await command(connection, f"STREAM.CREATE.{stream}", config)
 
 
-async def create_if_missing(link: NatsConnection, stream: str, settings: dict[str, Any]) -> None:
-    if (await stream_info(link, stream)).error:
-        await create_stream(link, stream, settings)
-
-
-_SILENT_AFTER_SEC = 3  # a leader hears from each replica once a second
+async def create_if_missing(
+    connection: NatsConnection, stream: str, settings: dict[str, Any]
+) -> None:
+    if (await _stream_info(connection, stream)).error:
+        await create_stream(connection, stream, settings)
 
 
 class Replicas(NamedTuple):
@@ -195,8 +212,8 @@ class Replicas(NamedTuple):
     behind: list[str]
 
 
-async def replicas_of_log(link: NatsConnection) -> Replicas:
-    info = await stream_info(link, names.EVENTS)
+async def replicas_of_log(connection: NatsConnection) -> Replicas:
+    info = await _stream_info(connection, names.EVENTS)
     away, behind = [], []
     for peer in info.cluster.replicas if info.cluster else ():
         if peer.offline or not 0 < peer.active <= _SILENT_AFTER_SEC * NANOSECONDS:

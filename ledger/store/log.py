@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -19,6 +20,7 @@ from scoreledger.ledger.store.jetstream import (
     Message,
     call,
     command,
+    delivery_numbers,
     get_message,
     last_sequence,
     refused,
@@ -26,14 +28,23 @@ from scoreledger.ledger.store.jetstream import (
 )
 from scoreledger.ledger.verifier import ChainVerifier, LogVerifier
 
+if TYPE_CHECKING:
+    from nats.aio.msg import Msg
+
 MAX_MESSAGE_BYTES = 512 * 2**10  # well under the server's limit, which headers count towards
+_BATCH_MESSAGES = 2000
+_BATCH_BYTES = 8 * 2**20
+_CONSUMER_IDLE_SEC = 60
+_EMPTY_PULLS_AT_END = 3
+_TURNS_TO_SEND = 3  # of the event loop, until a request has left the client
+type Visitor = Callable[[Record, int], None]  # a record, and the number of its message
 
 
 class ConflictError(Exception):
     """Another writer extended the chain first."""
 
 
-async def append(link: NatsConnection, chain: str, records: bytes, after: int) -> int:
+async def append(connection: NatsConnection, chain: str, records: bytes, after: int) -> int:
     """Stores whole records as one message, if the chain's last message is number `after`.
 
     Gives the new message's number once it is on disk. Keep one call in flight per chain: after
@@ -43,7 +54,7 @@ async def append(link: NatsConnection, chain: str, records: bytes, after: int) -
     headers = {"Nats-Expected-Last-Subject-Sequence": str(after)}
     async for _ in Retries("append to the log"):
         try:
-            ack = await send(link, subject, records, headers)
+            ack = await send(connection, subject, records, headers)
         except NoAnswerError:
             continue
         if ack.error is None:
@@ -51,19 +62,12 @@ async def append(link: NatsConnection, chain: str, records: bytes, after: int) -
         if ack.error.err_code not in WRONG_LAST_SEQUENCE:
             raise refused(ack.error)
         # Our own earlier attempt may have landed with its acknowledgement lost.
-        successor = await get_message(link, names.EVENTS, seq=after + 1, next_by_subj=subject)
+        successor = await get_message(connection, names.EVENTS, seq=after + 1, next_by_subj=subject)
         if successor is not None:
             if successor.data != records:
                 raise ConflictError(chain)
             return successor.seq
-    raise AssertionError("Attempts raises when it gives up")
-
-
-_BATCH_MESSAGES = 2000
-_BATCH_BYTES = 8 * 2**20
-_CONSUMER_IDLE_SEC = 60
-_EMPTY_PULLS_AT_END = 3
-_TURNS_TO_SEND = 3  # of the event loop, until a request has left the client
+    raise AssertionError("Retries raises when it gives up")
 
 
 class Cursor:
@@ -80,106 +84,19 @@ class Cursor:
         return kept[0] if kept and kept[1] == at and time.monotonic() < kept[2] else None
 
 
-async def pull_messages(
-    link: NatsConnection, chain: str, after: int, last: int, cursor: Cursor | None = None
-) -> AsyncIterator[list[Message]]:
-    """Batches of the messages numbered above `after`, up to `last`. The chain ">" means all.
-
-    The server skips a damaged message without a word, so this may end early or leave gaps.
-    """
-    empty_pulls = 0
-    async for _ in Retries("read the log"):
-        if after >= last or empty_pulls >= _EMPTY_PULLS_AT_END:
-            return
-        consumer = (cursor and cursor.take(after)) or await _create_consumer(link, chain, after)
-        with suppress(NoAnswerError):
-            pulling = _in_background(_pull(link, consumer, after, last))
-            try:
-                while (batch := await pulling) and (after := batch[-1].seq) < last:
-                    # The server gathers the next batch while this one is worked through.
-                    pulling = _in_background(_pull(link, consumer, after, last))
-                    for _ in range(_TURNS_TO_SEND):
-                        await asyncio.sleep(0)
-                    yield batch
-            finally:
-                pulling.cancel()
-            if batch:
-                yield [message for message in batch if message.seq <= last]
-                if cursor:
-                    cursor.keep(consumer, after)
-                elif link.is_shared:  # it has no need to wait for the cluster to agree
-                    await link.tell(f"{link.api}.CONSUMER.DELETE.{names.EVENTS}.{consumer}", b"")
-                else:
-                    await call(link, f"CONSUMER.DELETE.{names.EVENTS}.{consumer}")
-                return
-            empty_pulls += 1
-
-
-def _in_background[T](work: Coroutine[None, None, T]) -> asyncio.Task[T]:
-    """A reader that has met damage leaves it behind, and its failure is then nobody's concern."""
-    task = asyncio.create_task(work)
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())
-    return task
-
-
-async def _create_consumer(link: NatsConnection, chain: str, after: int) -> str:
-    name = secrets.token_hex(8)
-    config = {
-        "name": name,
-        "filter_subject": names.chain_subject(chain),
-        "deliver_policy": "by_start_sequence",
-        "opt_start_seq": after + 1,
-        "ack_policy": "none",
-        "mem_storage": True,
-        "num_replicas": 1,
-        "inactive_threshold": _CONSUMER_IDLE_SEC * NANOSECONDS,
-    }
-    request = {"stream_name": names.EVENTS, "config": config}
-    await command(link, f"CONSUMER.CREATE.{names.EVENTS}.{name}", request)
-    return name
-
-
-async def _pull(link: NatsConnection, consumer: str, after: int, last: int) -> list[Message]:
-    batch: list[Message] = []
-    wanted = min(_BATCH_MESSAGES, last - after)
-    complete = asyncio.Event()
-
-    def receive(ack_subject: bytes, data: bytes) -> None:
-        if ack_subject:  # a status message, which ends the batch, has none
-            batch.append(Message(_sequence(ack_subject), data))
-        if not ack_subject or len(batch) == wanted or batch[-1].seq >= last:
-            complete.set()
-
-    pull = {"batch": wanted, "max_bytes": _BATCH_BYTES, "no_wait": True, "expires": NANOSECONDS}
-    async with link.exchange(REQUEST_TIMEOUT_SEC * 2) as client, client.inbox_for(receive) as inbox:
-        subject = f"{link.api}.CONSUMER.MSG.NEXT.{names.EVENTS}.{consumer}"
-        await client.publish(subject, msgspec.json.encode(pull), reply=inbox)
-        await complete.wait()
-    return batch
-
-
-def _sequence(ack_subject: bytes) -> int:
-    tokens = ack_subject.split(b".")
-    # $JS.ACK.[domain.account.]stream.consumer.deliveries.SEQUENCE.…
-    return int(tokens[5 if len(tokens) == 9 else 7])
-
-
-type Visitor = Callable[[Record, int], None]  # a record, and the number of its message
-
-
 class LogReader:
     """Follows the whole log. What a visitor gathers is trustworthy once `catch_up` returns."""
 
     def __init__(
         self,
-        link: NatsConnection,
+        connection: NatsConnection,
         verifier: LogVerifier,
         after: int = 0,
         cursor: Cursor | None = None,
     ) -> None:
         """`after` is the last message that the verifier has seen."""
         self.verifier = verifier
-        self._link = link
+        self._connection = connection
         self._sequence = after
         self._cursor = cursor
         self._last: Record | None = None
@@ -187,18 +104,18 @@ class LogReader:
     async def catch_up(
         self, visit: Visitor = lambda *_: None, on_message: Callable[[int], None] = lambda _: None
     ) -> None:
-        last = await last_sequence(self._link) or 0
+        last = await last_sequence(self._connection) or 0
         async for _ in Retries("read the log"):
             await self._read_to(last, visit, on_message)
             if self._sequence == last:
                 break
-            if not await _only_lags(self._link, self._sequence + 1, last):
+            if not await _only_lags(self._connection, self._sequence + 1, last):
                 raise self._unreadable()
         self.verifier.finish()
 
     async def _read_to(self, last: int, visit: Visitor, on_message: Callable[[int], None]) -> None:
         """It stops at a gap."""
-        async for batch in pull_messages(self._link, ">", self._sequence, last, self._cursor):
+        async for batch in pull_messages(self._connection, ">", self._sequence, last, self._cursor):
             for message in batch:
                 if message.seq != self._sequence + 1:
                     return
@@ -217,15 +134,15 @@ class LogReader:
 
 
 async def read_chain(
-    link: NatsConnection, verifier: ChainVerifier, chain: str, visit: Visitor
+    connection: NatsConnection, verifier: ChainVerifier, chain: str, visit: Visitor
 ) -> None:
     """Visits one chain. What the visitor gathers is trustworthy once this returns."""
-    last = await get_message(link, names.EVENTS, last_by_subj=names.chain_subject(chain))
+    last = await get_message(connection, names.EVENTS, last_by_subj=names.chain_subject(chain))
     if last is None:
         return
     reached = 0
     async for _ in Retries("read the log"):
-        async for batch in pull_messages(link, chain, reached, last.seq):
+        async for batch in pull_messages(connection, chain, reached, last.seq):
             for message in batch:
                 for record in _records(verifier, message):
                     if record.envelope.chain != chain:
@@ -234,16 +151,16 @@ async def read_chain(
                 reached = message.seq
         if reached == last.seq:
             break
-        if not await _only_lags(link, last.seq, last.seq):
+        if not await _only_lags(connection, last.seq, last.seq):
             raise VerificationError(f"the store has lost or damaged the end of {chain}")
     verifier.finish()
 
 
-async def _only_lags(link: NatsConnection, missed: int, last: int) -> bool:
+async def _only_lags(connection: NatsConnection, missed: int, last: int) -> bool:
     """A replay comes from any replica. The leader knows whether a message is really lost."""
-    if not link.is_shared or missed > last:
+    if not connection.is_shared or missed > last:
         return False
-    return await get_message(link, names.EVENTS, seq=missed) is not None
+    return await get_message(connection, names.EVENTS, seq=missed) is not None
 
 
 def _records(verifier: ChainVerifier, message: Message) -> Iterable[Record]:
@@ -251,3 +168,83 @@ def _records(verifier: ChainVerifier, message: Message) -> Iterable[Record]:
     if data.find(b"\n") == len(data) - 1:  # most hold one, and splitting looks at every byte
         return (verifier.add(data, where),)
     return (verifier.add(line, where) for line in data.splitlines(keepends=True))
+
+
+async def pull_messages(
+    connection: NatsConnection, chain: str, after: int, last: int, cursor: Cursor | None = None
+) -> AsyncIterator[list[Message]]:
+    """Batches of the messages numbered above `after`, up to `last`. The chain ">" means all.
+
+    The server skips a damaged message without a word, so this may end early or leave gaps.
+    Nothing is verified here: `LogReader` and `read_chain` do that.
+    """
+    empty_pulls = 0
+    async for _ in Retries("read the log"):
+        if after >= last or empty_pulls >= _EMPTY_PULLS_AT_END:
+            return
+        consumer = (cursor and cursor.take(after)) or await _create_consumer(
+            connection, chain, after
+        )
+        with suppress(NoAnswerError):
+            pulling = _in_background(_pull(connection, consumer, after, last))
+            try:
+                while (batch := await pulling) and (after := batch[-1].seq) < last:
+                    # The server gathers the next batch while this one is worked through.
+                    pulling = _in_background(_pull(connection, consumer, after, last))
+                    for _ in range(_TURNS_TO_SEND):
+                        await asyncio.sleep(0)
+                    yield batch
+            finally:
+                pulling.cancel()
+            if batch:
+                yield [message for message in batch if message.seq <= last]
+                if cursor:
+                    cursor.keep(consumer, after)
+                elif connection.is_shared:  # it has no need to wait for the cluster to agree
+                    await connection.tell(
+                        f"{connection.api}.CONSUMER.DELETE.{names.EVENTS}.{consumer}", b""
+                    )
+                else:
+                    await call(connection, f"CONSUMER.DELETE.{names.EVENTS}.{consumer}")
+                return
+            empty_pulls += 1
+
+
+async def _pull(connection: NatsConnection, consumer: str, after: int, last: int) -> list[Message]:
+    batch: list[Message] = []
+    wanted = min(_BATCH_MESSAGES, last - after)
+
+    def take(message: "Msg") -> bool:
+        if not message.reply:  # a status message, which ends the batch
+            return True
+        batch.append(Message(sequence := delivery_numbers(message.reply)[1], message.data))
+        return len(batch) == wanted or sequence >= last
+
+    subject = f"{connection.api}.CONSUMER.MSG.NEXT.{names.EVENTS}.{consumer}"
+    pull = {"batch": wanted, "max_bytes": _BATCH_BYTES, "no_wait": True, "expires": NANOSECONDS}
+    await connection.request_many(subject, msgspec.json.encode(pull), REQUEST_TIMEOUT_SEC * 2, take)
+    return batch
+
+
+async def _create_consumer(connection: NatsConnection, chain: str, after: int) -> str:
+    name = secrets.token_hex(8)
+    config = {
+        "name": name,
+        "filter_subject": names.chain_subject(chain),
+        "deliver_policy": "by_start_sequence",
+        "opt_start_seq": after + 1,
+        "ack_policy": "none",
+        "mem_storage": True,
+        "num_replicas": 1,
+        "inactive_threshold": _CONSUMER_IDLE_SEC * NANOSECONDS,
+    }
+    request = {"stream_name": names.EVENTS, "config": config}
+    await command(connection, f"CONSUMER.CREATE.{names.EVENTS}.{name}", request)
+    return name
+
+
+def _in_background[T](work: Coroutine[None, None, T]) -> asyncio.Task[T]:
+    """A reader that has met damage leaves it behind, and its failure is then nobody's concern."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task

@@ -6,32 +6,32 @@ import re
 import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 from scoreledger.errors import InputError, StoreError
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.client import BulkClient
-from scoreledger.ledger.store.connection import Endpoint, NatsConnection, NoAnswerError, Retries
+from scoreledger.ledger.store.connection import (
+    OLDEST_SERVER,
+    NatsConnection,
+    NoAnswerError,
+    Retries,
+)
 from scoreledger.ledger.store.credentials import CREDENTIALS_VARIABLE, Credentials
-from scoreledger.system import startup
 
-with startup.without_websockets():
-    import nats.errors
+if TYPE_CHECKING:
+    from nats.aio.client import Client
 
-_OLDEST_VERSION = (2, 10)
 _SMALLEST_MAX_PAYLOAD = 2**20
 _NAME_MISMATCHES = (62, 64)  # OpenSSL's codes, for a host and for an address
 _DENIAL = re.compile(r'permissions violation for (?:publish|subscription) to "([^"]+)"')
-
-# The way in which nats-py turns to TLS has asyncio warn of this, harmlessly, at every close.
-logging.getLogger("asyncio").addFilter(lambda line: "eof_received()" not in str(line.msg))
 
 
 class RemoteNatsConnection(NatsConnection):
     is_shared = True
 
     def __init__(self, urls: Sequence[str], credentials: Credentials) -> None:
-        super().__init__(lambda: None)
+        super().__init__()
+        logging.getLogger("asyncio").addFilter(_is_worth_logging)
         self.api = names.JETSTREAM if credentials.role == "judge" else names.IMPORTED_JETSTREAM
         self._urls = random.sample(urls, len(urls))
         self._credentials = credentials
@@ -39,7 +39,7 @@ class RemoteNatsConnection(NatsConnection):
         self._denied: str | None = None
 
     @asynccontextmanager
-    async def exchange(self, timeout: float) -> AsyncIterator[BulkClient]:
+    async def exchange(self, timeout: float) -> AsyncIterator["Client"]:
         try:
             async with super().exchange(timeout) as client:
                 yield client
@@ -48,7 +48,7 @@ class RemoteNatsConnection(NatsConnection):
                 raise InputError(self._credentials.refusal(self._denied)) from None
             raise
 
-    async def _connect(self) -> BulkClient:
+    async def _connect(self) -> "Client":
         self._denied = None
         async for _ in Retries("connect to the lab's servers"):
             problems = []
@@ -56,48 +56,53 @@ class RemoteNatsConnection(NatsConnection):
                 self._urls.append(self._urls.pop(0))  # the one that fails next is tried last
                 try:
                     return await self._open_checked(url)
-                except (nats.errors.Error, OSError) as error:
+                except self._failures as error:
                     problems.append(self._explain(url, error))
             # A lab that was never reached is more likely misnamed than restarting.
             if self._client is None:
                 raise next((one for one in problems if isinstance(one, InputError)), problems[0])
-        raise AssertionError("Attempts raises when it gives up")
+        raise AssertionError("Retries raises when it gives up")
 
-    async def _open_checked(self, url: str) -> BulkClient:
-        client = await self._open(Endpoint(url, self._credentials.user, self._credentials.password))
+    async def _open_checked(self, url: str) -> "Client":
+        client = await self._open(
+            url,
+            self._credentials.role,
+            user=self._credentials.user or None,
+            password=self._credentials.password or None,
+            tls=self._tls,
+            connect_timeout=5,
+            ping_interval=2,  # a network that is cut says nothing
+            max_outstanding_pings=3,
+        )
         version = client.connected_server_version
-        is_old = (version.major, version.minor) < _OLDEST_VERSION
+        is_old = (version.major, version.minor) < OLDEST_SERVER
         if is_old or client.max_payload < _SMALLEST_MAX_PAYLOAD:
             await client.close()
             raise InputError(f"{url} must be NATS 2.10 or later, and its max_payload at least 1 MB")
         return client
 
-    def _options(self, endpoint: Endpoint) -> dict[str, Any]:
-        return {
-            "user": endpoint.user or None,
-            "password": endpoint.password or None,
-            "inbox_prefix": names.inbox_prefix(self._credentials.role),
-            "tls": self._tls,
-            "connect_timeout": 5,
-            "ping_interval": 2,  # a network that is cut says nothing
-            "max_outstanding_pings": 3,
-        }
-
-    async def _note_error(self, error: Exception) -> None:
+    async def _on_error(self, error: Exception) -> None:
         """The server tells of a denial here, and leaves the request unanswered."""
         if denial := _DENIAL.search(str(error).lower()):
             self._denied = denial[1]
             self._end_waits()
 
     def _explain(self, url: str, error: Exception) -> InputError | StoreError:
+        from nats.errors import SecureConnWantedError
+
         file = "the file that `scoreledger configure` last wrote for your role"
         fix = f"set ${CREDENTIALS_VARIABLE} to {file}"
         if isinstance(error, ssl.SSLCertVerificationError):
             if error.verify_code in _NAME_MISMATCHES:
                 fix = "name the server as it was named to `scoreledger configure`"
             return InputError(f"cannot trust {url} ({error.verify_message}): {fix}")
-        if isinstance(error, nats.errors.SecureConnWantedError):
+        if isinstance(error, SecureConnWantedError):
             return InputError(f"{url} offers no TLS: set it up there, or do without by nats://")
         if "authorization violation" in str(error).lower():
             return InputError(f"{url} does not take these credentials: {fix}")
         return StoreError(f"no NATS server answers at {url}: check the URL, and that it runs")
+
+
+def _is_worth_logging(line: logging.LogRecord) -> bool:
+    """The way in which nats-py turns to TLS has asyncio warn, harmlessly, at every close."""
+    return "eof_received()" not in str(line.msg)

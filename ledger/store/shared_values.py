@@ -12,38 +12,38 @@ type SharedKey = Literal["roster", "checkpoint"]
 _SETTINGS = {"storage": "file", "max_msgs_per_subject": 1, "allow_direct": False}
 
 
-async def ensure_shared_values(link: NatsConnection) -> None:
-    await jetstream.create_if_missing(link, names.NOTICES, _SETTINGS)
+async def ensure_shared_values(connection: NatsConnection) -> None:
+    await jetstream.create_if_missing(connection, names.NOTICES, _SETTINGS)
 
 
-async def read_value(link: NatsConnection, name: SharedKey) -> jetstream.Message | None:
-    return await jetstream.get_message(link, names.NOTICES, last_by_subj=_subject(name))
+async def read_value(connection: NatsConnection, name: SharedKey) -> jetstream.Message | None:
+    return await jetstream.get_message(connection, names.NOTICES, last_by_subj=_subject(name))
 
 
 async def compare_and_set(
-    link: NatsConnection, name: SharedKey, data: bytes, replacing: jetstream.Message | None
+    connection: NatsConnection, name: SharedKey, data: bytes, replacing: jetstream.Message | None
 ) -> bool:
     """False where another came between, or where it is unknown whether this one landed."""
     headers = {"Nats-Expected-Last-Subject-Sequence": str(replacing.seq if replacing else 0)}
     with suppress(NoAnswerError):
-        error = (await jetstream.send(link, _subject(name), data, headers)).error
+        error = (await jetstream.send(connection, _subject(name), data, headers)).error
         if error and error.err_code not in jetstream.WRONG_LAST_SEQUENCE:
             raise jetstream.refused(error)
         return error is None
     return False
 
 
-async def posted_checkpoint(link: NatsConnection) -> Note | None:
-    return _as_note(await read_value(link, "checkpoint"))
+async def posted_checkpoint(connection: NatsConnection) -> Note | None:
+    return _as_note(await read_value(connection, "checkpoint"))
 
 
-async def post_checkpoint(link: NatsConnection, text: str, size: int) -> None:
+async def post_checkpoint(connection: NatsConnection, text: str, size: int) -> None:
     """It never replaces a later one."""
     async for _ in Retries("post a checkpoint"):
-        posted = await read_value(link, "checkpoint")
+        posted = await read_value(connection, "checkpoint")
         if (note := _as_note(posted)) and note.checkpoint.size >= size:
             return
-        if await compare_and_set(link, "checkpoint", text.encode(), posted):
+        if await compare_and_set(connection, "checkpoint", text.encode(), posted):
             return
 
 

@@ -11,21 +11,25 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.trusted_folders import refuse_links
 from scoreledger.ledger.store.connection import NatsConnection
+from scoreledger.ledger.store.credentials import own_credentials
 from scoreledger.ledger.store.jetstream import last_sequence
+from scoreledger.ledger.store.remote_connection import RemoteNatsConnection
+from scoreledger.system import startup
+
+_POLL_SEC = 0.5
 
 
 def connect_to(lab: LabFolder, role: Role) -> NatsConnection:
     """At a URL, the process's credentials decide its role. Use it within `store_in_use`."""
     if not isinstance(lab, RemoteLab):
-        return EmbeddedServer(lab).link(role)
-    from scoreledger.ledger.store.credentials import own_credentials
-    from scoreledger.ledger.store.remote_connection import RemoteNatsConnection
-
+        return EmbeddedServer(lab).connect(role)
+    startup.load_nats()
     return RemoteNatsConnection(lab.servers, own_credentials())
 
 
 @contextmanager
 def store_in_use(lab: LabFolder) -> Iterator[None]:
+    """Keeps a folder's server from shutting down, once a connection has started it."""
     try:
         refuse_links(lab)
         lab.create()
@@ -37,27 +41,26 @@ def store_in_use(lab: LabFolder) -> Iterator[None]:
         raise system_error(error) from error
 
 
-_EVERY_SEC = 0.5
-
-
 class HeadWatcher:
+    """Watches, from a thread, where the log of a lab at a URL ends."""
+
     def __init__(self, lab: RemoteLab) -> None:
         self._latest: int | str | None = None
-        self._has_looked = threading.Event()
+        self._has_polled = threading.Event()
         watching = self._watch(connect_to(lab, "auditor"))
         threading.Thread(target=asyncio.run, args=[watching], daemon=True).start()
 
     def sighting(self) -> int | str | None:
         """The number of the log's last message, or why that is not to be had."""
-        self._has_looked.wait()
+        self._has_polled.wait()
         return self._latest
 
-    async def _watch(self, link: NatsConnection) -> None:
+    async def _watch(self, connection: NatsConnection) -> None:
         while True:
             try:
-                self._latest = await last_sequence(link)
+                self._latest = await last_sequence(connection)
             except ScoreledgerError as error:
                 self._latest = str(error)
             finally:
-                self._has_looked.set()
-            await asyncio.sleep(_EVERY_SEC)
+                self._has_polled.set()
+            await asyncio.sleep(_POLL_SEC)

@@ -21,6 +21,7 @@ from scoreledger.files import remove_folder, replace_file
 from scoreledger.lab.location import DEFAULT_PORT
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.credentials import Credentials, Role
+from scoreledger.ledger.store.jetstream import SERVER_SETTINGS
 
 MAX_NODES = 9
 _ROUTE_OFFSET = 2000  # as NATS's own 6222 is from 4222
@@ -258,11 +259,7 @@ def _settings(node: Node, nodes: Sequence[Node]) -> dict[str, Any]:
         "port": node.port,
         "tls": _TLS,
         "authorization": {"timeout": 10},
-        "jetstream": {
-            "store_dir": "store",
-            "sync_interval": "always",  # by default an ack does not mean "on disk"
-            "max_file_store": 2**60,  # the default, a share of the free disk, locks a large lab out
-        },
+        "jetstream": {"store_dir": "store", **SERVER_SETTINGS},
     }
     if len(nodes) > 1:
         settings["cluster"] = {

@@ -7,19 +7,120 @@ import secrets
 import shutil
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from scoreledger.errors import StoreError
 from scoreledger.files import replace_file
 from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.connection import Endpoint, NatsConnection
+from scoreledger.ledger.store.connection import OLDEST_SERVER, NatsConnection, Retries
+from scoreledger.ledger.store.jetstream import SERVER_SETTINGS
+from scoreledger.system import startup
 from scoreledger.system.reaper import while_locked
 from scoreledger.system.shared_service import SharedService
 
-_OLDEST_VERSION = (2, 10)  # the first with `sync_interval`
+if TYPE_CHECKING:
+    from nats.aio.client import Client
+# In a block, each message begins with its whole length: 4 bytes, whose top bit is a flag.
+_LENGTH_MASK = 2**31 - 1
+_SHORTEST_MESSAGE = 30
+type Role = Literal["judge", "runner", "auditor"]
+_READ_LOG = [
+    f"$JS.API.STREAM.INFO.{names.EVENTS}",
+    f"$JS.API.STREAM.MSG.GET.{names.EVENTS}",
+    f"$JS.API.CONSUMER.CREATE.{names.EVENTS}.>",
+    f"$JS.API.CONSUMER.MSG.NEXT.{names.EVENTS}.*",
+    f"$JS.API.CONSUMER.DELETE.{names.EVENTS}.*",
+    f"$JS.API.STREAM.MSG.GET.{names.BLOBS}",
+]
+_MAY_PUBLISH: dict[Role, list[str]] = {
+    "judge": [">"],
+    "runner": [
+        *_READ_LOG,
+        f"{names.JUDGE}.>",
+        *(f"{names.SUBJECTS[s]}.>" for s in names.BLOB_STREAMS),
+    ],
+    "auditor": [*_READ_LOG, f"$JS.API.STREAM.MSG.GET.{names.HIDDEN}"],
+}
+
+
+class EmbeddedServer(SharedService):
+    def __init__(self, folder: LabFolder) -> None:
+        # Two servers would open one store and lose events, so the lock lives with the store.
+        super().__init__("server", folder.run, folder.store_lock, self._prepare)
+        self._folder = folder
+        self._config = folder.run / "server.conf"
+
+    def connect(self, role: Role) -> NatsConnection:
+        """A connection that starts the server whenever it finds it gone."""
+        startup.load_nats()
+        return _Connection(self, role)
+
+    link = connect
+
+    def login(self, role: Role) -> tuple[str, str] | None:
+        """Its URL and the role's password, or None while it is still starting."""
+        self.ensure_running()
+        try:
+            url = json.loads(self._ports_files()[0].read_bytes())["nats"][0]
+            users = json.loads(self._config.read_bytes())["authorization"]["users"]
+        except (IndexError, FileNotFoundError, ValueError):
+            return None
+        return url, next(user["password"] for user in users if user["user"] == role)
+
+    def _ports_files(self) -> list[Path]:
+        return list(self._folder.run.glob("*.ports"))
+
+    def _prepare(self) -> list[str]:
+        for stale in self._ports_files():
+            stale.unlink(missing_ok=True)
+        _remove_half_made_streams(self._folder)
+        _copy_damaged_blocks(self._folder)
+        self.log.write_bytes(b"")
+        settings = json.dumps(self._settings(), indent=1, ensure_ascii=False)
+        replace_file(self._config, settings.encode(), mode=0o600, durable=False)
+        command = [str(find_server().path), "--config", str(self._config)]
+        return while_locked(self.users, 10, command)
+
+    def _settings(self) -> dict[str, Any]:
+        users = [
+            {
+                "user": role,
+                "password": secrets.token_hex(24),
+                "permissions": {
+                    "publish": subjects,
+                    "subscribe": [">" if role == "judge" else f"{names.inbox_prefix(role)}.>"],
+                },
+            }
+            for role, subjects in _MAY_PUBLISH.items()
+        ]
+        return {
+            "host": "127.0.0.1",
+            "port": -1,
+            "ports_file_dir": str(self._folder.run),
+            "authorization": {"users": users, "timeout": 10},
+            "jetstream": {"store_dir": str(self._folder.store), **SERVER_SETTINGS},
+        }
+
+
+class _Connection(NatsConnection):
+    def __init__(self, server: EmbeddedServer, role: Role) -> None:
+        super().__init__()
+        self._server = server
+        self._role = role
+
+    async def _connect(self) -> "Client":
+        async for _ in Retries("connect to the lab's server"):
+            if login := self._server.login(self._role):
+                url, password = login
+                with suppress(*self._failures):
+                    client = await self._open(url, self._role, user=self._role, password=password)
+                    self._server.answered()
+                    return client
+        raise AssertionError("Retries raises when it gives up")
 
 
 class ServerBinary(NamedTuple):
@@ -31,7 +132,7 @@ def find_server() -> ServerBinary:
     """The system's own build where it is new enough, else the one in the pinned wheel."""
     wheel = _wheel_binary()
     for path in _on_path():
-        if path != wheel and server_version(path) >= _OLDEST_VERSION:
+        if path != wheel and server_version(path) >= OLDEST_SERVER:
             return ServerBinary(path, from_wheel=False)
     if wheel is None:
         raise StoreError(
@@ -68,12 +169,7 @@ def _wheel_binary() -> Path | None:
     )
 
 
-# In a block, each message begins with its whole length: 4 bytes, whose top bit is a flag.
-_LENGTH_MASK = 2**31 - 1
-_SHORTEST_MESSAGE = 30
-
-
-def remove_half_made_streams(folder: LabFolder) -> None:
+def _remove_half_made_streams(folder: LabFolder) -> None:
     """A server that was killed while it made a stream can leave its settings with no checksum.
 
     Made again over those, the stream would work, and then be passed over at every restart.
@@ -84,7 +180,7 @@ def remove_half_made_streams(folder: LabFolder) -> None:
             shutil.rmtree(stream)
 
 
-def copy_damaged_blocks(folder: LabFolder) -> None:
+def _copy_damaged_blocks(folder: LabFolder) -> None:
     """The server drops all that follows a message whose length is damaged.
 
     Without a copy, one flipped bit and a mere `verify` would destroy intact events.
@@ -109,86 +205,3 @@ def _is_whole(block: bytes) -> bool:
             return False
         offset += length
     return offset == len(block)
-
-
-type Role = Literal["judge", "runner", "auditor"]
-
-_READ_LOG = [
-    f"$JS.API.STREAM.INFO.{names.EVENTS}",
-    f"$JS.API.STREAM.MSG.GET.{names.EVENTS}",
-    f"$JS.API.CONSUMER.CREATE.{names.EVENTS}.>",
-    f"$JS.API.CONSUMER.MSG.NEXT.{names.EVENTS}.*",
-    f"$JS.API.CONSUMER.DELETE.{names.EVENTS}.*",
-    f"$JS.API.STREAM.MSG.GET.{names.BLOBS}",
-]
-_MAY_PUBLISH: dict[Role, list[str]] = {
-    "judge": [">"],
-    "runner": [
-        *_READ_LOG,
-        f"{names.JUDGE}.>",
-        *(f"{names.SUBJECTS[s]}.>" for s in names.BLOB_STREAMS),
-    ],
-    "auditor": [*_READ_LOG, f"$JS.API.STREAM.MSG.GET.{names.HIDDEN}"],
-}
-
-
-class EmbeddedServer(SharedService):
-    def __init__(self, folder: LabFolder) -> None:
-        # Two servers would open one store and lose events, so the lock lives with the store.
-        super().__init__("server", folder.run, folder.store_lock, self._prepare)
-        self._folder = folder
-        self._config = folder.run / "server.conf"
-
-    def link(self, role: Role) -> NatsConnection:
-        """A connection that starts the server again whenever it finds it gone."""
-        return NatsConnection(lambda: self.endpoint(role), self.answered)
-
-    def endpoint(self, role: Role) -> Endpoint | None:
-        """None while the server is still starting."""
-        self.ensure_running()
-        try:
-            url = json.loads(self._ports_files()[0].read_bytes())["nats"][0]
-            users = json.loads(self._config.read_bytes())["authorization"]["users"]
-        except (IndexError, FileNotFoundError, ValueError):
-            return None
-        password = next(user["password"] for user in users if user["user"] == role)
-        return Endpoint(url, role, password)
-
-    def _ports_files(self) -> list[Path]:
-        return list(self._folder.run.glob("*.ports"))
-
-    def _prepare(self) -> list[str]:
-        for stale in self._ports_files():
-            stale.unlink(missing_ok=True)
-        remove_half_made_streams(self._folder)
-        copy_damaged_blocks(self._folder)
-        self.log.write_bytes(b"")
-        settings = json.dumps(self._settings(), indent=1, ensure_ascii=False)
-        replace_file(self._config, settings.encode(), mode=0o600, durable=False)
-        command = [str(find_server().path), "--config", str(self._config)]
-        return while_locked(self.users, 10, command)
-
-    def _settings(self) -> dict[str, Any]:
-        users = [
-            {
-                "user": role,
-                "password": secrets.token_hex(24),
-                "permissions": {
-                    "publish": subjects,
-                    "subscribe": [">" if role == "judge" else f"{names.inbox_prefix(role)}.>"],
-                },
-            }
-            for role, subjects in _MAY_PUBLISH.items()
-        ]
-        return {
-            "host": "127.0.0.1",
-            "port": -1,
-            "ports_file_dir": str(self._folder.run),
-            "authorization": {"users": users, "timeout": 10},
-            "jetstream": {
-                "store_dir": str(self._folder.store),
-                "sync_interval": "always",  # by default an ack does not mean "on disk"
-                # The default is a share of the free disk, which would lock a large lab out.
-                "max_file_store": 2**60,
-            },
-        }

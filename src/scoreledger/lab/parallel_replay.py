@@ -78,8 +78,8 @@ async def _run(errand: Errand) -> tuple[int, Progress]:
         if verifier.size >= errand.until:
             raise _FarEnoughError
 
-    async with connect_to(errand.lab, "auditor") as link:
-        reader = LogReader(link, verifier, errand.after)
+    async with connect_to(errand.lab, "auditor") as connection:
+        reader = LogReader(connection, verifier, errand.after)
         with suppress(_FarEnoughError):
             await reader.catch_up(lambda record, _: records.append(record), pass_on)
     verifier.finish()

@@ -30,13 +30,15 @@ class Anchors(NamedTuple):
     earlier: Sequence[Note] = ()
 
 
-async def load_anchors(lab: LabFolder, link: NatsConnection, given: PublicKey | None) -> Anchors:
+async def load_anchors(
+    lab: LabFolder, connection: NatsConnection, given: PublicKey | None
+) -> Anchors:
     """Take it before reading the log, which can then only be longer."""
     if not isinstance(lab, RemoteLab):
         return Anchors(given or _own_key(lab), await _own_checkpoint(lab))
     seen = None if given else lab.read_checkpoint()
     pinned = lab.read_public_key() if not given and lab.public_key.exists() else None
-    posted = await posted_checkpoint(link)
+    posted = await posted_checkpoint(connection)
     if seen and (not posted or posted.checkpoint.ledger != seen.checkpoint.ledger):
         raise VerificationError(
             f"{lab.location} no longer holds the lab that this machine saw there: if that is on "
@@ -68,10 +70,10 @@ def public_key_of(lab: LabFolder) -> PublicKey:
 
 async def _key_in_force(lab: RemoteLab) -> PublicKey:
     with store_in_use(lab):
-        async with connect_to(lab, "auditor") as link:
-            trust = await load_anchors(lab, link, None)
+        async with connect_to(lab, "auditor") as connection:
+            trust = await load_anchors(lab, connection, None)
             signers = LedgerVerifier(trust.key, every_signature=True)
-            await read_chain(link, signers, LAB_CHAIN, lambda *_: None)
+            await read_chain(connection, signers, LAB_CHAIN, lambda *_: None)
         if not signers.keys:
             raise VerificationError("the log's beginning is lost: it names no key")
         pin(lab, signers.keys[-1])

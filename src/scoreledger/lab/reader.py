@@ -110,8 +110,8 @@ async def replay_lab(
 
     async with AsyncExitStack() as stack:
         stack.enter_context(store_in_use(folder))
-        link = await stack.enter_async_context(connect_to(folder, "auditor"))
-        trusted, anchor, earlier = await load_anchors(folder, link, key)
+        connection = await stack.enter_async_context(connect_to(folder, "auditor"))
+        trusted, anchor, earlier = await load_anchors(folder, connection, key)
         known = progress.tree.size if progress else 0
         anchors = [*published, *(one for one in earlier if one.checkpoint.size >= known), anchor]
         verifier = LogVerifier(trusted, anchors, every_signature=every_signature)
@@ -123,7 +123,7 @@ async def replay_lab(
             after, progress = await scout(errand, take)
         if progress and progress.keys:
             verifier.resume(progress)
-        await LogReader(link, verifier, after).catch_up(take, mark)
+        await LogReader(connection, verifier, after).catch_up(take, mark)
         state.finish(lambda _: folder.withheld.exists())
         if isinstance(folder, RemoteLab) and key is None:
             pin(folder, verifier.keys[-1], anchor)
@@ -133,12 +133,12 @@ async def replay_lab(
             events=verifier.size,
             last_time=verifier.last_time,
             anchor=anchor,
-            blobs=PayloadReader(BlobStore(link), state.redacted),
-            hidden=PayloadReader(BlobStore(link, names.HIDDEN), state.redacted),
+            blobs=PayloadReader(BlobStore(connection), state.redacted),
+            hidden=PayloadReader(BlobStore(connection, names.HIDDEN), state.redacted),
             may_withhold=folder.withheld.exists(),
             anchored=verifier.anchored(published),
             is_live=was_live,
-            reads_hidden=link.api == names.JETSTREAM,
+            reads_hidden=connection.api == names.JETSTREAM,
         )
 
 
@@ -156,16 +156,16 @@ type _Take = Callable[[Record], None]
 
 
 class _Lab:
-    def __init__(self, folder: LabFolder, link: NatsConnection, anchor: Note) -> None:
-        self._link = link
+    def __init__(self, folder: LabFolder, connection: NatsConnection, anchor: Note) -> None:
+        self._connection = connection
         self.anchor = anchor
-        self.blobs: BlobSource = BlobStore(link)
-        self.hidden: BlobSource = BlobStore(link, names.HIDDEN)
+        self.blobs: BlobSource = BlobStore(connection)
+        self.hidden: BlobSource = BlobStore(connection, names.HIDDEN)
         self.may_withhold = folder.withheld.exists()
 
     async def read(self, verifier: ChainVerifier, chains: Collection[str], take: _Take) -> None:
         for chain in chains:
-            await read_chain(self._link, verifier, chain, lambda record, _: take(record))
+            await read_chain(self._connection, verifier, chain, lambda record, _: take(record))
 
 
 class _Bundle:
@@ -211,9 +211,9 @@ async def replay_chains(
             key, store = source.key, _Bundle(stack.enter_context(open_archive(place)))
         else:
             stack.enter_context(store_in_use(place))
-            link = await stack.enter_async_context(connect_to(place, "auditor"))
-            key, anchor, _ = await load_anchors(place, link, source.key)
-            store = _Lab(place, link, anchor)
+            connection = await stack.enter_async_context(connect_to(place, "auditor"))
+            key, anchor, _ = await load_anchors(place, connection, source.key)
+            store = _Lab(place, connection, anchor)
         signers = LedgerVerifier(key, every_signature=True)
         signers.may_withhold = state.held is not None
         await store.read(signers, {LAB_CHAIN}, take)

@@ -44,8 +44,8 @@ async def restore_lab(source: Source, target: LabFolder) -> Verified:
             try:
                 draft.create()
                 with (server := EmbeddedServer(draft)).in_use():
-                    async with server.link("judge") as link:
-                        await _fill(link, found, spool.records(found.replay.state.redacted))
+                    async with server.connect("judge") as connection:
+                        await _fill(connection, found, spool.records(found.replay.state.redacted))
                 _write_files(source, found, draft)
                 draft.root.rename(target.root)
                 if source.is_own:
@@ -64,20 +64,20 @@ async def _restore_at_url(source: Source, target: RemoteLab) -> Verified:
             f"only a judge restores a lab: set ${CREDENTIALS_VARIABLE} to a judge's file"
         )
     with Spool() as spool:
-        async with connect_to(target, "judge") as link:
+        async with connect_to(target, "judge") as connection:
             taken = InputError(f"{target.location} holds a lab already: restore into new servers")
-            if await posted_checkpoint(link):
+            if await posted_checkpoint(connection):
                 raise taken
             async with verified(source, spool.add) as found:
                 _check_source(found)
                 if found.walked.withheld:
                     raise InputError("it lacks hidden data: restore what `export --backup` wrote")
                 try:
-                    await _fill(link, found, spool.records(found.replay.state.redacted))
+                    await _fill(connection, found, spool.records(found.replay.state.redacted))
                 except ConflictError:
                     raise taken from None
-            await ensure_shared_values(link)
-            await post_checkpoint(link, found.replay.anchor.text, 0)
+            await ensure_shared_values(connection)
+            await post_checkpoint(connection, found.replay.anchor.text, 0)
     return found
 
 
@@ -97,11 +97,14 @@ def _check_source(found: Verified) -> None:
             )
 
 
-async def _fill(link: NatsConnection, found: Verified, records: Iterable[Record]) -> None:
+async def _fill(connection: NatsConnection, found: Verified, records: Iterable[Record]) -> None:
     for stream in (names.EVENTS, *names.BLOB_STREAMS):
-        await ensure_stream(link, stream)
+        await ensure_stream(connection, stream)
     replay: Replay = found.replay
-    stores = {replay.blobs: BlobStore(link), replay.hidden: BlobStore(link, names.HIDDEN)}
+    stores = {
+        replay.blobs: BlobStore(connection),
+        replay.hidden: BlobStore(connection, names.HIDDEN),
+    }
 
     async def copy(payloads: PayloadReader, ref: str) -> None:
         await stores[payloads].put(await payloads.shelf.fetch(ref, MAX_BLOB_BYTES))
@@ -109,7 +112,7 @@ async def _fill(link: NatsConnection, found: Verified, records: Iterable[Record]
     await found.inventory.walk(replay, copy)
     last_messages: dict[str, int] = {}
     for chain, message in _messages(records):
-        last_messages[chain] = await append(link, chain, message, last_messages.get(chain, 0))
+        last_messages[chain] = await append(connection, chain, message, last_messages.get(chain, 0))
 
 
 def _messages(records: Iterable[Record]) -> Iterator[tuple[str, bytes]]:

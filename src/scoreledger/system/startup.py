@@ -3,8 +3,6 @@
 import atexit
 import gc
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _is_our_process = False
@@ -18,14 +16,11 @@ def begin() -> None:
     atexit.register(gc.freeze)  # or else it looks for garbage again on the way out
 
 
-@contextmanager
-def without_websockets() -> Iterator[None]:
-    """For them nats-py loads aiohttp, which takes thrice as long as all the rest of it."""
-    if not _is_our_process or "aiohttp" in sys.modules:
-        yield
-        return
-    sys.modules["aiohttp"] = None  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        del sys.modules["aiohttp"]
+def load_nats() -> None:
+    """Without websockets: for them it loads aiohttp, which takes thrice as long as all the rest."""
+    if _is_our_process and "aiohttp" not in sys.modules:
+        sys.modules["aiohttp"] = None  # type: ignore[assignment]
+        try:
+            import nats  # noqa: F401
+        finally:
+            del sys.modules["aiohttp"]

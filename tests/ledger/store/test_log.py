@@ -21,60 +21,60 @@ def server(project):
 
 
 @pytest.fixture
-async def link(server):
-    async with server.link("judge") as link:
+async def connection(server):
+    async with server.connect("judge") as connection:
         for stream in (names.EVENTS, *names.BLOB_STREAMS):
-            await ensure_stream(link, stream)
-        yield link
+            await ensure_stream(connection, stream)
+        yield connection
 
 
-async def stored(link, chain=">"):
-    batches = pull_messages(link, chain, 0, await last_sequence(link))
+async def stored(connection, chain=">"):
+    batches = pull_messages(connection, chain, 0, await last_sequence(connection))
     return [message.data async for batch in batches for message in batch]
 
 
-async def test_an_append_whose_ack_was_lost_lands_once_and_a_rival_s_not_at_all(link):
-    first = await append(link, "chain", b"first", 0)
-    assert await append(link, "chain", b"first", 0) == first
+async def test_an_append_whose_ack_was_lost_lands_once_and_a_rival_s_not_at_all(connection):
+    first = await append(connection, "chain", b"first", 0)
+    assert await append(connection, "chain", b"first", 0) == first
     with pytest.raises(ConflictError):
-        await append(link, "chain", b"rival", 0)
-    await append(link, "other", b"other", 0)
-    await append(link, "chain", b"second", first)
-    assert await stored(link, "chain") == [b"first", b"second"]
+        await append(connection, "chain", b"rival", 0)
+    await append(connection, "other", b"other", 0)
+    await append(connection, "chain", b"second", first)
+    assert await stored(connection, "chain") == [b"first", b"second"]
 
 
-async def test_appends_and_replay_outlive_the_server(project, link):
+async def test_appends_and_replay_outlive_the_server(project, connection):
     messages, last = [b"%d" % n for n in range(2100)], 0
     for message in messages:
-        last = await append(link, "chain", message, last)
+        last = await append(connection, "chain", message, last)
         if last % 700 == 0:
             assert kill(project.root, "server")
-    assert await stored(link) == messages
+    assert await stored(connection) == messages
 
 
-async def test_a_blob_of_any_size_comes_back_and_cannot_be_replaced(link):
+async def test_a_blob_of_any_size_comes_back_and_cannot_be_replaced(connection):
     for size in (SALT_BYTES, CHUNK_BYTES - 1, CHUNK_BYTES, 2 * CHUNK_BYTES + 1):
         blob = Blob.salted(bytes(size - SALT_BYTES), b"salt")
-        await BlobStore(link).put(blob)
-        await BlobStore(link).put(Blob(blob.ref, b"x" * size))
-        assert await BlobStore(link).get(blob.ref) == blob.content
-    await BlobStore(link).put(Blob("0" * 64, b"misnamed"))
+        await BlobStore(connection).put(blob)
+        await BlobStore(connection).put(Blob(blob.ref, b"x" * size))
+        assert await BlobStore(connection).get(blob.ref) == blob.content
+    await BlobStore(connection).put(Blob("0" * 64, b"misnamed"))
     with pytest.raises(VerificationError, match="was changed"):
-        await BlobStore(link).get("0" * 64)
+        await BlobStore(connection).get("0" * 64)
 
 
-async def test_history_cannot_be_deleted_and_a_stream_that_could_drop_it_is_refused(link):
-    await append(link, "chain", b"kept", 0)
-    assert (await call(link, f"STREAM.PURGE.{names.EVENTS}")).error
-    assert (await call(link, f"STREAM.MSG.DELETE.{names.EVENTS}", {"seq": 1})).error
-    config = (await call(link, f"STREAM.INFO.{names.EVENTS}")).config
-    await call(link, f"STREAM.UPDATE.{names.EVENTS}", config | {"max_msgs": 5})
+async def test_history_cannot_be_deleted_and_a_stream_that_could_drop_it_is_refused(connection):
+    await append(connection, "chain", b"kept", 0)
+    assert (await call(connection, f"STREAM.PURGE.{names.EVENTS}")).error
+    assert (await call(connection, f"STREAM.MSG.DELETE.{names.EVENTS}", {"seq": 1})).error
+    config = (await call(connection, f"STREAM.INFO.{names.EVENTS}")).config
+    await call(connection, f"STREAM.UPDATE.{names.EVENTS}", config | {"max_msgs": 5})
     with pytest.raises(VerificationError, match="could lose history"):
-        await last_sequence(link)
+        await last_sequence(connection)
 
 
-async def test_a_runner_can_neither_write_the_log_nor_read_hidden_data(server, link):
-    async with server.link("runner") as runner:
+async def test_a_runner_can_neither_write_the_log_nor_read_hidden_data(server, connection):
+    async with server.connect("runner") as runner:
         for subject in (names.chain_subject("chain"), f"$JS.API.STREAM.MSG.GET.{names.HIDDEN}"):
             with pytest.raises(NoAnswerError):
                 await runner.request(subject, b"{}", 0.5)
