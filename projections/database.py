@@ -1,6 +1,5 @@
 """A lab's tables, built-in and custom, and queries on them."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -15,13 +14,12 @@ from scoreledger.lab.reader import Source
 from scoreledger.lab.trusted_folders import is_trusted, why_untrusted
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.sql import complaint, connect
-from scoreledger.projections.custom.tables import CustomTables
+from scoreledger.projections.custom.tables import CustomTables, missing_table
 from scoreledger.projections.failure_rules import read_own_rules
 from scoreledger.projections.metrics.macros import define_macros
 from scoreledger.projections.rows import Rows
 from scoreledger.projections.selection import Selection
 from scoreledger.projections.tables.as_of import AsOf
-from scoreledger.projections.tables.cache import remembered
 from scoreledger.projections.tables.catalog import Catalog
 from scoreledger.projections.tables.loader import LoadedLog, load
 from scoreledger.projections.tables.schema import TABLES, define_tables, narrowed_tables
@@ -36,7 +34,7 @@ _NARROWED = "narrowed"
 
 
 class Database:
-    """Our own queries name tables in capitals (FROM x, JOIN x). A user's need `ready_for`."""
+    """`rows` makes the built-in tables that a query reads. A user's query needs `ready_for`."""
 
     def __init__(
         self,
@@ -55,15 +53,12 @@ class Database:
         self.is_partial = loaded.is_partial
         self.connection = connect(is_small=loaded.is_small)
         self._loaded = loaded  # it holds the cache's files open
-        self._lab = lab
-        self._is_as_cached = not (loaded.stretches or as_of or for_others)
+        self._report_cache = None if loaded.segments or as_of or for_others else loaded.cache
         self._catalog = Catalog(self.connection)
         self._own_folder = lab.projections if lab else None
         self.untrusted = why_untrusted(lab) if lab and not is_trusted(lab) else None
         self.own_rules = read_own_rules(self._own_folder, self.connection, self.untrusted)
-        self.custom = CustomTables(
-            self._own_folder, self.connection, self.ready_for, untrusted=self.untrusted
-        )
+        self.custom = CustomTables(self._own_folder, self._catalog, untrusted=self.untrusted)
         define_tables(
             self._catalog, loaded, self.own_rules, as_of, reward=reward, for_others=for_others
         )
@@ -115,11 +110,10 @@ class Database:
 
     def summary(self, make: "Callable[[Database, Selection], Rows]", selection: Selection) -> Rows:
         """The rows of one of our reports, which is worked out once while the lab stays the same."""
-        cached = self._loaded.cached
-        if not (self._lab and cached and self._is_as_cached):
+        if self._report_cache is None:
             return make(self, selection)
-        question = (make.__name__, self.is_live, self.own_rules, self.reward, selection.in_order())
-        return remembered(self._lab, cached.manifest, question, lambda: make(self, selection))
+        key = (make.__name__, self.is_live, self.own_rules, self.reward, selection.in_order())
+        return self._report_cache.cached_report(key, lambda: make(self, selection))
 
     def frame(self, query: str, parameters: Parameters = None) -> "DataFrame":
         import pandas
@@ -133,7 +127,9 @@ class Database:
         """Makes the tables and metrics that a user's query may mean, and gives the query back."""
         if not query.strip(" \t\r\n;"):
             raise InputError(f"the query is empty: select from {', '.join(TABLES)}")
-        return self._ready(query, self.custom)
+        with self._explained():
+            self.custom.prepare(query)
+        return query
 
     def narrowed(self, selection: Selection) -> CustomTables:
         """The custom tables as they are when made from the selected episodes alone, in a schema
@@ -142,16 +138,10 @@ class Database:
             return self.custom
         self.connection.execute(f"DROP SCHEMA IF EXISTS {_NARROWED} CASCADE")
         self._catalog.add(_NARROWED, narrowed_tables(selection))
-        custom = CustomTables(
-            self._own_folder,
-            self.connection,
-            lambda query: self._ready(query, custom),
-            _NARROWED,
-            self.untrusted,
-        )
-        return custom
+        return CustomTables(self._own_folder, self._catalog, _NARROWED, self.untrusted)
 
     def with_metrics(self, query: str) -> str:
+        """Defines the metrics that one of our own queries calls, and gives the query back."""
         define_macros(self.connection, query)
         return query
 
@@ -162,28 +152,21 @@ class Database:
         found |= {name: f"broken: {problem}" for name, problem in self.custom.problems.items()}
         return Rows(("table", "description"), list(found.items()))
 
-    def _ready(self, query: str, custom: CustomTables) -> str:
-        with self._explained():
-            for name in custom.named_in(query):
-                self._catalog.make(custom.schema, name)
-                custom.make(name)
-        return self.with_metrics(query)
-
     def _check_reward(self, reward: str) -> None:
         query = "SELECT DISTINCT unnest(map_keys(ending.rewards)) FROM log.results"
-        if reward not in (
-            names := sorted({"reward", *(row[0] for row in self.rows(query).values)})
-        ):
+        names = sorted({"reward", *(name for (name,) in self.rows(query).values)})
+        if reward not in names:
             fix = did_you_mean(reward, names, f"choose from {', '.join(names)}")
             raise InputError(f"no episode has a reward named {reward!r}: {fix}")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turns DuckDB's errors into ours."""
         try:
             yield
         except (duckdb.Error, UnicodeError) as error:
             problem = complaint(error)
-            if missing := re.search(r"Table with name \"?(.+?)\"? does not exist", problem):
+            if missing := missing_table(problem):
                 if broken := self.custom.problems.get(missing[1].lower()):
                     raise InputError(broken) from error
                 names = [*TABLES, *self.custom.names]

@@ -71,8 +71,8 @@ _HEADLINES = f"""
         GROUP BY cohort
     ) AS totals
     JOIN confidence_interval('_headline_episodes', by := ['cohort']) AS own USING (cohort)
-    JOIN confidence_interval('_headline_episodes', score := 'harbor_reward', by := ['cohort']) AS harbors
-        USING (cohort)
+    JOIN confidence_interval('_headline_episodes', score := 'harbor_reward', by := ['cohort'])
+        AS harbors USING (cohort)
     ORDER BY {ORDER}
 """
 
@@ -92,8 +92,9 @@ def make_headline_episodes(database: Database, selection: Selection) -> None:
                 FROM episodes WHERE {selection.condition}
             )
             JOIN (SELECT {_OF_OUTCOMES} FROM log.outcomes) USING (episode_id)
-            JOIN (SELECT episode_id, sweep AS label, superseded FROM log.sweep_episodes WHERE {only})
-                USING (episode_id)
+            JOIN (
+                SELECT episode_id, sweep AS label, superseded FROM log.sweep_episodes WHERE {only}
+            ) USING (episode_id)
             JOIN (SELECT name AS label, job.planned AS job_size, job.agents FROM log.sweep_groups)
                 USING (label)
             LEFT JOIN log.episode_usage USING (episode_id)

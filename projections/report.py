@@ -98,7 +98,7 @@ def labelled(database: Database, selection: Selection) -> str:
         -- An agent that never started told no version, and still belongs in the denominator.
         versions AS (
             SELECT agent, agent_digest, task_digest, isolation,
-                arg_max(agent_version, planned_seq) AS told
+                arg_max(agent_version, plan_rank) AS told
             FROM log.results WHERE {selection.condition}
             GROUP BY ALL
         ),

@@ -20,7 +20,7 @@ def sweep_status(state: LabState, *, is_live: bool) -> Rows:
     names = {id_: group.name for group in groups for id_ in group.sweeps}
     absent = {group.sweeps[-1]: group.never_begun(state) for group in groups}
     for sweep_id, sweep in state.sweeps.items():
-        counts = Counter(_standing(state.episodes[id_], is_live=is_live) for id_ in sweep.specs)
+        counts = Counter(state.episodes[id_].shown_status(is_live=is_live) for id_ in sweep.specs)
         left = [state.episodes[id_] for id_ in state.unsettled(sweep)]
         records.append(
             {
@@ -42,11 +42,6 @@ def episode_status(database: Database, only: Collection[str] | None) -> Rows:
     rows = database.rows("FROM episodes")
     chosen = (row for row in rows.records() if only is None or row["episode_id"] in only)
     return Rows.of(rows.columns, chosen)
-
-
-def _standing(episode: Episode, *, is_live: bool) -> Status:
-    """A runner that was killed could not log its interruption."""
-    return "interrupted" if episode.status == "running" and not is_live else episode.status
 
 
 def _status(sweep: Sweep, counts: Counter[Status], left: list[Episode], never_begun: int) -> str:

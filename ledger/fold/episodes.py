@@ -21,18 +21,27 @@ class Result(NamedTuple):
     category: Category | None
 
 
+class LoggedCorrection(NamedTuple):
+    chain_index: int
+    body: ev.Correction
+    reward_before: float | None
+    regrading: Regrading | None  # the one that it began, if it is a regrade
+
+
 @dataclass(slots=True)
 class Episode:
+    planned_at: float = 0.0  # by its first plan
+    sweep_ids: tuple[str, ...] = ()  # every plan that lists it, in order
     tries: list[Try] = field(default_factory=list)
     epoch: int = -1
     token_hash: str | None = None
     epoch_is_open: bool = False
     agent_is_running: bool = False
     cancelled_at: float | None = None
-    corrections: tuple[ev.Correction, ...] = ()
+    logged_corrections: tuple[LoggedCorrection, ...] = ()
     is_excluded: bool = False
     is_disputed: bool = False
-    opened_at: float = 0.0  # its latest epoch
+    opened_at: float = 0.0  # when its latest epoch began
     imported: ev.EpisodeImported | None = None
 
     @property
@@ -55,16 +64,20 @@ class Episode:
             return "planned"
         return "running" if self.epoch_is_open else "interrupted"
 
+    def shown_status(self, *, is_live: bool) -> Status:
+        """`is_live` says whether any runner is at work. One that was killed logged nothing."""
+        return "interrupted" if self.status == "running" and not is_live else self.status
+
+    @property
+    def corrections(self) -> list[ev.Correction]:
+        return [one.body for one in self.logged_corrections]
+
     def result_of(self, ended: Try) -> Result:
         """Of a sealed try, with its corrections."""
-        assert ended.grade and ended.ending and ended.seal
-        if isinstance(grade := ended.latest_grade, ev.RegradeGraded):
-            result = Result(grade.reward, grade.rewards, grade.cause, grade.category)
-        else:
-            seal = ended.seal
-            result = Result(
-                ended.grade.reward, ended.ending.whole_rewards, seal.cause, seal.category
-            )
+        outcome = ended.latest_outcome
+        assert outcome and ended.ending
+        rewards = ended.latest_rewards if ended.regraded else ended.ending.whole_rewards
+        result = Result(ended.latest_reward, rewards, outcome.cause, outcome.category)
         # Format 1 sealed such a failure as the agent's.
         if ended.is_restored_in_part and result.category and counts_against_agent(result.category):
             result = result._replace(category="partial_restore")
@@ -109,7 +122,7 @@ class Episode:
                 self._apply_to_try(event)
 
     def _correct(self, event: ev.Event) -> None:
-        ended, body = self.current, event.body
+        ended, body, regrading = self.current, event.body, None
         match body:
             case ev.Dispute():
                 self.is_disputed = body.is_open
@@ -121,12 +134,14 @@ class Episode:
                     is_judged == bool(body.rules), event, "a regrade keeps the kind of evidence"
                 )
                 count, in_part = ended.submissions if is_judged else 0, ended.is_restored_in_part
-                ended.regradings += (Regrading(body, count, is_restored_in_part=in_part),)
+                regrading = Regrading(body, event.index, count, is_restored_in_part=in_part)
+                ended.regradings += (regrading,)
             case _:
                 require(ended.regradings, event, "a regrade begins with its author and reason")
                 ended.regradings[-1].apply(event)
         if isinstance(body, ev.Correction):
-            self.corrections += (body,)
+            logged = LoggedCorrection(event.index, body, ended.latest_reward, regrading)
+            self.logged_corrections += (logged,)
 
     def _open_epoch(self, event: ev.Event, body: ev.EpisodeStarted | ev.EpisodeResumed) -> None:
         require(not self.epoch_is_open, event, "one epoch is open at a time")

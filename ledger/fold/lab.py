@@ -1,8 +1,9 @@
 """The fold of a whole log, or of a bundle's part of one."""
 
-from collections.abc import Callable, Container
+import sys
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -13,24 +14,6 @@ from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.require import require
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.spec import EpisodeSpec
-
-_OWN_FIELDS = ("id", "attempt", "key", "position", "predecessor", "fork")
-_COMMON_FIELDS = [name for name in EpisodeSpec.__struct_fields__ if name not in _OWN_FIELDS]
-
-
-@dataclass(slots=True)
-class SpecInterner:
-    values: dict[object, Any] = field(default_factory=dict)
-
-    def shared(self, spec: EpisodeSpec) -> EpisodeSpec:
-        fields = {}
-        for name in _COMMON_FIELDS:
-            if (value := getattr(spec, name)) is not None:
-                # A dict goes by its text, in which 1, 1.0 and true differ.
-                key = msgspec.json.encode(value) if isinstance(value, dict) else value
-                fields[name] = self.values.setdefault(key, value)
-        return msgspec.structs.replace(spec, **fields)
-
 
 _LAB_BODIES = (
     *(ev.LabCreated, ev.CheckpointLogged, ev.KeyRotated),
@@ -46,11 +29,23 @@ _INLINE_FIELDS = {
     name: [field for field in fields if field in ev.ALWAYS_INLINE]
     for name, fields in ev.PAYLOAD_FIELDS.items()
 }
+_UNIQUE_SPEC_FIELDS = ("id", "attempt", "key", "position", "predecessor", "fork")
+_REPEATED_SPEC_FIELDS = [
+    name for name in EpisodeSpec.__struct_fields__ if name not in _UNIQUE_SPEC_FIELDS
+]
+
+
+class SubmissionSource(NamedTuple):
+    """A try whose submissions an episode has: all of them, or those numbered under `below`."""
+
+    episode_id: str
+    try_number: int
+    below: int | None
 
 
 @dataclass(slots=True, repr=False)  # asyncio.run formats its result, which would take gigabytes
 class LabState:
-    held: Container[str] | None = None  # the episodes of a partial bundle
+    held: Container[str] | None = None  # the episodes that a partial bundle holds
     withheld: int = 0  # how many plans of episodes a partial bundle does not show
     sweeps: dict[str, Sweep] = field(default_factory=dict)
     plan_order: dict[str, None] = field(default_factory=dict)  # sweeps, as last asked for
@@ -64,9 +59,11 @@ class LabState:
     redacted: dict[str, ev.Redaction] = field(default_factory=dict)  # by ref
     redactions: list[ev.Redaction] = field(default_factory=list)
     revealed: dict[str, float] = field(default_factory=dict)  # by hidden tree: when
-    # Events that lack a payload, by its ref and the hidden tree that it may tell of.
+    # The places of events that lack a payload, by its ref and the hidden tree that it may quote.
     lost: dict[tuple[str, str | None], str] = field(default_factory=dict)
-    commons: SpecInterner = field(default_factory=SpecInterner, compare=False)
+    # What `sweep_groups` last gave. Any event that could change its answer clears it.
+    known_groups: list[Any] | None = field(default=None, compare=False)
+    _interned: dict[object, Any] = field(default_factory=dict, compare=False)
 
     def apply(self, event: ev.Event) -> None:
         kind, dot, name = event.chain.partition(".")
@@ -81,6 +78,7 @@ class LabState:
 
     def count_withheld_plan(self, chain: str) -> None:
         self.withheld += 1
+        self.known_groups = None
         if sweep := self.sweeps.get(chain.removeprefix("sweep.")):
             sweep.withheld += 1
 
@@ -121,6 +119,17 @@ class LabState:
         found = (one.fork_origin(fork.index) if fork else one.step_origin() for one in source.tries)
         return [origin for origin in found if origin]
 
+    def submission_sources(self, episode_id: str) -> Iterator[SubmissionSource]:
+        """Its own last try, and for a fork each try that it descends from, the nearest first."""
+        current, below = self.episodes[episode_id].current, None
+        while True:
+            yield SubmissionSource(current.spec.id, current.start.try_number, below)
+            if not ((fork := current.spec.fork) and (origin := current.start.origin)):
+                return
+            below = origin.submissions if below is None else min(below, origin.submissions)
+            tries = self.episodes[fork.episode].tries
+            current = next(one for one in reversed(tries) if one.start_index < fork.index)
+
     def _apply_to_episode(self, episode_id: str, event: ev.Event) -> None:
         require(episode_id in self.specs, event, "an episode is planned before it runs")
         episode, body = self.episodes[episode_id], event.body
@@ -133,6 +142,8 @@ class LabState:
             elif isinstance(body, ev.Regrade):
                 self.task_digests.add(body.task_digest)
             episode.apply(event)
+        if episode.imported:  # which of two imported trials is superseded depends on both
+            self.known_groups = None
         for name in _INLINE_FIELDS[event.type]:
             if (ref := getattr(body, name)) is not None and ref not in event.payloads:
                 hidden_tree = self.scored_by(event).hidden_tree if name == "notes_ref" else None
@@ -157,9 +168,9 @@ class LabState:
         sweep.pause = None
 
     def _apply_to_sweep(self, sweep_id: str, event: ev.Event) -> None:
-        sweep = self.sweeps.setdefault(sweep_id, Sweep())
+        sweep, self.known_groups = self.sweeps.setdefault(sweep_id, Sweep()), None
         if isinstance(event.body, ev.SweepEpisode):
-            spec = self.commons.shared(event.body.spec)
+            spec = self._intern(event.body.spec)
             event = replace(event, body=ev.SweepEpisode(spec, event.body.proof))
         sweep.apply(event)
         match event.body:
@@ -172,10 +183,11 @@ class LabState:
                 self.task_digests.add(spec.task_digest)
                 require(self.accepts(spec), event, "an id stands for one episode")
                 if proof and spec.id not in self.specs:
-                    self.proofs[spec.id] = self.commons.values.setdefault(proof, proof)
+                    self.proofs[spec.id] = self._interned.setdefault(proof, proof)
                 if spec.id not in self.specs or self._is_provisional(spec):
                     self.specs[spec.id] = spec
-                self.episodes.setdefault(spec.id, Episode())
+                episode = self.episodes.setdefault(spec.id, Episode(planned_at=event.time))
+                episode.sweep_ids += (sys.intern(sweep_id),)
             case ev.SweepSealed():
                 for id_ in filter(self.episodes.__contains__, sweep.specs):
                     require(
@@ -200,5 +212,16 @@ class LabState:
             case ev.SweepRepeated() if self.held is None or body.sweep in self.sweeps:
                 require(body.sweep in self.plan_order, event, "only a logged plan is repeated")
                 self.plan_order[body.sweep] = self.plan_order.pop(body.sweep)
+                self.known_groups = None
             case ev.LabCreated():
                 require(event.index == 0, event, "a lab is created once")
+
+    def _intern(self, spec: EpisodeSpec) -> EpisodeSpec:
+        """Keeps one copy of each value that specs repeat. They would be most of a fold's memory."""
+        fields = {}
+        for name in _REPEATED_SPEC_FIELDS:
+            if (value := getattr(spec, name)) is not None:
+                # A dict goes by its text, in which 1, 1.0 and true differ.
+                key = msgspec.json.encode(value) if isinstance(value, dict) else value
+                fields[name] = self._interned.setdefault(key, value)
+        return replace(spec, **fields)

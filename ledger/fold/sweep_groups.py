@@ -6,7 +6,7 @@ those plans as one sweep, whose latest state counts.
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 from hashlib import sha256
 
 import msgspec
@@ -43,26 +43,11 @@ class SweepGroup(msgspec.Struct):
         return max(self.job.planned - begun, 0)
 
 
-def sweep_groups(state: LabState, order: Iterable[str] | None = None) -> list[SweepGroup]:
-    """`order` gives the plans to consider, the latest last. By default it is all of them."""
-    members = defaultdict[tuple[str, Hashable], list[str]](list)
-    for sweep_id in state.plan_order if order is None else order:
-        sweep = state.sweeps[sweep_id]
-        members[sweep.plan.name, _identity(state, sweep)].append(sweep_id)
-    namesakes = Counter(name for name, _ in members)
-    groups = []
-    for (name, _), sweep_ids in members.items():
-        plans = [state.sweeps[id_] for id_ in sweep_ids]
-        group = SweepGroup(
-            name if namesakes[name] == 1 else _long_name(state, sweep_ids), sweep_ids
-        )
-        if len(plans) > 1:
-            group.superseded = _superseded(state, [plan for plan in plans if plan.is_planned])
-        for job in (plan.plan.job for plan in plans):
-            if job and job.is_whole:
-                group.job = job
-        groups.append(group)
-    return groups
+def sweep_groups(state: LabState) -> Sequence[SweepGroup]:
+    """Worked out once for as long as the plans stay the same, so callers must not change them."""
+    if state.known_groups is None:
+        state.known_groups = _group_plans(state)
+    return state.known_groups
 
 
 def sweep_names(state: LabState) -> dict[str, str]:
@@ -93,9 +78,36 @@ def job_key_of(state: LabState, sweep: Sweep) -> str | None:
     if sweep.plan.job:
         return sweep.plan.job.key
     if sweep.is_imported:  # in format 1, only its trials say
-        return next((one.job for id_ in sweep.specs if (one := _source(state, id_))), None)
+        return next((one.job for id_ in sweep.specs if (one := _import_of(state, id_))), None)
     first = next(iter(sweep.specs.values()), None)
     return job_key(first.key) if first and first.key and first.executor == PLUGIN_EXECUTOR else None
+
+
+def arm_of(spec: EpisodeSpec) -> bytes:
+    """The agent and its settings. Not the budget, since editing a task may change that."""
+    agent = (spec.agent, spec.agent_digest, spec.model, spec.settings)
+    return msgspec.json.encode([agent, spec.isolation, spec.evidence], order="sorted")
+
+
+def _group_plans(state: LabState) -> list[SweepGroup]:
+    plans_by_group = defaultdict[tuple[str, Hashable], list[str]](list)
+    for sweep_id in state.plan_order:
+        sweep = state.sweeps[sweep_id]
+        plans_by_group[sweep.plan.name, _identity(state, sweep)].append(sweep_id)
+    groups_by_name = Counter(name for name, _ in plans_by_group)
+    groups = []
+    for (name, _), sweep_ids in plans_by_group.items():
+        plans = [state.sweeps[id_] for id_ in sweep_ids]
+        group = SweepGroup(
+            name if groups_by_name[name] == 1 else _long_name(state, sweep_ids), sweep_ids
+        )
+        if len(plans) > 1:
+            group.superseded = _superseded(state, [plan for plan in plans if plan.is_planned])
+        for job in (plan.plan.job for plan in plans):
+            if job and job.is_whole:
+                group.job = job
+        groups.append(group)
+    return groups
 
 
 def _identity(state: LabState, sweep: Sweep) -> Hashable:
@@ -110,6 +122,7 @@ def _identity(state: LabState, sweep: Sweep) -> Hashable:
 
 
 def _long_name(state: LabState, sweep_ids: list[str]) -> str:
+    """For a group that shares its plans' name with another."""
     first_id = min(sweep_ids, key=lambda id_: state.sweeps[id_].planned_at)
     first = state.sweeps[first_id]
     words = [first.plan.name]
@@ -123,8 +136,8 @@ def _superseded(state: LabState, plans: list[Sweep]) -> set[str]:
     imports = [plan for plan in plans if plan.is_imported]
     runs = [plan for plan in plans if not plan.is_imported]
     # The plugin's record of a job and an import of that job are the same trials.
-    twins = (runs if plans[-1].is_imported else imports) if plans else []
-    found = {id_ for plan in twins for id_ in plan.specs}
+    duplicates = (runs if plans[-1].is_imported else imports) if plans else []
+    found = {id_ for plan in duplicates for id_ in plan.specs}
     return found | _replaced_trials(state, imports) | _earlier_versions(runs)
 
 
@@ -149,8 +162,11 @@ def _earlier_versions(plans: list[Sweep]) -> set[str]:
 
 
 def _replaced_trials(state: LabState, plans: list[Sweep]) -> set[str]:
-    """Trials that left their job as another one at the same task came. A trial that is only
-    missing still counts, so that neither a partial copy nor a deleted failure lifts a score."""
+    """Trials that are gone from a later import of their job, which has a new one on the same task.
+
+    A trial that is only missing still counts, so that neither a partial copy nor a deleted failure
+    lifts a score.
+    """
     current: dict[str, EpisodeSpec] = {}
     replaced_by: dict[str, str] = {}
     for plan in plans:
@@ -159,16 +175,16 @@ def _replaced_trials(state: LabState, plans: list[Sweep]) -> set[str]:
         gone = defaultdict[Hashable, list[EpisodeSpec]](list)
         for id_, spec in current.items():
             if id_ not in plan.specs:
-                gone[_series(spec)].append(spec)
-        come = [spec for id_, spec in plan.specs.items() if id_ not in current]
+                gone[_task_and_agent(spec)].append(spec)
+        arrived = [spec for id_, spec in plan.specs.items() if id_ not in current]
         names = {spec.key for specs in gone.values() for spec in specs}
-        for new in sorted(come, key=lambda spec: spec.key not in names):
-            rivals = gone[_series(new)]
-            old = next((one for one in rivals if one.key == new.key), None)
-            if old is None and is_whole and rivals:
-                old = rivals[0]
+        for new in sorted(arrived, key=lambda spec: spec.key not in names):
+            candidates = gone[_task_and_agent(new)]
+            old = next((one for one in candidates if one.key == new.key), None)
+            if old is None and is_whole and candidates:
+                old = candidates[0]
             if old:
-                rivals.remove(old)
+                candidates.remove(old)
                 if _is_older(state, new.id, old.id):  # an earlier copy of the job
                     replaced_by[new.id] = old.id
                     continue
@@ -189,7 +205,7 @@ def _is_older(state: LabState, one_id: str, other_id: str) -> bool:
         ending = episode.current.ending if episode.tries else None
         return source.started_at or 0.0, bool(ending and not ending.exception_type)
 
-    one, other = _source(state, one_id), _source(state, other_id)
+    one, other = _import_of(state, one_id), _import_of(state, other_id)
     if not (one and other):
         return other is not None
     if (one.trial, one.trial_id) == (other.trial, other.trial_id):  # its result was changed
@@ -197,19 +213,13 @@ def _is_older(state: LabState, one_id: str, other_id: str) -> bool:
     return age(one_id, one) < age(other_id, other)
 
 
-def _source(state: LabState, episode_id: str) -> EpisodeImported | None:
+def _import_of(state: LabState, episode_id: str) -> EpisodeImported | None:
     return state.episodes.get(episode_id, Episode()).imported
 
 
-def _series(spec: EpisodeSpec) -> Hashable:
+def _task_and_agent(spec: EpisodeSpec) -> Hashable:
     """A trial with no result knows its task only by its folder, without the prefix."""
     return spec.task.rpartition("/")[2], spec.agent_digest, spec.model
-
-
-def arm_of(spec: EpisodeSpec) -> bytes:
-    """Who works, and how. The budget is no part of it, since editing a task may change that."""
-    agent = (spec.agent, spec.agent_digest, spec.model, spec.settings)
-    return msgspec.json.encode([agent, spec.isolation, spec.evidence], order="sorted")
 
 
 def _tags(spec: EpisodeSpec) -> bytes:

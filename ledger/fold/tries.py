@@ -34,11 +34,13 @@ class Try(Scores):
     last_submitted_t: float | None = None
     unscored: dict[int, ev.Submission] = field(default_factory=dict)
     usage: ev.Usage = field(default_factory=ev.Usage)
-    reported_points: int = 0
+    reported_points: int = 0  # submissions to a task's own judge, which the runner reported
+    best_reported: float | None = None
     trace_entries: int = 0
     snapshots: list[LoggedSnapshot] = field(default_factory=list)
-    # The best and last verdicts, by each number of submissions at which there is a snapshot.
-    standings: dict[int, tuple[ev.Scored | None, ev.Scored | None] | None] = field(
+    # The best and the last verdict, by the number of submissions that a snapshot follows. None
+    # while some of those have no verdict yet.
+    _scores_at_snapshot: dict[int, tuple[ev.Scored | None, ev.Scored | None] | None] = field(
         default_factory=dict
     )
     work_tree: str | None = None
@@ -47,6 +49,7 @@ class Try(Scores):
     partial: tuple[ev.Folder, ...] = ()  # of those three trees
     follows_loss: bool = False  # its files lack something that an earlier snapshot left out
     ending: ev.AgentEnded | None = None
+    ending_index: int | None = None
     grade: ev.EpisodeGraded | None = None
     seal: ev.EpisodeSealed | None = None
     sealed_at: float | None = None
@@ -82,6 +85,18 @@ class Try(Scores):
     @property
     def latest_reward(self) -> float | None:
         return grade.reward if (grade := self.latest_grade) else None
+
+    @property
+    def latest_rewards(self) -> dict[str, float]:
+        """All the named rewards that a Harbor verifier gave."""
+        if isinstance(grade := self.latest_grade, ev.RegradeGraded):
+            return grade.rewards
+        return self.ending.rewards if self.ending else {}
+
+    @property
+    def latest_outcome(self) -> ev.EpisodeSealed | ev.RegradeGraded | None:
+        """The event that has its cause and category."""
+        return regraded.grade if (regraded := self.regraded) else self.seal
 
     @property
     def takes_artifact(self) -> bool:
@@ -130,21 +145,21 @@ class Try(Scores):
 
     def fork_origin(self, index: int) -> ev.Origin | None:
         """None unless that event is a snapshot whose submissions all have their verdicts."""
-        moment = next((one for one in self.snapshots if one.chain_index == index), None)
-        if moment is None or (standing := self.standings[moment.submissions]) is None:
+        logged = next((one for one in self.snapshots if one.chain_index == index), None)
+        if logged is None or (scores := self._scores_at_snapshot[logged.submissions]) is None:
             return None
         return ev.Origin(
             source=Place(self.spec.id, index),
-            work_tree=moment.snapshot.work_tree,
-            state_tree=moment.snapshot.state_tree,
-            session_tree=moment.snapshot.session_tree,
-            t=moment.snapshot.t,
-            submissions=moment.submissions,
-            best=standing[0],
-            last=standing[1],
-            usage=moment.usage,
-            partial=moment.snapshot.partial,
-            follows_loss=moment.follows_loss,
+            work_tree=logged.snapshot.work_tree,
+            state_tree=logged.snapshot.state_tree,
+            session_tree=logged.snapshot.session_tree,
+            t=logged.snapshot.t,
+            submissions=logged.submissions,
+            best=scores[0],
+            last=scores[1],
+            usage=logged.usage,
+            partial=logged.snapshot.partial,
+            follows_loss=logged.follows_loss,
         )
 
     def step_origin(self) -> ev.Origin | None:
@@ -172,6 +187,8 @@ class Try(Scores):
                 self.usage += body.usage
             case ev.SubmissionsReported():
                 self.reported_points += len(body.points)
+                scores = (self.best_reported, *(score for _, score in body.points))
+                self.best_reported = max((one for one in scores if one is not None), default=None)
             case ev.Trace():
                 is_next = body.first == self.trace_entries and body.count > 0
                 require(is_next, event, "a trace's entries are numbered in order")
@@ -180,10 +197,13 @@ class Try(Scores):
                 require(body.n == len(self.snapshots), event, "snapshots are numbered in order")
                 used = (self.submissions, self.usage)
                 self.snapshots.append(LoggedSnapshot(event.index, body, *used, self.follows_loss))
-                self.standings[self.submissions] = None if self.unscored else (self.best, self.last)
+                self._scores_at_snapshot[self.submissions] = (
+                    None if self.unscored else (self.best, self.last)
+                )
                 self.work_tree, self.state_tree = body.work_tree, body.state_tree
                 self.session_tree, self.partial = body.session_tree, body.partial
-            # Otherwise its agent has ended its own trial, which was started again to be graded.
+            # Only a resume or a fork restores an agent's files. Any other such warning is from a
+            # trial that its agent ended, and that was started again just to be graded.
             case ev.WarningLogged() if self.resumes or self.start.origin:
                 self.is_restored_in_part |= body.code in LOSS_CODES
                 self.follows_loss |= body.code == RESTORED_IN_PART
@@ -191,7 +211,7 @@ class Try(Scores):
                 require(self.ending is None, event, "an agent ends once")
                 is_due = self.takes_artifact or not body.artifact_ref
                 require(is_due, event, "an artifact counts only where nothing was submitted")
-                self.ending = body
+                self.ending, self.ending_index = body, event.index
             case ev.EpisodeGraded():
                 self._grade(event, body)
             case ev.EpisodeSealed():
@@ -214,14 +234,14 @@ class Try(Scores):
         require(is_next, event, "each submission gets one verdict, in order")
         del self.unscored[verdict.n]
         self.take(verdict)
-        if verdict.n + 1 in self.standings:
-            self.standings[verdict.n + 1] = (self.best, self.last)
+        if verdict.n + 1 in self._scores_at_snapshot:
+            self._scores_at_snapshot[verdict.n + 1] = (self.best, self.last)
 
     def _grade(self, event: ev.Event, grade: ev.EpisodeGraded) -> None:
         require(self.grade is None, event, "a try is graded once")
         is_owed = self.unscored or self.owes_artifact
         require(self.ending and not is_owed, event, "grading waits for every verdict")
-        self.check_grade(event, grade, self.spec.rules, is_judged=self.spec.evidence == "judged")
+        self.take_grade(event, grade, self.spec.rules, is_judged=self.spec.evidence == "judged")
         if self.ending and self.spec.evidence != "judged":
             require(grade.reward == self.ending.reward, event, "the reward is the one reported")
         self.grade = grade

@@ -3,7 +3,7 @@
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
 from datetime import datetime
 from pathlib import Path
@@ -15,14 +15,9 @@ import msgspec
 
 from scoreledger.errors import InputError
 from scoreledger.files import read_text
-from scoreledger.ledger import events as ev
 from scoreledger.ledger.sql import Connection, complaint, identifier, literal
+from scoreledger.projections.tables.segments import read_events
 
-_EVENTS = """
-    SELECT chain, index, type, epoch_us(time) / 1e6, hash, body::VARCHAR, notes::VARCHAR
-    FROM {schema}.events
-"""
-_EVENTS_AT_ONCE = 10_000
 _SQL_TYPES = {
     bool: "BOOLEAN",
     int: "BIGINT",
@@ -44,29 +39,12 @@ def make_from_fold(connection: Connection, schema: str, name: str, path: Path) -
             if not callable(fold := getattr(module, "fold", None)):
                 raise InputError("it needs a function fold(events) that yields a dict for each row")
             line = fold.__code__.co_firstlineno if hasattr(fold, "__code__") else line
-            rows = _rows(fold(_events(connection.cursor(), schema)))
+            rows = _rows(fold(read_events(connection, f"FROM {schema}.events")))
         _store(connection, f"{schema}.{identifier(name)}", rows, getattr(module, "COLUMNS", ()))
     except (Exception, SystemExit) as error:
-        raise InputError(f"{path}, line {_line(error, path) or line}: {_told(error)}") from error
-
-
-def _events(cursor: Connection, schema: str) -> Iterator[ev.Event]:
-    decoders = {name: msgspec.json.Decoder(body).decode for name, body in ev.BODY_TYPES.items()}
-    cursor.execute(_EVENTS.format(schema=schema))
-    while rows := cursor.fetchmany(_EVENTS_AT_ONCE):
-        for chain, index, type_, time, hash_, text, notes in rows:
-            body = decoders[type_](text)
-            payloads = _payloads(body, notes) if notes else {}
-            yield ev.Event(chain, index, type_, time, hash_, body, payloads)
-
-
-def _payloads(body: ev.Body, notes: str) -> dict[str, bytes]:
-    """The free text alone: submissions and files are not in the tables."""
-    [(field, ref)] = [named for named in ev.named_payloads(body) if named[0] in ev.ALWAYS_INLINE]
-    if field == "notes_ref":
-        return {ref: notes.encode()}
-    said = msgspec.json.decode(notes, type=ev.Notes)
-    return {ref: (said.detail or said.reason).encode()}
+        raise InputError(
+            f"{path}, line {_line(error, path) or line}: {_describe(error)}"
+        ) from error
 
 
 def _rows(given: object) -> list[dict[str, Any]]:
@@ -117,7 +95,7 @@ def _line(error: BaseException, path: Path) -> int | None:
     return next((one.lineno for one in reversed(frames) if one.filename == str(path)), None)
 
 
-def _told(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     if isinstance(error, InputError | duckdb.Error):
         return complaint(error)
     return f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"

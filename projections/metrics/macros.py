@@ -1,10 +1,11 @@
 """Defines the metrics on a DuckDB connection. SQL users need no pandas, so this imports none."""
 
-import re
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
-import duckdb
+from scoreledger.ledger.sql import Connection
+from scoreledger.projections.sql_names import names_in, tokens
 
 NAMES = (
     "anytime",
@@ -23,13 +24,11 @@ NAMES = (
     "compare",
 )
 _FOLDER = Path(__file__).with_name("sql")
-_METRIC = re.compile(rf"\b(?:{'|'.join(NAMES)})\b")
-_CALL = re.compile(rf"\b(_metric_\w+|{'|'.join(NAMES)})\(")
 
 
-def define_macros(connection: duckdb.DuckDBPyConnection, query: str) -> None:
+def define_macros(connection: Connection, query: str) -> None:
     """Defines only those that the query names, since each takes a few milliseconds."""
-    named = _METRIC.findall(query.lower())
+    named = sorted(names_in(query).intersection(NAMES))
     for name in dict.fromkeys(needed for metric in named for needed in _with_helpers(metric)):
         connection.execute(_definition(name))
 
@@ -37,8 +36,12 @@ def define_macros(connection: duckdb.DuckDBPyConnection, query: str) -> None:
 @cache
 def _with_helpers(name: str) -> tuple[str, ...]:
     """Each macro comes after those that it calls."""
-    called = [other for other in _CALL.findall(_definition(name)) if other != name]
-    return (*(needed for other in called for needed in _with_helpers(other)), name)
+    called = (
+        token.text
+        for token, following in pairwise(tokens(_definition(name)))
+        if following.text == "(" and (token.text in NAMES or token.text.startswith("_metric_"))
+    )
+    return (*(one for other in called if other != name for one in _with_helpers(other)), name)
 
 
 @cache

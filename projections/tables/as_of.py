@@ -1,19 +1,22 @@
-"""Finds where the log stood at a checkpoint or a time."""
+"""Finds where the log stood at a checkpoint or a time, and what its fold was then."""
 
 from datetime import UTC, datetime
 
 from scoreledger.errors import InputError
 from scoreledger.ledger.checkpoints import Note
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.merkle import MerkleTree
 from scoreledger.ledger.sql import Connection
 from scoreledger.ledger.verifier import rewritten
+from scoreledger.projections.tables.segments import read_events
 
 type AsOf = Note | datetime
 
 _HASHES_AT_ONCE = 100_000
 
 
-def events_by(as_of: AsOf, connection: Connection, events: str) -> int:
+def count_events_by(as_of: AsOf, connection: Connection, events: str) -> int:
     """How many of the `events`, which are a whole log's, there were by then."""
     if isinstance(as_of, datetime):
         time = as_of.astimezone(UTC).replace(tzinfo=None)
@@ -40,3 +43,15 @@ def events_by(as_of: AsOf, connection: Connection, events: str) -> int:
     if tree.root() != as_of.checkpoint.root:
         raise rewritten(as_of)
     return size
+
+
+def fold_again(connection: Connection, events: str, latest: LabState) -> LabState:
+    """The fold of `events`, which are the first of those that gave `latest`."""
+    state = LabState(held=latest.held)
+    # What a partial bundle leaves out of its plans is in no row of `events`.
+    for sweep_id, sweep in latest.sweeps.items():
+        left_out = {id_: spec for id_, spec in sweep.specs.items() if id_ not in latest.specs}
+        state.sweeps[sweep_id] = Sweep(specs=left_out, withheld=sweep.withheld)
+    for event in read_events(connection, events):
+        state.apply(event)
+    return state

@@ -1,22 +1,30 @@
-"""Brings a log's layers up to date: those in the cache, and the events that came after them."""
+"""Reads a lab or a bundle for its tables: what the cache has, and the events that came after."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import duckdb
-from msgspec.structs import replace
 
 from scoreledger.errors import VerificationError
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.judge_process import is_live
 from scoreledger.lab.location import RemoteLab
-from scoreledger.lab.reader import Source
+from scoreledger.lab.reader import Source, replay_lab
 from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.replay import ReplayState
-from scoreledger.projections.tables import cache
-from scoreledger.projections.tables.cache import Cache, LogFingerprint, fingerprint_log, open_cache
+from scoreledger.projections.tables.cache import (
+    Cache,
+    LogFingerprint,
+    SegmentEnd,
+    clear_cache,
+    extend_cache,
+    fingerprint_log,
+    open_cache,
+    write_lock,
+)
+from scoreledger.projections.tables.fold_rows import fold_rows
 from scoreledger.projections.tables.segments import LogSegment
 
 # Fewer events and trace entries than this are replayed sooner than a cache is written.
@@ -25,15 +33,15 @@ WORTH_CACHING = 2000
 
 @dataclass(frozen=True)
 class LoadedLog:
-    cached: Cache | None
-    stretches: Sequence[LogSegment]  # what follows the cache
-    state: Callable[[], LabState]
+    cache: Cache | None
+    segments: Sequence[LogSegment]  # what follows the cache
+    state: Callable[[], LabState]  # a call, since most reads of a cache need no fold
     is_live: bool
     is_partial: bool = False
 
     @property
     def is_small(self) -> bool:
-        return not self.cached and sum(one.size for one in self.stretches) < WORTH_CACHING
+        return not self.cache and sum(one.size for one in self.segments) < WORTH_CACHING
 
 
 class _RedactedSinceError(Exception):
@@ -42,90 +50,73 @@ class _RedactedSinceError(Exception):
 
 @asynccontextmanager
 async def load(source: Source) -> AsyncIterator[LoadedLog]:
-    """The stretches last as long as the block."""
+    """The segments last as long as the block."""
     with ExitStack() as files:
-        place, is_checked_anew = source.place, source.key or source.published
+        place, brings_own_trust = source.place, source.key or source.published
         # Nothing vouches for a cache but that we wrote it.
-        if isinstance(place, LabFolder) and not is_checked_anew and is_trusted(place):
+        if isinstance(place, LabFolder) and not brings_own_trust and is_trusted(place):
             yield await _load_lab(place, files)
             return
-        stretch = files.enter_context(LogSegment(0))
-        async with source.replay(stretch.add) as replay:
-            await stretch.finish(replay.blobs)
+        segment = files.enter_context(LogSegment(0))
+        async with source.replay(segment.add) as replay:
+            await segment.fetch_traces(replay.blobs)
         state = replay.state
-        yield LoadedLog(None, [stretch], lambda: state, replay.is_live, state.held is not None)
+        yield LoadedLog(None, [segment], lambda: state, replay.is_live, state.held is not None)
 
 
 async def _load_lab(folder: LabFolder, files: ExitStack) -> LoadedLog:
     folder.must_exist()
     is_remote = isinstance(folder, RemoteLab)
-    with cache.write_lock(folder) as may_write:
+    with write_lock(folder) as may_write:
         if opened := open_cache(folder):
-            cached, basis = opened
-            if not is_remote and cached.manifest.is_whole and basis.is_same(cached.manifest.basis):
-                if may_write and basis != cached.manifest.basis:  # the lab was copied
-                    _renew(folder, cached, basis)
-                return LoadedLog(cached, [], lambda: cached.bookmark().state, is_live(folder))
+            cache, log = opened
+            manifest = cache.manifest
+            if not is_remote and manifest.is_whole and log.has_same_content(manifest.log):
+                if may_write and log != manifest.log:  # the lab was copied
+                    cache.mark_current(log)
+                return LoadedLog(cache, [], lambda: cache.replay_state().state, is_live(folder))
             # Servers that were restored number their messages anew. A whole replay will tell.
             with suppress(_RedactedSinceError, *[VerificationError] * is_remote):
-                return await _catch_up(folder, cached, basis if may_write else None, files)
-        if not may_write:
-            return await _catch_up(folder, None, None, files)
-        cache.remove_all_but(folder, set())
-        return await _catch_up(folder, None, _first_basis(folder), files)
+                return await _catch_up(folder, cache, log if may_write else None, files)
+        first = None
+        if may_write:
+            clear_cache(folder)
+            with suppress(OSError):  # the replay will say what is missing
+                first = fingerprint_log(folder, None)
+        return await _catch_up(folder, None, first, files)
 
 
 async def _catch_up(
-    folder: LabFolder, cached: Cache | None, basis: LogFingerprint | None, files: ExitStack
+    folder: LabFolder, cache: Cache | None, log: LogFingerprint | None, files: ExitStack
 ) -> LoadedLog:
-    """Without a `basis`, the cache is left as it is."""
-    from scoreledger.lab.reader import replay_lab
+    """Replays what follows the cache. Given the `log`'s fingerprint, it also extends the cache."""
+    segments = [files.enter_context(LogSegment(cache.end if cache else 0))]
+    ends: list[SegmentEnd] = []
 
-    stretches = [files.enter_context(LogSegment(cached.end if cached else 0))]
-    bookmarks: list[bytes] = []
-
-    def split(bookmark: ReplayState) -> None:
-        if basis and (cached or stretches[0].size >= WORTH_CACHING):
-            bookmarks.append(bookmark.encode())
-            stretches.append(files.enter_context(LogSegment(stretches[0].end)))
+    def end_segment(reached: ReplayState) -> None:
+        if log and (cache or segments[0].size >= WORTH_CACHING):
+            fold = files.enter_context(fold_rows(reached.state, segments[0].touched))
+            ends.append(SegmentEnd(reached.encode(), fold))
+            segments.append(files.enter_context(LogSegment(segments[0].end)))
 
     async with replay_lab(
         folder,
-        lambda record, event, state: stretches[-1].add(record, event, state),
-        start=cached.bookmark() if cached else None,
-        at_checkpoint=split,
+        lambda record, event, state: segments[-1].add(record, event, state),
+        start=cache.replay_state() if cache else None,
+        at_checkpoint=end_segment,
     ) as replay:
         state = replay.state
-        if cached and len(state.redactions) != cached.manifest.redactions:
+        if cache and len(state.redactions) != cache.manifest.redactions:
             raise _RedactedSinceError
-        for stretch in stretches:
-            await stretch.finish(replay.blobs)
-    is_whole = not stretches[-1].size
-    if basis and bookmarks:
+        for segment in segments:
+            await segment.fetch_traces(replay.blobs)
+    is_whole = not segments[-1].size
+    if log and ends:
         with suppress(OSError, duckdb.IOException):  # a full disk is no reason not to answer
-            cached = cache.extend(
-                folder,
-                cached,
-                stretches[0],
-                bookmark=bookmarks[0],
-                state=state,
-                basis=basis,
-                is_whole=is_whole,
+            cache = extend_cache(
+                folder, cache, segments[0], ends[0], state=state, log=log, is_whole=is_whole
             )
-            del stretches[0]
-    elif basis and cached and is_whole:
-        _renew(folder, cached, basis)
-    return LoadedLog(cached, [one for one in stretches if one.size], lambda: state, replay.is_live)
-
-
-def _first_basis(folder: LabFolder) -> LogFingerprint | None:
-    try:
-        return fingerprint_log(folder, None)
-    except OSError:  # the replay will say what is missing
-        return None
-
-
-def _renew(folder: LabFolder, cached: Cache, basis: LogFingerprint) -> None:
-    """The log is the same, and its files are stamped anew."""
-    with suppress(OSError):
-        cache.save(folder, replace(cached.manifest, basis=basis, is_whole=True))
+            del segments[0]
+    elif log and cache and is_whole:
+        cache.mark_current(log)
+    return LoadedLog(cache, [one for one in segments if one.size], lambda: state, replay.is_live)

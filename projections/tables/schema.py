@@ -1,4 +1,10 @@
-"""A log's tables: those that the layers hold in the schema `log`, and the public ones in `main`."""
+"""Defines a log's tables: the public ones in the schema `main`, and what they rest on in `log`.
+
+    events, the fold's rows -> tries -> results -> grades -> outcomes -> episodes, failures
+
+Up to `results`, an episode's rows depend on that episode alone, so they can be cached. The rest
+also depends on the lab's other episodes, its failure rules and the reward that the reader chose.
+"""
 
 from collections.abc import Sequence
 
@@ -11,14 +17,21 @@ from scoreledger.ledger.failures.classifier import (
     markers_query,
     own_rule,
 )
-from scoreledger.ledger.fold.sweep_groups import sweep_groups
+from scoreledger.ledger.fold.sweep_groups import SweepGroup, sweep_groups
 from scoreledger.ledger.sql import literal, literals
 from scoreledger.projections.failure_rules import OwnRules
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.tables import segments
-from scoreledger.projections.tables.as_of import AsOf, events_by
-from scoreledger.projections.tables.catalog import Catalog, table_query
+from scoreledger.projections.tables.as_of import AsOf, count_events_by, fold_again
+from scoreledger.projections.tables.catalog import Catalog, Queries, table_query
+from scoreledger.projections.tables.fold_rows import fold_rows
 from scoreledger.projections.tables.loader import LoadedLog
+from scoreledger.projections.tables.segments import (
+    EPISODE_TABLES,
+    LOG_TABLES,
+    concatenated,
+    episode_tables,
+    latest_rows,
+)
 
 TABLES = {
     "episodes": "each episode, as its last try stands",
@@ -34,11 +47,11 @@ TABLES = {
 }
 _VIEWS = ("episodes", "failures", "endings", "episode_usage", "agent_events", "episode_tags")
 # Each needs the whole lab, and is read many times.
-_WORKED_OUT_ONCE = ("sweep_episodes", "grades", "outcomes", "try_usage")
+_COMPUTED_ONCE = ("sweep_episodes", "grades", "outcomes", "try_usage")
 _PUBLIC = {
     "events": "SELECT * EXCLUDE (subject, is_secret) FROM log.events",
     "tries": """
-        SELECT tries.* EXCLUDE (ending) REPLACE (
+        SELECT tries.* EXCLUDE (grading, ending) REPLACE (
             usage.used_n_input_tokens AS used_n_input_tokens,
             usage.used_n_total_tokens AS used_n_total_tokens,
             usage.used_cost_usd AS used_cost_usd
@@ -79,20 +92,10 @@ def define_tables(
     for_others: bool,
 ) -> None:
     """`reward` names the one of a verifier's rewards that is the episode's."""
-    raw, derived = _layers(catalog, loaded, as_of, for_others)
-    queries = {table: segments.joined(raw, table) for table in segments.RAW}
-    is_sorted = len(derived) == 1 and not (loaded.stretches or as_of)
-    for table in segments.DERIVED:
-        queries[table] = derived[0][table] if is_sorted else segments.stacked(derived, table)
-    has_clues = loaded.cached or any(stretch.has_clues for stretch in loaded.stretches)
-    found = queries["markers"] if has_clues else _NO_MARKERS
-    queries["markers"] = f"""
-        SELECT found.*, rank FROM ({found}) AS found JOIN categories USING (category)
-    """
-    if own.rules:  # they come before all else, in their file's order
-        marked = markers_query(list(map(own_rule, own.rules)))
-        queries["markers"] += f" UNION ALL SELECT *, number - {len(own.rules)} FROM ({marked})"
-    queries |= {
+    stored, groups = _stored_tables(catalog, loaded, as_of, for_others)
+    has_clues = loaded.cache or any(segment.has_clues for segment in loaded.segments)
+    views = {
+        "markers": _ranked_markers(stored["markers"] if has_clues else _NO_MARKERS, own),
         "categories": categories_query(own.categories),
         "is_live": f"SELECT {loaded.is_live or as_of is not None}",
         "chosen_reward": f"SELECT {literal(reward or 'reward')}",
@@ -100,9 +103,10 @@ def define_tables(
         "unsuccessful": _UNSUCCESSFUL,
         "decided": DECIDED,
     }
-    catalog.add("log", queries | {table: table_query(table) for table in _VIEWS})
-    once = {table: table_query(table) for table in _WORKED_OUT_ONCE}
-    once["sweep_groups"] = _groups_query(catalog, loaded, queries["events"] if as_of else None)
+    catalog.add("log", stored | views | {table: table_query(table) for table in _VIEWS})
+    listed = f"from_json({literal(msgspec.json.encode(groups).decode())}, '{_GROUP_COLUMNS}')"
+    once = {table: table_query(table) for table in _COMPUTED_ONCE}
+    once["sweep_groups"] = f"SELECT unnest({listed}, max_depth := 2)"
     catalog.add("log", once, computed_once=True)
     catalog.add("main", {table: _PUBLIC.get(table, f"FROM log.{table}") for table in TABLES})
 
@@ -128,45 +132,50 @@ def narrowed_tables(selection: Selection) -> dict[str, str]:
     return narrowed | {"events": events}
 
 
-def _groups_query(catalog: Catalog, loaded: LoadedLog, earlier_events: str | None) -> str:
-    if earlier_events:
-        asked_for = catalog.connection.execute(f"""
-            SELECT coalesce(body ->> 'sweep', split_part(chain, '.', 2))
-            FROM ({earlier_events}) WHERE type IN ('sweep.planned', 'sweep.repeated')
-            GROUP BY ALL ORDER BY max(seq)
-        """).fetchall()
-        groups = sweep_groups(loaded.state(), (id_ for (id_,) in asked_for))
-    elif loaded.cached and not loaded.stretches:  # so the fold need not be read back
-        groups = loaded.cached.manifest.sweep_groups
-    else:
-        groups = sweep_groups(loaded.state())
-    listed = f"from_json({literal(msgspec.json.encode(groups).decode())}, '{_GROUP_COLUMNS}')"
-    return f"SELECT unnest({listed}, max_depth := 2)"
-
-
-def _layers(
+def _stored_tables(
     catalog: Catalog, loaded: LoadedLog, as_of: AsOf | None, for_others: bool
-) -> tuple[Sequence[segments.SegmentTables], Sequence[segments.SegmentTables]]:
-    """The raw ones, and the derived."""
-    derived = loaded.cached.layers() if loaded.cached else []
-    raw = list(derived)
-    for number, stretch in enumerate(loaded.stretches):
-        staged = segments.raw_layer(stretch, loaded.state())
-        raw.append(segments.in_memory(catalog, staged, f"stretch{number}"))
-    touched = {id_ for stretch in loaded.stretches for id_ in stretch.touched}
-    if for_others and (secretive := _with_secret_notes(catalog, raw)):
-        raw = list(map(segments.without_secret_notes, raw))
-        touched |= secretive | {id_ for id_, spec in loaded.state().specs.items() if spec.fork}
+) -> tuple[dict[str, str], Sequence[SweepGroup]]:
+    """The segments' tables as one, and the groups of sweeps that go with them."""
+    cached = loaded.cache.segments() if loaded.cache else []
+    log = cached + [
+        catalog.load(f"segment{number}", segment.log_tables(loaded.state().redacted))
+        for number, segment in enumerate(loaded.segments)
+    ]
+    outdated = {id_ for segment in loaded.segments for id_ in segment.touched}
+    if for_others and (secretive := _episodes_with_secret_notes(catalog, log)):
+        log = list(map(_without_secret_notes, log))
+        outdated |= secretive | {id_ for id_, spec in loaded.state().specs.items() if spec.fork}
+    queries = {table: concatenated(log, table) for table in LOG_TABLES}
+    if loaded.cache and not (loaded.segments or outdated or as_of):
+        # The fold need not even be read back. A single segment is in order already.
+        for table in EPISODE_TABLES:
+            queries[table] = cached[0][table] if len(cached) == 1 else latest_rows(cached, table)
+        return queries, loaded.cache.manifest.sweep_groups
+    state = loaded.state()
     if as_of:
-        size = events_by(as_of, catalog.connection, segments.joined(raw, "events"))
-        raw = [{t: f"FROM ({segments.joined(raw, t)}) WHERE seq < {size}" for t in segments.RAW}]
-        return raw, [segments.derive(catalog, raw, None)]
-    if loaded.stretches or touched:
-        only = segments.with_ancestors(touched, loaded.state()) if derived else None
-        derived.append(segments.derive(catalog, raw, only))
-    return raw, derived
+        size = count_events_by(as_of, catalog.connection, queries["events"])
+        queries = {table: f"FROM ({query}) WHERE seq < {size}" for table, query in queries.items()}
+        state, cached = fold_again(catalog.connection, queries["events"], state), []
+    with fold_rows(state, outdated if cached else None) as fold:
+        fresh = episode_tables(catalog, queries, fold, has_all_episodes=not cached)
+    queries |= {table: latest_rows([*cached, fresh], table) for table in EPISODE_TABLES}
+    return queries, sweep_groups(state)
 
 
-def _with_secret_notes(catalog: Catalog, raw: Sequence[segments.SegmentTables]) -> set[str]:
-    query = f"SELECT DISTINCT subject FROM ({segments.joined(raw, 'events')}) WHERE is_secret"
+def _episodes_with_secret_notes(catalog: Catalog, log: Sequence[Queries]) -> set[str]:
+    query = f"SELECT DISTINCT subject FROM ({concatenated(log, 'events')}) WHERE is_secret"
     return {id_ for (id_,) in catalog.connection.execute(query).fetchall()}
+
+
+def _without_secret_notes(segment: Queries) -> Queries:
+    """As a bundle has them."""
+    notes = """if(is_secret, '{"reason":"[withheld]"}'::JSON, notes) AS notes"""
+    return {**segment, "events": f"SELECT * REPLACE ({notes}) FROM ({segment['events']})"}
+
+
+def _ranked_markers(built_in: str, own: OwnRules) -> str:
+    query = f"SELECT found.*, rank FROM ({built_in}) AS found JOIN categories USING (category)"
+    if own.rules:  # they come before all else, in their file's order
+        marked = markers_query(list(map(own_rule, own.rules)))
+        query += f" UNION ALL SELECT *, number - {len(own.rules)} FROM ({marked})"
+    return query

@@ -1,8 +1,11 @@
-"""A log's events and traces in DuckDB, one segment of the log at a time."""
+"""A log's tables, made and stored one segment of the log at a time.
 
-import tempfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import aclosing
+A segment has its own events and traces, and all the rows of each episode that those events touch.
+So the segments' events and traces add up, and an episode's rows come from its latest segment.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, aclosing
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -15,84 +18,92 @@ from scoreledger.ledger.failures.classifier import CLUES, built_in_rules, marker
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.payloads import PayloadReader, read_ahead
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.sql import literal, literals
-from scoreledger.ledger.traces import MAX_BATCH_BYTES, unpack
-from scoreledger.projections.tables.catalog import Catalog, table_query
+from scoreledger.ledger.sql import Connection, literal, literals
+from scoreledger.ledger.traces import unpack
+from scoreledger.projections.tables.catalog import Catalog, Queries, table_query
+from scoreledger.projections.tables.row_files import RowFile
 
-# Hands verified events and traces to DuckDB as NDJSON, some 200 times faster than inserting rows.
-#
-# Bodies are encoded anew from the decoded events. The stored bytes could hold a key twice, and
-# DuckDB would then take the first where the fold took the last.
+LOG_TABLES = ("events", "traces")
+# With the order of their rows.
+EPISODE_TABLES = {
+    "tries": "started_at, episode_id, try_number",
+    "corrections": "seq, episode_id",
+    "results": "plan_rank",
+    "submissions": "episode_id, n",
+    "snapshots": "episode_id, n",
+    "markers": "episode_id, seq, n, line, number, text",
+}
 
-_EVENT_COLUMNS = {
-    "seq": "BIGINT",
-    "time": "BIGINT",
-    "chain": "VARCHAR",
-    "index": "BIGINT",
-    "subject": "VARCHAR",
-    "try_number": "INTEGER",
-    "type": "VARCHAR",
-    "body": "JSON",
-    "notes": "JSON",
-    "notes_ref": "VARCHAR",
-    "hash": "VARCHAR",
-    "is_secret": "BOOLEAN",
-}
-_TRACE_COLUMNS = {
-    "seq": "BIGINT",
-    "subject": "VARCHAR",
-    "try_number": "INTEGER",
-    "n": "BIGINT",
-    "type": "VARCHAR",
-    "file": "VARCHAR",
-    "line": "BIGINT",
-    "time": "DOUBLE",
-    "step": "BIGINT",
-    "data": "JSON",
-}
 _NOTE_FIELDS = {
     name: next((field for field in fields if field in ev.ALWAYS_INLINE), None)
     for name, fields in ev.PAYLOAD_FIELDS.items()
 }
-_EventRow: Any = msgspec.defstruct("_EventRow", list(_EVENT_COLUMNS), gc=False)
-_TraceRow: Any = msgspec.defstruct("_TraceRow", list(_TRACE_COLUMNS), gc=False)
 _WITH_A_CAUSE = (ev.EpisodeSealed, ev.RegradeGraded)
-_ROWS_AT_ONCE = 256
+_EVENTS_AT_ONCE = 10_000
 
 _decode_notes = msgspec.json.Decoder(ev.Notes).decode
-_encoder = msgspec.json.Encoder()
 
 
-class _Batch(NamedTuple):
+class _EventRow(msgspec.Struct, gc=False):
+    seq: int
+    time: int
+    chain: str
+    index: int
+    subject: str | None
+    try_number: int | None
+    type: str
+    # Encoded anew from the decoded event. The stored bytes could hold a key twice, and DuckDB
+    # would then take the first where the fold took the last.
+    body: Any
+    notes: Any
+    notes_ref: str | None
+    hash: str
+    is_secret: bool
+
+
+class _TraceRow(msgspec.Struct, gc=False):
+    seq: int
+    subject: str
+    try_number: int | None
+    n: int
+    type: str
+    file: str | None
+    line: int | None
+    time: float | None
+    step: int | None
+    data: Any
+
+
+class _TraceEvent(NamedTuple):
     seq: int
     episode_id: str
     try_number: int | None
-    trace: ev.Trace
+    body: ev.Trace
 
 
 class LogSegment:
-    """Consecutive events of the log, from `start` to before `end`."""
+    """Gathers consecutive events of a replay, from `start` to before `end`, in temporary files."""
 
     def __init__(self, start: int) -> None:
         self.start = self.end = start
         self.touched: set[str] = set()  # the episodes whose rows they may change
         self.has_clues = False  # for failure rules
-        self._rows: list[object] = []
-        self._batches: list[_Batch] = []
+        self._trace_events: list[_TraceEvent] = []
 
     def __enter__(self) -> Self:
-        self._events = tempfile.NamedTemporaryFile()
-        self._traces = tempfile.NamedTemporaryFile()
+        with ExitStack() as files:
+            self._events = files.enter_context(RowFile(_EventRow))
+            self._traces = files.enter_context(RowFile(_TraceRow))
+            self._files = files.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._events.close()
-        self._traces.close()
+        self._files.close()
 
     @property
     def size(self) -> int:
         """In events and trace entries."""
-        return self.end - self.start + sum(batch.trace.count for batch in self._batches)
+        return self.end - self.start + sum(one.body.count for one in self._trace_events)
 
     def add(self, record: Record, event: ev.Event, state: LabState) -> None:
         seq, type_, body, subject, try_number = self.end, event.type, event.body, None, None
@@ -102,7 +113,7 @@ class LogSegment:
             if tries := state.episodes[subject].tries:
                 try_number = len(tries) - 1
             if isinstance(body, ev.Trace):
-                self._batches.append(_Batch(seq, subject, try_number, body))
+                self._trace_events.append(_TraceEvent(seq, subject, try_number, body))
                 self.has_clues = True
             elif isinstance(body, _WITH_A_CAUSE):
                 self.has_clues |= body.cause != "completed"
@@ -119,42 +130,79 @@ class LogSegment:
         notes = _notes(event, field, ref) if ref else None
         place = (seq, record.envelope.time, event.chain, event.index, subject, try_number)
         is_secret = bool(ref) and may_reveal_hidden_data(event, state)
-        self._rows.append(_EventRow(*place, type_, body, notes, ref, event.hash, is_secret))
-        if len(self._rows) == _ROWS_AT_ONCE:
-            self._write_rows()
+        self._events.append(_EventRow(*place, type_, body, notes, ref, event.hash, is_secret))
 
-    async def finish(self, blobs: PayloadReader) -> None:
+    async def fetch_traces(self, blobs: PayloadReader) -> None:
         """For when the log has been verified, and it is known what was redacted."""
-        batches = [one for one in self._batches if one.trace.entries_ref not in blobs.redacted]
-        refs = (batch.trace.entries_ref for batch in batches)
+        kept = [one for one in self._trace_events if one.body.entries_ref not in blobs.redacted]
+        refs = (one.body.entries_ref for one in kept)
         async with aclosing(read_ahead(refs, blobs.get)) as contents:
-            for batch in batches:
-                self._traces.write(_encoder.encode_lines(_rows(batch, await anext(contents))))
-        self._write_rows()
-        self._events.flush()
-        self._traces.flush()
+            for one in kept:
+                self._traces.extend(_trace_rows(one, await anext(contents)))
 
-    def _write_rows(self) -> None:
-        self._events.write(_encoder.encode_lines(self._rows))
-        self._rows.clear()
-
-    @property
-    def staged_events(self) -> str:
-        return _query(self._events.name, _EVENT_COLUMNS)
-
-    @property
-    def staged_traces(self) -> str:
-        return _query(self._traces.name, _TRACE_COLUMNS)
+    def log_tables(self, redacted: Iterable[str]) -> Queries:
+        """They last as long as the segment's files."""
+        refs = f"string_split({literal(' '.join(redacted))}, ' ')"
+        is_redacted = f"list_contains({refs}, notes_ref) AS is_redacted"
+        logged = f"WITH logged AS (SELECT *, {is_redacted} {self._events.query()})\n"
+        return {"events": logged + table_query("events"), "traces": self._traces.query()}
 
 
-def _query(path: str, columns: dict[str, str]) -> str:
-    longest = MAX_BATCH_BYTES + 2**16
-    return f"read_ndjson({literal(path)}, columns = {columns}, maximum_object_size = {longest})"
+def episode_tables(
+    catalog: Catalog, log: Queries, fold: Queries, *, has_all_episodes: bool
+) -> Queries:
+    """Of the episodes that `fold` has rows for. `log` has the LOG_TABLES from the log's start."""
+    catalog.load("fold", fold)
+    # A fork's submissions begin with those of its source.
+    needed = """
+        WHERE subject IS NULL OR subject IN (
+            SELECT episode_id FROM fold.episodes UNION SELECT made_by FROM fold.submission_sources
+        )
+    """
+    own = "WHERE episode_id IN (SELECT episode_id FROM fold.episodes)"
+    if has_all_episodes:
+        needed = own = ""
+    views = {table: f"FROM ({log[table]}) {needed}" for table in LOG_TABLES}
+    views |= {"endings": table_query("endings"), "clues": CLUES, "loss_codes": literals(LOSS_CODES)}
+    catalog.add("fresh", views)
+    tables = {table: table_query(table) for table in EPISODE_TABLES if table != "markers"}
+    tables |= {"unscaled": tables["results"], "results": table_query("rescaled")}
+    catalog.add("fresh", tables | {"markers": markers_query(built_in_rules())}, computed_once=True)
+    return {table: f"FROM fresh.{table} {own}" for table in EPISODE_TABLES}
 
 
-def _rows(batch: _Batch, content: bytes) -> Iterable[object]:
-    for n, one in enumerate(unpack(content), start=batch.trace.first):
-        place = (batch.seq, batch.episode_id, batch.try_number, n)
+def concatenated(segments: Iterable[Queries], table: str) -> str:
+    """A query for one of the LOG_TABLES."""
+    return " UNION ALL ".join(f"({segment[table]})" for segment in segments)
+
+
+def latest_rows(segments: Sequence[Queries], table: str) -> str:
+    """A query for one of the EPISODE_TABLES, with each episode's rows from its latest segment."""
+    queries = []
+    for position, segment in enumerate(segments, start=1):
+        later = " UNION ALL ".join(
+            f"SELECT episode_id FROM ({one['results']})" for one in segments[position:]
+        )
+        is_latest = f" WHERE episode_id NOT IN ({later})" if later else ""
+        queries.append(f"FROM ({segment[table]}){is_latest}")
+    return f"FROM ({' UNION ALL '.join(queries)}) ORDER BY {EPISODE_TABLES[table]}"
+
+
+def read_events(connection: Connection, query: str) -> Iterator[ev.Event]:
+    """Rows of `events` as events again. Of their payloads, the tables hold only the notes."""
+    decoders = {name: msgspec.json.Decoder(body).decode for name, body in ev.BODY_TYPES.items()}
+    columns = "chain, index, type, epoch_us(time) / 1e6, hash, body::VARCHAR, notes::VARCHAR"
+    cursor = connection.cursor().execute(f"SELECT {columns} FROM ({query})")
+    while rows := cursor.fetchmany(_EVENTS_AT_ONCE):
+        for chain, index, type_, time, hash_, text, notes in rows:
+            body = decoders[type_](text)
+            payloads = _payloads(body, notes) if notes else {}
+            yield ev.Event(chain, index, type_, time, hash_, body, payloads)
+
+
+def _trace_rows(event: _TraceEvent, content: bytes) -> Iterator[_TraceRow]:
+    for n, one in enumerate(unpack(content), start=event.body.first):
+        place = (event.seq, event.episode_id, event.try_number, n)
         yield _TraceRow(*place, one.type, one.file, one.line, one.time, one.step, one.data)
 
 
@@ -169,87 +217,11 @@ def _notes(event: ev.Event, field: str | None, ref: str) -> ev.Notes:
         raise VerificationError(f"{event.place} has notes that cannot be read") from error
 
 
-# Stacks what is known of a log into one set of tables.
-#
-# A layer covers a stretch of the log. It has that stretch's events and traces, and all the derived
-# rows of each episode that the stretch touches. An episode's rows come from its latest layer.
-
-type SegmentTables = Mapping[str, str]  # by table: a query
-
-RAW = ("events", "traces")
-# With the order of their rows.
-DERIVED = {
-    "tries": "started_at, episode_id, try_number",
-    "corrections": "seq, episode_id",
-    "results": "planned_seq",
-    "submissions": "episode_id, n",
-    "snapshots": "episode_id, n",
-    "markers": "episode_id, seq, n, line, number, text",
-}
-STORED_TABLES = (*RAW, *DERIVED)
-
-
-def raw_layer(stretch: LogSegment, state: LabState) -> SegmentTables:
-    redacted = f"string_split({literal(' '.join(state.redacted))}, ' ')"
-    staged = f"SELECT *, list_contains({redacted}, notes_ref) AS is_redacted"
-    return {
-        "events": f"WITH staged AS ({staged} FROM {stretch.staged_events})\n"
-        + table_query("events"),
-        "traces": f"FROM {stretch.staged_traces}",
-    }
-
-
-def without_secret_notes(layer: SegmentTables) -> SegmentTables:
-    """As a bundle has them."""
-    notes = """if(is_secret, '{"reason":"[withheld]"}'::JSON, notes) AS notes"""
-    return {**layer, "events": f"SELECT * REPLACE ({notes}) FROM ({layer['events']})"}
-
-
-def in_memory(catalog: Catalog, layer: SegmentTables, schema: str) -> SegmentTables:
-    """It outlasts the stretch's files."""
-    catalog.add(schema, layer, computed_once=True)
-    for table in layer:
-        catalog.make(schema, table)
-    return {table: f"FROM {schema}.{table}" for table in layer}
-
-
-def joined(layers: Iterable[SegmentTables], table: str) -> str:
-    return " UNION ALL ".join(f"({layer[table]})" for layer in layers)
-
-
-def derive(
-    catalog: Catalog, raw: Sequence[SegmentTables], only: Collection[str] | None
-) -> SegmentTables:
-    """The rows of some episodes, or of all. `raw` covers the log from its start."""
-    kept = "" if only is None else "WHERE subject IS NULL OR subject IN (FROM touched)"
-    views = {table: f"FROM ({joined(raw, table)}) {kept}" for table in RAW}
-    catalog.add("fresh", views | {"endings": table_query("endings"), "clues": CLUES})
-    catalog.add("fresh", {"loss_codes": literals(LOSS_CODES)})
-    tables = {table: table_query(table) for table in DERIVED if table != "markers"}
-    tables |= {"unscaled": tables["results"], "results": table_query("rescaled")}
-    tables |= {"markers": markers_query(built_in_rules()), "touched": literals(only or ())}
-    catalog.add("fresh", tables, computed_once=True)
-    own = "" if only is None else "WHERE episode_id IN (FROM fresh.touched)"
-    return {table: f"FROM fresh.{table} {own}" for table in DERIVED}
-
-
-def stacked(layers: Sequence[SegmentTables], table: str) -> str:
-    """A query for a derived table."""
-    queries = []
-    for position, layer in enumerate(layers, start=1):
-        later = " UNION ALL ".join(
-            f"SELECT episode_id FROM ({above['results']})" for above in layers[position:]
-        )
-        superseded = f" WHERE episode_id NOT IN ({later})" if later else ""
-        queries.append(f"FROM ({layer[table]}){superseded}")
-    return f"FROM ({' UNION ALL '.join(queries)}) ORDER BY {DERIVED[table]}"
-
-
-def with_ancestors(episodes: Iterable[str], state: LabState) -> set[str]:
-    """A fork's submissions begin with those of its source."""
-    found = set[str]()
-    for id_ in episodes:
-        while id_ not in found and (spec := state.specs.get(id_)):
-            found.add(id_)
-            id_ = spec.fork.episode if spec.fork else id_
-    return found
+def _payloads(body: ev.Body, notes: str) -> dict[str, bytes]:
+    """The reverse of `_notes`."""
+    field = _NOTE_FIELDS[body.TYPE]
+    assert field is not None
+    if field != "notes_ref":
+        decoded = _decode_notes(notes)
+        notes = decoded.detail or decoded.reason
+    return {getattr(body, field): notes.encode()}

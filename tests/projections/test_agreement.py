@@ -101,12 +101,12 @@ class RandomLab(Log):
         return None if fate == "excluded" else contribution
 
     def database(self, is_live):
-        with LogSegment(0) as stretch:
+        with LogSegment(0) as segment:
             for record in self.records:
                 self.state.apply(event := record.event())
-                stretch.add(record, event, self.state)
-            asyncio.run(stretch.finish(SimpleNamespace(redacted={}, get=None)))
-            return Database(LoadedLog(None, [stretch], lambda: self.state, is_live))
+                segment.add(record, event, self.state)
+            asyncio.run(segment.fetch_traces(SimpleNamespace(redacted={}, get=None)))
+            return Database(LoadedLog(None, [segment], lambda: self.state, is_live))
 
 
 def mean_of(values):

@@ -6,4 +6,4 @@ SELECT
 FROM traces
 JOIN results ON episode_id = subject AND try_number = tries - 1
 WHERE NOT starts_with(type, 'trial.')
-ORDER BY planned_seq, n
+ORDER BY plan_rank, n

@@ -6,4 +6,4 @@ SELECT
     CASE WHEN type IN ('BIGINT', 'UBIGINT', 'DOUBLE') THEN value::DOUBLE END AS number,
     value
 FROM results, json_each(tags) AS tag
-ORDER BY planned_seq, name
+ORDER BY plan_rank, name

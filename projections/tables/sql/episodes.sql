@@ -1,8 +1,8 @@
 -- Each episode as it stands now: what the log holds of it, and what it contributes.
 SELECT
     results.* EXCLUDE (
-        planned_seq, last_seq, sweep_ids, ending, executor, has_scorer, success_threshold,
-        no_submission_reward, counts_best_score
+        plan_rank, last_seq, sweep_ids, status_if_not_live, grading, ending, executor,
+        no_submission_reward
     ) REPLACE (
         outcomes.sweep AS sweep,
         outcomes.status AS status,
@@ -20,4 +20,4 @@ SELECT
 FROM results
 JOIN outcomes USING (episode_id)
 LEFT JOIN try_usage AS usage ON usage.episode_id = results.episode_id AND try_number = tries - 1
-ORDER BY planned_seq
+ORDER BY plan_rank

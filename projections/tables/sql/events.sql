@@ -5,11 +5,11 @@ SELECT
     chain,
     index,
     CASE WHEN starts_with(chain, 'episode.') THEN subject END AS episode_id,
-    try_number,
+    try_number::INTEGER AS try_number,
     type,
     body,
-    CASE WHEN is_redacted THEN '{"reason":"[redacted]"}'::JSON ELSE notes END AS notes,
+    if(is_redacted, '{"reason":"[redacted]"}'::JSON, notes) AS notes,
     hash,
     subject,
     is_secret
-FROM staged
+FROM logged

@@ -5,8 +5,8 @@ WITH classified AS (
         CASE
             WHEN status <> 'finished' THEN first_guess
             -- Some of its rewards pass and some do not, and the reader has chosen none.
-            WHEN decided.category = 'wrong_answer' AND lacks_primary
-                AND list_max(map_values(named)) >= 1 THEN NULL
+            WHEN decided.category = 'wrong_answer' AND lacks_primary AND grading.any_passes THEN NULL
+            -- Whatever a rule found, a try that lost files is not the agent's failure.
             WHEN restored_in_part AND found.counts THEN 'partial_restore'
             ELSE decided.category
         END AS failure_category,
@@ -16,7 +16,7 @@ WITH classified AS (
     LEFT JOIN categories AS found ON found.category = decided.category
 ),
 
-weighed AS (
+counted AS (
     SELECT
         classified.*,
         status = 'finished' AND NOT excluded AND NOT superseded
@@ -42,7 +42,7 @@ SELECT
         WHEN grade = 0 AND is_valid AND (failure_category = 'wrong_answer' OR NOT is_verifiers) THEN 0
         ELSE lowest_reward
     END AS reward,
-    if(counts AND NOT is_dropped, named, MAP {}) AS named_rewards,
+    if(counts AND NOT is_void, named, MAP {}) AS named_rewards,
     -- Before 0.26, Harbor counted every trial, and a missing reward as 0.
     logged_cause IS NOT NULL AND NOT excluded AND CASE
         WHEN failure_category = 'partial_restore' THEN false
@@ -54,4 +54,4 @@ SELECT
     END AS harbor_reward,
     harbor_counts AND recorded IS NULL AND NOT lacks_primary AS harbor_misses,
     if(harbor_counts, named, MAP {}) AS harbor_rewards
-FROM weighed
+FROM counted

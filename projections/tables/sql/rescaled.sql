@@ -27,7 +27,7 @@ scales AS (
     FROM given
 ),
 
-stretches AS (
+pieces AS (
     SELECT
         *,
         unnest(anchors[:-2]) AS start,
@@ -46,7 +46,7 @@ shares AS (
             THEN try(ln((reward + shift) / (start + shift)) / ln((stop + shift) / (start + shift)))
         ELSE try((reward - start) / (stop - start))
     END AS share
-    FROM stretches
+    FROM pieces
 ),
 
 totals AS (

@@ -1,11 +1,4 @@
 -- The snapshots of each episode's last try. `n` is what `fork --at` takes.
-WITH last_tries AS (
-    SELECT episode_id, max(try_number) AS try_number
-    FROM events
-    WHERE type = 'episode.started'
-    GROUP BY ALL
-)
-
 SELECT
     episode_id,
     (body ->> 'n')::BIGINT AS n,
@@ -18,5 +11,5 @@ SELECT
     coalesce((body ->> 'left_out_size')::BIGINT, 0) AS left_out_size,
     try_cast(notes ->> 'detail' AS JSON) AS left_out
 FROM events
-JOIN last_tries USING (episode_id, try_number)
+JOIN (SELECT episode_id, tries - 1 AS try_number FROM fold.episodes) USING (episode_id, try_number)
 WHERE type = 'snapshot'

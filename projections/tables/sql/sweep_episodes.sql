@@ -1,4 +1,5 @@
--- Each episode under the name of each sweep that plans it.
+-- Each episode under the name of each sweep that plans it, from the fold's groups of plans.
+-- `is_own` marks the sweep that ran it, and `place` orders the sweeps that planned it.
 SELECT episode_id, sweep, list(sweep_id) AS sweep_ids, bool_or(is_own) AS is_own, min(place) AS place,
     bool_or(replaced.episode_id IS NOT NULL) AS superseded
 FROM (

@@ -11,9 +11,9 @@ WITH reported AS (
         -- where they exceed it, and what most of an agent's trials in a job show holds for all.
         cache > coalesce(input, 0) OR 0.5 < avg((cache > coalesce(input, 0))::INTEGER)
             FILTER (cache > 0) OVER (PARTITION BY sweep_name, agent_digest, agent_version)
-            AS is_apart,
+            AS counts_cache_apart,
         -- Harbor gives 0 for a model that it has no price for. An agent that posts a 0 means it.
-        executor <> 'local' AND (tries.setup ->> 'agent') IS DISTINCT FROM 'steady' AS hides_gaps
+        executor <> 'local' AND (tries.setup ->> 'agent') IS DISTINCT FROM 'steady' AS zero_is_unknown
     FROM tries
     JOIN results USING (episode_id)
     JOIN (SELECT name AS sweep_name, unnest(sweeps) AS id FROM sweep_groups) ON id = tries.sweep_id
@@ -22,7 +22,7 @@ WITH reported AS (
 SELECT
     episode_id,
     try_number,
-    if(is_apart AND cache > 0, coalesce(input, 0) + cache, input) AS used_n_input_tokens,
+    if(counts_cache_apart AND cache > 0, coalesce(input, 0) + cache, input) AS used_n_input_tokens,
     coalesce(used_n_input_tokens + output, used_n_input_tokens, output) AS used_n_total_tokens,
-    if(cost = 0 AND used_n_total_tokens > 0 AND hides_gaps, NULL, cost) AS used_cost_usd
+    if(cost = 0 AND used_n_total_tokens > 0 AND zero_is_unknown, NULL, cost) AS used_cost_usd
 FROM reported

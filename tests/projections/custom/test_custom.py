@@ -7,6 +7,7 @@ import pytest
 from scoreledger import InputError, Lab
 from scoreledger.ledger.sql import connect
 from scoreledger.projections.custom.tables import CustomTables
+from scoreledger.projections.tables.catalog import Catalog
 from tests.support.golden import unpack_lab
 from tests.support.project import REPOSITORY
 
@@ -33,7 +34,7 @@ def test_a_broken_projection_names_its_file_and_line_and_breaks_no_other(tmp_pat
     mixed = "def fold(events):\n    yield {'a': 1, 'b': 'x'}\n    yield {'a': 0.5, 'c': [1]}"
     (tmp_path / "mixed.py").write_text(mixed)
     connection = connect()
-    tables = CustomTables(tmp_path, connection, lambda query: tables.make(query.split()[-1]))
+    tables = CustomTables(tmp_path, Catalog(connection))
     assert list(filter(tables.make, tables.names)) == ["mixed", "saved as"]
     assert connection.sql('FROM mixed, "saved as"').fetchall() == [
         (1.0, "x", None, 1),

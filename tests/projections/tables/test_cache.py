@@ -24,7 +24,7 @@ from tests.support.golden import GOLDEN, unpack_lab
 @pytest.fixture
 def lab(project, monkeypatch):
     monkeypatch.setattr(loader, "WORTH_CACHING", 0)
-    monkeypatch.setattr(cache, "_SMALLEST_PART", 0)
+    monkeypatch.setattr(cache, "_SMALLEST_SEGMENT", 0)
     unpack_lab(project)
     return LabFolder(project.lab)
 
@@ -46,12 +46,12 @@ def test_a_cache_built_in_steps_gives_the_tables_of_a_replay(lab, project):
     expected, latest = tables(database(lab, cached=False)), lab.checkpoint.read_text()
     assert not lab.cache.exists()
     logged = [event.body.text for event in project.events("checkpoint")]
-    most_parts = 0
+    most_segments = 0
     for checkpoint in [logged[0], logged[-6], logged[-4], latest]:
         lab.checkpoint.write_text(checkpoint)
         assert tables(database(lab)) == expected
-        most_parts = max(most_parts, len(list(lab.cache.glob("*.events.parquet"))))
-    assert most_parts > 1
+        most_segments = max(most_segments, len(list(lab.cache.glob("*.events.parquet"))))
+    assert most_segments > 1
 
     before = files(lab)
     shutil.rmtree(lab.run)
