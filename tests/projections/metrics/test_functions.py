@@ -52,9 +52,9 @@ def assert_same(actual, expected, label=""):
         assert actual[name].tolist() == wanted, f"{label} {name}"
 
 
-@pytest.mark.skipif(not CASES.exists(), reason="../shared/data/metrics-cases.json is absent")
+@pytest.mark.skipif(not CASES.exists(), reason="tide-eval's results are not part of the project")
 @pytest.mark.filterwarnings("ignore:anytime pools ")
-def test_every_reference_case_holds():
+def test_the_results_are_those_that_tide_eval_gave():
     cases = json.loads(CASES.read_text())["cases"]
     assert {case["fn"] for case in cases} == set(NAMES[:11])
     for case in cases:

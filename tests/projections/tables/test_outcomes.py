@@ -9,9 +9,7 @@ from harbor.models.trial.result import TrialResult
 
 from scoreledger import Lab, metrics
 from tests.support import jobs
-from tests.support.project import REPOSITORY
 
-FAULT_JOBS = REPOSITORY.parent / "shared" / "data" / "fault-jobs"
 CRASH = ("KeyError", "'tool_calls'")
 LIMITED = ("ApiRateLimitError", "Rate limit reached")
 
@@ -213,33 +211,47 @@ def test_tokens_and_dollars_follow_one_convention(project):
     assert "$1.00, reported by 2 of 3" in project.cli("report").out
 
 
-@pytest.mark.skipif(not FAULT_JOBS.exists(), reason="these jobs are not part of the project")
-def test_the_shared_jobs_that_came_out_wrong(project):
-    for state in ("before", "after"):
-        project.cli("import", FAULT_JOBS / "replaced-trial" / state)
-    project.cli("import", FAULT_JOBS)
-    subjects = {
-        one["sweep"]: one
-        for one in project.sql("FROM episodes WHERE task = 'subject' ORDER BY reward DESC")
+def test_one_faulty_trial_beside_two_sound_ones_moves_the_headline_only_if_it_counts(project):
+    def wrote(text):
+        return {"files": {"agent/agent.txt": text}}
+
+    no_tokens = {"agent_result": {"n_input_tokens": 0, "n_output_tokens": 0}}
+    exited = {"exception": ("NonZeroAgentExitCodeError", "Command failed (exit 1): agent")}
+    slow = {"exception": ("VerifierTimeoutError", "after 30 seconds"), "raised_in": "verifier"}
+    about_errors = wrote("I made the server answer 429 Too Many Requests.\nAll done.\n")
+    # The trial, its category, and whether its zero counts.
+    faults = {
+        "crash": ({"reward": None, "exception": CRASH}, "agent_crash", True),
+        "no-start": (no_tokens | wrote("ImportError: no module\n"), "agent_crash", True),
+        "slow": ({"reward": None, "stdout": "collected 9 items\n", **slow}, "slow_solution", True),
+        "about-errors": (about_errors, "wrong_answer", True),
+        "bad-key": (no_tokens | wrote("Error: 401 Unauthorized\n"), "configuration", False),
+        "no-credit": (exited | wrote("API Error: 402 Insufficient credits\n"), "provider", False),
+        "throttled": (
+            no_tokens | wrote("429 Too Many Requests\n" * 4) | {"exception": jobs.TIMEOUT},
+            "provider",
+            False,
+        ),
+        "judge-refused": (
+            {"stdout": "openai.RateLimitError: Error code: 429\n"},
+            "verifier",
+            False,
+        ),
+        "dead-mirror": ({"stdout": jobs.DEAD_MIRROR}, "verifier", False),
     }
-    categories = {
-        "crash-without-reward": "agent_crash",
-        "later-step-unverified": "verifier",
-        "model-judge-refused": "verifier",
-        "unauthorized": "configuration",
-        "only-rate-limits": "provider",
-        "no-credit-early": "provider",
-        "slow-solution": "slow_solution",
-        "startup-crash": "agent_crash",
-        "task-about-errors": "wrong_answer",
+    for name, (trial, _, _) in faults.items():
+        job = jobs.Job(project.root / "jobs" / name)
+        job.trial("passed", 1.0)
+        job.trial("half", 0.5)
+        job.trial("faulty", **{"reward": 0.0} | trial)
+        job.finish()
+    project.cli("import", "jobs")
+    categories = project.sql("SELECT sweep, failure_category FROM episodes WHERE task = 'faulty'")
+    assert dict(one.values() for one in categories) == {
+        name: category for name, (_, category, _) in faults.items()
     }
-    assert {name: subjects[name]["failure_category"] for name in categories} == categories
-    assert subjects["unpriced-model"]["used_cost_usd"] is None
-    assert subjects["cache-outside-input"]["used_n_total_tokens"] == 905_000
-    found = headlines(project)
-    means = {"crash-without-reward": 0.5, "nightly": 1, "old-prompt/run": 0, "new-prompt/run": 1}
-    assert {name: found[name]["scored_mean"] for name in means} == means
-    assert found["mostly-never-begun"]["planned"] == 10
-    assert found["invalid-reward"]["harbor_mean"] == found["nightly"]["harbor_mean"] == 1
-    assert found["named-rewards"]["reward_means"] == {"correctness": 1, "speed": 1}
-    assert not project.rows("failures", "--sweep", "named-rewards")
+    figures = ("planned", "scored", "scored_mean", "unknown", "harbor_mean")
+    assert {name: [one[key] for key in figures] for name, one in headlines(project).items()} == {
+        name: [3, 3, 1.5 / 3, {}, 0.5] if counts else [3, 2, 1.5 / 2, {category: 1}, 0.5]
+        for name, (_, category, counts) in faults.items()
+    }
