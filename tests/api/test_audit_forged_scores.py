@@ -14,6 +14,7 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.spec import Rules
 from tests.support.bundles import Forgery
+from tests.support.processes import leftovers
 from tests.support.sandboxes import Ground, needs_bubblewrap
 
 pytestmark = needs_bubblewrap
@@ -127,6 +128,26 @@ def test_an_attempt_without_a_reward_is_not_proved(project):
     outage = forged_lab(project, without_its_zero, setting(ev.AgentEnded, cause="provider"))
     assert "its provider failed" in notes(project.rows("audit", outage, code=NOT_PROVED))
     project.cli("audit", first, "--lab", outage)
+
+
+@pytest.mark.parametrize(("score", "code"), [(0, NOT_PROVED), (11, 0)])
+def test_a_failure_that_a_partial_restore_leaves_out_is_not_proved(project, score, code):
+    agents = [{"command": project.puppet_command()}]
+    task, limit = project.task(success_threshold=10), {"max_size": "1kB"}
+    sweep = Ground(project, "local").sweep([task], agents, snapshots=limit)
+    first = project.await_puppet(project.start("sweep", sweep))
+    (first.work / "weights").write_bytes(bytes(2000))
+    first.call("/snapshot", b"")
+    first.command.kill()
+    assert leftovers(project.root) == []
+    shutil.rmtree(project.lab / "work")
+    resumed = project.resume_puppet()
+    resumed.submit(score)
+    resumed.finish(None)
+    assert project.episode()["restored_in_part"]
+    rows = project.rows("audit", code=code)
+    assert [row["recomputed"] for row in rows] == [score, score]
+    assert ("restored only in part" in notes(rows)) == bool(code)
 
 
 def test_a_failure_cannot_be_logged_as_a_success(project):

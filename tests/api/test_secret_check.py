@@ -6,7 +6,10 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
+from scoreledger.ledger.payloads import Blob
+from tests.support.bundles import Forgery
 from tests.support.jobs import Job, tide_rows, tide_store
 from tests.support.planted import leaks, shapes, text_of
 
@@ -20,7 +23,7 @@ OUTPUTS = {
 }
 _WITHOUT_RULES = """
 from scoreledger.cli import main
-from scoreledger.ledger import secret_rules as rules
+from scoreledger.ledger import secret_detection as rules
 rules._by_name = rules._in_urls = rules._by_shape = lambda _: ()
 main()
 """
@@ -91,6 +94,32 @@ def test_work_and_tasks_are_stopped_and_a_fixture_can_be_let_through(project):
     project.cli("export", "--output", "out.zip", *allow)
     assert leaks(PLANTED, project.root / "out.zip") == ["private key"]
     assert "takes the ids" in project.error("export", "--output", "x.zip", "--allow", found)
+
+
+def test_an_export_that_is_refused_logs_no_reveal(project):
+    project.task(hidden=["tests/key.pem"])
+    project.write("numbers/tests/key.pem", PLANTED["private key"][0])
+    project.cli("run", "numbers", *project.local("submit(1)"))
+    said = stopped(project, "out.zip", "--reveal")
+    assert "the file tests/key.pem" in said
+    assert not project.events("reveal")
+    project.cli("export", "--reveal", "--output", "out.zip", *remedy(said, "--allow"))
+    assert Forgery(project.root / "out.zip").find('"type":"reveal"')
+
+
+@pytest.mark.parametrize("record", ['{"files": "%s"}', "%s, and no JSON"])
+def test_a_malformed_agent_record_is_searched_as_it_is(project, scores, record):
+    forgery = Forgery(scores.whole)
+    blob = Blob.salted((record % PLANTED["github"][0]).encode(), b"salt")
+    forgery.members[f"blobs/{blob.ref}"] = blob.data
+
+    def with_record(event):
+        spec = getattr(event.body, "spec", None)
+        return replace(event.body, spec=replace(spec, agent_ref=blob.ref)) if spec else event.body
+
+    forgery.sign_again(scores.key, with_record)
+    said = stopped(project, "tables", "--lab", forgery.save(project.root / "x.zip"))
+    assert "github-pat, in an agent's settings and scripts" in said
 
 
 @pytest.mark.thorough

@@ -6,12 +6,13 @@ import zipfile
 
 import pytest
 
-from scoreledger.files import read_quoted
+from scoreledger.api.verify import open_source
 from scoreledger.ledger.bundle.contents import decode_contents
 from scoreledger.ledger.bundle.reader import Archive
 from scoreledger.ledger.payloads import SALT_BYTES, Blob, PayloadReader
 from scoreledger.ledger.trees import manifest
 from tests.limits.table import is_the_most, lower, row
+from tests.support.logs import KEY
 
 FILES = ("bundle.json", "checkpoint", "events.jsonl")
 
@@ -33,10 +34,10 @@ def archive(tmp_path):
 
 
 @row("A file given as `--key` or `--checkpoint`")
-def test_quoting_files(tmp_path, limit):
+def test_key_files(tmp_path, limit):
     def read(size):
-        (tmp_path / "key").write_bytes(bytes(size))
-        read_quoted(tmp_path / "key")
+        (tmp_path / "key").write_text(str(KEY.public).ljust(size))
+        open_source(tmp_path / "x.zip", tmp_path / "key", None)
 
     is_the_most(read, limit)
 

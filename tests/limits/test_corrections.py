@@ -5,8 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from scoreledger import InputError
-from scoreledger.cli.commands import correct
-from scoreledger.cli.statement import Statement
+from scoreledger.api.corrections import author_and_reason
+from scoreledger.api.redact import redact
+from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode
@@ -18,17 +19,17 @@ from tests.support.logs import SPEC, Log
 
 
 @row("An `--author`, and a `--reason`")
-def test_statements(limit):
+def test_authors_and_reasons(limit):
     author, reason = limit
-    is_the_most(lambda n: Statement.of("x" * n, "why"), author)
-    is_the_most(lambda n: Statement.of("Ana", "x" * n), reason)
+    is_the_most(lambda n: author_and_reason("x" * n, "why"), author)
+    is_the_most(lambda n: author_and_reason("Ana", "x" * n), reason)
 
 
 @row("The text of `redact --containing`")
 def test_redacted_text(tmp_path, limit):
     for chars, said in ((limit - 1, "would match nearly all"), (limit, "no lab")):
         with pytest.raises(InputError, match=said):
-            correct.redact(containing="x" * chars, dry_run=True, lab=str(tmp_path / "none"))
+            redact(LabFolder(tmp_path / "none"), containing=["x" * chars], dry_run=True)
 
 
 @row("The start of an id")

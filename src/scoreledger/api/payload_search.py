@@ -1,10 +1,9 @@
-"""Finds the payloads that hold some text or a secret, for a redaction to remove."""
+"""Finds the payloads of a log that hold some text, for the secret check and for `redact`."""
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from hashlib import sha256
 from typing import Protocol
 
 import msgspec
@@ -15,16 +14,14 @@ from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.payloads import PayloadReader
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.replay import Replay
-from scoreledger.ledger.secret_detection import CONTEXT_BYTES, find_secrets
 from scoreledger.ledger.traces import Expander, unpack, unpacked_lines
 from scoreledger.ledger.trees.file_names import decode_name, encode_name
 from scoreledger.ledger.trees.manifest import Entry, read_page, read_root
 from scoreledger.runner.agents.description import AgentRecord
-from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.traces.files import is_record_file
 
-SECRET_ID_CHARS = 8
-_NAMES = {
+# What a payload is, by the field of an event that names it.
+_DESCRIPTIONS = {
     "content_ref": "a submission",
     "artifact_ref": "a submission",
     "notes_ref": "a scorer's notes",
@@ -32,31 +29,43 @@ _NAMES = {
     "agent_ref": "an agent's settings and scripts",
     "entries_ref": "a part of a trace",
 }
+# A record is what an agent printed or logged, as against its work and the task's files.
 _RECORD_FIELDS = ("detail_ref", "text_ref")
 _WITHOUT_TEXT = (ev.Submission, ev.Verdict, ev.Clock, ev.UsageReported, ev.Trace)
 _ASKED_FOR = b""  # stands for the text in submissions that were named by number
 
-type _Hits = dict[tuple[bytes, str], str]  # by the text and a payload that holds it: what that is
+type _Hits = dict[tuple[bytes, str], str]  # by a text and the ref of a payload that holds it
 
 
 @dataclass
 class Matches:
-    what: dict[str, str] = field(default_factory=dict)  # by ref: what it is, for people
-    episodes: set[str] = field(default_factory=set)  # all that hold any of it
-    in_bodies: list[str] = field(default_factory=list)  # places where it must stay
+    """Where a text was found."""
+
+    payloads: dict[str, str] = field(default_factory=dict)  # by ref: what it is, for people
+    episodes: set[str] = field(default_factory=set)  # all that name any of those
+    in_bodies: list[str] = field(default_factory=list)  # events, whose signed bodies must stay
 
     @classmethod
-    def of_all(cls, parts: Iterable["Matches"]) -> "Matches":
+    def union(cls, parts: Iterable["Matches"]) -> "Matches":
         whole = cls()
         for part in parts:
-            whole.what |= part.what
+            whole.payloads |= part.payloads
             whole.episodes |= part.episodes
             whole.in_bodies += part.in_bodies
-        return cls(whole.what, whole.episodes, list(dict.fromkeys(whole.in_bodies)))
+        return cls(whole.payloads, whole.episodes, list(dict.fromkeys(whole.in_bodies)))
+
+    def unfinished_episodes(self, state: LabState) -> list[str]:
+        """Those that may yet resume from the payloads, which therefore cannot be redacted."""
+        return [
+            id_
+            for id_ in sorted(self.episodes)
+            if state.episodes[id_].status in ("running", "interrupted")
+            and state.specs[id_].evidence != "imported"
+        ]
 
 
 class Finder(Protocol):
-    margin: int  # no text that it finds is longer
+    max_length: int  # of a text that it finds; 0 if it looks for none
 
     def find(self, data: bytes, *, is_record: bool = False) -> Collection[bytes]: ...
 
@@ -74,38 +83,17 @@ class TextFinder:
                 encode_name(text).encode(),
             )
         }
-        self.margin = max(map(len, self._forms), default=0)
+        self.max_length = max(map(len, self._forms), default=0)
 
     def find(self, data: bytes, *, is_record: bool = False) -> list[bytes]:
         return [form for form in self._forms if form in data]
 
 
-class SecretFinder:
-    """Finds what a run would mask in a record. In work and in tasks, which are full of examples
-    such as DB_PASSWORD=postgres, it finds only what is surely no placeholder."""
-
-    margin = CONTEXT_BYTES
-
-    def __init__(self) -> None:
-        self.kinds: dict[bytes, str] = {}
-        self._known = Scrubber().mask()
-
-    def find(self, data: bytes, *, is_record: bool = False) -> Collection[bytes]:
-        found = {one.value: one.kind for one in find_secrets(data) if one.is_sure or is_record}
-        found |= {value: f"${name}" for value, name in self._known.values_in(data).items()}
-        self.kinds |= found
-        return found.keys()
-
-
-def secret_id(value: bytes, replay: Replay) -> str:
-    """Names a secret without showing it. It is the same in a lab and in its bundles."""
-    return sha256(replay.anchor.checkpoint.origin.encode() + value).hexdigest()[:SECRET_ID_CHARS]
-
-
 class PayloadSearch:
     """Looks for texts, or for the content of some submissions, in a lab or a bundle.
 
-    Equal content is stored once, so it cannot be removed from one episode alone.
+    Give `note` each event of a replay, and then call `finish`. Equal content is stored once, so it
+    cannot be removed from one episode alone.
     """
 
     def __init__(
@@ -113,22 +101,24 @@ class PayloadSearch:
         finder: Finder,
         *,
         episodes: Collection[str] | None = None,
-        reads_tree: Callable[[str], bool] = lambda _: True,
+        trees: Collection[str] | None = None,
     ) -> None:
-        """`reads_tree` chooses by the field that names a tree."""
+        """`trees` are the fields whose folders are read, such as `session_tree`. None is all."""
         self._finder = finder
         self._episodes = None if episodes is None else set(episodes)
-        self._reads_tree = reads_tree
-        self._holders: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
-        self._inline: dict[str, Collection[bytes]] = {}
-        self._submissions: dict[tuple[str, int], str] = {}
-        self._noted: defaultdict[str, set[str | None]] = defaultdict(set)  # submissions, by notes
-        self._asked_for: dict[str, str] = {}
-        self._pages: dict[tuple[str, bool], _Hits] = {}
-        self._pieces: dict[tuple[str, str, bool], list[tuple[bytes, str]]] = {}
-        self._traces: defaultdict[str, list[list[ev.Trace]]] = defaultdict(list)  # for each try
-        self._in_traces: defaultdict[str, set[bytes]] = defaultdict(set)
+        self._trees = trees
         self._found: defaultdict[bytes, Matches] = defaultdict(Matches)
+        self._asked_for: dict[str, str] = {}  # by ref: what it is
+        # From the events:
+        self._episodes_naming: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+        self._submissions: dict[tuple[str, int], str] = {}  # refs, by episode and number
+        self._submissions_by_notes: defaultdict[str, set[str | None]] = defaultdict(set)
+        self._traces: defaultdict[str, list[list[ev.Trace]]] = defaultdict(list)  # for each try
+        # What has been searched, since snapshots share most of their pages and pieces:
+        self._in_inline: dict[str, Collection[bytes]] = {}
+        self._in_traces: defaultdict[str, set[bytes]] = defaultdict(set)
+        self._in_pages: dict[tuple[str, bool], _Hits] = {}
+        self._in_pieces: dict[tuple[str, str, bool], list[tuple[bytes, str]]] = {}
 
     def note(self, record: Record, event: ev.Event, state: LabState) -> None:
         body = event.body
@@ -145,11 +135,11 @@ class PayloadSearch:
                 self._found[text].in_bodies.append(event.place)
         is_held = state.held is None or episode_id in state.held  # or a bundle has only its plan
         for name, ref in ev.named_payloads(body) if is_held else ():
-            self._holders[name, ref].add(episode_id)
-            if ref in event.payloads and ref not in self._inline:
+            self._episodes_naming[name, ref].add(episode_id)
+            if ref in event.payloads and ref not in self._in_inline:
                 is_record = name in _RECORD_FIELDS
                 found = self._finder.find(event.payloads[ref], is_record=is_record)
-                self._inline[ref] = tuple(found)
+                self._in_inline[ref] = tuple(found)
         if isinstance(body, ev.Trace):
             if body.first == 0:
                 self._traces[episode_id].append([])
@@ -157,28 +147,32 @@ class PayloadSearch:
         elif isinstance(body, ev.Submission):
             self._submissions[episode_id, body.n] = body.content_ref
         elif isinstance(body, ev.Verdict | ev.RegradeVerdict):
-            self._noted[body.notes_ref].add(self._submissions.get((episode_id, body.n)))
+            self._submissions_by_notes[body.notes_ref].add(
+                self._submissions.get((episode_id, body.n))
+            )
         elif isinstance(body, ev.EpisodeGraded | ev.RegradeGraded):
             n = -1 if body.submission is None else body.submission
-            self._noted[body.notes_ref].add(self._submissions.get((episode_id, n)))
+            self._submissions_by_notes[body.notes_ref].add(self._submissions.get((episode_id, n)))
 
     def add_submission(self, episode_id: str, n: int) -> bool:
         """False if the episode made none of that number."""
         if ref := self._submissions.get((episode_id, n)):
-            self._asked_for[ref] = _NAMES["content_ref"]
+            self._asked_for[ref] = _DESCRIPTIONS["content_ref"]
         return ref is not None
 
     async def finish(self, replay: Replay) -> dict[bytes, Matches]:
         """By each text that was found."""
         # Notes may quote a submission, unless others got the very same.
-        quoting = [ref for ref, of in self._noted.items() if of <= self._asked_for.keys()]
-        self._asked_for |= dict.fromkeys(quoting, _NAMES["notes_ref"])
-        for tries in self._traces.values() if self._finder.margin else ():
+        for notes, submissions in self._submissions_by_notes.items():
+            if submissions <= self._asked_for.keys():
+                self._asked_for[notes] = _DESCRIPTIONS["notes_ref"]
+        for tries in self._traces.values() if self._finder.max_length else ():
             for batches in tries:
                 await self._search_trace(replay.blobs, batches)
-        for (name, ref), episodes in self._holders.items():
+        for (name, ref), episodes in self._episodes_naming.items():
             is_tree = name.endswith("_tree")
-            if ref in replay.state.redacted or (is_tree and not self._reads_tree(name)):
+            is_skipped = is_tree and self._trees is not None and name not in self._trees
+            if is_skipped or ref in replay.state.redacted:
                 continue
             if name == "hidden_tree" and await replay.withholds(ref):
                 continue
@@ -188,7 +182,7 @@ class PayloadSearch:
             else:
                 hits = await self._in_blob(payloads, name, ref)
             for (text, held_by), what in hits.items():
-                self._found[text].what[held_by] = what
+                self._found[text].payloads[held_by] = what
                 self._found[text].episodes |= episodes
         return dict(self._found)
 
@@ -214,22 +208,21 @@ class PayloadSearch:
             return {(_ASKED_FOR, ref): self._asked_for[ref]}
         if name == "entries_ref":
             texts: Iterable[bytes] = self._in_traces[ref]
-        elif ref in self._inline or name in ev.ALWAYS_INLINE or not self._finder.margin:
-            texts = self._inline.get(ref, ())
-        elif name == "agent_ref":  # its scripts are in base64
+        elif ref in self._in_inline or name in ev.ALWAYS_INLINE or not self._finder.max_length:
+            texts = self._in_inline.get(ref, ())
+        elif name == "agent_ref":
             content = await payloads.get_submission(ref)
-            files = msgspec.json.decode(content, type=AgentRecord).files
             texts = [*find(content, is_record=True)]
-            texts += [text for file in files for text in find(file.script or b"")]
+            texts += [text for script in _scripts_in(content) for text in find(script)]
         else:
             texts = find(await payloads.get_submission(ref))
-        return {(text, ref): _NAMES.get(name, "a message") for text in texts}
+        return {(text, ref): _DESCRIPTIONS.get(name, "a message") for text in texts}
 
     async def _in_tree(self, payloads: PayloadReader, tree: str, *, is_session: bool) -> _Hits:
         hits: _Hits = {}
         for page in await read_root(tree, payloads.get):
-            if (page, is_session) not in self._pages and page not in payloads.redacted:
-                self._pages[page, is_session] = found = {}
+            if (page, is_session) not in self._in_pages and page not in payloads.redacted:
+                self._in_pages[page, is_session] = found = {}
                 entries = await read_page(page, payloads.get)
                 names = "\n".join(f"{entry.path} {entry.target}" for entry in entries)
                 for text in self._finder.find(names.encode()):
@@ -239,15 +232,15 @@ class PayloadSearch:
                     is_record = is_session and is_record_file(path)
                     for hit in await self._in_file(payloads, entry, is_record=is_record):
                         found[hit] = f"the file {path}"
-            hits |= self._pages.get((page, is_session), {})
+            hits |= self._in_pages.get((page, is_session), {})
         return hits
 
     async def _in_file(
         self, payloads: PayloadReader, entry: Entry, *, is_record: bool
     ) -> list[tuple[bytes, str]]:
-        """Each text, with the pieces that hold it or a part of it."""
+        """Each text, with the pieces that hold it. One that spans two pieces is in both."""
         hits = [(_ASKED_FOR, piece) for piece in entry.pieces if piece in self._asked_for]
-        margin, read = self._finder.margin, {"": b""}
+        overlap, read = self._finder.max_length, {"": b""}
 
         async def content_of(piece: str) -> bytes:
             if piece not in read:
@@ -257,13 +250,24 @@ class PayloadSearch:
         def find(data: bytes) -> set[bytes]:
             return set(self._finder.find(data, is_record=is_record))
 
-        for before, piece in zip(("", *entry.pieces), entry.pieces if margin else (), strict=False):
-            if (key := (before, piece, is_record)) not in self._pieces:
-                tail, content = (await content_of(before))[-margin:], await content_of(piece)
+        for before, piece in zip(
+            ("", *entry.pieces), entry.pieces if overlap else (), strict=False
+        ):
+            if (key := (before, piece, is_record)) not in self._in_pieces:
+                tail, content = (await content_of(before))[-overlap:], await content_of(piece)
                 read = {piece: content}
                 own = find(content)
-                across = find(tail + content[:margin]) - own - find(tail) if tail else set()
-                self._pieces[key] = [(text, piece) for text in own | across]
-                self._pieces[key] += [(text, before) for text in across]
-            hits += self._pieces[key]
+                across = find(tail + content[:overlap]) - own - find(tail) if tail else set()
+                self._in_pieces[key] = [(text, piece) for text in own | across]
+                self._in_pieces[key] += [(text, before) for text in across]
+            hits += self._in_pieces[key]
         return [(text, piece) for text, piece in hits if piece not in payloads.redacted]
+
+
+def _scripts_in(agent_record: bytes) -> list[bytes]:
+    """The record holds them in base64. One that is malformed has only its own bytes to search."""
+    try:
+        files = msgspec.json.decode(agent_record, type=AgentRecord).files
+    except (ValueError, RecursionError):
+        return []
+    return [file.script for file in files if file.script]

@@ -1,18 +1,15 @@
-"""Commands that correct by appending: dispute, exclude, regrade and redact."""
+"""The commands that correct by appending to the log: dispute, exclude, regrade and redact."""
 
-from typing import TYPE_CHECKING, Annotated
+import shlex
+import sys
+from typing import Annotated
 
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.render.output import say
+from scoreledger.cli.render.output import say, warn
 from scoreledger.errors import InputError
-
-if TYPE_CHECKING:
-    from scoreledger.lab.folder import LabFolder
-    from scoreledger.ledger.fold.lab import LabState
-
-_SHORTEST_TEXT = 4
+from scoreledger.text import counted, number, printable
 
 Episodes = Annotated[
     list[str], typer.Argument(metavar="EPISODE...", help="Each by the start of its id.")
@@ -41,18 +38,13 @@ def dispute(
       scoreledger dispute 5d6708cc --reason "a circle lies outside the square"
       scoreledger dispute 5d6708cc --settle --reason "upheld"
     """
-    from scoreledger.cli.statement import Statement
-    from scoreledger.judge import protocol as p
-    from scoreledger.ledger import events as ev
-    from scoreledger.ledger.fold.lookup import short
-    from scoreledger.runner.lab_session import ask_judge
+    from scoreledger.api import corrections as api
+    from scoreledger.lab.location import lab_at
 
-    said = Statement.of(author, reason)
-    folder, state, chosen = _finished(lab, episodes)
-    if settle and (calm := [id_ for id_ in chosen if not state.episodes[id_].is_disputed]):
-        raise InputError(f"episode {short(calm[0])} has no open dispute to settle")
-    ask_judge(folder, [p.Dispute(id_, ev.Dispute(*said.fields(), not settle)) for id_ in chosen])
-    _tell(chosen, "is no longer disputed" if settle else "is disputed, until `dispute --settle`")
+    ids = api.dispute(lab_at(lab), episodes, reason=reason, author=author, settle=settle)
+    _say_of_each(
+        ids, "is no longer disputed" if settle else "is disputed, until `dispute --settle`"
+    )
 
 
 def exclude(
@@ -68,18 +60,12 @@ def exclude(
       scoreledger exclude 5d6708cc --reason "the agent read the answers"
       scoreledger exclude 5d6708cc --undo --reason "it did not"
     """
-    from scoreledger.cli.statement import Statement
-    from scoreledger.judge import protocol as p
-    from scoreledger.ledger import events as ev
-    from scoreledger.runner.lab_session import ask_judge
+    from scoreledger.api import corrections as api
+    from scoreledger.lab.location import lab_at
 
-    said = Statement.of(author, reason)
-    folder, state, chosen = _finished(lab, episodes)
-    same = [id_ for id_ in chosen if state.episodes[id_].is_excluded != undo]
-    _tell(same, "is not excluded" if undo else "was excluded already")
-    if due := [id_ for id_ in chosen if id_ not in same]:
-        ask_judge(folder, [p.Exclude(id_, ev.Exclusion(*said.fields(), not undo)) for id_ in due])
-    _tell(due, "counts again" if undo else "is excluded, until `exclude --undo`")
+    result = api.exclude(lab_at(lab), episodes, reason=reason, author=author, undo=undo)
+    _say_of_each(result.unchanged, "is not excluded" if undo else "was excluded already")
+    _say_of_each(result.changed, "counts again" if undo else "is excluded, until `exclude --undo`")
 
 
 def regrade(
@@ -103,20 +89,34 @@ def regrade(
     Examples:
       scoreledger regrade nightly --task my-task --reason "check the bounds"
     """
+    from scoreledger.api import regrade as api
     from scoreledger.cli.foreground import confirm_trust
-    from scoreledger.cli.regrading import regrade_episodes
-    from scoreledger.cli.statement import Statement
+    from scoreledger.cli.render.formats import show
     from scoreledger.lab.location import lab_at
-    from scoreledger.runner.tasks.catalogue import Catalogue
-    from scoreledger.runner.tasks.task import load_task
+    from scoreledger.ledger.fold.lookup import short
+    from scoreledger.projections.rows import Rows
 
-    said = Statement.of(author, reason)
-    folder, *others = Catalogue(context.obj).resolve(task)
-    if others:
-        raise InputError(f"{task} holds {len(others) + 1} tasks: regrade by one at a time")
-    (place := lab_at(lab)).must_exist()
-    confirm_trust(place)
-    if not regrade_episodes(lab, names or [], load_task(folder), said, output):
+    result = api.regrade(
+        lab_at(lab),
+        names or (),
+        task=task,
+        reason=reason,
+        author=author,
+        tasks_dir=context.obj,
+        confirm=confirm_trust,
+        progress=say,
+        warn=warn,
+    )
+    if result.changes or output != o.Format.TABLE:
+        for_people = Rows(
+            ("episode", "task", "was", "now"),
+            [
+                (short(id_), name, number(old), number(new))
+                for id_, name, old, new in result.changes
+            ],
+        )
+        show(Rows(api.GradeChange._fields, result.changes), output, for_people=for_people)
+    if not result.complete:
         raise typer.Exit(1)
 
 
@@ -150,45 +150,51 @@ def redact(
       scoreledger redact --containing - --dry-run < token.txt
       scoreledger redact 5d6708cc --submission 7 --reason "personal data"
     """
-    import sys
-
-    from scoreledger.cli.redacting import redact_payloads
-    from scoreledger.cli.secret_check import read_secret_ids
-    from scoreledger.cli.statement import Statement
-
-    said = None if dry_run else Statement.of(author, reason)
-    texts = [] if containing is None else [containing]
-    if containing == "-":
-        lines = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").splitlines()
-        texts = list(filter(None, map(str.strip, lines)))
-    secrets = read_secret_ids(secret, "--secret")
-    if bool(episode) != bool(submission) or not (episode or texts or secrets):
-        raise InputError(
-            "name what to redact: EPISODE --submission N, or for the whole lab --containing TEXT "
-            "or --secret ID"
-        )
-    if any(len(text) < _SHORTEST_TEXT for text in texts):
-        raise InputError(f"a text of under {_SHORTEST_TEXT} characters would match nearly all")
-    if said and any(text in part for text in texts for part in said):
-        raise InputError("the author and reason can never be redacted, so must not quote the text")
-    redact_payloads(lab, episode, submission or [], texts, secrets, said)
-
-
-def _finished(lab: str, names: list[str]) -> "tuple[LabFolder, LabState, list[str]]":
+    from scoreledger.api import redact as api
+    from scoreledger.api.verify import short_ids
     from scoreledger.lab.location import lab_at
-    from scoreledger.lab.reader import read_lab
-    from scoreledger.ledger.fold.lookup import find_episode, short
 
-    state = read_lab(folder := lab_at(lab)).state
-    chosen = list(dict.fromkeys(find_episode(state, name) for name in names))
-    if unfinished := [id_ for id_ in chosen if not state.episodes[id_].is_sealed]:
+    texts = [] if containing is None else _stdin_lines() if containing == "-" else [containing]
+    result = api.redact(
+        lab_at(lab),
+        episode,
+        submissions=submission or (),
+        containing=texts,
+        secrets=secret or (),
+        reason=reason,
+        author=author,
+        dry_run=dry_run,
+        warn=warn,
+    )
+    say("it is in:")
+    for what, count in result.payloads.items():
+        print(printable(what + (f" ({count:,} payloads)" if count > 1 else "")))
+    say("an audit cannot recompute a score that rests on a redacted submission, scorer or artifact")
+    if submission and not (texts or secret):
+        say("a copy that differs by a byte, as in a snapshot, stays: --containing TEXT finds those")
+    scope = f"{counted(sum(result.payloads.values()), 'payload')} of {short_ids(result.episodes)}"
+    if dry_run:
+        say(f"this would redact {scope}. Nothing was logged.")
+        return
+    say(f"redacted {scope}. No table or bundle shows them now, but the lab's store keeps them.")
+    command = f"scoreledger import {shlex.quote(lab)} --lab NEW"
+    say(f"Copy the lab without them, and delete it: {command}")
+
+
+def _stdin_lines() -> list[str]:
+    """A secret need not be valid UTF-8, and its bytes must be found as they are."""
+    from scoreledger.files import decode_text
+
+    try:
+        text = decode_text(sys.stdin.buffer.read(), "surrogateescape")
+    except UnicodeDecodeError as error:
         raise InputError(
-            f"episode {short(unfinished[0])} has not finished, so it has no result yet"
-        )
-    return folder, state, chosen
+            "stdin begins as UTF-16 does, and is cut short: save it as UTF-8"
+        ) from error
+    return list(filter(None, map(str.strip, text.splitlines())))
 
 
-def _tell(episodes: list[str], news: str) -> None:
+def _say_of_each(episodes: list[str], news: str) -> None:
     from scoreledger.ledger.fold.lookup import short
 
     for id_ in episodes:

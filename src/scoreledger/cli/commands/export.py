@@ -1,15 +1,18 @@
-"""The command that takes results elsewhere."""
+"""The command that writes a bundle, Harbor jobs or the tables."""
 
+import shlex
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.render.output import say
-from scoreledger.errors import InputError
-from scoreledger.text import counted
+from scoreledger.cli.render.output import say, warn
+from scoreledger.text import counted, listed
+
+if TYPE_CHECKING:
+    from scoreledger.api.export import ExportedBundle
 
 
 class Target(StrEnum):
@@ -46,56 +49,60 @@ def export(
       scoreledger export --backup --output backup.zip
       scoreledger export --to parquet --output tables
     """
-    from scoreledger.cli.secret_check import read_secret_ids
+    from scoreledger.api import export as api
 
-    allowed = read_secret_ids(allow, "--allow")
-    if to != Target.BUNDLE and (reveal or backup):
-        raise InputError("--reveal and --backup are for bundles: leave out --to")
-    if backup and (names or reveal):
-        raise InputError("a --backup is of the whole lab, and reveals nothing: give it alone")
-    if to in (Target.PARQUET, Target.CSV):
-        from scoreledger.cli.table_files import export_tables
+    result = api.export(
+        lab,
+        output,
+        names or (),
+        to=to,
+        reveal=reveal,
+        backup=backup,
+        allow=allow or (),
+        reward=reward,
+        as_of=as_of,
+        warn=warn,
+    )
+    match result:
+        case api.ExportedTables():
+            say(f"wrote {counted(len(result.tables), 'table')} to {output}")
+        case api.ExportedJobs():
+            written = f"{counted(result.episodes, 'trial')} in {counted(result.jobs, 'job')}"
+            say(f"wrote {written}; see them with: harbor view {shlex.quote(str(output))}")
+        case api.ExportedBundle():
+            size = f"{output.stat().st_size / 1e6:,.2f} MB"
+            say(f"wrote {counted(result.episodes, 'episode')} to {output} ({size})")
+            if backup:
+                _say_what_a_backup_lacks(lab)
+            else:
+                _say_what_readers_get(result)
 
-        export_tables(lab, names or [], output, to, as_of, reward, allowed)
-        return
-    if as_of or reward:
-        flag = "--as-of" if as_of else "--reward"
-        raise InputError(f"{flag} is for tables: add --to parquet or --to csv")
-    if to == Target.HARBOR:
-        _export_jobs(lab, names or [], output, allowed)
-        return
-    from scoreledger.cli.bundling import export_bundle
 
-    export_bundle(lab, names or [], output, allowed, reveal=reveal, backup=backup)
+def _say_what_a_backup_lacks(lab: str) -> None:
+    from scoreledger.lab.location import RemoteLab, lab_at
+
+    folder = lab_at(lab)
+    key = "a judge's judge.key" if isinstance(folder, RemoteLab) else folder.private_key
+    say(f"it holds hidden data, but not the private key: keep {key} safe too")
 
 
-def _export_jobs(lab: str, sweeps: list[str], output: Path, allowed: set[str]) -> None:
-    import asyncio
-    import shlex
-    from dataclasses import replace
+def _say_what_readers_get(bundle: "ExportedBundle") -> None:
+    from scoreledger.api.verify import short_ids
 
-    from scoreledger.cli.secret_check import check_episodes
-    from scoreledger.lab.location import lab_at
-    from scoreledger.lab.reader import read_lab, replay_lab
-    from scoreledger.ledger.fold.lookup import find_sweeps
-    from scoreledger.runner.exchange.harbor_export import export_jobs
-
-    state = read_lab(lab_at(lab)).state
-    named = [id_ for name in sweeps for id_ in find_sweeps(state, name)] or list(state.sweeps)
-    episodes = {id_ for sweep_id in named for id_ in state.sweeps[sweep_id].specs}
-    finished = {id_ for id_ in episodes if state.episodes[id_].is_sealed}
-    check_episodes(lab, finished, allowed, "session_tree")
-
-    async def write() -> list[int]:
-        async with replay_lab(lab_at(lab)) as replay:
-            try:
-                # As it was checked, without the episodes that have ended since.
-                jobs = await export_jobs(replace(replay, state=state), named, output)
-            except OSError as error:
-                raise InputError(f"cannot write to {output}: {error.strerror}") from error
-            return [job.stats.n_completed_trials for job in jobs]
-
-    if not (sizes := asyncio.run(write())):
-        raise InputError("no episode has finished, so there is nothing to export")
-    written = f"{counted(sum(sizes), 'trial')} in {counted(len(sizes), 'job')}"
-    say(f"wrote {written}; see them with: harbor view {shlex.quote(str(output))}")
+    if bundle.withholds_hidden_data:
+        say("hidden data is withheld, so scores that rest on it cannot be recomputed: see --reveal")
+    if bundle.left_out:
+        attempts = counted(len(bundle.left_out), "other attempt")
+        warn(f"it leaves out {attempts} ({short_ids(bundle.left_out)}), and `verify` will say so")
+    if bundle.related_sweeps:
+        say(
+            "it also shows attempts at the same thing, with their tags and their sweeps' names, "
+            f"from: {listed(bundle.related_sweeps)}"
+        )
+    if bundle.format_1_sweeps:
+        say(
+            "plans that an earlier release logged cannot be withheld, so it also shows the "
+            f"tasks, agents and tags of these sweeps: {listed(bundle.format_1_sweeps)}"
+        )
+    command = f"scoreledger audit {shlex.quote(str(bundle.path))} --key {bundle.key}"
+    say(f"anyone can check it with: {command}")

@@ -1,16 +1,18 @@
-"""The command that brings results into a lab."""
+"""The command that brings results into a lab, or restores a backup."""
 
-import os
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.commands.prove import Checkpoint, Key
-from scoreledger.cli.render.output import say
-from scoreledger.errors import InputError
-from scoreledger.text import counted
+from scoreledger.cli.render.output import say, warn
+from scoreledger.text import counted, printable
+
+if TYPE_CHECKING:
+    from scoreledger.api.import_results import ImportedJob, RestoredLab
+    from scoreledger.lab.folder import LabFolder
 
 _PATH_HELP = "A Harbor job or trial, a tide store, a folder of those, a lab, or its whole bundle."
 
@@ -18,8 +20,8 @@ _PATH_HELP = "A Harbor job or trial, a tide store, a folder of those, a lab, or 
 def import_(
     context: typer.Context,
     path: Annotated[Path, typer.Argument(metavar="PATH", help=_PATH_HELP)],
-    trusted: Key = None,
-    published: Checkpoint = None,
+    trusted: o.Key = None,
+    published: o.Checkpoint = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
     """Bring in Harbor's or tide's results, or restore a backup.
@@ -31,42 +33,51 @@ def import_(
       scoreledger import jobs/last-night
       scoreledger import backup.zip --lab restored
     """
-    from scoreledger.runner.exchange.discovery import TIDE_STORE, is_ours
+    from scoreledger.api.import_results import import_results
+    from scoreledger.lab.location import lab_at
 
-    path = Path(os.path.expanduser(path))
-    if not os.path.exists(path) and path.suffix.lower() != ".zip":
-        raise InputError(f"there is nothing at {path}: name a job, a store, a lab or a bundle")
-    if os.path.isfile(path / TIDE_STORE) and os.path.realpath(path) == os.path.realpath(lab):
-        path /= TIDE_STORE  # both tools keep their results in runs/cli
-    if is_ours(path):
-        _restore(path, trusted, published, lab)
+    folder = lab_at(lab)
+    result = import_results(
+        folder, path, key=trusted, checkpoint=published, progress=_print_job, warn=warn
+    )
+    if result.restored:
+        _say_restored(result.restored, result.episodes, path, folder)
         return
-    if trusted or published:
-        raise InputError("only a lab or a bundle is signed: leave out --key and --checkpoint")
-    from scoreledger.cli.foreign_results import import_results
-
     origin = context.get_parameter_source("lab")
-    import_results(path, lab, names_lab=origin is not None and origin.name == "COMMANDLINE")
+    option = f" --lab {shlex.quote(lab)}" if origin and origin.name == "COMMANDLINE" else ""
+    say(f"see the scores:  scoreledger report{option}")
+    say(f"and what failed: scoreledger failures{option}")
 
 
-def _restore(path: Path, trusted: str | None, published: Path | None, lab: str) -> None:
-    import asyncio
+def _print_job(job: "ImportedJob") -> None:
+    others = {
+        "already there": job.already_there,
+        "interrupted": job.interrupted,
+        "held twice": job.duplicates,
+    }
+    parts = [f"{job.imported:,} imported"]
+    parts += [f"{count:,} {what}" for what, count in others.items() if count]
+    if job.missing:
+        parts.append(f"no folder for {job.missing:,} of {counted(job.planned, 'planned trial')}")
+    if job.recorded_by_plugin:
+        parts.append("since the Harbor plugin has recorded it in this lab")
+    for line in (f"{job.name}: {', '.join(parts)}", *(f"  {note}" for note in job.notes)):
+        print(printable(line), flush=True)
 
-    from scoreledger.api.verify import open_source
-    from scoreledger.lab.location import RemoteLab, lab_at
-    from scoreledger.lab.restore import restore_lab
 
-    source, target = open_source(path, trusted, published), lab_at(lab)
-    found = asyncio.run(restore_lab(source, target))
-    state = found.replay.state
-    sizes = f"{counted(found.replay.events, 'event')} of {counted(len(state.episodes), 'episode')}"
-    gone = f", without {counted(len(state.redacted), 'redacted payload')}" if state.redacted else ""
-    say(f"verified {sizes} and stored them in {target.location}{gone}")
-    if found.walked.withheld:
+def _say_restored(restored: "RestoredLab", episodes: int, path: Path, lab: "LabFolder") -> None:
+    from scoreledger.lab.location import RemoteLab
+
+    sizes = f"{counted(restored.events, 'event')} of {counted(episodes, 'episode')}"
+    gone = (
+        f", without {counted(restored.redacted, 'redacted payload')}" if restored.redacted else ""
+    )
+    say(f"verified {sizes} and stored them in {lab.location}{gone}")
+    if restored.lacks_hidden_data:
         say("it lacks the hidden data, which the bundle withholds")
-    if isinstance(target, RemoteLab):
+    if isinstance(lab, RemoteLab):
         say("it can be read now; to add to it, put its judge.key in the --home of `serve`")
-    elif target.private_key.exists():
+    elif lab.private_key.exists():
         say(f"the key came along: delete {path}, since two labs that grow under one key are a fork")
     else:
-        say(f"it can be read now; to add to it, put the lab's private key at {target.private_key}")
+        say(f"it can be read now; to add to it, put the lab's private key at {lab.private_key}")

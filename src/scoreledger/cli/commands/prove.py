@@ -1,5 +1,7 @@
-"""Commands that prove: key, checkpoint, verify and audit."""
+"""The commands that prove: key, checkpoint, verify and audit."""
 
+import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -7,16 +9,9 @@ import typer
 
 from scoreledger.cli import options as o
 from scoreledger.cli.render.output import say
-from scoreledger.text import printable
+from scoreledger.errors import InputError
 
-Key = Annotated[
-    str | None,
-    typer.Option("--key", metavar="KEY", help="The public key that you trust, or its file."),
-]
-Checkpoint = Annotated[
-    Path | None,
-    typer.Option("--checkpoint", metavar="FILE", help="A published one that the log must extend."),
-]
+_AUDIT_EXIT_CODES = {"proved": 0, "mismatch": 1, "not proved": 3}
 
 
 def key(
@@ -31,16 +26,13 @@ def key(
       scoreledger key > lab.key
       scoreledger key --rotate
     """
-    from scoreledger.lab.judge_process import rotate_key
+    from scoreledger.api.key_and_checkpoint import public_key
     from scoreledger.lab.location import lab_at
-    from scoreledger.lab.pinned_keys import public_key_of
 
-    folder = lab_at(lab)
-    folder.must_exist()
+    in_force = public_key(folder := lab_at(lab), rotate=rotate)
     if rotate:
-        rotate_key(folder)
         say(f"the key is rotated: publish the new one, and back up {folder.private_key}")
-    print(public_key_of(folder))
+    print(in_force)
 
 
 def checkpoint(lab: o.Lab = o.DEFAULT_LAB) -> None:
@@ -49,19 +41,15 @@ def checkpoint(lab: o.Lab = o.DEFAULT_LAB) -> None:
     Examples:
       scoreledger checkpoint > lab.checkpoint
     """
-    import sys
-
-    from scoreledger.judge import protocol as p
+    from scoreledger.api import key_and_checkpoint as api
     from scoreledger.lab.location import lab_at
-    from scoreledger.runner.lab_session import ask_judge
 
     folder = lab_at(lab)
     is_new = not folder.exists()
-    [reply] = ask_judge(folder, [p.Publish()])
-    assert isinstance(reply, p.Published)
+    text = api.checkpoint(folder)
     if is_new:
         say(f"there was no lab at {folder.root}, so this is the checkpoint of a new one")
-    sys.stdout.buffer.write(reply.text.encode())
+    sys.stdout.buffer.write(text.encode())
     sys.stdout.flush()
 
 
@@ -69,8 +57,8 @@ def verify(
     bundle: Annotated[
         Path | None, typer.Argument(metavar="[BUNDLE]", help="By default, the lab.")
     ] = None,
-    trusted: Key = None,
-    published: Checkpoint = None,
+    trusted: o.Key = None,
+    published: o.Checkpoint = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
     """Check every signature, chain, rule and stored file. It runs no scorer.
@@ -79,24 +67,11 @@ def verify(
       scoreledger verify
       scoreledger verify scores.zip --key lab.key --checkpoint lab.checkpoint
     """
-    import asyncio
-
-    from scoreledger.api.verify import open_source
-    from scoreledger.cli.render.verification import labelled, verification_lines
-    from scoreledger.errors import InputError
-    from scoreledger.lab.verify import verified
+    from scoreledger.api import verify as api
 
     if bundle and not bundle.exists():
         raise InputError(f"there is no file {bundle}: name a bundle that `export` wrote")
-    source = open_source(bundle or lab, trusted, published)
-
-    async def check() -> None:
-        async with verified(source, needs_scorers=False) as found:
-            for line in verification_lines(source, found):
-                print(printable(labelled(line)))
-        print(labelled(("scores", "none was recomputed: `audit` does that")))
-
-    asyncio.run(check())
+    print(api.verify(api.open_source(bundle or lab, trusted, published)))
 
 
 def audit(
@@ -107,8 +82,8 @@ def audit(
             help="By default, the whole lab. For a part of a bundle, give the bundle as --lab.",
         ),
     ] = None,
-    trusted: Key = None,
-    published: Checkpoint = None,
+    trusted: o.Key = None,
+    published: o.Checkpoint = None,
     allow_network: Annotated[
         bool,
         typer.Option(
@@ -127,14 +102,26 @@ def audit(
       scoreledger audit 5d6708cc
       scoreledger audit scores.zip --key lab.key --checkpoint lab.checkpoint
     """
-    import asyncio
-    import os
+    from rich.console import Console
+    from rich.progress import Progress
 
+    from scoreledger.api import audit as api
     from scoreledger.api.verify import open_source
-    from scoreledger.cli.auditing import Permissions, run_audit
+    from scoreledger.cli.render.audit import print_audit
 
-    is_bundle = target and (os.path.isfile(target) or target.lower().endswith(".zip"))
-    source = open_source(target if target and is_bundle else lab, trusted, published)
-    permissions = Permissions(allow_network, unsafe_no_sandbox)
-    outcome = asyncio.run(run_audit(source, None if is_bundle else target, permissions, output))
-    raise typer.Exit(outcome.value)
+    if target and (os.path.isfile(target) or target.lower().endswith(".zip")):
+        lab, target = target, None
+    terminal = Console(stderr=True)
+    with Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as progress:
+        bar = progress.add_task("recomputing", visible=False)
+        result = api.audit(
+            open_source(lab, trusted, published),
+            target,
+            allow_network=allow_network,
+            unsafe_no_sandbox=unsafe_no_sandbox,
+            progress=lambda done, due: progress.update(
+                bar, completed=done, total=due, visible=True
+            ),
+        )
+    print_audit(result, output)
+    raise typer.Exit(_AUDIT_EXIT_CODES[result.outcome])

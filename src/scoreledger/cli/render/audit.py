@@ -1,162 +1,157 @@
-"""Prints an audit: its counts, and then each episode's scores."""
+"""Prints an audit: its counts, what they rest on, and then each episode's scores."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from scoreledger import text
+from scoreledger.api.audit import AuditedEpisode, AuditedScore, AuditResult
+from scoreledger.api.verify import SummaryLine, short_ids, summary_text, utc_time
 from scoreledger.cli.options import Format
-from scoreledger.cli.render.formats import show, without_empty_columns
-from scoreledger.cli.render.verification import Line, correction_verb, ids, utc_time
-from scoreledger.judge.audit.findings import Audit, Finding, Grading, Outcome
-from scoreledger.judge.history import History
+from scoreledger.cli.render.formats import as_markdown, show, without_empty_columns
+from scoreledger.cli.render.output import say
+from scoreledger.judge.audit.findings import Finding, Grading
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.failures.categories import counts_against_agent
-from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.rows import Rows
 
-_ON_TRUST = ("reported", "imported", "simulated")
+_MAX_ROWS_ALONE = 200  # of an episode's scores, where it is the only one
+_MAX_ROWS_AMONG_OTHERS = 8
+_MAX_NOTE_CHARS = 200
 
 
-def headline(audit: Audit) -> Line:
-    results = Counter(found.comparison.result for found in audit.findings)
-    total, matches, wrong = results.total(), results["matches"], results["mismatch"]
+def print_audit(audit: AuditResult, output: Format) -> None:
+    summary = list(map(summary_text, (*_summary(audit), *audit.verification.summary)))
+    if output == Format.TABLE:
+        for line in summary:
+            _print(line)
+        max_rows = _MAX_ROWS_ALONE if len(audit.details) == 1 else _MAX_ROWS_AMONG_OTHERS
+        for episode in audit.details.values():
+            _print_episode(episode, max_rows)
+        if audit.details:
+            print(f"\n{summary[0]}")  # the first line may have scrolled away
+        return
+    if output == Format.MARKDOWN:
+        print(*(f"- {as_markdown(' '.join(line.split()))}" for line in summary), "", sep="\n")
+    else:
+        for line in summary:
+            say(line)
+    show(Rows(AuditedScore._fields, audit.scores), output)
+
+
+def _summary(audit: AuditResult) -> Iterator[SummaryLine]:
     counts = (
-        f"{matches:,} of {text.counted(total, 'score')} recomputed and matching, "
-        f"{wrong:,} mismatched, {total - matches - wrong:,} not recomputed"
+        f"{audit.matched:,} of {text.counted(len(audit.scores), 'score')} recomputed and matching, "
+        f"{audit.mismatched:,} mismatched, {audit.not_recomputed:,} not recomputed"
     )
-    heading = "proved" if audit.outcome == Outcome.PROVED else audit.outcome.name.replace("_", " ")
-    return heading, counts + ("" if total else ": there is no episode to audit")
+    heading = audit.outcome if audit else audit.outcome.upper()
+    yield heading, counts + ("" if audit.scores else ": there is no episode to audit")
+    yield from _results(audit)
+    if episodes := audit.not_counted:
+        count = text.counted(len(episodes), "episode")
+        why = "excluded, cancelled or not the agent's failure, on the judge's word"
+        yield "not counted", f"{count}, {why}: {short_ids(episodes)}"
+    if episodes := audit.retried:
+        count = text.counted(len(episodes), "episode")
+        why = "after a failure that rests on the judge's word"
+        yield "tried again", f"{count}, {why}: {short_ids(episodes)}"
+    if audit.verification.checkpoint_checked:
+        covered = _tally([score for score in audit.scores if score.anchored])
+        yield "published", f"the given checkpoint covers {covered}, out of {_tally(audit.scores)}"
 
 
-def details(audit: Audit, episodes: dict[str, Episode], has_checkpoint: bool) -> Iterator[Line]:
-    findings = audit.findings
-    by_result = {
-        result: [found for found in findings if found.comparison.result == result]
-        for result in ("matches", "not recomputed", "mismatch", *_ON_TRUST)
-    }
+def _results(audit: AuditResult) -> Iterator[SummaryLine]:
+    by_result = defaultdict[str, list[AuditedScore]](list)
+    for score in audit.scores:
+        by_result[score.result].append(score)
     if wrong := by_result["mismatch"]:
-        where = [
-            one.of.spec.id
-            for one in audit.gradings
-            if any(found.comparison.result == "mismatch" for found in one.findings)
-        ]
+        where = short_ids(dict.fromkeys(score.episode_id or "" for score in wrong))
         scores = f"{_tally(wrong)} that the scorer does not give"
-        yield "mismatched", f"the judge signed {scores}, in {ids(list(dict.fromkeys(where)))}"
+        yield "mismatched", f"the judge signed {scores}, in {where}"
     if matches := by_result["matches"]:
         yield "recomputed", f"{_tally(matches)}, as logged{_within_tolerance(matches)}"
     elif not wrong:
         yield "recomputed", "NOTHING, so this audit shows no more than `verify` does"
-    if runtimes := sorted({one.comparison.runtime or "" for one in findings} - {""}):
-        yield "runtime", f"provided as the log names it: {text.listed(runtimes, 3, '; ')}"
+    gradings = [one for episode in audit.details.values() for one in episode.gradings]
+    runtimes = {found.comparison.runtime for one in gradings for found in one.findings}
+    if provided := sorted(filter(None, runtimes)):
+        yield "runtime", f"provided as the log names it: {text.listed(provided, 3, '; ')}"
     if unknown := by_result["not recomputed"]:
-        reasons = [note for note, _ in Counter(f.comparison.note for f in unknown).most_common()]
+        reasons = [note for note, _ in Counter(one.note or "" for one in unknown).most_common()]
         yield "not recomputed", f"{_tally(unknown)}: {text.listed(reasons, 2, '; ')}"
-    for result in _ON_TRUST:
+    for result in ("reported", "imported", "simulated"):
         if by_result[result]:
             yield result, f"{_tally(by_result[result])}, on the judge's word alone"
-    yield from _chosen_by_the_publisher({id_: episodes[id_] for id_ in audit.by_episode})
-    if has_checkpoint:
-        covered = _tally([found for found in findings if found.is_anchored])
-        yield "published", f"the given checkpoint covers {covered}, out of {_tally(findings)}"
 
 
-def _within_tolerance(matches: Sequence[Finding]) -> str:
-    gaps = [abs((one.logged or 0) - (one.comparison.recomputed or 0)) for one in matches]
-    if not any(gaps):
+def _within_tolerance(matches: Sequence[AuditedScore]) -> str:
+    gaps = [gap for one in matches if (gap := abs((one.logged or 0) - (one.recomputed or 0)))]
+    if not gaps:
         return ""
-    count = len(gaps) - gaps.count(0)
-    return f"; {count:,} only within a task's tolerance, and off by up to {text.number(max(gaps))}"
+    largest = text.number(max(gaps))
+    return f"; {len(gaps):,} only within a task's tolerance, and off by up to {largest}"
 
 
-def _chosen_by_the_publisher(episodes: dict[str, Episode]) -> Iterator[Line]:
-    """Which scores count is not a thing that a scorer can confirm."""
-    if left_out := [id_ for id_, one in episodes.items() if one.is_sealed and not _counts(one)]:
-        why = "excluded, cancelled or not the agent's failure, on the judge's word"
-        yield "not counted", f"{text.counted(len(left_out), 'episode')}, {why}: {ids(left_out)}"
-    if retried := [id_ for id_, one in episodes.items() if len(one.tries) > 1]:
-        why = "after a failure that rests on the judge's word"
-        yield "tried again", f"{text.counted(len(retried), 'episode')}, {why}: {ids(retried)}"
-
-
-def _counts(episode: Episode) -> bool:
-    category = episode.result_of(episode.current).category
-    return not episode.is_excluded and (category is None or counts_against_agent(category))
-
-
-def _tally(findings: Sequence[Finding]) -> str:
-    rewards = sum(found.is_grade for found in findings)
-    counts = ((rewards, "reward"), (len(findings) - rewards, "verdict"))
+def _tally(scores: Sequence[AuditedScore]) -> str:
+    rewards = sum(score.kind == "grade" for score in scores)
+    counts = ((rewards, "reward"), (len(scores) - rewards, "verdict"))
     return " and ".join(text.counted(*count) for count in counts if count[0]) or "no scores"
 
 
-_COLUMNS = (
-    *("episode_id", "try_number", "regrade", "kind", "n", "t"),
-    *("logged", "recomputed", "result", "note", "anchored"),
-)
-_MOST_ROWS = {True: 200, False: 8}  # of those that need no attention, by `in_full`
-_MOST_NOTE_CHARS = 200
-
-
-def all_findings(audit: Audit) -> Rows:
-    placed: list[tuple[str | None, int | None, int, Finding]] = [
-        (one.of.spec.id, one.of.start.try_number, one.regrade, found)
-        for one in audit.gradings
-        for found in one.findings
-    ]
-    placed += [(id_, None, 0, found) for id_, found in audit.absent]
-    values = [
-        (
-            *(id_, try_number, regrade),
-            *("grade" if found.is_grade else "submission", found.n, found.t, found.logged),
-            *(found.comparison.recomputed, found.comparison.result, found.comparison.note or None),
-            found.is_anchored,
-        )
-        for id_, try_number, regrade, found in placed
-    ]
-    return Rows(_COLUMNS, values)
-
-
-def print_episode(gradings: Sequence[Grading], history: History, *, in_full: bool) -> None:
-    spec = gradings[0].of.spec
+def _print_episode(episode: AuditedEpisode, max_rows: int) -> None:
+    spec = episode.gradings[0].of.spec
     print()
     who = " ".join(filter(None, (spec.agent, spec.model)))
     which = f"a fork of {short(spec.fork.episode)}" if spec.fork else f"attempt {spec.attempt}"
-    _say(f"episode {short(spec.id)}: {who} on {spec.task}, {which}, isolation {spec.isolation}")
-    regrades = {one.task: one for one in gradings if isinstance(one.task, ev.Regrade)}
-    firsts = [one for one in gradings if not one.regrade]
-    for grading in firsts:
-        if len(firsts) > 1:
-            _say(f"try {grading.of.start.try_number}:")
-        _print_grading(grading, in_full)
-    for event in history.corrections[spec.id]:
-        said = event.body
-        assert isinstance(said, ev.Correction)
-        _say(f"{correction_verb(said)} by {said.author} on {utc_time(event.time)}: {said.reason}")
-        if isinstance(said, ev.Regrade):
-            _print_grading(regrades[said], in_full)
+    _print(f"episode {short(spec.id)}: {who} on {spec.task}, {which}, isolation {spec.isolation}")
+    tries = [one for one in episode.gradings if not one.regrade]
+    regrades = {one.task: one for one in episode.gradings if isinstance(one.task, ev.Regrade)}
+    for grading in tries:
+        if len(tries) > 1:
+            _print(f"try {grading.of.start.try_number}:")
+        _print_grading(grading, max_rows)
+    for event in episode.corrections:
+        correction = event.body
+        assert isinstance(correction, ev.Correction)
+        when = utc_time(event.time)
+        _print(f"{_verb(correction)} by {correction.author} on {when}: {correction.reason}")
+        if isinstance(correction, ev.Regrade):
+            _print_grading(regrades[correction], max_rows)
 
 
-def _print_grading(grading: Grading, in_full: bool) -> None:
-    facts = [f"task {grading.task.task_digest[:16]}"]
-    facts += [f"open digest {grading.open_digest[:16]}"] if grading.open_digest else []
-    facts += [f"{path} has SHA-256 {digest[:16]}" for path, digest in grading.scorers.items()]
-    if (rules := grading.task.rules) and rules.audit_tolerance:
-        facts.append(f"tolerance {text.number(rules.audit_tolerance)}")
-    if grading.regrade and (hidden := grading.task.hidden_tree):
-        is_planned = hidden == grading.of.spec.hidden_tree
-        facts.append(f"its hidden data is {'' if is_planned else 'not '}what the plan committed to")
-    if grading.changed:
-        facts.append(f"it changed {text.listed(grading.changed, 10)}")
-    _say("; ".join(facts))
-    shown = _worth_showing(grading.findings, _MOST_ROWS[in_full])
-    if shown:
+def _verb(correction: ev.Correction) -> str:
+    match correction:
+        case ev.Dispute():
+            return "disputed" if correction.is_open else "settled"
+        case ev.Exclusion():
+            return "excluded" if correction.excluded else "reinstated"
+    return "regraded"
+
+
+def _print_grading(grading: Grading, max_rows: int) -> None:
+    _print("; ".join(_task_facts(grading)))
+    if shown := _worth_showing(grading.findings, max_rows):
         columns = ("", "at", "logged", "recomputed", "result", "note")
         show(without_empty_columns(Rows(columns, list(map(_row, shown)))), Format.TABLE)
-    if hidden_rows := len(grading.findings) - len(shown):
-        _say(f"and {text.counted(hidden_rows, 'more submission')}; --format csv has them all")
+    if rest := len(grading.findings) - len(shown):
+        _print(f"and {text.counted(rest, 'more submission')}; --format csv has them all")
     if not any(found.is_grade for found in grading.findings):
-        _say("this regrade was not finished, and changes nothing")
+        _print("this regrade was not finished, and changes nothing")
+
+
+def _task_facts(grading: Grading) -> Iterator[str]:
+    """What a reader compares with their own copy of the task."""
+    yield f"task {grading.task.task_digest[:16]}"
+    if grading.open_digest:
+        yield f"open digest {grading.open_digest[:16]}"
+    for path, digest in grading.scorers.items():
+        yield f"{path} has SHA-256 {digest[:16]}"
+    if (rules := grading.task.rules) and rules.audit_tolerance:
+        yield f"tolerance {text.number(rules.audit_tolerance)}"
+    if grading.regrade and (hidden := grading.task.hidden_tree):
+        is_planned = hidden == grading.of.spec.hidden_tree
+        yield f"its hidden data is {'' if is_planned else 'not '}what the plan committed to"
+    if grading.changed:
+        yield f"it changed {text.listed(grading.changed, 10)}"
 
 
 def _worth_showing(findings: list[Finding], most: int) -> list[Finding]:
@@ -184,11 +179,14 @@ def _row(found: Finding) -> tuple[object, ...]:
     shown = repr if is_near else text.number
     has_value = recomputed is not None or result in ("matches", "mismatch")
     return (
-        *(what, None if found.t is None else text.duration(found.t)),
-        *(shown(found.logged), shown(recomputed) if has_value else None),
-        *(result.upper() if result == "mismatch" else result, note[:_MOST_NOTE_CHARS]),
+        what,
+        None if found.t is None else text.duration(found.t),
+        shown(found.logged),
+        shown(recomputed) if has_value else None,
+        result.upper() if result == "mismatch" else result,
+        note[:_MAX_NOTE_CHARS],
     )
 
 
-def _say(line: str) -> None:
+def _print(line: str) -> None:
     print(text.printable(line))

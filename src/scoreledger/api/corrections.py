@@ -1,0 +1,103 @@
+"""Disputes and exclusions, and the author and reason that every correction has."""
+
+import getpass
+import os
+import secrets
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from scoreledger.errors import InputError
+from scoreledger.judge import protocol as p
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.reader import read_lab
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.fold.episodes import Episode
+from scoreledger.ledger.fold.lookup import find_episode, short
+from scoreledger.ledger.secret_detection import find_secrets
+from scoreledger.runner.lab_session import ask_judge
+
+_MAX_AUTHOR_CHARS = 200
+_MAX_REASON_CHARS = 4000
+
+
+@dataclass(frozen=True)
+class ExcludeResult:
+    changed: list[str]
+    unchanged: list[str]  # the episodes that were as asked already
+
+
+def dispute(
+    lab: LabFolder,
+    episodes: Iterable[str],
+    *,
+    reason: str,
+    author: str | None = None,
+    settle: bool = False,
+) -> list[str]:
+    """Marks results as disputed, or settles their disputes. Gives the episodes' ids."""
+    author, reason = author_and_reason(author, reason)
+    chosen = _finished_episodes(lab, episodes)
+    if settle and (undisputed := [id_ for id_, one in chosen.items() if not one.is_disputed]):
+        raise InputError(f"episode {short(undisputed[0])} has no open dispute to settle")
+    requests = [
+        p.Dispute(id_, ev.Dispute(new_request_id(), author, reason, not settle)) for id_ in chosen
+    ]
+    ask_judge(lab, requests)
+    return list(chosen)
+
+
+def exclude(
+    lab: LabFolder,
+    episodes: Iterable[str],
+    *,
+    reason: str,
+    author: str | None = None,
+    undo: bool = False,
+) -> ExcludeResult:
+    """Takes results out of every mean, or lets them count again."""
+    author, reason = author_and_reason(author, reason)
+    chosen = _finished_episodes(lab, episodes)
+    due = [id_ for id_, one in chosen.items() if one.is_excluded == bool(undo)]
+    if due:
+        requests = [
+            p.Exclude(id_, ev.Exclusion(new_request_id(), author, reason, not undo)) for id_ in due
+        ]
+        ask_judge(lab, requests)
+    return ExcludeResult(due, [id_ for id_ in chosen if id_ not in due])
+
+
+def _finished_episodes(lab: LabFolder, names: Iterable[str]) -> dict[str, Episode]:
+    state = read_lab(lab).state
+    ids = [find_episode(state, name) for name in names]
+    chosen = {id_: state.episodes[id_] for id_ in ids}
+    for id_, episode in chosen.items():
+        if not episode.is_sealed:
+            raise InputError(f"episode {short(id_)} has not finished, so it has no result yet")
+    return chosen
+
+
+def author_and_reason(author: str | None, reason: str) -> tuple[str, str]:
+    """Both as they are logged. The author is by default $SCORELEDGER_AUTHOR, or the login name."""
+    if author is None:
+        author = ""
+        with suppress(OSError, KeyError):
+            author = os.environ.get("SCORELEDGER_AUTHOR") or getpass.getuser()
+    return (
+        _signed_text(author, "--author", _MAX_AUTHOR_CHARS),
+        _signed_text(reason, "--reason", _MAX_REASON_CHARS),
+    )
+
+
+def _signed_text(given: str, flag: str, max_chars: int) -> str:
+    text = given.encode(errors="replace").decode().strip() if isinstance(given, str) else ""
+    if not 0 < len(text) <= max_chars:
+        raise InputError(f"{flag} must be 1 to {max_chars:,} characters")
+    if any(one.is_sure for one in find_secrets(text.encode())):
+        raise InputError(f"{flag} can never be redacted, and holds a secret: take it out")
+    return text
+
+
+def new_request_id() -> str:
+    """The judge logs a correction once, however often its request is sent."""
+    return secrets.token_hex(16)

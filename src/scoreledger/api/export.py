@@ -1,0 +1,289 @@
+"""Writes a lab's results for others: as a bundle, as Harbor jobs, or as files of tables.
+
+Each is checked for secrets first, and appears whole or not at all.
+"""
+
+import asyncio
+import csv
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from scoreledger.api.secret_check import check_episodes, parse_secret_ids, replay_without_secrets
+from scoreledger.api.tables import When, open_database
+from scoreledger.errors import InputError, ScoreledgerError
+from scoreledger.judge import protocol as p
+from scoreledger.lab.export import Selection, Written, write_bundle
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.location import RemoteLab, lab_at
+from scoreledger.lab.reader import Source, read_lab
+from scoreledger.ledger.bundle.contents import CONTENTS, decode_contents
+from scoreledger.ledger.bundle.reader import open_archive
+from scoreledger.ledger.bundle.scope import other_attempts
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.fold.lookup import (
+    episodes_of_sweeps,
+    find_episode,
+    find_episodes,
+    find_sweeps,
+    names_an_episode,
+    short,
+)
+from scoreledger.ledger.fold.sweep_groups import sweep_names
+from scoreledger.projections.rows import Rows
+from scoreledger.runner.lab_session import ask_judge, staff_of
+from scoreledger.runner.planning.from_log import episodes_left
+from scoreledger.text import counted, spreadsheet_cell
+
+_TARGETS = ("bundle", "harbor", "parquet", "csv")
+# Text that a spreadsheet would turn into a number, a date, a time or a truth value.
+_CONVERTIBLE = re.compile(
+    r"(?i)[\s($€£]*[.,]?\d[\d\s.,:/%)-]*(e[+-]?\d+|[ap]m|t[\d:.]+z?)?\s*|\s*(true|false)\s*|#.*"
+    r"|(?=.*\d)[\d ,/-]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\d ,/-]*"
+)
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    path: Path
+    episodes: int
+
+
+@dataclass(frozen=True)
+class ExportedBundle(ExportResult):
+    key: str  # to audit it with
+    withholds_hidden_data: bool
+    left_out: list[str]  # other attempts at the same things, which `verify` will name
+    # The names of sweeps that were not asked for, and that the bundle has to show:
+    related_sweeps: list[str]  # those with attempts at the same things
+    format_1_sweeps: list[str]  # those whose plans cannot be withheld
+
+
+@dataclass(frozen=True)
+class ExportedJobs(ExportResult):
+    jobs: int
+
+
+@dataclass(frozen=True)
+class ExportedTables(ExportResult):
+    tables: list[str]
+
+
+def export(
+    lab: str,
+    output: str | os.PathLike[str],
+    names: Sequence[str] = (),
+    *,
+    to: str = "bundle",
+    reveal: bool = False,
+    backup: bool = False,
+    allow: Iterable[str] = (),
+    reward: str | None = None,
+    as_of: When = None,
+    warn: Callable[[str], None] = lambda _: None,
+) -> ExportResult:
+    """`names` are sweeps and episodes: by default, the whole lab.
+
+    `lab` is a location, since tables can also be exported from a bundle. A secret whose id is not
+    in `allow` raises SecretsFoundError.
+    """
+    path, allowed = Path(output), parse_secret_ids(allow, "--allow")
+    if (target := str(to).lower()) not in _TARGETS:
+        raise InputError(f"--to takes one of {', '.join(_TARGETS)}, and not {to!r}")
+    if target != "bundle" and (reveal or backup):
+        raise InputError("--reveal and --backup are for bundles: leave out --to")
+    if backup and (names or reveal):
+        raise InputError("a --backup is of the whole lab, and reveals nothing: give it alone")
+    if target in ("parquet", "csv"):
+        return _export_tables(lab, path, names, allowed, target, as_of, reward, warn)
+    if as_of or reward:
+        flag = "--as-of" if as_of else "--reward"
+        raise InputError(f"{flag} is for tables: add --to parquet or --to csv")
+    if target == "harbor":
+        return _export_jobs(lab, path, names, allowed)
+    return _export_bundle(lab, path, names, allowed, warn, reveal=reveal, backup=backup)
+
+
+def _export_bundle(
+    lab: str,
+    path: Path,
+    names: Sequence[str],
+    allowed: set[str],
+    warn: Callable[[str], None],
+    *,
+    reveal: bool,
+    backup: bool,
+) -> ExportedBundle:
+    folder = lab_at(lab)
+    _check_bundle_path(path, backup=backup)
+    replay = read_lab(folder)
+    state, unsigned = replay.state, replay.events - replay.anchor.checkpoint.size
+    selection = Selection(
+        {id_ for n in names if not names_an_episode(state, n) for id_ in find_sweeps(state, n)},
+        {find_episode(state, name) for name in names if names_an_episode(state, name)},
+    )
+    to_reveal = _trees_to_reveal(state, selection) if reveal else set()
+    if unsigned and _can_sign(folder):
+        ask_judge(folder, [])  # which ends with a checkpoint
+    elif unsigned:
+        warn(f"it leaves out {counted(unsigned, 'event')} that no checkpoint covers")
+
+    async def write(draft: Path) -> Written:
+        written = await write_bundle(folder, draft, selection, reveal=reveal, backup=backup)
+        if backup:  # it is private, and must not wait until something has been redacted
+            return written
+        # The draft itself is searched, and so just what its readers would get.
+        async with replay_without_secrets(lab, Source(draft), allowed):
+            return written
+
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+        draft = Path(scratch, path.name)
+        if to_reveal:
+            # A reveal cannot be taken back, so it is logged only once a first draft has passed.
+            asyncio.run(write(draft))
+            draft.unlink()
+            ask_judge(folder, [p.Reveal(sorted(to_reveal))])
+        written = asyncio.run(write(draft))
+        draft.replace(path)
+    return _describe_bundle(path, str(replay.keys[-1]), written, selection)
+
+
+def _check_bundle_path(path: Path, *, backup: bool) -> None:
+    """A bundle replaces an earlier one of its own kind, and nothing else."""
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise InputError(f"cannot write {path}: {path.parent} is no folder that you can write in")
+    if not path.exists():
+        return
+    try:
+        with open_archive(path) as earlier:
+            was_backup = decode_contents(earlier.read(CONTENTS)).backup
+    except ScoreledgerError as error:
+        raise InputError(f"{path} exists and is no bundle: name a new file") from error
+    if was_backup != backup:
+        what = "a backup" if was_backup else "a bundle for others, and a backup is private"
+        raise InputError(f"{path} is {what}: name another file")
+
+
+def _trees_to_reveal(state: LabState, selection: Selection) -> set[str]:
+    """The hidden data of the bundle's episodes and of their regrades, unless it is revealed."""
+    held = selection.held(state) or state.specs.keys()
+    regrades = [
+        one for id_ in held for try_ in state.episodes[id_].tries for one in try_.regradings
+    ]
+    named = [state.specs[id_].hidden_tree for id_ in held]
+    named += [one.start.hidden_tree for one in regrades]
+    trees = set(filter(None, named)) - state.revealed.keys()
+    for sweep in state.sweeps.values():
+        for id_ in episodes_left(state, sweep, with_cancelled=False):
+            if sweep.specs[id_].hidden_tree in trees:
+                raise InputError(
+                    f"the sweep {sweep.plan.name} is not sealed, and its episode {short(id_)} "
+                    "is yet to be graded on that hidden data: resume or cancel it first"
+                )
+    return trees
+
+
+def _can_sign(lab: LabFolder) -> bool:
+    return staff_of(lab) is not None if isinstance(lab, RemoteLab) else lab.private_key.exists()
+
+
+def _describe_bundle(
+    path: Path, key: str, written: Written, selection: Selection
+) -> ExportedBundle:
+    state, name_of = written.state, sweep_names(written.state)
+    left_out = other_attempts(state, written.episodes)
+    attempts = {*written.episodes, *left_out}
+    asked_for, related, format_1 = set(), set(), set()
+    for id_, sweep in state.sweeps.items() if selection.sweeps or selection.episodes else ():
+        if id_ in selection.sweeps or sweep.specs.keys() & selection.episodes:
+            asked_for.add(name_of[id_])
+        if not attempts.isdisjoint(sweep.specs):
+            related.add(name_of[id_])
+        if sweep.is_format_1 and not attempts.issuperset(sweep.specs):
+            format_1.add(name_of[id_])
+    return ExportedBundle(
+        path,
+        len(written.episodes),
+        key=key,
+        withholds_hidden_data=bool(written.walked.withheld),
+        left_out=left_out,
+        related_sweeps=sorted(related - asked_for),
+        format_1_sweeps=sorted(format_1),
+    )
+
+
+def _export_jobs(lab: str, path: Path, names: Sequence[str], allowed: set[str]) -> ExportedJobs:
+    from scoreledger.runner.exchange.harbor_export import export_jobs
+
+    state = read_lab(folder := lab_at(lab)).state
+    sweeps = [id_ for name in names for id_ in find_sweeps(state, name)] or list(state.sweeps)
+    finished = {id_ for id_ in episodes_of_sweeps(state, sweeps) if state.episodes[id_].is_sealed}
+
+    async def write() -> list[int]:
+        async with replay_without_secrets(
+            lab, Source(folder), allowed, episodes=finished, trees=["session_tree"]
+        ) as replay:
+            try:
+                # By the earlier state, since an episode that has ended since was not checked.
+                jobs = await export_jobs(replace(replay, state=state), sweeps, path)
+            except OSError as error:
+                raise InputError(f"cannot write to {path}: {error.strerror}") from error
+            return [job.stats.n_completed_trials for job in jobs]
+
+    if not (sizes := asyncio.run(write())):
+        raise InputError("no episode has finished, so there is nothing to export")
+    return ExportedJobs(path, sum(sizes), jobs=len(sizes))
+
+
+def _export_tables(
+    lab: str,
+    path: Path,
+    names: Sequence[str],
+    allowed: set[str],
+    suffix: str,
+    as_of: When,
+    reward: str | None,
+    warn: Callable[[str], None],
+) -> ExportedTables:
+    from scoreledger.ledger.sql import literal
+    from scoreledger.projections.selection import Selection
+    from scoreledger.projections.tables.schema import TABLES
+
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} exists: name a new folder, which gets a file for each table")
+    database = open_database(lab, as_of, reward=reward, for_others=True, warn=warn)
+    chosen = {id_ for name in names for id_ in find_episodes(database.state, name)}
+    selection = Selection(chosen if names else None)
+    check_episodes(lab, selection.episodes, allowed)
+    custom = database.narrowed(selection)
+    tables = [*TABLES, *filter(custom.make, custom.names)]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+            (draft := Path(scratch, "tables").absolute()).mkdir()
+            for table in tables:
+                query, file = custom.query(table), draft / f"{table}.{suffix}"
+                if suffix == "csv":
+                    _write_spreadsheet(database.rows(query), file)
+                else:
+                    database.rows(f"COPY ({query}) TO {literal(file)} (FORMAT parquet)")
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write to {path}: {error.strerror}") from error
+    for problem in custom.problems.values():
+        warn(problem)
+    return ExportedTables(path, len(chosen if names else database.state.episodes), tables)
+
+
+def _write_spreadsheet(rows: Rows, path: Path) -> None:
+    """With a byte order mark, or Excel would not take it for UTF-8."""
+
+    def kept_as_text(value: object) -> object:
+        is_convertible = isinstance(value, str) and _CONVERTIBLE.fullmatch(value)
+        return spreadsheet_cell(f"'{value}" if is_convertible else value)
+
+    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        csv.writer(file).writerows(map(kept_as_text, row) for row in [rows.columns, *rows.values])

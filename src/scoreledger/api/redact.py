@@ -1,0 +1,140 @@
+"""Finds the payloads that hold a text, a secret or a submission, and logs their redaction."""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import batched, zip_longest
+
+from scoreledger.api.corrections import author_and_reason, new_request_id
+from scoreledger.api.payload_search import Matches, PayloadSearch, TextFinder
+from scoreledger.api.secret_check import SecretFinder, parse_secret_ids, secret_id
+from scoreledger.api.verify import short_ids
+from scoreledger.errors import InputError
+from scoreledger.files import remove_folder
+from scoreledger.judge import protocol as p
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.masked_logs import mask_files
+from scoreledger.lab.reader import replay_lab
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.fold.lookup import find_episode, short
+from scoreledger.ledger.secret_masking import Mask
+from scoreledger.runner.lab_session import ask_judge
+from scoreledger.text import listed
+
+_MIN_TEXT_CHARS = 4
+# A secret's other copies go too, unless it is so short that it may be an ordinary word there, as
+# in DB_PASSWORD=postgres.
+_MIN_COPIED_SECRET_BYTES = 12
+_MAX_REFS_PER_EVENT = 2000
+
+
+@dataclass(frozen=True)
+class RedactResult:
+    """What was redacted or, in a dry run, would be."""
+
+    payloads: dict[str, int]  # how many, by what they are, such as "a submission"
+    episodes: list[str]  # all that held any of them
+
+
+def redact(
+    lab: LabFolder,
+    episode: str | None = None,
+    *,
+    submissions: Sequence[int] = (),
+    containing: Sequence[str] = (),
+    secrets: Iterable[str] = (),
+    reason: str = "",
+    author: str | None = None,
+    dry_run: bool = False,
+    warn: Callable[[str], None] = lambda _: None,
+) -> RedactResult:
+    """Withholds payloads from every table, bundle and copy. It cannot be undone.
+
+    They are the `submissions` of `episode`, and all in the lab that hold one of the texts
+    `containing` or one of the `secrets`, by the ids that the secret check gave them.
+    """
+    attribution = () if dry_run else author_and_reason(author, reason)
+    secret_ids = parse_secret_ids(secrets, "--secret")
+    if bool(episode) != bool(submissions) or not (episode or containing or secret_ids):
+        raise InputError(
+            "name what to redact: EPISODE --submission N, or for the whole lab --containing TEXT "
+            "or --secret ID"
+        )
+    if any(len(text) < _MIN_TEXT_CHARS for text in containing):
+        raise InputError(f"a text of under {_MIN_TEXT_CHARS} characters would match nearly all")
+    if any(text in part for text in containing for part in attribution):
+        raise InputError("the author and reason can never be redacted, so must not quote the text")
+
+    known = asyncio.run(_find_secrets(lab, secret_ids, warn)) if secret_ids else {}
+    copies = [os.fsdecode(value) for value in known if len(value) >= _MIN_COPIED_SECRET_BYTES]
+    texts = [*containing, *copies]
+    found = asyncio.run(_find_payloads(lab, episode or "", submissions, texts, known.values()))
+    if found.in_bodies:
+        warn(
+            f"the text is also in the body of {listed(found.in_bodies, 2, '; ')}. "
+            "Bodies, which hold names and tags, are signed and cannot be redacted"
+        )
+    if not found.payloads:
+        raise InputError(
+            "nothing is left to redact: no payload holds that, or it is redacted already"
+        )
+    if attribution:
+        _log_redaction(lab, found, *attribution)
+        _clean_local_files(lab, found.episodes, texts)
+    return RedactResult(dict(Counter(found.payloads.values())), sorted(found.episodes))
+
+
+async def _find_secrets(
+    lab: LabFolder, wanted: Collection[str], warn: Callable[[str], None]
+) -> dict[bytes, Matches]:
+    """By the value of each secret whose id is wanted."""
+    search = PayloadSearch(SecretFinder())
+    async with replay_lab(lab, search.note) as replay:
+        found = await search.finish(replay)
+    values = {secret_id(value, replay): value for value in found}
+    if missing := sorted(set(wanted) - values.keys()):
+        warn(f"the lab has no secret {listed(missing)}, or it is redacted already")
+    return {values[id_]: found[values[id_]] for id_ in wanted if id_ in values}
+
+
+async def _find_payloads(
+    lab: LabFolder,
+    episode: str,
+    submissions: Iterable[int],
+    texts: list[str],
+    known: Iterable[Matches],
+) -> Matches:
+    search = PayloadSearch(TextFinder(texts))
+    async with replay_lab(lab, search.note) as replay:
+        for n in submissions:
+            if not search.add_submission(episode_id := find_episode(replay.state, episode), n):
+                raise InputError(
+                    f"episode {short(episode_id)} made no submission {n}: "
+                    f"`scoreledger log {short(episode_id)}` lists them"
+                )
+        found = Matches.union([*known, *(await search.finish(replay)).values()])
+    if unfinished := found.unfinished_episodes(replay.state):
+        raise InputError(
+            f"{short_ids(unfinished)} would go on from that: let it finish, or cancel it first"
+        )
+    return found
+
+
+def _log_redaction(lab: LabFolder, found: Matches, author: str, reason: str) -> None:
+    episodes = batched(sorted(found.episodes), _MAX_REFS_PER_EVENT)
+    refs = batched(sorted(found.payloads), _MAX_REFS_PER_EVENT)
+    requests = [
+        p.Redact(ev.Redaction(new_request_id(), author, reason, *part))
+        for part in zip_longest(episodes, refs, fillvalue=())
+    ]
+    ask_judge(lab, requests)
+
+
+def _clean_local_files(lab: LabFolder, episodes: Iterable[str], texts: list[str]) -> None:
+    """Cached tables and agents' logs hold copies, outside the store."""
+    remove_folder(lab.cache)
+    mask = Mask(dict.fromkeys(texts, ""))
+    for episode_id in episodes:
+        mask_files(lab.logs(episode_id), mask)

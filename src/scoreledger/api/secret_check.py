@@ -1,0 +1,144 @@
+"""Refuses an export or a report that would hold a secret, and says how to go on."""
+
+import asyncio
+import re
+import shlex
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from contextlib import asynccontextmanager
+from hashlib import sha256
+from pathlib import Path
+
+from scoreledger.api.payload_search import Matches, PayloadSearch
+from scoreledger.api.verify import short_ids
+from scoreledger.errors import InputError, ScoreledgerError
+from scoreledger.lab.reader import Source
+from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.secret_detection import CONTEXT_BYTES, find_secrets
+from scoreledger.ledger.secret_masking import Mask
+from scoreledger.runner.agents.secrets import Scrubber
+from scoreledger.text import counted, listed, printable
+
+_ID_CHARS = 8
+_MAX_LISTED = 20
+
+
+class SecretsFoundError(ScoreledgerError):
+    """Nothing was written. The error's notes list the secrets, and say how to go on."""
+
+    secrets: dict[str, str]  # by the id that `allow` and `redact` take: what and where it is
+
+
+class SecretFinder:
+    """In an agent's own records, it finds all that a run would mask.
+
+    Tasks and the agent's work are full of examples such as DB_PASSWORD=postgres, so there it finds
+    only what is surely no placeholder.
+    """
+
+    max_length = CONTEXT_BYTES
+
+    def __init__(self) -> None:
+        self.kinds: dict[bytes, str] = {}  # of each secret found so far
+        self._variables = Scrubber().mask()
+
+    def find(self, data: bytes, *, is_record: bool = False) -> Collection[bytes]:
+        found = {one.value: one.kind for one in find_secrets(data) if one.is_sure or is_record}
+        found |= {value: f"${name}" for value, name in self._variables.values_in(data).items()}
+        self.kinds |= found
+        return found.keys()
+
+
+def secret_id(value: bytes, replay: Replay) -> str:
+    """Names a secret without showing it. The id is the same in a lab and in its bundles."""
+    return sha256(replay.anchor.checkpoint.origin.encode() + value).hexdigest()[:_ID_CHARS]
+
+
+def parse_secret_ids(given: Iterable[str], flag: str) -> set[str]:
+    ids = {one.strip().lower() for part in given for one in part.split(",") if one.strip()}
+    if not all(re.fullmatch(f"[0-9a-f]{{{_ID_CHARS}}}", one) for one in ids):
+        raise InputError(f"{flag} takes the ids that `export` or `report` printed, as in 3fa91c07")
+    return ids
+
+
+def check_episodes(lab: str, episodes: Collection[str] | None, allow: Iterable[str] = ()) -> None:
+    """Checks what tables and reports show of the episodes: all but their snapshots and tasks."""
+
+    async def check() -> None:
+        async with replay_without_secrets(lab, Source.at(lab), allow, episodes=episodes, trees=()):
+            pass
+
+    asyncio.run(check())
+
+
+@asynccontextmanager
+async def replay_without_secrets(
+    lab: str,
+    source: Source,
+    allow: Iterable[str],
+    *,
+    episodes: Collection[str] | None = None,
+    trees: Collection[str] | None = None,
+) -> AsyncIterator[Replay]:
+    """Raises SecretsFoundError if `source` holds a secret whose id is not in `allow`.
+
+    `lab` is where the user would redact it. `episodes` and `trees` are as for PayloadSearch.
+    """
+    allowed, finder = parse_secret_ids(allow, "--allow"), SecretFinder()
+    search = PayloadSearch(finder, episodes=episodes, trees=trees)
+    async with source.replay(search.note) as replay:
+        found = await search.finish(replay)
+        values = {id_: value for value in found if (id_ := secret_id(value, replay)) not in allowed}
+        if not values:
+            yield replay
+            return
+    how_many = "a secret" if len(values) == 1 else counted(len(values), "secret")
+    error = SecretsFoundError(
+        f"nothing was written, since it would hold what looks like {how_many}"
+    )
+    # The name of a file may itself hold a secret.
+    mask = Mask({value.decode(errors="replace"): "" for value in found})
+    error.secrets = {
+        id_: mask.over_text(f"{finder.kinds[value]}, in {_places(found[value])}")
+        for id_, value in values.items()
+    }
+    matches = {id_: found[value] for id_, value in values.items()}
+    for line in (*_listing(error.secrets), *_remedies(lab, replay.state, matches)):
+        error.add_note(printable(line))
+    raise error
+
+
+def _places(found: Matches) -> str:
+    places = []
+    if found.payloads:
+        what = listed(list(dict.fromkeys(found.payloads.values())), 3)
+        places.append(f"{what} of {short_ids(sorted(found.episodes))}")
+    if found.in_bodies:
+        places.append(f"the body of {listed(found.in_bodies, 1, '; ')}")
+    return ", and in ".join(places)
+
+
+def _listing(secrets: dict[str, str]) -> Iterator[str]:
+    for id_, description in list(secrets.items())[:_MAX_LISTED]:
+        yield f"{id_}  {description}"
+    if len(secrets) > _MAX_LISTED:
+        yield f"and {len(secrets) - _MAX_LISTED:,} more"
+
+
+def _remedies(lab: str, state: LabState, secrets: dict[str, Matches]) -> Iterator[str]:
+    removable = {id_: found for id_, found in secrets.items() if found.payloads}
+    if removable and isinstance(Source.at(lab).place, Path):
+        yield "A bundle cannot be changed: redact in the lab that it came from, and export again"
+    elif removable:
+        if unfinished := Matches.union(removable.values()).unfinished_episodes(state):
+            yield f"First let {short_ids(unfinished)} finish with `resume`, or use `cancel`."
+        yield "To withhold what holds them for good (--dry-run lists it first):"
+        yield (
+            f"  scoreledger redact --secret {','.join(removable)} "
+            f'--reason "a leaked secret" --lab {shlex.quote(lab)}'
+        )
+    if signed := [id_ for id_, found in secrets.items() if found.in_bodies]:
+        ids = listed(signed)
+        yield f"A body is signed and cannot be redacted: revoke {ids}, and then allow it."
+    yield "To let through those that are no secret, such as a task's fixtures, name them:"
+    yield f"  --allow {','.join(secrets)}"
