@@ -49,7 +49,7 @@ def _own_rules(file: SettingsFile, connection: Connection) -> OwnRules:
     for number, rule in enumerate(rules):
         at = f"rule[{number}]"
         for field, pattern in {"pattern": rule.pattern, "unless": rule.unless}.items():
-            if pattern and (problem := _fault_in(pattern, connection)):
+            if pattern and (problem := _problem_with(pattern, connection)):
                 raise file.error(f"{at}.{field}", problem)
         if rule.category in built_in:
             if rule.fault or rule.remedy:
@@ -63,7 +63,7 @@ def _own_rules(file: SettingsFile, connection: Connection) -> OwnRules:
     return OwnRules(rules, list(own.values()))
 
 
-def _fault_in(pattern: str, connection: Connection) -> str | None:
+def _problem_with(pattern: str, connection: Connection) -> str | None:
     if "\b" in pattern:
         return "within double quotes, \\b is a backspace: use single quotes"
     try:

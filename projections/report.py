@@ -1,4 +1,4 @@
-"""Scores by group. Unlike things are never pooled, and every mean shows its denominator."""
+"""A report's row for each group of like episodes. Every mean shows its denominator."""
 
 import math
 import statistics
@@ -87,7 +87,7 @@ def _tag_column(tag: str) -> str:
     return f"tag_{tag}" if tag in (*GROUP, *_EPISODE_FIGURES, *_TRACE_FIGURES) else tag
 
 
-def labelled(database: Database, selection: Selection) -> str:
+def _labelled(database: Database, selection: Selection) -> str:
     """A WITH clause for `labelled`: the selected episodes, with each of GROUP and with `split`."""
     has_streams = database.rows("FROM log.results WHERE stream IS NOT NULL LIMIT 1").values
     histories = _histories(database.state.specs) if has_streams else {}
@@ -117,7 +117,7 @@ def labelled(database: Database, selection: Selection) -> str:
 
 def _grouped(database: Database, selection: Selection, figures: str) -> list[Record]:
     groups = database.rows(f"""
-        {labelled(database, selection)}
+        {_labelled(database, selection)}
         SELECT {", ".join(GROUP)}, split, {figures}
         GROUP BY {", ".join(GROUP)}, split
         -- Streams read in the order of their steps, and all else by task.
@@ -161,3 +161,26 @@ def _deviation(rewards: list[float], mean: float | None) -> float | None:
         return None
     deviation = math.dist(rewards, [mean] * len(rewards)) / math.sqrt(len(rewards) - 1)
     return deviation if math.isfinite(deviation) else None
+
+
+AGENT_SETUP = ("agent", "agent_digest", "model", "settings", "evidence", "isolation")
+# What a series is named by, for a query that groups rows of `_groups`.
+GROUP_LABELS = ", ".join(
+    f"any_value({name}) AS {name}"
+    for name in (*AGENT_SETUP, "agent_version", *BUDGET, "stream", "position", "history", "split")
+)
+
+
+def make_groups(database: Database, selection: Selection) -> None:
+    """The temporary table `_groups`. A `grp` is a row of `report`."""
+    database.rows(f"""
+        CREATE OR REPLACE TEMP TABLE _groups AS
+        {_labelled(database, selection)}
+        SELECT * EXCLUDE (detail),
+            hash({", ".join(GROUP)}, split) AS grp,
+            hash(task, task_digest, regraded_by) AS problem,
+            hash({", ".join(AGENT_SETUP)}, agent_version) AS contender,
+            hash({", ".join(BUDGET)}) AS budget,
+            fork_of IS NULL AND NOT excluded AND NOT superseded AS counts
+        FROM labelled
+    """)

@@ -108,7 +108,7 @@ def codes(values: pd.Series, *, sort: bool = False) -> Integers:
         return pd.factorize(values.map(repr, na_action="ignore"), sort=sort)[0]
 
 
-def stacked(first: pd.DataFrame, second: pd.DataFrame, by: By) -> pd.DataFrame:
+def concat_labels(first: pd.DataFrame, second: pd.DataFrame, by: By) -> pd.DataFrame:
     """Both frames' labels in one, so that a label has the same rank in each."""
     parts = [pd.DataFrame({name: column(f, name) for name in names(by)}) for f in (first, second)]
     return pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)

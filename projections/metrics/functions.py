@@ -14,6 +14,7 @@ from scoreledger.projections.metrics.engine import (
     Table,
     codes,
     column,
+    concat_labels,
     count,
     finite,
     finite_or_null,
@@ -21,7 +22,6 @@ from scoreledger.projections.metrics.engine import (
     number,
     numbers,
     run,
-    stacked,
 )
 from scoreledger.projections.metrics.pooling_warnings import (
     warn_of_pooled_conditions,
@@ -198,7 +198,7 @@ def transfer(
     The gain is `transfer`. The frames are matched by the columns `by` as well as by `on`.
     """
     *outer, task = [*names(by), *names(on)]  # tide-eval also takes a list for `on`
-    labels = stacked(stream_df, baseline_df, [*outer, task])
+    labels = concat_labels(stream_df, baseline_df, [*outer, task])
     tasks, groups, split = Axis(labels[task]), Groups(labels, outer), len(stream_df)
 
     def table(frame: pd.DataFrame, rows: slice) -> Table:
@@ -291,7 +291,7 @@ def compare(
     is the sign test of b's `wins` and `losses`, without the `ties`. `only_a` and `only_b` count
     the tasks that were scored on one side alone.
     """
-    tasks = Axis(stacked(a, b, [task])[task]).ranks
+    tasks = Axis(concat_labels(a, b, [task])[task]).ranks
     result = run(
         "FROM compare('side_1', 'side_2')",
         side_1={"task": tasks[: len(a)], "reward": numbers(column(a, score))},

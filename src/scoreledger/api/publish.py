@@ -25,7 +25,7 @@ from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.records import Head
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
-from scoreledger.projections.groups import make_groups
+from scoreledger.projections.report import make_groups
 from scoreledger.projections.rows import Record
 from scoreledger.runner.agents.description import AgentRecord
 from scoreledger.runner.concurrency import run_blocking

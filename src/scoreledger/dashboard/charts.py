@@ -5,14 +5,13 @@ from typing import Literal
 
 import msgspec
 
-from scoreledger.projections.groups import CONTENDER
-from scoreledger.projections.report import BUDGET
+from scoreledger.projections.report import AGENT_SETUP, BUDGET
 from scoreledger.projections.rows import Record
 
 MOST_SERIES = 12
 MOST_POINTS = 300
 PANELS_PER_PAGE = (6, 48)  # in the dashboard, and in a report
-_IDENTITY = (*CONTENDER, "agent_version", "split", "position")
+_IDENTITY = (*AGENT_SETUP, "agent_version", "split", "position")
 
 type Numbers = Sequence[float | None]
 

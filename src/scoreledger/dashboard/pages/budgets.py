@@ -7,8 +7,7 @@ from scoreledger import text
 from scoreledger.api import labels
 from scoreledger.dashboard.charts import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
 from scoreledger.dashboard.routes import Context, Page, Pager
-from scoreledger.projections.groups import LABELS, make_groups
-from scoreledger.projections.report import BUDGET
+from scoreledger.projections.report import BUDGET, GROUP_LABELS, make_groups
 from scoreledger.projections.rows import Record
 
 # Panel 0 is over several tasks, and each other panel is of one.
@@ -31,7 +30,7 @@ _SCALED = """
 """
 _POINTS = f"""
     FROM (
-        SELECT panel, series, budget, {LABELS},
+        SELECT panel, series, budget, {GROUP_LABELS},
             any_value(task) AS task, any_value(task_digest) AS task_digest,
             any_value(regraded_by) AS regraded_by, count(DISTINCT problem) AS tasks,
             count(*) AS episodes, count(reward) AS scored

@@ -19,7 +19,7 @@ from scoreledger.dashboard.charts import (
 )
 from scoreledger.dashboard.routes import Axis, Context, Page, Pager
 from scoreledger.projections.database import Database
-from scoreledger.projections.groups import LABELS, make_groups
+from scoreledger.projections.report import GROUP_LABELS, make_groups
 from scoreledger.projections.rows import Record
 
 _AXIS_TITLES = {"submissions": "Submissions", "tokens": "Tokens used", "dollars": "Dollars spent"}
@@ -112,7 +112,7 @@ def _anytime_curves(
     """By panel. A group none of whose attempts can be placed on the axis has no points."""
     chosen = f"FROM _groups WHERE counts AND list_contains({list(panels)}::UBIGINT[], {_PANEL})"
     groups = database.rows(f"""
-        SELECT {_PANEL} AS panel, grp, {LABELS}, count(*) AS episodes,
+        SELECT {_PANEL} AS panel, grp, {GROUP_LABELS}, count(*) AS episodes,
             count(*) FILTER (status IN ('running', 'interrupted')) AS unfinished,
             max({_USED[axis]})::DOUBLE AS used,
             list(reward) FILTER (best IS NULL AND reward IS NOT NULL) AS scoreless

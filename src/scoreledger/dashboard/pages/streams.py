@@ -8,12 +8,11 @@ from scoreledger.api import labels
 from scoreledger.dashboard.charts import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
 from scoreledger.dashboard.routes import Context, Page, Pager
 from scoreledger.projections.database import Database
-from scoreledger.projections.groups import CONTENDER, LABELS, make_groups
-from scoreledger.projections.report import BUDGET
+from scoreledger.projections.report import AGENT_SETUP, BUDGET, GROUP_LABELS, make_groups
 from scoreledger.projections.rows import Record
 
 _MOST_TASK_TICKS = 12
-_TERMS = f"hash(task, task_digest, regraded_by, {', '.join((*CONTENDER, *BUDGET))})"
+_TERMS = f"hash(task, task_digest, regraded_by, {', '.join((*AGENT_SETUP, *BUDGET))})"
 _MAKE_STEPS = f"""
     CREATE OR REPLACE TEMP TABLE _steps AS
     WITH steps AS (
@@ -31,7 +30,7 @@ _MAKE_STEPS = f"""
     QUALIFY row_number() OVER (PARTITION BY run, position ORDER BY planned_at DESC) = 1
 """
 _SERIES = f"""
-    SELECT series, {LABELS}, count(DISTINCT run) AS runs, count(DISTINCT budget) AS budgets
+    SELECT series, {GROUP_LABELS}, count(DISTINCT run) AS runs, count(DISTINCT budget) AS budgets
     FROM _steps GROUP BY series ORDER BY stream, agent, model, min(planned_at)
 """
 _CURVES = """
