@@ -21,7 +21,7 @@ def printable(text: str) -> str:
 
 
 def visible(words: str) -> str:
-    """As `printable`, but keeps line breaks and tabs. Others could hide or reorder text."""
+    """As `printable`, but keeps line breaks and tabs, for a page or a quotation."""
     return _NOT_PLAIN_ASCII.sub(lambda found: printable(found[0]), words.replace("\r\n", "\n"))
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from scoreledger.api.labels import variant_among
-from scoreledger.dashboard.pages.curves import thinned
+from scoreledger.dashboard.charts import thinned
 from tests.support.dashboard import viewing
 
 CLIMBER = """

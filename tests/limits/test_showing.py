@@ -7,25 +7,24 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from scoreledger.api import tables
+from scoreledger.api import publish, status, tables
+from scoreledger.api.report import Report
 from scoreledger.api.task_check.findings import Findings
 from scoreledger.cli.commands import failures
+from scoreledger.cli.commands import status as status_command
 from scoreledger.cli.options import Format
 from scoreledger.cli.render import audit, progress_bars, results, score_card
-from scoreledger.cli.render import workers as staffing
 from scoreledger.cli.render.progress import RunningEpisode
 from scoreledger.dashboard import html_report
+from scoreledger.dashboard.charts import thinned
 from scoreledger.dashboard.html import PAGES
 from scoreledger.dashboard.pages import curves, episode, overview, submission
-from scoreledger.dashboard.pages import episode as episodes
-from scoreledger.dashboard.pages import timeline as entries
-from scoreledger.dashboard.pages.curves import thinned
-from scoreledger.dashboard.pages.timeline import abridged_timelines
+from scoreledger.dashboard.pages.timeline import abridged_timelines, in_words
 from scoreledger.dashboard.routes import Page, Route
-from scoreledger.judge import protocol as p
 from scoreledger.judge.audit.findings import Comparison, Finding
 from scoreledger.lab.reader import Source
 from scoreledger.projections.database import Database
+from scoreledger.projections.rows import Rows
 from scoreledger.projections.selection import Selection
 from tests.limits.table import lower, row
 from tests.support.golden import unpack_lab
@@ -82,23 +81,23 @@ def test_points(limit):
 
 @row("Dots of an episode's chart")
 def test_dots(database, searched, monkeypatch, limit):
-    every = episodes.episode_details(database, [searched])[searched].scores
-    lower(monkeypatch, episodes, "MOST_DOTS", limit, 1)
-    assert 0 < len(episodes.episode_details(database, [searched])[searched].scores) < len(every)
+    every = episode.episode_details(database, [searched])[searched].scores
+    lower(monkeypatch, episode, "MOST_DOTS", limit, 1)
+    assert 0 < len(episode.episode_details(database, [searched])[searched].scores) < len(every)
 
 
 @row("Rows of a leaderboard")
 def test_standings(database, limit):
-    board = overview.leaderboards(database, Selection())[0]
-    shown = overview._board(board._replace(standings=board.standings[:1] * (limit + 1)))
+    board = overview._leaderboards(database, Selection())[0]
+    shown = overview._board_context(board._replace(standings=board.standings[:1] * (limit + 1)))
     assert (len(shown["rows"]), shown["left_out"]) == (limit, 1)
 
 
 @row("Running episodes in the overview")
 def test_running_episodes(database, monkeypatch, limit):
-    totals, listing = overview.totals, overview.episode_page
-    monkeypatch.setattr(overview, "totals", lambda *given: totals(*given) | {"running": 1})
-    monkeypatch.setattr(overview, "episode_page", lambda a, b, _, span: listing(a, b, {}, span))
+    totals, listing = overview._totals, overview.episode_rows
+    monkeypatch.setattr(overview, "_totals", lambda *given: totals(*given) | {"running": 1})
+    monkeypatch.setattr(overview, "episode_rows", lambda a, b, _, span: listing(a, b, {}, span))
     lower(monkeypatch, overview, "_MOST_RUNNING", limit, 2)
     assert len(page(database, "overview")["running"]) == 2
 
@@ -113,9 +112,9 @@ def test_episodes_of_a_category(database, monkeypatch, limit):
 
 @row("Values offered for a tag")
 def test_values_of_a_tag(database, monkeypatch, limit):
-    [name, [value, *_]], *_ = tables.tag_values(database, Selection()).items()
-    lower(monkeypatch, tables, "MOST_VALUES", limit, 0)
-    assert tables.tag_values(database, Selection())[name] == []
+    [name, [value, *_]], *_ = tables.tag_values(database).items()
+    lower(monkeypatch, tables, "MOST_TAG_VALUES", limit, 0)
+    assert tables.tag_values(database)[name] == []
     assert tables.select(database, None, [f"{name}={value}"]).episodes
 
 
@@ -123,16 +122,16 @@ def test_values_of_a_tag(database, monkeypatch, limit):
 def test_entries(limit):
     half = "x" * (limit // 2)
     step = {"kind": "step", "type": "trial.log", "file": "a", "body": {"text": f"{half}y{half}"}}
-    detail = entries.in_words(step, episode.MOST_ENTRY_CHARS).detail
+    detail = in_words(step, episode.MOST_ENTRY_CHARS).detail
     assert detail == f"{half}\n[… 1 characters left out …]\n{half}"
 
 
 @row("A submission that is shown")
 def test_shown_submissions(limit):
-    in_code = (episode._MOST_SHOWN_BYTES, html_report._MOST_BYTES_OF_ONE)
+    in_code = (submission._MOST_SHOWN_BYTES, html_report._MOST_BYTES_OF_ONE)
     for most, own in zip(limit, in_code, strict=True):
         pair = {"ref": "small", "size": most, "previous_ref": "large", "previous_size": most + 1}
-        assert episode.shown_refs(pair, own) == {"small"}
+        assert submission.shown_refs(pair, own) == {"small"}
 
 
 @row("Its text, or its bytes if it is no text")
@@ -177,9 +176,9 @@ def test_text_of_a_report(source, database, monkeypatch, limit):
 def test_submissions_of_a_report(database, searched, monkeypatch, limit):
     timelines = abridged_timelines(database, [searched], 100)
     lower(monkeypatch, html_report, "MOST_SUBMISSIONS", limit[0], 2)
-    best, _ = html_report._worth_including(database, timelines)
+    best, _ = html_report._submissions_to_include(database, timelines)
     lower(monkeypatch, html_report, "_SUBMISSION_BYTES", limit[1], best["size"])
-    assert html_report._worth_including(database, timelines) == [best]
+    assert html_report._submissions_to_include(database, timelines) == [best]
 
 
 def holds_only_its_span(database, monkeypatch, limit, name, items):
@@ -223,12 +222,12 @@ def test_groupings(limit):
 @row("A submission that a score card quotes")
 def test_score_cards(source, database, monkeypatch, capsys, limit):
     def card():
-        score_card.print_score_card(source, database, Selection(), [])
+        score_card.print_score_card(publish.score_card(source, Report(database, Selection())), [])
         return capsys.readouterr().out
 
     lower(monkeypatch, score_card, "_QUOTED_CHARS", limit[1], 1)
     assert re.search(r"It begins:\s+```text\n.\n```", card())
-    lower(monkeypatch, score_card, "_MOST_QUOTED_BYTES", limit[0], 0)
+    lower(monkeypatch, publish, "_MOST_QUOTED_BYTES", limit[0], 0)
     assert "It begins" not in (without := card()) and "is in the bundle" in without
 
 
@@ -252,7 +251,7 @@ def test_failures(capsys, limit):
 
 @row("Rows of a projection in `report`")
 def test_projections_in_a_terminal(database, capsys, limit):
-    results.show_custom_tables(database, Selection(), Format.TABLE)
+    results.show_projections(Report(database, Selection()), Format.TABLE)
     assert capsys.readouterr().out.split()[-1] == str(limit - 1)
 
 
@@ -267,12 +266,12 @@ def test_audits(limit):
 
 
 @row("Workers under `status`")
-def test_workers(monkeypatch, capsys, limit):
-    workers = [p.WorkerState("machine", (), 1, 0, 0, "working", None)] * (limit + 1)
-    monkeypatch.setattr(staffing, "staff_of", lambda _: p.ClusterStatus(["judge"], workers, []))
-    for show, count in ((staffing.show_staff, limit), (staffing.show_workers, limit + 1)):
-        show(None, Format.TABLE)
-        assert capsys.readouterr().out.count("machine") == count
+def test_workers(capsys, limit):
+    workers = Rows(("worker", "labels", "problem"), [("machine", [], None)] * (limit + 1))
+    status_command._show_cluster(status.Cluster(1, workers, []), Format.TABLE)
+    assert capsys.readouterr().out.count("machine") == limit
+    status_command._show_workers(workers, Format.TABLE)
+    assert capsys.readouterr().out.count("machine") == limit + 1
 
 
 @row("A finding of `task check`")

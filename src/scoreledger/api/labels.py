@@ -131,8 +131,8 @@ def series_names(records: Sequence[Record], *, with_budget: bool = True) -> list
     """For the series of one chart."""
     parts = [[one["agent"], one["model"], *tags(one["split"])] for one in records]
     for facet in _FACETS if with_budget else _FACETS[len(BUDGET) :]:
-        if len(set(told := list(map(facet, records)))) > 1:
-            parts = [[*own, more] for own, more in zip(parts, told, strict=True)]
+        if len(set(values := list(map(facet, records)))) > 1:
+            parts = [[*own, more] for own, more in zip(parts, values, strict=True)]
     for facet in _TIE_BREAKERS:
         by_name = defaultdict[tuple[str, ...], set[str | None]](set)
         for own, record in zip(parts, records, strict=True):

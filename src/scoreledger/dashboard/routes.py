@@ -123,7 +123,7 @@ class Page:
     @cached_property
     def tags(self) -> dict[str, list[str]]:
         """Of the whole lab, or in a report of its own episodes."""
-        return tag_values(self.database, Selection() if self.is_live else self.selection)
+        return tag_values(self.database, None if self.is_live else self.selection)
 
     @cached_property
     def sweeps(self) -> list[str]:

@@ -17,7 +17,7 @@ from scoreledger.cli.render.formats import (
     markdown_line,
     print_csv_lines,
     show,
-    without_empty_columns,
+    table_of,
 )
 from scoreledger.cli.render.output import say, warn
 from scoreledger.errors import InputError
@@ -70,8 +70,7 @@ def log(
         rows = events(lab, episode, as_of=as_of, warn=warn)
         if not rows.values:
             say("that episode is planned, and has not started")
-        lines = _lines(rows)
-        show(rows, output, for_people=without_empty_columns(Rows(_COLUMNS if lines else (), lines)))
+        show(rows, output, for_people=table_of(_lines(rows)))
 
 
 def _print_batches(batches: Iterator[Rows], output: Format) -> None:
@@ -102,18 +101,17 @@ def _print_batch(rows: Rows, output: Format, *, with_header: bool) -> None:
         print_csv_lines([rows.columns, *rows.values] if with_header else rows.values)
         return
     header = [_COLUMNS, ("---",) * len(_COLUMNS)] if output == Format.MARKDOWN else [_COLUMNS]
-    for line in [*(header if with_header else ()), *_lines(rows)]:
+    for line in [*(header if with_header else ()), *(one.values() for one in _lines(rows))]:
         if output == Format.MARKDOWN:
             print(markdown_line(line))
         else:
             print(text.printable(_FOLLOWED_LINE.format(*map(text.cell, line)).rstrip()))
 
 
-def _lines(events: Rows) -> list[tuple[object, ...]]:
-    """The values of _COLUMNS for each event."""
+def _lines(events: Rows) -> list[Record]:
     from scoreledger.ledger.fold.lookup import short
 
-    lines: list[tuple[object, ...]] = []
+    lines = []
     for event in events.records():
         kind, _, name = event["chain"].partition(".")
         body = dict(event["body"])
@@ -123,7 +121,8 @@ def _lines(events: Rows) -> list[tuple[object, ...]]:
             body["origin"] = short(origin["source"]["episode"])
         detail = _detail(body, event["notes"] or {})
         chain_name = f"{kind} {short(name)}".strip()
-        lines.append((event["seq"], event["time"], chain_name, event["type"], detail))
+        values = (event["seq"], event["time"], chain_name, event["type"], detail)
+        lines.append(dict(zip(_COLUMNS, values, strict=True)))
     return lines
 
 

@@ -1,5 +1,7 @@
 """The command that opens the dashboard."""
 
+import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -7,8 +9,9 @@ import typer
 
 from scoreledger.cli import options as o
 from scoreledger.cli.render.output import say
+from scoreledger.errors import InputError
 
-_SILENT_SEC = 2.0
+_SILENT_SEC = 2.0  # before it says why the address has not come yet
 
 
 def view(
@@ -21,6 +24,7 @@ def view(
     open_browser: Annotated[
         bool, typer.Option("--open/--no-open", help="Open a browser, where there is a screen.")
     ] = True,
+    # Accepted and ignored, since the address always has a token.
     _always_secret: Annotated[bool, typer.Option("--secret", hidden=True)] = False,
     trusted: o.Key = None,
     reward: o.Reward = None,
@@ -33,13 +37,11 @@ def view(
       scoreledger view scores.zip --key lab.key --no-open
     """
     import asyncio
-    import os
     import tempfile
     import threading
 
     from scoreledger.api.verify import open_source
     from scoreledger.dashboard.server import listen, serve
-    from scoreledger.errors import InputError
     from scoreledger.projections.watcher import DatabaseWatcher
 
     if bundle is not None and not os.path.exists(bundle):
@@ -50,9 +52,9 @@ def view(
         print(url, flush=True)
         say("the dashboard is at that address until you press Ctrl-C")
         if open_browser:
-            threading.Thread(target=_open_in_browser, args=[url, private], daemon=True).start()
+            threading.Thread(target=_open_in_browser, args=[url, folder], daemon=True).start()
 
-    with listen(port) as listener, tempfile.TemporaryDirectory() as private:
+    with listen(port) as listener, tempfile.TemporaryDirectory() as folder:
         waiting = threading.Timer(_SILENT_SEC, say, ["reading and verifying the log"])
         waiting.start()
         try:
@@ -63,15 +65,13 @@ def view(
         asyncio.run(serve(watcher, listener, announce))
 
 
-def _open_in_browser(url: str, private_folder: str) -> None:
-    """Through a file, since every user of the machine can read a browser's command line."""
-    import os
-    import sys
+def _open_in_browser(url: str, folder: str) -> None:
+    """Through a file in a private folder, since every user can read a browser's command line."""
     import webbrowser
 
     # With no screen it would start a text browser over the terminal.
     has_screen = sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
     if sys.stdout.isatty() and (has_screen or "BROWSER" in os.environ):
-        page = Path(private_folder, "dashboard.html")
+        page = Path(folder, "dashboard.html")
         page.write_text(f'<!doctype html><meta http-equiv="refresh" content="0; url={url}">\n')
         webbrowser.open(page.as_uri())

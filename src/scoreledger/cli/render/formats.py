@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from scoreledger.cli.options import Format
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.rows import Record, Rows
 from scoreledger.text import CONTROL_CHARACTER, cell, is_number, printable, spreadsheet_cell
 
 # What a spreadsheet would turn into a number, a date, a time or a truth value.
@@ -62,6 +62,11 @@ def without_empty_columns(rows: Rows) -> Rows:
     filled = [any(cell(row[i]) for row in rows.values) for i in range(len(rows.columns))]
     kept = [i for i, is_filled in enumerate(filled) if is_filled or not rows.values]
     return Rows([rows.columns[i] for i in kept], [[row[i] for i in kept] for row in rows.values])
+
+
+def table_of(lines: Sequence[Record]) -> Rows:
+    """With the first line's keys as columns, but for those that are empty in every line."""
+    return without_empty_columns(Rows.of(list(lines[0]) if lines else [], lines))
 
 
 def json_lines(rows: Rows) -> list[str]:

@@ -6,7 +6,7 @@ from scoreledger import text
 from scoreledger.api.labels import cohort_titles, row_labels
 from scoreledger.api.report import Report
 from scoreledger.cli.options import Format
-from scoreledger.cli.render.formats import is_for_people, show, show_heading, without_empty_columns
+from scoreledger.cli.render.formats import is_for_people, show, show_heading, table_of
 from scoreledger.cli.render.output import warn
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.database import Database
@@ -29,7 +29,7 @@ def show_kind(report: Report, kind: str, output: Format) -> None:
     if kind == "headline" and is_for_people(output):
         _show_headlines(rows, output)
     elif kind in ("episode", "trace"):
-        show(rows, output, for_people=_groups_layout(rows))
+        show(rows, output, for_people=_groups_layout(rows, kind))
     else:
         show(rows, output)
 
@@ -56,7 +56,7 @@ def show_headlines(
 
 
 def sweeps_layout(rows: Rows) -> Rows:
-    return _table(
+    return table_of(
         [
             {name: value or None for name, value in record.items()}
             | {"sweep_id": short(record["sweep_id"]), "finished": record["finished"]}
@@ -66,6 +66,7 @@ def sweeps_layout(rows: Rows) -> Rows:
 
 
 def episodes_layout(rows: Rows) -> Rows:
+    """For rows of the table `episodes`, or of a dry run, which have an `action`."""
     records = rows.records()
     lines = []
     for record, labels in zip(records, row_labels(records), strict=True):
@@ -86,7 +87,7 @@ def episodes_layout(rows: Rows) -> Rows:
                 "tries": record["tries"] if record["tries"] > 1 else None,
             }
         lines.append(line)
-    return _table(lines)
+    return table_of(lines)
 
 
 def _corrections(episode: Record) -> str:
@@ -100,16 +101,16 @@ def _corrections(episode: Record) -> str:
     return ", ".join(change for change, holds in changes.items() if holds)
 
 
-def _groups_layout(rows: Rows) -> Rows:
+def _groups_layout(rows: Rows, kind: str) -> Rows:
     records = rows.records()
     lines = []
     for record, labels in zip(records, row_labels(records), strict=True):
         line = labels | {"evidence": record["evidence"], "isolation": record["isolation"]}
         line |= {name: value for name, value in record.items() if name not in GROUP}
-        if "unscored" in rows.columns and "submissions" not in rows.columns:
+        if kind == "episode":
             line |= _episode_figures(line)
         lines.append(line)
-    return _table(lines)
+    return table_of(lines)
 
 
 def _episode_figures(line: Record) -> Record:
@@ -148,10 +149,6 @@ def _episode_figures(line: Record) -> Record:
         "cost": spent(text.dollars(line["cost_usd"] or 0), line["with_cost"]),
         "with_cost": None,
     }
-
-
-def _table(lines: list[Record]) -> Rows:
-    return without_empty_columns(Rows.of(list(lines[0]) if lines else [], lines))
 
 
 def _show_headlines(rows: Rows, output: Format, *, skip_single_episodes: bool = False) -> None:

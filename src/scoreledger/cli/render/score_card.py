@@ -9,7 +9,7 @@ from scoreledger import text
 from scoreledger.api import labels
 from scoreledger.api.publish import CHECKPOINT_FILE, AuditInstructions, Claim, Contents, ScoreCard
 from scoreledger.cli.options import Format
-from scoreledger.cli.render.formats import as_markdown, show, without_empty_columns
+from scoreledger.cli.render.formats import as_markdown, show, table_of, without_empty_columns
 from scoreledger.cli.render.results import show_projections, show_report
 from scoreledger.dashboard.pages.submission import readable
 from scoreledger.ledger.fold.lookup import short
@@ -104,7 +104,7 @@ def _print_attempts(episodes: list[Record]) -> None:
         }
         for one in episodes
     ]
-    _table(*Rows.of(list(lines[0]), lines))
+    show(table_of(lines), Format.MARKDOWN)
 
 
 def _attempt(episode: Record) -> str:
