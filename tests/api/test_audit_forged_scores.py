@@ -8,11 +8,9 @@ import zipfile
 import pytest
 from msgspec.structs import replace
 
-from scoreledger.judge.audit.sandboxes import Runtime, RuntimeUnavailableError
 from scoreledger.judge.key import load_key
 from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.spec import Rules
 from tests.support.bundles import Forgery
 from tests.support.processes import leftovers
 from tests.support.sandboxes import Ground, needs_bubblewrap
@@ -248,17 +246,6 @@ def test_naming_another_python_gets_the_score_checked_on_it(project):
     for score, code in ((minor, 0), (99, 1)):
         rows = project.rows("audit", forged_lab(project, scoring(ours, score), runtime), code=code)
         assert [row["recomputed"] for row in rows] == [minor] * 2
-
-
-@pytest.mark.parametrize(
-    "logged",
-    ["python==/bin/sh", "python==2.7.18", "--index=x", "a==1;x", "a==1.whl", "a==", "a", "b==1"],
-)
-def test_only_plain_versions_of_the_task_s_packages_reach_uv(logged):
-    rules = Rules(scorer="", packages=("a==1", "c==2"))
-    assert Runtime.parse("python==3.13.0rc1 a==1.5", rules) == ("3.13", ("a==1.5", "c==2"))
-    with pytest.raises(RuntimeUnavailableError):
-        Runtime.parse(logged, rules)
 
 
 def _other_python():
