@@ -7,9 +7,9 @@ import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from scoreledger import errors
-from scoreledger.errors import system_error
 from scoreledger.judge import protocol as p
 from scoreledger.lab.connection import connect_to, store_in_use
 from scoreledger.lab.embedded_server import EmbeddedServer
@@ -20,12 +20,15 @@ from scoreledger.lab.trusted_folders import trust_if_new
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.store.connection import NatsConnection, NoAnswerError, Retries
-from scoreledger.runner.agent_server import AgentServer
 from scoreledger.system.processes import FORK_SERVER
 from scoreledger.system.shared_service import SharedService
 
+if TYPE_CHECKING:
+    from scoreledger.runner.agent_server import AgentServer
+
 _TIMEOUT_SEC = 3 * p.PENDING_AFTER_SEC
-_RESPITE_SEC = 5.0  # after which judges that were given up are tried again
+_TRY_AGAIN_AFTER_SEC = 5.0  # for a cluster's judges, after it has given up on them
+_STATUS_WAIT_SEC = 2.0
 _ERRORS = {
     "input": errors.InputError,
     "verification": errors.VerificationError,
@@ -35,19 +38,19 @@ _ERRORS = {
 
 
 class JudgeClient:
-    def __init__(self, link: NatsConnection, service: SharedService | None = None) -> None:
+    """Asks the judge until it answers, and starts it again if it has died."""
+
+    def __init__(self, connection: NatsConnection, service: SharedService | None = None) -> None:
         """Without a `service`, the judges are someone else's to start."""
-        self._link = link
+        self._connection = connection
         self._service = service
         self._call_ids = itertools.count(secrets.randbits(96))
         self._gave_up: errors.StoreError | None = None
         self._gave_up_at = 0.0
 
     async def ask(self, request: p.Request) -> p.Reply:
-        subject, call = (
-            p.subject_of(request),
-            p.encode(p.Call(f"{next(self._call_ids):x}", request)),
-        )
+        subject = p.subject_of(request)
+        call = p.encode(p.Call(f"{next(self._call_ids):x}", request))
         while isinstance(reply := await self._send(subject, call), p.Pending):
             pass
         if isinstance(reply, p.Failure):
@@ -55,12 +58,13 @@ class JudgeClient:
         return reply
 
     async def _send(self, subject: str, call: bytes) -> p.Reply:
-        if self._gave_up and (self._service or time.monotonic() < self._gave_up_at + _RESPITE_SEC):
+        is_recent = time.monotonic() < self._gave_up_at + _TRY_AGAIN_AFTER_SEC
+        if self._gave_up and (self._service or is_recent):
             raise self._gave_up  # so that stopping does not wait as long again for each episode
         try:
             async for _ in Retries("reach the lab's judge"):
                 try:
-                    answer = await self._link.request(subject, call, _TIMEOUT_SEC)
+                    answer = await self._connection.request(subject, call, _TIMEOUT_SEC)
                 except NoAnswerError:
                     if self._service:
                         self._service.ensure_running()
@@ -71,21 +75,18 @@ class JudgeClient:
         except errors.StoreError as error:
             self._gave_up, self._gave_up_at = error, time.monotonic()
             raise
-        raise AssertionError("Attempts raises when it gives up")
-
-
-_CENSUS_WAIT_SEC = 2.0
+        raise AssertionError("Retries raises when it gives up")
 
 
 @dataclass(frozen=True)
 class Session:
     folder: LabFolder
-    link: NatsConnection
+    connection: NatsConnection
     judge: JudgeClient
     blobs: BlobStore
-    hidden: BlobStore
+    hidden: BlobStore  # for the files of tasks that only the judge may read
     salt_key: bytes
-    gateway: AgentServer
+    agent_server: "AgentServer"
 
 
 @contextmanager
@@ -94,7 +95,7 @@ def services_for(folder: LabFolder) -> Iterator[None]:
     try:
         trust_if_new(folder)
     except OSError as error:
-        raise system_error(error) from error
+        raise errors.system_error(error) from error
     with store_in_use(folder), ExitStack() as stack:
         if not isinstance(folder, RemoteLab):
             judge = judge_service(folder)
@@ -107,24 +108,27 @@ def services_for(folder: LabFolder) -> Iterator[None]:
 @asynccontextmanager
 async def open_session(folder: LabFolder) -> AsyncIterator[Session]:
     """Use it within `services_for`."""
+    # aiohttp is slow to load, so it is loaded while the judge starts.
+    from scoreledger.runner.agent_server import AgentServer
+
     try:
-        async with connect_to(folder, "runner") as link, AgentServer() as gateway:
+        async with connect_to(folder, "runner") as connection, AgentServer() as agent_server:
             FORK_SERVER.warm_up()  # while a new judge is still starting
-            judge = _judge_of(folder, link)
+            judge = _judge_client(folder, connection)
             welcome = await judge.ask(p.Hello())
             assert isinstance(welcome, p.Welcome)
-            blobs, hidden = BlobStore(link), BlobStore(link, names.HIDDEN)
-            yield Session(folder, link, judge, blobs, hidden, welcome.salt_key, gateway)
+            blobs, hidden = BlobStore(connection), BlobStore(connection, names.HIDDEN)
+            yield Session(folder, connection, judge, blobs, hidden, welcome.salt_key, agent_server)
     except OSError as error:
-        raise system_error(error) from error
+        raise errors.system_error(error) from error
 
 
 def ask_judge(folder: LabFolder, requests: Iterable[p.Request]) -> list[p.Reply]:
     """For a command that only asks. When it returns, a checkpoint covers what was logged."""
 
     async def ask() -> list[p.Reply]:
-        async with connect_to(folder, "runner") as link:
-            judge = _judge_of(folder, link)
+        async with connect_to(folder, "runner") as connection:
+            judge = _judge_client(folder, connection)
             replies = [await judge.ask(request) for request in requests]
             await judge.ask(p.Settle(None))
             return replies
@@ -137,11 +141,11 @@ def staff_of(lab: RemoteLab) -> p.ClusterStatus | None:
     """None where no judge answers soon."""
 
     async def ask() -> p.ClusterStatus | None:
-        async with connect_to(lab, "runner") as link:
-            await link.client()
+        async with connect_to(lab, "runner") as connection:
+            await connection.client()
             with suppress(TimeoutError):
                 reply = await asyncio.wait_for(
-                    JudgeClient(link).ask(p.GetClusterStatus()), _CENSUS_WAIT_SEC
+                    JudgeClient(connection).ask(p.GetClusterStatus()), _STATUS_WAIT_SEC
                 )
                 assert isinstance(reply, p.ClusterStatus)
                 return reply
@@ -150,5 +154,5 @@ def staff_of(lab: RemoteLab) -> p.ClusterStatus | None:
     return asyncio.run(ask())
 
 
-def _judge_of(folder: LabFolder, link: NatsConnection) -> JudgeClient:
-    return JudgeClient(link, None if isinstance(folder, RemoteLab) else judge_service(folder))
+def _judge_client(folder: LabFolder, connection: NatsConnection) -> JudgeClient:
+    return JudgeClient(connection, None if isinstance(folder, RemoteLab) else judge_service(folder))

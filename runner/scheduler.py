@@ -1,7 +1,10 @@
-"""Works through a logged plan: concurrency, a stream's order, retries and the pause."""
+"""Runs a logged plan in this process, as its `Schedule` says.
+
+It is the one-node case of a cluster: where that has a dispatcher, a queue and workers between the
+schedule and `start_or_resume`, this has a semaphore.
+"""
 
 import asyncio
-import secrets
 import time
 from collections import Counter
 from contextlib import suppress
@@ -10,20 +13,19 @@ from typing import Literal
 
 from scoreledger.errors import ScoreledgerError, StoreError
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.causes import OUTAGES
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.ledger.spec import EpisodeSpec, Pacing
-from scoreledger.runner.episode.epoch import LapsedError, RestartError
+from scoreledger.ledger.fold.schedule import Schedule
+from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.runner.episode.epoch import RestartError
 from scoreledger.runner.episode.executor import PlannedEpisode
-from scoreledger.runner.episode.start_or_resume import EpisodeRun
+from scoreledger.runner.episode.start_or_resume import start_or_resume
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.planning.plan import Plan
 from scoreledger.runner.progress import Progress
 
 _BUSY_POLL_SEC = 0.25
 _MAX_RESTARTS = 3
-_LONGEST_RETRY_WAIT_SEC = 600.0
 
 # blocked: a stream's step whose predecessor did not finish, or was lost to infrastructure
 type Fate = Literal["ran", "skipped", "cancelled", "paused", "blocked"]
@@ -37,6 +39,8 @@ class Result:
 
 
 class Scheduler:
+    """Each running episode takes one of the `slots`, which several schedulers may share."""
+
     def __init__(
         self,
         session: Session,
@@ -46,101 +50,127 @@ class Scheduler:
         *,
         revive_cancelled: bool = True,
     ) -> None:
-        self.pause: SweepPaused | None = None
         self._session = session
         self._plan = plan
         self._slots = slots
         self._progress = progress
         self._revive_before = time.time() if revive_cancelled else 0.0
-        self._outages_in_a_row = 0
+        self._episodes = {episode.spec.id: episode for episode in plan.episodes}
+        specs = (episode.spec for episode in plan.episodes)
+        self._schedule = Schedule(specs, plan.header.pacing.pause_after)
+        self._schedule_changed = asyncio.Event()
+        self._fates: dict[str, Fate] = {}
+        self._outcomes: dict[str, p.Outcome] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}  # until an episode is ready again
+        self._seen_busy: set[str] = set()
         self._restarts: Counter[str] = Counter()
-        self._paused = asyncio.Event()
-        self._tasks: dict[str, asyncio.Task[Result]] = {}
+
+    @property
+    def pause(self) -> SweepPaused | None:
+        return self._schedule.pause
 
     async def run(self) -> list[Result]:
+        """Gives a result for each of the plan's episodes, in its order."""
         try:
             async with asyncio.TaskGroup() as group:
-                for job in self._plan.episodes:
-                    self._tasks[job.spec.id] = group.create_task(self._see_through(job))
+                while episode := await self._take_slot():
+                    task = group.create_task(self._run_in_slot(episode))
+                    task.add_done_callback(self._free_slot)
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         except asyncio.CancelledError:
             with suppress(ScoreledgerError):
                 await self._session.judge.ask(p.Settle(None))
             raise
+        finally:
+            for timer in self._timers.values():
+                timer.cancel()
         await self._session.judge.ask(p.Settle(self._plan.id))
-        return [task.result() for task in self._tasks.values()]
+        return [self._result(episode.spec) for episode in self._plan.episodes]
 
-    async def _see_through(self, job: PlannedEpisode) -> Result:
-        spec = job.spec
-        if spec.predecessor in self._tasks:
-            before = await asyncio.shield(self._tasks[spec.predecessor])
-            is_finished = before.fate in ("ran", "skipped")
-            if not (is_finished and before.outcome) or before.outcome.cause in OUTAGES:
-                return Result(spec, "blocked")
+    async def _take_slot(self) -> PlannedEpisode | None:
+        """Waits for a slot and an episode that is due. None once no more will be."""
+        schedule = self._schedule
+        while schedule.left and not schedule.pause:
+            if not schedule.due(1):
+                self._schedule_changed.clear()
+                await self._schedule_changed.wait()
+                continue
+            await self._slots.acquire()
+            for episode_id in schedule.due(1):
+                schedule.start(episode_id)
+                return self._episodes[episode_id]
+            self._slots.release()  # it was paused meanwhile
+        return None
 
-        token, outcome, was_busy = secrets.token_hex(16), None, False
-        while True:
-            # Asking for a slot again puts a retry at the back of the queue.
-            async with self._slots:
-                if self.pause:
-                    return Result(spec, "paused", outcome)
-                reply, has_run = await self._take_turn(job, token)
-                if isinstance(reply, p.Outcome) and has_run:
-                    await self._count_outage(reply)
-            match reply:
-                case p.Cancelled():
-                    self._progress.cancelled(spec)
-                    return Result(spec, "cancelled", outcome)
-                case p.Outcome() if not has_run:
-                    self._progress.skipped(spec, reply)
-                    return Result(spec, "skipped", reply)
-                case p.Outcome():
-                    outcome, token = reply, secrets.token_hex(16)
-                    retry = self._plan.header.retry
-                    will_retry = retry.allows(reply.cause, reply.try_number, reply.should_retry)
-                    self._progress.ended(spec, reply, will_retry=will_retry)
-                    if not will_retry:
-                        return Result(spec, "ran", reply)
-                    await self._back_off(reply)
-                case p.Busy():
-                    if not was_busy:
-                        self._progress.busy(spec)
-                    was_busy = True
-                    await asyncio.sleep(_BUSY_POLL_SEC)
+    def _free_slot(self, _: asyncio.Task[None]) -> None:
+        self._slots.release()
+        self._schedule_changed.set()
 
-    async def _take_turn(self, job: PlannedEpisode, token: str) -> tuple[p.Reply | None, bool]:
-        request = p.Open(self._plan.id, job.spec.id, token, self._revive_before)
-        reply = await self._session.judge.ask(request)
-        if not isinstance(reply, p.Opened):
-            return reply, False
-        run = EpisodeRun(self._session, job, token, reply, self._plan.header.pacing, self._progress)
+    async def _run_in_slot(self, episode: PlannedEpisode) -> None:
+        spec, header = episode.spec, self._plan.header
         try:
-            return await run.run(), True
-        except LapsedError:
-            return None, True
+            result = await start_or_resume(
+                self._session,
+                episode,
+                self._plan.id,
+                header.retry,
+                header.pacing,
+                self._progress,
+                revive_before=self._revive_before,
+            )
         except RestartError as error:
-            self._restarts[job.spec.id] += 1
-            if self._restarts[job.spec.id] > _MAX_RESTARTS:
-                fix = f"lower --concurrent or cancel episode {short(job.spec.id)}, then resume"
-                raise StoreError(f"{error}, again and again: {fix}") from error
-            self._progress.warned(job.spec, str(error))
-            return None, True
+            self._count_restart(spec, error)
+            self._requeue(spec.id, 0)
+            return
+        if result.outcome:
+            self._outcomes[spec.id] = result.outcome
+        match result.status:
+            case "busy":
+                if spec.id not in self._seen_busy:
+                    self._seen_busy.add(spec.id)
+                    self._progress.busy(spec)
+                self._requeue(spec.id, _BUSY_POLL_SEC)
+            case "lapsed":
+                self._requeue(spec.id, 0)
+            case "cancelled" | "was_cancelled":
+                self._progress.cancelled(spec)
+                self._fates[spec.id] = "cancelled"
+                self._schedule.update(spec.id, None, is_cancelled=True)
+            case "was_settled":
+                self._progress.skipped(spec, self._outcomes[spec.id])
+                self._settle(spec.id, "skipped")
+            case "ended":
+                await self._count_try(self._outcomes[spec.id])
+                if result.retry_in_sec is None:
+                    self._settle(spec.id, "ran")
+                else:
+                    self._requeue(spec.id, result.retry_in_sec)
 
-    async def _count_outage(self, outcome: p.Outcome) -> None:
-        self._outages_in_a_row = self._outages_in_a_row + 1 if outcome.cause in OUTAGES else 0
-        if self._outages_in_a_row >= self._plan.header.pacing.pause_after and not self.pause:
-            self.pause = SweepPaused(outcome.cause, self._outages_in_a_row)
-            self._paused.set()
+    def _settle(self, episode_id: str, fate: Fate) -> None:
+        self._fates[episode_id] = fate
+        self._schedule.update(episode_id, self._outcomes[episode_id].cause, is_cancelled=False)
+
+    def _requeue(self, episode_id: str, after_sec: float) -> None:
+        def requeue() -> None:
+            self._schedule.requeue(episode_id)
+            self._schedule_changed.set()
+
+        self._timers[episode_id] = asyncio.get_running_loop().call_later(after_sec, requeue)
+
+    async def _count_try(self, outcome: p.Outcome) -> None:
+        was_paused = self.pause is not None
+        self._schedule.count_try(outcome.cause)
+        if self.pause and not was_paused:
             await self._session.judge.ask(p.Pause(self._plan.id, self.pause))
 
-    async def _back_off(self, outcome: p.Outcome) -> None:
-        if wait := retry_wait(outcome, self._plan.header.pacing):
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._paused.wait(), wait)
+    def _count_restart(self, spec: EpisodeSpec, error: RestartError) -> None:
+        self._restarts[spec.id] += 1
+        if self._restarts[spec.id] > _MAX_RESTARTS:
+            fix = f"lower --concurrent or cancel episode {short(spec.id)}, then resume"
+            raise StoreError(f"{error}, again and again: {fix}") from error
+        self._progress.warned(spec, str(error))
 
-
-def retry_wait(outcome: p.Outcome, pacing: Pacing) -> float:
-    if outcome.cause != "provider":
-        return 0.0
-    return min(pacing.retry_wait_sec * 2.0**outcome.try_number, _LONGEST_RETRY_WAIT_SEC)
+    def _result(self, spec: EpisodeSpec) -> Result:
+        unfinished: Fate = "blocked" if self._schedule.is_blocked(spec.id) else "paused"
+        return Result(spec, self._fates.get(spec.id, unfinished), self._outcomes.get(spec.id))

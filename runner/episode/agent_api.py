@@ -1,4 +1,4 @@
-"""What an agent can ask under $JUDGE_URL. docs/agents.md is the reference."""
+"""The agent's HTTP API: what it can ask under $JUDGE_URL. docs/agents.md is the reference."""
 
 import asyncio
 import math
@@ -9,6 +9,8 @@ from hashlib import sha256
 from typing import Annotated
 
 import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from scoreledger.errors import ScoreledgerError
 from scoreledger.judge import protocol as p
@@ -16,7 +18,7 @@ from scoreledger.ledger import commit_points
 from scoreledger.ledger.events import Usage
 from scoreledger.ledger.payloads import MAX_INLINE_BYTES, Blob
 from scoreledger.ledger.secret_masking import Mask
-from scoreledger.runner.agent_server import AgentRequest, Answer, HttpError
+from scoreledger.runner.agent_server import HttpError, Route, json_response, read_body
 from scoreledger.runner.episode.epoch import Epoch
 from scoreledger.runner.episode.live_trace import LiveTrace
 from scoreledger.runner.episode.snapshots import Snapshotter
@@ -61,23 +63,30 @@ class AgentApi:
         self._on_verdict = on_verdict
         self._in_flight = 0
         self._idle = asyncio.Event()
-        self._handlers = {
-            ("POST", "submit"): self._submit,
-            ("GET", "status"): self._status,
-            ("GET", "submissions"): self._submissions,
-            ("GET", "best"): self._best,
-            ("POST", "snapshot"): self._snapshot,
-            ("POST", "usage"): self._report_usage,
-            ("GET", "usage"): self._usage,
-            ("POST", "events"): self._add_events,
-            ("GET", "events"): self._events,
-            ("GET", "health"): self._health,
-        }
 
-    async def __call__(self, request: AgentRequest) -> Answer:
-        handler = self._handlers.get((request.method, request.route))
-        if handler is None:
-            raise self._no_such_route(request.route)
+    def routes(self) -> list[Route]:
+        routes: list[Route] = [
+            ("POST", "/submit", self._submit),
+            ("GET", "/status", self._status),
+            ("GET", "/submissions", self._submissions),
+            ("GET", "/best", self._best),
+            ("POST", "/snapshot", self._snapshot),
+            ("POST", "/usage", self._report_usage),
+            ("GET", "/usage", self._usage),
+            ("POST", "/events", self._add_events),
+            ("GET", "/events", self._events),
+            ("GET", "/health", self._health),
+            ("*", "/final", _refuse_final_grade),  # tide-eval's judge has this route
+        ]
+        return [(method, path, partial(self._answer, handler)) for method, path, handler in routes]
+
+    async def drained(self) -> None:
+        """Waits for the requests in flight: what an agent sent before it ended still counts."""
+        while self._in_flight:
+            self._idle.clear()
+            await self._idle.wait()
+
+    async def _answer(self, handler: Handler, request: web.Request) -> web.StreamResponse:
         self._in_flight += 1
         try:
             return await handler(request)
@@ -88,50 +97,38 @@ class AgentApi:
             self._in_flight -= 1
             self._idle.set()
 
-    async def drained(self) -> None:
-        """What an agent sent before it ended still counts."""
-        while self._in_flight:
-            self._idle.clear()
-            await self._idle.wait()
-
-    def _no_such_route(self, route: str) -> HttpError:
-        if route == "final":
-            return HttpError(403, "the final grade is not for the agent")
-        if methods := [method for method, known in self._handlers if known == route]:
-            return HttpError(405, f"use {' or '.join(methods)} for /{route}")
-        known = ", ".join(f"{method} /{known}" for method, known in self._handlers)
-        return HttpError(404, f"unknown path: use {known}")
-
-    async def _submit(self, request: AgentRequest) -> Answer:
+    async def _submit(self, request: web.Request) -> web.Response:
         rules = self._epoch.spec.rules
         if rules is None or not rules.feedback:
             raise HttpError(403, _REFUSALS["no_feedback"])
         if not self._epoch.clock_is_running:
             raise HttpError(429, _REFUSALS["ended"])
-        body = self._mask.over(await request.body(rules.max_submission_bytes))
+        body = self._mask.over(await read_body(request, rules.max_submission_bytes))
         content = await self._store(body) if len(body) > MAX_INLINE_BYTES else body
-        reply = await self._epoch.ask(lambda claim: p.Submit(claim, _request_id(request), content))
+        reply = await self._epoch.ask(lambda fence: p.Submit(fence, _request_id(request), content))
         if isinstance(reply, p.Refused):
             raise _refusal(reply)
         assert isinstance(reply, p.Scored)
         commit_points.reached("verdict.received")
         self._on_verdict(reply)
         shown = ("n", "score", "reason", "best", "remaining")
-        return Answer(200, {name: getattr(reply, name) for name in shown})
+        return json_response({name: getattr(reply, name) for name in shown})
 
     async def _store(self, content: bytes) -> p.Stored:
-        # The judge's word first, so that a refused submission cannot fill the store.
-        standing = await self._standing()
+        # The budget is checked first, so that a refused submission cannot fill the store.
+        standing = await self._epoch.refresh()
         blob = Blob.salted(content, self._session.salt_key)
         if standing.remaining != 0 and not standing.spent:
             await self._session.blobs.put(blob)
         return p.Stored(blob.ref)
 
-    async def _status(self, _: AgentRequest) -> Answer:
-        now = await self._standing()
-        return Answer(200, {"used": now.submissions, "remaining": now.remaining, "best": now.best})
+    async def _status(self, _: web.Request) -> web.Response:
+        now = await self._epoch.refresh()
+        return json_response(
+            {"used": now.submissions, "remaining": now.remaining, "best": now.best}
+        )
 
-    async def _submissions(self, _: AgentRequest) -> Answer:
+    async def _submissions(self, _: web.Request) -> web.Response:
         verdicts: list[p.Scored] = []
         while True:
             reply = await self._epoch.ask(partial(p.ListVerdicts, start=len(verdicts)))
@@ -140,9 +137,9 @@ class AgentApi:
                 break
             verdicts += reply.page
         shown = ("n", "t", "score", "reason", "best")
-        return Answer(200, [{name: getattr(one, name) for name in shown} for one in verdicts])
+        return json_response([{name: getattr(one, name) for name in shown} for one in verdicts])
 
-    async def _best(self, _: AgentRequest) -> Answer:
+    async def _best(self, _: web.Request) -> web.Response:
         best = await self._epoch.ask(p.GetBest)
         assert isinstance(best, p.Best)
         if best.scored is None:
@@ -151,9 +148,9 @@ class AgentApi:
         if isinstance(content, p.Stored):
             content = await self._session.blobs.get(content.ref)
         headers = {"Submission-N": str(best.scored.n), "Submission-Score": str(best.scored.score)}
-        return Answer(200, content, headers)
+        return web.Response(body=content, content_type="application/octet-stream", headers=headers)
 
-    async def _snapshot(self, _: AgentRequest) -> Answer:
+    async def _snapshot(self, _: web.Request) -> web.Response:
         trees = await self._snapshots.take()
         taken = {
             "n": None,
@@ -163,28 +160,30 @@ class AgentApi:
             "warning": self._snapshots.problem,
         }
         if trees is None:
-            return Answer(200, taken)
+            return json_response(taken)
         n = self._epoch.standing.snapshots - 1
         digest = sha256(f"{trees.work_tree} {trees.state_tree}".encode()).hexdigest()[:32]
         stored = {"n": n, "files": trees.files, "size": trees.size, "digest": digest}
-        return Answer(200, taken | stored)
+        return json_response(taken | stored)
 
-    async def _report_usage(self, request: AgentRequest) -> Answer:
+    async def _report_usage(self, request: web.Request) -> web.Response:
         try:
-            report = msgspec.json.decode(await request.body(_MAX_USAGE_BYTES), type=_UsageReport)
+            report = msgspec.json.decode(
+                await read_body(request, _MAX_USAGE_BYTES), type=_UsageReport
+            )
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             fields = ", ".join(_UsageReport.__struct_fields__)
             raise HttpError(400, f"send a JSON object with any of {fields}: {error}") from error
         usage = Usage(**msgspec.structs.asdict(report))
-        await self._epoch.ask(lambda claim: p.ReportUsage(claim, _request_id(request), usage))
-        return _usage_answer(self._epoch.standing)
+        await self._epoch.ask(lambda fence: p.ReportUsage(fence, _request_id(request), usage))
+        return _usage_response(self._epoch.standing)
 
-    async def _usage(self, _: AgentRequest) -> Answer:
-        return _usage_answer(await self._standing())
+    async def _usage(self, _: web.Request) -> web.Response:
+        return _usage_response(await self._epoch.refresh())
 
-    async def _add_events(self, request: AgentRequest) -> Answer:
+    async def _add_events(self, request: web.Request) -> web.Response:
         try:
-            body = await request.body(MAX_POST_BYTES)
+            body = await read_body(request, MAX_POST_BYTES)
             entries = read_events(await asyncio.to_thread(self._mask.for_records.over, body))
         except ValueError as error:
             fix = (
@@ -193,23 +192,24 @@ class AgentApi:
             raise HttpError(400, f"{fix}: {error}") from error
         if not await self._trace.add(_request_id(request), entries):
             raise HttpError(429, "the agent has ended")
-        return Answer(200, {"events": self._epoch.standing.trace_entries})
+        return json_response({"events": self._epoch.standing.trace_entries})
 
-    async def _events(self, _: AgentRequest) -> Answer:
+    async def _events(self, _: web.Request) -> web.Response:
         entries = await self._trace.entries()
-        return Answer(200, [as_event(entry) for entry in entries if entry.file is None])
+        return json_response([as_event(entry) for entry in entries if entry.file is None])
 
-    async def _health(self, _: AgentRequest) -> Answer:
-        await self._standing()
-        return Answer(200, {"ok": True})
-
-    async def _standing(self) -> p.Standing:
-        await self._epoch.ask(p.Heartbeat)
-        return self._epoch.standing
+    async def _health(self, _: web.Request) -> web.Response:
+        await self._epoch.refresh()
+        return json_response({"ok": True})
 
 
-def _request_id(request: AgentRequest) -> str:
-    if not (key := request.idempotency_key):
+async def _refuse_final_grade(_: web.Request) -> web.Response:
+    raise HttpError(403, "the final grade is not for the agent")
+
+
+def _request_id(request: web.Request) -> str:
+    """The judge gives a request with the same id its effect once."""
+    if not (key := request.headers.get("Idempotency-Key")):
         return secrets.token_hex(16)
     return sha256(key.encode(errors="surrogateescape")).hexdigest()[:32]
 
@@ -226,7 +226,7 @@ def _refusal(refused: p.Refused) -> HttpError:
     return HttpError(429, _REFUSALS[refused.why], **details)
 
 
-def _usage_answer(standing: p.Standing) -> Answer:
+def _usage_response(standing: p.Standing) -> web.Response:
     totals = msgspec.structs.asdict(standing.usage)
     extra = {"n_total_tokens": standing.usage.n_total_tokens, "t": standing.t}
-    return Answer(200, totals | extra | {"exhausted": standing.spent})
+    return json_response(totals | extra | {"exhausted": standing.spent})

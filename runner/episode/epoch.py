@@ -1,4 +1,4 @@
-"""A runner's hold on an episode: its token, its clock and its heartbeat."""
+"""An epoch is one runner's hold on an episode: its token, its clock and its heartbeat."""
 
 import asyncio
 from collections.abc import Callable
@@ -30,7 +30,7 @@ class Epoch:
         self.must_leave = asyncio.Event()  # it was cancelled, or cannot be logged
         self.error: ScoreledgerError | None = None
         self._judge = session.judge
-        self._now = session.link.uptime
+        self._now = session.connection.uptime
         self._token = token
         self._t = opened.standing.t
         self._running_since: float | None = None
@@ -39,6 +39,7 @@ class Epoch:
 
     @property
     def t(self) -> float:
+        """The seconds that the agent has used, in this epoch and the earlier ones of its try."""
         running = 0.0 if self._running_since is None else self._now() - self._running_since
         return min(self._t + running, self.spec.limits.time_sec)
 
@@ -58,9 +59,10 @@ class Epoch:
         self._t, self._running_since, self._has_stopped = self.t, None, True
 
     async def ask(self, request: Callable[[p.FencingToken], p.EpochRequest]) -> p.Reply:
-        claim = p.FencingToken(self.spec.id, self._token, self.t, self._has_stopped)
+        """Asks the judge with this epoch's token. Any failure ends the epoch."""
+        fence = p.FencingToken(self.spec.id, self._token, self.t, self._has_stopped)
         try:
-            reply = await self._judge.ask(request(claim))
+            reply = await self._judge.ask(request(fence))
         except (ScoreledgerError, OSError) as error:
             raise self.fail(error) from error
         if isinstance(reply, p.Stale):
@@ -72,6 +74,10 @@ class Epoch:
             elif reply.cancelled:
                 self.must_leave.set()
         return reply
+
+    async def refresh(self) -> p.Standing:
+        await self.ask(p.Heartbeat)
+        return self.standing
 
     def fail(self, error: ScoreledgerError | OSError) -> ScoreledgerError:
         """Stops the agent for a fault that is not its own."""
@@ -86,12 +92,14 @@ class Epoch:
                 await self.ask(p.Heartbeat)
 
     async def until_spent(self) -> None:
+        """Returns when a limit is reached."""
         # The clock stands still while the server is away, so the deadline can move.
         while self.time_left > 0 and not (self.standing.spent or self._is_spent.is_set()):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._is_spent.wait(), self.time_left)
 
     def spent(self) -> p.Ending | None:
+        """The ending, if a limit has been reached."""
         return self.out_of_budget() if self.standing.spent or self.time_left <= 0 else None
 
     def out_of_budget(self) -> p.Ending:

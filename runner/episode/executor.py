@@ -1,4 +1,4 @@
-"""The interface of an executor, and what it is given to run one epoch of an episode."""
+"""What a runner needs of an executor, and what it gives one to run an episode's agent."""
 
 import secrets
 from abc import ABC, abstractmethod
@@ -13,7 +13,6 @@ import msgspec
 
 from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
-from scoreledger.judge.protocol import Ending
 from scoreledger.ledger import commit_points
 from scoreledger.ledger.events import Point, Setup, Usage
 from scoreledger.ledger.payloads import Blob
@@ -33,7 +32,69 @@ from scoreledger.runner.traces.trial import trial_entries
 COULD_NOT_START = (126, 127)  # a shell's exit codes
 
 
+class Executor(ABC):
+    """A way to run an agent. Its members are private: users only make one and pass it to `Lab`."""
+
+    name: ClassVar[str]
+    default_agent_name: ClassVar[str]
+    sets_up_sandboxes: ClassVar[bool] = False
+    isolation: str = "none"
+    settings: dict[str, Any] | None = None  # as they are logged
+
+    def overridden(self, overrides: Mapping[str, Any]) -> "Executor":
+        """The same executor with further settings."""
+        if overrides:
+            raise InputError(f"the {self.name} executor has no setting {min(overrides)!r}")
+        return self
+
+    def describe(self, config: Mapping[str, Any], folder: Path) -> Agent:
+        return describe_agent(config, self.default_agent_name, folder)
+
+    def agent_version(self, agent: Agent) -> str | None:
+        """None where only the running agent can tell."""
+        return agent.digest[:8]
+
+    def default_time_sec(self, task: Task, agent: Agent) -> float:
+        return agent.time_sec or sum(task.step_times)
+
+    @abstractmethod
+    def evidence(self, task: Task) -> Evidence: ...
+
+    @abstractmethod
+    def check(self, task: Task, agent: Agent, limits: Limits) -> None:
+        """Raises InputError, before anything is logged, for what it cannot run."""
+
+    def check_machine(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:  # noqa: B027
+        """Raises InputError where this machine lacks something, before a start or a resume."""
+
+    @abstractmethod
+    async def run(self, context: "ExecutionContext") -> p.Ending:
+        """Runs the agent until it ends or its budget does. When cancelled, leaves none of it."""
+
+    @abstractmethod
+    async def stop_leftovers(self, workspace: Workspace) -> None:
+        """Ends an agent that an earlier runner left at work on the same episode."""
+
+    async def forget(self, workspace: Workspace) -> None:  # noqa: B027
+        """Removes what it kept for a resume, once the try has its result."""
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedEpisode:
+    """An episode's spec, with what it takes to run it on this machine."""
+
+    spec: EpisodeSpec
+    executor: Executor
+    launcher: AgentLauncher
+    files: Sequence[NamedFile] = ()  # the agent's, which must not change while it runs
+    # What a new plan has to store. One that is made from the log has neither.
+    task: Task | None = None
+    agent: Agent | None = None
+
+
 class ExecutionContext:
+    """One epoch as its executor sees it: its folders and variables, and what can be logged."""
+
     def __init__(
         self,
         session: Session,
@@ -69,16 +130,17 @@ class ExecutionContext:
             commit_points.reached("agent.exited")
 
     async def log_setup(self, setup: Setup) -> None:
-        await self.epoch.ask(lambda claim: p.LogSetup(claim, secrets.token_hex(16), setup))
+        await self.epoch.ask(lambda fence: p.LogSetup(fence, secrets.token_hex(16), setup))
 
     async def obstacle_to_scorer(self) -> str | None:
+        """Waits until the task's scorer is ready. Gives the reason if it cannot be."""
         if self.spec.evidence != "judged":
             return None
         reply = await self.epoch.ask(p.AwaitScorer)
         return reply.why if isinstance(reply, p.NoScorer) else None
 
     async def report_usage(self, request: str, usage: Usage) -> None:
-        await self.epoch.ask(lambda claim: p.ReportUsage(claim, request, usage))
+        await self.epoch.ask(lambda fence: p.ReportUsage(fence, request, usage))
 
     async def report_submissions(self, points: Sequence[Point]) -> None:
         for number, batch in enumerate(batched(points, p.POINTS_PER_EVENT)):
@@ -96,7 +158,7 @@ class ExecutionContext:
             )
 
     async def with_trace(self, ending: p.Ending) -> p.Ending:
-        """From the folders of the Harbor trials in the workspace."""
+        """Stores the trace, from the folders of the Harbor trials in the workspace."""
         folders = sorted((self.workspace.session / TRIALS).glob("*"))
         mask = self.launcher.mask.for_records
         trials = [TrialFiles(one, mask) for one in folders if not one.is_symlink()]
@@ -107,8 +169,7 @@ class ExecutionContext:
         rules = self.spec.rules
         if not (rules and rules.artifact) or artifact.is_symlink() or not artifact.is_file():
             return ending
-        await self.epoch.ask(p.Heartbeat)
-        if self.epoch.standing.submissions:
+        if (await self.epoch.refresh()).submissions:
             return ending
         if artifact.stat().st_size > (limit := rules.max_submission_bytes):
             await self.warn("artifact_too_large", f"{rules.artifact} is over {limit:,} bytes")
@@ -116,60 +177,3 @@ class ExecutionContext:
         blob = Blob.salted(self.launcher.mask.over(artifact.read_bytes()), self._session.salt_key)
         await self._session.blobs.put(blob)
         return msgspec.structs.replace(ending, artifact=p.Stored(blob.ref))
-
-
-class Executor(ABC):
-    """Its members are scoreledger's own affair: users only make one and pass it to `Lab`."""
-
-    name: ClassVar[str]
-    default_agent_name: ClassVar[str]
-    sets_up_sandboxes: ClassVar[bool] = False
-    isolation: str = "none"
-    settings: dict[str, Any] | None = None  # as they are logged
-
-    def overridden(self, overrides: Mapping[str, Any]) -> "Executor":
-        if overrides:
-            raise InputError(f"the {self.name} executor has no setting {min(overrides)!r}")
-        return self
-
-    def describe(self, config: Mapping[str, Any], folder: Path) -> Agent:
-        return describe_agent(config, self.default_agent_name, folder)
-
-    def agent_version(self, agent: Agent) -> str | None:
-        """None where only the running agent can tell."""
-        return agent.digest[:8]
-
-    def default_time_sec(self, task: Task, agent: Agent) -> float:
-        return agent.time_sec or sum(task.step_times)
-
-    @abstractmethod
-    def evidence(self, task: Task) -> Evidence: ...
-
-    @abstractmethod
-    def check(self, task: Task, agent: Agent, limits: Limits) -> None:
-        """Raises InputError, before anything is logged, for what it cannot run."""
-
-    def check_machine(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:  # noqa: B027
-        """Raises InputError where this machine lacks something, before a start or a resume."""
-
-    @abstractmethod
-    async def run(self, launch: ExecutionContext) -> Ending:
-        """Runs the agent until it ends or its budget does. When cancelled, leaves none of it."""
-
-    @abstractmethod
-    async def stop_leftovers(self, workspace: Workspace) -> None:
-        """Ends an agent that an earlier runner left at work on the same episode."""
-
-    async def forget(self, workspace: Workspace) -> None:  # noqa: B027
-        """Removes what it kept for a resume, once the try has its result."""
-
-
-@dataclass(frozen=True)
-class PlannedEpisode:
-    spec: EpisodeSpec
-    executor: Executor
-    launcher: AgentLauncher
-    files: Sequence[NamedFile] = ()
-    # Until the plan is logged, its spec names no payloads, and these say what to store.
-    task: Task | None = None
-    agent: Agent | None = None

@@ -19,12 +19,12 @@ class LiveTrace:
     def __init__(self, session: Session, epoch: Epoch) -> None:
         self._session = session
         self._epoch = epoch
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._is_closed = False
 
     async def add(self, request: str, entries: list[TraceEntry]) -> bool:
         """False once the agent has ended."""
-        async with self._turn:
+        async with self._lock:
             if entries and not self._is_closed:
                 blob = Blob.salted(pack(entries), self._session.salt_key)
                 await self._session.blobs.put(blob)
@@ -48,16 +48,15 @@ class LiveTrace:
 
     async def close(self, ending: p.Ending, from_files: Iterable[TraceEntry]) -> p.Ending:
         """Gives the ending with the rest of the trace. An event that was posted is not repeated."""
-        async with self._turn:
+        async with self._lock:
             self._is_closed = True
-        await self._epoch.ask(p.Heartbeat)
-        first = self._epoch.standing.trace_entries
-        posted = set(map(_identity, await self.entries() if first else ())) - {None}
-        rest = (entry for entry in from_files if _identity(entry) not in posted)
+        first = (await self._epoch.refresh()).trace_entries
+        posted = set(map(_event_id, await self.entries() if first else ())) - {None}
+        rest = (entry for entry in from_files if _event_id(entry) not in posted)
         trace = await store_trace(self._session, rest, first)
         return msgspec.structs.replace(ending, trace=trace, trace_from=first)
 
 
-def _identity(entry: TraceEntry) -> tuple[str, str] | None:
+def _event_id(entry: TraceEntry) -> tuple[str, str] | None:
     name = (entry.extra or {}).get("event_id")
     return None if name is None else (entry.type, str(name))

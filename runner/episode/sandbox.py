@@ -9,6 +9,8 @@ from scoreledger.ledger.trees.size_limits import LeftOut
 
 
 class CopyReport(msgspec.Struct, frozen=True):
+    """Of the folders that were copied out of a sandbox."""
+
     left_out: list[LeftOut] = []
     is_consistent: bool = True  # the copies are of one moment
 

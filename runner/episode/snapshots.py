@@ -54,7 +54,7 @@ class Snapshotter:
         self._mask = mask
         # Its own, so that a pause waits for no other episode, and work that was cancelled ends
         # before the next begins.
-        self._thread = ThreadPoolExecutor(1)
+        self._thread = ThreadPoolExecutor(1, "snapshot")
         self._spool = workspace.spool / secrets.token_hex(4)
         masks = {"session": mask.with_records(is_record_file)}
         self._readers = {
@@ -71,7 +71,7 @@ class Snapshotter:
         self._uncopied: list[LeftOut] = []
         self._logged = self._outline()
         self._taken_at = time.monotonic()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def take_periodically(self) -> None:
         with suppress(ScoreledgerError):  # kept in the epoch's `error`
@@ -83,18 +83,21 @@ class Snapshotter:
                     await self.take(only_if_changed=True)
 
     async def take(self, *, only_if_changed: bool = False) -> p.Trees | None:
-        async with self._turn:
+        async with self._lock:
             trees = await self._store()
             if trees and not (only_if_changed and self._logged == self._outline()):
-                await self._epoch.ask(lambda claim: p.LogSnapshot(claim, trees))
+                await self._epoch.ask(lambda fence: p.LogSnapshot(fence, trees))
                 self._logged = self._outline()
             self._taken_at = time.monotonic()
             return trees
 
     async def store_last(self) -> p.Trees | None:
         """Stores the blobs of a snapshot that the caller logs together with the epoch's end."""
-        async with self._turn:
+        async with self._lock:
             return await self._store()
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
 
     def _outline(self) -> dict[Folder, tuple[str | None, bool]]:
         return {name: (one.tree, name in self._partial) for name, one in self._captures.items()}
@@ -146,14 +149,14 @@ class Snapshotter:
     async def _capture(self) -> bool:
         """Whether there was any folder to capture."""
         try:
-            gathered = await self._read()
-            names = self._due(gathered)
+            copied = await self._read()
+            names = self._due(copied)
             captures = await self._in_thread(
                 lambda put: {name: self._readers[name].store(put) for name in names}
             )
         finally:
             await self._in_thread(lambda _: remove_folder(self._spool))
-        self._uncopied = gathered.left_out if gathered else self._uncopied
+        self._uncopied = copied.left_out if copied else self._uncopied
         with_more = {name for name, own in captures.items() if own.left_out}
         if "work" in captures:
             self._workspace.outlasts_episode = bool(with_more)
@@ -184,7 +187,7 @@ class Snapshotter:
             return {name: self._readers[name].listing() for name in mounted}
 
         early = await self._in_thread(begin)
-        gathered = await self.sandbox.gather(pauses=False) if self.sandbox else CopyReport()
+        copied = await self.sandbox.gather(pauses=False) if self.sandbox else CopyReport()
 
         def read(names: Iterable[Folder], put: Put | None) -> bool:
             readers = {name: self._readers[name] for name in names}
@@ -193,32 +196,32 @@ class Snapshotter:
                 reader.read(listings[name], put)
             return all(reader.is_unchanged() for reader in readers.values())
 
-        is_unchanged = await self._in_thread(partial(read, self._due(gathered)))
-        if is_unchanged and (gathered is None or gathered.is_consistent):
-            return gathered
+        is_unchanged = await self._in_thread(partial(read, self._due(copied)))
+        if is_unchanged and (copied is None or copied.is_consistent):
+            return copied
         early.clear()
-        async with self._paused() as gathered:
-            is_unchanged = await self._in_thread(lambda _: read(self._due(gathered), None))
-        if gathered and not (is_unchanged and gathered.is_consistent):
+        async with self._paused() as copied:
+            is_unchanged = await self._in_thread(lambda _: read(self._due(copied), None))
+        if copied and not (is_unchanged and copied.is_consistent):
             await self._warn(
                 "snapshot_inconsistent",
                 "files changed while the agent was paused, so a snapshot may mix two moments: "
                 "stop whatever else writes to its folders",
             )
-        return gathered
+        return copied
 
     @asynccontextmanager
     async def _paused(self) -> AsyncIterator[CopyReport | None]:
         async with AsyncExitStack() as stack:
-            gathered: CopyReport | None = CopyReport()
+            copied: CopyReport | None = CopyReport()
             if self.sandbox:
                 stack.push_async_callback(self.sandbox.end_pause)
-                gathered = await self.sandbox.gather(pauses=True)
+                copied = await self.sandbox.gather(pauses=True)
             await stack.enter_async_context(paused(self._workspace.work, self._thread))
-            yield gathered
+            yield copied
 
-    def _due(self, gathered: CopyReport | None) -> list[Folder]:
-        return [name for name in self._readers if gathered or name == "session"]
+    def _due(self, copied: CopyReport | None) -> list[Folder]:
+        return [name for name in self._readers if copied or name == "session"]
 
     async def _in_thread[T](self, work: Callable[[Put], T]) -> T:
         return await self._session.blobs.fill_from_thread(

@@ -1,10 +1,14 @@
-"""Runs one epoch of an episode. Starting is resuming with nothing to restore."""
+"""Starts or resumes an episode, and runs it until its try ends or is interrupted.
+
+There is one path for both: starting is resuming with nothing to restore.
+"""
 
 import asyncio
 import secrets
 import shutil
 from contextlib import suppress
 from functools import partial
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,12 +16,12 @@ from scoreledger.errors import AFTER_FREEING_SPACE, InputError, ScoreledgerError
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import commit_points
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.ledger.spec import Pacing
+from scoreledger.ledger.fold.schedule import retry_wait_sec
+from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.agents.from_log import has_changed
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.concurrency import in_background, run_unless
-from scoreledger.runner.episode.agent_api import AgentApi
-from scoreledger.runner.episode.epoch import Epoch
+from scoreledger.runner.episode.epoch import Epoch, LapsedError
 from scoreledger.runner.episode.executor import COULD_NOT_START, ExecutionContext, PlannedEpisode
 from scoreledger.runner.episode.failure_cause import with_classified_cause
 from scoreledger.runner.episode.live_trace import LiveTrace
@@ -31,24 +35,73 @@ _FULL_DISK_BYTES = 2**20
 _WAIT_FOR_GRADE_SEC = 2.0  # when stopping; the next judge grades what this one could not
 
 
+class EpochResult(NamedTuple):
+    status: Literal[
+        "ended",  # its try ran to an end
+        "cancelled",  # while it ran
+        "lapsed",  # the judge stopped waiting for this runner, and it can be resumed at once
+        "busy",  # another runner has it
+        "was_settled",  # so nothing ran
+        "was_cancelled",  # likewise
+    ]
+    outcome: p.Outcome | None = None
+    retry_in_sec: float | None = None  # where it ended, and its plan allows another try
+
+
+async def start_or_resume(
+    session: Session,
+    episode: PlannedEpisode,
+    sweep_id: str,
+    retry: RetryPolicy,
+    pacing: Pacing,
+    progress: Progress,
+    *,
+    revive_before: float = 0.0,
+    detachment: int | None = None,
+) -> EpochResult:
+    """Asks the judge for the episode, and runs it if the judge opens an epoch.
+
+    The judge decides by the log whether that is a start, a retry or a resume.
+    """
+    token = secrets.token_hex(16)
+    request = p.Open(sweep_id, episode.spec.id, token, revive_before, detachment)
+    opened = await session.judge.ask(request)
+    if isinstance(opened, p.Outcome):
+        return EpochResult("was_settled", opened)
+    if not isinstance(opened, p.Opened):
+        return EpochResult("busy" if isinstance(opened, p.Busy) else "was_cancelled")
+    try:
+        outcome = await EpisodeRun(session, episode, token, opened, pacing, progress).run()
+    except LapsedError:
+        return EpochResult("lapsed")
+    if isinstance(outcome, p.Cancelled):
+        return EpochResult("cancelled")
+    will_retry = retry.allows(outcome.cause, outcome.try_number, outcome.should_retry)
+    progress.ended(episode.spec, outcome, will_retry=will_retry)
+    wait = retry_wait_sec(outcome.cause, outcome.try_number, pacing) if will_retry else None
+    return EpochResult("ended", outcome, wait)
+
+
 class EpisodeRun:
+    """One opened epoch: restores the folders, runs the agent, and logs how it ended."""
+
     def __init__(
         self,
         session: Session,
-        job: PlannedEpisode,
+        episode: PlannedEpisode,
         token: str,
         opened: p.Opened,
         pacing: Pacing,
         progress: Progress,
     ) -> None:
         self._session = session
-        self._job = job
+        self._episode = episode
         self._opened = opened
         self._progress = progress
         self._epoch = Epoch(session, token, opened)
         self._workspace = Workspace(session, opened)
         self._snapshots = Snapshotter(
-            session, self._epoch, self._workspace, job.launcher.mask, pacing, self._warn
+            session, self._epoch, self._workspace, episode.launcher.mask, pacing, self._warn
         )
         self._is_restored = False
         self._ending: p.Ending | None = None
@@ -73,115 +126,114 @@ class EpisodeRun:
                 raise StoreError(f"the lab's disk is full: {AFTER_FREEING_SPACE}") from error
             raise
         finally:
+            self._snapshots.close()
             self._workspace.release()
-            self._progress.closed(self._job.spec)
+            self._progress.closed(self._episode.spec)
 
     async def _restore(self) -> None:
         if self._opened.resumed:
-            await self._job.executor.stop_leftovers(self._workspace)
+            await self._episode.executor.stop_leftovers(self._workspace)
         if loss := await self._workspace.restore():
             await self._warn(*loss)
         self._is_restored = True
         commit_points.reached("workspace.restored")
 
     async def _run_agent(self) -> None:
-        session, epoch, job = self._session, self._epoch, self._job
-        trace = LiveTrace(session, epoch)
-        routes = AgentApi(
-            session,
-            epoch,
-            self._snapshots,
-            trace,
-            job.launcher.mask,
-            partial(self._progress.scored, job.spec),
-        )
-        with session.gateway.serving(routes) as url:
-            launch = ExecutionContext(
-                session,
-                epoch,
-                self._workspace,
-                self._snapshots,
-                trace,
-                job.launcher,
-                url,
-                self._warn,
+        """Sets `_ending`, unless the episode is cancelled first."""
+        from scoreledger.runner.episode.agent_api import AgentApi  # it loads aiohttp
+
+        session, epoch, episode = self._session, self._epoch, self._episode
+        spec, launcher, snapshots = episode.spec, episode.launcher, self._snapshots
+        trace, on_verdict = LiveTrace(session, epoch), partial(self._progress.scored, spec)
+        api = AgentApi(session, epoch, snapshots, trace, launcher.mask, on_verdict)
+        with session.agent_server.serving(api.routes()) as url:
+            context = ExecutionContext(
+                session, epoch, self._workspace, snapshots, trace, launcher, url, self._warn
             )
             try:
-                async with in_background(self._snapshots.take_periodically()):
-                    own_ending = await run_unless(epoch.must_leave.wait(), job.executor.run(launch))
+                async with in_background(snapshots.take_periodically()):
+                    ending = await run_unless(
+                        epoch.must_leave.wait(), episode.executor.run(context)
+                    )
             finally:
                 epoch.stop_clock()
-        await routes.drained()
-        await epoch.ask(p.Heartbeat)
+        await api.drained()
+        standing = await epoch.refresh()
         if epoch.error:
             raise epoch.error
-        if own_ending:
-            ending = self._judge_ending(self._without_secrets(own_ending))
-            self._ending = ending  # in case of Ctrl-C before its fault is known
-            posted = await trace.batches() if epoch.standing.trace_entries else []
+        if ending:
+            # Kept at once, in case of Ctrl-C before the classifier has run.
+            self._ending = ending = self._checked_against_standing(self._without_secrets(ending))
+            posted = await trace.batches() if standing.trace_entries else []
             batches = [*posted, *(ref for ref, _ in ending.trace)]
-            ending = await with_classified_cause(
-                ending, job.spec, epoch.standing, batches, session.blobs
-            )
+            ending = await with_classified_cause(ending, spec, standing, batches, session.blobs)
             self._ending = ending
             if ending.detail or ending.cause == "agent_crash":
-                self._progress.agent_failed(job.spec, ending, launch.logs)
+                self._progress.agent_failed(spec, ending, context.logs)
         await self._warn_of_changed_files()
 
-    def _is_disk_full(self) -> bool:
-        return shutil.disk_usage(self._session.folder.root).free < _FULL_DISK_BYTES
+    async def _close(self, *, in_haste: bool = False) -> p.Outcome | p.Cancelled:
+        """Logs a last snapshot, with the agent's ending or else with an interruption."""
+        if self._epoch.error:
+            raise self._epoch.error
+        trees = await self._snapshots.store_last() if self._is_restored else None
+        if (ending := self._ending) is None:
+            await self._epoch.ask(lambda fence: p.Interrupt(fence, trees))
+            await self._workspace.remove_restorable()
+            return p.Cancelled()
+        async with asyncio.timeout(_WAIT_FOR_GRADE_SEC if in_haste else None):
+            outcome = await self._epoch.ask(lambda fence: p.End(fence, trees, ending))
+        assert isinstance(outcome, p.Outcome)
+        await self._episode.executor.forget(self._workspace)
+        await self._workspace.remove()
+        return outcome
 
     def _without_secrets(self, ending: p.Ending) -> p.Ending:
-        launcher = self._job.launcher
+        launcher = self._episode.launcher
         text = launcher.mask.for_records.over_text(
             Scrubber(launcher.config).text(ending.detail or "")
         )
         return replace(ending, detail=text[-_DETAIL_CHARS:] or None)
 
-    def _judge_ending(self, own: p.Ending) -> p.Ending:
+    def _checked_against_standing(self, ending: p.Ending) -> p.Ending:
+        """Corrects an executor's failure by what the judge saw.
+
+        Raises where the episode is better resumed than ended.
+        """
         standing, before = self._epoch.standing, self._opened.standing
-        if own.cause in ("completed", "timeout", "budget_exhausted"):
-            return own
-        if standing.spent in ("tokens", "cost") and own.cause != "environment":
+        if ending.cause in ("completed", "timeout", "budget_exhausted"):
+            return ending
+        if standing.spent in ("tokens", "cost") and ending.cause != "environment":
             return replace(
-                own, cause="budget_exhausted", exit_code=None, exception_type=None, detail=None
+                ending, cause="budget_exhausted", exit_code=None, exception_type=None, detail=None
             )
         if self._is_disk_full():
             raise StoreError(
                 f"the agent failed with no room left in the lab: {AFTER_FREEING_SPACE}"
             )
-        if own.cause != "environment" or own.error_policy:
-            return own
+        if ending.cause != "environment" or ending.error_policy:
+            return ending
         if standing.submissions > before.submissions:  # it did start
             # A shell gives 126 and 127 for any command that it cannot run, not only the first.
-            return replace(own, cause="agent_crash") if own.exit_code in COULD_NOT_START else own
+            return (
+                replace(ending, cause="agent_crash")
+                if ending.exit_code in COULD_NOT_START
+                else ending
+            )
         has_worked = standing.submissions or (self._opened.session_tree and before.t)
         if self._opened.resumed and has_worked:
             # A retry would begin from nothing, and throw away what was paid for.
             raise InputError(
-                f"the agent of episode {short(self._job.spec.id)} does not start ({own.detail}): "
+                f"the agent of episode {short(self._episode.spec.id)} does not start ({ending.detail}): "
                 "mend that and run `scoreledger resume`"
             )
-        return own
+        return ending
 
-    async def _close(self, *, in_haste: bool = False) -> p.Outcome | p.Cancelled:
-        """Logs a last snapshot with the agent's end or, where it has not ended, an interruption."""
-        if self._epoch.error:
-            raise self._epoch.error
-        trees = await self._snapshots.store_last() if self._is_restored else None
-        if (ending := self._ending) is None:
-            await self._epoch.ask(lambda claim: p.Interrupt(claim, trees))
-            await self._workspace.remove_restorable()
-            return p.Cancelled()
-        async with asyncio.timeout(_WAIT_FOR_GRADE_SEC if in_haste else None):
-            outcome = await self._epoch.ask(lambda claim: p.End(claim, trees, ending))
-        assert isinstance(outcome, p.Outcome)
-        await self._job.executor.forget(self._workspace)
-        await self._workspace.remove()
-        return outcome
+    def _is_disk_full(self) -> bool:
+        return shutil.disk_usage(self._session.folder.root).free < _FULL_DISK_BYTES
 
     async def _warn_of_changed_files(self) -> None:
-        changed = await asyncio.to_thread(lambda: list(filter(has_changed, self._job.files)))
+        changed = await asyncio.to_thread(lambda: list(filter(has_changed, self._episode.files)))
         if changed:
             await self._warn(
                 "agent_files_changed",
@@ -192,8 +244,8 @@ class EpisodeRun:
     async def _warn(self, code: str, text: str) -> None:
         if code not in self._warned:
             self._warned.add(code)
-            printable = self._job.launcher.mask.for_records.over_text(text)
+            printable = self._episode.launcher.mask.for_records.over_text(text)
             await self._epoch.ask(
-                lambda claim: p.Warn(claim, secrets.token_hex(16), code, printable)
+                lambda fence: p.Warn(fence, secrets.token_hex(16), code, printable)
             )
-            self._progress.warned(self._job.spec, printable)
+            self._progress.warned(self._episode.spec, printable)

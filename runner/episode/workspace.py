@@ -101,7 +101,7 @@ class Workspace:
         ]
         # With no fault in between, an agent could have each step's failure excused in this way.
         is_routine = not (opened.resumed or spec.fork) and (
-            self.is_copy or self._session.link.is_shared
+            self.is_copy or self._session.connection.is_shared
         )
         for name, folder in self.folders.items():
             if name not in whole:

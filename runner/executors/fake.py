@@ -20,8 +20,8 @@ class FakeExecutor(Executor):
     def check(self, task: Task, agent: Agent, limits: Limits) -> None:
         """Any pair will do."""
 
-    async def run(self, launch: ExecutionContext) -> Ending:
-        return Ending("completed", reward=(int(launch.spec.id, 16) % 100 + 1) / 100)
+    async def run(self, context: ExecutionContext) -> Ending:
+        return Ending("completed", reward=(int(context.spec.id, 16) % 100 + 1) / 100)
 
     async def stop_leftovers(self, workspace: Workspace) -> None:
         """It starts no process."""

@@ -142,16 +142,16 @@ class HarborExecutor(Executor):
             self._traits.clear()  # it may be mended before the next call
             raise InputError(f"cannot start {spec.agent}: {problem}")
 
-    async def run(self, launch: ExecutionContext) -> Ending:
-        await report_late_usage(launch)
-        ending, was_cut_short = await self._run_trial(launch, launch.epoch.spent(), is_first=True)
+    async def run(self, context: ExecutionContext) -> Ending:
+        await report_late_usage(context)
+        ending, was_cut_short = await self._run_trial(context, context.epoch.spent(), is_first=True)
         if was_cut_short:
-            ending, _ = await self._run_trial(launch, ending, is_first=False)
+            ending, _ = await self._run_trial(context, ending, is_first=False)
         if ending.detail or ending.cause == "agent_crash":
-            await asyncio.to_thread(_keep_logs, launch)
-        await launch.warn_if_unmetered()
-        ending = await launch.with_trace(ending)
-        return await launch.with_artifact(ending, launch.workspace.session / ARTIFACT)
+            await asyncio.to_thread(_keep_logs, context)
+        await context.warn_if_unmetered()
+        ending = await context.with_trace(ending)
+        return await context.with_artifact(ending, context.workspace.session / ARTIFACT)
 
     async def stop_leftovers(self, workspace: Workspace) -> None:
         await asyncio.to_thread(self._stop_leftovers, workspace)
@@ -163,19 +163,19 @@ class HarborExecutor(Executor):
                 await asyncio.to_thread(on_engine.remove_saved_systems, owner_id(workspace.work))
 
     async def _run_trial(
-        self, launch: ExecutionContext, halted: Ending | None, *, is_first: bool
+        self, context: ExecutionContext, halted: Ending | None, *, is_first: bool
     ) -> tuple[Ending, bool]:
         """How it ended, and whether it was cut short."""
-        order = self._order(launch, halted, is_first=is_first)
-        clear = partial(self._stop_leftovers, launch.workspace)
-        ending = await (supervisor := Supervisor(launch, order, clear)).run()
+        order = self._order(context, halted, is_first=is_first)
+        clear = partial(self._stop_leftovers, context.workspace)
+        ending = await (supervisor := Supervisor(context, order, clear)).run()
         if supervisor.blames_system:
-            await launch.warn(
+            await context.warn(
                 "saved_system_unusable",
                 f"the agent does not start on what it had installed ({ending.detail}), so it "
                 "resumes with its folders alone",
             )
-            supervisor = Supervisor(launch, replace(order, restores_system=False), clear)
+            supervisor = Supervisor(context, replace(order, restores_system=False), clear)
             ending = await supervisor.run()
         return ending, supervisor.was_cut_short
 
@@ -188,26 +188,28 @@ class HarborExecutor(Executor):
             raise EngineError(f"{error}: mend that and run `scoreledger resume`") from error
 
     def _order(
-        self, launch: ExecutionContext, halted: Ending | None, *, is_first: bool
+        self, context: ExecutionContext, halted: Ending | None, *, is_first: bool
     ) -> protocol.TrialRequest:
-        spec, workspace = launch.spec, launch.workspace
+        spec, workspace = context.spec, context.workspace
         owner = owner_id(workspace.work)
         return protocol.TrialRequest(
             spec=spec,
             trial_name=on_engine.trial_name(task_copy.folder_name(spec.task), owner),
             owner=owner,
-            agent=launch.launcher.config,
+            agent=context.launcher.config,
             settings=self._real,
-            variables=launch.variables,
-            lab=str(launch.lab),
+            variables=context.variables,
+            lab=str(context.lab),
             task=str(workspace.task),
             work=str(workspace.work),
             state=str(workspace.state) if workspace.state else None,
             session=str(workspace.session),
             scratch=str(workspace.scratch),
             unreported=str(workspace.unreported),
-            max_folder_bytes=launch.snapshots.max_bytes,
-            begins_fork=is_first and bool(spec.fork) and not launch.epoch.opened.standing.snapshots,
+            max_folder_bytes=context.snapshots.max_bytes,
+            begins_fork=is_first
+            and bool(spec.fork)
+            and not context.epoch.opened.standing.snapshots,
             restores_system=True,
             halted=halted,
         )
@@ -226,11 +228,11 @@ class HarborExecutor(Executor):
         return traits
 
 
-def _keep_logs(launch: ExecutionContext) -> None:
+def _keep_logs(context: ExecutionContext) -> None:
     """Where the message of a failure points. They are on the log too, for `export`."""
-    remove_folder(kept := launch.logs / "trial")
-    copy = partial(copy_masked, mask=launch.launcher.mask)
+    remove_folder(kept := context.logs / "trial")
+    copy = partial(copy_masked, mask=context.launcher.mask)
     ignore = shutil.ignore_patterns("artifacts")
-    for trial in (launch.workspace.session / TRIALS).glob("*"):
+    for trial in (context.workspace.session / TRIALS).glob("*"):
         with suppress(OSError):
             shutil.copytree(trial, kept, symlinks=True, ignore=ignore, copy_function=copy)

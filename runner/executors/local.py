@@ -46,31 +46,31 @@ class LocalExecutor(Executor):
             )
         task.check_scorer_packages()
 
-    async def run(self, launch: ExecutionContext) -> Ending:
-        epoch, ending = launch.epoch, None
-        launch.logs.mkdir(parents=True, exist_ok=True)
-        outputs = [launch.logs / "stderr.log", launch.logs / "stdout.log"]
+    async def run(self, context: ExecutionContext) -> Ending:
+        epoch, ending = context.epoch, None
+        context.logs.mkdir(parents=True, exist_ok=True)
+        outputs = [context.logs / "stderr.log", context.logs / "stdout.log"]
         starts = [path.stat().st_size if path.exists() else 0 for path in outputs]
         if not epoch.standing.spent:
-            await launch.start_clock()
+            await context.start_clock()
             try:
-                ending = await run_unless(epoch.until_spent(), self._run_command(launch, *outputs))
+                ending = await run_unless(epoch.until_spent(), self._run_command(context, *outputs))
             finally:
-                launch.stop_clock()
+                context.stop_clock()
         ending = ending or epoch.out_of_budget()
         is_fruitless = ending.cause == "timeout" and not epoch.standing.submissions
         if ending.exit_code or is_fruitless:  # its last output may show that it was not at fault
             ending = replace(ending, detail=next(filter(None, map(tail_of, outputs, starts)), None))
-        assert launch.spec.rules is not None
-        artifact = launch.workspace.work / PurePosixPath(launch.spec.rules.artifact or "").name
-        return await launch.with_artifact(ending, artifact)
+        assert context.spec.rules is not None
+        artifact = context.workspace.work / PurePosixPath(context.spec.rules.artifact or "").name
+        return await context.with_artifact(ending, artifact)
 
     async def stop_leftovers(self, workspace: Workspace) -> None:
         await asyncio.to_thread(kill_processes_working_in, workspace.work)
 
-    async def _run_command(self, launch: ExecutionContext, errors: Path, output: Path) -> Ending:
-        launcher = launch.launcher
-        env = inherited_variables() | launcher.config["env"] | launch.variables
+    async def _run_command(self, context: ExecutionContext, errors: Path, output: Path) -> Ending:
+        launcher = context.launcher
+        env = inherited_variables() | launcher.config["env"] | context.variables
         async with (
             masked_log(output, launcher.mask) as stdout,
             masked_log(errors, launcher.mask) as stderr,

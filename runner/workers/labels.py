@@ -29,7 +29,7 @@ def parse_labels(given: Iterable[str] | None) -> tuple[str, ...]:
 
 def sandboxes_here() -> set[str]:
     modules = {"docker": docker_engine, "bubblewrap": bubblewrap}
-    return {name for name, module in modules.items() if module.obstacle() is None}
+    return {name for name, module in modules.items() if module.why_unavailable() is None}
 
 
 async def gpu_tasks(blobs: BlobStore, specs: Iterable[EpisodeSpec]) -> tuple[str, ...]:

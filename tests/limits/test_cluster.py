@@ -43,5 +43,5 @@ def test_queue(monkeypatch, limit):
     log.add("sweep.long", ev.SweepDetached(request=""))
     for record in log.records:
         state.apply(record.event())
-    waiting = dispatcher.Batch(state, "long")
-    assert (len(waiting.due(100)), waiting.left) == (2, 3)
+    waiting = dispatcher._DetachedSweep(state, "long")
+    assert (len(waiting.due(100)), waiting.schedule.left) == (2, 3)

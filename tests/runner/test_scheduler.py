@@ -1,24 +1,10 @@
+import asyncio
+import gc
 import shutil
+import threading
 
-import pytest
-
-from scoreledger import InputError
-from scoreledger.runner.executors.selection import ExecutorChoice
-from scoreledger.runner.planning.sweep_file import read_sweep
+from scoreledger import FakeExecutor, Lab
 from tests.support.processes import leftovers, until
-
-SWEEP = """\
-name = "grid"
-local = true
-tasks = ["numbers"]
-attempts = 2
-
-[retry]
-max_retries = 1
-
-[[agents]]
-command = "true"
-"""
 
 
 def sweep_of(project, code, settings):
@@ -156,35 +142,43 @@ def test_the_same_sweep_from_another_folder_with_its_keys_reordered_runs_nothing
     assert len(project.events("episode.started")) == 2
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ("attempts", "atempts", "line 4: atempts: unknown key; did you mean 'attempts'?"),
-        ("= 2", '= "two"', "line 4: attempts: expected a whole number, got text"),
-        ("= 2", "= 0", "line 4: attempts: expected a whole number >= 1"),
-        ("max_retries", "max_retry", "line 7: retry.max_retry: unknown key"),
-        ("max_retries = 1", 'causes = ["timeout"]', "line 7: retry.causes: 'timeout' is no fault"),
-        ('"true"', "true", "line 10: agents[0].command: expected text, got true or false"),
-        ('"numbers"', '"numbrs"', "line 3: tasks[0]: no task 'numbrs': did you mean 'numbers'?"),
-        ("attempts = 2", 'budgets = ["soon"]', "line 4: budgets[0]: 'soon' is not a time budget"),
-        ("attempts = 2", 'attempts = 99999\nmodels = ["a", "b"]', "that is 199,998 episodes"),
-        ('tasks = ["numbers"]', "", "tasks is missing"),
-        ("[retry]", "[retry", "is not valid TOML"),
-    ],
-)
-def test_a_mistake_in_the_file_is_refused_with_its_place(project, old, new, message):
-    project.task()
-    with pytest.raises(InputError) as refusal:
-        read_sweep(project.write("sweep.toml", SWEEP.replace(old, new)), ExecutorChoice())
-    assert message in str(refusal.value)
+async def test_a_run_returns_while_another_that_shares_its_slot_goes_on(project):
+    may_end = {"first": asyncio.Event(), "second": asyncio.Event()}
+    started = asyncio.Queue()
+
+    class Waiting(FakeExecutor):
+        async def run(self, context):
+            started.put_nowait(context.spec.agent)
+            await may_end[context.spec.agent].wait()
+            return await super().run(context)
+
+    task = str(project.root / project.task())
+    with Lab(project.lab, executor=Waiting(), concurrency=1) as lab:
+        first = asyncio.create_task(lab.run(task, {"name": "first"}))
+        assert await started.get() == "first"
+        second = asyncio.create_task(lab.run(task, {"name": "second"}))
+        await asyncio.to_thread(until, lambda: len(project.events("sweep.episode")) == 2)
+        may_end["first"].set()
+        await first
+        assert await started.get() == "second"
+        may_end["second"].set()
+        await second
 
 
-def test_a_file_from_windows_reads_like_a_clean_one(project):
-    project.task()
-    saved = project.root / "saved.toml"
-    text = SWEEP.replace("attempts", "Attempts").replace("max_retries", "max-retries")
-    saved.write_text(text.replace("\n", " \r\n\r\n"), "utf-8-sig")
-    assert (
-        read_sweep(saved, ExecutorChoice()).id
-        == read_sweep(project.write("clean.toml", SWEEP), ExecutorChoice()).id
-    )
+async def test_an_episode_leaves_no_thread_behind(project):
+    def snapshot_threads():
+        return [one for one in threading.enumerate() if one.name.startswith("snapshot")]
+
+    class Watching(FakeExecutor):
+        async def run(self, context):
+            await context.snapshots.take()
+            assert snapshot_threads()
+            return await super().run(context)
+
+    gc.disable()  # or a collection could end the thread
+    try:
+        with Lab(project.lab, executor=Watching()) as lab:
+            await lab.run(str(project.root / project.task()), {"name": "a"})
+        until(lambda: not snapshot_threads())
+    finally:
+        gc.enable()

@@ -26,7 +26,14 @@ def test_it_speaks_tide_s_protocol(project):
         assert agent.call("/health") == (200, {"ok": True})
         assert agent.call("/final")[0] == 403
         assert agent.call("/submit") == (405, {"error": "use POST for /submit"})
-        assert agent.call("/nowhere")[0] == 404
+        assert agent.call("/final", 1)[0] == 403
+        assert agent.call("/status", 1) == (405, {"error": "use GET for /status"})
+        status, body = agent.call("/nowhere")
+        assert (status, body["error"][:44]) == (404, "unknown path: use POST /submit, GET /status,")
+        assert "final" not in body["error"]
+        assert [agent.call(path)[0] for path in ("//status", "/status/", "/status?a=1")] == [
+            200
+        ] * 3
 
 
 def test_a_wrong_token_is_refused_in_one_line(project):
