@@ -39,21 +39,21 @@ if test -d {{folder}}; then (
 _LIST_MAPPED = r"grep -hs '^[^ ]* rw-s [^/]*/' /proc/[0-9]*/maps | sed 's,^[^/]*,~,; s,$,//,'"
 _MAX_LISTING_BYTES = 2**29
 _TIMESTAMP_GRAIN_SEC = 2  # where timestamps are whole seconds
-# To copy this much again is quicker than to send a list.
+# Up to this much, it is quicker to copy unchanged files again than to send a list of the others.
 _FEW_BYTES, _FEW_PATHS = 2**20, 200
 
 
 @dataclass
 class _Listing:
-    sizes: dict[str, int | None] = field(default_factory=dict)
-    stamps: dict[str, bytes] = field(default_factory=dict)
+    sizes: dict[str, int | None] = field(default_factory=dict)  # None for a folder
+    stamps: dict[str, bytes] = field(default_factory=dict)  # mode, size, inode and ctime
     refused: dict[str, Why] = field(default_factory=dict)
     unsettled: set[str] = field(default_factory=set)  # they may change and keep their stamps
     is_complete: bool = True
 
 
 class FolderCopy:
-    """One folder."""
+    """The copy on the host, in `folder`, of the folder `inside` the sandbox."""
 
     def __init__(self, inside: str, folder: Path, *, links: bool) -> None:
         self.inside = inside
@@ -69,7 +69,7 @@ class FolderCopy:
         self.owners = await transfer.fetch(self.inside, self.folder, links=self.links)
         self.left_out = []
 
-    async def catch_up(self, transfer: Transfer, listing: _Listing, *, is_paused: bool) -> bool:
+    async def update(self, transfer: Transfer, listing: _Listing, *, is_paused: bool) -> bool:
         """Whether it had to copy anything."""
         kept, left_out = await asyncio.to_thread(_chosen, listing, transfer.max_bytes)
         same = {path for path in kept if self._stamps.get(path) == listing.stamps[path]}
@@ -116,47 +116,49 @@ class FolderCopy:
 
 
 class FolderSync:
+    """Lists all the folders with one command, and updates each copy from its listing."""
+
     def __init__(
-        self, transfer: Transfer, mirrors: Sequence[FolderCopy], watched: str | None
+        self, transfer: Transfer, copies: Sequence[FolderCopy], watched: str | None
     ) -> None:
-        """`watched` is a file that the caller copies."""
-        self.all = mirrors
+        """`watched` is a file that the caller copies, and that must also stay unchanged."""
+        self.copies = copies
         self._transfer = transfer
         self._watched = watched
         self._listed: tuple[bytes, list[_Listing]] = (b"", [])
         self._has_copied = False
 
-    async def catch_up(self, *, is_paused: bool) -> None:
+    async def update(self, *, is_paused: bool) -> None:
         self._listed, self._has_copied = await self._list(), bool(self._watched)
-        for mirror, listing in zip(self.all, self._listed[1], strict=True):
+        for copy, listing in zip(self.copies, self._listed[1], strict=True):
             # While the agent runs, `find` also fails for a file that has just gone.
             if not (listing.is_complete or (listing.sizes and not is_paused)):
-                raise RuntimeError(f"{mirror.inside} could not be listed")
-            self._has_copied |= await mirror.catch_up(self._transfer, listing, is_paused=is_paused)
+                raise RuntimeError(f"{copy.inside} could not be listed")
+            self._has_copied |= await copy.update(self._transfer, listing, is_paused=is_paused)
 
     async def are_consistent(self, *, is_paused: bool) -> bool:
         """Whether nothing that was copied has changed since it was listed."""
         watched, before = self._listed
-        if any(one.why == "not copied" for mirror in self.all for one in mirror.left_out):
+        if any(one.why == "not copied" for copy in self.copies for one in copy.left_out):
             return False
         if not is_paused and any(one.unsettled or not one.is_complete for one in before):
             return False
         if not self._has_copied:
             return True
 
-        def outline(listing: _Listing) -> dict[str, bytes]:
+        def stamps_of(listing: _Listing) -> dict[str, bytes]:
             kept, _ = _chosen(listing, self._transfer.max_bytes)
             return {path: listing.stamps[path] for path in kept}
 
         now, after = await self._list()
         return now == watched and await asyncio.to_thread(
-            lambda: all(outline(a) == outline(b) for a, b in zip(before, after, strict=True))
+            lambda: all(stamps_of(a) == stamps_of(b) for a, b in zip(before, after, strict=True))
         )
 
     async def _list(self) -> tuple[bytes, list[_Listing]]:
         watched = f"{_STAT} -L {shlex.quote(self._watched)}" if self._watched else ":"
         script = f'echo "$(date +%s) $({watched} | cksum)//"; {_LIST_MAPPED}'
-        script += "".join(_LIST.format(folder=shlex.quote(one.inside)) for one in self.all)
+        script += "".join(_LIST.format(folder=shlex.quote(one.inside)) for one in self.copies)
         result = await self._transfer.run(f"{{ {script} }} 2>/dev/null | gzip -1 | base64")
         return await asyncio.to_thread(self._parse, result.stdout or "")
 
@@ -175,19 +177,19 @@ class FolderSync:
             elif record.startswith(b"="):
                 is_explained = listing.refused or any(map(is_too_long, listing.sizes))
                 listing.is_complete = record == b"=0" or bool(is_explained)
-                prefix = f"{self.all[len(listings)].inside}/"
+                prefix = f"{self.copies[len(listings)].inside}/"
                 inside = {path.removeprefix(prefix) for path in mapped}
                 listing.unsettled |= inside & listing.sizes.keys()
                 listings.append(listing)
                 listing = _Listing()
             else:
-                _note(listing, record, int(now), links=self.all[len(listings)].links)
-        if len(listings) != len(self.all):
+                _add_record(listing, record, int(now), links=self.copies[len(listings)].links)
+        if len(listings) != len(self.copies):
             raise RuntimeError("the list of the sandbox's files was cut short")
         return watched, listings
 
 
-def _note(listing: _Listing, record: bytes, now: int, *, links: bool) -> None:
+def _add_record(listing: _Listing, record: bytes, now: int, *, links: bool) -> None:
     mode, size, _, changed_sec, changed, name = record.split(b"|", 5)
     kind, path = stat.S_IFMT(int(mode, 16)), os.fsdecode(name[2:])
     if path and (kind in (stat.S_IFREG, stat.S_IFDIR) or (kind == stat.S_IFLNK and links)):

@@ -1,8 +1,8 @@
 """Runs inside a sandbox, and carries its connections to $JUDGE_URL out.
 
-    relay.py PORT SOCKET start        prints "direct" where the port is the gateway's own
+    relay.py PORT SOCKET start        prints "direct" where the port is the host's own
     relay.py PORT SOCKET poll         waits a while, and prints what clients have sent
-    relay.py PORT SOCKET push FRAME   hands a client what the gateway has answered
+    relay.py PORT SOCKET push FRAME   hands a client what the host has answered
 
 Each starts the relay if it is not running. Where the Unix socket SOCKET answers, connections go
 there, and no frame is ever due. A frame is a connection's number, a colon and base64; an empty one
@@ -40,8 +40,8 @@ def _pump(source: socket.socket, target: socket.socket) -> None:
 
 
 class _Relay:
-    def __init__(self, port: int, way_out: str, control: str) -> None:
-        self._way_out = way_out
+    def __init__(self, port: int, host_socket: str, control: str) -> None:
+        self._host_socket = host_socket
         self._clients = {}  # type: dict[int, socket.socket]
         self._frames = queue.Queue(_FRAMES_PER_POLL)  # type: queue.Queue[bytes]
         self._listener, self._control = socket.socket(), socket.socket(socket.AF_UNIX)
@@ -51,18 +51,18 @@ class _Relay:
             listener.listen(128)
 
     def serve(self) -> None:
-        threading.Thread(target=self._take_orders, daemon=True).start()
+        threading.Thread(target=self._serve_control, daemon=True).start()
         for number in itertools.count(os.getpid() * 10**9):  # none is used again by a successor
             client = self._listener.accept()[0]
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=self._carry, args=(number, client), daemon=True).start()
 
     def _carry(self, number: int, client: socket.socket) -> None:
-        gateway = _connected(socket.AF_UNIX, self._way_out)
-        if gateway:
-            with client, gateway:
-                threading.Thread(target=_pump, args=(client, gateway), daemon=True).start()
-                _pump(gateway, client)
+        host = _connected(socket.AF_UNIX, self._host_socket)
+        if host:
+            with client, host:
+                threading.Thread(target=_pump, args=(client, host), daemon=True).start()
+                _pump(host, client)
             return
         self._clients[number] = client
         with contextlib.suppress(OSError):
@@ -70,18 +70,18 @@ class _Relay:
                 self._frames.put(b"%d:%s\n" % (number, base64.b64encode(piece)))
         self._frames.put(b"%d:\n" % number)
 
-    def _take_orders(self) -> None:
+    def _serve_control(self) -> None:
         while True:
             caller = self._control.accept()[0]
-            threading.Thread(target=self._obey, args=(caller,), daemon=True).start()
+            threading.Thread(target=self._handle, args=(caller,), daemon=True).start()
 
-    def _obey(self, caller: socket.socket) -> None:
+    def _handle(self, caller: socket.socket) -> None:
         with caller, caller.makefile("rb") as lines, contextlib.suppress(OSError, queue.Empty):
-            order, _, frame = lines.readline().strip().partition(b" ")
-            if order == b"poll":
+            action, _, frame = lines.readline().strip().partition(b" ")
+            if action == b"poll":
                 for count in range(_FRAMES_PER_POLL):
                     caller.sendall(self._frames.get(timeout=0.005 if count else _POLL_SEC))
-            elif order == b"push":
+            elif action == b"push":
                 number, _, data = frame.partition(b":")
                 if data:
                     self._clients[int(number)].sendall(base64.b64decode(data))
@@ -90,8 +90,8 @@ class _Relay:
                         client.shutdown(socket.SHUT_RDWR)
 
 
-def _start(port: int, way_out: str, control: str) -> None:
-    relay = _Relay(port, way_out, control)
+def _start(port: int, host_socket: str, control: str) -> None:
+    relay = _Relay(port, host_socket, control)
     if os.fork() == 0:
         os.setsid()
         for descriptor in (0, 1, 2):
@@ -99,17 +99,17 @@ def _start(port: int, way_out: str, control: str) -> None:
         relay.serve()
 
 
-def main(port: str, way_out: str, *order: str) -> None:
+def main(port: str, host_socket: str, *action: str) -> None:
     control = "\0scoreledger-relay-" + port
     relay = _connected(socket.AF_UNIX, control)
     if relay is None:
         if _connected(socket.AF_INET, ("127.0.0.1", int(port))):
             print("direct")
             return
-        _start(int(port), way_out, control)
+        _start(int(port), host_socket, control)
         relay = _connected(socket.AF_UNIX, control)
     assert relay is not None
-    relay.sendall(" ".join(order).encode() + b"\n")
+    relay.sendall(" ".join(action).encode() + b"\n")
     with relay.makefile("rb") as answer:
         sys.stdout.buffer.write(answer.read())
 

@@ -1,30 +1,54 @@
-"""Keeps what an agent has installed, or changed outside its folders, for a resume.
+"""Saves a sandbox's system: what an agent has installed, or changed outside its folders.
 
-It is not on the log: it may hold gigabytes, and keys. Where it cannot come back, a warning says so,
-by which the try counts as restored in part.
+It is not on the log, since it may hold gigabytes, and keys. Where a resume cannot bring it back, a
+warning says so, and the try counts as restored in part.
 """
 
 import asyncio
+import itertools
 import re
 import secrets
 import shlex
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
+from typing import TYPE_CHECKING
 
-from harbor.environments.base import BaseEnvironment
+from scoreledger.files import remove_folder
+from scoreledger.runner.environments.docker.cleanup import PROJECT_LABEL
+from scoreledger.runner.episode.sandbox import Warn
+from scoreledger.system import bubblewrap
+from scoreledger.system.docker_engine import (
+    EngineError,
+    docker,
+    no_pause_option,
+)
+from scoreledger.system.docker_images import image_id
+
+if TYPE_CHECKING:
+    from harbor.environments.base import BaseEnvironment
+
+    from scoreledger.runner.environments.bubblewrap.environment import BubblewrapEnvironment
+    from scoreledger.runner.environments.docker.environment import ManagedDockerEnvironment
 
 _WAIT_SEC = 5.0  # after which the snapshot goes on, and so does the saving
 _CHEAP_SEC = 1.0
-_REST_PER_WORK = 10
+_REST_RATIO = 10  # after a save that is not cheap, wait this many times as long as it took
 # A change there is no reason to save: they are the kernel's, Harbor's and ours.
-_FLEETING = (
+_ALWAYS_IGNORED = (
     *("/dev", "/proc", "/sys", "/run", "/logs", "/tests", "/solution"),
     *("/tmp/.scoreledger*", "/tmp/.steady*"),
 )
-
-type Warn = Callable[[str, str], Awaitable[None]]
+_COPY = "cp -a --reflink=auto --no-preserve=ownership . /to"
+# Harbor's logs are in the snapshots, and a socket is of no use without its server.
+_SAVE = f"""{_COPY}; test $? -le 1 || exit
+rm -rf /to/logs/agent /to/logs/verifier /to/logs/artifacts
+find /to -type s -delete
+sync --file-system /to"""
+_TOO_LONG = "File name too long"
+_AGENT_AT_WORK = re.compile(r"No such file or directory$|replaced while being copied$")
 
 
 def folder_beside(work: Path) -> Path:
@@ -35,34 +59,12 @@ class NotSavedError(Exception):
     pass
 
 
-class SystemStore:
-    """Where a sandbox's files are kept. This one keeps none, as for a cloud's sandbox."""
-
-    prefix = ""  # of the names
-    keeps_copies = False
-
-    def __init__(self, environment: BaseEnvironment) -> None:
-        self.environment = environment
-
-    async def inspect(self, script: str) -> tuple[int, str]:
-        """Runs it at the top of the sandbox's files. Gives its exit code and its output."""
-        result = await self.environment.exec(script, cwd="/", user="root")
-        return result.return_code, result.stdout or ""
-
-    async def save(self, name: str) -> None:
-        """In the place of an earlier one of that name. Raises NotSavedError."""
-
-    async def start_from(self, name: str) -> bool:
-        """Before the sandbox starts. False where there is none of that name."""
-        return False
-
-
 class SavedSystem:
-    """`names` is the bookmark's list of the systems that may have been saved, the newest first.
+    """`names` is the trial's list of the systems that may have been saved, the newest first.
     `folder` is the episode's own on this machine, and outlasts an epoch."""
 
     def __init__(
-        self, store: SystemStore, folder: Path, owner: str, names: list[str], warn: Warn
+        self, store: "SystemStore", folder: Path, owner: str, names: list[str], warn: Warn
     ) -> None:
         self.is_restored = False
         self._store = store
@@ -74,7 +76,7 @@ class SavedSystem:
         self._ignored: Sequence[str] = ()
         self._since: str | None = None  # on the sandbox's clock
         self._saving: asyncio.Task[None] | None = None
-        self._due = self._passed_over_at = 0.0
+        self._due = self._skipped_at = 0.0
 
     async def restore(self) -> None:
         """Before the sandbox starts. A fork's list names another episode's systems."""
@@ -94,31 +96,31 @@ class SavedSystem:
         self._names.clear()
 
     async def watch(self, ignored: Sequence[str]) -> None:
-        """From now on: what was installed until now would be installed again."""
-        self._ignored = (*_FLEETING, *ignored)
-        self._since, _ = await self._look()
+        """Only changes from now on count, since a resume sets the agent up again anyway."""
+        self._ignored = (*_ALWAYS_IGNORED, *ignored)
+        self._since, _ = await self._check_for_changes()
 
-    async def keep_up(self, *, may_rest: bool = True) -> None:
-        """Where time presses: the agent's clock runs, or its runner is leaving."""
+    async def save_if_due(self, *, may_skip: bool = True) -> None:
+        """Waits only briefly, for when the agent's clock runs or its runner is shutting down."""
         if not self._store.keeps_copies and self._name in self._names:
             return  # it is known already that a resume would lose something
         is_idle = self._saving is None or self._saving.done()
-        if is_idle and not (may_rest and time.monotonic() < self._due):
+        if is_idle and not (may_skip and time.monotonic() < self._due):
             self._saving = asyncio.create_task(self._save_if_changed())
             if (await asyncio.wait([self._saving], timeout=_WAIT_SEC))[1]:
                 self._mark_outdated()
             return
         with suppress(Exception):  # the sandbox has died, which the agent hears of too
-            if self._outdated.exists() or (await self._look())[1]:
-                self._passed_over_at = time.monotonic()
+            if self._outdated.exists() or (await self._check_for_changes())[1]:
+                self._skipped_at = time.monotonic()
                 self._mark_outdated()
 
     async def save(self) -> None:
-        await self.finish()
-        await self.keep_up(may_rest=False)
-        await self.finish()
+        await self.wait_until_saved()
+        await self.save_if_due(may_skip=False)
+        await self.wait_until_saved()
 
-    async def finish(self) -> None:
+    async def wait_until_saved(self) -> None:
         """Before the sandbox is taken down."""
         if self._saving:
             await asyncio.wait([self._saving])
@@ -126,13 +128,13 @@ class SavedSystem:
     async def _save_if_changed(self) -> None:
         began = time.monotonic()
         try:
-            now, has_changed = await self._look()
+            now, has_changed = await self._check_for_changes()
             if has_changed:
                 if self._name not in self._names:
                     self._names.insert(0, self._name)
                 await self._store.save(self._name)
                 self._since = now
-            if self._passed_over_at < began:
+            if self._skipped_at < began:
                 self._outdated.unlink(missing_ok=True)
         except NotSavedError as error:
             self._mark_outdated()
@@ -142,14 +144,14 @@ class SavedSystem:
         except Exception:  # the sandbox has died, and each environment says so in its own way
             return
         cost = time.monotonic() - began
-        self._due = time.monotonic() + (cost > _CHEAP_SEC) * cost * _REST_PER_WORK
+        self._due = time.monotonic() + (cost > _CHEAP_SEC) * cost * _REST_RATIO
 
     def _mark_outdated(self) -> None:
         with suppress(OSError):  # with a full disk, the run stops anyway
             self._outdated.parent.mkdir(exist_ok=True)
             self._outdated.touch()
 
-    async def _look(self) -> tuple[str | None, bool]:
+    async def _check_for_changes(self) -> tuple[str | None, bool]:
         """The time, and whether anything changed. `docker diff` is slower, and has no times."""
         left_out = " -o ".join(f"-path {shlex.quote(f'.{path}')}" for path in self._ignored)
         search = (
@@ -162,3 +164,126 @@ class SavedSystem:
         now, _, found = said.partition("\n")
         # Without GNU's find and date, there is no telling.
         return now if re.fullmatch(r"\d+\.\d+", now) else None, bool(found or code)
+
+
+class SystemStore:
+    """Where saved systems are kept. This one only detects changes, as for a cloud's sandbox."""
+
+    prefix = ""  # of the names
+    keeps_copies = False
+
+    def __init__(self, environment: "BaseEnvironment") -> None:
+        self.environment = environment
+
+    async def inspect(self, script: str) -> tuple[int, str]:
+        """Runs it at the top of the sandbox's files. Gives its exit code and its output."""
+        result = await self.environment.exec(script, cwd="/", user="root")
+        return result.return_code, result.stdout or ""
+
+    async def save(self, name: str) -> None:
+        """In the place of an earlier one of that name. Raises NotSavedError."""
+
+    async def start_from(self, name: str) -> bool:
+        """Before the sandbox starts. False where there is none of that name."""
+        return False
+
+
+class FolderStore(SystemStore):
+    """For bubblewrap. A copy of the root is NAME.NUMBER in `folder`, once it is whole."""
+
+    environment: "BubblewrapEnvironment"
+    keeps_copies = True
+
+    def __init__(self, environment: "BubblewrapEnvironment", folder: Path) -> None:
+        super().__init__(environment)
+        self._folder = folder
+        self._numbers = itertools.count()
+
+    async def inspect(self, script: str) -> tuple[int, str]:
+        """From outside, since inside the host's system is mounted over it."""
+        self.environment.sandbox.check_alive()
+        return await _run_confined(script, self.environment.sandbox.root)
+
+    async def save(self, name: str) -> None:
+        draft, earlier = self._folder / "draft", self._copies(name)
+        try:
+            await asyncio.to_thread(remove_folder, draft)
+            draft.mkdir(parents=True)
+            code, said = await _run_confined(_SAVE, self.environment.sandbox.root, draft)
+            problems = [line for line in said.splitlines() if not _AGENT_AT_WORK.search(line)]
+            fatal = [line for line in problems if not line.endswith(_TOO_LONG)]
+            if code or fatal:
+                raise OSError(fatal[0] if fatal else "the copying was killed")
+            draft.rename(self._folder / f"{name}.{next(self._numbers):09}")
+        except OSError as error:
+            await asyncio.to_thread(remove_folder, draft)
+            raise NotSavedError(error) from error
+        for copy in earlier:
+            await asyncio.to_thread(remove_folder, copy)
+        if problems:
+            raise NotSavedError("a path is too long to be copied, though all else was")
+
+    async def start_from(self, name: str) -> bool:
+        if not (copies := self._copies(name)):
+            return False
+
+        async def copy_to(root: Path) -> None:
+            root.mkdir()
+            code, said = await _run_confined(_COPY, copies[-1], root)
+            if code:
+                raise RuntimeError(said.partition("\n")[0])
+
+        self.environment.restore_root = copy_to
+        for other in set(self._folder.glob("*.*")) - {copies[-1]}:
+            await asyncio.to_thread(remove_folder, other)
+        return True
+
+    def _copies(self, name: str) -> list[Path]:
+        return sorted(self._folder.glob(f"{name}.*"))
+
+
+class ImageStore(SystemStore):
+    """For Docker. It commits the container as an image on the engine."""
+
+    environment: "ManagedDockerEnvironment"
+    prefix = "scoreledger-saved:"
+    keeps_copies = True
+    _id: str | None = None
+
+    async def save(self, name: str) -> None:
+        if (container := self.environment.main) is None:
+            raise RuntimeError("the container has stopped")
+        # With the project's label, `compose down` would remove it.
+        unlabelled = f'--change=LABEL {PROJECT_LABEL}=""'
+        try:
+            command = ("commit", await no_pause_option(), unlabelled)
+            printed = await docker(*command, container, name, timeout_sec=None)
+        except EngineError as error:
+            raise NotSavedError(error) from error
+        earlier, self._id = self._id, printed.rpartition("\n")[2]
+        if earlier and earlier != self._id:
+            with suppress(EngineError):
+                await docker("rmi", earlier)
+
+    async def start_from(self, name: str) -> bool:
+        if is_there := bool(await image_id(name)):
+            self.environment.overlay.images["main"] = name
+        return is_there
+
+
+async def _run_confined(script: str, source: Path, target: Path | None = None) -> tuple[int, str]:
+    """In a sandbox, so that no link that an agent swaps in meanwhile leads to the host's files.
+    Its one capability lets it read what the agent has closed to itself."""
+    process = await asyncio.create_subprocess_exec(
+        *(*bubblewrap.bare_command(), "--cap-add", "CAP_DAC_OVERRIDE"),
+        *("--bind", str(source), "/from", "--chdir", "/from"),
+        *(("--bind", str(target), "/to") if target else ()),
+        *("/bin/sh", "-c", script),
+        stdin=DEVNULL,
+        stdout=PIPE,
+        stderr=STDOUT,
+        env={"PATH": "/usr/bin:/bin"},
+        start_new_session=True,
+    )
+    said, _ = await process.communicate()
+    return await process.wait(), said.decode(errors="replace")

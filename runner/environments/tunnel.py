@@ -6,41 +6,16 @@ import os
 import re
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
-
-from harbor.environments.base import BaseEnvironment, ExecResult
 
 from scoreledger.runner.concurrency import in_background
 
+if TYPE_CHECKING:
+    from harbor.environments.base import BaseEnvironment, ExecResult
+
 _PIECE_BYTES = 2**16
-
-
-async def forward(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, host: str, port: int
-) -> None:
-    """A client that has only finished sending still gets its answer."""
-    with closing(writer), suppress(OSError):
-        answers, requests = await asyncio.open_connection(host, port)
-        with closing(requests):
-            async with in_background(_pump(reader, requests)):
-                await _pump(answers, writer)
-
-
-async def _pump(source: asyncio.StreamReader, target: asyncio.StreamWriter) -> None:
-    try:
-        while piece := await source.read(_PIECE_BYTES):
-            target.write(piece)
-            await target.drain()
-    finally:
-        target.write_eof()
-
-
-# The host's end of $JUDGE_URL, for a sandbox whose network we cannot enter.
-#
-# The relay inside listens on the gateway's port number, so one URL holds on both sides.
-
-
-SOCKET = "gateway.sock"
+_SOCKET = "host.sock"
 _SCRIPT = "/tmp/.scoreledger-relay.py"
 _FRAME_BYTES = 2**15  # as base64, well within the 65,536 bytes that Modal allows a command
 _RETRY_SEC = 0.5
@@ -48,11 +23,15 @@ _FRAME = re.compile(r"(?m)^(\d+):((?:[A-Za-z0-9+/=]{4})*)\r?$")
 
 
 class Tunnel:
-    """`shared` is a host folder and where the sandbox sees it. Without one, or where no socket
-    works through it, the bytes travel by commands: slower, but in every environment."""
+    """The host's end of relay.py, for a sandbox whose network we cannot enter. The relay listens
+    on the same port number as the host does, so one URL holds on both sides.
+
+    `shared` is a host folder and where the sandbox sees it. Without one, or where no socket
+    works through it, the bytes travel by commands: slower, but in every environment.
+    """
 
     def __init__(
-        self, environment: BaseEnvironment, url: str, shared: tuple[Path, str] | None
+        self, environment: "BaseEnvironment", url: str, shared: tuple[Path, str] | None
     ) -> None:
         self._environment = environment
         self._port = urlsplit(url).port or 0
@@ -81,7 +60,7 @@ class Tunnel:
         # By way of a descriptor, since a socket's path may have only about 100 bytes.
         descriptor = os.open(folder, os.O_RDONLY)
         with suppress(OSError):
-            path = f"/proc/self/fd/{descriptor}/{SOCKET}"
+            path = f"/proc/self/fd/{descriptor}/{_SOCKET}"
             self._server = await asyncio.start_unix_server(self._carry, path)
             os.chmod(path, 0o666)
         os.close(descriptor)
@@ -122,7 +101,27 @@ class Tunnel:
         with suppress(Exception):  # also after a failure, or the client would wait for ever
             await self._relay(f"push {number}:")
 
-    async def _relay(self, order: str) -> ExecResult:
-        way_out = f"{self._shared[1]}/{SOCKET}" if self._shared else "/nowhere"
-        command = f"python3 -I -S {_SCRIPT} {self._port} {way_out} {order}"
+    async def _relay(self, action: str) -> "ExecResult":
+        socket_path = f"{self._shared[1]}/{_SOCKET}" if self._shared else "/nowhere"
+        command = f"python3 -I -S {_SCRIPT} {self._port} {socket_path} {action}"
         return await self._environment.exec(command, cwd="/", user="root")
+
+
+async def forward(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, host: str, port: int
+) -> None:
+    """A client that has only finished sending still gets its answer."""
+    with closing(writer), suppress(OSError):
+        answers, requests = await asyncio.open_connection(host, port)
+        with closing(requests):
+            async with in_background(_pump(reader, requests)):
+                await _pump(answers, writer)
+
+
+async def _pump(source: asyncio.StreamReader, target: asyncio.StreamWriter) -> None:
+    try:
+        while piece := await source.read(_PIECE_BYTES):
+            target.write(piece)
+            await target.drain()
+    finally:
+        target.write_eof()

@@ -26,15 +26,16 @@ from scoreledger.runner.exchange.foreign_job import (
     usage_in,
     with_rewards,
 )
-from scoreledger.runner.foreign_json import as_amount, as_count, as_name, as_number, as_time, part
+from scoreledger.runner.foreign_json import as_amount, as_count, as_name, as_time, part
 from scoreledger.runner.harbor.results import (
-    MAX_NAMES,
     SUBMISSIONS_FILE,
-    named_rewards,
+    ending_for,
+    models_in,
     reported_submissions,
+    rewards_in,
     with_error_policy,
 )
-from scoreledger.runner.traces.exceptions import ending_for, exceptions_in, steps_of
+from scoreledger.runner.traces.exceptions import exceptions_in, steps_of
 from scoreledger.runner.traces.files import TrialFiles
 from scoreledger.runner.traces.trial import trial_entries
 
@@ -136,7 +137,7 @@ def result_of(result: dict[str, Any], files: TrialFiles) -> ForeignResult:
     contexts = [context for one in parts if (context := part(one, "agent_result"))]
     if part(result, "agent_result"):
         del contexts[1:]  # it is the total
-    ending = with_rewards(_ending(result, contexts), _rewards(result, files))
+    ending = with_rewards(_ending(result, contexts), rewards_in(result, files))
     timed = [result] if _agent_seconds(result) else parts
     return ForeignResult(
         ending=with_error_policy(ending, result),
@@ -153,25 +154,7 @@ def _ending(result: dict[str, Any], contexts: list[dict[str, Any]]) -> Ending:
         return ending.cause != "cancelled", ending.cause not in OUTAGES, ending.cause == "completed"
 
     ending = min(map(ending_for, exceptions_in(result)), key=rank, default=Ending("completed"))
-    answered = {
-        name: None
-        for context in contexts
-        for model, used in part(context, "model_usage").items()
-        if part(used).get("n_input_tokens") and (name := as_name(model))
-    }
-    return replace(ending, models=tuple(answered)[:MAX_NAMES])
-
-
-def _rewards(result: dict[str, Any], files: TrialFiles) -> dict[str, float]:
-    written = files.object_or_empty("verifier/reward.json")
-    return named_rewards(
-        {
-            # Harbor has turned true into 1.
-            name: None if isinstance(written.get(name), bool) else as_number(value)
-            for name, value in part(result, "verifier_result", "rewards").items()
-            if name == "reward" or not isinstance(value, list | dict)
-        }
-    )
+    return replace(ending, models=models_in(contexts))
 
 
 def _agent_seconds(trial: dict[str, Any]) -> float:

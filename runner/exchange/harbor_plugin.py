@@ -21,6 +21,7 @@ import msgspec
 from harbor.models.job.plugin import BaseJobPlugin
 from harbor.models.job.result import JobResult
 from harbor.models.trial.config import TrialConfig
+from harbor.models.trial.result import StepResult, TrialResult
 from harbor.trial.hooks import TrialEvent, TrialHookEvent
 
 from scoreledger.errors import InputError, ScoreledgerError
@@ -37,8 +38,7 @@ from scoreledger.runner.episode.executor import ExecutionContext, PlannedEpisode
 from scoreledger.runner.episode.start_or_resume import EpisodeRun
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.executors.harbor import HarborExecutor
-from scoreledger.runner.harbor import endings, internals, settings, task_copy
-from scoreledger.runner.harbor.results import reported_submissions
+from scoreledger.runner.harbor import internals, results, settings, task_copy
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.planning.log_plan import log_plan, salt_episodes, salt_plan
 from scoreledger.runner.planning.plan import MAX_RETRIES, Plan, make_plan, plan_episode, with_id
@@ -161,7 +161,7 @@ class LedgerPlugin(BaseJobPlugin):
         [task] = self._shelf.tasks([str(config.task.get_local_path().resolve())])
         own = task_copy.read_config(task.folder, is_judged=False)
         is_timed = config.agent.override_timeout_sec or own.agent.timeout_sec or own.steps
-        onlooker = _PluginExecutor(**{k: v for k, v in given.items() if k not in settings.OURS})
+        onlooker = _PluginExecutor(**{k: v for k, v in given.items() if k not in settings.RESERVED})
         budget = Budget() if is_timed else Budget(MAX_SECONDS / 3600)
         described = onlooker.describe(agent, Path.cwd())
         return plan_episode(onlooker, task, described, budget, {}, key=self._key)
@@ -239,14 +239,28 @@ class LedgerPlugin(BaseJobPlugin):
         n_input, n_cache, n_output, cost = result.compute_token_cost_totals()
         if (usage := Usage(n_input, n_output, n_cache, cost or None)) != Usage():
             await launch.report_usage(secrets.token_hex(16), usage)
-        await launch.report_submissions(reported_submissions(folder))
-        ending = endings.trial_ending(
-            result, endings.turns_in(result), folder, got_ready=watched.has_setup
+        await launch.report_submissions(results.reported_submissions(folder))
+        ending = results.trial_ending(
+            result, _agent_endings(result), folder, was_set_up=watched.has_setup
         )
         watched.onlooker.ended.set_result(await launch.with_trace(ending))
         await watched.run
         del self._watched[event.trial_name]
         self._ended[event.trial_name] = watched.episode_id
+
+
+def _agent_endings(result: TrialResult) -> list[p.Ending]:
+    """How the agent ended in each step. An exception after the verifier began is not its own."""
+    endings = []
+    parts: list[TrialResult | StepResult] = [result, *(result.step_results or ())]
+    for part in parts:
+        if part.agent_execution:
+            error, verified_at = part.exception_info, part.verifier and part.verifier.started_at
+            ending = p.Ending("completed")
+            if error and not (verified_at and error.occurred_at > verified_at):
+                ending = results.agent_ending(error.exception_type, error.exception_message)
+            endings.append(results.with_models(ending, part.agent_result))
+    return endings
 
 
 def _blank_out(trial: Path, checksums: list[str]) -> None:

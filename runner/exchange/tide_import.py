@@ -32,8 +32,8 @@ from scoreledger.runner.foreign_json import (
     parse,
     part,
 )
-from scoreledger.runner.harbor.results import named_rewards
-from scoreledger.runner.traces.exceptions import Phase, TrialException, ending_for
+from scoreledger.runner.harbor.results import ending_for, named_rewards
+from scoreledger.runner.traces.exceptions import Phase, TrialException
 from scoreledger.runner.traces.trial import exception_entry
 
 _TEXT_FIELDS = {"agent", "model", "stream", "error"}

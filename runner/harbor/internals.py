@@ -1,4 +1,4 @@
-"""The private names of Harbor's trials and agents. Check them when its pinned version changes."""
+"""All use of the private names of Harbor's trials and agents. Check it when Harbor's pin moves."""
 
 import asyncio
 import re
@@ -34,8 +34,8 @@ _PLAIN_PROVIDERS = ("anthropic", "gemini", "openai", "openrouter")  # LiteLLM ta
 
 
 @dataclass(frozen=True)
-class Phase:
-    """The agent's turn at a task, or at one of its steps."""
+class HarborPhase:
+    """The part of a trial in which Harbor runs the agent, on a task or on one of its steps."""
 
     step: str
     instruction: str
@@ -48,7 +48,7 @@ class Phase:
 class TrialHooks(Protocol):
     async def set_up_agent(self, set_up: Callable[[], Awaitable[None]]) -> None: ...
 
-    async def run_phase(self, phase: Phase) -> None: ...
+    async def run_phase(self, phase: HarborPhase) -> None: ...
 
     def has_begun(self, step: str) -> bool: ...
 
@@ -57,12 +57,12 @@ class TrialHooks(Protocol):
     async def step_verified(self, result: StepResult) -> None: ...
 
 
-def install_hooks(trial: "Trial", director: TrialHooks) -> None:
-    """Harbor's hooks only watch. These let the director end, resume or skip the agent's turn."""
+def install_hooks(trial: "Trial", hooks: TrialHooks) -> None:
+    """Harbor's own hooks can only watch. These can end, resume or skip the agent's phase."""
     inner: Any = trial
     set_up, run_phase = inner._setup_agent, inner._run_agent_phase
 
-    async def directed_phase(**given: Any) -> None:
+    async def hooked_phase(**given: Any) -> None:
         async def run(instruction: str, resume: bool) -> None:
             changes: dict[str, Any] = {"resume": True, "load": False} if resume else {}
             changes |= {"instruction": instruction, "timeout_sec": None}
@@ -72,8 +72,8 @@ def install_hooks(trial: "Trial", director: TrialHooks) -> None:
                 raise error.__cause__ or error from None
 
         target, step = given["target"], given.get("step_cfg")
-        await director.run_phase(
-            Phase(
+        await hooks.run_phase(
+            HarborPhase(
                 step=step.name if step else "",
                 instruction=given["instruction"],
                 keeps_conversation=bool(given.get("resume")),
@@ -83,15 +83,15 @@ def install_hooks(trial: "Trial", director: TrialHooks) -> None:
             )
         )
 
-    inner._setup_agent = lambda: director.set_up_agent(set_up)
-    inner._run_agent_phase = directed_phase
-    _keep_output_of_late_verifiers(inner)
+    inner._setup_agent = lambda: hooks.set_up_agent(set_up)
+    inner._run_agent_phase = hooked_phase
+    _keep_verifier_output(inner)
     if trial.task.has_steps:
-        _direct_steps(inner, director)
+        _hook_steps(inner, hooks)
 
 
-def _keep_output_of_late_verifiers(trial: Any) -> None:
-    """Harbor leaves it in the sandbox, and it shows whether the tests had begun."""
+def _keep_verifier_output(trial: Any) -> None:
+    """After a timeout Harbor leaves it in the sandbox. It shows whether the tests had begun."""
     verify = trial._verify_with_timeout
 
     async def verify_or_fetch(verifier: Any, timeout_sec: float | None) -> Any:
@@ -107,33 +107,33 @@ def _keep_output_of_late_verifiers(trial: Any) -> None:
     trial._verify_with_timeout = verify_or_fetch
 
 
-def _direct_steps(trial: Any, director: TrialHooks) -> None:
+def _hook_steps(trial: Any, hooks: TrialHooks) -> None:
     run_step, prepare = trial._run_step, trial._prepare_step
 
-    async def directed_step(step: Any, result: StepResult, *, index: int, total: int) -> None:
-        if earlier := director.result_of(step.name):
+    async def hooked_step(step: Any, result: StepResult, *, index: int, total: int) -> None:
+        if earlier := hooks.result_of(step.name):
             for name, value in earlier:
                 setattr(result, name, value)
             return
         if isinstance(trial.agent, OracleAgent):
             trial.agent._step_index = index - 1
         await run_step(step, result, index=index, total=total)
-        await director.step_verified(result)
+        await hooks.step_verified(result)
 
     async def prepare_once(step: Any, result: StepResult, *, resume: bool) -> None:
         # Its files and its setup.sh would overwrite what the agent has made of them.
-        if not director.has_begun(step.name):
+        if not hooks.has_begun(step.name):
             await prepare(step, result, resume=resume)
 
-    trial._run_step, trial._prepare_step = directed_step, prepare_once
+    trial._run_step, trial._prepare_step = hooked_step, prepare_once
 
 
 def add_variables(agent: BaseAgent, variables: dict[str, str]) -> None:
     agent._extra_env.update(variables)
 
 
-async def exempt_gateway(trial: "Trial") -> None:
-    """Adds it to no_proxy for the agent's commands, whichever of Harbor's layers sets that."""
+async def bypass_proxy_for_judge_url(trial: "Trial") -> None:
+    """Adds its host to no_proxy for the agent's commands, whichever of Harbor's layers sets that."""
     environment, given = trial.agent_environment, trial.agent._extra_env
     asked = "".join(f'echo "{name}=${name}"; ' for name in NO_PROXY)
     answer = (await environment.exec(asked, cwd="/")).stdout or ""
@@ -173,7 +173,7 @@ def has_loaded_litellm() -> bool:
     return "litellm" in sys.modules
 
 
-def spare_litellm() -> None:
+def avoid_loading_litellm() -> None:
     """Harbor loads it, which takes seconds, to learn that the provider of openai/NAME is openai.
 
     For a probe only, since LiteLLM also resolves aliases among the names.
@@ -194,7 +194,7 @@ def spare_litellm() -> None:
 
 
 class TerminusState(msgspec.Struct):
-    """terminus-2 as it stands before a call to its model."""
+    """terminus-2 before a call to its model. Snapshots hold these fields by name."""
 
     messages: list[Any]
     prompt: str
@@ -223,7 +223,7 @@ class TerminusAdapter:
         self._max_turns: int = self._agent._max_episodes
         self._earlier_turns = 0
 
-    def direct(
+    def install_hooks(
         self,
         saved: TerminusState | None,
         before_call: Callable[[TerminusState], Awaitable[None]],
@@ -243,7 +243,7 @@ class TerminusAdapter:
             await self._loop(saved.prompt if saved else initial_prompt, chat, original_instruction)
 
         async def interact(chat: Any, prompt: str, *rest: Any) -> Any:
-            await before_call(self._conversation(chat.messages, prompt))
+            await before_call(self._state(chat.messages, prompt))
             reply = await self._interact(chat, prompt, *rest)
             await after_call()
             return reply
@@ -262,18 +262,18 @@ class TerminusAdapter:
         agent._run_agent_loop, agent._handle_llm_interaction = loop, interact
 
     def usage(self) -> Usage:
-        """With its summaries, which its context leaves out until the end."""
-        chat, aside = self._agent._chat, self._agent._subagent_metrics
+        """Includes the calls for summaries, which its AgentContext leaves out until the end."""
+        chat, subagents = self._agent._chat, self._agent._subagent_metrics
         if chat is None:
             return Usage()
         return Usage(
-            chat.total_input_tokens + aside.total_prompt_tokens,
-            chat.total_output_tokens + aside.total_completion_tokens,
-            chat.total_cache_tokens + aside.total_cached_tokens,
-            chat.total_cost + aside.total_cost_usd or None,
+            chat.total_input_tokens + subagents.total_prompt_tokens,
+            chat.total_output_tokens + subagents.total_completion_tokens,
+            chat.total_cache_tokens + subagents.total_cached_tokens,
+            chat.total_cost + subagents.total_cost_usd or None,
         )
 
-    def _conversation(self, messages: list[Any], prompt: str) -> TerminusState:
+    def _state(self, messages: list[Any], prompt: str) -> TerminusState:
         agent = self._agent
         return TerminusState(
             messages=list(messages),

@@ -1,11 +1,12 @@
-"""What the runner and a trial's process say to each other, and the socket that carries it."""
+"""What the runner and its child processes say to each other, and the socket that carries it."""
 
 import asyncio
 import itertools
 import signal
 import socket
+import sys
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -13,7 +14,26 @@ from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import Point, Setup, Usage
 from scoreledger.ledger.spec import EpisodeSpec
 
-INTERRUPT = getattr(signal, "SIGUSR2", signal.SIGTERM)  # Windows lacks it, and must still import
+# The runner's signal that the budget is spent. Windows lacks it, and must still import this.
+INTERRUPT = getattr(signal, "SIGUSR2", signal.SIGTERM)
+MODEL_FREE = ("oracle", "nop")  # agents
+
+_LENGTH_BYTES = 4
+
+
+def child_command(job: Literal["trial", "probe", "regrade"]) -> list[str]:
+    return [sys.executable, "-P", "-m", "scoreledger.runner.harbor.trial.main", job]
+
+
+class AgentProbe(msgspec.Struct, frozen=True):
+    """What a probe found out about an agent. Each text is the reason why."""
+
+    unusable: str | None = None
+    no_credentials: str | None = None
+    no_token_limit: str | None = None  # a limit on tokens cannot be enforced
+    no_cost_limit: str | None = None
+    runs_in_sandbox: bool = False
+    price_is_unchecked: bool = False  # so a limit on dollars needs another probe
 
 
 class TrialRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,7 +41,7 @@ class TrialRequest(msgspec.Struct, frozen=True, kw_only=True):
 
     spec: EpisodeSpec
     trial_name: str
-    owner: str
+    owner: str  # marks its containers and saved systems
     agent: dict[str, Any]
     settings: dict[str, Any]
     variables: dict[str, str]
@@ -47,26 +67,24 @@ class GetRequest(Message, frozen=True):
 
 
 class Ready(Message, frozen=True):
-    """The reply is why the judge cannot score, or empty."""
+    """The agent is set up. The reply is why the judge cannot score, or empty."""
 
     setup: Setup
 
 
 class ClockReading(msgspec.Struct, frozen=True):
-    """The reply to `Clock` and `Used`."""
+    """The reply to `Clock` and `ReportUsage`."""
 
     t: float
-    spent: Ending | None
+    spent: Ending | None  # once any budget is used up
 
 
 class Clock(Message, frozen=True):
-    """Starts or stops it, or with None only reads it."""
-
-    run: bool | None
+    action: Literal["start", "stop", "read"]
 
 
-class ReportUsage(Message, frozen=True):
-    request: str
+class ReportUsage(Message, frozen=True, tag="Used"):  # as it is stored in the `unreported` file
+    request: str  # an id, so that it counts once
     usage: Usage
 
 
@@ -90,9 +108,9 @@ class Ping(Message, frozen=True):
 
 
 class CopyFolders(Message, frozen=True):
-    """Brings the workspace up to date. The reply is `Gathered`, or None if no agent is at work."""
+    """Before a snapshot. The reply is a `CopyReport`, or None if no agent is at work."""
 
-    pauses: bool = False  # the sandbox's processes first, until `Continue`
+    pauses: bool = False  # first stop the sandbox's processes, until `EndPause`
 
 
 class EndPause(Message, frozen=True):
@@ -111,9 +129,6 @@ type ToRunner = GetRequest | Ready | Clock | ReportUsage | TakeSnapshot | Warn |
 type ToTrial = Ping | CopyFolders | EndPause | BudgetSpent | Shutdown
 
 
-_LENGTH_BYTES = 4
-
-
 class ChannelClosedError(Exception):
     """The other process has gone."""
 
@@ -125,6 +140,8 @@ class _Frame(msgspec.Struct, array_like=True):
 
 
 class Channel[Incoming]:
+    """Requests and their replies, in both directions over one socket."""
+
     def __init__(
         self, streams: tuple[asyncio.StreamReader, asyncio.StreamWriter], incoming: Any
     ) -> None:
@@ -161,10 +178,10 @@ class Channel[Incoming]:
             self._send(frame.number, True, await answer(self._decode(frame.content)))
 
         try:
-            async with asyncio.TaskGroup() as answering:
+            async with asyncio.TaskGroup() as handlers:
                 while frame := await self._receive():
                     if not frame.is_reply:
-                        answering.create_task(reply(frame))
+                        handlers.create_task(reply(frame))
                     elif (waiting := self._replies.get(frame.number)) and not waiting.done():
                         waiting.set_result(frame.content)
                 self._close()
@@ -190,17 +207,3 @@ class Channel[Incoming]:
         if not self._writer.is_closing():
             frame = msgspec.msgpack.encode((number, is_reply, content))
             self._writer.write(len(frame).to_bytes(_LENGTH_BYTES) + frame)
-
-
-MODEL_FREE = ("oracle", "nop")
-
-
-class AgentProbe(msgspec.Struct, frozen=True):
-    """Each text says what stands in the way of something."""
-
-    unusable: str | None = None
-    no_credentials: str | None = None
-    no_token_limit: str | None = None
-    no_cost_limit: str | None = None
-    runs_in_sandbox: bool = False
-    price_is_unchecked: bool = False  # so a limit on dollars needs another probe

@@ -11,7 +11,8 @@ from pydantic import BaseModel, ValidationError
 from scoreledger.errors import InputError, did_you_mean
 from scoreledger.runner.agents.steady import options as steady
 
-OURS = (
+# Fields of TrialConfig that the runner sets, and a user cannot.
+RESERVED = (
     *("task", "agent", "user_agent", "trial_name", "trials_dir", "job_id"),
     *("source_trial", "install_only"),
 )
@@ -28,14 +29,17 @@ def check_environment_name(name: object) -> str:
     return wanted
 
 
-def environment_class(name: str) -> dict[str, str]:
-    path = _BUBBLEWRAP if name == "bubblewrap" else name
-    return {"import_path": path} if ":" in path else {"type": name}
+def environment_config(name: str, settings: Mapping[str, Any], **options: Any) -> dict[str, Any]:
+    """Harbor's EnvironmentConfig, from a trial's settings. `options` are for bubblewrap alone."""
+    config: dict[str, Any] = settings.get("environment", {})
+    if name == "bubblewrap":
+        return config | {"import_path": _BUBBLEWRAP, "kwargs": config.get("kwargs", {}) | options}
+    return config | {"import_path" if ":" in name else "type": name}
 
 
 def trial_settings(given: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """In one form, so that the same meaning has the same identity."""
-    _check_keys(given, [key for key in TrialConfig.model_fields if key not in OURS], "")
+    """Checked and normalised, so that settings which mean the same give the same episode id."""
+    _check_keys(given, [key for key in TrialConfig.model_fields if key not in RESERVED], "")
     settings = {key: value for key, value in given.items() if value not in (None, {}, [])}
     if environment := settings.get("environment"):
         settings["environment"] = _with_kwargs(
@@ -105,6 +109,7 @@ def first_problem(error: ValidationError) -> str:
 
 
 def _with_kwargs(table: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
+    """Moves the keys that the model lacks into `kwargs`."""
     fields = {key: value for key, value in table.items() if key in model.model_fields}
     others = {key: value for key, value in table.items() if key not in fields}
     kwargs = _table(fields.pop("kwargs", {}), "kwargs") | others
@@ -112,7 +117,7 @@ def _with_kwargs(table: dict[str, Any], model: type[BaseModel]) -> dict[str, Any
 
 
 def _with_numbers_of(checked: BaseModel, table: dict[str, Any]) -> dict[str, Any]:
-    """Harbor reads 2, 2.0 and "2" alike."""
+    """The table, with each number as Harbor parsed it: 2, 2.0 and "2" are one setting."""
     read = {key: getattr(checked, key) for key in table}
     numbers = {key: value for key, value in read.items() if isinstance(value, int | float)}
     inner = {

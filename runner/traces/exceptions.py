@@ -1,7 +1,8 @@
+"""The exceptions in a trial's result.json, each with the phase in which it was raised."""
+
 import re
 from typing import Any, Literal, NamedTuple
 
-from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.causes import Cause, passes
 from scoreledger.runner.agents.secrets import without_assigned_secrets
 from scoreledger.runner.foreign_json import as_moment, as_name, as_number, as_time, part
@@ -29,6 +30,8 @@ _PHASES_BY_TYPE: dict[str, Phase] = {
 
 
 class TrialException(NamedTuple):
+    """Its fields are logged under these names, as the data of a `trial.exception` entry."""
+
     type: str
     message: str
     phase: Phase | None
@@ -45,7 +48,7 @@ def steps_of(result: dict[str, Any]) -> list[dict[str, Any]]:
 def exceptions_in(result: dict[str, Any]) -> list[TrialException]:
     """The trial's own, and then each step's."""
     steps = steps_of(result)
-    # What a trial of several steps raises, it raises in or after the last that began.
+    # The trial's own exception came in or after the last step that began, so use its timings.
     latest = {key: value for step in steps[-1:] for key, value in step.items() if value}
     parts = [(result, latest | {key: value for key, value in result.items() if value})]
     found = []
@@ -64,37 +67,16 @@ def exceptions_in(result: dict[str, Any]) -> list[TrialException]:
     return list(dict.fromkeys(found))
 
 
-def ending_for(raised: TrialException) -> Ending:
-    cause: Cause
-    if raised.type == "CancelledError":
-        cause = "cancelled"
-    elif raised.phase is None or raised.was_overcome:
-        cause = "completed"
-    elif raised.phase == "agent":
-        return agent_ending(raised.type, raised.message)
-    else:
-        cause = "verifier" if raised.phase == "verifier" else "environment"
-    return Ending(cause, None, raised.type, as_detail(raised.message))
-
-
-def agent_ending(exception_type: str, message: str) -> Ending:
-    """For an exception in the agent's turn. Harbor's own policy says whose fault it is."""
+def agent_fault(exception_type: str) -> Cause:
+    """The cause, for an exception while the agent ran. Harbor's policy says whose fault it is."""
     if exception_type == "AgentTimeoutError":
-        return Ending("timeout", exception_type=exception_type)
+        return "timeout"
     from harbor.models.trial.error_policy import policy_for
 
     policy = policy_for(exception_type)
-    cause: Cause = "agent_crash"
     if exception_type == "SandboxError" or (policy.should_retry and not policy.should_grade):
-        cause = "environment"
-    elif not policy.has_valid_reward:
-        cause = "provider"
-    code = re.match(r"Command failed \(exit (\d{1,3})\)", message)
-    return Ending(cause, int(code[1]) if code else None, exception_type, as_detail(message))
-
-
-def as_detail(message: str) -> str | None:
-    return message.removesuffix("\nstderr: None").strip() or None
+        return "environment"
+    return "agent_crash" if policy.has_valid_reward else "provider"
 
 
 def _has_passed(step: dict[str, Any]) -> bool:
@@ -115,7 +97,7 @@ def _phase(kind: str, occurred_at: object, trial: dict[str, Any]) -> Phase | Non
     begun = [phase for phase, key in _TIMINGS.items() if part(trial, key).get("started_at")]
     has_reward = bool(part(trial, "verifier_result", "rewards"))
     if "verifier" not in begun:
-        if has_reward or (not begun and _tells_of_agent(kind, trial)):
+        if has_reward or (not begun and (trial.get("agent_result") or _comes_from_agents(kind))):
             return "agent"
         return begun[-1] if begun else "environment"
     # Older versions wrote this one time in the host's own zone, which they did not name.
@@ -125,18 +107,14 @@ def _phase(kind: str, occurred_at: object, trial: dict[str, Any]) -> Phase | Non
             return "agent"
         if not has_reward:
             return "verifier"
-        return "agent" if _is_an_agent_s(kind) else None
-    return "agent" if has_reward or _is_an_agent_s(kind) else "verifier"
+        return "agent" if _comes_from_agents(kind) else None
+    return "agent" if has_reward or _comes_from_agents(kind) else "verifier"
 
 
-def _tells_of_agent(kind: str, trial: dict[str, Any]) -> bool:
-    return bool(trial.get("agent_result")) or _is_an_agent_s(kind)
-
-
-def _is_an_agent_s(kind: str) -> bool:
+def _comes_from_agents(kind: str) -> bool:
     if kind == "CancelledError":
         return False
-    return kind == "NonZeroAgentExitCodeError" or agent_ending(kind, "").cause == "provider"
+    return kind == "NonZeroAgentExitCodeError" or agent_fault(kind) == "provider"
 
 
 def _shortened(message: str) -> str:

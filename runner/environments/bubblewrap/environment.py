@@ -1,18 +1,15 @@
-"""Harbor's environment interface on a bubblewrap sandbox, and the saving of its root filesystem."""
+"""Harbor's environment interface on a bubblewrap sandbox."""
 
 import asyncio
-import itertools
 import json
 import os
 import posixpath
-import re
 import secrets
 import shlex
 import shutil
 import tempfile
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, STDOUT
 from typing import Any
 
 from harbor.environments.base import BaseEnvironment, ExecResult
@@ -42,7 +39,6 @@ from scoreledger.runner.environments.bubblewrap.sandbox import (
     Sink,
     check_mount_points,
 )
-from scoreledger.runner.environments.saved_system import NotSavedError, SystemStore
 from scoreledger.system import bubblewrap
 
 _MAX_OUTPUT_BYTES = 16 * 2**20  # of one command; its end is kept
@@ -223,25 +219,29 @@ class BubblewrapEnvironment(BaseEnvironment):
         name, target = secrets.token_hex(8), shlex.quote(target_path)
         await asyncio.to_thread(shutil.copy, source_path, self.sandbox.exchange / name)
         folder = shlex.quote(posixpath.dirname(target_path) or ".")
-        await self._take(name, f"mkdir -p {folder} && cp -fpT {EXCHANGE}/{name} {target}")
+        await self._run_then_remove(
+            name, f"mkdir -p {folder} && cp -fpT {EXCHANGE}/{name} {target}"
+        )
 
     async def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
         name, target = secrets.token_hex(8), shlex.quote(target_dir)
         await asyncio.to_thread(transfer.pack, Path(source_dir), self.sandbox.exchange / name, {})
-        await self._take(name, f"mkdir -p {target} && tar -xf {EXCHANGE}/{name} -C {target}")
+        await self._run_then_remove(
+            name, f"mkdir -p {target} && tar -xf {EXCHANGE}/{name} -C {target}"
+        )
 
     async def download_file(self, source_path: str, target_path: Path | str) -> None:
         source = shlex.quote(source_path)
-        await self._must(f"test -f {source} || ! echo no file {source} >&2", len)
+        await self._run_or_raise(f"test -f {source} || ! echo no file {source} >&2", len)
         Path(target_path).parent.mkdir(parents=True, exist_ok=True)
         with open(target_path, "wb") as file:
-            await self._must(f"cat -- {source}", file.write)
+            await self._run_or_raise(f"cat -- {source}", file.write)
 
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             archive, unpacked = Path(scratch, "tar"), Path(scratch, "files")
             with archive.open("wb") as file:
-                await self._must(transfer.packing_command(source_dir, "-"), file.write)
+                await self._run_or_raise(transfer.packing_command(source_dir, "-"), file.write)
             await asyncio.to_thread(transfer.unpack, archive, unpacked, links=False)
             await asyncio.to_thread(shutil.copytree, unpacked, target_dir, dirs_exist_ok=True)
 
@@ -251,13 +251,13 @@ class BubblewrapEnvironment(BaseEnvironment):
             raise RuntimeError("the sandbox has not started")
         return self._sandbox
 
-    async def _take(self, name: str, command: str) -> None:
+    async def _run_then_remove(self, name: str, command: str) -> None:
         try:
-            await self._must(command, len)
+            await self._run_or_raise(command, len)
         finally:
             (self.sandbox.exchange / name).unlink()
 
-    async def _must(self, command: str, stdout: Sink) -> None:
+    async def _run_or_raise(self, command: str, stdout: Sink) -> None:
         said = bytearray()
         if await self.sandbox.run(command, "/", {}, stdout, _tail(said)):
             raise RuntimeError(f"a transfer of files failed: {said.decode(errors='replace')}")
@@ -278,85 +278,3 @@ def _tail(kept: bytearray) -> Sink:
 def _move_contents(source: Path, target: Path) -> None:
     for path in source.iterdir():
         shutil.move(path, target / path.name)
-
-
-_COPY = "cp -a --reflink=auto --no-preserve=ownership . /to"
-# Harbor's logs are in the snapshots, and a socket is of no use without its server.
-_SAVE = f"""{_COPY}; test $? -le 1 || exit
-rm -rf /to/logs/agent /to/logs/verifier /to/logs/artifacts
-find /to -type s -delete
-sync --file-system /to"""
-_TOO_LONG = "File name too long"
-_AGENT_AT_WORK = re.compile(r"No such file or directory$|replaced while being copied$")
-
-
-class FolderStore(SystemStore):
-    """A copy is NAME.NUMBER in `folder`, once it is whole and on disk."""
-
-    environment: BubblewrapEnvironment
-    keeps_copies = True
-
-    def __init__(self, environment: BubblewrapEnvironment, folder: Path) -> None:
-        super().__init__(environment)
-        self._folder = folder
-        self._numbers = itertools.count()
-
-    async def inspect(self, script: str) -> tuple[int, str]:
-        """From outside, since inside the host's system is mounted over it."""
-        self.environment.sandbox.check_alive()
-        return await _confined(script, self.environment.sandbox.root)
-
-    async def save(self, name: str) -> None:
-        draft, earlier = self._folder / "draft", self._copies(name)
-        try:
-            await asyncio.to_thread(remove_folder, draft)
-            draft.mkdir(parents=True)
-            code, said = await _confined(_SAVE, self.environment.sandbox.root, draft)
-            problems = [line for line in said.splitlines() if not _AGENT_AT_WORK.search(line)]
-            fatal = [line for line in problems if not line.endswith(_TOO_LONG)]
-            if code or fatal:
-                raise OSError(fatal[0] if fatal else "the copying was killed")
-            draft.rename(self._folder / f"{name}.{next(self._numbers):09}")
-        except OSError as error:
-            await asyncio.to_thread(remove_folder, draft)
-            raise NotSavedError(error) from error
-        for copy in earlier:
-            await asyncio.to_thread(remove_folder, copy)
-        if problems:
-            raise NotSavedError("a path is too long to be copied, though all else was")
-
-    async def start_from(self, name: str) -> bool:
-        if not (copies := self._copies(name)):
-            return False
-
-        async def copy_to(root: Path) -> None:
-            root.mkdir()
-            code, said = await _confined(_COPY, copies[-1], root)
-            if code:
-                raise RuntimeError(said.partition("\n")[0])
-
-        self.environment.restore_root = copy_to
-        for other in set(self._folder.glob("*.*")) - {copies[-1]}:
-            await asyncio.to_thread(remove_folder, other)
-        return True
-
-    def _copies(self, name: str) -> list[Path]:
-        return sorted(self._folder.glob(f"{name}.*"))
-
-
-async def _confined(script: str, source: Path, target: Path | None = None) -> tuple[int, str]:
-    """In a sandbox, so that no link that an agent swaps in meanwhile leads to the host's files.
-    Its one capability lets it read what the agent has closed to itself."""
-    process = await asyncio.create_subprocess_exec(
-        *(*bubblewrap.bare_command(), "--cap-add", "CAP_DAC_OVERRIDE"),
-        *("--bind", str(source), "/from", "--chdir", "/from"),
-        *(("--bind", str(target), "/to") if target else ()),
-        *("/bin/sh", "-c", script),
-        stdin=DEVNULL,
-        stdout=PIPE,
-        stderr=STDOUT,
-        env={"PATH": "/usr/bin:/bin"},
-        start_new_session=True,
-    )
-    said, _ = await process.communicate()
-    return await process.wait(), said.decode(errors="replace")

@@ -23,10 +23,22 @@ from scoreledger.system import bubblewrap
 _SUBNET = "10.207.113"
 _LOOPBACK_HOSTS = "127.0.0.1 localhost sandbox\n::1 localhost\n"
 _LOCAL_RESOLVER = re.compile(r"(?m)^nameserver\s+(127\.\S+|0\.0\.0\.0)")
+_ADDRESS = re.compile(
+    r"(?<![\w.-])(?:(?P<scheme>[a-z][a-z0-9+]*)://)?(?:[^\s/@]{1,500}@)?"
+    r"(?P<host>[\w.-]{1,253}|\[::1\])(?::(?P<port>\d{1,5}))?(?![\w.-])",
+    re.IGNORECASE | re.ASCII,
+)
+_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 
 
 class NetworkError(RuntimeError):
     pass
+
+
+class Endpoint(NamedTuple):
+    host: str  # as it was written, since a name may stand for both 127.0.0.1 and ::1
+    address: str
+    port: int
 
 
 class Slirp:
@@ -67,84 +79,9 @@ class Slirp:
         await asyncio.wait([self.ended])
 
 
-def host_file(name: str) -> str:
-    path = Path("/etc", name)
-    return path.read_text(errors="replace") if path.exists() else ""
-
-
-def files(*, is_connected: bool) -> dict[str, str]:
-    """The text of those in the sandbox's /etc, by name."""
-    if not is_connected:
-        return {"hosts": _LOOPBACK_HOSTS, "resolv.conf": ""}
-    # slirp4netns passes queries for this address on to the host's own resolver.
-    resolvers = _LOCAL_RESOLVER.sub(f"nameserver {_SUBNET}.3", host_file("resolv.conf"))
-    return {"hosts": _LOOPBACK_HOSTS + host_file("hosts"), "resolv.conf": resolvers}
-
-
-def missing_program() -> str | None:
-    if shutil.which("slirp4netns"):
-        return None
-    return "a sandbox's network needs slirp4netns, which is not installed (apt install slirp4netns)"
-
-
-@cache
-def obstacle() -> str | None:
-    """Why a sandbox cannot have a network on this machine, with the fix."""
-    if found := bubblewrap.why_unavailable() or missing_program():
-        return found
-    command = [*bubblewrap.bare_command(), "--info-fd", "2", "/bin/sh", "-c", "echo; read _"]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as sandbox:
-        assert sandbox.stdout and sandbox.stderr
-        pid = json.load(sandbox.stderr)["child-pid"]
-        sandbox.stdout.readline()
-        attempt = subprocess.run(_command(pid), input="", capture_output=True, text=True)
-    return _failure(attempt.stderr) if attempt.returncode else None
-
-
-def _command(pid: int, *options: str) -> list[str]:
-    return [
-        shutil.which("slirp4netns") or "slirp4netns",
-        *("--configure", "--mtu=65520", f"--cidr={_SUBNET}.0/24", "--disable-host-loopback"),
-        *("--enable-seccomp", "--exit-fd=0", *options, str(pid), "tap0"),
-    ]
-
-
-def _failure(said: str) -> str:
-    lines = [line for line in said.splitlines() if not line.startswith("WARNING")]
-    return (
-        f"slirp4netns cannot give a sandbox a network here ({' '.join(lines[:1])}): "
-        "let this user open /dev/net/tun"
-    )
-
-
-_ADDRESS = re.compile(
-    r"(?<![\w.-])(?:(?P<scheme>[a-z][a-z0-9+]*)://)?(?:[^\s/@]{1,500}@)?"
-    r"(?P<host>[\w.-]{1,253}|\[::1\])(?::(?P<port>\d{1,5}))?(?![\w.-])",
-    re.IGNORECASE | re.ASCII,
-)
-_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
-
-
-class Endpoint(NamedTuple):
-    host: str  # as it was written, since a name may stand for both 127.0.0.1 and ::1
-    address: str
-    port: int
-
-
-def endpoints_in(settings: object) -> set[Endpoint]:
-    """Those on the loopback that any text in the settings names, as a URL or as HOST:PORT."""
-    names, found = _loopback_names(), set()
-    for match in _ADDRESS.finditer(_text(settings)):
-        host = match["host"].strip("[]").lower()
-        port = int(match["port"] or _DEFAULT_PORTS.get((match["scheme"] or "").lower(), 0))
-        if 0 < port < 2**16 and _is_loopback(address := names.get(host, host)):
-            found.add(Endpoint(host, address, port))
-    return found
-
-
 class HostPorts:
-    """The listeners belong to this process, so the image needs no program for them."""
+    """Ports of the host's loopback that a sandbox reaches under the same address. The listeners
+    belong to this process, so the image needs no program for them."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
@@ -187,6 +124,68 @@ class HostPorts:
         return listener
 
 
+def endpoints_in(settings: object) -> set[Endpoint]:
+    """Those on the loopback that any text in the settings names, as a URL or as HOST:PORT."""
+    names, found = _loopback_names(), set()
+    for match in _ADDRESS.finditer(_text(settings)):
+        host = match["host"].strip("[]").lower()
+        port = int(match["port"] or _DEFAULT_PORTS.get((match["scheme"] or "").lower(), 0))
+        if 0 < port < 2**16 and _is_loopback(address := names.get(host, host)):
+            found.add(Endpoint(host, address, port))
+    return found
+
+
+def files(*, is_connected: bool) -> dict[str, str]:
+    """The text of those in the sandbox's /etc, by name."""
+    if not is_connected:
+        return {"hosts": _LOOPBACK_HOSTS, "resolv.conf": ""}
+    # slirp4netns passes queries for this address on to the host's own resolver.
+    resolvers = _LOCAL_RESOLVER.sub(f"nameserver {_SUBNET}.3", _host_file("resolv.conf"))
+    return {"hosts": _LOOPBACK_HOSTS + _host_file("hosts"), "resolv.conf": resolvers}
+
+
+def missing_program() -> str | None:
+    if shutil.which("slirp4netns"):
+        return None
+    return "a sandbox's network needs slirp4netns, which is not installed (apt install slirp4netns)"
+
+
+@cache
+def obstacle() -> str | None:
+    """Why a sandbox cannot have a network on this machine, with the fix."""
+    if found := bubblewrap.why_unavailable() or missing_program():
+        return found
+    command = [*bubblewrap.bare_command(), "--info-fd", "2", "/bin/sh", "-c", "echo; read _"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as sandbox:
+        assert sandbox.stdout and sandbox.stderr
+        pid = json.load(sandbox.stderr)["child-pid"]
+        sandbox.stdout.readline()
+        attempt = subprocess.run(_command(pid), input="", capture_output=True, text=True)
+    return _failure(attempt.stderr) if attempt.returncode else None
+
+
+def _host_file(name: str) -> str:
+    path = Path("/etc", name)
+    return path.read_text(errors="replace") if path.exists() else ""
+
+
+def _command(pid: int, *options: str) -> list[str]:
+    return [
+        shutil.which("slirp4netns") or "slirp4netns",
+        *("--configure", "--mtu=65520", f"--cidr={_SUBNET}.0/24", "--disable-host-loopback"),
+        *("--enable-seccomp", "--exit-fd=0", *options, str(pid), "tap0"),
+    ]
+
+
+def _failure(said: str) -> str:
+    lines = [line for line in said.splitlines() if not line.startswith("WARNING")]
+    return (
+        f"slirp4netns cannot give a sandbox a network here ({' '.join(lines[:1])}): "
+        "let this user open /dev/net/tun"
+    )
+
+
 def _text(value: object) -> str:
     if isinstance(value, Mapping):
         value = [item for name, item in value.items() if name not in NO_PROXY]
@@ -198,7 +197,7 @@ def _text(value: object) -> str:
 def _loopback_names() -> dict[str, str]:
     # A server's 0.0.0.0, when a client is given it, means the loopback.
     names = {"localhost": "127.0.0.1", "0.0.0.0": "127.0.0.1"}
-    for line in host_file("hosts").lower().splitlines():
+    for line in _host_file("hosts").lower().splitlines():
         address, *aliases = line.partition("#")[0].split() or [""]
         names = dict.fromkeys(aliases, address) | names
     return names

@@ -1,4 +1,7 @@
-"""Harbor's Docker environment, with labelled containers, cached images and faster commands."""
+"""Harbor's Docker environment, with labelled containers, cached images and faster commands.
+
+It overrides private names of Harbor's. Check it when Harbor's pinned version changes.
+"""
 
 import asyncio
 import json
@@ -6,84 +9,30 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, override
 
 from harbor.environments import factory
-from harbor.environments.base import ExecResult, OutputCallback
+from harbor.environments.base import ExecResult, OutputCallback, SandboxBuildFailedError
 from harbor.environments.capabilities import EnvironmentCapabilities
 from harbor.environments.docker.docker import DockerEnvironment
 from harbor.models.environment_type import EnvironmentType
 from harbor.models.task.config import NetworkMode, NetworkPolicy
 
-from scoreledger.runner.environments.docker.cleanup import PROJECT_LABEL
-from scoreledger.runner.environments.docker.compose_overlay import MAIN, Overlay
-from scoreledger.runner.environments.saved_system import NotSavedError, SystemStore
 from scoreledger.runner.environments.transfer import SandboxError, Transfer
 from scoreledger.system.docker_engine import (
     EngineError,
     docker,
     engine,
     failure_summary,
-    no_pause_option,
 )
-from scoreledger.system.docker_images import image_id
+from scoreledger.system.docker_images import Recipe, build_image
 
 _PRIVATE = re.compile(r"(?i)(?!DOCKER_)\w*(KEY|TOKEN|SECRET|PASSW|CREDENTIAL|JUDGE_URL)\w*")
-
-
-def exec_command(
-    container: str, command: str, cwd: str | None, env: dict[str, str], user: str | int | None
-) -> tuple[list[str], dict[str, str]]:
-    """The words and the client's environment. Keys go in the latter, where `ps` does not show them
-    to other users. Not all may, since the client itself obeys PATH, HOME and others."""
-    private = {name: value for name, value in env.items() if _PRIVATE.fullmatch(name)}
-    options = [f"--env={name}" if name in private else f"--env={name}={env[name]}" for name in env]
-    options += [f"--workdir={cwd}"] if cwd else []
-    options += [] if user is None else [f"--user={user}"]
-    return ["docker", "exec", *options, container, "bash", "-c", command], os.environ | private
-
-
-async def is_alive(container: str) -> bool:
-    """By a command, since the engine may be late to hear that a container has died."""
-    try:
-        await docker("exec", "--workdir=/", "--user=0", container, "bash", "-c", ":")
-    except EngineError as error:
-        return error.exit_code is None or "executable file not found" in str(error)
-    return True
-
-
-class ContainerWatchdog:
-    """Ends a container's programs when this process ends, even by SIGKILL.
-
-    Otherwise an agent would go on, and spend tokens that nobody counts.
-    """
-
-    def __init__(self, client: asyncio.subprocess.Process) -> None:
-        self._client = client
-
-    @classmethod
-    async def to(cls, container: str) -> "ContainerWatchdog":
-        command = ("exec", "--interactive", "--workdir=/", "--user=0", container)
-        script = ("sh", "-c", "read -r _; kill -KILL -1")
-        return cls(
-            await asyncio.create_subprocess_exec(
-                "docker", *command, *script, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL
-            )
-        )
-
-    def cut(self) -> None:
-        assert self._client.stdin is not None
-        self._client.stdin.close()
-
-
-# Harbor's Docker environment, with labels, kept images and no waiting.
-#
-# It overrides private names of Harbor's. Check it when Harbor's pinned version changes.
-
-# What Docker itself, and not the command, may have meant
+# Output that may be Docker's own complaint, and not the command's
 _LOST = re.compile(
     "Error response from daemon|OCI runtime exec|error during connect"
     "|Cannot connect to the Docker|connect to the docker API"
@@ -91,10 +40,15 @@ _LOST = re.compile(
 _TOO_FEW_CPUS = re.compile(r"there are only (\d+) CPUs available")
 _KILLED = (137, 143, 255)
 _PROGRESS = re.compile(r"(?m)^ +(Container|Network|Volume) .*(ing|ed|Healthy)$")
+MAIN = "main"
+SOCKET_FOLDER = "/run/scoreledger"
+
+type Services = dict[str, dict[str, Any]]  # as Compose has resolved them
 
 
 def register_as_docker(labels: dict[str, str]) -> None:
-    """In this process. The trial's settings still say `docker`, as plain Harbor needs them to."""
+    """Has Harbor use our class for `docker` in this process. The trial's saved settings then
+    still work under plain Harbor."""
     ManagedDockerEnvironment.labels = labels
     entry = factory._EnvEntry(__name__, ManagedDockerEnvironment.__name__, None)
     factory._ENVIRONMENT_REGISTRY[EnvironmentType.DOCKER] = entry
@@ -108,7 +62,7 @@ class ManagedDockerEnvironment(DockerEnvironment):
         self.has_tmpfs = False
         self.sidecars: list[str] = []
         self.before_stop: Callable[[], Awaitable[None]] | None = None
-        self._tether: ContainerWatchdog | None = None
+        self._watchdog: ContainerWatchdog | None = None
         self._scratch = TemporaryDirectory()
         self._overlay_file = Path(self._scratch.name, "overlay.json")
         policies = [named.get("network_policy"), *(named.get("phase_network_policies") or ())]
@@ -116,10 +70,10 @@ class ManagedDockerEnvironment(DockerEnvironment):
             named.get("extra_docker_compose") or (environment_dir / "docker-compose.yaml").exists()
         )
         # Harbor would build a firewall for it, from an image that has to be pulled.
-        is_cut_off = is_alone and all(
+        is_offline = is_alone and all(
             policy and policy.network_mode == NetworkMode.NO_NETWORK for policy in policies
         )
-        self.overlay = Overlay(self.labels, environment_dir, is_cut_off=is_cut_off)
+        self.overlay = ComposeOverlay(self.labels, environment_dir, is_offline=is_offline)
         super().__init__(environment_dir, *arguments, **named)
 
     @override
@@ -131,7 +85,7 @@ class ManagedDockerEnvironment(DockerEnvironment):
     ) -> bool:
         policies = (startup_network_policy, *phase_network_policies)
         is_limited = any(policy.network_mode != NetworkMode.PUBLIC for policy in policies)
-        needs_firewall = is_limited and not self.overlay.is_cut_off
+        needs_firewall = is_limited and not self.overlay.is_offline
         if needs_firewall and not self._egress_control_kernel_support():
             image = self._EGRESS_CONTROL_KERNEL_PROBE_IMAGE.partition("@")[0]
             raise ValueError(
@@ -143,8 +97,8 @@ class ManagedDockerEnvironment(DockerEnvironment):
     @property
     @override
     def capabilities(self) -> EnvironmentCapabilities:
-        cut_off = {"disable_internet": True, "stream": False} if self.overlay.is_cut_off else {}
-        return super().capabilities.model_copy(update=cut_off)
+        offline = {"disable_internet": True, "stream": False} if self.overlay.is_offline else {}
+        return super().capabilities.model_copy(update=offline)
 
     @property
     @override
@@ -164,8 +118,8 @@ class ManagedDockerEnvironment(DockerEnvironment):
                 await self.before_stop()
             await super().stop(delete)
         finally:
-            if self._tether:
-                self._tether.cut()
+            if self._watchdog:
+                self._watchdog.stop()
             self._scratch.cleanup()
 
     @override
@@ -211,7 +165,7 @@ class ManagedDockerEnvironment(DockerEnvironment):
         try:
             result = await self._compose(["up", *options])
         except RuntimeError as error:
-            if not self.overlay.do_without_mount(str(error)):
+            if not self.overlay.drop_socket_mount(str(error)):
                 raise
             self.overlay.write(self._overlay_file, services)
             result = await self._compose(["up", *options])
@@ -221,7 +175,7 @@ class ManagedDockerEnvironment(DockerEnvironment):
         self.has_tmpfs = "tmpfs" in services[MAIN] or any(m["type"] == "tmpfs" for m in mounts)
         # With `pid`, its processes are among another container's, or the host's.
         if not (self._keep_containers or services[MAIN].get("pid")):
-            self._tether = await ContainerWatchdog.to(main)
+            self._watchdog = await ContainerWatchdog.start(main)
         return result
 
     async def _find_main(self) -> str:
@@ -252,7 +206,7 @@ class ManagedDockerEnvironment(DockerEnvironment):
         )
         result = await self._collect(process, timeout_sec, self._output_callback())
         is_doubtful = result.return_code in _KILLED or _LOST.search(result.stdout or "")
-        if result.return_code and is_doubtful and self.main and not await is_alive(main):
+        if result.return_code and is_doubtful and self.main and not await _is_alive(main):
             raise SandboxError("the container has died")
         return result
 
@@ -273,7 +227,83 @@ class ManagedDockerEnvironment(DockerEnvironment):
                 process.kill()
 
 
+@dataclass
+class ComposeOverlay:
+    """A Compose file that is laid over the task's own."""
+
+    labels: dict[str, str]
+    folder: Path  # the task's environment/
+    is_offline: bool
+    builds_again: bool = False
+    socket_folder: Path | None = None
+    images: dict[str, str] = field(default_factory=dict)  # by service
+
+    async def build(self, services: Services) -> list[str]:
+        """Gives the services that are left for Compose to build, at every start."""
+        left = []
+        for name, service in services.items():
+            if "build" in service and name not in self.images:
+                # Another service may go by the name that this one gives its image.
+                if "image" not in service and (recipe := Recipe.of_service(service, self.folder)):
+                    self.images[name] = await self._built(recipe)
+                else:
+                    left.append(name)
+        return left
+
+    async def _built(self, recipe: Recipe) -> str:
+        try:
+            return await build_image(recipe, again=self.builds_again)
+        except EngineError as error:
+            raise SandboxBuildFailedError(str(error)) from error
+
+    def drop_socket_mount(self, error: str) -> bool:
+        """Gives whether the error was about it, as where the engine is on another machine."""
+        is_refused = self.socket_folder is not None and str(self.socket_folder) in error
+        self.socket_folder = None
+        return is_refused
+
+    def write(self, path: Path, services: Services) -> None:
+        added: Services = {name: {"labels": self.labels} for name in services}
+        for name, image in self.images.items():
+            added[name] |= {"image": image, "pull_policy": "never"}
+        if self.is_offline:
+            added[MAIN]["network_mode"] = "none"
+        if self.socket_folder:
+            mount = {"source": str(self.socket_folder), "target": SOCKET_FOLDER, "read_only": True}
+            added[MAIN]["volumes"] = [
+                {"type": "bind", "bind": {"create_host_path": False}, **mount}
+            ]
+        # Compose would take a dollar sign in a folder's name for a variable.
+        path.write_text(json.dumps({"services": added}).replace("$", "$$"))
+
+
+class ContainerWatchdog:
+    """Ends a container's programs when this process ends, even by SIGKILL.
+
+    Otherwise an agent would go on, and spend tokens that nobody counts.
+    """
+
+    def __init__(self, client: asyncio.subprocess.Process) -> None:
+        self._client = client
+
+    @classmethod
+    async def start(cls, container: str) -> "ContainerWatchdog":
+        command = ("exec", "--interactive", "--workdir=/", "--user=0", container)
+        script = ("sh", "-c", "read -r _; kill -KILL -1")
+        return cls(
+            await asyncio.create_subprocess_exec(
+                "docker", *command, *script, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL
+            )
+        )
+
+    def stop(self) -> None:
+        assert self._client.stdin is not None
+        self._client.stdin.close()
+
+
 class EngineTransfer(Transfer):
+    """Reads folders through the engine, which needs no command and no room in the container."""
+
     environment: ManagedDockerEnvironment
 
     async def fetch_archive(self, inside: str, archive: Path) -> bool:
@@ -299,28 +329,22 @@ class EngineTransfer(Transfer):
         return True
 
 
-class ImageStore(SystemStore):
-    environment: ManagedDockerEnvironment
-    prefix = "scoreledger-saved:"
-    keeps_copies = True
-    _id: str | None = None
+def exec_command(
+    container: str, command: str, cwd: str | None, env: dict[str, str], user: str | int | None
+) -> tuple[list[str], dict[str, str]]:
+    """The words and the client's environment. Keys go in the latter, where `ps` does not show them
+    to other users. Not all may, since the client itself obeys PATH, HOME and others."""
+    private = {name: value for name, value in env.items() if _PRIVATE.fullmatch(name)}
+    options = [f"--env={name}" if name in private else f"--env={name}={env[name]}" for name in env]
+    options += [f"--workdir={cwd}"] if cwd else []
+    options += [] if user is None else [f"--user={user}"]
+    return ["docker", "exec", *options, container, "bash", "-c", command], os.environ | private
 
-    async def save(self, name: str) -> None:
-        if (container := self.environment.main) is None:
-            raise RuntimeError("the container has stopped")
-        # With the project's label, `compose down` would remove it.
-        unlabelled = f'--change=LABEL {PROJECT_LABEL}=""'
-        try:
-            command = ("commit", await no_pause_option(), unlabelled)
-            printed = await docker(*command, container, name, timeout_sec=None)
-        except EngineError as error:
-            raise NotSavedError(error) from error
-        earlier, self._id = self._id, printed.rpartition("\n")[2]
-        if earlier and earlier != self._id:
-            with suppress(EngineError):
-                await docker("rmi", earlier)
 
-    async def start_from(self, name: str) -> bool:
-        if is_there := bool(await image_id(name)):
-            self.environment.overlay.images[MAIN] = name
-        return is_there
+async def _is_alive(container: str) -> bool:
+    """By a command, since the engine may be late to hear that a container has died."""
+    try:
+        await docker("exec", "--workdir=/", "--user=0", container, "bash", "-c", ":")
+    except EngineError as error:
+        return error.exit_code is None or "executable file not found" in str(error)
+    return True

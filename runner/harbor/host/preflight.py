@@ -5,7 +5,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from harbor.environments.definition import has_agent_environment_definition
@@ -14,6 +14,7 @@ from harbor.models.task.paths import TaskPaths
 from harbor.models.task.verifier_mode import resolve_verifier_environment_definition
 
 from scoreledger.errors import InputError
+from scoreledger.runner.agents.description import AgentLauncher
 from scoreledger.runner.agents.environment_variables import inherited_variables
 from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.environments.bubblewrap.dockerfile import (
@@ -27,12 +28,11 @@ from scoreledger.runner.environments.bubblewrap.environment import (
     BubblewrapOptions,
 )
 from scoreledger.runner.harbor import internals, task_copy
-from scoreledger.runner.harbor.protocol import MODEL_FREE, AgentProbe
+from scoreledger.runner.harbor.protocol import MODEL_FREE, AgentProbe, child_command
 from scoreledger.runner.tasks.task import Task
 from scoreledger.system import bubblewrap, docker_engine
 
-if TYPE_CHECKING:
-    from scoreledger.runner.agents.description import AgentLauncher
+_PROBE_TIMEOUT_SEC = 300
 
 
 def check_task(task: Task, environment: str, options: dict[str, Any]) -> TaskConfig:
@@ -58,20 +58,11 @@ def check_task(task: Task, environment: str, options: dict[str, Any]) -> TaskCon
     return config
 
 
-def _check_for_bubblewrap(
-    config: TaskConfig, paths: TaskPaths, options: dict[str, Any], *, is_judged: bool
-) -> None:
-    _recipes(config, paths, options, is_judged=is_judged)
-    environment, *phases = task_copy.network_policies(config)
-    lacks = {
-        "a GPU": environment.gpus,
-        "a network allowlist": any(policy.allowed_hosts for policy in (environment, *phases)),
-        "a network that changes between the agent's steps": len(agent_networks(config)) > 1,
-        "a user other than root": not all(is_root(phase.user) for phase in phases),
-    }
-    for what, is_needed in lacks.items():
-        if is_needed:
-            raise InputError(f"bubblewrap cannot provide {what}: use Docker")
+def agent_networks(config: TaskConfig) -> set[bool]:
+    """Whether the agent may use the whole network, at each step."""
+    default = config.agent.network_mode or config.environment.network_mode
+    modes = [step.agent.network_mode or default for step in config.steps or ()] or [default]
+    return {mode == NetworkMode.PUBLIC for mode in modes}
 
 
 def needs_slirp(task: Task, config: TaskConfig, options: dict[str, Any]) -> bool:
@@ -81,35 +72,8 @@ def needs_slirp(task: Task, config: TaskConfig, options: dict[str, Any]) -> bool
     return NetworkMode.PUBLIC in modes or any(recipe.needs_network for recipe in recipes)
 
 
-def _recipes(
-    config: TaskConfig, paths: TaskPaths, options: dict[str, Any], *, is_judged: bool
-) -> list[Recipe]:
-    start, _ = _bubblewrap_options(options).source()
-    recipes = [read_recipe(paths.environment_dir, config.environment.docker_image, start)]
-    steps: list[StepConfig | None] = [*(config.steps or ())] or [None]
-    for step in [] if is_judged else steps:
-        if separate := resolve_verifier_environment_definition(config, paths, step):
-            recipes.append(read_recipe(separate.directory, separate.config.docker_image, start))
-    return recipes
-
-
-def agent_networks(config: TaskConfig) -> set[bool]:
-    """Whether the agent may use the whole network, at each step."""
-    default = config.agent.network_mode or config.environment.network_mode
-    modes = [step.agent.network_mode or default for step in config.steps or ()] or [default]
-    return {mode == NetworkMode.PUBLIC for mode in modes}
-
-
-def _bubblewrap_options(options: dict[str, Any]) -> BubblewrapOptions:
-    if others := options.keys() - {"rootfs", "base"}:
-        raise InputError(f"bubblewrap has no option {min(others)!r}: it takes rootfs or base")
-    parsed = BubblewrapEnvironment.parse_options(options)
-    assert isinstance(parsed, BubblewrapOptions)
-    return parsed
-
-
 def check_environment(name: str, options: dict[str, Any], folder: Path) -> None:
-    """It never picks another by itself: results would then be less isolated than was asked."""
+    """There is no fallback to another one, which would isolate less than the user asked for."""
     if name == "docker" and (obstacle := docker_engine.why_unavailable()):
         remedy = "start one" if obstacle == docker_engine.NO_ENGINE else "mend that"
         raise InputError(
@@ -150,17 +114,9 @@ def check_scorer_sandbox() -> None:
         )
 
 
-# Looks an agent over before anything is paid for.
-#
-# That imports the user's code, so it happens in a process of its own.
-
-
-_PROBE_TIMEOUT_SEC = 300
-_PROCESS = "scoreledger.runner.harbor.trial.agent_probe"
-
-
-def probe_agent(launcher: "AgentLauncher", *, with_price: bool) -> AgentProbe:
-    """To look up a model's price loads LiteLLM, which takes seconds."""
+def probe_agent(launcher: AgentLauncher, *, with_price: bool) -> AgentProbe:
+    """Loading the agent runs the user's code, so that happens in a child process. A model's price
+    is looked up only on request, since it takes seconds to load LiteLLM."""
     config = launcher.config
     if config.get("name") in MODEL_FREE and config.keys() <= {"name", "env", "model_name"}:
         return AgentProbe()
@@ -170,8 +126,8 @@ def probe_agent(launcher: "AgentLauncher", *, with_price: bool) -> AgentProbe:
             return AgentProbe(price_is_unchecked=not has_price)
     try:
         done = subprocess.run(
-            [sys.executable, "-P", "-m", _PROCESS, *(["price"] if with_price else [])],
-            input=json.dumps(config).encode(),
+            child_command("probe"),
+            input=json.dumps({"config": config, "with_price": with_price}).encode(),
             capture_output=True,
             cwd=launcher.folder,
             env=inherited_variables(),
@@ -180,6 +136,42 @@ def probe_agent(launcher: "AgentLauncher", *, with_price: bool) -> AgentProbe:
         return msgspec.json.decode(launcher.mask.over(done.stdout), type=AgentProbe)
     except (subprocess.TimeoutExpired, msgspec.DecodeError) as error:
         raise InputError("the agent's module hangs or exits when imported: mend that") from error
+
+
+def _check_for_bubblewrap(
+    config: TaskConfig, paths: TaskPaths, options: dict[str, Any], *, is_judged: bool
+) -> None:
+    _recipes(config, paths, options, is_judged=is_judged)
+    environment, *phases = task_copy.network_policies(config)
+    lacks = {
+        "a GPU": environment.gpus,
+        "a network allowlist": any(policy.allowed_hosts for policy in (environment, *phases)),
+        "a network that changes between the agent's steps": len(agent_networks(config)) > 1,
+        "a user other than root": not all(is_root(phase.user) for phase in phases),
+    }
+    for what, is_needed in lacks.items():
+        if is_needed:
+            raise InputError(f"bubblewrap cannot provide {what}: use Docker")
+
+
+def _recipes(
+    config: TaskConfig, paths: TaskPaths, options: dict[str, Any], *, is_judged: bool
+) -> list[Recipe]:
+    start, _ = _bubblewrap_options(options).source()
+    recipes = [read_recipe(paths.environment_dir, config.environment.docker_image, start)]
+    steps: list[StepConfig | None] = [*(config.steps or ())] or [None]
+    for step in [] if is_judged else steps:
+        if separate := resolve_verifier_environment_definition(config, paths, step):
+            recipes.append(read_recipe(separate.directory, separate.config.docker_image, start))
+    return recipes
+
+
+def _bubblewrap_options(options: dict[str, Any]) -> BubblewrapOptions:
+    if others := options.keys() - {"rootfs", "base"}:
+        raise InputError(f"bubblewrap has no option {min(others)!r}: it takes rootfs or base")
+    parsed = BubblewrapEnvironment.parse_options(options)
+    assert isinstance(parsed, BubblewrapOptions)
+    return parsed
 
 
 def _is_steady_on_own_server(config: dict[str, Any]) -> bool:

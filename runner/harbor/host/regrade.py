@@ -1,8 +1,7 @@
-"""Has Harbor's regrade run a task's separate verifier on a logged trial's artifacts."""
+"""Runs a task's separate verifier again on a logged trial's artifacts, by Harbor's regrade."""
 
 import asyncio
 import os
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,18 +21,20 @@ from scoreledger.ledger.trees.task_files import MAX_BYTES, TaskFiles
 from scoreledger.runner.agents.environment_variables import inherited_variables
 from scoreledger.runner.agents.secrets import fill_in
 from scoreledger.runner.environments.docker import cleanup
+from scoreledger.runner.harbor.protocol import child_command
 from scoreledger.runner.traces.files import TRIALS, tail_of
 from scoreledger.system import bubblewrap
 from scoreledger.system.docker_engine import EngineError, owner_id
 from scoreledger.system.processes import FORK_SERVER
 
-_LEAVE_SEC = 30.0
-_RECORDED = ("result.json", "artifacts", "agent", "steps")
+_SHUTDOWN_SEC = 30.0
+_NEEDED_FILES = ("result.json", "artifacts", "agent", "steps")
 
 
 @dataclass(frozen=True)
 class VerifierAccess:
-    """A stranger's verifier gets bubblewrap, and none of our variables or the log's settings."""
+    """What the verifier is trusted with. `as_logged` gives it the episode's own environment and
+    settings, and our variables. A stranger's gets bubblewrap and none of those."""
 
     as_logged: bool
     network: bool = True
@@ -64,13 +65,15 @@ async def _toml(files: TaskFiles) -> str:
     return (await files.piece(toml.pieces[0])).decode("utf-8-sig") if toml and toml.pieces else ""
 
 
-async def verify_again(replay: Replay, ended: Try, files: TaskFiles, on: VerifierAccess) -> Ending:
+async def verify_again(
+    replay: Replay, ended: Try, files: TaskFiles, access: VerifierAccess
+) -> Ending:
     """`files` are the task's. With no reward, the ending's detail says why."""
     from scoreledger.runner.harbor import task_copy
 
     if "session" in ended.partial:  # a verifier would fail the agent for what is missing
         raise InputError("its last snapshot left out some of the trial's files")
-    if not on.as_logged and (obstacle := bubblewrap.why_unavailable()):
+    if not access.as_logged and (obstacle := bubblewrap.why_unavailable()):
         return Ending("environment", detail=obstacle)
     scratch = Path(mkdtemp(prefix="regrade-"))
     try:
@@ -79,15 +82,15 @@ async def verify_again(replay: Replay, ended: Try, files: TaskFiles, on: Verifie
         task_copy.adapt(task, is_judged=False)
         if (trial := await _restore_trial(replay, ended, scratch / "source")) is None:
             return Ending("environment", detail="its trial's artifacts are not on the log")
-        config = _settings(ended, on, scratch) | {
+        config = _settings(ended, access, scratch) | {
             "task": {"path": str(task)},
             "trial_name": cleanup.trial_name(task.name, owner_id(scratch)),
             "trials_dir": str(scratch / "trials"),
             "source_trial": {"action": "regrade", "type": "local", "path": str(trial)},
         }
-        return await _run(config, on, scratch)
+        return await _run(config, access, scratch)
     finally:
-        if on.as_logged and ended.spec.isolation == "docker":
+        if access.as_logged and ended.spec.isolation == "docker":
             with suppress(EngineError):
                 await asyncio.to_thread(cleanup.remove_sandboxes, owner_id(scratch))
         await asyncio.to_thread(remove_folder, scratch)
@@ -98,7 +101,7 @@ async def _restore_trial(replay: Replay, ended: Try, folder: Path) -> Path | Non
         entry
         for entry in await read_manifest(ended.session_tree, replay.blobs.get)
         if (parts := entry.path.split("/"))[0] == TRIALS
-        and {*parts[2:3]} <= {*_RECORDED}
+        and {*parts[2:3]} <= {*_NEEDED_FILES}
         # A verifier grades the artifacts, and can do without a log of the agent's.
         and not ("agent" in parts[2:5:2] and replay.state.redacted.keys() & set(entry.pieces))
     ]
@@ -111,37 +114,36 @@ async def _restore_trial(replay: Replay, ended: Try, folder: Path) -> Path | Non
     return next((found.parent for found in folder.glob(f"{TRIALS}/*/result.json")), None)
 
 
-def _settings(ended: Try, on: VerifierAccess, scratch: Path) -> dict[str, Any]:
-    from scoreledger.runner.harbor.settings import environment_class
+def _settings(ended: Try, access: VerifierAccess, scratch: Path) -> dict[str, Any]:
+    from scoreledger.runner.harbor.settings import environment_config
 
-    name = ended.spec.isolation if on.as_logged else "bubblewrap"
-    settings: dict[str, Any] = fill_in(ended.spec.settings or {}) if on.as_logged else {}
-    environment = settings.get("environment", {}) | environment_class(name)
-    if name == "bubblewrap":
-        ours = {"scratch": str(scratch), "offline": not on.network}
-        environment["kwargs"] = environment.get("kwargs", {}) | ours
+    name = ended.spec.isolation if access.as_logged else "bubblewrap"
+    settings: dict[str, Any] = fill_in(ended.spec.settings or {}) if access.as_logged else {}
+    environment = environment_config(
+        name, settings, scratch=str(scratch), offline=not access.network
+    )
     return settings | {"environment": environment}
 
 
-async def _run(config: dict[str, Any], on: VerifierAccess, scratch: Path) -> Ending:
+async def _run(config: dict[str, Any], access: VerifierAccess, scratch: Path) -> Ending:
     from scoreledger.runner.environments.bubblewrap.image import BUILD_VARIABLES
 
     env = inherited_variables()
-    if not on.as_logged:
-        kept = ("PATH", "HOME", "PYTHONPATH", *(BUILD_VARIABLES if on.network else ()))
+    if not access.as_logged:
+        kept = ("PATH", "HOME", "PYTHONPATH", *(BUILD_VARIABLES if access.network else ()))
         env = {name: env[name] for name in kept if name in env}
         env["XDG_CACHE_HOME"] = str(scratch)  # its image must never stand in for one of ours
     log = scratch / "log"
-    with TemporaryFile() as order, TemporaryFile() as answer, log.open("wb") as output:
-        order.write(msgspec.json.encode(config))
-        order.seek(0)
+    with TemporaryFile() as question, TemporaryFile() as answer, log.open("wb") as output:
+        question.write(msgspec.json.encode(config))
+        question.seek(0)
         tree = FORK_SERVER.start(
-            [sys.executable, "-P", "-m", "scoreledger.runner.harbor.regrade_process"],
-            _LEAVE_SEC,
-            stdin=order,
+            child_command("regrade"),
+            _SHUTDOWN_SEC,
+            stdin=question,
             stdout=answer,
             stderr=output,
-            cwd=Path.cwd() if on.as_logged else scratch,
+            cwd=Path.cwd() if access.as_logged else scratch,
             env=env | {"HARBOR_TELEMETRY": "0"},
         )
         try:

@@ -1,13 +1,12 @@
-"""The runner's side of a trial, which has a process of its own.
+"""Starts a trial's process, answers its messages, and stops it when its budget is spent.
 
-So an agent that blocks, leaks or ignores its deadline holds up no heartbeat and no other episode.
+In its own process, an agent that blocks, leaks or ignores its deadline holds up no other episode.
 """
 
 import asyncio
 import os
 import signal
 import socket
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -28,25 +27,25 @@ from scoreledger.system.processes import FORK_SERVER
 
 _PING_SEC = 5.0
 _INTERRUPT_EVERY_SEC = 0.25
-_YIELD_SEC = 10.0  # for an agent to stop once it has been told to
-_LEAVE_SEC = 60.0  # for a last snapshot, and for the sandbox to be taken down
-_GATHERED: type[CopyReport] = CopyReport | None  # type: ignore[assignment]
+_STOP_SEC = 10.0  # for an agent to stop once it has been told to
+_SHUTDOWN_SEC = 60.0  # for a last snapshot, and for the sandbox to be taken down
+_COPY_REPORT: type[CopyReport] = CopyReport | None  # type: ignore[assignment]
 
 
 class Supervisor:
     def __init__(
-        self, launch: ExecutionContext, order: m.TrialRequest, stop_leftovers: Callable[[], None]
+        self, context: ExecutionContext, request: m.TrialRequest, stop_leftovers: Callable[[], None]
     ) -> None:
         self.blames_system = False
-        self._launch = launch
-        self._epoch = launch.epoch
-        self._order = order
+        self._context = context
+        self._epoch = context.epoch
+        self._request = request
         self._stop_leftovers = stop_leftovers
         self._ending: Ending | None = None
         self._has_started_agent = False
-        self._is_unheeded = False
+        self._ignored_budget = False
         self._is_gone = asyncio.Event()
-        self._is_yielding = asyncio.Event()
+        self._agent_stopped = asyncio.Event()
 
     @property
     def was_cut_short(self) -> bool:
@@ -56,25 +55,25 @@ class Supervisor:
     async def run(self) -> Ending:
         ours, theirs = socket.socketpair()
         self._channel: Channel[m.ToRunner] = await Channel.over(ours, m.ToRunner)
-        self._launch.snapshots.sandbox = self
-        log = self._launch.logs / "stderr.log"
-        async with masked_log(log, self._launch.launcher.mask) as output:
+        self._context.snapshots.sandbox = self
+        log = self._context.logs / "stderr.log"
+        async with masked_log(log, self._context.launcher.mask) as output:
             with theirs:
                 tree = FORK_SERVER.start(
-                    [sys.executable, "-P", "-m", "scoreledger.runner.harbor.trial.main"],
-                    _LEAVE_SEC,
+                    m.child_command("trial"),
+                    _SHUTDOWN_SEC,
                     leads=True,  # its sandbox must last until the agent's final usage is read
                     stdin=theirs,
                     stdout=output,
                     stderr=output,
-                    cwd=self._launch.launcher.folder,
-                    env=inherited_variables() | {WORK_DIR: self._order.work},
+                    cwd=self._context.launcher.folder,
+                    env=inherited_variables() | {WORK_DIR: self._request.work},
                 )
             try:
                 await self._watch()
             finally:
-                self._launch.stop_clock()
-                if not self._is_unheeded:
+                self._context.stop_clock()
+                if not self._ignored_budget:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(tree.wait(), _PING_SEC)
                 # Nothing that is still there has any work left to save.
@@ -84,7 +83,7 @@ class Supervisor:
             raise RestartError("a sandbox was killed, perhaps for want of memory")
         if self._ending:
             return self._ending
-        if self._is_unheeded:
+        if self._ignored_budget:
             return self._epoch.out_of_budget()
         if exit_code == 128 + signal.SIGKILL and not self._epoch.spent():
             raise RestartError("a trial's process was killed, perhaps for want of memory")
@@ -99,7 +98,7 @@ class Supervisor:
             try:
                 await run_unless(self._enforce_budget(), _result_of(serving))
             except asyncio.CancelledError:
-                await self._ask_to_leave()
+                await self._shut_down()
                 raise
 
     async def _serve(self) -> None:
@@ -109,16 +108,17 @@ class Supervisor:
             self._is_gone.set()
 
     async def _enforce_budget(self) -> None:
+        """Returns only if the agent will not stop when its budget is spent."""
         await self._epoch.until_spent()
         if self._epoch.clock_is_running:
-            self._is_yielding.clear()
+            self._agent_stopped.clear()
             try:
-                async with asyncio.timeout(_YIELD_SEC), in_background(self._keep_interrupting()):
+                async with asyncio.timeout(_STOP_SEC), in_background(self._keep_interrupting()):
                     with suppress(ChannelClosedError):
                         await self._channel.tell(m.BudgetSpent(self._epoch.out_of_budget()))
-                    await self._is_yielding.wait()
+                    await self._agent_stopped.wait()
             except TimeoutError:
-                self._is_unheeded = True
+                self._ignored_budget = True
                 return
         await asyncio.Future()
 
@@ -128,16 +128,16 @@ class Supervisor:
             with suppress(ProcessLookupError):
                 os.kill(self._pid, m.INTERRUPT)
 
-    async def _ask_to_leave(self) -> None:
+    async def _shut_down(self) -> None:
         with suppress(ChannelClosedError, TimeoutError):
             await asyncio.wait_for(self._channel.tell(m.Shutdown()), _PING_SEC)
-            await asyncio.wait_for(self._is_gone.wait(), _LEAVE_SEC)
+            await asyncio.wait_for(self._is_gone.wait(), _SHUTDOWN_SEC)
 
     async def gather(self, *, pauses: bool) -> CopyReport | None:
         try:
             # An agent that blocks its process may be waiting for this very snapshot.
             await asyncio.wait_for(self._channel.tell(m.Ping()), _PING_SEC)
-            return await self._channel.ask(m.CopyFolders(pauses), _GATHERED)
+            return await self._channel.ask(m.CopyFolders(pauses), _COPY_REPORT)
         except (ChannelClosedError, TimeoutError):
             return None
 
@@ -145,45 +145,42 @@ class Supervisor:
         with suppress(ChannelClosedError, TimeoutError):
             await asyncio.wait_for(self._channel.tell(m.EndPause()), _PING_SEC)
 
-    async def _answer(self, request: m.ToRunner) -> object:
-        launch = self._launch
-        match request:
+    async def _answer(self, message: m.ToRunner) -> object:
+        context = self._context
+        match message:
             case m.GetRequest():
-                self._pid = request.pid
-                return self._order
+                self._pid = message.pid
+                return self._request
             case m.Ready():
-                await launch.log_setup(request.setup)
-                return await launch.obstacle_to_scorer() or ""
+                await context.log_setup(message.setup)
+                return await context.obstacle_to_scorer() or ""
             case m.Clock():
-                await self._set_clock(request.run)
+                if message.action == "start" and not self._epoch.spent():
+                    await context.start_clock()
+                    self._has_started_agent = True
+                elif message.action == "stop":
+                    context.stop_clock()
+                    self._agent_stopped.set()
                 return m.ClockReading(self._epoch.t, self._epoch.spent())
             case m.ReportUsage():
-                await launch.report_usage(request.request, request.usage)
+                await context.report_usage(message.request, message.usage)
                 return m.ClockReading(self._epoch.t, self._epoch.spent())
             case m.TakeSnapshot():
-                await launch.snapshots.take(only_if_changed=True)
+                await context.snapshots.take(only_if_changed=True)
             case m.Warn():
-                await launch.warn(request.code, request.text)
+                await context.warn(message.code, message.text)
             case m.Ended():
-                await launch.report_submissions(request.submissions)
-                self._ending, self.blames_system = request.ending, request.blames_system
+                await context.report_submissions(message.submissions)
+                self._ending, self.blames_system = message.ending, message.blames_system
         return None
 
-    async def _set_clock(self, run: bool | None) -> None:
-        if run and not self._epoch.spent():
-            await self._launch.start_clock()
-            self._has_started_agent = True
-        elif run is False:
-            self._launch.stop_clock()
-            self._is_yielding.set()
 
-
-async def report_late_usage(launch: ExecutionContext) -> None:
-    """What a trial read after its runner had died. Each report counts once, by its request."""
+async def report_late_usage(context: ExecutionContext) -> None:
+    """Logs the usage that a trial metered after its runner had died. Each report counts once."""
     with suppress(FileNotFoundError, msgspec.DecodeError):
-        for line in launch.workspace.unreported.read_bytes().splitlines():
+        for line in context.workspace.unreported.read_bytes().splitlines():
             used = msgspec.json.decode(line, type=m.ReportUsage)
-            await launch.report_usage(used.request, used.usage)
+            await context.report_usage(used.request, used.usage)
 
 
 async def _result_of(task: asyncio.Task[None]) -> None:

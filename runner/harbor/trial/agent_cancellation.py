@@ -45,6 +45,7 @@ class AgentRun:
         _current.reset(token)
 
     async def stop(self) -> None:
+        """Cancels it, and gives it a while to unwind. After that its calls never return."""
         self.is_stopped, calls = True, list(self.calls)
         for running in (*calls, self.task):
             running.cancel()
@@ -57,18 +58,19 @@ class AgentRun:
 
 
 _current: ContextVar[AgentRun | None] = ContextVar("run", default=None)
-# Kept alive: collecting one would wake its code with GeneratorExit, in a context with no leash.
+# Kept alive: collecting one would wake its code with GeneratorExit, outside its context.
 _abandoned: list[AgentRun] = []
 may_act = asyncio.Event()  # clear while a snapshot has paused the sandbox
 may_act.set()
 
 
 def install(environment: BaseEnvironment, *, kills_cancelled_commands: bool) -> None:
+    """Wraps the environment's methods. Calls from outside an `AgentRun` pass as they are."""
     signal.signal(INTERRUPT, _interrupt)
     if not kills_cancelled_commands:
-        setattr(environment, "exec", _killing(environment.exec))  # noqa: B010
+        setattr(environment, "exec", _killing_on_cancel(environment.exec))  # noqa: B010
     for name in ("exec", "upload_file", "upload_dir"):
-        setattr(environment, name, _leashed(getattr(environment, name)))
+        setattr(environment, name, _guarded(getattr(environment, name)))
 
 
 def _interrupt(*_: object) -> None:
@@ -78,8 +80,8 @@ def _interrupt(*_: object) -> None:
         raise asyncio.CancelledError
 
 
-def _leashed[**P, T](act: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
-    async def leashed(*arguments: P.args, **named: P.kwargs) -> T:
+def _guarded[**P, T](act: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
+    async def guarded(*arguments: P.args, **named: P.kwargs) -> T:
         if (run := _current.get()) is None:
             return await act(*arguments, **named)
         await may_act.wait()
@@ -89,11 +91,11 @@ def _leashed[**P, T](act: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]
             await asyncio.sleep(0.01)
             raise asyncio.CancelledError
 
-        async def as_ourselves() -> T:
+        async def unguarded() -> T:
             _current.set(None)
             return await act(*arguments, **named)
 
-        run.calls.add(call := asyncio.create_task(as_ourselves()))
+        run.calls.add(call := asyncio.create_task(unguarded()))
         call.add_done_callback(run.calls.discard)
         # Shielded, so that a second cancellation does not cut short the killing of its command.
         try:
@@ -104,10 +106,12 @@ def _leashed[**P, T](act: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]
             await asyncio.wait([call])
             raise
 
-    return leashed
+    return guarded
 
 
-def _killing(run: Callable[..., Awaitable[ExecResult]]) -> Callable[..., Awaitable[ExecResult]]:
+def _killing_on_cancel(
+    run: Callable[..., Awaitable[ExecResult]],
+) -> Callable[..., Awaitable[ExecResult]]:
     async def marked(
         command: str,
         cwd: str | None = None,

@@ -1,10 +1,9 @@
-"""The agent's turn at one step: metered, under the episode's clock, and from where it was left."""
+"""Runs the agent on one step: metered, on the episode's clock, and from where it left off."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from harbor.agents.base import BaseAgent
@@ -15,12 +14,24 @@ from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import Usage
 from scoreledger.runner.agents.environment_variables import SECONDS_LEFT, STEP
 from scoreledger.runner.concurrency import in_background
+from scoreledger.runner.environments.transfer import Transfer
 from scoreledger.runner.harbor import protocol as m
-from scoreledger.runner.harbor.internals import Phase, TerminusAdapter, TerminusState, add_variables
+from scoreledger.runner.harbor.internals import (
+    HarborPhase,
+    TerminusAdapter,
+    TerminusState,
+    add_variables,
+    is_terminus,
+)
 from scoreledger.runner.harbor.protocol import Channel
 from scoreledger.runner.harbor.trial import agent_cancellation
 from scoreledger.runner.harbor.trial.progress import StepProgress
-from scoreledger.runner.harbor.trial.usage import Meter, SessionRecords, usage_in
+from scoreledger.runner.harbor.trial.usage import (
+    Meter,
+    SessionRecords,
+    keeps_session_records,
+    usage_in,
+)
 
 RESUMED_NOTE = (
     "[This run was interrupted and has been resumed in a new sandbox. Your working directory is "
@@ -29,36 +40,36 @@ RESUMED_NOTE = (
 )
 _CONTEXT_POLL_SEC = 0.2
 _RECORDS_POLL_SEC = 1.0
-_REST_PER_WORK = 3  # reading records, or a snapshot after a reply, waits this many times its cost
+_REST_RATIO = 3  # after a slow read or snapshot, wait this many times as long as it took
 _CHEAP_SNAPSHOT_SEC = 1.0
 
 
-@dataclass(frozen=True)
 class AgentHandle:
-    """An agent, with the ways in which it can be watched."""
+    """An agent, with the means by which its kind is metered and resumed."""
 
-    agent: BaseAgent
-    terminus: TerminusAdapter | None
-    records: SessionRecords | None
-
-    @property
-    def uses_ledger(self) -> bool:
-        """Whether it posts its own usage, and finds by itself where it had got to."""
-        return getattr(self.agent, "uses_ledger", False) is True
+    def __init__(self, agent: BaseAgent, transfer: Transfer) -> None:
+        self.agent = agent
+        self.is_installed = isinstance(agent, BaseInstalledAgent)  # in the sandbox
+        # Such an agent posts its own usage, and finds by itself where it had got to.
+        self.uses_ledger = getattr(agent, "uses_ledger", False) is True
+        self.terminus = TerminusAdapter(agent) if is_terminus(type(agent)) else None
+        self.records: SessionRecords | None = None
+        if isinstance(agent, BaseInstalledAgent) and keeps_session_records(type(agent)):
+            self.records = SessionRecords(agent, transfer)
 
 
 class AgentPhase:
     def __init__(
         self,
         runner: Channel[m.ToTrial],
-        player: AgentHandle,
-        phase: Phase,
+        handle: AgentHandle,
+        phase: HarborPhase,
         step: StepProgress,
         halted: asyncio.Future[Ending],
         report: Callable[[Usage], Awaitable[None]],
     ) -> None:
         self._runner = runner
-        self._player = player
+        self._handle = handle
         self._phase = phase
         self._step = step
         self._halted = halted
@@ -66,24 +77,25 @@ class AgentPhase:
         self._meter: Meter | None = None
         self._snapshot_due = 0.0
 
-    async def play(self, allowance_sec: float | None, *, is_resumed: bool) -> Ending | None:
-        """None where the agent ended by itself. Its exceptions pass through."""
-        records = self._player.records
+    async def run(self, allowance_sec: float | None, *, is_resumed: bool) -> Ending:
+        """`allowance_sec` is the step's share of the time. The agent's exceptions pass through."""
+        records = self._handle.records
         if records and not self._phase.keeps_conversation:
             records.forget()
-        if not self._player.uses_ledger:
+        if not self._handle.uses_ledger:
             # Restored records were charged when they were first read.
             self._meter = Meter(self._report, await records.usage() if records else Usage())
-        reading = await self._runner.ask(m.Clock(run=True), m.ClockReading)
+        reading = await self._runner.ask(m.Clock("start"), m.ClockReading)
         if reading.spent:
             return reading.spent
         left = allowance_sec and max(allowance_sec - (reading.t - self._step.began_at), 1e-9)
         if left:
             of_step = dict.fromkeys(SECONDS_LEFT, f"{left:.6f}") | {STEP: self._phase.step}
-            add_variables(self._player.agent, of_step)
+            add_variables(self._handle.agent, of_step)
         # An installed agent's own code has to save its records when it is stopped.
-        is_installed = isinstance(self._player.agent, BaseInstalledAgent)
-        run = agent_cancellation.AgentRun(self._run_agent(is_resumed), may_clean_up=is_installed)
+        run = agent_cancellation.AgentRun(
+            self._run_agent(is_resumed), may_clean_up=self._handle.is_installed
+        )
         try:
             async with in_background(self._keep_metering()):
                 either: list[asyncio.Future[Any]] = [run.task, self._halted]
@@ -92,43 +104,43 @@ class AgentPhase:
             has_ended = run.task.done() and not run.was_interrupted
             stopping = asyncio.create_task(asyncio.sleep(0) if has_ended else run.stop())
             try:
-                reading = await self._runner.ask(m.Clock(run=False), m.ClockReading)
+                reading = await self._runner.ask(m.Clock("stop"), m.ClockReading)
             finally:
                 await asyncio.wait([stopping])
         if not has_ended:
-            return self._stopped(reading.spent or Ending("timeout", None, "AgentTimeoutError"))
+            return self._stopped_with(reading.spent or Ending("timeout", None, "AgentTimeoutError"))
         if run.task.cancelled():
             raise RuntimeError("the agent cancelled itself")
         run.task.result()
-        return None
+        return Ending("completed")
 
-    def _stopped(self, ending: Ending) -> Ending:
-        terminus, conversation = self._player.terminus, self._step.conversation
+    def _stopped_with(self, ending: Ending) -> Ending:
+        terminus, conversation = self._handle.terminus, self._step.conversation
         if terminus and terminus.failure and not (conversation and conversation.turns):
             # Its time went on retries, and its model never answered.
             return Ending("provider", None, type(terminus.failure).__name__, str(terminus.failure))
         return ending
 
-    async def settle(self) -> None:
+    async def charge_rest(self) -> None:
         """Charges what the agent used last, and what it reports only at its end."""
         if self._meter:
             await self.read_meter()
-            await _despite_failure(self._phase.collect_logs())
+            await _or_none(self._phase.collect_logs())
             await self._meter.read(usage_in(self._phase.context()))
 
     async def _run_agent(self, is_resumed: bool) -> None:
-        player, instruction = self._player, self._phase.instruction
-        if player.terminus:
+        handle, instruction = self._handle, self._phase.instruction
+        if handle.terminus:
             saved = self._step.conversation
             if saved and not saved.prompt.endswith(RESUMED_NOTE):
                 saved = replace(saved, prompt=f"{saved.prompt}\n\n{RESUMED_NOTE}")
-            player.terminus.direct(saved, self._before_call, self._after_call, self._call_failed)
-        has_memory = bool(player.records and player.records.exist) or not isinstance(
-            player.agent, BaseInstalledAgent
-        )
-        is_told = is_resumed and not player.uses_ledger
-        resume = is_told and has_memory and player.agent.capabilities.resume
-        if resume and player.records:
+            handle.terminus.install_hooks(
+                saved, self._before_call, self._after_call, self._call_failed
+            )
+        has_memory = bool(handle.records and handle.records.exist) or not handle.is_installed
+        can_resume = has_memory and handle.agent.capabilities.resume and not handle.uses_ledger
+        resume = is_resumed and can_resume
+        if resume and handle.records:
             instruction = f"{RESUMED_NOTE} Go on with your task, which was:\n\n{instruction}"
         await self._phase.run(instruction, resume)
 
@@ -142,7 +154,7 @@ class AgentPhase:
             await self._runner.tell(m.TakeSnapshot())
             cost = time.monotonic() - began
             self._snapshot_due = (
-                time.monotonic() + (cost > _CHEAP_SNAPSHOT_SEC) * cost * _REST_PER_WORK
+                time.monotonic() + (cost > _CHEAP_SNAPSHOT_SEC) * cost * _REST_RATIO
             )
         await self._after_call()  # a summary may have been paid for
 
@@ -155,21 +167,21 @@ class AgentPhase:
         while True:
             began = time.monotonic()
             await self.read_meter()
-            least = _RECORDS_POLL_SEC if self._player.records else _CONTEXT_POLL_SEC
-            await asyncio.sleep(max(least, (time.monotonic() - began) * _REST_PER_WORK))
+            least = _RECORDS_POLL_SEC if self._handle.records else _CONTEXT_POLL_SEC
+            await asyncio.sleep(max(least, (time.monotonic() - began) * _REST_RATIO))
 
     async def read_meter(self) -> None:
         if self._meter is None:
             return
-        player = self._player
-        if player.records:
-            total = await _despite_failure(player.records.usage()) or Usage()
+        handle = self._handle
+        if handle.records:
+            total = await _or_none(handle.records.usage()) or Usage()
         else:
-            total = player.terminus.usage() if player.terminus else usage_in(self._phase.context())
+            total = handle.terminus.usage() if handle.terminus else usage_in(self._phase.context())
         await self._meter.read(total)
 
 
-async def _despite_failure[T](work: Awaitable[T]) -> T | None:
+async def _or_none[T](work: Awaitable[T]) -> T | None:
     """An agent's records may be half written, and its sandbox may be gone."""
     with suppress(Exception):
         return await work

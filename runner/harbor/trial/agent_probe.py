@@ -1,8 +1,6 @@
-"""The process of one probe. An AgentConfig comes on stdin, and `Traits` leave on stdout."""
+"""Loads an agent without running it, to learn whether it can start and be held to a budget."""
 
-import gc
 import importlib
-import sys
 from contextlib import suppress
 from typing import Any
 
@@ -15,18 +13,16 @@ from harbor.models.trial.config import AgentConfig
 from scoreledger.errors import did_you_mean
 from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.harbor import internals
-from scoreledger.runner.harbor.answering import answer_and_exit
 from scoreledger.runner.harbor.protocol import MODEL_FREE, AgentProbe
 from scoreledger.runner.harbor.trial.usage import keeps_session_records
 
 
-def probe(given: dict[str, Any]) -> AgentProbe:
-    gc.disable()  # it does little but import, and then it exits
-    internals.spare_litellm()
+def probe(config: dict[str, Any], *, with_price: bool) -> AgentProbe:
+    internals.avoid_loading_litellm()
     try:
-        return _examine(AgentConfig.model_validate(given), with_price="price" in sys.argv)
+        return _examine(AgentConfig.model_validate(config), with_price=with_price)
     except Exception as failure:
-        return AgentProbe(unusable=_said(failure))
+        return AgentProbe(unusable=_one_line(failure))
 
 
 def _examine(config: AgentConfig, *, with_price: bool) -> AgentProbe:
@@ -35,7 +31,7 @@ def _examine(config: AgentConfig, *, with_price: bool) -> AgentProbe:
         fix = did_you_mean(name.lower(), known, f"use one of {', '.join(known)}")
         return AgentProbe(unusable=f"Harbor has no such agent: {fix}")
     kind = AgentFactory.get_agent_class_from_config(config)
-    if problem := _unfit(kind, config):
+    if problem := _why_unusable(kind, config):
         return AgentProbe(unusable=problem)
     arguments = agent_config_kwargs(config)
     kind.parse_options(
@@ -59,19 +55,19 @@ def _examine(config: AgentConfig, *, with_price: bool) -> AgentProbe:
     )
 
 
-def _unfit(kind: Any, config: AgentConfig) -> str | None:
+def _why_unusable(kind: Any, config: AgentConfig) -> str | None:
     if not (isinstance(kind, type) and issubclass(kind, BaseAgent)):
         return "it is no subclass of harbor.agents.base.BaseAgent"
     if kind.__abstractmethods__:
         return f"it must define {', '.join(sorted(kind.__abstractmethods__))}"
-    return _unfit_model(config) if _calls_litellm(kind) else None
+    return _why_model_unusable(config) if _calls_litellm(kind) else None
 
 
 def _calls_litellm(kind: Any) -> bool:
     return internals.is_terminus(kind) or kind.options_model is steady.SteadyOptions
 
 
-def _unfit_model(config: AgentConfig) -> str | None:
+def _why_model_unusable(config: AgentConfig) -> str | None:
     if not (model := config.model_name):
         return "it needs a --model"
     if config.model_api_format or any(map(config.kwargs.get, ("llm_backend", "llm_kwargs"))):
@@ -89,7 +85,7 @@ def _missing_credentials(config: AgentConfig) -> str | None:
         AgentFactory.run_preflight(config)
     except (Exception, SystemExit) as error:
         if internals.has_loaded_litellm() or not config.model_name:
-            return _said(error)
+            return _one_line(error)
         importlib.import_module("litellm")  # as the trial will: it may find a key in a .env
         return _missing_credentials(config)
     return None
@@ -110,9 +106,5 @@ def _missing_price(config: AgentConfig, takes_model_info: bool) -> str | None:
     return f"LiteLLM has no price for {model}" + (fix if takes_model_info else "")
 
 
-def _said(error: BaseException) -> str:
+def _one_line(error: BaseException) -> str:
     return " ".join(str(error).split())[:1000] or type(error).__name__
-
-
-if __name__ == "__main__":
-    answer_and_exit(probe)

@@ -1,129 +1,44 @@
-"""Runs one Harbor trial on the episode's budget, from its last snapshot."""
+"""Runs one Harbor trial on the episode's budget, from its last snapshot.
+
+Harbor drives the trial, and calls the hooks here: `set_up_agent` once, and then `run_phase` for
+the task or for each of its steps. Meanwhile `_answer` serves the runner's messages.
+"""
 
 import asyncio
 import gc
 import os
 import secrets
 import shutil
+import signal
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import msgspec
-from harbor.agents.installed.base import BaseInstalledAgent
-from harbor.environments.base import BaseEnvironment
 from harbor.models.trial.config import TrialConfig
 from harbor.models.trial.result import StepResult
 from harbor.trial.errors import AgentTimeoutError
 from harbor.trial.trial import Trial
-from msgspec.structs import replace
 
-from scoreledger.files import remove_folder
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import Setup, Usage
 from scoreledger.runner.agents.environment_variables import URL
 from scoreledger.runner.agents.steady import options as steady
-from scoreledger.runner.environments.bubblewrap.environment import (
-    BubblewrapEnvironment,
-    FolderStore,
-)
-from scoreledger.runner.environments.bubblewrap.network import endpoints_in
-from scoreledger.runner.environments.docker.compose_overlay import SOCKET_FOLDER
-from scoreledger.runner.environments.docker.environment import (
-    EngineTransfer,
-    ImageStore,
-    ManagedDockerEnvironment,
-    register_as_docker,
-)
-from scoreledger.runner.environments.saved_system import SavedSystem, SystemStore, folder_beside
-from scoreledger.runner.environments.transfer import Transfer
-from scoreledger.runner.environments.tunnel import Tunnel
-from scoreledger.runner.harbor import endings, internals, task_copy
+from scoreledger.runner.environments.docker.environment import register_as_docker
+from scoreledger.runner.episode.sandbox import CopyReport
+from scoreledger.runner.foreign_json import MAX_NAME_CHARS
+from scoreledger.runner.harbor import internals, results, task_copy
 from scoreledger.runner.harbor import protocol as m
-from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError, TrialRequest
-from scoreledger.runner.harbor.results import reported_submissions
-from scoreledger.runner.harbor.settings import environment_class
-from scoreledger.runner.harbor.trial import agent_cancellation
+from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError
+from scoreledger.runner.harbor.settings import environment_config
 from scoreledger.runner.harbor.trial.agent_phase import AgentHandle, AgentPhase
 from scoreledger.runner.harbor.trial.progress import StepProgress, TrialProgress
-from scoreledger.runner.harbor.trial.sandbox_folders import STATE_DIR, SandboxFolders, as_bubblewrap
-from scoreledger.runner.harbor.trial.usage import SessionRecords, keeps_session_records
+from scoreledger.runner.harbor.trial.sandbox import TrialSandbox
+from scoreledger.runner.harbor.trial.sandbox_folders import STATE_DIR, SandboxFolders
 from scoreledger.runner.tasks.task_toml import DEFAULT_TIME_SEC
-from scoreledger.runner.traces.exceptions import agent_ending
 from scoreledger.runner.traces.files import TRIALS
 from scoreledger.system.docker_engine import OWNER_LABEL
-
-
-def prepare(order: TrialRequest, bookmark: TrialProgress) -> TrialConfig:
-    spec, is_judged = order.spec, order.spec.evidence == "judged"
-    task = Path(order.scratch, "task", task_copy.folder_name(spec.task))
-    if not task.exists():
-        task.parent.mkdir()
-        shutil.move(order.task, task)
-        task_copy.adapt(task, is_judged=is_judged)
-    trials = Path(order.session, TRIALS)
-    _take_over(trials, order.trial_name, bookmark)
-    # Our clock ends the agent. The oracle would also hand the task's own limit to its command.
-    agent = order.agent | {"override_timeout_sec": 2 * spec.limits.time_sec + 60}
-    return TrialConfig.model_validate(
-        order.settings
-        | {
-            "task": {"path": task},
-            "trial_name": order.trial_name,
-            "trials_dir": trials,
-            "agent": agent | {"max_timeout_sec": None},
-            "agent_timeout_multiplier": 1,
-            "environment": _environment(order),
-            "verifier": order.settings.get("verifier", {}) | {"disable": is_judged},
-        }
-    )
-
-
-def _environment(order: TrialRequest) -> dict[str, Any]:
-    name = order.spec.isolation
-    config: dict[str, Any] = order.settings.get("environment", {}) | environment_class(name)
-    if name == "bubblewrap":
-        config["kwargs"] = config.get("kwargs", {}) | {
-            "scratch": order.scratch,
-            "hide": [order.lab],
-        }
-    return config
-
-
-def _take_over(trials: Path, name: str, bookmark: TrialProgress) -> None:
-    """Of an earlier epoch's folder, keeps the agent's logs and the steps that were verified."""
-    for earlier in list(trials.glob("*")):
-        earlier.rename(trials / name)
-    verified = [f"steps/{step}" for step, state in bookmark.steps.items() if state.result]
-    for path in (*trials.glob(f"{name}/*"), *trials.glob(f"{name}/steps/*")):
-        if path.relative_to(trials / name).as_posix() in ("agent", "steps", "trial.log", *verified):
-            continue
-        if path.is_dir():
-            remove_folder(path)
-        else:
-            path.unlink()
-
-
-def make_way(environment: BaseEnvironment, order: TrialRequest) -> None:
-    """Before the sandbox starts."""
-    if isinstance(environment, ManagedDockerEnvironment) and order.spec.rules:
-        environment.overlay.socket_folder = folder = Path(order.scratch, "route")
-        folder.mkdir(exist_ok=True)
-        folder.chmod(0o755)
-
-
-def route_for(environment: BaseEnvironment, order: TrialRequest) -> Tunnel:
-    shared = None
-    if isinstance(environment, ManagedDockerEnvironment) and (
-        folder := environment.overlay.socket_folder
-    ):
-        shared = (folder, SOCKET_FOLDER)
-    return Tunnel(environment, order.variables["JUDGE_URL"], shared)
-
-
-_MAX_NAME_CHARS = 200
 
 
 class BudgetExhaustedError(Exception):
@@ -134,255 +49,254 @@ class TrialController:
     def __init__(self, runner: Channel[m.ToTrial]) -> None:
         self._runner = runner
         self._halted: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
-        self._turn: AgentPhase | None = None  # while the agent is at work
-        self._gathering = asyncio.Lock()
-        self._is_set_up = self._got_ready = self._is_playing = False
-        self._route: Tunnel | None = None
+        self._phase: AgentPhase | None = None  # from its first snapshot to its last
+        self._copying = asyncio.Lock()
+        self._is_installed = self._is_ready = self._is_agent_running = False
 
     async def run(self) -> None:
-        self._order = order = await self._runner.ask(m.GetRequest(os.getpid()), m.TrialRequest)
-        self._session = Path(order.session)
-        self._bookmark = TrialProgress.load(self._session)
-        if order.begins_fork:
-            self._bookmark.reopen()
-        if order.halted:
-            self.halt(order.halted)
+        """Until the trial has ended, or the runner has gone or has told it to shut down."""
+        self._work = asyncio.create_task(self._run_trial())
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._shut_down)
+        serving = asyncio.create_task(self._serve())
+        with suppress(asyncio.CancelledError, ChannelClosedError):
+            await self._work
+        if serving.done():
+            serving.result()
+
+    async def _run_trial(self) -> None:
+        self._request = request = await self._runner.ask(m.GetRequest(os.getpid()), m.TrialRequest)
+        self._session = Path(request.session)
+        self._progress = TrialProgress.load(self._session)
+        if request.begins_fork:
+            self._progress.reopen_last_step()
+        if request.halted:
+            self._halt(request.halted)
         try:
-            with _importing():
-                await self._create()
+            with _without_garbage_collection():
+                await self._create_trial()
         except Exception as error:
             ending = Ending("environment", None, type(error).__name__, str(error))
             await self._runner.tell(m.Ended(ending, []))
             return
         result, folder = await self._trial.run(), self._trial.paths.trial_dir
-        turns = [step.ending for step in self._bookmark.steps.values() if step.ending]
-        ending = endings.trial_ending(result, turns, folder, got_ready=self._got_ready)
-        blames_system = self._system.is_restored and not self._is_set_up
-        await self._runner.tell(m.Ended(ending, reported_submissions(folder), blames_system))
+        of_agent = [step.ending for step in self._progress.steps.values() if step.ending]
+        ending = results.trial_ending(result, of_agent, folder, was_set_up=self._is_ready)
+        blames_system = self._sandbox.system.is_restored and not self._is_installed
+        submissions = results.reported_submissions(folder)
+        await self._runner.tell(m.Ended(ending, submissions, blames_system))
 
-    def halt(self, ending: Ending) -> None:
+    async def _create_trial(self) -> None:
+        request, progress = self._request, self._progress
+        register_as_docker({OWNER_LABEL: request.owner, "scoreledger.episode": request.spec.id})
+        progress.reuse_trial_folder(self._session / TRIALS / request.trial_name)
+        self._trial = trial = await Trial.create(_trial_config(request))
+        self._sandbox = TrialSandbox(trial.agent_environment, request, progress, self._warn)
+        if request.restores_system:
+            await self._sandbox.system.restore()
+        self._agent = agent = AgentHandle(trial.agent, self._sandbox.transfer)
+        records = agent.records.folder if agent.records else None
+        self._folders = SandboxFolders(self._sandbox, request, progress, records)
+        self._folders.mount()
+        internals.install_hooks(trial, self)
+
+    # The runner's messages
+
+    async def _serve(self) -> None:
+        try:
+            await self._runner.serve(self._answer)
+        finally:
+            self._shut_down()
+            await self._end_pause()
+
+    async def _answer(self, message: m.ToTrial) -> object:
+        match message:
+            case m.CopyFolders() if self._phase:
+                if message.pauses:
+                    await self._sandbox.pause.begin()
+                return await self._copy_folders(with_system=not message.pauses)
+            case m.EndPause():
+                await self._end_pause()
+            case m.BudgetSpent():
+                self._halt(message.ending)
+            case m.Shutdown():
+                self._shut_down()
+        return None
+
+    async def _copy_folders(self, *, with_system: bool) -> CopyReport | None:
+        async with self._copying:
+            if self._phase is None:
+                return None
+            try:
+                saves = with_system and self._is_agent_running
+                saving = [self._sandbox.system.save_if_due()] if saves else []
+                await asyncio.gather(self._folders.copy_out(), *saving)
+            except Exception as error:  # each environment fails in its own way
+                await self._warn("sandbox_snapshot_skipped", f"no snapshot of the sandbox: {error}")
+                return None
+            # A resume takes the calls in a snapshot's records as paid for, so charge them now.
+            with suppress(ChannelClosedError):
+                await self._phase.read_meter()
+            self._progress.save(self._session)
+            return self._folders.report
+
+    async def _end_pause(self) -> None:
+        if hasattr(self, "_sandbox"):
+            await self._sandbox.pause.end()
+
+    def _halt(self, ending: Ending) -> None:
+        """Stops the agent. Its work is still graded."""
         if not self._halted.done():
             self._halted.set_result(ending)
 
-    @property
-    def folders(self) -> SandboxFolders | None:
-        """While the agent is at work."""
-        return self._folders if self._turn else None
+    def _shut_down(self) -> None:
+        if not self._work.cancelling():
+            self._work.cancel()
 
-    async def gather(self, *, with_system: bool = True) -> bool:
-        async with self._gathering:
-            if self._turn is None:
-                return False
-            try:
-                saving = [self._system.keep_up()] if with_system and self._is_playing else []
-                await asyncio.gather(self._folders.gather(), *saving)
-            except Exception as error:  # each environment fails in its own way
-                await self._warn("sandbox_snapshot_skipped", f"no snapshot of the sandbox: {error}")
-                return False
-            # A resume takes the calls in a snapshot's records as paid for.
-            with suppress(ChannelClosedError):
-                await self._turn.read_meter()
-            self._bookmark.save(self._session)
-            return True
-
-    async def _create(self) -> None:
-        order, scratch = self._order, Path(self._order.scratch)
-        register_as_docker({OWNER_LABEL: order.owner, "scoreledger.episode": order.spec.id})
-        self._trial = trial = await Trial.create(prepare(order, self._bookmark))
-        environment, agent = trial.agent_environment, trial.agent
-        transfer = Transfer(environment, scratch, order.max_folder_bytes)
-        if isinstance(environment, ManagedDockerEnvironment):
-            transfer = EngineTransfer(environment, scratch, order.max_folder_bytes)
-        await self._restore_system(environment)
-        make_way(environment, order)
-        agent_cancellation.install(
-            environment, kills_cancelled_commands=bool(as_bubblewrap(environment))
-        )
-        self._folders = SandboxFolders(order, transfer, self._bookmark)
-        self._folders.mount()
-        records = None
-        if isinstance(agent, BaseInstalledAgent) and keeps_session_records(type(agent)):
-            records = SessionRecords(agent, transfer, scratch)
-            self._folders.records = records.folder
-        terminus = internals.TerminusAdapter(agent) if internals.is_terminus(type(agent)) else None
-        self._player = AgentHandle(agent, terminus, records)
-        internals.install_hooks(trial, self)
-
-    async def _restore_system(self, environment: BaseEnvironment) -> None:
-        order, sandbox = self._order, as_bubblewrap(environment)
-        folder = folder_beside(Path(order.work))
-        store = FolderStore(sandbox, folder) if sandbox else SystemStore(environment)
-        if isinstance(environment, ManagedDockerEnvironment):
-            store = ImageStore(environment)
-        elif self._bookmark.has_files and not self._bookmark.lists_systems:
-            self._bookmark.systems.append("never saved")
-        self._bookmark.lists_systems = True
-        self._system = SavedSystem(store, folder, order.owner, self._bookmark.systems, self._warn)
-        if isinstance(environment, ManagedDockerEnvironment | BubblewrapEnvironment):
-            environment.before_stop = self._system.finish
-        if order.restores_system:
-            await self._system.restore()
+    # Harbor's hooks
 
     async def set_up_agent(self, set_up: Callable[[], Awaitable[None]]) -> None:
+        request, agent = self._request, self._trial.agent
         await self._folders.restore()
-        await self._warn_of_new_sidecars()
-        variables = await self._variables()
-        internals.add_variables(self._trial.agent, variables)
-        await self._open_agent_s_endpoints()
-        os.environ |= variables | {URL: self._order.variables[URL]}  # for a loop that runs here
+        if self._progress.steps and (names := ", ".join(self._sandbox.sidecars)):
+            text = f"the task's other services ({names}) start afresh, which may change its reward"
+            await self._warn("sidecars_restarted", text)
+        variables = await self._agent_variables()
+        internals.add_variables(agent, variables)
+        if not (self._agent.terminus or request.agent.get("import_path") == steady.IMPORT_PATH):
+            # Those two call their model from this process, and others from the sandbox.
+            await self._sandbox.open_endpoints(request.agent, agent)
+        os.environ |= variables | {URL: request.variables[URL]}  # for a loop that runs here
         await set_up()
-        self._is_set_up = True
-        rules = self._order.spec.rules
-        kept = (self._folders.work, STATE_DIR, self._folders.records, rules and rules.artifact)
-        await self._system.watch([path for path in kept if path])
+        self._is_installed = True
+        await self._sandbox.system.watch(ignored=self._folders.paths)
         if obstacle := await self._runner.ask(m.Ready(self._setup()), str):
             raise RuntimeError(f"the task's scorer cannot start: {obstacle}")
-        self._got_ready = True
+        self._is_ready = True
 
-    async def run_phase(self, phase: internals.Phase) -> None:
+    async def run_phase(self, phase: internals.HarborPhase) -> None:
         is_resumed = self.has_begun(phase.step)
         if not is_resumed:
             if phase.step:
-                await self._system.save()  # its setup.sh is not run again
-            now = await self._runner.ask(m.Clock(run=None), m.ClockReading)
-            self._bookmark.steps[phase.step] = StepProgress(began_at=now.t)
-        step = self._bookmark.steps[phase.step]
+                await self._sandbox.system.save()  # the step's setup.sh is not run again
+            now = await self._runner.ask(m.Clock("read"), m.ClockReading)
+            self._progress.steps[phase.step] = StepProgress(began_at=now.t)
+        step = self._progress.steps[phase.step]
         if step.ending is None:
-            await self._play(phase, step, is_resumed)
-        if sandbox := as_bubblewrap(self._trial.agent_environment):
-            sandbox.end_agent_phase()
+            await self._run_agent(phase, step, is_resumed)
+        if bubblewrap := self._sandbox.bubblewrap:
+            bubblewrap.end_agent_phase()
         if step.ending and step.ending.cause == "timeout":
             raise AgentTimeoutError("the agent's time ran out")
         if step.ending and step.ending.cause == "budget_exhausted":
             raise BudgetExhaustedError("the agent's tokens or dollars ran out")
 
     def has_begun(self, step: str) -> bool:
-        return step in self._bookmark.steps
+        return step in self._progress.steps
 
     def result_of(self, step: str) -> StepResult | None:
-        result = self._bookmark.steps[step].result if self.has_begun(step) else None
+        result = self._progress.steps[step].result if self.has_begun(step) else None
         return StepResult.model_validate_json(result) if result else None
 
     async def step_verified(self, result: StepResult) -> None:
         if self.has_begun(result.step_name):
-            self._bookmark.steps[result.step_name].result = result.model_dump_json()
-            self._bookmark.save(self._session)
+            self._progress.steps[result.step_name].result = result.model_dump_json()
+            self._progress.save(self._session)
             await self._runner.tell(m.TakeSnapshot())
 
-    async def _play(self, phase: internals.Phase, step: StepProgress, is_resumed: bool) -> None:
-        turn = AgentPhase(self._runner, self._player, phase, step, self._halted, self._report)
+    async def _run_agent(
+        self, phase: internals.HarborPhase, step: StepProgress, is_resumed: bool
+    ) -> None:
         ending = self._halted.result() if self._halted.done() else None
-        self._turn = turn
+        self._phase = AgentPhase(self._runner, self._agent, phase, step, self._halted, self._charge)
         try:
             if ending is None:
                 await self._runner.tell(m.TakeSnapshot())
-                self._is_playing = True
-                allowance = self._allowance(phase.step)
-                ending = await turn.play(allowance, is_resumed=is_resumed) or Ending("completed")
+                self._is_agent_running = True
+                ending = await self._phase.run(self._time_of(phase.step), is_resumed=is_resumed)
         except ChannelClosedError:
             raise asyncio.CancelledError from None  # the runner is gone, so nothing is to be graded
         except Exception as error:
-            ending = agent_ending(type(error).__name__, str(error))
+            ending = results.agent_ending(type(error).__name__, str(error))
             raise
         finally:
+            self._is_agent_running = False
             with suppress(ChannelClosedError):
-                await self._close_turn(turn, phase, step, ending)
+                await self._phase.charge_rest()
+                await self._end_phase(phase, step, ending)
 
-    async def _close_turn(
-        self, turn: AgentPhase, phase: internals.Phase, step: StepProgress, ending: Ending | None
+    async def _end_phase(
+        self, phase: internals.HarborPhase, step: StepProgress, ending: Ending | None
     ) -> None:
-        """With no ending, the turn was interrupted."""
-        self._is_playing = False
-        await turn.settle()
-        is_last = phase.step == next(reversed(self._step_times()), "")
+        """Saves what a resume needs. With no ending, the agent was interrupted and will go on."""
+        system, is_last = self._sandbox.system, phase.step == next(reversed(self._step_times()), "")
         # Once the agent of a judged task has ended, nothing more runs in its sandbox.
-        if not (ending and is_last and self._order.spec.rules):
-            # With the runner gone, this raises: what the agent did since is not paid for.
-            await self._runner.ask(m.Clock(run=None), m.ClockReading)
-            await (self._system.save() if ending else self._system.keep_up(may_rest=False))
+        if not (ending and is_last and self._request.spec.rules):
+            # With the runner gone this raises, and unpaid work is not saved.
+            await self._runner.ask(m.Clock("read"), m.ClockReading)
+            await (system.save() if ending else system.save_if_due(may_skip=False))
         if ending:
             with suppress(Exception):  # the sandbox may be gone
-                await self._folders.gather_artifact()
-            if ending.cause == "completed" and self._order.spec.agent == "oracle":
-                ending = endings.oracle_ending(self._trial.paths.agent_dir)
-            models = endings.models_in(phase.context())
-            async with self._gathering:
-                step.ending = replace(ending, models=models)
+                await self._folders.copy_artifact_out()
+            if ending.cause == "completed" and self._request.spec.agent == "oracle":
+                ending = results.oracle_ending(self._trial.paths.agent_dir)
+            ending = results.with_models(ending, phase.context())
+            async with self._copying:
+                step.ending = ending
         await self._runner.tell(m.TakeSnapshot())
-        async with self._gathering:
-            self._turn = None
-        if self._route and (is_last or ending is None):
-            await self._route.close()
+        async with self._copying:
+            self._phase = None
+        if is_last or ending is None:
+            await self._sandbox.close_tunnel()
 
-    async def _report(self, usage: Usage) -> None:
-        used = m.ReportUsage(secrets.token_hex(16), usage)
+    async def _charge(self, usage: Usage) -> None:
+        report = m.ReportUsage(secrets.token_hex(16), usage)
         try:
-            reading = await self._runner.ask(used, m.ClockReading)
+            reading = await self._runner.ask(report, m.ClockReading)
         except (ChannelClosedError, asyncio.CancelledError):
-            with open(self._order.unreported, "ab") as file:
-                file.write(msgspec.json.encode(used) + b"\n")
+            with open(self._request.unreported, "ab") as file:
+                file.write(msgspec.json.encode(report) + b"\n")
             raise
         if reading.spent:
-            self.halt(reading.spent)
+            self._halt(reading.spent)
 
     def _step_times(self) -> dict[str, float]:
         config = self._trial.task.config
         default = config.agent.timeout_sec or DEFAULT_TIME_SEC
         return {step.name: step.agent.timeout_sec or default for step in config.steps or ()}
 
-    def _allowance(self, step: str) -> float | None:
+    def _time_of(self, step: str) -> float | None:
         """Steps share the episode's time in the ratio of their own timeouts."""
-        times = self._step_times()
-        return (
-            self._order.spec.limits.time_sec * times[step] / sum(times.values()) if step else None
-        )
+        times, total = self._step_times(), self._request.spec.limits.time_sec
+        return total * times[step] / sum(times.values()) if step else None
 
-    async def _variables(self) -> dict[str, str]:
-        order = self._order
-        inside = {order.work: self._folders.work, order.state: STATE_DIR}
-        variables = {name: inside.get(value, value) for name, value in order.variables.items()}
+    async def _agent_variables(self) -> dict[str, str]:
+        """With the sandbox's paths in place of the host's, and $JUDGE_URL only if it works."""
+        request, rules = self._request, self._request.spec.rules
+        inside = {request.work: self._folders.work, request.state: STATE_DIR}
+        variables = {name: inside.get(value, value) for name, value in request.variables.items()}
         del variables["SCORELEDGER_TASK_DIR"], variables[URL]
-        # A task that Harbor verifies may have a $JUDGE_URL of its own.
-        if order.spec.rules is None or not await self._open_route():
-            del variables["JUDGE_URL"]
-        else:
-            await internals.exempt_gateway(self._trial)
-        return variables
-
-    async def _open_agent_s_endpoints(self) -> None:
-        """An agent may pass them on in a file or an argument, where bubblewrap sees no variable."""
-        agent, settings = self._trial.agent, self._order.agent
-        is_on_host = self._player.terminus or settings.get("import_path") == steady.IMPORT_PATH
-        environment = as_bubblewrap(self._trial.agent_environment)
-        if environment and environment.sandbox.is_connected and not is_on_host:
-            given = [settings, agent.model_connection.execution_base_url]
-            await environment.sandbox.open_host_ports(endpoints_in(given))
-
-    async def _open_route(self) -> bool:
-        if environment := as_bubblewrap(self._trial.agent_environment):
-            gateway = endpoints_in(self._order.variables["JUDGE_URL"])
-            await environment.sandbox.open_host_ports(gateway)
-            return True
-        self._route = route_for(self._trial.agent_environment, self._order)
-        if (obstacle := await self._route.open()) is None:
-            return True
+        url = variables.pop("JUDGE_URL")
+        if rules is None:  # a task that Harbor verifies may have a $JUDGE_URL of its own
+            return variables
+        if (obstacle := await self._sandbox.open_host_url(url)) is None:
+            await internals.bypass_proxy_for_judge_url(self._trial)
+            return {"JUDGE_URL": url} | variables
         problem = f"$JUDGE_URL needs python3 in the task's image ({obstacle})"
-        if not (self._order.spec.rules and self._order.spec.rules.artifact):
+        if not rules.artifact:
             raise RuntimeError(problem)
         await self._warn("no_judge_url", f"{problem}, so only the artifact is graded")
-        return False
+        return variables
 
     def _setup(self) -> Setup:
-        trial, spec = self._trial, self._order.spec
-        sandbox = as_bubblewrap(trial.agent_environment)
+        trial, spec, bubblewrap = self._trial, self._request.spec, self._sandbox.bubblewrap
         resources = trial.agent_environment.task_env_config
-        held = sandbox.sandbox.held._asdict() if sandbox else {}
+        held = bubblewrap.sandbox.held._asdict() if bubblewrap else {}
         is_whole = spec.evidence != "judged"  # Harbor's copy of a judged task lacks its tests
         return Setup(
             harbor_version=version("harbor"),
             harbor_digest=internals.task_digest(trial) if is_whole else None,
-            agent=str(trial.agent.name())[:_MAX_NAME_CHARS],
-            agent_version=str(trial.agent.version() or "")[:_MAX_NAME_CHARS] or None,
+            agent=str(trial.agent.name())[:MAX_NAME_CHARS],
+            agent_version=str(trial.agent.version() or "")[:MAX_NAME_CHARS] or None,
             resolved={
                 "agent_timeout_sec": spec.limits.time_sec,
                 "agent_setup_timeout_sec": trial.agent_setup_timeout_sec,
@@ -392,27 +306,41 @@ class TrialController:
                 **{f"held_{name}": limit for name, limit in held.items()},
             },
             network=internals.agent_network(trial),
-            substitution=sandbox.image.substitution() if sandbox else None,
+            substitution=bubblewrap.image.substitution() if bubblewrap else None,
         )
-
-    async def _warn_of_new_sidecars(self) -> None:
-        environment = self._trial.agent_environment
-        if (
-            self._bookmark.steps
-            and isinstance(environment, ManagedDockerEnvironment)
-            and environment.sidecars
-        ):
-            names = ", ".join(environment.sidecars)
-            text = f"the task's other services ({names}) start afresh, which may change its reward"
-            await self._warn("sidecars_restarted", text)
 
     async def _warn(self, code: str, text: str) -> None:
         with suppress(ChannelClosedError):
             await self._runner.tell(m.Warn(code, text))
 
 
+def _trial_config(request: m.TrialRequest) -> TrialConfig:
+    """It also puts the task's copy in place, unless an earlier trial of this epoch has."""
+    spec, settings, is_judged = request.spec, request.settings, request.spec.evidence == "judged"
+    task = Path(request.scratch, "task", task_copy.folder_name(spec.task))
+    if not task.exists():
+        task.parent.mkdir()
+        shutil.move(request.task, task)
+        task_copy.adapt(task, is_judged=is_judged)
+    # Our clock ends the agent. The oracle would also hand the task's own limit to its command.
+    timeouts = {"override_timeout_sec": 2 * spec.limits.time_sec + 60, "max_timeout_sec": None}
+    environment = environment_config(
+        spec.isolation, settings, scratch=request.scratch, hide=[request.lab]
+    )
+    ours = {
+        "task": {"path": task},
+        "trial_name": request.trial_name,
+        "trials_dir": Path(request.session, TRIALS),
+        "agent": request.agent | timeouts,
+        "agent_timeout_multiplier": 1,
+        "environment": environment,
+        "verifier": settings.get("verifier", {}) | {"disable": is_judged},
+    }
+    return TrialConfig.model_validate(settings | ours)
+
+
 @contextmanager
-def _importing() -> Iterator[None]:
+def _without_garbage_collection() -> Iterator[None]:
     """An agent's libraries stay for good, so the garbage collector need never look at them."""
     gc.disable()
     try:

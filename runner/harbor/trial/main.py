@@ -1,71 +1,66 @@
-"""The process of one Harbor trial. Its standard input is a socket to its runner."""
+"""The entry point of the runner's child processes: `python -m THIS trial|probe|regrade`.
+
+A trial's standard input is a socket to its runner. The other two answer one question, with JSON on
+standard input and standard output.
+"""
 
 import asyncio
+import gc
+import json
 import os
-import signal
 import socket
 import sys
-from contextlib import suppress
+from typing import Any
 
-from scoreledger.runner.harbor import protocol as m
-from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError
+import msgspec
+
 from scoreledger.system import startup
 
 
-async def main(end: socket.socket) -> None:
+def main(job: str) -> None:
     startup.begin()
+    sys.path.append(os.getcwd())  # last, so that a user's files hide no library
+    if job == "trial":
+        runner = socket.socket(fileno=os.dup(0))
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        asyncio.run(_run_trial(runner))
+    output = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # the user's code may print
+    question = json.load(sys.stdin)
+    with output:
+        answer = _probe(question) if job == "probe" else asyncio.run(_regrade(question))
+        output.write(msgspec.json.encode(answer))
+    os._exit(0)  # that code may have left a thread that never ends
+
+
+async def _run_trial(runner: socket.socket) -> None:
+    from scoreledger.runner.harbor.protocol import Channel, ToTrial
     from scoreledger.runner.harbor.trial.controller import TrialController
-    from scoreledger.runner.harbor.trial.sandbox_folders import SandboxPause
 
-    channel: Channel[m.ToTrial] = await Channel.over(end, m.ToTrial)
-    run = TrialController(channel)
-    work = asyncio.create_task(run.run())
-
-    paused: list[SandboxPause] = []
-
-    def leave(*_: object) -> None:
-        if not work.cancelling():
-            work.cancel()
-
-    async def end_pause() -> None:
-        while paused:
-            await paused.pop().end()
-
-    async def serve() -> None:
-        try:
-            await channel.serve(answer)
-        finally:
-            leave()
-            await end_pause()
-
-    async def answer(request: m.ToTrial) -> object:
-        match request:
-            case m.CopyFolders():
-                if (folders := run.folders) and request.pauses:
-                    paused.append(folders.pause)
-                    await folders.pause.begin()
-                if folders and await run.gather(with_system=not request.pauses):
-                    return folders.gathered
-            case m.EndPause():
-                await end_pause()
-            case m.BudgetSpent():
-                run.halt(request.ending)
-            case m.Shutdown():
-                leave()
-        return None
-
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, leave)
-    serving = asyncio.create_task(serve())
-    with suppress(asyncio.CancelledError, ChannelClosedError):
-        await work
-    if serving.done():
-        serving.result()
+    await TrialController(await Channel.over(runner, ToTrial)).run()
     sys.stdout.flush()
-    os._exit(0)  # an agent may have left a thread or a task that never ends
+    os._exit(0)  # before asyncio waits for a thread or a task that the agent has left
+
+
+def _probe(question: dict[str, Any]) -> msgspec.Struct:
+    gc.disable()  # it does little but import, and then it exits
+    from scoreledger.runner.harbor.trial.agent_probe import probe
+
+    return probe(question["config"], with_price=question["with_price"])
+
+
+async def _regrade(config: dict[str, Any]) -> msgspec.Struct:
+    from harbor.models.trial.config import TrialConfig
+    from harbor.trial.trial import Trial
+
+    from scoreledger.runner.environments.docker.environment import register_as_docker
+    from scoreledger.runner.harbor.results import regrade_ending
+    from scoreledger.system.docker_engine import OWNER_LABEL
+
+    register_as_docker({OWNER_LABEL: config["trial_name"].rpartition("__")[2]})
+    trial = await Trial.create(TrialConfig.model_validate(config))
+    return regrade_ending(await trial.run(), trial.paths.trial_dir)
 
 
 if __name__ == "__main__":
-    runner = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    sys.path.append(os.getcwd())  # last, so that a user's files hide no library
-    asyncio.run(main(runner))
+    main(sys.argv[1])

@@ -1,10 +1,10 @@
-"""How far a trial has come. It is kept in the session folder, and so in every snapshot."""
+"""How far a trial has come. Every snapshot holds it, so its fields keep their names."""
 
 from pathlib import Path
 
 import msgspec
 
-from scoreledger.files import replace_file
+from scoreledger.files import remove_folder, replace_file
 from scoreledger.judge.protocol import Ending
 from scoreledger.runner.environments.transfer import Owners
 from scoreledger.runner.harbor.internals import TerminusState
@@ -15,15 +15,15 @@ _FILE = "bookmark.json"
 class StepProgress(msgspec.Struct):
     began_at: float  # on the episode's clock
     conversation: TerminusState | None = None
-    ending: Ending | None = None
+    ending: Ending | None = None  # the agent's
     result: str | None = None  # Harbor's JSON, once it is verified
 
 
 class TrialProgress(msgspec.Struct):
     has_files: bool = False  # until then, the working directory is as the image has it
-    owners: dict[str, Owners] = {}
-    systems: list[str] = []  # the saved systems that there may be, the newest first
-    lists_systems: bool = False  # format 1 did so only on Docker
+    owners: dict[str, Owners] = {}  # by folder in the sandbox
+    systems: list[str] = []  # the names of those that may have been saved, the newest first
+    lists_systems: bool = False  # format 1 kept that list only on Docker
     steps: dict[
         str, StepProgress
     ] = {}  # those that have begun; a task without steps has one, named ""
@@ -36,7 +36,20 @@ class TrialProgress(msgspec.Struct):
     def save(self, session: Path) -> None:
         replace_file(session / _FILE, msgspec.json.encode(self), durable=False)
 
-    def reopen(self) -> None:
+    def reopen_last_step(self) -> None:
         """A fork goes on from where its source stopped, though that one was graded there."""
         for step in list(self.steps.values())[-1:]:
             step.ending = step.result = None
+
+    def reuse_trial_folder(self, trial: Path) -> None:
+        """Of an earlier epoch's folder, keeps the agent's logs and the steps that were verified."""
+        for earlier in list(trial.parent.glob("*")):
+            earlier.rename(trial)
+        verified = [f"steps/{name}" for name, step in self.steps.items() if step.result]
+        for path in (*trial.glob("*"), *trial.glob("steps/*")):
+            if path.relative_to(trial).as_posix() in ("agent", "steps", "trial.log", *verified):
+                continue
+            if path.is_dir():
+                remove_folder(path)
+            else:
+                path.unlink()

@@ -17,19 +17,19 @@ from scoreledger.ledger.events import Usage
 from scoreledger.runner.environments.transfer import Transfer
 
 MOVED_RECORDS = "/logs/agent/sessions"  # where Harbor puts them when the agent stops
-_MOST = 10**12
+_MAX_AMOUNT = 10**12
 
 
 class Meter:
-    """Each reading is a total. One that falls gives nothing back."""
+    """Turns running totals into increments. A total that falls gives no refund."""
 
     def __init__(self, report: Callable[[Usage], Awaitable[None]], start: Usage) -> None:
         self._report = report
         self._highest = {name: getattr(start, name) for name in Usage.__struct_fields__}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def read(self, total: Usage) -> None:
-        async with self._turn:
+        async with self._lock:
             risen: dict[str, Any] = {}
             for name, highest in self._highest.items():
                 now = getattr(total, name)
@@ -43,7 +43,7 @@ class Meter:
 
 
 def _is_amount(value: object) -> bool:
-    return isinstance(value, int | float) and math.isfinite(value) and 0 <= value <= _MOST
+    return isinstance(value, int | float) and math.isfinite(value) and 0 <= value <= _MAX_AMOUNT
 
 
 def usage_in(context: AgentContext | None) -> Usage:
@@ -65,12 +65,11 @@ def keeps_session_records(kind: type[BaseAgent]) -> bool:
 class SessionRecords:
     """The files in which an agent such as claude-code writes down each call as it goes."""
 
-    def __init__(self, agent: BaseInstalledAgent, transfer: Transfer, scratch: Path) -> None:
+    def __init__(self, agent: BaseInstalledAgent, transfer: Transfer) -> None:
         self.folder = str(agent.remote_session_logs_dir)
         self.exist = False
         self._agent = agent
         self._transfer = transfer
-        self._scratch = scratch
         self._listing: str | None = None
         self._usage = Usage()
 
@@ -84,7 +83,7 @@ class SessionRecords:
             if listing := (await self._transfer.run(sizes)).stdout:
                 break
         if listing and listing != self._listing:
-            with tempfile.TemporaryDirectory(dir=self._scratch) as logs:
+            with tempfile.TemporaryDirectory(dir=self._transfer.scratch) as logs:
                 await self._transfer.fetch(folder, Path(logs, "sessions"), links=False)
                 self._usage = await asyncio.to_thread(self._usage_in, Path(logs))
             self._listing = listing
@@ -99,8 +98,8 @@ class SessionRecords:
 
 
 def _conversations(logs: Path) -> Iterator[Path]:
-    """A folder of logs for each. Harbor reads none of several claude-code projects, and only the
-    newest of several codex threads."""
+    """Moves each conversation into a folder of logs of its own. Given several, Harbor reads no
+    claude-code project, and only the newest codex thread."""
     sessions = logs / "sessions"
     parts = [*sessions.glob("projects/*/"), *sessions.rglob("rollout-*.jsonl")]
     for number, part in enumerate(parts):

@@ -12,7 +12,7 @@ from harbor.environments.base import ExecResult
 
 from scoreledger.runner.environments.folder_sync import FolderCopy, FolderSync
 from scoreledger.runner.environments.transfer import Transfer
-from scoreledger.runner.harbor.trial import agent_cancellation, sandbox_folders
+from scoreledger.runner.harbor.trial import agent_cancellation, sandbox
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sandboxes run Linux")
 
@@ -58,8 +58,8 @@ def listing(folder):
 
 async def test_a_copy_follows_each_kind_of_change_and_leaves_the_rest_alone(tmp_path, shell):
     (inside := tmp_path / "in {side}").mkdir()
-    mirror = FolderCopy(str(inside), tmp_path / "copy", links=True)
-    mirrors = FolderSync(Transfer(shell, tmp_path, 2**22), [mirror], None)
+    copy = FolderCopy(str(inside), tmp_path / "copy", links=True)
+    sync = FolderSync(Transfer(shell, tmp_path, 2**22), [copy], None)
     for change in (
         "head -c 2000000 /dev/zero > large; mkdir -p a/b; echo 1 > a/b/c; echo 2 > '-d |*'",
         "echo 3 > a/b/c; chmod 700 a; ln -s /etc link; ln a/b/c hard; touch $'\\xff\\n'",
@@ -67,21 +67,21 @@ async def test_a_copy_follows_each_kind_of_change_and_leaves_the_rest_alone(tmp_
         "rm -r e link hard; ln -s a e",
     ):
         subprocess.run(["bash", "-ec", change], cwd=inside, check=True)
-        await mirrors.catch_up(is_paused=True)
-        assert listing(mirror.folder) == listing(inside)
-        assert await mirrors.are_consistent(is_paused=True)
+        await sync.update(is_paused=True)
+        assert listing(copy.folder) == listing(inside)
+        assert await sync.are_consistent(is_paused=True)
         assert shell.downloaded < 2_100_000
     (inside / "huge").write_bytes(bytes(2**22 + 1))
     (inside / "a").write_text("later")
-    await mirrors.catch_up(is_paused=True)
-    assert (mirror.folder / "a").read_text() == "later"
-    assert list(map(str, mirror.left_out)) == ["work/huge (too large)"]
+    await sync.update(is_paused=True)
+    assert (copy.folder / "a").read_text() == "later"
+    assert list(map(str, copy.left_out)) == ["work/huge (too large)"]
     (inside / "new").touch()
-    assert not await mirrors.are_consistent(is_paused=True)
+    assert not await sync.are_consistent(is_paused=True)
 
 
 async def test_a_pause_that_nobody_ends_ends_by_itself(tmp_path, shell, monkeypatch):
-    monkeypatch.setattr(sandbox_folders, "MAX_PAUSE_SEC", 2)
+    monkeypatch.setattr(sandbox, "MAX_PAUSE_SEC", 2)
     monkeypatch.setattr(agent_cancellation, "may_act", asyncio.Event())
     name, _, value = agent_cancellation.TRIAL_MARKER.partition("=")
     script = "trap 'echo woken' CONT; echo ready; while :; do sleep 0.01; done"
@@ -89,7 +89,7 @@ async def test_a_pause_that_nobody_ends_ends_by_itself(tmp_path, shell, monkeypa
     with subprocess.Popen(words, env=os.environ | {name: value}, stdout=subprocess.PIPE) as agent:
         try:
             assert agent.stdout.readline() == b"ready\n"
-            await sandbox_folders.SandboxPause(
+            await sandbox.SandboxPause(
                 Transfer(shell, tmp_path, 1), has_own_processes=False
             ).begin()
             assert agent.stdout.readline() == b"woken\n"
@@ -100,12 +100,12 @@ async def test_a_pause_that_nobody_ends_ends_by_itself(tmp_path, shell, monkeypa
 async def test_a_write_through_a_memory_map_is_copied(tmp_path, shell):
     (inside := tmp_path / "inside").mkdir()
     (inside / "mapped").write_bytes(b"...")
-    mirror = FolderCopy(str(inside), tmp_path / "copy", links=True)
-    mirrors = FolderSync(Transfer(shell, tmp_path, 2**22), [mirror], None)
+    copy = FolderCopy(str(inside), tmp_path / "copy", links=True)
+    sync = FolderSync(Transfer(shell, tmp_path, 2**22), [copy], None)
     with (inside / "mapped").open("r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
         memory[:] = b"old"
-        await mirrors.catch_up(is_paused=False)
-        assert not await mirrors.are_consistent(is_paused=False)
+        await sync.update(is_paused=False)
+        assert not await sync.are_consistent(is_paused=False)
         memory[:] = b"new"
-    await mirrors.catch_up(is_paused=False)
-    assert (mirror.folder / "mapped").read_bytes() == b"new"
+    await sync.update(is_paused=False)
+    assert (copy.folder / "mapped").read_bytes() == b"new"

@@ -11,9 +11,9 @@ from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.agents.from_log import launcher_for_resume
 from scoreledger.runner.harbor import task_copy
-from scoreledger.runner.harbor.endings import agent_ending
 from scoreledger.runner.harbor.host.preflight import probe_agent
 from scoreledger.runner.harbor.protocol import AgentProbe
+from scoreledger.runner.harbor.results import agent_ending
 from scoreledger.runner.harbor.task_copy import unset_mount_variables
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.planning.from_log import LogPlanner
