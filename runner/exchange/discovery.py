@@ -30,7 +30,7 @@ class Found:
 
 
 def is_ours(path: Path) -> bool:
-    """Whether it is a lab, or a file that can only be meant as a bundle."""
+    """Whether it is a lab or a bundle. Any file that is no job's or store's counts as a bundle."""
     if not os.path.isdir(path):
         return not (path.name in _OWN_FILES or _is_sqlite(path))
     marks = ("judge.pub", "judge.key", "events.jsonl")

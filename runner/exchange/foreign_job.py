@@ -1,4 +1,4 @@
-"""Another tool's results, as its reader hands them over."""
+"""Another tool's job, in the form that every importer gives it to the recorder."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence

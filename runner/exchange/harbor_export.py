@@ -41,7 +41,7 @@ async def export_jobs(replay: Replay, sweep_ids: list[str], output: Path) -> lis
     groups = {}
     for group in sweep_groups(state):
         if chosen := [id_ for id_ in group.sweeps if id_ in sweep_ids]:
-            groups[output / _name(group.name, chosen[-1])] = replace(group, sweeps=chosen)
+            groups[output / _folder_name(group.name, chosen[-1])] = replace(group, sweeps=chosen)
     if taken := [folder for folder in groups if folder.exists()]:
         raise InputError(f"{taken[0]} exists: remove it, or name another --output")
     output.mkdir(parents=True, exist_ok=True)
@@ -53,7 +53,7 @@ async def export_jobs(replay: Replay, sweep_ids: list[str], output: Path) -> lis
             (draft := Path(scratch, "job")).mkdir()
             results = [
                 await _write_trial(replay, one, mark, draft, folder)
-                for one, mark in zip(tries, _arm_marks([one.spec for one in tries]), strict=True)
+                for one, mark in zip(tries, _arm_suffixes([one.spec for one in tries]), strict=True)
             ]
             size, latest = len(episodes) + group.never_begun(state), group.sweeps[-1]
             job = _job_result(latest, state.sweeps[latest].planned_at, size, results)
@@ -64,7 +64,7 @@ async def export_jobs(replay: Replay, sweep_ids: list[str], output: Path) -> lis
     return jobs
 
 
-def _arm_marks(specs: list[EpisodeSpec]) -> list[str]:
+def _arm_suffixes(specs: list[EpisodeSpec]) -> list[str]:
     """What to add to each agent's name. Harbor pools all trials of one agent and model, though
     their settings or budgets differ."""
     budgets = defaultdict[tuple[bytes, str], set[Limits]](set)
@@ -92,17 +92,21 @@ def _pool_of(spec: EpisodeSpec) -> tuple[str, str | None]:
 async def _write_trial(
     replay: Replay, ended: Try, mark: str, draft: Path, job: Path
 ) -> TrialResult:
-    name = _name(ended.spec.task, ended.spec.id)
+    name = _folder_name(ended.spec.task, ended.spec.id)
     folder, session = draft / name, draft.with_name(ended.spec.id)
-    with suppress(RedactedError):  # a file's name, and so the list of them
+    with suppress(RedactedError):  # a file's name was redacted, and so the list of them
         await restore_tree(ended.session_tree, replay.blobs.get, session, replay.state.redacted)
     if found := [path for path in session.glob(f"{TRIALS}/*") if path.is_dir()]:
         found[0].rename(folder)
     folder.mkdir(exist_ok=True)
     stored = folder / "result.json"
     is_stored = stored.is_file() and not stored.is_symlink()
-    result = TrialResult.model_validate_json(stored.read_bytes()) if is_stored else _blank(ended)
-    _correct(result, ended, replay.state.episodes[ended.spec.id])
+    result = (
+        TrialResult.model_validate_json(stored.read_bytes())
+        if is_stored
+        else _result_without_trial(ended)
+    )
+    _apply_log(result, ended, replay.state.episodes[ended.spec.id])
     # Harbor knows an agent by its class, which two of the user's arms may share.
     result.agent_info.name = ended.spec.agent + mark
     result.trial_name = result.config.trial_name = name
@@ -120,8 +124,7 @@ async def _write_trial(
     return result
 
 
-def _blank(ended: Try) -> TrialResult:
-    """For an episode that had no Harbor trial."""
+def _result_without_trial(ended: Try) -> TrialResult:
     spec = ended.spec
     agent = AgentConfig(name=spec.agent, model_name=spec.model)
     model = ModelInfo(name=spec.model) if spec.model else None
@@ -137,8 +140,8 @@ def _blank(ended: Try) -> TrialResult:
     )
 
 
-def _correct(result: TrialResult, ended: Try, episode: Episode) -> None:
-    """The log has the last word: Harbor saw neither the judge's grade nor the earlier epochs."""
+def _apply_log(result: TrialResult, ended: Try, episode: Episode) -> None:
+    """The log overrules the result: Harbor saw neither the judge's grade nor earlier epochs."""
     assert ended.ending and ended.sealed_at
     reward, others, cause, category = episode.result_of(ended)
     source = episode.imported
@@ -196,7 +199,7 @@ def _job_config(folder: Path, results: list[TrialResult]) -> str:
     return config.model_dump_json(indent=2)
 
 
-def _name(name: str, id_: str) -> str:
+def _folder_name(name: str, id_: str) -> str:
     return f"{folder_name(name)[:_NAME_CHARS]}__{short(id_)}"
 
 

@@ -1,14 +1,13 @@
 """Reads a Harbor job's folder, as any version of Harbor wrote it."""
 
-import dataclasses
 import re
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.canonical_json import digest
@@ -44,125 +43,7 @@ _URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@|(?<=[?&])(\w*(key|token|secret
 _NO_PART_OF_AGENT = ("override_timeout_sec", "max_timeout_sec", "n_concurrent", "concurrency_group")
 _MULTIPLIERS = ("timeout_multiplier", "agent_timeout_multiplier", "verifier_timeout_multiplier")
 _RESOURCES = ("override_cpus", "override_memory_mb", "override_storage_mb", "override_gpus")
-
-
-def agent_settings(config: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    """As they may be logged, and their digest. Some versions write defaults, and some do not."""
-    given = part(config, "agent")
-    own = {
-        key: value
-        for key, value in given.items()
-        if key not in _NO_PART_OF_AGENT and value not in (None, False, [], {})
-    }
-    scrubber = Scrubber(config)
-    settings = _portable(scrubber.settings(own))
-    # Any variable may hold a secret, whatever its name, so only the digest takes the values in.
-    names = {name: f"${{{name}}}" for name in part(settings, "env")}
-    return scrubber.for_log(settings) | ({"env": names} if names else {}), digest(settings)
-
-
-def limits_in(config: dict[str, Any]) -> Limits:
-    """A job does not hold the task's own timeout, so the time is known only if overridden."""
-    agent = part(config, "agent")
-    seconds = as_amount(agent.get("override_timeout_sec")) or 0.0
-    most = as_amount(agent.get("max_timeout_sec")) or seconds
-    factor = as_amount(config.get("agent_timeout_multiplier") or config.get("timeout_multiplier"))
-    return Limits(min(seconds, most) * (factor or 1))
-
-
-def exported_limits(exported: dict[str, Any]) -> Limits | None:
-    if not (limits := part(exported, "limits")):
-        return None
-    return Limits(
-        as_amount(limits.get("time_sec")) or 0.0,
-        as_count(limits.get("submissions")) or None,
-        as_count(limits.get("tokens")) or None,
-        as_amount(limits.get("cost_usd")) or None,
-    )
-
-
-def conditions_in(config: dict[str, Any]) -> dict[str, Any] | None:
-    """The overrides that make a score incomparable with one that had none."""
-    factors = {key: as_amount(config.get(key)) for key in _MULTIPLIERS}
-    found: dict[str, Any] = {key: value for key, value in factors.items() if value not in (None, 1)}
-    given = {key: as_amount(part(config, "environment").get(key)) for key in _RESOURCES}
-    if resources := {key: value for key, value in given.items() if value is not None}:
-        found["environment"] = resources
-    return found or None
-
-
-def isolation_in(config: dict[str, Any]) -> str | None:
-    environment = part(config, "environment")
-    kind = as_name(environment.get("type"))
-    return as_name(environment.get("import_path")) or (kind and kind.lower())
-
-
-def task_name_in(config: dict[str, Any]) -> str | None:
-    task = part(config, "task")
-    last = re.split(r"[/\\]", str(task.get("path") or "").rstrip("/\\"))[-1]
-    return as_name(task.get("name")) or as_name(last)
-
-
-def _portable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _portable(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_portable, value))
-    if isinstance(value, str):
-        is_path = _PATH.fullmatch(value)
-        return re.split(r"[/\\]", value)[-1] if is_path else _URL_CREDENTIALS.sub("", value)
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
 _SHAPES = {"verifier_result": dict, "exception_info": dict, "step_results": list}
-
-
-def read_result_file(files: TrialFiles) -> dict[str, Any]:
-    """Raises ValueError, with the reason, unless it is a trial's whole result."""
-    result = files.json("result.json")
-    if not (isinstance(result, dict) and (result.get("task_name") or result.get("trial_name"))):
-        raise ValueError("result.json names no task and no trial")
-    for key, kind in _SHAPES.items():
-        if not isinstance(result.get(key), kind | None):
-            raise ValueError(f"the {key} in result.json is not as Harbor writes it")
-    if not isinstance(part(result, "verifier_result").get("rewards"), dict | None):
-        raise ValueError("the rewards in result.json have no names")
-    if not any(result.get(key) for key in ("finished_at", *_SHAPES)):
-        raise ValueError("result.json tells of no end, no reward and no exception")
-    return result
-
-
-def result_of(result: dict[str, Any], files: TrialFiles) -> ForeignResult:
-    parts = [result, *steps_of(result)]
-    contexts = [context for one in parts if (context := part(one, "agent_result"))]
-    if part(result, "agent_result"):
-        del contexts[1:]  # it is the total
-    ending = with_rewards(_ending(result, contexts), rewards_in(result, files))
-    timed = [result] if _agent_seconds(result) else parts
-    return ForeignResult(
-        ending=with_error_policy(ending, result),
-        seconds=round(sum(map(_agent_seconds, timed)), 6),
-        usage=sum(map(usage_in, contexts), Usage()),
-        was_verified=any(one.get("verifier") or one.get("verifier_result") for one in parts),
-        points=partial(reported_submissions, files.folder),
-        entries=partial(trial_entries, files),
-    )
-
-
-def _ending(result: dict[str, Any], contexts: list[dict[str, Any]]) -> Ending:
-    def rank(ending: Ending) -> tuple[bool, ...]:
-        return ending.cause != "cancelled", ending.cause not in OUTAGES, ending.cause == "completed"
-
-    ending = min(map(ending_for, exceptions_in(result)), key=rank, default=Ending("completed"))
-    return replace(ending, models=models_in(contexts))
-
-
-def _agent_seconds(trial: dict[str, Any]) -> float:
-    timing = part(trial, "agent_execution")
-    start, end = as_time(timing.get("started_at")), as_time(timing.get("finished_at"))
-    return max(end - start, 0.0) if start and end else 0.0
-
-
 _UNKNOWN = "unknown"
 _OF_AGENT = ("agent", "agent_version", "agent_digest", "model", "limits", "settings", "isolation")
 _OF_TASK = ("task", "task_digest", "rules")
@@ -174,12 +55,17 @@ class _TrialWithConfig(NamedTuple):
 
 
 def read_job(folder: Path, trial_folders: list[Path]) -> ForeignJob:
+    """The trials' own folders count, since a job's result.json may omit them."""
     files = TrialFiles(folder)
     summary, job_config = map(files.object_or_empty, ("result.json", "config.json"))
     read = [_read_trial(one, job_config) for one in trial_folders]
-    job_id = _commonest(read, "job_id") or as_name(summary.get("id"))
+    job_id = _most_common(read, "job_id") or as_name(summary.get("id"))
     # These say where and when it first ran, so a copy has the same.
-    marks = [_commonest(read, "trials_dir"), job_config.get("job_name"), summary.get("started_at")]
+    marks = [
+        _most_common(read, "trials_dir"),
+        job_config.get("job_name"),
+        summary.get("started_at"),
+    ]
     is_whole = len(trial_folders) != 1 or len(list(folder.glob("*/result.json"))) <= 1
     locked = _length(files.object_or_empty("lock.json").get("trials"))
     planned = as_count(summary.get("n_total_trials")) or locked
@@ -195,20 +81,16 @@ def read_job(folder: Path, trial_folders: list[Path]) -> ForeignJob:
     )
 
 
-def _length(value: object) -> int | None:
-    return len(value) if isinstance(value, list) and value else None
-
-
 def _read_trial(folder: Path, job_config: dict[str, Any]) -> _TrialWithConfig:
     files = TrialFiles(folder)
     own = files.object_or_empty("config.json")
     config = part(files.object_or_empty("result.json"), "config") or own
     files.mask = Scrubber(config, own, job_config).mask().for_records
     try:
-        written, why = read_result_file(files), None
+        written, why = _read_result_file(files), None
     except ValueError as error:
         written, why = {}, str(error)
-    result = result_of(written, files) if written else None
+    result = _result_of(written, files) if written else None
     name = as_name(written.get("trial_name")) or as_name(config.get("trial_name"))
     source = EpisodeImported(
         tool="harbor",
@@ -219,12 +101,58 @@ def _read_trial(folder: Path, job_config: dict[str, Any]) -> _TrialWithConfig:
         has_result=result is not None,
         result_digest=result.digest() if result else None,
     )
-    settings, agent_digest = agent_settings(config)
+    settings, agent_digest = _agent_settings(config)
     spec = _spec(source.trial, written, config, files, agent_digest)
     trial = ForeignTrial(
         source=source, spec=spec, agent_config=settings, result=result, why_unreadable=why
     )
     return _TrialWithConfig(trial, config)
+
+
+def _read_result_file(files: TrialFiles) -> dict[str, Any]:
+    """Raises ValueError, with the reason, unless it is a trial's whole result."""
+    result = files.json("result.json")
+    if not (isinstance(result, dict) and (result.get("task_name") or result.get("trial_name"))):
+        raise ValueError("result.json names no task and no trial")
+    for key, kind in _SHAPES.items():
+        if not isinstance(result.get(key), kind | None):
+            raise ValueError(f"the {key} in result.json is not as Harbor writes it")
+    if not isinstance(part(result, "verifier_result").get("rewards"), dict | None):
+        raise ValueError("the rewards in result.json have no names")
+    if not any(result.get(key) for key in ("finished_at", *_SHAPES)):
+        raise ValueError("result.json tells of no end, no reward and no exception")
+    return result
+
+
+def _result_of(result: dict[str, Any], files: TrialFiles) -> ForeignResult:
+    parts = [result, *steps_of(result)]
+    contexts = [context for one in parts if (context := part(one, "agent_result"))]
+    if part(result, "agent_result"):
+        del contexts[1:]  # it is the total
+    ending = with_rewards(_deciding_ending(result, contexts), rewards_in(result, files))
+    timed = [result] if _agent_seconds(result) else parts
+    return ForeignResult(
+        ending=with_error_policy(ending, result),
+        seconds=round(sum(map(_agent_seconds, timed)), 6),
+        usage=sum(map(usage_in, contexts), Usage()),
+        was_verified=any(one.get("verifier") or one.get("verifier_result") for one in parts),
+        points=partial(reported_submissions, files.folder),
+        entries=partial(trial_entries, files),
+    )
+
+
+def _deciding_ending(result: dict[str, Any], contexts: list[dict[str, Any]]) -> Ending:
+    def rank(ending: Ending) -> tuple[bool, ...]:
+        return ending.cause != "cancelled", ending.cause not in OUTAGES, ending.cause == "completed"
+
+    ending = min(map(ending_for, exceptions_in(result)), key=rank, default=Ending("completed"))
+    return msgspec.structs.replace(ending, models=models_in(contexts))
+
+
+def _agent_seconds(trial: dict[str, Any]) -> float:
+    timing = part(trial, "agent_execution")
+    start, end = as_time(timing.get("started_at")), as_time(timing.get("finished_at"))
+    return max(end - start, 0.0) if start and end else 0.0
 
 
 def _spec(
@@ -234,7 +162,7 @@ def _spec(
     # Our own export says what Harbor's fields cannot, such as that nothing was isolated.
     exported = files.object_or_empty("scoreledger.json")
     task = as_name(exported.get("task")) or as_name(written.get("task_name"))
-    task = task or task_name_in(config) or name.rpartition("__")[0] or name
+    task = task or _task_name_in(config) or name.rpartition("__")[0] or name
     locked = part(files.object_or_empty("lock.json"), "task").get("digest")
     checksum = as_name(written.get("task_checksum")) or as_name(locked)
     names = map(as_name, (info.get("name"), agent.get("import_path"), agent.get("name")))
@@ -250,15 +178,84 @@ def _spec(
         agent_digest=agent_digest,
         model=(given and files.mask.over_text(given)) or "/".join(filter(None, model)) or None,
         key=name,
-        limits=exported_limits(exported) or limits_in(config),
+        limits=_exported_limits(exported) or _limits_in(config),
         rules=OPEN_ENDED if files.has(SUBMISSIONS_FILE) else None,
         executor="harbor",
-        settings=conditions_in(config),
-        isolation=as_name(exported.get("isolation")) or isolation_in(config) or _UNKNOWN,
+        settings=_conditions_in(config),
+        isolation=as_name(exported.get("isolation")) or _isolation_in(config) or _UNKNOWN,
         evidence="imported",
         agent_ref="",
     )
     return as_fake(spec) if exported.get("evidence") == "simulated" else spec
+
+
+def _agent_settings(config: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """As they may be logged, and their digest. Some versions write defaults, and some do not."""
+    given = part(config, "agent")
+    own = {
+        key: value
+        for key, value in given.items()
+        if key not in _NO_PART_OF_AGENT and value not in (None, False, [], {})
+    }
+    scrubber = Scrubber(config)
+    settings = _portable(scrubber.settings(own))
+    # Any variable may hold a secret, whatever its name, so only the digest takes the values in.
+    names = {name: f"${{{name}}}" for name in part(settings, "env")}
+    return scrubber.for_log(settings) | ({"env": names} if names else {}), digest(settings)
+
+
+def _portable(value: Any) -> Any:
+    """Without what differs between two users of one agent: folders, and credentials in URLs."""
+    if isinstance(value, dict):
+        return {key: _portable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_portable, value))
+    if isinstance(value, str):
+        is_path = _PATH.fullmatch(value)
+        return re.split(r"[/\\]", value)[-1] if is_path else _URL_CREDENTIALS.sub("", value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _limits_in(config: dict[str, Any]) -> Limits:
+    """A job does not hold the task's own timeout, so the time is known only if overridden."""
+    agent = part(config, "agent")
+    seconds = as_amount(agent.get("override_timeout_sec")) or 0.0
+    most = as_amount(agent.get("max_timeout_sec")) or seconds
+    factor = as_amount(config.get("agent_timeout_multiplier") or config.get("timeout_multiplier"))
+    return Limits(min(seconds, most) * (factor or 1))
+
+
+def _exported_limits(exported: dict[str, Any]) -> Limits | None:
+    if not (limits := part(exported, "limits")):
+        return None
+    return Limits(
+        as_amount(limits.get("time_sec")) or 0.0,
+        as_count(limits.get("submissions")) or None,
+        as_count(limits.get("tokens")) or None,
+        as_amount(limits.get("cost_usd")) or None,
+    )
+
+
+def _conditions_in(config: dict[str, Any]) -> dict[str, Any] | None:
+    """The overrides that make a score incomparable with one that had none."""
+    factors = {key: as_amount(config.get(key)) for key in _MULTIPLIERS}
+    found: dict[str, Any] = {key: value for key, value in factors.items() if value not in (None, 1)}
+    given = {key: as_amount(part(config, "environment").get(key)) for key in _RESOURCES}
+    if resources := {key: value for key, value in given.items() if value is not None}:
+        found["environment"] = resources
+    return found or None
+
+
+def _isolation_in(config: dict[str, Any]) -> str | None:
+    environment = part(config, "environment")
+    kind = as_name(environment.get("type"))
+    return as_name(environment.get("import_path")) or (kind and kind.lower())
+
+
+def _task_name_in(config: dict[str, Any]) -> str | None:
+    task = part(config, "task")
+    last = re.split(r"[/\\]", str(task.get("path") or "").rstrip("/\\"))[-1]
+    return as_name(task.get("name")) or as_name(last)
 
 
 def _completed_by_siblings(read: list[_TrialWithConfig]) -> list[ForeignTrial]:
@@ -267,28 +264,26 @@ def _completed_by_siblings(read: list[_TrialWithConfig]) -> list[ForeignTrial]:
     finished = [one for one in read if one.trial.result]
     if len(finished) == len(read):
         return [one.trial for one in read]
-    by_agent = {_agent_key(one.config): one.trial for one in finished}
-    by_task = {task_name_in(config) or trial.spec.task: trial for trial, config in finished}
+    by_agent = {_agent_settings(one.config)[1]: one.trial for one in finished}
+    by_task = {_task_name_in(config) or trial.spec.task: trial for trial, config in finished}
     only = next(iter(by_agent.values())) if len(by_agent) == 1 else None
     trials = []
     for trial, config in read:
         if trial.result is None:
-            agent = by_agent.get(_agent_key(config)) if config else only
+            agent = by_agent.get(_agent_settings(config)[1]) if config else only
             task = by_task.get(trial.spec.task)
             fields = {name: getattr(agent.spec, name) for name in _OF_AGENT} if agent else {}
             fields |= {name: getattr(task.spec, name) for name in _OF_TASK} if task else {}
             spec = msgspec.structs.replace(trial.spec, **fields)
-            trial = dataclasses.replace(
-                trial, spec=spec, agent_config=(agent or trial).agent_config
-            )
+            trial = replace(trial, spec=spec, agent_config=(agent or trial).agent_config)
         trials.append(trial)
     return trials
 
 
-def _agent_key(config: dict[str, Any]) -> str:
-    return agent_settings(config)[1]
+def _length(value: object) -> int | None:
+    return len(value) if isinstance(value, list) and value else None
 
 
-def _commonest(read: list[_TrialWithConfig], key: str) -> str | None:
+def _most_common(read: list[_TrialWithConfig], key: str) -> str | None:
     counts = Counter(filter(None, (as_name(one.config.get(key)) for one in read)))
     return max(sorted(counts), key=counts.__getitem__, default=None)

@@ -1,4 +1,4 @@
-"""`harbor run --plugin scoreledger`: Harbor runs its job as ever, and a lab records it.
+"""`harbor run --plugin scoreledger`: Harbor runs its job as usual, and a lab records it.
 
 Harbor's verifier gives each reward, so the evidence is `reported`.
 """
@@ -40,7 +40,7 @@ from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.executors.harbor import HarborExecutor
 from scoreledger.runner.harbor import internals, results, settings, task_copy
 from scoreledger.runner.lab_session import open_session, services_for
-from scoreledger.runner.planning.log_plan import log_plan, salt_episodes, salt_plan
+from scoreledger.runner.planning.log_plan import salt_and_log, salt_episodes
 from scoreledger.runner.planning.plan import MAX_RETRIES, Plan, make_plan, plan_episode, with_id
 from scoreledger.runner.progress import Progress
 from scoreledger.runner.tasks.catalogue import Catalogue, TaskLoader
@@ -63,25 +63,25 @@ class _PluginExecutor(HarborExecutor):
         return "reported"
 
     def check(self, task: Task, agent: Agent, limits: Limits) -> None:
-        """That is Harbor's to do."""
+        """Harbor checks its own trials."""
 
-    async def run(self, launch: ExecutionContext) -> p.Ending:
-        self.launched.set_result(launch)
+    async def run(self, context: ExecutionContext) -> p.Ending:
+        self.started.set_result(context)
         return await self.ended
 
     async def stop_leftovers(self, workspace: Workspace) -> None:
-        """Likewise."""
+        """Harbor takes down its own sandboxes."""
 
     def expect_trial(self) -> None:
-        self.launched: asyncio.Future[ExecutionContext] = asyncio.Future()
+        self.started: asyncio.Future[ExecutionContext] = asyncio.Future()
         self.ended: asyncio.Future[p.Ending] = asyncio.Future()
 
 
 @dataclass
 class _RunningTrial:
     episode_id: str
-    onlooker: _PluginExecutor
-    launch: ExecutionContext
+    executor: _PluginExecutor
+    context: ExecutionContext
     run: asyncio.Task[p.Outcome | p.Cancelled]
     has_setup: bool = False
 
@@ -89,26 +89,26 @@ class _RunningTrial:
 class LedgerPlugin(BaseJobPlugin):
     def __init__(self, lab: str | None = None) -> None:
         self._lab = lab
-        self._shelf = TaskLoader(Catalogue())
+        self._tasks = TaskLoader(Catalogue())
         self._closing = AsyncExitStack()
         self._plans: dict[str, Plan] = {}  # by the id of each episode
         self._taken: set[str] = set()
         self._ended: dict[str, str] = {}  # by trial: its episode
-        self._watched: dict[str, _RunningTrial] = {}
+        self._running: dict[str, _RunningTrial] = {}
 
     async def on_job_start(self, job: "HarborJob") -> None:
         self._name, self._key = job.config.job_name, str(job.id)
         retries = min(job.config.retry.max_retries, MAX_RETRIES)
         self._retry = RetryPolicy(("environment", "provider", "verifier"), retries)
-        jobs, attempts = [], Counter[str]()
+        episodes, attempts = [], Counter[str]()
         try:
             self._folder = self._lab_of(job.job_dir)
-            for first in map(self._job, internals.planned_trials(job)):
-                jobs.append(_attempt(first, attempts[first.spec.id]))
+            for first in map(self._episode_for, internals.planned_trials(job)):
+                episodes.append(_attempt(first, attempts[first.spec.id]))
                 attempts[first.spec.id] += 1
             self._closing.enter_context(services_for(self._folder))
             self._session = await self._closing.enter_async_context(open_session(self._folder))
-            await self._plan(jobs)
+            await self._plan(episodes)
         except ScoreledgerError as error:
             await self._closing.aclose()
             raise SystemExit(f"error: scoreledger cannot record this job: {error}") from error
@@ -144,109 +144,110 @@ class LedgerPlugin(BaseJobPlugin):
 
         async def guarded(event: TrialHookEvent) -> None:
             try:
-                if event.event == TrialEvent.START or event.trial_name in self._watched:
+                if event.event == TrialEvent.START or event.trial_name in self._running:
                     await hook(event)
             except Exception as error:
-                if watched := self._watched.pop(event.trial_name, None):
-                    watched.run.cancel()
+                if trial := self._running.pop(event.trial_name, None):
+                    trial.run.cancel()
                 print(f"warning: {event.trial_name} is not recorded: {error}", file=sys.stderr)
 
         return guarded
 
-    def _job(self, config: TrialConfig) -> PlannedEpisode:
+    def _episode_for(self, config: TrialConfig) -> PlannedEpisode:
         if config.verifier.disable:
             raise InputError("its verifier is disabled, so it has no reward")
         given = config.model_dump(mode="json", exclude_defaults=True)
         agent = {"name": config.agent.name} | given.get("agent", {})
-        [task] = self._shelf.tasks([str(config.task.get_local_path().resolve())])
+        [task] = self._tasks.tasks([str(config.task.get_local_path().resolve())])
         own = task_copy.read_config(task.folder, is_judged=False)
         is_timed = config.agent.override_timeout_sec or own.agent.timeout_sec or own.steps
-        onlooker = _PluginExecutor(**{k: v for k, v in given.items() if k not in settings.RESERVED})
+        executor = _PluginExecutor(**{k: v for k, v in given.items() if k not in settings.RESERVED})
         budget = Budget() if is_timed else Budget(MAX_SECONDS / 3600)
-        described = onlooker.describe(agent, Path.cwd())
-        return plan_episode(onlooker, task, described, budget, {}, key=self._key)
+        described = executor.describe(agent, Path.cwd())
+        return plan_episode(executor, task, described, budget, {}, key=self._key)
 
-    async def _plan(self, jobs: list[PlannedEpisode]) -> None:
-        plan = await salt_plan(self._session, make_plan(self._name, jobs, self._retry, Pacing()))
-        await log_plan(self._session, plan)
-        self._plans |= {job.spec.id: plan for job in plan.jobs}
+    async def _plan(self, episodes: list[PlannedEpisode]) -> None:
+        plan = await salt_and_log(
+            self._session, make_plan(self._name, episodes, self._retry, Pacing())
+        )
+        self._plans |= {episode.spec.id: plan for episode in plan.episodes}
 
     async def _trial_started(self, event: TrialHookEvent) -> None:
         # Only Harbor's retry of a trial, which has the same name, may be its episode's next try.
         self._taken.discard(self._ended.pop(event.trial_name, ""))
-        [first] = await salt_episodes(self._session, [self._job(event.config)])
-        job, token, opened = await self._open(first)
-        onlooker = job.executor
-        assert isinstance(onlooker, _PluginExecutor)
-        onlooker.expect_trial()
-        episode = EpisodeRun(self._session, job, token, opened, Pacing(), Progress())
-        run = asyncio.create_task(episode.run())
-        either: list[asyncio.Future[Any]] = [run, onlooker.launched]
+        [first] = await salt_episodes(self._session, [self._episode_for(event.config)])
+        episode, token, opened = await self._open(first)
+        executor = episode.executor
+        assert isinstance(executor, _PluginExecutor)
+        executor.expect_trial()
+        episode_run = EpisodeRun(self._session, episode, token, opened, Pacing(), Progress())
+        run = asyncio.create_task(episode_run.run())
+        either: list[asyncio.Future[Any]] = [run, executor.started]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if run.done():
             run.result()
-        launch = onlooker.launched.result()
-        self._watched[event.trial_name] = _RunningTrial(job.spec.id, onlooker, launch, run)
+        context = executor.started.result()
+        self._running[event.trial_name] = _RunningTrial(episode.spec.id, executor, context, run)
 
     async def _open(self, first: PlannedEpisode) -> tuple[PlannedEpisode, str, p.Opened]:
         """The first attempt that is still open. Where Harbor tries again after an agent's own
         failure, the earlier result stands, and the new one is a further attempt."""
         number, token = 0, secrets.token_hex(16)
         while True:
-            job, number = _attempt(first, number), number + 1
-            if (episode_id := job.spec.id) in self._taken:
+            episode, number = _attempt(first, number), number + 1
+            if (episode_id := episode.spec.id) in self._taken:
                 continue
             self._taken.add(episode_id)
             if episode_id not in self._plans:
-                await self._plan([job])
+                await self._plan([episode])
             request = p.Open(self._plans[episode_id].id, episode_id, token, time.time())
             while isinstance(reply := await self._session.judge.ask(request), p.Busy):
                 await asyncio.sleep(_BUSY_POLL_SEC)
             if isinstance(reply, p.Opened):
-                return job, token, reply
+                return episode, token, reply
 
     async def _agent_started(self, event: TrialHookEvent) -> None:
-        watched, agent = self._watched[event.trial_name], event.result.agent_info
-        if not watched.has_setup:
-            watched.has_setup = True
-            is_secret = watched.launch.spec.hidden_tree is not None
-            await watched.launch.log_setup(
+        trial, agent = self._running[event.trial_name], event.result.agent_info
+        if not trial.has_setup:
+            trial.has_setup = True
+            is_secret = trial.context.spec.hidden_tree is not None
+            await trial.context.log_setup(
                 Setup(
                     harbor_version=version("harbor"),
                     harbor_digest=None if is_secret else event.lock.task.digest,
                     agent=agent.name,
                     agent_version=agent.version,
-                    resolved={"agent_timeout_sec": watched.launch.spec.limits.time_sec},
+                    resolved={"agent_timeout_sec": trial.context.spec.limits.time_sec},
                 )
             )
-        await watched.launch.start_clock()
+        await trial.context.start_clock()
 
     async def _agent_ended(self, event: TrialHookEvent) -> None:
-        self._watched[event.trial_name].launch.stop_clock()
+        self._running[event.trial_name].context.stop_clock()
 
     async def _trial_cancelled(self, event: TrialHookEvent) -> None:
-        run = self._watched.pop(event.trial_name).run
+        run = self._running.pop(event.trial_name).run
         run.cancel()
         await asyncio.wait([run])
 
     async def _trial_ended(self, event: TrialHookEvent) -> None:
-        watched, result = self._watched[event.trial_name], event.result
-        launch, folder = watched.launch, event.config.trials_dir / event.trial_name
-        copy = launch.workspace.session / TRIALS / event.trial_name
+        trial, result = self._running[event.trial_name], event.result
+        context, folder = trial.context, event.config.trials_dir / event.trial_name
+        copy = context.workspace.session / TRIALS / event.trial_name
         await asyncio.to_thread(shutil.copytree, folder, copy, symlinks=True)
-        if launch.spec.hidden_tree:
+        if context.spec.hidden_tree:
             _blank_out(copy, [result.task_checksum, event.lock.task.digest.removeprefix("sha256:")])
         n_input, n_cache, n_output, cost = result.compute_token_cost_totals()
         if (usage := Usage(n_input, n_output, n_cache, cost or None)) != Usage():
-            await launch.report_usage(secrets.token_hex(16), usage)
-        await launch.report_submissions(results.reported_submissions(folder))
+            await context.report_usage(secrets.token_hex(16), usage)
+        await context.report_submissions(results.reported_submissions(folder))
         ending = results.trial_ending(
-            result, _agent_endings(result), folder, was_set_up=watched.has_setup
+            result, _agent_endings(result), folder, was_set_up=trial.has_setup
         )
-        watched.onlooker.ended.set_result(await launch.with_trace(ending))
-        await watched.run
-        del self._watched[event.trial_name]
-        self._ended[event.trial_name] = watched.episode_id
+        trial.executor.ended.set_result(await context.with_trace(ending))
+        await trial.run
+        del self._running[event.trial_name]
+        self._ended[event.trial_name] = trial.episode_id
 
 
 def _agent_endings(result: TrialResult) -> list[p.Ending]:
@@ -272,5 +273,5 @@ def _blank_out(trial: Path, checksums: list[str]) -> None:
         path.write_bytes(content)
 
 
-def _attempt(job: PlannedEpisode, number: int) -> PlannedEpisode:
-    return replace(job, spec=with_id(msgspec.structs.replace(job.spec, attempt=number)))
+def _attempt(episode: PlannedEpisode, number: int) -> PlannedEpisode:
+    return replace(episode, spec=with_id(msgspec.structs.replace(episode.spec, attempt=number)))

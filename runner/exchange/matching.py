@@ -19,15 +19,22 @@ from scoreledger.runner.planning.plan import ID_CHARS
 
 type MatchStatus = Literal["new", "there", "changed", "interrupted"]
 type _Series = tuple[str, str, str | None]  # a task, an agent and a model
+type _Results = Counter[tuple[float | None, int | None]]
 
 
 @dataclass(frozen=True, slots=True)
 class Match:
+    """A trial, with the episode that it is or will become."""
+
     trial: ForeignTrial
     spec: EpisodeSpec
     source: EpisodeImported
-    verdict: MatchStatus
+    status: MatchStatus
     is_logged: bool
+
+    @property
+    def verdict(self) -> MatchStatus:
+        return self.status
 
 
 class TrialMatcher:
@@ -41,11 +48,13 @@ class TrialMatcher:
         self._sources: dict[str, EpisodeImported] = {}
         self._by_trial_id: dict[tuple[str | None, str], str] = {}
         self._by_job: defaultdict[str | None, set[str]] = defaultdict(set)
-        self._standing: dict[tuple[str | None, str], str] = {}  # by job and trial: its result
+        self._current: dict[
+            tuple[str | None, str], str
+        ] = {}  # by job and trial: its latest episode
         self._superseded = {id_ for group in sweep_groups(state) for id_ in group.superseded}
         for id_, episode in episodes.items():
             if episode.imported:
-                self._note(id_, episode.imported)
+                self._index(id_, episode.imported)
 
     def is_sealed(self, episode_id: str) -> bool:
         return episode_id in self._sealed
@@ -55,40 +64,40 @@ class TrialMatcher:
 
     def add(self, match: Match) -> None:
         self._specs[id_ := match.spec.id] = match.spec
-        self._note(id_, match.source)
+        self._index(id_, match.source)
         if match.source.has_result:
             self._started.add(id_)
             self._sealed.add(id_)
 
     def match(self, job: ForeignJob, agent_refs: dict[str, str]) -> list[Match]:
         """`agent_refs` are by `agent_digest`. A trial that the job holds twice comes once."""
-        placed = self._place(job)
+        assigned = self._assign_ids(job)
         specs = {
             id_: replace(trial.spec, id=id_, agent_ref=agent_refs[trial.spec.agent_digest])
-            for id_, (trial, _) in placed.items()
+            for id_, (trial, _) in assigned.items()
         }
         specs |= {id_: self._specs[id_] for id_ in self._started.intersection(specs)}
         if not job.numbers_attempts:
-            self._number_attempts(specs, {key for _, key in placed.values()})
-        return [self._match(trial, specs[id_], key) for id_, (trial, key) in placed.items()]
+            self._number_attempts(specs, {key for _, key in assigned.values()})
+        return [self._match(trial, specs[id_], key) for id_, (trial, key) in assigned.items()]
 
-    def _note(self, episode_id: str, source: EpisodeImported) -> None:
+    def _index(self, episode_id: str, source: EpisodeImported) -> None:
         self._sources[episode_id] = source
         self._by_job[source.job].add(episode_id)
         if source.trial_id:
             self._by_trial_id.setdefault((source.trial_id, source.trial), episode_id)
         if source.has_result and episode_id not in self._superseded:
-            self._standing[source.job, source.trial] = episode_id
+            self._current[source.job, source.trial] = episode_id
 
-    def _place(self, job: ForeignJob) -> dict[str, tuple[ForeignTrial, str]]:
+    def _assign_ids(self, job: ForeignJob) -> dict[str, tuple[ForeignTrial, str]]:
         """Each trial with its job's key, by its episode's id, in the order in which they began.
 
         An id comes from the job's key and the trial's name, which are there before its result is.
-        Where another result has that place, the next variant of the key is tried: for the one
+        Where another result has that id, the next variant of the key is tried: for the one
         trial if the job has an id, since Harbor then ran it again, and else for the whole job.
         """
         trials = sorted(job.trials, key=_start_order)
-        placed: dict[str, tuple[ForeignTrial, str]] = {}
+        assigned: dict[str, tuple[ForeignTrial, str]] = {}
         for group in [[trial] for trial in trials] if job.has_id else [trials]:
             variants = (job_key(job.key, number) for number in count())
             for variant in variants:
@@ -97,15 +106,15 @@ class TrialMatcher:
             key = job_key(job.key) if job.has_id else variant
             for trial in group:
                 id_, trial_id = self._id_of(variant, trial), trial.source.trial_id
-                if id_ in placed and trial_id not in (None, placed[id_][0].source.trial_id):
+                if id_ in assigned and trial_id not in (None, assigned[id_][0].source.trial_id):
                     id_ = digest([id_, trial_id])[:ID_CHARS]  # two trials of one name
-                placed.setdefault(self._version_of(id_, key, trial.source), (trial, key))
-        return placed
+                assigned.setdefault(self._version_of(id_, key, trial.source), (trial, key))
+        return assigned
 
     def _version_of(self, first_id: str, key: str, new: EpisodeImported) -> str:
         """A result that has changed is another episode, which supersedes the first."""
         if not new.has_result:
-            return self._standing.get((key, new.trial), first_id)
+            return self._current.get((key, new.trial), first_id)
         old = self._sources.get(first_id)
         if old and old.has_result and old.result_digest != new.result_digest:
             return digest([first_id, new.result_digest])[:ID_CHARS]
@@ -149,22 +158,10 @@ class TrialMatcher:
         if old and spec.id in self._sealed:
             return Match(trial, spec, old, "there", is_logged=True)
         if source.has_result:
-            is_changed = self._standing.get((key, source.trial), spec.id) != spec.id
+            is_changed = self._current.get((key, source.trial), spec.id) != spec.id
             return Match(trial, spec, source, "changed" if is_changed else "new", is_logged=False)
         is_logged = old is not None and self._specs[spec.id] == spec
         return Match(trial, spec, source, "interrupted", is_logged)
-
-
-def _series(spec: EpisodeSpec) -> _Series:
-    return spec.task, spec.agent, spec.model
-
-
-def _start_order(trial: ForeignTrial) -> tuple[bool, float, str]:
-    source = trial.source
-    return not source.has_result, source.started_at or source.finished_at or 0.0, source.trial
-
-
-type _Results = Counter[tuple[float | None, int | None]]
 
 
 @dataclass
@@ -179,7 +176,7 @@ class KnownJob:
         """Whether the plugin has recorded these very results, so that nothing is to be imported."""
         results = (trial.result for trial in job.trials)
         found = Counter(
-            _gist(one.ending, one.usage)
+            _reward_and_tokens(one.ending, one.usage)
             for one in results
             if one and one.ending.cause != "cancelled"
         )
@@ -187,6 +184,8 @@ class KnownJob:
 
 
 class KnownJobs:
+    """The lab's sweeps that came from a job, by an import or through the Harbor plugin."""
+
     def __init__(self, state: LabState) -> None:
         self._jobs: list[KnownJob] = []
         self._names = {sweep.plan.name for sweep in state.sweeps.values()}
@@ -200,7 +199,7 @@ class KnownJobs:
                 episodes = (state.episodes[id_] for id_ in group.current_episodes(state))
                 tries = [episode.current for episode in episodes if episode.is_sealed]
                 known.recorded = Counter(
-                    _gist(one.ending, one.usage) for one in tries if one.ending
+                    _reward_and_tokens(one.ending, one.usage) for one in tries if one.ending
                 )
             self._jobs.append(known)
 
@@ -221,6 +220,17 @@ class KnownJobs:
         return known
 
 
-def _gist(ending: Ending | AgentEnded, usage: Usage) -> tuple[float | None, int | None]:
+def _series(spec: EpisodeSpec) -> _Series:
+    return spec.task, spec.agent, spec.model
+
+
+def _start_order(trial: ForeignTrial) -> tuple[bool, float, str]:
+    source = trial.source
+    return not source.has_result, source.started_at or source.finished_at or 0.0, source.trial
+
+
+def _reward_and_tokens(
+    ending: Ending | AgentEnded, usage: Usage
+) -> tuple[float | None, int | None]:
     """The plugin does not log a trial's name, so results are told by their reward and tokens."""
     return ending.rewards.get("reward"), usage.n_total_tokens or None

@@ -35,7 +35,7 @@ class Recorded(NamedTuple):
 class Recorder:
     def __init__(self, session: Session, state: LabState) -> None:
         self._session = session
-        self._known = TrialMatcher(state)
+        self._matcher = TrialMatcher(state)
         self._jobs = KnownJobs(state)
         self._reading = asyncio.Semaphore(_TRACES_AT_ONCE)
         self._unsealed = {
@@ -45,7 +45,7 @@ class Recorder:
         }
 
     async def record(self, job: ForeignJob) -> Recorded:
-        if not (matches := self._known.match(job, await self._store_agents(job))):
+        if not (matches := self._matcher.match(job, await self._store_agents(job))):
             return Recorded(job.names[0], [])
         known = self._jobs.find_or_add(job, matches)
         if known.was_recorded(job):
@@ -54,13 +54,13 @@ class Recorder:
             key=known.key, is_whole=job.is_whole, planned=job.planned, agents=job.agents
         )
         due = [match for match in matches if not match.is_logged]
-        is_news = (job.is_whole and facts != known.facts) or known.recorded is not None
-        if has_logged := bool(due or is_news or any(map(self._known.is_superseded, matches))):
+        has_changed = (job.is_whole and facts != known.facts) or known.recorded is not None
+        if has_logged := bool(due or has_changed or any(map(self._matcher.is_superseded, matches))):
             sweep_id = await self._plan(known.name, facts, matches)
             known.facts, known.recorded = facts if job.is_whole else known.facts, None
             waiting = iter(due)
             workers = [
-                asyncio.create_task(self._work(sweep_id, waiting)) for _ in range(_IN_FLIGHT)
+                asyncio.create_task(self._log_trials(sweep_id, waiting)) for _ in range(_IN_FLIGHT)
             ]
             try:
                 await asyncio.gather(*workers)
@@ -70,7 +70,7 @@ class Recorder:
                 await asyncio.wait(workers)
         # These include the job's earlier sweeps, from when some of its trials were running.
         for sweep_id, episodes in list(self._unsealed.items()):
-            if all(map(self._known.is_sealed, episodes)):
+            if all(map(self._matcher.is_sealed, episodes)):
                 await self._session.judge.ask(p.Settle(sweep_id))
                 del self._unsealed[sweep_id]
         return Recorded(known.name, matches, has_logged)
@@ -91,11 +91,11 @@ class Recorder:
         self._unsealed[sweep_id] = {spec.id for spec in specs}
         return sweep_id
 
-    async def _work(self, sweep_id: str, waiting: Iterator[Match]) -> None:
+    async def _log_trials(self, sweep_id: str, waiting: Iterator[Match]) -> None:
         for match in waiting:
             for request in await self._requests(sweep_id, match):
                 await self._session.judge.ask(request)
-            self._known.add(match)
+            self._matcher.add(match)
 
     async def _requests(self, sweep_id: str, match: Match) -> list[p.Import]:
         request = p.Import(sweep=sweep_id, episode=match.spec.id, source=match.source)

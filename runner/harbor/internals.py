@@ -133,7 +133,7 @@ def add_variables(agent: BaseAgent, variables: dict[str, str]) -> None:
 
 
 async def bypass_proxy_for_judge_url(trial: "Trial") -> None:
-    """Adds its host to no_proxy for the agent's commands, whichever of Harbor's layers sets that."""
+    """Adds its host to no_proxy for the agent's commands, wherever Harbor has set that."""
     environment, given = trial.agent_environment, trial.agent._extra_env
     asked = "".join(f'echo "{name}=${name}"; ' for name in NO_PROXY)
     answer = (await environment.exec(asked, cwd="/")).stdout or ""

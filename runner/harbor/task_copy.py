@@ -1,6 +1,5 @@
 """A task as its trial sees it: where our judge scores, the task's own `judge` service is gone."""
 
-import codecs
 import os
 import re
 from pathlib import Path
@@ -11,6 +10,7 @@ from harbor.models.task.config import NetworkMode, TaskConfig
 from pydantic import ValidationError
 
 from scoreledger.errors import InputError
+from scoreledger.files import decode_text, read_text
 from scoreledger.runner.harbor.settings import first_problem
 
 _JUDGE = "judge"
@@ -25,9 +25,33 @@ _COMPOSE = "environment/docker-compose.yaml"
 _SET_BY_HARBOR = re.compile(r"CONTEXT_DIR|(HOST|ENV)_\w+_PATH")
 
 
+def adapt(copy: Path, *, is_judged: bool) -> None:
+    """Rewrites the copy in place. A task that Harbor verifies keeps its bytes, and so its digest,
+    but for an encoding or line ends that would keep it from running."""
+    for part in (copy, *copy.glob("steps/*")):
+        for name in _ENTRY_FILES:
+            if (path := part / name).is_file():
+                content = path.read_bytes()
+                clean = decode_text(content, "surrogateescape").encode(errors="surrogateescape")
+                if name.endswith(".sh") and clean.partition(b"\n")[0].endswith(b"\r"):
+                    clean = clean.replace(b"\r\n", b"\n")
+                if clean != content:
+                    path.write_bytes(clean)
+    (copy / "environment").mkdir(exist_ok=True)
+    if not is_judged:
+        return
+    (copy / "task.toml").write_text(read_config(copy, is_judged=True).model_dump_toml(), "utf-8")
+    (copy / "tests").mkdir(exist_ok=True)
+    (copy / "tests" / "test.sh").touch()  # never run, but the oracle loads no task without one
+    if (compose := read_compose(copy, is_judged=True)) is None:
+        (copy / _COMPOSE).unlink(missing_ok=True)
+    elif compose != read_compose(copy, is_judged=False):
+        (copy / _COMPOSE).write_text(yaml.safe_dump(compose), "utf-8")
+
+
 def read_config(folder: Path, *, is_judged: bool) -> TaskConfig:
     try:
-        config = TaskConfig.model_validate_toml((folder / "task.toml").read_text("utf-8-sig"))
+        config = TaskConfig.model_validate_toml(read_text(folder / "task.toml"))
     except ValidationError as error:
         raise InputError(f"Harbor refuses its task.toml: {first_problem(error)}") from error
     for policy in network_policies(config) if is_judged else ():
@@ -49,7 +73,7 @@ def read_compose(folder: Path, *, is_judged: bool) -> dict[str, Any] | None:
     if not (folder / _COMPOSE).is_file():
         return None
     try:
-        compose: dict[str, Any] = yaml.safe_load((folder / _COMPOSE).read_text("utf-8-sig"))
+        compose: dict[str, Any] = yaml.safe_load(read_text(folder / _COMPOSE, max_bytes=None))
         services = compose["services"]
         if not isinstance(services, dict):
             raise TypeError
@@ -72,13 +96,18 @@ def unset_mount_variables(folder: Path, *, is_judged: bool) -> list[str]:
     mounts = [service.get("volumes") for service in services if isinstance(service, dict)]
     named = set(re.findall(r"(?<!\$)\$(?:\{(?=\w+\}))?([A-Za-z_]\w*)", str(mounts)))
     own = (folder / "task.toml", folder / "environment" / ".env")
-    settings = "".join(path.read_text("utf-8-sig", "replace") for path in own if path.is_file())
+    settings = "".join(read_text(path, errors="replace") for path in own if path.is_file())
     return sorted(
         name
         for name in named
         if not (os.environ.get(name) or _SET_BY_HARBOR.fullmatch(name))
         if not re.search(rf"(?m)^\s*(export\s+)?{name}\s*=", settings)
     )
+
+
+def folder_name(task_name: str) -> str:
+    """Harbor names a task, its trials and their containers after its folder."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", task_name).strip("-_") or "task"
 
 
 def _drop(service: dict[str, Any], key: str, name: str) -> None:
@@ -89,30 +118,3 @@ def _drop(service: dict[str, Any], key: str, name: str) -> None:
         entries = [entry for entry in entries if entry.partition("=")[0] != name]
     if entries:
         service[key] = entries
-
-
-def adapt(copy: Path, *, is_judged: bool) -> None:
-    """A task that Harbor verifies keeps its bytes, and so its digest, unless it could not run."""
-    for part in (copy, *copy.glob("steps/*")):
-        for name in _ENTRY_FILES:
-            if (path := part / name).is_file():
-                clean = (content := path.read_bytes()).removeprefix(codecs.BOM_UTF8)
-                if name.endswith(".sh") and clean.partition(b"\n")[0].endswith(b"\r"):
-                    clean = clean.replace(b"\r\n", b"\n")
-                if clean != content:
-                    path.write_bytes(clean)
-    (copy / "environment").mkdir(exist_ok=True)
-    if not is_judged:
-        return
-    (copy / "task.toml").write_text(read_config(copy, is_judged=True).model_dump_toml(), "utf-8")
-    (copy / "tests").mkdir(exist_ok=True)
-    (copy / "tests" / "test.sh").touch()  # never run, but the oracle loads no task without one
-    if (compose := read_compose(copy, is_judged=True)) is None:
-        (copy / _COMPOSE).unlink(missing_ok=True)
-    elif compose != read_compose(copy, is_judged=False):
-        (copy / _COMPOSE).write_text(yaml.safe_dump(compose), "utf-8")
-
-
-def folder_name(task_name: str) -> str:
-    """Harbor names a task, its trials and their containers after its folder."""
-    return re.sub(r"[^A-Za-z0-9_-]+", "-", task_name).strip("-_") or "task"

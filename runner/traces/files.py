@@ -1,25 +1,19 @@
 """Reads the files of a trial's folder, which an agent or a stranger may have filled."""
 
-import codecs
 import io
 import os
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from scoreledger.files import encoding_of
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner import foreign_json
 
-ARTIFACT = "artifact"  # in the session folder
-TRIALS = "trials"  # likewise
-
-
+# In an episode's session folder: the file that the agent left for grading, and Harbor's trials.
+ARTIFACT = "artifact"
+TRIALS = "trials"
 MAX_JSON_BYTES = 128 * 2**20
-
-
-def is_record_file(path: str) -> bool:
-    """Whether a file of a session folder only tells what happened. Artifacts are graded."""
-    top, *inner = path.split("/")
-    return top != ARTIFACT and "artifacts" not in inner[:4]
+_TAIL_BYTES = 2**14
 
 
 class TrialFiles:
@@ -47,8 +41,7 @@ class TrialFiles:
 
     def open_text(self, name: str) -> io.TextIOWrapper:
         file = (self.folder / name).open("rb")
-        is_wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", errors="replace")
+        return io.TextIOWrapper(file, encoding_of(file.peek(2)), errors="replace")
 
     def json(self, name: str) -> Any:
         """Raises ValueError, with the reason."""
@@ -75,7 +68,10 @@ class TrialFiles:
             return {}
 
 
-_TAIL_BYTES = 2**14
+def is_record_file(path: str) -> bool:
+    """Whether a file of a session folder only tells what happened. Artifacts are graded."""
+    top, *inner = path.split("/")
+    return top != ARTIFACT and "artifacts" not in inner[:4]
 
 
 def tail_of(path: Path, start: int = 0) -> str:

@@ -1,4 +1,4 @@
-"""The conversation as a fold of the agent's events, and how it is cut to fit the model's context."""
+"""The conversation as a fold of the agent's events, and how it is cut to fit the context."""
 
 import json
 from collections import Counter
@@ -8,9 +8,14 @@ from typing import Any, Literal
 import msgspec
 
 type Message = dict[str, Any]  # in OpenAI's chat format
+_HEADING = "[Earlier steps were dropped to fit the context. Your files are as you left them.]"
+_LINE_CHARS = 160
+_SHORTEST_PART = 200
 
 
 class Event(msgspec.Struct, frozen=True):
+    """As a line of agent-runtime.jsonl, and as POST /events takes it."""
+
     event_type: str
     event_id: int
     run_id: str  # the task's step
@@ -26,17 +31,19 @@ class Progress:
     """Of one run: a task, or one of its steps."""
 
     steps: int = 0
-    reminded_at: float = 0.0  # the highest share that it was reminded of
-    is_asking: bool = False  # the next request is settled
+    reminded_at: float = 0.0  # the share of the budget at its last reminder
+    is_asking: bool = False  # a request is under way, and a retry must repeat it as it was
     failures: Counter[str] = field(default_factory=Counter)  # in a row, by kind
     pending: list[Message] = field(default_factory=list)  # tool calls
     is_coding: bool = False
     files: list[str] = field(default_factory=list)  # that it is known to have written
-    is_finished: bool = False
+    is_finished: bool = False  # `finish` was accepted
     has_ended: bool = False
 
 
 class Conversation:
+    """It reads nothing but events, so a resume finds it as it was."""
+
     def __init__(self) -> None:
         self.run_id: str | None = None
         self.progress = Progress()
@@ -135,20 +142,48 @@ class Conversation:
             ]
 
 
+def plan_cut(conversation: Conversation, most_chars: int) -> dict[str, Any] | None:
+    """The data of a `context.cut`, or None where nothing more can go. It costs no model call."""
+    exchanges, most_summary = conversation.exchanges, most_chars // 8
+    room = most_chars - size_of(conversation.opening) - most_summary
+    sizes, dropped = list(map(size_of, exchanges)), 0
+    while dropped < len(exchanges) - 1 and sum(sizes[dropped:]) > room:
+        dropped += 1
+    kept = [message for exchange in exchanges[dropped:] for message in exchange]
+    lengths = [len(part) for message in kept for part in _long_parts(message) if part]
+    longest = None
+    if lengths and sum(sizes[dropped:]) > room:
+        share = max(room // len(lengths), _SHORTEST_PART)
+        longest = share if max(lengths) > share + _SHORTEST_PART else None
+    if not (dropped or longest):
+        return None
+    earlier = conversation.summary["content"].split("\n")[1:] if conversation.summary else []
+    lines = earlier + [
+        line for exchange in exchanges[:dropped] for line in _summary_lines(exchange)
+    ]
+    while lines and sum(map(len, lines)) > most_summary:
+        del lines[0]
+    return {"dropped": dropped, "summary": "\n".join([_HEADING, *lines]), "longest": longest}
+
+
+def size_of(content: object) -> int:
+    return len(json.dumps(content, ensure_ascii=False))
+
+
 def cut_middle(text: str, most: int) -> str:
     if len(text) <= most:
         return text
     return f"{text[: most // 2]}\n[{len(text) - most:,} characters cut]\n{text[-(most // 2) :]}"
 
 
-def long_parts(message: Message) -> list[str]:
+def _long_parts(message: Message) -> list[str]:
     """Those that a cut may shorten."""
     arguments = [call["function"]["arguments"] for call in message.get("tool_calls", ())]
     return [] if message["role"] == "user" else [message["content"] or "", *arguments]
 
 
 def _shortened(message: Message, longest: int) -> Message:
-    if all(len(part) <= longest for part in long_parts(message)):
+    if all(len(part) <= longest for part in _long_parts(message)):
         return message
     short = message | {"content": message["content"] and cut_middle(message["content"], longest)}
     if calls := message.get("tool_calls"):
@@ -165,41 +200,7 @@ def _shortened_call(call: Message, longest: int) -> Message:
     return call | {"function": call["function"] | {"arguments": arguments}}
 
 
-FULL_SHARE = 0.8  # of the context; the rest is for the reply, and for a wrong estimate
-# Far below it, since each cut makes the provider read the whole conversation at full price.
-SHARE_AFTER_CUT = 0.5
-_HEADING = "[Earlier steps were dropped to fit the context. Your files are as you left them.]"
-_LINE_CHARS = 160
-_SHORTEST_PART = 200
-
-
-def size_of(content: object) -> int:
-    return len(json.dumps(content, ensure_ascii=False))
-
-
-def plan_cut(conversation: Conversation, most_chars: int) -> dict[str, Any] | None:
-    """The data of a `context.cut`, or None where nothing more can go."""
-    exchanges, most_summary = conversation.exchanges, most_chars // 8
-    room = most_chars - size_of(conversation.opening) - most_summary
-    sizes, dropped = list(map(size_of, exchanges)), 0
-    while dropped < len(exchanges) - 1 and sum(sizes[dropped:]) > room:
-        dropped += 1
-    kept = [message for exchange in exchanges[dropped:] for message in exchange]
-    lengths = [len(part) for message in kept for part in long_parts(message) if part]
-    longest = None
-    if lengths and sum(sizes[dropped:]) > room:
-        share = max(room // len(lengths), _SHORTEST_PART)
-        longest = share if max(lengths) > share + _SHORTEST_PART else None
-    if not (dropped or longest):
-        return None
-    earlier = conversation.summary["content"].split("\n")[1:] if conversation.summary else []
-    lines = earlier + [line for exchange in exchanges[:dropped] for line in _lines(exchange)]
-    while lines and sum(map(len, lines)) > most_summary:
-        del lines[0]
-    return {"dropped": dropped, "summary": "\n".join([_HEADING, *lines]), "longest": longest}
-
-
-def _lines(exchange: list[Message]) -> list[str]:
+def _summary_lines(exchange: list[Message]) -> list[str]:
     reply, *answers = exchange
     said = [f"You said: {reply['content']}"] if reply.get("content") else []
     for call, answer in zip(reply.get("tool_calls", ()), answers, strict=False):

@@ -1,6 +1,6 @@
-"""Keeps the agent's events: at once in a file among its logs, and then on the ledger.
+"""Keeps the agent's events: at once in a file among its logs, and then on the lab's log.
 
-The file is in every snapshot, so it says how far a snapshot's files had come. The ledger may be
+The file is in every snapshot, so it says how far a snapshot's files had come. The log may be
 further on.
 """
 
@@ -25,17 +25,17 @@ _POST_BYTES = 2**20
 
 class Resumption(NamedTuple):
     is_fork: bool  # its events came with a snapshot, from another episode
-    since_snapshot: list[Event]
+    since_snapshot: list[Event]  # logged, but not yet reflected in the restored files
 
 
 class Journal:
-    def __init__(self, logs: Path, ledger: RunnerClient | None) -> None:
+    def __init__(self, logs: Path, runner: RunnerClient | None) -> None:
         self.conversation = Conversation()
         self.events: list[Event] = []
         self.loaded = 0  # how many of them came from before this process
         self.runs_opened = 0
         self._file = logs / RUNTIME_FILE
-        self._ledger = ledger
+        self.runner = runner  # None under plain Harbor
         self._posted = 0
         self._clock = (0.0, time.monotonic())
 
@@ -48,9 +48,12 @@ class Journal:
 
     async def load(self, run_id: str, instruction: str) -> Resumption:
         """That run's instruction is taken as given, since the log's copy may be masked."""
-        if self.events or self._ledger is None:
+        if self.events or self.runner is None:
             return Resumption(False, [])
-        logged, saved = list(_ours(await self._ledger.events())), list(_ours(self._read_file()))
+        logged, saved = (
+            list(_steady_events(await self.runner.events())),
+            list(_steady_events(self._read_file())),
+        )
         last_logged, last_saved = (
             max((e.event_id for e in one), default=-1) for one in (logged, saved)
         )
@@ -58,7 +61,7 @@ class Journal:
         for event in logged + [event for event in saved if event.event_id > last_logged]:
             if (event.event_type, event.run_id) == ("agent.start", run_id):
                 event.data["instruction"] = instruction
-            self._take(event)
+            self._add(event)
         self.loaded = len(self.events)
         return Resumption(
             bool(saved and not logged), [e for e in logged if e.event_id > last_saved]
@@ -86,10 +89,10 @@ class Journal:
             )
             with open(descriptor, "wb") as file:
                 file.write(_line(event))
-        self._take(event)
+        self._add(event)
 
     async def flush(self) -> None:
-        while self._ledger and self._posted < len(self.events):
+        while self.runner and self._posted < len(self.events):
             lines, count = b"", 0
             for event in self.events[self._posted :]:
                 if len(lines) > _POST_BYTES:
@@ -97,9 +100,9 @@ class Journal:
                 lines, count = lines + _line(event), count + 1
             # Counted first: if this is cancelled, the runner takes what is missing from the file.
             self._posted += count
-            await self._ledger.add_events(lines)
+            await self.runner.add_events(lines)
 
-    def _take(self, event: Event) -> None:
+    def _add(self, event: Event) -> None:
         self.events.append(event)
         self.conversation.apply(event)
 
@@ -125,7 +128,7 @@ def _line(event: Event) -> bytes:
     return msgspec.json.encode(event) + b"\n"
 
 
-def _ours(records: Iterable[object]) -> Iterator[Event]:
+def _steady_events(records: Iterable[object]) -> Iterator[Event]:
     for record in records:
         with suppress(msgspec.ValidationError):
             yield msgspec.convert(record, Event)

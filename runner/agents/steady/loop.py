@@ -3,72 +3,23 @@
 import asyncio
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from harbor.environments.base import BaseEnvironment
 
 from scoreledger.ledger.secret_detection import SHORTEST_NAMED, find_secrets
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.agents.steady import prompts, tools
-from scoreledger.runner.agents.steady import prompts as reminders
-from scoreledger.runner.agents.steady import tools as calls
 from scoreledger.runner.agents.steady.conversation import Event, Message
 from scoreledger.runner.agents.steady.journal import Journal
+from scoreledger.runner.agents.steady.model import Model
 from scoreledger.runner.agents.steady.model_calls import GaveUpError, ModelCaller
 from scoreledger.runner.agents.steady.options import SteadyOptions
-from scoreledger.runner.agents.steady.runner_client import LedgerError, RunInfo, RunnerClient
+from scoreledger.runner.agents.steady.runner_client import LedgerError, RunInfo
 from scoreledger.runner.agents.steady.shell import Shell
-from scoreledger.runner.agents.steady.tools import FinishCheck, ToolResult, Tools, is_coding
-
-if TYPE_CHECKING:
-    from scoreledger.runner.agents.steady.model import Model
-
+from scoreledger.runner.agents.steady.tools import ToolResult, Tools, is_coding
 
 _CHEAP_SNAPSHOT_SEC = 1.0
 _REST_PER_SNAPSHOT = 4  # after one that is not cheap, in multiples of its cost
-
-
-class FileRecovery:
-    def __init__(self, journal: Journal, ledger: RunnerClient | None) -> None:
-        self.digest: str | None = None  # of the files at the last snapshot
-        self.half_done: str | None = None  # the label of a call that left its mark and no result
-        self._journal = journal
-        self._ledger = ledger
-        self._due = 0.0
-
-    async def snapshot(self, after: str = "") -> None:
-        """`after` is a call's arguments. One that is masked on the log cannot be run from there."""
-        if self._ledger and (time.monotonic() >= self._due or find_secrets(after.encode())):
-            began = time.monotonic()
-            self.digest = await self._ledger.snapshot()
-            if (cost := time.monotonic() - began) > _CHEAP_SNAPSHOT_SEC:
-                self._due = time.monotonic() + cost * _REST_PER_SNAPSHOT
-
-    async def catch_up(
-        self, since_snapshot: list[Event], tools: Tools, offered: list[type[calls.ToolCall]]
-    ) -> None:
-        """Brings the snapshot's files up to the conversation. The logged results stand."""
-        ended = {e.data["label"] for e in since_snapshot if e.event_type == "tool.end"}
-        for label, start in self._starts().items():
-            call = calls.read_call(start.data, offered) if label in ended else None
-            if isinstance(call, calls.ToolCall) and call.CHANGES_FILES:
-                await tools.use(call, label)
-
-    def note_interruption(self, since_snapshot: list[Event], label: str) -> None:
-        """A snapshot in the middle of a command may hold some of what it did."""
-        start = self._starts().get(label)
-        if start and start not in since_snapshot and start.data["files_digest"] != self.digest:
-            self.half_done = label
-
-    def _starts(self) -> dict[str, Event]:
-        """The first of each call, which a resume may have repeated."""
-        starts: dict[str, Event] = {}
-        for event in self._journal.of_this_run():
-            if event.event_type == "tool.start":
-                starts.setdefault(event.data["label"], event)
-        return starts
-
-
 _FLUSH_SEC = 0.8  # a stopped agent has a second
 _MASKED = "*" * SHORTEST_NAMED
 
@@ -77,26 +28,23 @@ class Loop:
     def __init__(
         self,
         options: SteadyOptions,
-        situation: RunInfo,
-        model: "Model",
+        info: RunInfo,
+        model: Model,
         journal: Journal,
-        ledger: RunnerClient | None,
         environment: BaseEnvironment,
     ) -> None:
         self._options = options
-        self._situation = situation
+        self._info = info
         self._model_name = model.name
         self._journal = journal
         self._conversation = journal.conversation
-        self._ledger = ledger
+        self._runner = journal.runner
         self._shell = Shell(environment, options.max_output_chars)
-        self._tools = Tools(
-            options, self._shell, FinishCheck(options, journal, self._shell), ledger
-        )
-        self._offered = tools.offered_tools(can_submit=bool(ledger and situation.can_submit))
-        definitions = list(map(tools.tool_definition, self._offered))
-        self._asker = ModelCaller(model, definitions, options, journal, ledger)
-        self._keeper = FileRecovery(journal, ledger)
+        can_submit = bool(journal.runner and info.can_submit)
+        self._tools = Tools(options, self._shell, journal, can_submit=can_submit)
+        definitions = list(map(tools.tool_definition, self._tools.offered))
+        self._caller = ModelCaller(model, definitions, options, journal)
+        self._files = FileRecovery(journal, self._tools)
         self._restarted_at: int | None = None  # the step, until the model is told
 
     async def run(self, instruction: str, *, keeps_conversation: bool) -> None:
@@ -105,8 +53,8 @@ class Loop:
             while not self._conversation.progress.has_ended:
                 await self._take_next_step()
         except GaveUpError as gave_up:
-            await self._end("error", error=str(gave_up.ending))
-            raise gave_up.ending from None
+            await self._end("error", error=str(gave_up.exception))
+            raise gave_up.exception from None
         except (Exception, asyncio.CancelledError) as error:
             with suppress(TimeoutError, LedgerError):
                 await asyncio.wait_for(self._end("stopped", by=type(error).__name__), _FLUSH_SEC)
@@ -123,18 +71,18 @@ class Loop:
         else:
             if not progress.is_asking:
                 await self._remind()
-            await self._asker.ask_once()
+            await self._caller.call_once()
 
     async def _begin(self, instruction: str, keeps_conversation: bool) -> None:
-        journal, situation = self._journal, self._situation
-        run_id = situation.step or f"run-{journal.runs_opened}"
-        past = await journal.load(run_id, instruction)
+        journal, info = self._journal, self._info
+        run_id = info.step or f"run-{journal.runs_opened}"
+        resumption = await journal.load(run_id, instruction)
         await self._shell.begin()
         if self._conversation.run_id == run_id:
-            await self._keeper.catch_up(past.since_snapshot, self._tools, self._offered)
+            await self._files.catch_up(resumption.since_snapshot)
             journal.open_run(run_id)
             journal.record("agent.resume")
-            if past.is_fork and self._conversation.progress.is_finished:
+            if resumption.is_fork and self._conversation.progress.is_finished:
                 journal.record("agent.message", text=prompts.GO_ON)
             self._restarted_at = self._conversation.steps
         else:
@@ -144,26 +92,26 @@ class Loop:
                 "agent.start",
                 model=self._model_name,
                 settings=Scrubber(settings).settings(settings),
-                system=prompts.system_prompt(situation, self._options.max_steps),
+                system=prompts.system_prompt(info, self._options.max_steps),
                 instruction=instruction,
                 keeps_conversation=keeps_conversation,
             )
         await journal.flush()
-        await self._asker.charge_last_reply()
-        await self._keeper.snapshot()
+        await self._caller.charge_last_reply()
+        await self._files.snapshot()
         if self._conversation.progress.pending:
-            self._keeper.note_interruption(past.since_snapshot, self._conversation.next_label)
+            self._files.note_interruption(resumption.since_snapshot, self._conversation.next_label)
 
     async def _use_tool(self, function: Message) -> None:
         journal, label = self._journal, self._conversation.next_label
-        journal.record("tool.start", label=label, files_digest=self._keeper.digest, **function)
+        journal.record("tool.start", label=label, files_digest=self._files.digest, **function)
         await journal.flush()
-        call = tools.read_call(function, self._offered)
+        call = tools.read_call(function, self._tools.offered)
         if isinstance(call, str):
             result = ToolResult(call, failed=True)
         elif self._conversation.steps == self._restarted_at and _MASKED in function["arguments"]:
             result = ToolResult(prompts.MASKED, failed=True)
-        elif label == self._keeper.half_done and isinstance(call, tools.RunCommand | tools.RunCode):
+        elif label == self._files.half_done and isinstance(call, tools.RunCommand | tools.RunCode):
             result = ToolResult(prompts.HALF_DONE, failed=True)
         else:
             result = await self._tools.use(call, label)
@@ -172,22 +120,22 @@ class Loop:
             "tool.end",
             label=label,
             name=function["name"],
-            **self._with_news_of_restart(call, result)._asdict(),
+            **self._with_restart_note(call, result)._asdict(),
             files=await self._files_written(call, result) if changes_files else [],
             is_coding=is_coding(call),
         )
         if changes_files:
             # Before the result is posted. The snapshot holds it too, so no crash parts the two.
-            await self._keeper.snapshot(after=function["arguments"])
+            await self._files.snapshot(after=function["arguments"])
 
     async def _files_written(self, call: object, result: ToolResult) -> list[str]:
         """Kept for reminders, since after a resume no file looks new."""
         if isinstance(call, tools.WriteFile):
             return [] if result.failed else [self._shell.shortest(call.path)]
-        knows_few = len(self._conversation.progress.files) <= reminders.FILES_NAMED
+        knows_few = len(self._conversation.progress.files) <= prompts.FILES_NAMED
         return await self._shell.changed_files() if self._options.reminders and knows_few else []
 
-    def _with_news_of_restart(self, call: object, result: ToolResult) -> ToolResult:
+    def _with_restart_note(self, call: object, result: ToolResult) -> ToolResult:
         """Only where it may explain a failure, and never in the first request after a resume."""
         since = self._restarted_at
         has_failed = result.failed and isinstance(call, tools.RunCommand | tools.RunCode)
@@ -198,17 +146,17 @@ class Loop:
 
     async def _remind(self) -> None:
         progress = self._conversation.progress
-        gauge = reminders.scarcest_budget(self._journal, self._situation, self._options.max_steps)
-        due = [at for at in self._options.reminders if progress.reminded_at < at <= gauge.share]
+        budget = prompts.scarcest_budget(self._journal, self._info, self._options.max_steps)
+        due = [at for at in self._options.reminders if progress.reminded_at < at <= budget.share]
         if due:
             files = list(dict.fromkeys([*progress.files, *await self._shell.changed_files()]))
-            judge = self._ledger if self._situation.can_submit else None
+            judge = self._runner if self._info.can_submit else None
             status = await judge.status() if judge else None
-            text = reminders.reminder(gauge, files, status)
+            text = prompts.reminder(budget, files, status)
             self._journal.record("agent.message", text=text, share=due[-1])
 
     async def _run_out_of_steps(self) -> None:
-        if not (self._ledger and (await self._ledger.status())["used"]):
+        if not (self._runner and (await self._runner.status())["used"]):
             said = f"step budget exhausted after {self._options.max_steps} steps"
             missing = {"submit_result": said}
             self._journal.record("verification.failed", missing=list(missing), reasons=missing)
@@ -217,3 +165,48 @@ class Loop:
     async def _end(self, status: str, **details: str) -> None:
         self._journal.record("agent.end", status=status, steps=self._conversation.steps, **details)
         await self._journal.flush()
+
+
+class FileRecovery:
+    """Keeps the sandbox's files in step with the conversation, across a crash."""
+
+    def __init__(self, journal: Journal, toolbox: Tools) -> None:
+        self.digest: str | None = None  # of the files at the last snapshot
+        self.half_done: str | None = (
+            None  # the label of a call that changed files and gave no result
+        )
+        self._journal = journal
+        self._runner = journal.runner
+        self._tools = toolbox
+        self._due = 0.0
+
+    async def snapshot(self, after: str = "") -> None:
+        """`after` is a call's arguments. If they hold a secret the snapshot is never skipped,
+        since the log masks it and a resume could not run the call again."""
+        if self._runner and (time.monotonic() >= self._due or find_secrets(after.encode())):
+            began = time.monotonic()
+            self.digest = await self._runner.snapshot()
+            if (cost := time.monotonic() - began) > _CHEAP_SNAPSHOT_SEC:
+                self._due = time.monotonic() + cost * _REST_PER_SNAPSHOT
+
+    async def catch_up(self, since_snapshot: list[Event]) -> None:
+        """Runs again the calls that changed files after the snapshot. The logged results stand."""
+        ended = {e.data["label"] for e in since_snapshot if e.event_type == "tool.end"}
+        for label, start in self._starts().items():
+            call = tools.read_call(start.data, self._tools.offered) if label in ended else None
+            if isinstance(call, tools.ToolCall) and call.CHANGES_FILES:
+                await self._tools.use(call, label)
+
+    def note_interruption(self, since_snapshot: list[Event], label: str) -> None:
+        """A snapshot in the middle of a command may hold some of what it did."""
+        start = self._starts().get(label)
+        if start and start not in since_snapshot and start.data["files_digest"] != self.digest:
+            self.half_done = label
+
+    def _starts(self) -> dict[str, Event]:
+        """The first of each call, which a resume may have repeated."""
+        starts: dict[str, Event] = {}
+        for event in self._journal.of_this_run():
+            if event.event_type == "tool.start":
+                starts.setdefault(event.data["label"], event)
+        return starts

@@ -1,11 +1,13 @@
-"""One streamed call through LiteLLM, with no retries of its own."""
+"""One streamed call to the model through LiteLLM, which takes seconds to import."""
 
 import asyncio
 import copy
 import json
 import re
+import time
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import litellm
 from harbor.agents.agent_auth_resolution import ResolvedModelConnection
@@ -13,7 +15,6 @@ from harbor.agents.installed import base as harbor
 from harbor.llms.litellm_config import litellm_credential_kwargs
 
 from scoreledger.runner.agents.steady.conversation import Message
-from scoreledger.runner.agents.steady.model_calls import CallError, Reply, StreamTiming
 from scoreledger.runner.agents.steady.options import SteadyOptions
 from scoreledger.runner.foreign_json import as_amount, parse, valid_text
 
@@ -37,6 +38,57 @@ _REFUSALS: dict[int, tuple[type[Exception], str]] = {
         " (check the model, and any base_url: OpenAI's ends in /v1, and Anthropic's does not)",
     ),
 }
+# idle and provider have retries of their own, context is met by a cut, and refused ends the run.
+type FailureKind = Literal["idle", "provider", "context", "refused"]
+
+
+class Reply(NamedTuple):
+    message: Message
+    finish_reason: str | None
+    model: str
+    usage: dict[str, Any]
+
+    @property
+    def fault(self) -> Literal["truncated", "refused", "empty"] | None:
+        if self.finish_reason == "content_filter":
+            return "refused"
+        if self.finish_reason == "length":
+            return "truncated"
+        has_content = self.message.get("tool_calls") or (self.message["content"] or "").strip()
+        return None if has_content else "empty"
+
+
+class CallError(Exception):
+    """`exception` is the exception by whose name Harbor knows this failure."""
+
+    def __init__(
+        self, kind: FailureKind, exception: Exception, retry_after_sec: float = 0.0
+    ) -> None:
+        super().__init__(str(exception))
+        self.kind = kind
+        self.exception = exception
+        self.retry_after_sec = retry_after_sec
+
+
+@dataclass
+class StreamTiming:
+    """All that is logged of a stream's chunks."""
+
+    count: int = 0
+    first_sec: float | None = None
+    longest_gap_sec: float = 0.0
+    _last: float = field(default_factory=time.monotonic)
+
+    def add_chunk(self) -> None:
+        gap, self._last = time.monotonic() - self._last, time.monotonic()
+        if self.count:
+            self.longest_gap_sec = max(self.longest_gap_sec, round(gap, 3))
+        else:
+            self.first_sec = round(gap, 3)
+        self.count += 1
+
+    def summary(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("count", "first_sec", "longest_gap_sec")}
 
 
 class Model:
@@ -66,11 +118,11 @@ class Model:
             )
 
     async def ask(
-        self, messages: list[Message], tools: list[Message], chunks: StreamTiming
+        self, messages: list[Message], tools: list[Message], timing: StreamTiming
     ) -> Reply:
         """Raises CallError."""
         try:
-            whole = await self._stream(copy.deepcopy(messages), copy.deepcopy(tools), chunks)
+            whole = await self._stream(copy.deepcopy(messages), copy.deepcopy(tools), timing)
         except TimeoutError:
             said = f"LLM stream produced no chunk for {self._idle_sec:g} seconds"
             raise CallError("idle", harbor.ApiResponseStalledError(said)) from None
@@ -84,7 +136,7 @@ class Model:
         return Reply(_message(choice.message), choice.finish_reason, served, self._usage(whole))
 
     async def _stream(
-        self, messages: list[Message], tools: list[Message], chunks: StreamTiming
+        self, messages: list[Message], tools: list[Message], timing: StreamTiming
     ) -> Any:
         sent = list(map(_in_blocks, messages)) if self._needs_blocks else messages
         call = {"model": self.name, "messages": sent, "tools": tools, "stream": True}
@@ -96,7 +148,7 @@ class Model:
                 stream = await litellm.acompletion(**copy.deepcopy(self._arguments) | call)
                 async for chunk in stream:
                     received.append(chunk)
-                    chunks.note()
+                    timing.add_chunk()
                     silence.reschedule(asyncio.get_running_loop().time() + self._idle_sec)
         finally:
             if stream is not None:
@@ -178,8 +230,8 @@ def _failure(error: Exception) -> CallError:
     if isinstance(error, litellm.ContentPolicyViolationError):
         return CallError("refused", harbor.AgentSafetyRefusalError(said))
     if isinstance(status, int) and status < 500 and status not in _TRANSIENT_STATUSES:
-        ending, fix = _REFUSALS.get(status, (harbor.UnknownApiError, ""))
-        return CallError("refused", ending(said + fix))
+        exception, fix = _REFUSALS.get(status, (harbor.UnknownApiError, ""))
+        return CallError("refused", exception(said + fix))
     headers = getattr(error, "litellm_response_headers", None) or {}
     kind = harbor.ApiRateLimitError if status == 429 else harbor.UnknownApiError
     return CallError("provider", kind(said), as_amount(headers.get("retry-after")) or 0.0)

@@ -27,16 +27,18 @@ RESTARTED = (
     "\n[The sandbox was restarted a while ago. The working directory was kept. Running programs "
     "are gone, and installed packages and files elsewhere may be.]"
 )
+FILES_NAMED = 5
+_LATE = 0.8
 
 
-def system_prompt(situation: RunInfo, max_steps: int) -> str:
+def system_prompt(run: RunInfo, max_steps: int) -> str:
     limits = [f"{max_steps} replies"]
-    if situation.seconds:
-        limits.append(f"about {max(round(situation.seconds / 60), 1):,} minutes")
-    if situation.tokens:
-        limits.append(f"{situation.tokens:,.0f} tokens")
-    if situation.dollars:
-        limits.append(f"${situation.dollars:,.2f}")
+    if run.seconds:
+        limits.append(f"about {max(round(run.seconds / 60), 1):,} minutes")
+    if run.tokens:
+        limits.append(f"{run.tokens:,.0f} tokens")
+    if run.dollars:
+        limits.append(f"${run.dollars:,.2f}")
     parts = [
         "You work alone on a task in a Linux sandbox, by calling tools. Nobody will answer a "
         "question. Each command starts in a new shell in the working directory, so send a server "
@@ -46,18 +48,14 @@ def system_prompt(situation: RunInfo, max_steps: int) -> str:
         "When you are done, call `finish`, with the files that you promise and a command that "
         "checks your work.",
     ]
-    if situation.can_submit:
+    if run.can_submit:
         parts.append("`submit` sends a file to the task's judge, and gives you its score.")
-    if situation.memory:
+    if run.memory:
         parts.append(
-            f"This task is one of a series. Only the folder {situation.memory} is carried from "
+            f"This task is one of a series. Only the folder {run.memory} is carried from "
             "each to the next: read it first, and leave there what will help you later."
         )
     return "\n\n".join(parts)
-
-
-FILES_NAMED = 5
-_LATE = 0.8
 
 
 class BudgetUse(NamedTuple):
@@ -70,26 +68,26 @@ class BudgetUse(NamedTuple):
         return self.used / (self.used + self.left) if self.left > 0 else 1.0
 
 
-def scarcest_budget(journal: Journal, situation: RunInfo, max_steps: int) -> BudgetUse:
+def scarcest_budget(journal: Journal, run: RunInfo, max_steps: int) -> BudgetUse:
     steps = journal.conversation.steps
-    gauges = [BudgetUse(steps, max_steps - steps, "{:,.0f} steps")]
-    if situation.seconds:
-        left = situation.seconds - (time.monotonic() - situation.began)
-        gauges.append(BudgetUse(journal.t, left, "{:,.0f} seconds"))
+    budgets = [BudgetUse(steps, max_steps - steps, "{:,.0f} steps")]
+    if run.seconds:
+        left = run.seconds - (time.monotonic() - run.began)
+        budgets.append(BudgetUse(journal.t, left, "{:,.0f} seconds"))
     for at_start, names, unit in (
-        (situation.tokens, ("n_input_tokens", "n_output_tokens"), "{:,.0f} tokens"),
-        (situation.dollars, ("cost_usd",), "${:,.2f}"),
+        (run.tokens, ("n_input_tokens", "n_output_tokens"), "{:,.0f} tokens"),
+        (run.dollars, ("cost_usd",), "${:,.2f}"),
     ):
         if at_start:
             since = _spent(journal.events[journal.loaded :], names)
-            gauges.append(BudgetUse(_spent(journal.events, names), at_start - since, unit))
-    return max(gauges, key=lambda gauge: gauge.share)
+            budgets.append(BudgetUse(_spent(journal.events, names), at_start - since, unit))
+    return max(budgets, key=lambda budget: budget.share)
 
 
-def reminder(gauge: BudgetUse, files: Sequence[str], status: dict[str, Any] | None) -> str:
+def reminder(budget: BudgetUse, files: Sequence[str], status: dict[str, Any] | None) -> str:
     """`status` is the judge's, where the task takes submissions."""
-    left = gauge.unit.format(max(gauge.left, 0))
-    said = [f"Reminder: {gauge.share:.0%} of your budget is used, with {left} left."]
+    left = budget.unit.format(max(budget.left, 0))
+    said = [f"Reminder: {budget.share:.0%} of your budget is used, with {left} left."]
     if files:
         more = " and more" if len(files) > FILES_NAMED else ""
         said.append(f"On disk so far: {', '.join(files[:FILES_NAMED])}{more}.")
@@ -98,7 +96,7 @@ def reminder(gauge: BudgetUse, files: Sequence[str], status: dict[str, Any] | No
     if status is not None:
         best = f"Submissions so far: {status['used']}, with a best score of {status['best']}."
         said.append(best if status["used"] else "You have submitted nothing.")
-    if gauge.share >= _LATE:
+    if budget.share >= _LATE:
         said.append("Start nothing new. Save the best result that you have, check it and finish.")
     elif not files:
         said.append("Write a first, simple result now, and improve it afterwards.")

@@ -17,69 +17,10 @@ from scoreledger.runner.agents.environment_variables import FEEDBACK, STEP, URL
 _STOP_SEC = 60.0
 
 
-class LedgerError(RuntimeError):
-    """The runner has gone, and has not stopped this agent."""
-
-
-class RunnerClient:
-    def __init__(self, url: str) -> None:
-        self._url = url
-
-    @classmethod
-    def of_this_episode(cls) -> "RunnerClient | None":
-        """None under plain Harbor."""
-        return cls(os.environ[URL]) if os.environ.get(URL) else None
-
-    async def events(self) -> list[Any]:
-        return list(await self._must("GET", "events"))
-
-    async def add_events(self, lines: bytes) -> None:
-        await self._must("POST", "events", lines)
-
-    async def add_usage(self, usage: dict[str, Any], key: str) -> bool:
-        """Whether a budget is used up. The same key counts once, also across a resume."""
-        answer = await self._must("POST", "usage", msgspec.json.encode(usage), key)
-        return answer["exhausted"] is not None
-
-    async def snapshot(self) -> str:
-        """The digest of the files."""
-        return str((await self._must("POST", "snapshot"))["digest"])
-
-    async def status(self) -> dict[str, Any]:
-        return dict(await self._must("GET", "status"))
-
-    async def submit(self, content: bytes, key: str) -> dict[str, Any]:
-        """The verdict, or why there is none."""
-        while "retry_after_sec" in (answer := await self._ask("POST", "submit", content, key)):
-            await asyncio.sleep(answer["retry_after_sec"])
-        return dict(answer)
-
-    async def until_stopped(self, why: str) -> NoReturn:
-        """To end by itself would log as the agent's doing what is the runner's."""
-        await asyncio.sleep(_STOP_SEC)
-        raise LedgerError(why)
-
-    async def _must(self, method: str, route: str, body: bytes = b"", key: str = "") -> Any:
-        answer = await self._ask(method, route, body, key)
-        if isinstance(answer, dict) and "error" in answer:
-            raise LedgerError(f"/{route}: {answer['error']}")
-        return answer
-
-    async def _ask(self, method: str, route: str, body: bytes, key: str) -> Any:
-        url, headers = f"{self._url}/{route}", {"Idempotency-Key": key} if key else {}
-        patience = aiohttp.ClientTimeout()  # a request outlasts a judge's restart
-        request = aiohttp.request(
-            method, url, data=io.BytesIO(body), headers=headers, timeout=patience
-        )
-        with suppress(aiohttp.ClientError):
-            async with request as response:
-                if response.status != 503:
-                    return msgspec.json.decode(await response.read())
-        return await self.until_stopped(f"the runner does not answer /{route}")
-
-
 @dataclass(frozen=True)
 class RunInfo:
+    """What the runner's variables say of this run."""
+
     step: str | None  # of a task that has several
     can_submit: bool
     memory: str | None  # a stream's folder
@@ -102,3 +43,66 @@ class RunInfo:
             tokens=left("MAX_TOKENS"),
             dollars=left("MAX_COST_USD"),
         )
+
+
+class LedgerError(RuntimeError):
+    """The runner has gone, and has not stopped this agent."""
+
+
+class RunnerClient:
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    @classmethod
+    def of_this_episode(cls) -> "RunnerClient | None":
+        """None under plain Harbor."""
+        return cls(os.environ[URL]) if os.environ.get(URL) else None
+
+    async def events(self) -> list[Any]:
+        return list(await self._request_or_raise("GET", "events"))
+
+    async def add_events(self, lines: bytes) -> None:
+        await self._request_or_raise("POST", "events", lines)
+
+    async def add_usage(self, usage: dict[str, Any], key: str) -> bool:
+        """Whether a budget is used up. The same key counts once, also across a resume."""
+        answer = await self._request_or_raise("POST", "usage", msgspec.json.encode(usage), key)
+        return answer["exhausted"] is not None
+
+    async def snapshot(self) -> str:
+        """The digest of the files."""
+        return str((await self._request_or_raise("POST", "snapshot"))["digest"])
+
+    async def status(self) -> dict[str, Any]:
+        return dict(await self._request_or_raise("GET", "status"))
+
+    async def submit(self, content: bytes, key: str) -> dict[str, Any]:
+        """The verdict, or why there is none."""
+        while "retry_after_sec" in (answer := await self._request("POST", "submit", content, key)):
+            await asyncio.sleep(answer["retry_after_sec"])
+        return dict(answer)
+
+    async def until_stopped(self, why: str) -> NoReturn:
+        """Waits to be cancelled. If the agent ended by itself, it would get the blame."""
+        await asyncio.sleep(_STOP_SEC)
+        raise LedgerError(why)
+
+    async def _request_or_raise(
+        self, method: str, route: str, body: bytes = b"", key: str = ""
+    ) -> Any:
+        answer = await self._request(method, route, body, key)
+        if isinstance(answer, dict) and "error" in answer:
+            raise LedgerError(f"/{route}: {answer['error']}")
+        return answer
+
+    async def _request(self, method: str, route: str, body: bytes, key: str) -> Any:
+        url, headers = f"{self._url}/{route}", {"Idempotency-Key": key} if key else {}
+        no_timeout = aiohttp.ClientTimeout()  # a request outlasts a judge's restart
+        request = aiohttp.request(
+            method, url, data=io.BytesIO(body), headers=headers, timeout=no_timeout
+        )
+        with suppress(aiohttp.ClientError):
+            async with request as response:
+                if response.status != 503:
+                    return msgspec.json.decode(await response.read())
+        return await self.until_stopped(f"the runner does not answer /{route}")

@@ -49,11 +49,14 @@ class Shell:
         running = f"({command}) </dev/null >{path}.out 2>&1; code=$?"
         try:
             async with asyncio.timeout(timeout_sec):
-                return await self.quick(f"{running}; {self._showing(f'{path}.out')}; exit $code")
+                return await self.quick(
+                    f"{running}; {self._print_clipped(f'{path}.out')}; exit $code"
+                )
         except TimeoutError:
-            return Output(None, (await self.quick(self._showing(f"{path}.out"))).text)
+            return Output(None, (await self.quick(self._print_clipped(f"{path}.out"))).text)
 
     async def quick(self, command: str) -> Output:
+        """For our own commands, which need no timeout and no limit on output."""
         if not _fits(command):
             await self._upload(command.encode(), path := f"{_SCRATCH}-{secrets.token_hex(4)}.sh")
             command = f". {path}"
@@ -80,12 +83,12 @@ class Shell:
 
     async def changed_files(self) -> list[str]:
         """A few of them, in the working directory."""
-        litter = r"\( -name .git -o -name __pycache__ -o -path ./tmp -o -path ./logs \) -prune"
-        search = f"find . -xdev {litter} -o -type f -newer {_BEGAN} -print 2>/dev/null"
+        skipped = r"\( -name .git -o -name __pycache__ -o -path ./tmp -o -path ./logs \) -prune"
+        search = f"find . -xdev {skipped} -o -type f -newer {_BEGAN} -print 2>/dev/null"
         found = await self.quick(f"{search} | head -n {_MOST_FILES}")
         return sorted(line.removeprefix("./") for line in found.text.splitlines())
 
-    def _showing(self, path: str) -> str:
+    def _print_clipped(self, path: str) -> str:
         cut = f"$((size - {2 * self._half})) bytes cut; all of it is in {path}"
         return (
             f"size=$(wc -c < {path}); if [ $size -le {2 * self._half} ]; then cat {path}; else "

@@ -13,15 +13,31 @@ from msgspec import Meta
 from scoreledger.runner.agents.steady.conversation import Message, cut_middle
 from scoreledger.runner.agents.steady.journal import Journal
 from scoreledger.runner.agents.steady.options import SteadyOptions
-from scoreledger.runner.agents.steady.runner_client import RunnerClient
 from scoreledger.runner.agents.steady.shell import Shell
 
 type _Path = Annotated[str, Meta(min_length=1, max_length=4096)]
 type _Seconds = Annotated[
     float, Meta(ge=0, description="Seconds before it is killed; 0 is the default.")
 ]
+_SOURCE = (
+    r"(\.(py|pyx|ipynb|[cm]?[jt]sx?|c|cc|cpp|cu|h|hpp|rs|go|java|kt|scala|cs|swift|rb|php|pl|lua|r"
+    r"|jl|hs|ml|ex|erl|zig|sh|bash|sql|v|lean|wat|asm|s)|Makefile|Dockerfile|CMakeLists\.txt)"
+)
+_SOURCE_FILE = re.compile(rf"(?i){_SOURCE}$")
+_EDIT = re.compile(
+    r"\b(sed|perl)\s+(-\w+\s+)*(-\w*i|--in-place)|\bgit\s+(apply|am)\b|\bpatch\s+[-<]"
+    rf"""|(>|\btee\s+(-a\s+)?|\bopen\()\s*[^\s>]{{0,300}}(?i:{_SOURCE})(?=["']?(\s|$|;|&)|["'],\s*["'][wa])"""
+)
+_TEST = re.compile(
+    r"\b(pytest|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest)\b|\btests?\.sh\b"
+    r"|\b(npm|yarn|pnpm|cargo|go|mvn|gradlew?|make|dotnet|mix|swift)\s+(run\s+)?(test|check)\b"
+)
+_NO_CHECK = re.compile(r"|:|true|/bin/true|exit 0|pwd|ls|(echo|printf|cd|sleep)\b[^|]*")
+_PROGRAMS = {"python": "python3", "javascript": "node", "bash": "bash"}
+_MAX_SUBMISSION_BYTES = 2**30
 
 
+# Each tool is the type of its arguments. The model reads their docstrings.
 class ToolCall(msgspec.Struct, forbid_unknown_fields=True):
     NAME: ClassVar[str]
     CHANGES_FILES: ClassVar[bool] = False
@@ -80,81 +96,79 @@ class Finish(ToolCall):
     ] = ""
 
 
-def offered_tools(*, can_submit: bool) -> list[type[ToolCall]]:
-    return [RunCommand, RunCode, ReadFile, WriteFile, *([Submit] if can_submit else []), Finish]
+class ToolResult(NamedTuple):
+    output: str
+    failed: bool = False
+    finishes: bool = False
 
 
-def tool_definition(kind: type[ToolCall]) -> Message:
-    _, components = msgspec.json.schema_components([kind])
-    schema = components[kind.__name__]
-    for field in schema["properties"].values():
-        field.setdefault("type", "string")  # of an enum; some providers insist
-    parameters = {key: schema[key] for key in ("type", "properties", "required")}
-    function = {"name": kind.NAME, "description": inspect.getdoc(kind), "parameters": parameters}
-    return {"type": "function", "function": function}
-
-
-def read_call(function: Message, kinds: list[type[ToolCall]]) -> ToolCall | str:
-    """The call, or what is wrong with it."""
-    name, by_name = function["name"], {kind.NAME: kind for kind in kinds}
-    if name not in by_name:
-        return f"There is no tool {name}. Use one of {', '.join(by_name)}."
-    if "\\u0000" in function["arguments"].replace("\\\\", ""):
-        return "Not run: an argument holds a NUL character. Write such a file with run_code."
-    try:
-        given = msgspec.json.decode(function["arguments"])
-        if "not_json" in given:
-            return "Not run: the arguments are not a valid JSON object."
-        # Models often send null for what they leave out, and numbers in quotes.
-        known = {key: value for key, value in given.items() if value is not None}
-        return msgspec.convert(known, by_name[name], strict=False)
-    except (ValueError, RecursionError) as error:
-        return f"Not run: {error}."
-
-
-_SOURCE = (
-    r"(\.(py|pyx|ipynb|[cm]?[jt]sx?|c|cc|cpp|cu|h|hpp|rs|go|java|kt|scala|cs|swift|rb|php|pl|lua|r"
-    r"|jl|hs|ml|ex|erl|zig|sh|bash|sql|v|lean|wat|asm|s)|Makefile|Dockerfile|CMakeLists\.txt)"
-)
-_SOURCE_FILE = re.compile(rf"(?i){_SOURCE}$")
-_EDIT = re.compile(
-    r"\b(sed|perl)\s+(-\w+\s+)*(-\w*i|--in-place)|\bgit\s+(apply|am)\b|\bpatch\s+[-<]"
-    rf"""|(>|\btee\s+(-a\s+)?|\bopen\()\s*[^\s>]{{0,300}}(?i:{_SOURCE})(?=["']?(\s|$|;|&)|["'],\s*["'][wa])"""
-)
-_TEST = re.compile(
-    r"\b(pytest|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest)\b|\btests?\.sh\b"
-    r"|\b(npm|yarn|pnpm|cargo|go|mvn|gradlew?|make|dotnet|mix|swift)\s+(run\s+)?(test|check)\b"
-)
-_NO_CHECK = re.compile(r"|:|true|/bin/true|exit 0|pwd|ls|(echo|printf|cd|sleep)\b[^|]*")
-
-
-def is_coding(call: ToolCall | str) -> bool:
-    """Whether it edits source or runs tests."""
-    if isinstance(call, WriteFile):
-        return bool(_SOURCE_FILE.search(call.path))
-    if isinstance(call, RunCommand | RunCode):
-        text = call.command if isinstance(call, RunCommand) else call.code
-        return bool(_EDIT.search(text) or _TEST.search(text))
-    return False
-
-
-def cannot_fail(command: str) -> bool:
-    """A shell exits as its last command does, so only that one counts."""
-    lines = [line for line in command.split("\n") if not line.lstrip().startswith("#")]
-    stops_at_failure = re.search(r"\bset -\w*e", command)
-    separators = r"\|\|" if stops_at_failure else r"[;\n]|\|\|"
-    last = re.split(separators, "\n".join(lines).strip().rstrip(";"))[-1]
-    parts = re.split(r"[;\n]|&&", last)
-    return all(_NO_CHECK.fullmatch(part.strip()) for part in parts)
-
-
-class FinishCheck:
-    def __init__(self, options: SteadyOptions, journal: Journal, shell: Shell) -> None:
+class Tools:
+    def __init__(
+        self, options: SteadyOptions, shell: Shell, journal: Journal, *, can_submit: bool
+    ) -> None:
+        self.offered: list[type[ToolCall]] = [RunCommand, RunCode, ReadFile, WriteFile]
+        self.offered += [Submit, Finish] if can_submit else [Finish]
         self._options = options
-        self._journal = journal
         self._shell = shell
+        self._journal = journal
 
-    async def objection(self, claim: Finish, label: str) -> str | None:
+    async def use(self, call: ToolCall, label: str) -> ToolResult:
+        """`label` names the call, and is the same if a resume repeats it."""
+        match call:
+            case RunCommand():
+                return await self._run(call.command, "bash", call.timeout_sec, label)
+            case RunCode():
+                return await self._run(call.code, _PROGRAMS[call.language], call.timeout_sec, label)
+            case ReadFile():
+                return await self._read(call)
+            case WriteFile():
+                code, text = await self._shell.write(call.path, call.content.encode(), label)
+                return ToolResult(text, True) if code else ToolResult(f"Wrote {call.path}.")
+            case Submit():
+                return await self._submit(call.path, label)
+        assert isinstance(call, Finish)
+        objection = await self._check_claim(call, label)
+        return (
+            ToolResult(objection, failed=True)
+            if objection
+            else ToolResult("Finished.", finishes=True)
+        )
+
+    async def _run(self, script: str, program: str, asked_sec: float, label: str) -> ToolResult:
+        seconds = asked_sec or self._options.command_timeout_sec
+        code, text = await self._shell.run(script, seconds, label, program)
+        ending = f"exit code {code}"
+        if code is None:
+            ending = f"killed after {seconds:g} seconds; give a timeout_sec, or use the background"
+        return ToolResult(f"{text.rstrip()}\n[{ending}]".lstrip("\n"), failed=code != 0)
+
+    async def _read(self, call: ReadFile) -> ToolResult:
+        name, most = shlex.quote(call.path), self._options.max_output_chars
+        lines = f"tail -n +{call.first_line} < {name} | head -n {call.lines} | head -c {most + 1}"
+        code, text = await self._shell.quick(f"test -f {name} && wc -l < {name} && {lines}")
+        if code:
+            return ToolResult(f"{call.path} is not a file that you can read. {text}".strip(), True)
+        total, _, shown = text.partition("\n")
+        if len(shown.encode()) > most:
+            shown = shown[: shown.rfind("\n") + 1] or f"{shown}\n[this line is cut]"
+        last = call.first_line + shown.count("\n") - 1
+        if total.strip().isdecimal() and last < int(total):
+            shown += f"\n[lines {call.first_line} to {last} of {int(total)}]"
+        return ToolResult(shown or "[no such lines]")
+
+    async def _submit(self, path: str, label: str) -> ToolResult:
+        assert self._journal.runner is not None
+        content = await self._shell.read(path, _MAX_SUBMISSION_BYTES, label)
+        if isinstance(content, str):
+            return ToolResult(content, failed=True)
+        answer = await self._journal.runner.submit(
+            content, f"steady-{label}-{sha256(content).hexdigest()}"
+        )
+        text = cut_middle(json.dumps(answer, ensure_ascii=False), self._options.max_output_chars)
+        return ToolResult(text, failed="error" in answer)
+
+    async def _check_claim(self, claim: Finish, label: str) -> str | None:
+        """Why the agent may not end on this claim of success, if it may not."""
         if not claim.succeeded:
             return None
         if not self._options.finish_gate:
@@ -193,74 +207,49 @@ class FinishCheck:
         return not (await self._shell.quick(f"test -f {shlex.quote(path)}")).exit_code
 
 
-_PROGRAMS = {"python": "python3", "javascript": "node", "bash": "bash"}
-_MAX_SUBMISSION_BYTES = 2**30
+def tool_definition(kind: type[ToolCall]) -> Message:
+    _, components = msgspec.json.schema_components([kind])
+    schema = components[kind.__name__]
+    for field in schema["properties"].values():
+        field.setdefault("type", "string")  # of an enum; some providers insist
+    parameters = {key: schema[key] for key in ("type", "properties", "required")}
+    function = {"name": kind.NAME, "description": inspect.getdoc(kind), "parameters": parameters}
+    return {"type": "function", "function": function}
 
 
-class ToolResult(NamedTuple):
-    output: str
-    failed: bool = False
-    finishes: bool = False
+def read_call(function: Message, kinds: list[type[ToolCall]]) -> ToolCall | str:
+    """The call, or what is wrong with it."""
+    name, by_name = function["name"], {kind.NAME: kind for kind in kinds}
+    if name not in by_name:
+        return f"There is no tool {name}. Use one of {', '.join(by_name)}."
+    if "\\u0000" in function["arguments"].replace("\\\\", ""):
+        return "Not run: an argument holds a NUL character. Write such a file with run_code."
+    try:
+        given = msgspec.json.decode(function["arguments"])
+        if "not_json" in given:
+            return "Not run: the arguments are not a valid JSON object."
+        # Models often send null for what they leave out, and numbers in quotes.
+        known = {key: value for key, value in given.items() if value is not None}
+        return msgspec.convert(known, by_name[name], strict=False)
+    except (ValueError, RecursionError) as error:
+        return f"Not run: {error}."
 
 
-class Tools:
-    def __init__(
-        self, options: SteadyOptions, shell: Shell, gate: FinishCheck, ledger: RunnerClient | None
-    ) -> None:
-        self._options = options
-        self._shell = shell
-        self._gate = gate
-        self._ledger = ledger
+def is_coding(call: ToolCall | str) -> bool:
+    """Whether it edits source or runs tests."""
+    if isinstance(call, WriteFile):
+        return bool(_SOURCE_FILE.search(call.path))
+    if isinstance(call, RunCommand | RunCode):
+        text = call.command if isinstance(call, RunCommand) else call.code
+        return bool(_EDIT.search(text) or _TEST.search(text))
+    return False
 
-    async def use(self, call: ToolCall, label: str) -> ToolResult:
-        """`label` names the call, and is the same if a resume repeats it."""
-        match call:
-            case RunCommand():
-                return await self._run(call.command, "bash", call.timeout_sec, label)
-            case RunCode():
-                return await self._run(call.code, _PROGRAMS[call.language], call.timeout_sec, label)
-            case ReadFile():
-                return await self._read(call)
-            case WriteFile():
-                code, text = await self._shell.write(call.path, call.content.encode(), label)
-                return ToolResult(text, True) if code else ToolResult(f"Wrote {call.path}.")
-            case Submit():
-                return await self._submit(call.path, label)
-        assert isinstance(call, Finish)
-        objection = await self._gate.objection(call, label)
-        return (
-            ToolResult(objection, failed=True)
-            if objection
-            else ToolResult("Finished.", finishes=True)
-        )
 
-    async def _run(self, script: str, program: str, asked_sec: float, label: str) -> ToolResult:
-        seconds = asked_sec or self._options.command_timeout_sec
-        code, text = await self._shell.run(script, seconds, label, program)
-        ending = f"exit code {code}"
-        if code is None:
-            ending = f"killed after {seconds:g} seconds; give a timeout_sec, or use the background"
-        return ToolResult(f"{text.rstrip()}\n[{ending}]".lstrip("\n"), failed=code != 0)
-
-    async def _read(self, call: ReadFile) -> ToolResult:
-        name, most = shlex.quote(call.path), self._options.max_output_chars
-        lines = f"tail -n +{call.first_line} < {name} | head -n {call.lines} | head -c {most + 1}"
-        code, text = await self._shell.quick(f"test -f {name} && wc -l < {name} && {lines}")
-        if code:
-            return ToolResult(f"{call.path} is not a file that you can read. {text}".strip(), True)
-        total, _, shown = text.partition("\n")
-        if len(shown.encode()) > most:
-            shown = shown[: shown.rfind("\n") + 1] or f"{shown}\n[this line is cut]"
-        last = call.first_line + shown.count("\n") - 1
-        if total.strip().isdecimal() and last < int(total):
-            shown += f"\n[lines {call.first_line} to {last} of {int(total)}]"
-        return ToolResult(shown or "[no such lines]")
-
-    async def _submit(self, path: str, label: str) -> ToolResult:
-        assert self._ledger is not None
-        content = await self._shell.read(path, _MAX_SUBMISSION_BYTES, label)
-        if isinstance(content, str):
-            return ToolResult(content, failed=True)
-        answer = await self._ledger.submit(content, f"steady-{label}-{sha256(content).hexdigest()}")
-        text = cut_middle(json.dumps(answer, ensure_ascii=False), self._options.max_output_chars)
-        return ToolResult(text, failed="error" in answer)
+def cannot_fail(command: str) -> bool:
+    """A shell exits as its last command does, so only that one counts."""
+    lines = [line for line in command.split("\n") if not line.lstrip().startswith("#")]
+    stops_at_failure = re.search(r"\bset -\w*e", command)
+    separators = r"\|\|" if stops_at_failure else r"[;\n]|\|\|"
+    last = re.split(separators, "\n".join(lines).strip().rstrip(";"))[-1]
+    parts = re.split(r"[;\n]|&&", last)
+    return all(_NO_CHECK.fullmatch(part.strip()) for part in parts)

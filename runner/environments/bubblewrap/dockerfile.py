@@ -14,6 +14,7 @@ from dockerfile_parse import DockerfileParser
 from dockerfile_parse.util import WordSplitter, extract_key_values
 
 from scoreledger.errors import InputError
+from scoreledger.files import read_text
 
 # What the sandbox starts from: the host's system, a stand-in for FROM, or the finished image.
 type Start = Literal["host", "base", "rootfs"]
@@ -63,7 +64,7 @@ def read_recipe(context: Path, prebuilt_image: str | None, start: Start) -> Reci
     reader = _Reader(start)
     dockerfile = context / "Dockerfile"
     if dockerfile.is_file():
-        text = dockerfile.read_text("utf-8-sig", errors="replace")
+        text = read_text(dockerfile, max_bytes=None, errors="replace")
         for found in DockerfileParser(fileobj=io.BytesIO(text.encode())).structure:
             line = found["startline"] + 1
             try:

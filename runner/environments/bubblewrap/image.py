@@ -14,7 +14,7 @@ from pathlib import Path
 from harbor.environments.base import SandboxBuildFailedError
 from harbor.environments.definition import environment_content_hash
 
-from scoreledger.files import remove_folder, user_cache
+from scoreledger.files import read_text, remove_folder, user_cache
 from scoreledger.ledger.canonical_json import digest
 from scoreledger.runner.environments.bubblewrap import host_system
 from scoreledger.runner.environments.bubblewrap.dockerfile import Copy, Recipe, Run, Start
@@ -55,7 +55,7 @@ class Image:
     async def copy_to(self, root: Path, *, rebuild: bool) -> None:
         built = await self._base()
         for steps, content in self._layers():
-            name = digest([str(built), content, self._stamp()])
+            name = digest([str(built), content, self._base_version()])
             built = await _cached(name, partial(self._build, built, steps), rebuild)
         await _copy(built, root)
 
@@ -74,9 +74,11 @@ class Image:
     async def _base(self) -> Path:
         if self.source and self.source.is_dir():
             return self.source
-        return await _cached(digest([str(self.source), self._stamp()]), self._make_base, False)
+        return await _cached(
+            digest([str(self.source), self._base_version()]), self._make_base, False
+        )
 
-    def _stamp(self) -> object:
+    def _base_version(self) -> object:
         return self.source.stat().st_mtime_ns if self.source else host_system.fingerprint()
 
     async def _make_base(self, draft: Path) -> None:
@@ -84,20 +86,22 @@ class Image:
         root.mkdir()
         if self.source:
             devices = ("--anchored", "--exclude=dev/*", "--exclude=./dev/*")
-            await _host("tar", "-x", "--no-same-owner", *devices, "-f", self.source, "-C", root)
+            await _run_on_host(
+                "tar", "-x", "--no-same-owner", *devices, "-f", self.source, "-C", root
+            )
         else:
             host_system.lay_out(root)
-            await self._carry_out([Run(0, host_system.FINISH, "/", Recipe().env)], draft, [])
+            await self._run_steps([Run(0, host_system.FINISH, "/", Recipe().env)], draft, [])
 
     async def _build(self, base: Path, steps: list[Run | Copy], draft: Path) -> None:
         await _copy(base, draft / "root")
         context = draft / "context"
         await asyncio.to_thread(_stage, self.context, context)
         commands = [_as_run(step, context) for step in steps]
-        await self._carry_out(commands, draft, ["--ro-bind", str(context), _CONTEXT])
+        await self._run_steps(commands, draft, ["--ro-bind", str(context), _CONTEXT])
         remove_folder(context)
 
-    async def _carry_out(self, steps: list[Run], draft: Path, mounts: list[str]) -> None:
+    async def _run_steps(self, steps: list[Run], draft: Path, mounts: list[str]) -> None:
         is_connected = self.network and any(step.needs_network for step in steps)
         sandbox = Sandbox(draft, [*self.mounts(), *mounts], is_connected=is_connected)
         inherited = {name: os.environ[name] for name in BUILD_VARIABLES if name in os.environ}
@@ -115,13 +119,13 @@ class Image:
             await sandbox.stop()
 
 
-async def _cached(name: str, make: Callable[[Path], Awaitable[None]], anew: bool) -> Path:
+async def _cached(name: str, make: Callable[[Path], Awaitable[None]], rebuild: bool) -> Path:
     image = user_cache() / "images" / f"{_LAYOUT_VERSION}-{name[:32]}"
     image.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = await locks.acquire_in_turn(image.with_suffix(".lock"))
     draft = image.with_suffix(".draft")
     try:
-        if anew or not image.exists():
+        if rebuild or not image.exists():
             remove_folder(draft)
             draft.mkdir()
             await make(draft)
@@ -139,7 +143,7 @@ def _stage(context: Path, staged: Path) -> None:
     if (ignored := context / ".dockerignore").is_file():
         from docker.utils.build import exclude_paths
 
-        lines = map(str.strip, ignored.read_text("utf-8-sig", errors="replace").splitlines())
+        lines = map(str.strip, read_text(ignored, max_bytes=None, errors="replace").splitlines())
         kept = exclude_paths(str(context), [line for line in lines if line[:1] not in ("", "#")])
 
     def left_out(folder: str, names: list[str]) -> list[str]:
@@ -177,10 +181,12 @@ def _set_mode(top: Path, mode: int) -> None:
 
 
 async def _copy(source: Path, target: Path) -> None:
-    await _host("cp", "-a", "--reflink=auto", "--no-preserve=ownership", f"{source}/.", target)
+    await _run_on_host(
+        "cp", "-a", "--reflink=auto", "--no-preserve=ownership", f"{source}/.", target
+    )
 
 
-async def _host(*command: str | Path) -> None:
+async def _run_on_host(*command: str | Path) -> None:
     process = await asyncio.create_subprocess_exec(*command, stderr=asyncio.subprocess.PIPE)
     _, said = await process.communicate()
     if process.returncode:

@@ -1,4 +1,4 @@
-"""A sandbox's own network. slirp4netns leads out of it, and only chosen ports of the host are open."""
+"""A sandbox's own network. slirp4netns leads out of it, and few ports of the host are open."""
 
 import asyncio
 import ipaddress

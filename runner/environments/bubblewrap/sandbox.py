@@ -105,7 +105,7 @@ class Sandbox:
         try:
             await self._until(pipes[-1].closed)
         except asyncio.CancelledError:
-            await self._end_group(status, pipes[-1])
+            await self._kill_group(status, pipes[-1])
             raise
         finally:
             for pipe in pipes:
@@ -148,8 +148,8 @@ class Sandbox:
         awaited: list[asyncio.Future[int] | asyncio.Future[None]] = [done, self._exit]
         await asyncio.wait(awaited, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
 
-    async def _end_group(self, status: bytearray, pipe: "_Pipe") -> None:
-        await self._until(pipe.has_spoken, _GRACE_SEC)
+    async def _kill_group(self, status: bytearray, pipe: "_Pipe") -> None:
+        await self._until(pipe.has_data, _GRACE_SEC)
         if (leader := status.partition(b"\n")[0]).isdigit():
             self._send(f"kill -KILL -- -{int(leader)}")
             await self._until(pipe.closed, _GRACE_SEC)
@@ -183,7 +183,7 @@ class _Pipe:
         self._open_pipes = open_pipes
         self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         self._loop = asyncio.get_running_loop()
-        self.has_spoken: asyncio.Future[None] = self._loop.create_future()
+        self.has_data: asyncio.Future[None] = self._loop.create_future()
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self._loop.add_reader(self._descriptor, self._read)
         open_pipes.add(self)
@@ -207,5 +207,5 @@ class _Pipe:
                 self.close()
                 return
             self._sink(data)
-            if not self.has_spoken.done():
-                self.has_spoken.set_result(None)
+            if not self.has_data.done():
+                self.has_data.set_result(None)

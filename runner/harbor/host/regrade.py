@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from scoreledger.errors import InputError
-from scoreledger.files import remove_folder
+from scoreledger.files import decode_text, remove_folder
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.replay import Replay
@@ -62,7 +62,7 @@ async def wants_network(files: TaskFiles) -> bool:
 
 async def _toml(files: TaskFiles) -> str:
     toml = files.entries.get("task.toml")
-    return (await files.piece(toml.pieces[0])).decode("utf-8-sig") if toml and toml.pieces else ""
+    return decode_text(await files.piece(toml.pieces[0])) if toml and toml.pieces else ""
 
 
 async def verify_again(

@@ -29,8 +29,8 @@ def take():
     return take
 
 
-def verdicts(matches):
-    return sorted(match.verdict for match in matches.values())
+def statuses(matches):
+    return sorted(match.status for match in matches.values())
 
 
 @with_and_without_ids
@@ -38,12 +38,12 @@ def test_a_moved_copy_with_its_keys_in_another_order_is_the_same_job(tmp_path, t
     job = Job(tmp_path / "job", has_ids=has_ids)
     name = job.trial("a", 1).name
     job.trial("b", 0)
-    assert verdicts(take(job.finish())) == ["new", "new"]
+    assert statuses(take(job.finish())) == ["new", "new"]
     copy = shutil.copytree(job.folder, tmp_path / "elsewhere" / "renamed")
     for path in copy.rglob("*.json"):
         write(path, json.dumps(json.loads(path.read_text()), sort_keys=True))
-    assert verdicts(take(copy)) == ["there", "there"]
-    assert verdicts(take(copy / name)) == ["there"]
+    assert statuses(take(copy)) == ["there", "there"]
+    assert statuses(take(copy / name)) == ["there"]
 
 
 @with_and_without_ids
@@ -52,8 +52,8 @@ def test_jobs_that_reuse_trial_names_stay_apart(tmp_path, take, has_ids):
         job = Job(tmp_path / name, has_ids=has_ids)
         job.trial("alike", 1)
         job.trial("unlike", reward)
-        assert verdicts(take(job.folder)) == ["new", "new"]
-    assert verdicts(take(tmp_path / "one")) == verdicts(take(tmp_path / "other")) == ["there"] * 2
+        assert statuses(take(job.folder)) == ["new", "new"]
+    assert statuses(take(tmp_path / "one")) == statuses(take(tmp_path / "other")) == ["there"] * 2
 
 
 @with_and_without_ids
@@ -65,7 +65,7 @@ def test_attempts_keep_their_numbers_as_a_job_goes_on(tmp_path, take, has_ids):
     job.trial("a", 0, attempt=1)
     after = take(tmp_path)
     assert [after[name].spec.attempt for name in (last, running, first)] == [0, 1, 2]
-    assert (before[running].verdict, after[running].verdict) == ("interrupted", "new")
+    assert (before[running].status, after[running].status) == ("interrupted", "new")
     assert before[running].spec.id == after[running].spec.id
 
 
@@ -74,8 +74,8 @@ def test_a_changed_result_is_noticed_and_a_trial_that_ran_again_is_new(tmp_path,
     name = job.trial("a", 0).name
     take(tmp_path)
     job.trial("a", 1)
-    assert verdicts(take(tmp_path)) == ["changed"]
-    assert verdicts(take(tmp_path)) == ["there"]
+    assert statuses(take(tmp_path)) == ["changed"]
+    assert statuses(take(tmp_path)) == ["there"]
     job.trial("a", 1, id="another")
     again = take(tmp_path)[name]
-    assert (again.verdict, again.spec.attempt) == ("changed", 2)
+    assert (again.status, again.spec.attempt) == ("changed", 2)

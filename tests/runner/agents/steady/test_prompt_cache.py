@@ -7,7 +7,6 @@ from contextlib import suppress
 import pytest
 from harbor.agents.agent_auth_resolution import ResolvedModelConnection
 
-from scoreledger.runner.agents.steady.model_calls import CallError, StreamTiming
 from scoreledger.runner.agents.steady.options import SteadyOptions
 from tests.support import chat
 
@@ -28,7 +27,7 @@ def offline(monkeypatch):
 
 
 def ask(name, url, **options):
-    from scoreledger.runner.agents.steady.model import Model
+    from scoreledger.runner.agents.steady.model import Model, StreamTiming
 
     connection = ResolvedModelConnection(name.partition("/")[0], user_supplied_base_url=url)
     model = Model(name, connection, SteadyOptions(**options))
@@ -36,6 +35,8 @@ def ask(name, url, **options):
 
 
 def sent_to(name):
+    from scoreledger.runner.agents.steady.model import CallError
+
     with chat.streaming_model(lambda _: chat.Refuses(400, "seen")) as (url, requests):
         with suppress(CallError):
             ask(name, url)

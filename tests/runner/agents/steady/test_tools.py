@@ -1,4 +1,4 @@
-"""The tools, the gate and the cuts, in one episode under plain Harbor."""
+"""The tools, the finish check and the cuts, in one episode under plain Harbor."""
 
 import json
 import subprocess

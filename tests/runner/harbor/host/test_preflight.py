@@ -17,7 +17,7 @@ from scoreledger.runner.harbor.results import agent_ending
 from scoreledger.runner.harbor.task_copy import unset_mount_variables
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.planning.from_log import LogPlanner
-from scoreledger.runner.planning.log_plan import log_plan
+from scoreledger.runner.planning.log_plan import salt_and_log
 from scoreledger.runner.planning.plan import check_machine, make_plan, plan_episode
 from scoreledger.runner.tasks.catalogue import Catalogue
 from scoreledger.runner.tasks.task import load_task
@@ -40,19 +40,23 @@ def test_without_an_engine_the_error_names_the_alternatives(project):
 @needs_bubblewrap
 async def test_a_resume_gives_each_sweep_its_own_environment(project):
     task = Ground(project).plain_task("plain", "true")
-    jobs = [
+    episodes = [
         plan(project, task, {"name": "nop"}, env=env) for env in ("bubblewrap", "harbor_kit:Remote")
     ]
-    plans = [make_plan("run", [job], RetryPolicy(), Pacing()) for job in jobs]
+    plans = [make_plan("run", [episode], RetryPolicy(), Pacing()) for episode in episodes]
     folder = LabFolder.at(project.lab)
     with services_for(folder):
         async with open_session(folder) as session:
-            for one in plans:
-                await log_plan(session, one)
+            plans = [await salt_and_log(session, one) for one in plans]
             async with replay_lab(folder) as replay:
                 replanner = LogPlanner(replay, project.root)
-                left = [await replanner.remainder(one.id, [one.jobs[0].spec.id]) for one in plans]
-    assert [one.jobs[0].executor.isolation for one in left] == ["bubblewrap", "harbor_kit:Remote"]
+                left = [
+                    await replanner.remainder(one.id, [one.episodes[0].spec.id]) for one in plans
+                ]
+    assert [one.episodes[0].executor.isolation for one in left] == [
+        "bubblewrap",
+        "harbor_kit:Remote",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -141,9 +145,9 @@ def test_a_probe_does_without_litellm_where_the_model_names_its_provider(
 def test_a_missing_key_is_named_before_anything_starts(project, monkeypatch):
     monkeypatch.setenv("OPENROUTER_API_KEY", "")
     task = Ground(project).plain_task("plain", "true")
-    job = plan(project, task, {"name": "steady", "model_name": "openrouter/mine"})
+    episode = plan(project, task, {"name": "steady", "model_name": "openrouter/mine"})
     with pytest.raises(InputError, match=r"cannot start steady.*OPENROUTER_API_KEY"):
-        check_machine([job])
+        check_machine([episode])
 
 
 @pytest.mark.thorough
