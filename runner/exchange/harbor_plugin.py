@@ -26,11 +26,11 @@ from harbor.trial.hooks import TrialEvent, TrialHookEvent
 
 from scoreledger.errors import InputError, ScoreledgerError
 from scoreledger.judge import protocol as p
+from scoreledger.lab import DEFAULT_LAB
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import lab_at
 from scoreledger.ledger.events import Setup, Usage
 from scoreledger.ledger.fold.sweep_groups import PLUGIN_EXECUTOR
-from scoreledger.ledger.host import DEFAULT_LAB
 from scoreledger.ledger.spec import Evidence, Limits, Pacing, RetryPolicy
 from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.budget import MAX_SECONDS, Budget
