@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from scoreledger.api.labels import variant_among
+from scoreledger.api.display_names import variant_among
 from scoreledger.dashboard.charts import thinned
 from tests.support.dashboard import viewing
 

@@ -17,9 +17,9 @@ from scoreledger.cli.render import audit, progress_bars, results, score_card
 from scoreledger.cli.render.progress import RunningEpisode
 from scoreledger.dashboard import html_report
 from scoreledger.dashboard.charts import thinned
-from scoreledger.dashboard.html import PAGES
 from scoreledger.dashboard.pages import curves, episode, overview, submission
 from scoreledger.dashboard.pages.timeline import abridged_timelines, in_words
+from scoreledger.dashboard.render import PAGES
 from scoreledger.dashboard.routes import Page, Route
 from scoreledger.judge.audit.findings import Comparison, Finding
 from scoreledger.lab.reader import Source

@@ -13,7 +13,7 @@ from typing import Literal
 
 import msgspec
 
-from scoreledger.api.labels import series_names, task_names
+from scoreledger.api.display_names import series_names, task_names
 from scoreledger.api.report import Report
 from scoreledger.errors import RedactedError
 from scoreledger.lab.reader import Source, replay_chains

@@ -11,9 +11,9 @@ from markupsafe import Markup
 from msgspec.structs import replace
 
 from scoreledger.api.publish import PayloadReader, audit_instructions
-from scoreledger.dashboard.html import CONTENT_POLICY, PAGES, asset, render
 from scoreledger.dashboard.pages import episode, submission
 from scoreledger.dashboard.pages.timeline import Timeline, abridged_timelines
+from scoreledger.dashboard.render import CONTENT_POLICY, PAGES, asset, render
 from scoreledger.dashboard.routes import Axis, Context, Page, Route, lab_name
 from scoreledger.lab.reader import Source
 from scoreledger.projections.database import Database

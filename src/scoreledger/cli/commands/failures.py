@@ -54,7 +54,7 @@ def failures(
 
 def _explain(found: "Failures", output: Format, *, summary: bool) -> None:
     """For each agent, its categories in the order to fix them, and then their evidence."""
-    from scoreledger.api.labels import by_cohort_title
+    from scoreledger.api.display_names import by_cohort_title
     from scoreledger.projections.remedies import METHOD
 
     if found.without_primary:

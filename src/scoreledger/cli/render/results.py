@@ -3,7 +3,7 @@
 import math
 
 from scoreledger import text
-from scoreledger.api.labels import cohort_titles, row_labels
+from scoreledger.api.display_names import cohort_titles, name_columns
 from scoreledger.api.report import Report
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.formats import is_for_people, show, show_heading, table_of
@@ -69,7 +69,7 @@ def episodes_layout(rows: Rows) -> Rows:
     """For rows of the table `episodes`, or of a dry run, which have an `action`."""
     records = rows.records()
     lines = []
-    for record, labels in zip(records, row_labels(records), strict=True):
+    for record, labels in zip(records, name_columns(records), strict=True):
         line = {"episode": short(record["episode_id"] or "")} | labels
         line["attempt"] = record["attempt"]
         if "action" in record:
@@ -104,7 +104,7 @@ def _corrections(episode: Record) -> str:
 def _groups_layout(rows: Rows, kind: str) -> Rows:
     records = rows.records()
     lines = []
-    for record, labels in zip(records, row_labels(records), strict=True):
+    for record, labels in zip(records, name_columns(records), strict=True):
         line = labels | {"evidence": record["evidence"], "isolation": record["isolation"]}
         line |= {name: value for name, value in record.items() if name not in GROUP}
         if kind == "episode":

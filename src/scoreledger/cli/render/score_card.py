@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from hashlib import sha256
 
 from scoreledger import text
-from scoreledger.api import labels
+from scoreledger.api import display_names
 from scoreledger.api.publish import CHECKPOINT_FILE, AuditInstructions, Claim, Contents, ScoreCard
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.formats import as_markdown, show, table_of, without_empty_columns
@@ -61,7 +61,7 @@ def _print_conditions(claim: Claim) -> None:
     served = (model for one in episodes for model in one["served_models"] or ())
     setups = [one["setup"] for one in episodes if one["setup"]]
     files = [f"{one.word} (SHA-256 {one.sha256})" for one in record.files] if record else []
-    budgets = list(dict.fromkeys(labels.budget(one) or "unknown" for one in episodes))
+    budgets = list(dict.fromkeys(display_names.budget(one) or "unknown" for one in episodes))
     facts = {
         "Agent": first["agent"],
         "Agent version": first["agent_version"] or "unknown",
@@ -76,7 +76,7 @@ def _print_conditions(claim: Claim) -> None:
         "Budget": text.listed(budgets, 8, "; "),
         "Evidence": first["evidence"],
         "Isolation": first["isolation"],
-        "Tags": ", ".join(labels.tags(first["split"])),
+        "Tags": ", ".join(display_names.tags(first["split"])),
     }
     _table(("Condition", "Value"), [pair for pair in facts.items() if pair[1]])
     digests = {
@@ -96,7 +96,7 @@ def _print_attempts(episodes: list[Record]) -> None:
             "Reward": _reward(one),
             "Ending": _ending(one),
             "Time used": None if one["used_sec"] is None else text.duration(one["used_sec"]),
-            "Budget": labels.budget(one),
+            "Budget": display_names.budget(one),
             "Submissions": one["used_n_submissions"] or None,
             "Tokens": one["used_n_total_tokens"],
             "Cost": None if one["used_cost_usd"] is None else text.dollars(one["used_cost_usd"]),

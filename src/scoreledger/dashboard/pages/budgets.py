@@ -4,7 +4,7 @@ import math
 from itertools import groupby
 
 from scoreledger import text
-from scoreledger.api import labels
+from scoreledger.api import display_names
 from scoreledger.dashboard.charts import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
 from scoreledger.dashboard.routes import Context, Page, Pager
 from scoreledger.projections.report import BUDGET, GROUP_LABELS, make_groups
@@ -48,7 +48,7 @@ def budgets(page: Page) -> Context:
     page.database.rows(_SCALED)
     found = page.database.rows(page.database.with_metrics(_POINTS)).records()
     every = [list(one) for _, one in groupby(found, lambda point: point["panel"])]
-    titles = labels.task_names([points[0] for points in every])
+    titles = display_names.task_names([points[0] for points in every])
     span, styles = page.span(*PANELS_PER_PAGE), Styles()
     shown = list(zip(every, titles, strict=True))[span.start : span.stop]
     return {
@@ -72,7 +72,7 @@ def _panel_context(points: list[Record], title: str, styles: Styles) -> Context:
     lines = [list(one) for _, one in groupby(points, lambda point: point["series"])]
     series = []
     firsts = [line[0] for line in lines]
-    named = labels.series_names(firsts, with_budget=False)
+    named = display_names.series_names(firsts, with_budget=False)
     for line, name, style in zip(lines, named, styles.of(firsts), strict=True):
         line.sort(key=lambda point: point["x"])
         columns = ([point[key] for point in line] for key in ("x", "mean", "low", "high"))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from scoreledger import text
-from scoreledger.api import labels
+from scoreledger.api import display_names
 from scoreledger.dashboard.charts import (
     MOST_SERIES,
     PANELS_PER_PAGE,
@@ -57,7 +57,7 @@ class _Attempt(NamedTuple):
 def curves(page: Page) -> Context:
     make_groups(page.database, page.selection)
     every = _panels(page.database)
-    for panel, title in zip(every, labels.task_names(every), strict=True):
+    for panel, title in zip(every, display_names.task_names(every), strict=True):
         panel["title"] = title + (f", in the stream {panel['stream']}" if panel["stream"] else "")
     chosen = [one for one in every if page.route.task in (None, one["task"])]
     span, styles = page.span(*PANELS_PER_PAGE), Styles()
@@ -79,7 +79,7 @@ def _panel_context(found: list[_Curve], axis: Axis, scale: str, styles: Styles) 
     series, missing = [], []
     groups = [one.group for one in found]
     for curve, name, style in zip(
-        found, labels.series_names(groups), styles.of(groups), strict=True
+        found, display_names.series_names(groups), styles.of(groups), strict=True
     ):
         group = curve.group
         if not curve.x:

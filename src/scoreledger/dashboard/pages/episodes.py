@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from scoreledger.api import labels
+from scoreledger.api import display_names
 from scoreledger.dashboard.routes import Context, Page, Pager
 from scoreledger.ledger.sql import identifier, literal
 from scoreledger.projections.database import Database
@@ -17,7 +17,7 @@ def episodes(page: Page) -> Context:
     equal = {"task": route.task, "agent": route.agent, "model": route.model}
     equal |= {"failure_category": route.category, "status": route.status}
     database, selection = page.database, page.selection
-    variant_of = labels.variant_among(_agent_variants(database, selection))
+    variant_of = display_names.variant_among(_agent_variants(database, selection))
     if route.cohort:
         selection = _only_cohort(database, selection, route.cohort)
     rows, total = episode_rows(database, selection, equal, span)

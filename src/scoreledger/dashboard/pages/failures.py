@@ -1,6 +1,6 @@
 """The page of failures: each agent's categories in the order to fix them, with evidence."""
 
-from scoreledger.api import labels
+from scoreledger.api import display_names
 from scoreledger.dashboard.routes import Context, Page, Pager
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.remedies import METHOD, remedies
@@ -8,7 +8,7 @@ from scoreledger.projections.remedies import METHOD, remedies
 
 def failures(page: Page) -> Context:
     database, selection = page.database, page.selection
-    every = labels.by_cohort_title(remedies(database, selection).records())
+    every = display_names.by_cohort_title(remedies(database, selection).records())
     span, most = page.span(10, 100), len(page.span(50, 200))
     cohorts = every[span.start : span.stop]
     ids = [id_ for _, found in cohorts for one in found for id_ in one["episode_ids"][:most]]

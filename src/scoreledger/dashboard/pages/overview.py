@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from scoreledger import text
-from scoreledger.api import labels
+from scoreledger.api import display_names
 from scoreledger.dashboard.pages.episodes import episode_rows
 from scoreledger.dashboard.routes import Context, Page, Pager
 from scoreledger.ledger.fold.lookup import find_sweeps
@@ -137,7 +137,7 @@ def _board_context(board: _Leaderboard) -> Context:
         end for row in rows for end in (row["low"], row["mean"], row["high"]) if end is not None
     ]
     least, most = (0, 1) if is_share or not ends else (min(ends), max(ends))
-    variant_of = labels.variant_among(rows)
+    variant_of = display_names.variant_among(rows)
     means = [row["mean"] for row in rows]
 
     def percent_along(value: float) -> float:
@@ -151,7 +151,7 @@ def _board_context(board: _Leaderboard) -> Context:
         row["terms"] = [
             variant_of(row),
             budgets[0] if len(budgets) == 1 else "each task's budget",
-            *labels.tags(row["tags"]),
+            *display_names.tags(row["tags"]),
         ]
         row["at"] = {
             k: percent_along(row[k]) for k in ("low", "mean", "high") if row[k] is not None

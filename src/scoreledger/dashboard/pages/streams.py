@@ -4,7 +4,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from scoreledger import text
-from scoreledger.api import labels
+from scoreledger.api import display_names
 from scoreledger.dashboard.charts import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
 from scoreledger.dashboard.routes import Context, Page, Pager
 from scoreledger.projections.database import Database
@@ -86,7 +86,9 @@ def streams(page: Page) -> Context:
 def _stream_context(stream: str, found: list[_Learner], styles: Styles) -> Context:
     firsts = [one.labels | {"position": None, "history": None} for one in found]
     has_budgets = all(one["budgets"] == 1 for one in firsts)
-    named = list(zip(labels.series_names(firsts, with_budget=has_budgets), found, strict=True))
+    named = list(
+        zip(display_names.series_names(firsts, with_budget=has_budgets), found, strict=True)
+    )
     tasks: dict[int, set[str]] = {}
     each, so_far = [], []
     for (name, one), style in zip(named[:MOST_SERIES], styles.of(firsts), strict=False):

@@ -12,7 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from scoreledger import text
-from scoreledger.api import labels
+from scoreledger.api import display_names
 from scoreledger.dashboard.charts import thinned
 from scoreledger.dashboard.pages import (
     budgets,
@@ -72,7 +72,7 @@ def _environment() -> Environment:
     helpers: list[Callable[..., Any]] = [
         *(text.score, text.dollars, text.compact, text.size, text.clipped),
         *(text.counted, text.duration, text.number, text.cell, text.listed),
-        *(labels.isolation, labels.budget, short, thinned),
+        *(display_names.isolation, display_names.budget, short, thinned),
     ]
     environment.filters |= {helper.__name__: helper for helper in helpers}
     environment.filters |= {

@@ -52,7 +52,7 @@ def task_names(records: Sequence[Record]) -> list[str]:
     ]
 
 
-def row_labels(records: Sequence[Record]) -> list[Record]:
+def name_columns(records: Sequence[Record]) -> list[Record]:
     """For each row of a table, the columns that say which episodes it is of."""
     variants, versions, histories = defaultdict(set), defaultdict(set), defaultdict(set)
     for record in records:
