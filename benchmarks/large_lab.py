@@ -22,11 +22,11 @@ async def write_lab(folder, episodes, submissions):
     trust(folder)
     log, last_messages = synthetic.SyntheticLog(), {}
     with (server := HastyServer(folder)).in_use():
-        async with server.link("judge") as link:
+        async with server.connect("judge") as connection:
             for stream in (names.EVENTS, *names.BLOB_STREAMS):
-                await ensure_stream(link, stream)
-            await BlobStore(link).put(synthetic.AGENT)
-            client = await link.client()
+                await ensure_stream(connection, stream)
+            await BlobStore(connection).put(synthetic.AGENT)
+            client = await connection.client()
             for number, record in enumerate(log.records(episodes, submissions), start=1):
                 subject = names.chain_subject(record.envelope.chain)
                 after = str(last_messages.get(subject, 0))

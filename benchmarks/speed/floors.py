@@ -18,16 +18,16 @@ _ENVELOPE = bytes(400)
 def synced_appends_per_second(place, chains, count):
     """Of a server with a lab's settings, with one append in flight for each chain."""
 
-    async def fill(link):
+    async def fill(connection):
         chain, last = f"episode.{secrets.token_hex(16)}", 0
         for _ in range(count // chains):
-            last = await append(link, chain, _EVENT, last)
+            last = await append(connection, chain, _EVENT, last)
 
     async def measure():
-        async with server.link("judge") as link:
-            await ensure_stream(link, names.EVENTS)
+        async with server.connect("judge") as connection:
+            await ensure_stream(connection, names.EVENTS)
             began = time.perf_counter()
-            await asyncio.gather(*(fill(link) for _ in range(chains)))
+            await asyncio.gather(*(fill(connection) for _ in range(chains)))
             return count / (time.perf_counter() - began)
 
     (folder := LabFolder(place)).create()
