@@ -14,7 +14,7 @@ from scoreledger.errors import ScoreledgerError, StoreError
 from scoreledger.judge.checkpointer import Checkpointer
 from scoreledger.judge.key import load_key
 from scoreledger.judge.scoring.sandboxes import SCORERS
-from scoreledger.judge.server import JudgeService
+from scoreledger.judge.server import Judge
 from scoreledger.judge.writer import LogWriter
 from scoreledger.lab.embedded_server import EmbeddedServer
 from scoreledger.lab.folder import LabFolder
@@ -23,25 +23,26 @@ from scoreledger.system import locks
 
 
 async def _serve_while_needed(folder: LabFolder, server: EmbeddedServer) -> None:
-    loop, unneeded = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
 
     def wait_for_last_user() -> None:
         locks.acquire(judge_service(folder).users)  # kept until this process ends
-        loop.call_soon_threadsafe(unneeded.set)
+        loop.call_soon_threadsafe(judge.stop)
 
-    threading.Thread(target=wait_for_last_user, daemon=True).start()
     SCORERS.warm_up()  # while the log is opened
     async with server.link("judge") as link:
-        await JudgeService(folder, link).serve(unneeded)
+        judge = Judge(folder, link)
+        threading.Thread(target=wait_for_last_user, daemon=True).start()
+        await judge.serve()
 
 
 async def _rotate_key(folder: LabFolder, server: EmbeddedServer) -> None:
     if not judge_service(folder).stand_in():
         raise StoreError("the lab is in use: let its commands end, and rotate its key then")
     async with server.link("judge") as link:
-        anchor = Checkpointer(folder, LogWriter(link, load_key(folder)))
-        await anchor.open_log()
-        await anchor.rotate_key()
+        checkpointer = Checkpointer(folder, LogWriter(link, load_key(folder)))
+        await checkpointer.open_log()
+        await checkpointer.rotate_key()
 
 
 def main(lab: str, option: str = "") -> None:

@@ -1,4 +1,4 @@
-"""Logs what is said or done about results after they were signed."""
+"""Logs corrections to signed results: disputes, exclusions, regrades, redactions and reveals."""
 
 from collections import defaultdict
 
@@ -14,16 +14,19 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lookup import short
 
 
-async def correct(case: EpisodeContext, request: p.Correction) -> p.Outcome:
-    episode = case.episode
+async def correct(context: EpisodeContext, request: p.Correction) -> None:
+    episode = context.episode
     if not episode.is_sealed:
-        raise InputError(f"episode {short(case.id)} has not finished, so it has no result yet")
+        raise no_result_yet(context.id)
     match request:
         case p.Regrade():
-            await regrade(case, request)
+            await regrade(context, request)
         case p.Dispute(dispute=said) | p.Exclude(exclusion=said) if said not in episode.corrections:
-            case.stage(said)
-    return episode_context.outcome(episode, episode.current)
+            context.stage(said)
+
+
+def no_result_yet(episode_id: str) -> InputError:
+    return InputError(f"episode {short(episode_id)} has not finished, so it has no result yet")
 
 
 async def redact(log: LogWriter, request: p.Redact) -> None:

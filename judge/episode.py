@@ -1,287 +1,292 @@
-"""Decides which runner has an episode, and logs what that runner asks within the rules."""
+"""Decides which runner has an episode, and logs what that runner reports until the try is sealed.
+
+Its submissions are handled in `submissions.py`.
+"""
 
 import asyncio
 from collections.abc import Callable
-from hashlib import sha256
 
 import msgspec
 
 from scoreledger.errors import InputError
-from scoreledger.judge import corrections, episode_context
+from scoreledger.judge import corrections, grading
 from scoreledger.judge import protocol as p
-from scoreledger.judge.episode_context import EpisodeContext, stage_ending
-from scoreledger.judge.grading import Grader
-from scoreledger.judge.protocol import FencingToken
-from scoreledger.judge.rpc import Spawn
+from scoreledger.judge.episode_context import EpisodeContext, TryIndex, hash_token
+from scoreledger.judge.rpc import BackgroundTasks
 from scoreledger.judge.starting_state import check_resumable, starting_state
+from scoreledger.judge.submissions import SubmissionHandler
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.sweeps import Sweep
-
-
-class EpochClock:
-    """It moves only when the runner is heard from, so a dead runner's time is never charged.
-
-    A runner's reading can push it forward, as after the judge's own restart, but never back.
-    """
-
-    def __init__(self, now: Callable[[], float], t: float, limit: float) -> None:
-        self.t = t
-        self._now = now
-        self._limit = limit
-        self._heard_at = now()
-        self._has_stopped = False
-
-    @property
-    def silence(self) -> float:
-        return self._now() - self._heard_at
-
-    def go_on(self) -> None:
-        self._has_stopped = False
-
-    def hear(self, claim: FencingToken, *, agent_has_started: bool) -> None:
-        self._has_stopped |= claim.clock_has_stopped
-        now = self._now()
-        elapsed = now - self._heard_at if agent_has_started and not self._has_stopped else 0.0
-        self._heard_at = now
-        self.t = max(self.t, min(round(max(self.t + elapsed, claim.t), 6), self._limit))
-
+from scoreledger.ledger.fold.tries import Try
 
 CLOCK_EVERY_SEC = 4.0
 TAKEOVER_AFTER_SEC = 4.0  # of silence, when another runner asks for the episode
 SHARED_TAKEOVER_AFTER_SEC = 15.0  # the same across a network, where a runner may be reconnecting
 ABANDONED_AFTER_SEC = 30.0  # of silence, when none does
 
-
-class EpisodeHandler:
-    def __init__(self, case: EpisodeContext, spawn: Spawn) -> None:
-        self.visitors = 0
-        self._case = case
-        self._episode = case.episode
-        self._grader = Grader(case)
-        self._spawn = spawn
-        self._grading: asyncio.Task[None] | None = None
-        self._opening = asyncio.Lock()
-        self._clock = self._new_clock()
-        self._keep_grading()
-
-    @property
-    def is_idle(self) -> bool:
-        is_grading = self._grading is not None and not self._grading.done()
-        return not (self.visitors or self._episode.epoch_is_open or is_grading)
-
-    async def answer(self, request: p.Open | p.Correction | p.EpochRequest) -> p.Reply:
-        self.visitors += 1
-        try:
-            if isinstance(request, p.Open):
-                async with self._opening:
-                    reply = await self._open(request)
-            elif isinstance(request, p.Correction):
-                async with self._opening:  # so that no retry begins meanwhile
-                    reply = await corrections.correct(self._case, request)
-            else:
-                reply = await self._answer_runner(request)
-            await self._case.flush()
-        finally:
-            self.visitors -= 1
-        if point := _COMMIT_POINTS.get(type(request)):
-            commit_points.reached(point)
-        return reply
-
-    async def close_epoch_if_silent(self, for_sec: float = ABANDONED_AFTER_SEC) -> None:
-        if self._episode.epoch_is_open and self._clock.silence >= for_sec:
-            self._case.stage(ev.EpisodeInterrupted(self._clock.t, "silent"))
-            self._grader.wake()
-            await self._case.flush()
-
-    async def _open(self, request: p.Open) -> p.Reply:
-        episode, log = self._episode, self._case.log
-        sweep = log.state.sweeps.get(request.sweep, Sweep())
-        if not sweep.is_planned or request.episode not in sweep.specs:
-            raise InputError(f"episode {request.episode} is not in the plan of {request.sweep}")
-        token_hash = _hash(request.token)
-        if episode.epoch_is_open and episode.token_hash == token_hash:
-            self._clock = self._new_clock()
-            return episode_context.opened(episode, self._clock.t)
-        is_withdrawn = not sweep.is_detached or request.detachment != sweep.detachments
-        if request.detachment is not None and is_withdrawn:
-            return p.Cancelled()
-        patience = SHARED_TAKEOVER_AFTER_SEC if log.link.is_shared else TAKEOVER_AFTER_SEC
-        await self.close_epoch_if_silent(patience)
-        if episode.epoch_is_open:
-            return p.Busy()
-        if episode.tries and episode.current.ending:
-            await self._sealed()
-        if episode.is_settled(sweep.plan.retry):
-            return episode_context.outcome(episode, episode.current)
-        if episode.cancelled_at is not None and episode.cancelled_at >= request.revive_before:
-            return p.Cancelled()
-
-        if episode.tries and not episode.is_sealed:
-            await self._case.load()
-            await check_resumable(self._case)
-            self._case.stage(ev.EpisodeResumed(request.sweep, episode.epoch + 1, token_hash))
-        else:
-            await self._start_try(request, sweep)
-        self._clock = self._new_clock()
-        self._keep_grading()
-        return episode_context.opened(episode, self._clock.t)
-
-    async def _start_try(self, request: p.Open, sweep: Sweep) -> None:
-        log, spec = self._case.log, sweep.specs[request.episode]
-        await log.flush(ev.sweep_chain(request.sweep))
-        self._case.transcript, origin = await starting_state(self._case, spec)
-        self._case.stage(
-            ev.EpisodeStarted(
-                sweep=request.sweep,
-                try_number=len(self._episode.tries),
-                epoch=self._episode.epoch + 1,
-                token_hash=_hash(request.token),
-                retry=sweep.plan.retry,
-                spec=spec,
-                origin=origin,
-            )
-        )
-
-    async def _answer_runner(self, request: p.EpochRequest) -> p.Reply:
-        if self._staleness(request) is None:
-            await self._case.load()
-        if stale := self._staleness(request):
-            return stale
-        current = self._episode.current
-        self._clock.hear(request.claim, agent_has_started=self._episode.agent_is_running)
-        match request:
-            case p.Submit():
-                return await self._submit(request)
-            case p.End():
-                return await self._end(request)
-            case p.AwaitScorer() if not current.ending:
-                self._keep_grading()
-                why = await self._grader.obstacle_to_scorer()
-                return p.NoScorer(why) if why else p.Done()
-            case p.ListVerdicts():
-                return episode_context.verdicts(self._case.transcript, request.start)
-            case p.ListTrace():
-                redacted = self._case.log.state.redacted
-                return episode_context.trace_refs(self._case.transcript, redacted, request.start)
-            case p.GetBest():
-                return episode_context.best(self._case.transcript, current)
-            case _ if not current.ending:
-                self._log_news(request)
-        return episode_context.standing(self._episode, self._clock.t)
-
-    def _staleness(self, request: p.EpochRequest) -> p.Stale | None:
-        if self._episode.token_hash != _hash(request.claim.token):
-            return p.Stale(replaced=True)
-        if self._episode.epoch_is_open or self._episode.current.ending:
-            return None
-        return p.Stale(replaced=False)
-
-    def _log_news(self, request: p.EpochRequest) -> None:
-        case, t = self._case, self._clock.t
-        match request:
-            case p.Begin():
-                self._clock.go_on()
-                if not self._episode.agent_is_running:
-                    case.stage(ev.AgentStarted(t))
-            case p.Heartbeat() if t - self._episode.current.t >= CLOCK_EVERY_SEC:
-                case.stage(ev.Clock(t))
-            case p.LogSetup(request=name):
-                case.stage_once(name, ev.TrialStarted(t, name, request.setup))
-            case p.ReportUsage(request=name):
-                case.stage_once(name, ev.UsageReported(t, name, request.usage))
-            case p.ReportSubmissions(first=first) if (
-                self._episode.current.spec.evidence != "judged"
-            ):
-                name = str(first)
-                case.stage_once(name, ev.SubmissionsReported(t, name, first, request.points))
-            case p.LogTrace(request=name, batch=(ref, count)):
-                first = self._episode.current.trace_entries
-                case.stage_once(name, ev.Trace(t, name, first, count, ref))
-            case p.Warn(request=name):
-                text = case.log.salted(request.text.encode())
-                case.stage_once(name, ev.WarningLogged(t, name, request.code, text.ref), text)
-            case p.LogSnapshot():
-                self._log_snapshot(request.trees)
-            case p.Interrupt():
-                self._log_snapshot(request.trees)
-                case.stage(ev.EpisodeInterrupted(t, "stopped"))
-                self._grader.wake()
-
-    def _log_snapshot(self, trees: p.Trees | None) -> None:
-        if trees:
-            n = len(self._episode.current.snapshots)
-            fields = msgspec.structs.asdict(trees)
-            texts = [self._case.log.salted(text)] if (text := fields.pop("left_out")) else []
-            ref = texts[0].ref if texts else None
-            snapshot = ev.Snapshot(t=self._clock.t, n=n, text_ref=ref, **fields)
-            self._case.stage_once(trees.request, snapshot, *texts)
-
-    async def _submit(self, request: p.Submit) -> p.Reply:
-        commit_points.reached("submission.received")
-        case = self._case
-        if isinstance(request.content, p.Stored):
-            ref, size, inline = request.content.ref, 0, []
-            if not self._episode.current.refusal(self._clock.t):  # or else it may not be stored
-                size = len(await case.blobs.get(ref))
-            if stale := self._staleness(request):
-                return stale
-        else:
-            blob = case.log.salted(request.content)
-            ref, size, inline = blob.ref, len(request.content), [blob]
-
-        current, t = self._episode.current, self._clock.t
-        if request.request not in case.transcript.by_request:
-            if why := current.refusal(t) or (None if self._episode.agent_is_running else "ended"):
-                return p.Refused(why, current.submissions, current.wait_before_submitting(t))
-            case.stage(ev.Submission(t, current.submissions, request.request, size, ref), *inline)
-            self._grader.wake()
-        entry = case.transcript.by_request[request.request]
-        if entry.content_ref != ref:
-            return p.Refused("key_reused", current.submissions)
-        self._keep_grading()
-        await self._grader.verdict_given(entry)
-        assert entry.verdict is not None
-        return entry.verdict
-
-    async def _end(self, request: p.End) -> p.Reply:
-        ending, current = request.ending, self._episode.current
-        artifact = ending.artifact if current.takes_artifact else None
-        size = len(await self._case.blobs.get(artifact.ref)) if artifact else None
-        if stale := self._staleness(request):
-            return stale
-        if not current.ending:
-            self._log_snapshot(request.trees)
-            stage_ending(self._case.log, current, self._clock.t, ending, size)
-            self._grader.wake()
-            self._keep_grading()
-            await self._case.flush()
-        await self._sealed()
-        return episode_context.outcome(self._episode, current)
-
-    async def _sealed(self) -> None:
-        self._keep_grading()
-        await self._grader.sealed()
-
-    def _keep_grading(self) -> None:
-        if self._grader.has_work and (self._grading is None or self._grading.done()):
-            self._grading = self._spawn(self._grader.work())
-
-    def _new_clock(self) -> EpochClock:
-        tries = self._episode.tries
-        t, limit = (tries[-1].t, tries[-1].spec.limits.time_sec) if tries else (0.0, 0.0)
-        return EpochClock(self._case.log.tenure.uptime, t, limit)
-
+_PAGE_CHARS = 100_000  # keeps a page of verdicts within one message
+_CHARS_PER_VERDICT = 100
+_REFS_PER_PAGE = 1000
 
 # Each is reached when the request's events are on disk and its reply is not yet sent.
 _COMMIT_POINTS: dict[type, commit_points.CommitPoint] = {
-    p.Open: "episode.opened",
-    p.Submit: "verdict.logged",
     p.ReportUsage: "usage.logged",
     p.LogSnapshot: "snapshot.logged",
     p.End: "episode.sealed",
 }
 
 
-def _hash(token: str) -> str:
-    return sha256(token.encode()).hexdigest()
+class EpisodeHandler:
+    """A new one begins with whatever the log shows to be left undone."""
+
+    def __init__(self, context: EpisodeContext, on_error: Callable[[BaseException], None]) -> None:
+        self.context = context
+        self.submissions = SubmissionHandler(context)
+        self.requests_in_progress = 0
+        self._episode = context.episode
+        self._background = BackgroundTasks(on_error)
+        self._opening = asyncio.Lock()
+        self._catching_up = asyncio.Lock()
+        self._is_closed = False
+        if self._is_unsealed:
+            self._background.spawn(self._catch_up())
+
+    @property
+    def is_idle(self) -> bool:
+        is_at_work = self.requests_in_progress or self._background or self.submissions.has_scorer
+        return not (is_at_work or self._episode.epoch_is_open)
+
+    async def open(self, request: p.Open) -> p.Reply:
+        """Gives the runner an epoch, or says why not."""
+        async with self._opening:
+            reply = await self._open(request)
+        await self.context.flush()
+        commit_points.reached("episode.opened")
+        return reply
+
+    async def answer(self, request: p.Fenced) -> p.Reply:
+        reply = await self.context.check_in(request.fence) or await self._answer(request)
+        await self.context.flush()
+        if point := _COMMIT_POINTS.get(type(request)):
+            commit_points.reached(point)
+        return reply
+
+    async def correct(self, request: p.Correction) -> p.Outcome:
+        async with self._opening:  # so that no retry begins meanwhile
+            await corrections.correct(self.context, request)
+            reply = _outcome(self._episode, self._episode.current)
+        await self.context.flush()
+        return reply
+
+    def interrupt_if_silent(self, for_sec: float = ABANDONED_AFTER_SEC) -> None:
+        is_silent = self._episode.epoch_is_open and self.context.clock.silence_sec >= for_sec
+        if is_silent and not self._is_closed:
+            self.context.interrupt("silent")
+            self._background.spawn(self.context.flush())
+            self._background.spawn(self._catch_up())
+
+    async def close(self) -> None:
+        """No request may be in progress. What is left undone is for the next judge."""
+        self._is_closed = True
+        await self._background.stop()
+        await self.submissions.stop_scorer()
+
+    @property
+    def _is_unsealed(self) -> bool:
+        return bool(self._episode.tries) and not self._episode.is_sealed
+
+    async def _catch_up(self) -> None:
+        """Does what follows from the log and needs no runner: scores what has no verdict, grades
+        a try that has ended, and keeps a scorer warm for as long as the epoch is open."""
+        async with self._catching_up:
+            if not self._is_unsealed:
+                return
+            has_ended = self._episode.current.ending is not None
+            await self.submissions.score_unscored()
+            if has_ended:
+                await self.submissions.start_scorer()  # a grade names the scorer's runtime
+                await grading.grade(self.context, await self.submissions.stop_scorer())
+            elif self._episode.epoch_is_open:
+                await self.submissions.start_scorer()
+            else:
+                await self.submissions.stop_scorer()
+
+    async def _open(self, request: p.Open) -> p.Reply:
+        context, episode, log = self.context, self._episode, self.context.log
+        sweep = log.state.sweeps.get(request.sweep, Sweep())
+        if not sweep.is_planned or request.episode not in sweep.specs:
+            raise InputError(f"episode {request.episode} is not in the plan of {request.sweep}")
+        token_hash = hash_token(request.token)
+        if episode.epoch_is_open and episode.token_hash == token_hash:  # a repeated request
+            context.reset_clock()
+            return _opened(episode, context.clock.t)
+        is_withdrawn = not sweep.is_detached or request.detachment != sweep.detachments
+        if request.detachment is not None and is_withdrawn:
+            return p.Cancelled()
+        self.interrupt_if_silent(
+            SHARED_TAKEOVER_AFTER_SEC if log.link.is_shared else TAKEOVER_AFTER_SEC
+        )
+        if episode.epoch_is_open:
+            return p.Busy()
+        if episode.tries and episode.current.ending:
+            await self._catch_up()
+        if episode.is_settled(sweep.plan.retry):
+            return _outcome(episode, episode.current)
+        if episode.cancelled_at is not None and episode.cancelled_at >= request.revive_before:
+            return p.Cancelled()
+
+        if self._is_unsealed:
+            await context.load()
+            await check_resumable(context)
+            context.stage(ev.EpisodeResumed(request.sweep, episode.epoch + 1, token_hash))
+        else:
+            await log.flush(ev.sweep_chain(request.sweep))
+            spec = sweep.specs[request.episode]
+            index, origin = await starting_state(context, spec)
+            start = ev.EpisodeStarted(
+                sweep=request.sweep,
+                try_number=len(episode.tries),
+                epoch=episode.epoch + 1,
+                token_hash=token_hash,
+                retry=sweep.plan.retry,
+                spec=spec,
+                origin=origin,
+            )
+            context.start_try(start, index)
+        context.reset_clock()
+        self._background.spawn(self._catch_up())
+        return _opened(episode, context.clock.t)
+
+    async def _answer(self, request: p.Fenced) -> p.Reply:
+        context, current = self.context, self._episode.current
+        match request:
+            case p.End():
+                return await self._end(request)
+            case p.AwaitScorer() if not current.ending:
+                why = await self.submissions.start_scorer()
+                return p.NoScorer(why) if why else p.Done()
+            case p.ListVerdicts():
+                return _verdicts(context.index, request.start)
+            case p.ListTrace():
+                refs = [ref for ref in context.index.trace if ref not in context.log.state.redacted]
+                return p.TraceRefs(refs[request.start : request.start + _REFS_PER_PAGE])
+            case p.GetBest():
+                return _best(context.index, current)
+            case _ if not current.ending:
+                self._stage_report(request)
+        return _standing(self._episode, context.clock.t)
+
+    async def _end(self, request: p.End) -> p.Reply:
+        context, ending, current = self.context, request.ending, self._episode.current
+        artifact = ending.artifact if current.takes_artifact else None
+        size = len(await context.blobs.get(artifact.ref)) if artifact else None
+        if stale := context.staleness(request.fence):
+            return stale
+        if not current.ending:
+            self._stage_snapshot(request.trees)
+            grading.stage_ending(context.log, current, context.clock.t, ending, size)
+            await context.flush()
+        await self._catch_up()
+        return _outcome(self._episode, current)
+
+    def _stage_report(self, request: p.Fenced) -> None:
+        context, current, t = self.context, self._episode.current, self.context.clock.t
+        match request:
+            case p.Begin():
+                context.clock.resume()
+                if not self._episode.agent_is_running:
+                    context.stage(ev.AgentStarted(t))
+            case p.Heartbeat() if t - current.t >= CLOCK_EVERY_SEC:
+                context.stage(ev.Clock(t))
+            case p.LogSetup(request=name):
+                context.stage_once(name, ev.TrialStarted(t, name, request.setup))
+            case p.ReportUsage(request=name):
+                context.stage_once(name, ev.UsageReported(t, name, request.usage))
+            case p.ReportSubmissions(first=first) if current.spec.evidence != "judged":
+                name = str(first)
+                context.stage_once(name, ev.SubmissionsReported(t, name, first, request.points))
+            case p.LogTrace(request=name, batch=(ref, count)):
+                context.stage_once(name, ev.Trace(t, name, current.trace_entries, count, ref))
+            case p.Warn(request=name):
+                text = context.log.salted(request.text.encode())
+                context.stage_once(name, ev.WarningLogged(t, name, request.code, text.ref), text)
+            case p.LogSnapshot():
+                self._stage_snapshot(request.trees)
+            case p.Interrupt():
+                self._stage_snapshot(request.trees)
+                context.interrupt("stopped")
+                self._background.spawn(self._catch_up())
+
+    def _stage_snapshot(self, trees: p.Trees | None) -> None:
+        if trees:
+            context, n = self.context, len(self._episode.current.snapshots)
+            fields = msgspec.structs.asdict(trees)
+            texts = [context.log.salted(text)] if (text := fields.pop("left_out")) else []
+            ref = texts[0].ref if texts else None
+            snapshot = ev.Snapshot(t=context.clock.t, n=n, text_ref=ref, **fields)
+            context.stage_once(trees.request, snapshot, *texts)
+
+
+def _standing(episode: Episode, t: float) -> p.Standing:
+    current = episode.current
+    return p.Standing(
+        t=t,
+        submissions=current.submissions,
+        remaining=current.remaining_after(current.submissions),
+        best=current.best.score if current.best else None,
+        usage=current.usage,
+        snapshots=len(current.snapshots),
+        trace_entries=current.trace_entries,
+        spent=current.spent(t),
+        cancelled=episode.cancelled_at is not None,
+    )
+
+
+def _opened(episode: Episode, t: float) -> p.Opened:
+    current = episode.current
+    return p.Opened(
+        spec=current.spec,
+        try_number=current.start.try_number,
+        resumed=current.resumes > 0,
+        standing=_standing(episode, t),
+        work_tree=current.work_tree,
+        state_tree=current.state_tree,
+        session_tree=current.session_tree,
+        partial=current.partial,
+    )
+
+
+def _outcome(episode: Episode, ended: Try) -> p.Outcome:
+    assert ended.ending and ended.sealed_at
+    return p.Outcome(
+        **episode.result_of(ended)._asdict(),
+        graded=ended.latest_reward,
+        is_excluded=episode.is_excluded,
+        exception_type=ended.ending.exception_type,
+        should_retry=ended.should_retry,
+        try_number=ended.start.try_number,
+        submissions=ended.submissions,
+        t=ended.t,
+        usage=ended.usage,
+        sealed_at=ended.sealed_at,
+    )
+
+
+def _verdicts(index: TryIndex, start: int) -> p.Verdicts:
+    page, size = [], 0
+    for n in range(start, len(index.submissions)):
+        if (verdict := index.submissions[n].verdict) is None or size > _PAGE_CHARS:
+            break
+        page.append(verdict)
+        size += len(verdict.reason) + _CHARS_PER_VERDICT
+    return p.Verdicts(page)
+
+
+def _best(index: TryIndex, current: Try) -> p.Best:
+    if current.best is None:
+        return p.Best()
+    best = index.submissions[current.best.n]
+    content = p.Stored(best.content_ref) if best.content is None else best.content
+    return p.Best(best.verdict, content)

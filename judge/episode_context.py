@@ -1,114 +1,31 @@
-"""What the handlers of one episode share."""
+"""What all requests about one episode work with: its fold, its chain, its clock and its blobs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Container
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from hashlib import sha256
+from typing import Literal
 
 import msgspec
 
+from scoreledger.judge import outcomes
 from scoreledger.judge import protocol as p
-from scoreledger.judge.protocol import Scored
 from scoreledger.judge.scoring.sandboxes import sandbox_for
-from scoreledger.judge.scoring.scorer import Scorer, open_scorer
+from scoreledger.judge.scoring.scorer import Judgement, Scorer, open_scorer
 from scoreledger.judge.writer import LogWriter
-from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.payloads import Blob, PayloadReader
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.records import Record
+from scoreledger.ledger.replayed import Payloads
+from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
-from scoreledger.ledger.store.log import read_chain
-from scoreledger.ledger.trees.task_files import TaskFiles
-from scoreledger.ledger.verifier import ChainVerifier
+from scoreledger.ledger.trees.tasks import TaskFiles
 
 _decode_notes = msgspec.json.Decoder(ev.Notes).decode
-
-
-@dataclass(slots=True)
-class IndexedSubmission:
-    n: int
-    t: float
-    index: int
-    content_ref: str
-    content: bytes | None  # None where it is a blob, or can no longer count
-    notes: ev.Notes | None = None  # likewise
-    verdict: Scored | None = None
-
-
-class TryIndex:
-    def __init__(self) -> None:
-        self.entries: list[IndexedSubmission] = []
-        self.by_request: dict[str, IndexedSubmission] = {}
-        self.other_requests: set[tuple[str, str]] = set()  # event type and request
-        self.trace: list[str] = []  # the refs of its batches
-        self._may_count: set[int] = set()
-
-    def note(self, event: ev.Event, state: Try) -> None:
-        """`state` has already taken in the event."""
-        match body := event.body:
-            case ev.Submission():
-                content = event.payloads.get(body.content_ref)
-                entry = IndexedSubmission(body.n, body.t, event.index, body.content_ref, content)
-                self.entries.append(entry)
-                self.by_request[body.request] = entry
-            case ev.Verdict():
-                notes = event.payloads.get(body.notes_ref, b"{}")  # it may have been redacted
-                self._note_verdict(body, _decode_notes(notes), state)
-            case ev.Trace():
-                self.trace.append(body.entries_ref)
-                self.other_requests.add((body.TYPE, body.request))
-            case _ if request := getattr(body, "request", None):
-                self.other_requests.add((body.TYPE, request))
-
-    def for_fork(self) -> "TryIndex":
-        """A fork inherits submissions and usage, and begins a trace of its own."""
-        self.trace = []
-        self.other_requests = {one for one in self.other_requests if one[0] != ev.Trace.TYPE}
-        return self
-
-    def _note_verdict(self, verdict: ev.Verdict, notes: ev.Notes, state: Try) -> None:
-        entry = self.entries[verdict.n]
-        best = state.best.score if state.best else None
-        remaining = state.remaining_after(verdict.n + 1)
-        entry.verdict = Scored(verdict.n, entry.t, verdict.score, notes.reason, best, remaining)
-        entry.notes = notes
-        may_count = {scored.n for scored in (state.best, state.last) if scored}
-        for n in self._may_count - may_count:
-            self.entries[n].content = self.entries[n].notes = None
-        self._may_count = may_count
-
-
-async def replay_try(log: LogWriter, episode_id: str, until: int | None) -> TryIndex:
-    """The last try, or the one that holds the event `until` as it stood there.
-
-    Verdicts that were still to come at that event are included.
-    """
-    tries = log.state.episodes[episode_id].tries
-    live = [try_ for try_ in tries if until is None or try_.start_index <= until][-1]
-    state = Try(live.start, live.start_index, live.started_at)
-    transcript = TryIndex()
-    if fork := live.spec.fork:
-        transcript = (await replay_try(log, fork.episode, fork.index)).for_fork()
-
-    def visit(record: Record, _: int) -> None:
-        if record.envelope.index <= state.start_index or state.seal:
-            return
-        event = record.event()
-        is_owed = isinstance(event.body, ev.Verdict) and event.body.n in state.unscored
-        if (until is None or event.index <= until or is_owed) and not isinstance(
-            event.body, ev.EpisodeCancelled | ev.EpisodeRevived
-        ):
-            state.apply(event)
-            transcript.note(event, state)
-
-    chain = ev.episode_chain(episode_id)
-    await log.flush(chain)
-    verifier = ChainVerifier(log.keys, log.ledger, every_signature=False)
-    await read_chain(log.link, verifier, chain, visit)
-    return transcript
 
 
 class EpisodeContext:
@@ -120,148 +37,198 @@ class EpisodeContext:
         self.hidden = BlobStore(log.link, names.HIDDEN)
         self._folder = folder
         self._chain = ev.episode_chain(episode_id)
-        self._transcript: TryIndex | None = None
+        self._index: TryIndex | None = None
         self._loading = asyncio.Lock()
+        self.reset_clock()
 
     @property
-    def transcript(self) -> TryIndex:
-        assert self._transcript is not None
-        return self._transcript
-
-    @transcript.setter
-    def transcript(self, transcript: TryIndex) -> None:
-        self._transcript = transcript
+    def index(self) -> "TryIndex":
+        """Of the current try, after `load`."""
+        assert self._index is not None
+        return self._index
 
     async def load(self) -> None:
         """Reads the current try back from the log, once."""
-        if self._transcript is None:
+        if self._index is None:
             async with self._loading:
-                if self._transcript is None:
-                    self._transcript = await replay_try(self.log, self.id, None)
+                if self._index is None:
+                    self._index = await _read_index(self.log, self.id, None)
+
+    def start_try(self, start: ev.EpisodeStarted, index: "TryIndex") -> None:
+        self._index = index
+        self.stage(start)
 
     def stage(self, body: ev.Body, *payloads: Blob) -> None:
         event = self.log.stage(self._chain, body, *payloads)
-        if self._transcript is not None:
-            self._transcript.note(event, self.episode.current)
+        if self._index is not None:
+            self._index.note(event, self.episode.current)
 
     def stage_once(self, request: str, body: ev.Body, *payloads: Blob) -> None:
         """Does nothing for a request that is on the log already."""
-        if (body.TYPE, request) not in self.transcript.other_requests:
+        if (body.TYPE, request) not in self.index.other_requests:
             self.stage(body, *payloads)
 
     async def flush(self, through_index: int | None = None) -> None:
         await self.log.flush(self._chain, through_index)
 
+    async def check_in(self, fence: p.FencingToken) -> p.Stale | None:
+        """The first step of every request within an epoch. It moves the clock, unless the
+        request's epoch is over."""
+        if self._index is None and self.staleness(fence) is None:
+            await self.load()
+        if stale := self.staleness(fence):
+            return stale
+        self.clock.hear(fence, agent_has_started=self.episode.agent_is_running)
+        return None
+
+    def staleness(self, fence: p.FencingToken) -> p.Stale | None:
+        """Ask again after each wait, since another runner may have taken the episode."""
+        if self.episode.token_hash != hash_token(fence.token):
+            return p.Stale(replaced=True)
+        if self.episode.epoch_is_open or self.episode.current.ending:
+            return None
+        return p.Stale(replaced=False)
+
+    def reset_clock(self) -> None:
+        """To the last reading on the log."""
+        tries = self.episode.tries
+        t, limit = (tries[-1].t, tries[-1].spec.limits.time_sec) if tries else (0.0, 0.0)
+        self.clock = EpochClock(self.log.lease.uptime, t, limit)
+
+    def interrupt(self, reason: Literal["silent", "stopped"]) -> None:
+        if self.episode.epoch_is_open:
+            self.stage(ev.EpisodeInterrupted(self.clock.t, reason))
+
     @asynccontextmanager
-    async def scorer(self, task: ev.TaskVersion, script: str) -> AsyncIterator[Scorer]:
+    async def open_scorer(self, task: ev.TaskVersion, script: str) -> AsyncIterator[Scorer]:
         assert task.rules is not None
-        # A redacted file is on the shelf again once a later plan has stored it.
-        files = await TaskFiles.of(
-            task, PayloadReader(self.blobs, {}), PayloadReader(self.hidden, {})
-        )
+        # No ref counts as redacted: a later plan may have stored the file again.
+        files = await TaskFiles.of(task, Payloads(self.blobs, {}), Payloads(self.hidden, {}))
         isolation, folder = self.episode.current.spec.isolation, self._folder
-        cell = sandbox_for(isolation, folder.scorers / self.id, task.rules, folder.root)
-        async with open_scorer(files, cell, script, folder.logs(self.id) / "scorer.log") as scorer:
+        sandbox = sandbox_for(isolation, folder.scorers / self.id, task.rules, folder.root)
+        output = folder.logs(self.id) / "scorer.log"
+        async with open_scorer(files, sandbox, script, output) as scorer:
             yield scorer
 
-
-def stage_ending(
-    log: LogWriter, current: Try, t: float, ending: p.Ending, artifact_size: int | None = None
-) -> None:
-    """`artifact_size` is None unless the artifact stands in for submissions."""
-    chain, first = ev.episode_chain(current.spec.id), ending.trace_from
-    for ref, count in ending.trace:
-        if first == current.trace_entries:  # or else an earlier judge has logged it
-            log.stage(chain, ev.Trace(t, str(first), first, count, ref))
-        first += count
-    details = [log.salted(ending.detail.encode())] if ending.detail else []
-    has_artifact = artifact_size is not None and current.takes_artifact
-    ended = ev.AgentEnded(
-        t=t,
-        cause=ending.cause,
-        exit_code=ending.exit_code,
-        exception_type=ending.exception_type,
-        detail_ref=details[0].ref if details else None,
-        models=ending.models,
-        artifact_ref=ending.artifact.ref if ending.artifact and has_artifact else None,
-        artifact_size=artifact_size,
-        reward=ending.reward,
-        rewards=ending.rewards,
-        reward_valid=ending.reward_valid,
-        unverified_step=ending.unverified_step,
-        error_policy=ending.error_policy,
-    )
-    log.stage(chain, ended, *details)
+    async def score(self, scorer: Scorer, submission: "IndexedSubmission") -> Judgement:
+        ref = submission.content_ref
+        if submission.content is not None:
+            return await scorer.judge(submission.content)
+        if ref in self.log.state.redacted and not await self.blobs.has(ref):
+            return outcomes.REDACTED
+        return await scorer.judge(await self.blobs.get(ref))
 
 
-_PAGE_CHARS = 100_000  # keeps a page within one message
-_CHARS_PER_VERDICT = 100
-_REFS_PER_PAGE = 1000
+def hash_token(token: str) -> str:
+    return sha256(token.encode()).hexdigest()
 
 
-def standing(episode: Episode, t: float) -> p.Standing:
-    current = episode.current
-    return p.Standing(
-        t=t,
-        submissions=current.submissions,
-        remaining=current.remaining_after(current.submissions),
-        best=current.best.score if current.best else None,
-        usage=current.usage,
-        snapshots=len(current.snapshots),
-        trace_entries=current.trace_entries,
-        spent=current.spent(t),
-        cancelled=episode.cancelled_at is not None,
-    )
+class EpochClock:
+    """It moves only when the runner is heard from, so a dead runner's time is never charged.
+
+    A runner's reading can push it forward, as after the judge's own restart, but never back.
+    """
+
+    def __init__(self, now: Callable[[], float], t: float, limit: float) -> None:
+        self.t = t
+        self._now = now
+        self._limit = limit
+        self._heard_at = now()
+        self._has_stopped = False
+
+    @property
+    def silence_sec(self) -> float:
+        return self._now() - self._heard_at
+
+    def resume(self) -> None:
+        self._has_stopped = False
+
+    def hear(self, fence: p.FencingToken, *, agent_has_started: bool) -> None:
+        self._has_stopped |= fence.clock_has_stopped
+        now = self._now()
+        elapsed = now - self._heard_at if agent_has_started and not self._has_stopped else 0.0
+        self._heard_at = now
+        self.t = max(self.t, min(round(max(self.t + elapsed, fence.t), 6), self._limit))
 
 
-def opened(episode: Episode, t: float) -> p.Opened:
-    current = episode.current
-    return p.Opened(
-        spec=current.spec,
-        try_number=current.start.try_number,
-        resumed=current.resumes > 0,
-        standing=standing(episode, t),
-        work_tree=current.work_tree,
-        state_tree=current.state_tree,
-        session_tree=current.session_tree,
-        partial=current.partial,
-    )
+@dataclass(slots=True)
+class IndexedSubmission:
+    n: int
+    t: float
+    chain_index: int
+    content_ref: str
+    content: bytes | None  # None where it is a blob, or can no longer be the one that is graded
+    notes: ev.Notes | None = None  # dropped with the content
+    verdict: p.Scored | None = None
 
 
-def outcome(episode: Episode, ended: Try) -> p.Outcome:
-    assert ended.ending and ended.sealed_at
-    return p.Outcome(
-        **episode.result_of(ended)._asdict(),
-        graded=ended.latest_reward,
-        is_excluded=episode.is_excluded,
-        exception_type=ended.ending.exception_type,
-        should_retry=ended.should_retry,
-        try_number=ended.start.try_number,
-        submissions=ended.submissions,
-        t=ended.t,
-        usage=ended.usage,
-        sealed_at=ended.sealed_at,
-    )
+class TryIndex:
+    """What the judge remembers of a try beyond the fold: answers to repeat, and bytes to grade."""
+
+    def __init__(self) -> None:
+        self.submissions: list[IndexedSubmission] = []
+        self.by_request: dict[str, IndexedSubmission] = {}
+        self.other_requests: set[tuple[str, str]] = set()  # event type and request
+        self.trace: list[str] = []  # the refs of its batches
+        self._may_count: set[int] = set()
+
+    def note(self, event: ev.Event, state: Try) -> None:
+        """`state` has already taken in the event."""
+        match body := event.body:
+            case ev.Submission(content_ref=ref):
+                one = IndexedSubmission(body.n, body.t, event.index, ref, event.payloads.get(ref))
+                self.submissions.append(one)
+                self.by_request[body.request] = one
+            case ev.Verdict():
+                notes = event.payloads.get(body.notes_ref, b"{}")  # it may have been redacted
+                self._note_verdict(body, _decode_notes(notes), state)
+            case ev.Trace():
+                self.trace.append(body.entries_ref)
+                self.other_requests.add((body.TYPE, body.request))
+            case _ if request := getattr(body, "request", None):
+                self.other_requests.add((body.TYPE, request))
+
+    def _note_verdict(self, verdict: ev.Verdict, notes: ev.Notes, state: Try) -> None:
+        one = self.submissions[verdict.n]
+        best = state.best.score if state.best else None
+        remaining = state.remaining_after(verdict.n + 1)
+        one.verdict = p.Scored(verdict.n, one.t, verdict.score, notes.reason, best, remaining)
+        one.notes = notes
+        may_count = {scored.n for scored in (state.best, state.last) if scored}
+        for n in self._may_count - may_count:
+            self.submissions[n].content = self.submissions[n].notes = None
+        self._may_count = may_count
 
 
-def verdicts(transcript: TryIndex, start: int) -> p.Verdicts:
-    page, size = [], 0
-    for n in range(start, len(transcript.entries)):
-        if (verdict := transcript.entries[n].verdict) is None or size > _PAGE_CHARS:
-            break
-        page.append(verdict)
-        size += len(verdict.reason) + _CHARS_PER_VERDICT
-    return p.Verdicts(page)
+async def inherited_index(log: LogWriter, spec: EpisodeSpec) -> TryIndex:
+    """What a try begins with. A fork inherits submissions and usage, but no trace."""
+    if spec.fork is None:
+        return TryIndex()
+    index = await _read_index(log, spec.fork.episode, spec.fork.index)
+    index.trace = []
+    index.other_requests = {one for one in index.other_requests if one[0] != ev.Trace.TYPE}
+    return index
 
 
-def trace_refs(transcript: TryIndex, redacted: Container[str], start: int) -> p.TraceRefs:
-    refs = [ref for ref in transcript.trace if ref not in redacted]
-    return p.TraceRefs(refs[start : start + _REFS_PER_PAGE])
+async def _read_index(log: LogWriter, episode_id: str, until: int | None) -> TryIndex:
+    """The last try, or the one that holds the event `until` as it stood there.
 
+    Verdicts that were still to come at that event are included.
+    """
+    tries = log.state.episodes[episode_id].tries
+    live = [one for one in tries if until is None or one.start_index <= until][-1]
+    state = Try(live.start, live.start_index, live.started_at)
+    index = await inherited_index(log, live.spec)
 
-def best(transcript: TryIndex, current: Try) -> p.Best:
-    if current.best is None:
-        return p.Best()
-    entry = transcript.entries[current.best.n]
-    content = p.Stored(entry.content_ref) if entry.content is None else entry.content
-    return p.Best(entry.verdict, content)
+    def visit(record: Record, _: int) -> None:
+        if record.envelope.index <= state.start_index or state.seal:
+            return
+        event = record.event()
+        is_owed = isinstance(event.body, ev.Verdict) and event.body.n in state.unscored
+        is_of_try = not isinstance(event.body, ev.EpisodeCancelled | ev.EpisodeRevived)
+        if is_of_try and (until is None or event.index <= until or is_owed):
+            state.apply(event)
+            index.note(event, state)
+
+    await log.read_back(ev.episode_chain(episode_id), visit)
+    return index

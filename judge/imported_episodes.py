@@ -1,11 +1,11 @@
-"""Logs an episode that another tool ran. No runner holds it, so it has no clock and no desk."""
+"""Logs an episode that another tool ran. No runner holds it, so it has no clock and no handler."""
 
 import msgspec
 
 from scoreledger.errors import InputError
 from scoreledger.judge import outcomes
 from scoreledger.judge import protocol as p
-from scoreledger.judge.episode_context import stage_ending
+from scoreledger.judge.grading import stage_ending, stage_grade_and_seal
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
@@ -54,19 +54,5 @@ def _stage_result(log: LogWriter, current: Try, request: p.Import) -> None:
             return
         stage_ending(log, current, t, request.ending)
     assert current.ending is not None
-    rules = current.spec.rules
-    final = outcomes.as_reported(current.ending.reward, rules)
-    if current.grade is None:
-        notes = log.salted(msgspec.json.encode(final.notes))
-        grade = ev.EpisodeGraded(reward=final.score, valid=final.valid, notes_ref=notes.ref)
-        log.stage(chain, grade, notes)
-    cause, category = outcomes.classify(
-        current.ending.cause,
-        final,
-        current,
-        rules,
-        is_judged=False,
-        rewards=current.ending.whole_rewards,
-        was_verified=request.was_verified,
-    )
-    log.stage(chain, ev.EpisodeSealed(cause, category))
+    final = outcomes.as_reported(current.ending.reward, current.spec.rules)
+    stage_grade_and_seal(log, current, final, was_verified=request.was_verified)

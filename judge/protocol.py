@@ -130,7 +130,7 @@ class Detach(Message, frozen=True):
 
 
 class Cancel(Message, frozen=True):
-    episodes: list[str]  # all of one seat
+    episodes: list[str]  # all of one partition
 
 
 class Revive(Message, frozen=True):
@@ -196,11 +196,11 @@ class Open(Message, frozen=True):
     episode: str
     token: str
     revive_before: float  # takes up the episode even if it was cancelled before this time
-    detachment: int | None = None  # that of a worker's ticket
+    detachment: int | None = None  # that of a worker's `WorkItem`
 
 
 class Fenced(Message, frozen=True):
-    claim: FencingToken
+    fence: FencingToken
 
 
 class LogSetup(Fenced, frozen=True):
@@ -285,7 +285,7 @@ class Failure(Message, frozen=True):
 
 
 class Stale(Message, frozen=True):
-    """The claim's epoch is over: another runner took the episode, or the judge stopped waiting."""
+    """The request's epoch is over: another runner took the episode, or the judge stopped waiting."""
 
     replaced: bool
 
@@ -459,20 +459,25 @@ class Call(msgspec.Struct, frozen=True, array_like=True):
 
 def subject_of(request: Request) -> str:
     """A judge takes it on no other, so the servers' permissions decide who may ask what."""
+    partition = partition_of(request)
+    match request:
+        case Fenced() | Hello() | WorkerHeartbeat() | Open(detachment=int()):
+            return names.judge_subject("work", partition)
+        case GetClusterStatus():
+            return names.judge_subject("ask", partition)
+    return names.judge_subject("direct", partition)
+
+
+def partition_of(request: Request) -> str:
+    """The judge that holds it answers."""
     match request:
         case Fenced():
-            return names.judge_subject("work", names.partition_of(request.claim.episode))
-        case Open() if request.detachment is not None:
-            return names.judge_subject("work", names.partition_of(request.episode))
+            return names.seat_of(request.fence.episode)
         case Open() | Import() | Correction():
-            return names.judge_subject("direct", names.partition_of(request.episode))
+            return names.seat_of(request.episode)
         case Cancel() | Revive():
-            return names.judge_subject("direct", names.partition_of("".join(request.episodes[:1])))
-        case Hello() | WorkerHeartbeat():
-            return names.judge_subject("work", names.LAB_PARTITION)
-        case GetClusterStatus():
-            return names.judge_subject("ask", names.LAB_PARTITION)
-    return names.judge_subject("direct", names.LAB_PARTITION)
+            return names.seat_of("".join(request.episodes[:1]))
+    return names.LAB_SEAT
 
 
 encode = msgspec.msgpack.Encoder().encode

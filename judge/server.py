@@ -1,166 +1,306 @@
-"""The judge's loop, and the router that takes each request to its handler."""
+"""The judge's loop: it replays the log, takes partitions, and routes each request to its handler.
+
+A lab in a folder has one judge, which holds every partition. `cluster/server.py` adds what it
+takes to share them among several.
+"""
 
 import asyncio
 import traceback
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Container, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 
-from scoreledger.errors import InputError
-from scoreledger.files import remove_folder
-from scoreledger.judge import corrections, imported_episodes, sweeps
+from scoreledger.judge import corrections, sweeps
 from scoreledger.judge import protocol as p
 from scoreledger.judge.checkpointer import Checkpointer
 from scoreledger.judge.episode import EpisodeHandler
 from scoreledger.judge.episode_context import EpisodeContext
+from scoreledger.judge.imported_episodes import import_episode
 from scoreledger.judge.key import load_key
-from scoreledger.judge.rpc import TICK_SEC, BackgroundTasks, RpcServer, Spawn, as_failure
+from scoreledger.judge.rpc import BackgroundTasks, RpcServer
 from scoreledger.judge.writer import LogWriter
-from scoreledger.lab.folder import LabFolder
-from scoreledger.lab.trusted_folders import is_trusted, trust
+from scoreledger.ledger.errors import (
+    InputError,
+    StoreError,
+    UpgradeNeededError,
+    VerificationError,
+    system_error,
+)
+from scoreledger.ledger.host.folder import LabFolder
+from scoreledger.ledger.host.trusted_labs import is_trusted, trust
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.connection import NatsConnection
+from scoreledger.ledger.store.append import ConflictError
+from scoreledger.ledger.store.link import Link
+from scoreledger.ledger.trees.removal import remove_folder
 
-_ROUND_EVERY_SEC = 1.0
+_TICK_SEC = 0.1
+_CHECK_EPISODES_EVERY_SEC = 1.0
+_RETRY_EVERY_SEC = 1.0
+
+type Job = Callable[[], Awaitable[float]]  # it is repeated, and gives the pause before its next run
 
 
-class RequestRouter:
-    def __init__(
-        self, folder: LabFolder, log: LogWriter, anchor: Checkpointer, spawn: Spawn
-    ) -> None:
+class Judge:
+    """A request that fails does not stop the others. But once a write has failed, the fold may be
+    ahead of the log: this judge then only repeats that failure, and the next starts from disk."""
+
+    _log: LogWriter  # these two once the log is being opened
+    _checkpointer: Checkpointer
+
+    def __init__(self, folder: LabFolder, link: Link) -> None:
+        self.is_open = False  # whether it has replayed the log
+        self.failure: BaseException | None = None
         self._folder = folder
-        self._spawn = spawn
-        self._log = log
-        self._anchor = anchor
-        self._desks: dict[str, EpisodeHandler] = {}
+        self._link = link
+        self._error_log = f"{folder.run}/judge.log"
+        self._partitions: dict[str, RpcServer] = {}
+        self._handlers: dict[str, EpisodeHandler] = {}  # of the episodes that are in use
+        self._jobs = BackgroundTasks(self._fail)
+        self._can_answer = asyncio.Event()
+        self._should_stop = asyncio.Event()
 
-    @property
-    def open_epochs(self) -> int:
-        return sum(self._log.state.episodes[id_].epoch_is_open for id_ in self._desks)
+    async def serve(self) -> None:
+        """Until it is stopped or cancelled."""
+        self._jobs.spawn(self._start())
+        self._repeat(self._tick)
+        try:
+            await self._should_stop.wait()
+        finally:
+            await self._jobs.stop()
+            handlers = [one for name in self._partitions for one in await self._release(name)]
+            if self.is_open:
+                await self._leave(handlers)
 
-    def has_desk(self, episode_id: str) -> bool:
-        return episode_id in self._desks
+    def stop(self) -> None:
+        self._should_stop.set()
 
-    def open(self, seat: str | None = None) -> None:
-        """Takes up whatever the judge before this one left undone. That runs the scorers which
-        the log names, so in a lab that is not trusted each episode waits for a runner."""
-        for episode_id in self._log.state.episodes if is_trusted(self._folder) else ():
-            if self._is_unfinished(episode_id) and seat in (None, names.partition_of(episode_id)):
-                self._desk(episode_id)
-        self._spawn(self._make_rounds())
+    # Requests
 
-    async def close_epochs(self) -> None:
-        """For when no runner is left, and all else has been stopped."""
-        for desk in self._desks.values():
-            await desk.close_epoch_if_silent(0)
+    async def _answer(self, request: p.Request) -> p.Reply:
+        await self._can_answer.wait()
+        if self.failure:
+            return _as_failure(self.failure, self._error_log)
+        try:
+            return await self._route(request)
+        except Exception as error:
+            self._check_writer()
+            if isinstance(error, ConflictError):
+                return p.Pending()  # the judge that wrote first will answer
+            partition = p.partition_of(request)
+            self._report("refused", error, request=type(request).__name__, seat=partition)
+            return _as_failure(error, self._error_log)
 
-    async def answer(self, request: p.Request) -> p.Reply:
+    async def _route(self, request: p.Request) -> p.Reply:
+        log = self._log
         match request:
-            case p.Hello():
-                return p.Welcome(self._log.key.salt_key)
+            case p.Submit():
+                with self._handling(request.fence.episode) as handler:
+                    return await handler.submissions.submit(request)
+            case p.Fenced():
+                with self._handling(request.fence.episode) as handler:
+                    return await handler.answer(request)
+            case p.Open():
+                with self._handling(request.episode) as handler:
+                    return await handler.open(request)
             case p.Correction() if self._is_unfinished(request.episode):
-                # It is refused, with no desk, which would begin to score the episode.
-                case = EpisodeContext(self._log, request.episode, self._folder)
-                return await corrections.correct(case, request)
-            case p.Open() | p.Correction():
-                return await self._desk(request.episode).answer(request)
+                # Refused without a handler, which would run the episode's scorer.
+                raise corrections.no_result_yet(request.episode)
+            case p.Correction():
+                with self._handling(request.episode) as handler:
+                    return await handler.correct(request)
+            case p.Hello():
+                return p.Welcome(log.key.salt_key)
             case p.FindLogged():
-                return sweeps.find_logged(self._log, request)
+                return sweeps.find_logged(log, request)
             case p.Plan():
-                await sweeps.plan(self._log, request)
+                await sweeps.plan(log, request)
             case p.Pause():
-                await sweeps.pause(self._log, request)
+                await sweeps.pause(log, request)
             case p.Detach():
-                return await sweeps.detach(self._log, request)
+                return await sweeps.detach(log, request)
             case p.Cancel() | p.Revive():
-                await sweeps.cancel_or_revive(self._log, request)
-            case p.WorkerHeartbeat() | p.GetClusterStatus():
-                raise InputError("only a lab at a URL has workers")
+                await sweeps.cancel_or_revive(log, request)
             case p.Settle():
                 if request.sweep:
-                    await sweeps.seal_if_settled(self._log, request.sweep)
-                await self._anchor.log_checkpoint()
+                    await sweeps.seal_if_settled(log, request.sweep)
+                await self._checkpointer.log_checkpoint()
             case p.Publish():
-                await self._log.flush_all()
-                return p.Published(await self._anchor.log_checkpoint(published=True))
+                await log.flush_all()
+                return p.Published(await self._checkpointer.log_checkpoint(published=True))
             case p.Reveal():
-                await corrections.reveal(self._log, request)
+                await corrections.reveal(log, request)
             case p.Redact():
-                await corrections.redact(self._log, request)
+                await corrections.redact(log, request)
             case p.Import():
-                await imported_episodes.import_episode(self._log, request)
-            case _:
-                return await self._desk(request.claim.episode).answer(request)
+                await import_episode(log, request)
+            case p.WorkerHeartbeat() | p.GetClusterStatus():
+                raise InputError("only a lab at a URL has workers")
         return p.Done()
+
+    @contextmanager
+    def _handling(self, episode_id: str) -> Iterator[EpisodeHandler]:
+        handler = self._handler(episode_id)
+        handler.requests_in_progress += 1
+        try:
+            yield handler
+        finally:
+            handler.requests_in_progress -= 1
+
+    def _handler(self, episode_id: str) -> EpisodeHandler:
+        if episode_id not in self._handlers:
+            state = self._log.state
+            if (episode := state.episodes.get(episode_id)) is None:
+                raise InputError(f"episode {episode_id} was never planned in this lab")
+            if state.specs[episode_id].evidence == "imported" and not episode.is_sealed:
+                raise InputError(f"episode {episode_id} has no result: import its job again")
+            self._handlers[episode_id] = EpisodeHandler(
+                EpisodeContext(self._log, episode_id, self._folder),
+                partial(self._report, "cannot grade", seat=names.seat_of(episode_id)),
+            )
+        return self._handlers[episode_id]
 
     def _is_unfinished(self, episode_id: str) -> bool:
         episode = self._log.state.episodes.get(episode_id)
         return bool(episode and episode.tries and not (episode.is_sealed or episode.imported))
 
-    def _desk(self, episode_id: str) -> EpisodeHandler:
-        if episode_id not in self._desks:
-            if episode_id not in self._log.state.episodes:
-                raise InputError(f"episode {episode_id} was never planned in this lab")
-            case = EpisodeContext(self._log, episode_id, self._folder)
-            is_imported = self._log.state.specs[episode_id].evidence == "imported"
-            if is_imported and not case.episode.is_sealed:
-                raise InputError(f"episode {episode_id} has no result: import its job again")
-            self._desks[episode_id] = EpisodeHandler(case, self._spawn)
-        return self._desks[episode_id]
+    # Starting and leaving
 
-    async def _make_rounds(self) -> None:
-        while True:
-            await asyncio.sleep(_ROUND_EVERY_SEC)
-            for desk in list(self._desks.values()):
-                await desk.close_epoch_if_silent()
-            self._desks = {id_: desk for id_, desk in self._desks.items() if not desk.is_idle}
+    async def _start(self) -> None:
+        await self._update_partitions()  # first, so that callers are told to wait during the replay
+        await self._open_log()
+        self.is_open = True
+        self._recover(self._partitions)
+        self._can_answer.set()
+        for job in (self._update_partitions, self._check_episodes, self._save_checkpoint):
+            self._repeat(job)
 
-
-class JudgeService:
-    """After any failure but bad input it only repeats that failure: its fold may then be ahead
-    of the log. The next judge starts from what is on disk."""
-
-    def __init__(self, folder: LabFolder, link: NatsConnection) -> None:
-        self._folder = folder
-        self._link = link
-        self._court: RequestRouter | None = None
-        self._is_open = asyncio.Event()
-        self._chores = BackgroundTasks(self._fail)
-        self._reception = RpcServer(link, self._answer, self._chores.spawn)
-
-    async def serve(self, leave: asyncio.Event) -> None:
-        await self._link.serve(names.judge_subject("*", "*"), self._reception.receive)
-        self._chores.spawn(self._sit())
-        while not leave.is_set():
-            await self._link.client()  # finds the server again after its restart
-            await self._reception.keep_callers_waiting()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(leave.wait(), TICK_SEC)
-        await self._chores.stop()
-        if self._court and self._reception.failure is None:
-            await self._court.close_epochs()
-            await self._log.flush_all()
-            await self._anchor.refresh_if_behind()
-
-    async def _sit(self) -> None:
+    async def _open_log(self) -> None:
         self._log = LogWriter(self._link, load_key(self._folder))
-        self._anchor = Checkpointer(self._folder, self._log)
+        self._checkpointer = Checkpointer(self._folder, self._log)
         remove_folder(self._folder.scorers)
-        await self._anchor.open_log()
+        await self._checkpointer.open_log()
         if is_trusted(self._folder):
             trust(self._folder)  # a new lab has its id only now
-        self._court = RequestRouter(self._folder, self._log, self._anchor, self._chores.spawn)
-        self._court.open()
-        self._is_open.set()
-        while True:
-            await asyncio.sleep(self._anchor.pause_sec)
-            await self._anchor.refresh_if_behind()
 
-    async def _answer(self, request: p.Request) -> p.Reply:
-        await self._is_open.wait()
-        assert self._court is not None
-        return await self._court.answer(request)
+    async def _leave(self, handlers: list[EpisodeHandler]) -> None:
+        """The lab's last command has ended, so no epoch has a runner any more."""
+        for handler in handlers:
+            handler.context.interrupt("silent")
+        await self._save()
+
+    async def _save(self) -> None:
+        if not (self.failure or self._log.failure):
+            await self._log.flush_all()
+            await self._checkpointer.refresh_if_behind()
+
+    # Partitions
+
+    def _assigned_partitions(self) -> set[str]:
+        return set(names.SEATS)
+
+    async def _update_partitions(self) -> float:
+        for name in self._partitions.keys() - self._assigned_partitions():
+            await self._release(name)
+            await self._log.flush_all()
+            del self._partitions[name]  # only now may another judge take it
+        if new := self._assigned_partitions() - self._partitions.keys():
+            await self._take(new)
+        return _TICK_SEC
+
+    async def _take(self, partitions: set[str]) -> None:
+        rpc = {name: RpcServer(self._link, name, self._answer, self._fail) for name in partitions}
+        self._partitions |= rpc
+        if self.is_open:
+            self._recover(partitions)
+        try:
+            for server in rpc.values():
+                await server.start()
+        except StoreError as error:  # or else it would hold partitions that nobody serves
+            self._fail(error)
+
+    def _recover(self, partitions: Container[str]) -> None:
+        """Gives each unfinished episode a handler, which does what the last judge left undone.
+
+        That runs the scorers which the log names, so in a lab that is not trusted each episode
+        waits for a runner."""
+        if partitions and is_trusted(self._folder):
+            for episode_id in self._log.state.episodes:
+                if self._is_unfinished(episode_id) and names.seat_of(episode_id) in partitions:
+                    self._handler(episode_id)
+
+    async def _release(self, partition: str) -> list[EpisodeHandler]:
+        """Gives the handlers that it closed. Their epochs stay open, for the next judge."""
+        await self._partitions[partition].stop()
+        own = [id_ for id_ in self._handlers if names.seat_of(id_) == partition]
+        handlers = [self._handlers[id_] for id_ in own]
+        await asyncio.gather(*(handler.close() for handler in handlers))
+        for episode_id in own:
+            self._handlers.pop(episode_id, None)
+        return handlers
+
+    # Periodic jobs
+
+    def _repeat(self, job: Job) -> None:
+        async def repeat() -> None:
+            while True:
+                try:
+                    pause = await job()
+                except StoreError as error:
+                    self._report("waiting for the servers", error)
+                    pause = _RETRY_EVERY_SEC
+                await asyncio.sleep(pause)
+
+        self._jobs.spawn(repeat())
+
+    async def _tick(self) -> float:
+        self._check_writer()
+        await self._link.client()  # finds the server again after its restart
+        for server in list(self._partitions.values()):
+            await server.send_pending()
+        return _TICK_SEC
+
+    async def _check_episodes(self) -> float:
+        for handler in self._handlers.values():
+            handler.interrupt_if_silent()
+        self._handlers = {id_: one for id_, one in self._handlers.items() if not one.is_idle}
+        return _CHECK_EPISODES_EVERY_SEC
+
+    async def _save_checkpoint(self) -> float:
+        await self._checkpointer.refresh_if_behind()
+        return self._checkpointer.pause_sec
+
+    # Failures
+
+    def _check_writer(self) -> None:
+        if self.is_open and self._log.failure:
+            self._fail(self._log.failure)
 
     def _fail(self, error: BaseException) -> None:
-        if self._reception.failure is None:
-            self._reception.failure = as_failure(error, f"{self._folder.run}/judge.log")
+        if self.failure is None:
+            self.failure = error
+            self._can_answer.set()
+            self._on_failure(error)
+
+    def _on_failure(self, error: BaseException) -> None:
+        self._report("failed", error)
+
+    def _report(self, event: str, error: BaseException, /, **facts: object) -> None:
+        """Tells the operator. Bad input concerns only the caller."""
+        if not isinstance(error, InputError):
             with suppress(OSError):
                 traceback.print_exception(error)
+
+
+def _as_failure(error: BaseException, error_log: str) -> p.Failure:
+    match error:
+        case InputError():
+            return p.Failure("input", str(error))
+        case VerificationError():
+            return p.Failure("verification", str(error))
+        case UpgradeNeededError():
+            return p.Failure("upgrade", str(error))
+        case StoreError():
+            return p.Failure("store", str(error))
+        case OSError():
+            return p.Failure("store", str(system_error(error)))
+    return p.Failure("store", f"the judge failed ({error!r}): see {error_log}")

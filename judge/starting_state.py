@@ -1,10 +1,10 @@
-"""What a try starts or resumes from, and whether all of that is still there."""
+"""What a try starts or resumes from, and whether any of that was withheld or redacted."""
 
 import asyncio
 from collections.abc import AsyncIterator
 
 from scoreledger.errors import InputError
-from scoreledger.judge.episode_context import EpisodeContext, TryIndex, replay_try
+from scoreledger.judge.episode_context import EpisodeContext, TryIndex, inherited_index
 from scoreledger.judge.scoring.sandboxes import sandbox_obstacle
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lookup import short
@@ -15,58 +15,60 @@ from scoreledger.ledger.trees.manifest import read_page, read_root
 
 
 async def starting_state(
-    case: EpisodeContext, spec: EpisodeSpec
+    context: EpisodeContext, spec: EpisodeSpec
 ) -> tuple[TryIndex, ev.Origin | None]:
-    log, transcript = case.log, TryIndex()
-    await _check_task(case, spec)
+    log = context.log
+    await _check_task(context, spec)
     if spec.source is None:
-        return transcript, None
+        return TryIndex(), None
     origins = log.state.origins(spec)
     if spec.fork and not origins:
         raise InputError("that snapshot's submissions are still being scored: fork it after that")
     if not (spec.fork or log.state.episodes[spec.source].is_sealed):
         raise InputError("a stream's step cannot start before the one before it has finished")
     await log.flush(ev.episode_chain(spec.source))
-    if spec.fork:
-        transcript = (await replay_try(log, spec.fork.episode, spec.fork.index)).for_fork()
-    await _check_past(case, origins[-1], transcript)
-    return transcript, origins[-1]
+    index = await inherited_index(log, spec)
+    await _check_not_redacted(context, origins[-1], index)
+    return index, origins[-1]
 
 
-async def check_resumable(case: EpisodeContext) -> None:
-    await _check_task(case, case.episode.current.spec)
-    await _check_past(case, case.episode.current, case.transcript)
+async def check_resumable(context: EpisodeContext) -> None:
+    await _check_task(context, context.episode.current.spec)
+    await _check_not_redacted(context, context.episode.current, context.index)
 
 
-async def _check_task(case: EpisodeContext, spec: EpisodeSpec) -> None:
-    is_elsewhere = case.log.link.is_shared and spec.evidence == "judged"  # than the runner's check
+async def _check_task(context: EpisodeContext, spec: EpisodeSpec) -> None:
+    # In a folder, the runner has checked this very machine.
+    is_elsewhere = context.log.link.is_shared and spec.evidence == "judged"
     if is_elsewhere and (obstacle := await asyncio.to_thread(sandbox_obstacle, spec.isolation)):
         raise InputError(f"the judge's machine cannot sandbox a scorer: {obstacle}")
-    trees = [(case.blobs, spec.public_tree), (case.blobs, spec.setup_tree)]
-    trees += [(case.hidden, spec.private_tree), (case.hidden, spec.hidden_tree)]
-    is_withheld = spec.hidden_tree and not await case.hidden.has(spec.hidden_tree)
-    if is_withheld or any([await _lacks_part(case, *tree) for tree in trees]):
+    trees = [(context.blobs, spec.public_tree), (context.blobs, spec.setup_tree)]
+    trees += [(context.hidden, spec.private_tree), (context.hidden, spec.hidden_tree)]
+    is_withheld = spec.hidden_tree and not await context.hidden.has(spec.hidden_tree)
+    if is_withheld or any([await _lacks_part(context, *tree) for tree in trees]):
         raise InputError(
             f"this lab was copied without some hidden or redacted files of {spec.task}: "
             "run the sweep's own command again, which stores them"
         )
 
 
-async def _check_past(case: EpisodeContext, past: ev.Origin | Try, transcript: TryIndex) -> None:
-    redacted = case.log.state.redacted
-    entries = [transcript.entries[one.n] for one in (past.best, past.last) if one]
+async def _check_not_redacted(
+    context: EpisodeContext, past: ev.Origin | Try, index: TryIndex
+) -> None:
+    redacted = context.log.state.redacted
+    submissions = [index.submissions[one.n] for one in (past.best, past.last) if one]
     trees = (past.work_tree, past.state_tree, past.session_tree)
-    refs = [e.content_ref for e in entries if e.content is None and e.content_ref in redacted]
-    gone = [not await case.blobs.has(ref) for ref in refs]
-    if any(gone + [await _lacks_part(case, case.blobs, tree) for tree in trees]):
+    refs = [e.content_ref for e in submissions if e.content is None and e.content_ref in redacted]
+    gone = [not await context.blobs.has(ref) for ref in refs]
+    if any(gone + [await _lacks_part(context, context.blobs, tree) for tree in trees]):
         raise InputError(
-            f"episode {short(case.id)} would go on from files or a submission that were redacted: "
+            f"episode {short(context.id)} would go on from files or a submission that were redacted: "
             "cancel it, and start afresh with another --tag"
         )
 
 
-async def _lacks_part(case: EpisodeContext, store: BlobStore, tree: str | None) -> bool:
-    redacted = case.log.state.redacted
+async def _lacks_part(context: EpisodeContext, store: BlobStore, tree: str | None) -> bool:
+    redacted = context.log.state.redacted
     if tree and redacted:
         async for ref in _parts(store, tree):
             if ref in redacted and not await store.has(ref):

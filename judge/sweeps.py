@@ -1,4 +1,4 @@
-"""Logs a sweep's plan and its fate."""
+"""Logs a sweep's plan, and when it is detached, paused, cancelled or sealed."""
 
 import secrets
 from functools import cache
@@ -12,6 +12,8 @@ from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.sweep_groups import is_overtaken
+from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.series import series_of
 
@@ -31,13 +33,20 @@ async def plan(log: LogWriter, request: p.Plan) -> None:
     prove = cache(log.key.series.prove)
     for spec in request.specs:
         if spec.id not in logged:
-            if spec.evidence == "imported" and not log.state.accepts(spec):
-                raise InputError(f"another command has just imported {spec.key}: run this again")
-            if not log.state.accepts(spec):  # its settings were masked in another way before
-                spec = replace(spec, settings=log.state.specs[spec.id].settings)
+            spec = _as_first_planned(log.state, spec)
             log.stage(chain, ev.SweepEpisode(spec, prove(series_of(spec).encode())))
     await log.flush(chain)
     commit_points.reached("plan.logged")
+
+
+def _as_first_planned(state: LabState, spec: EpisodeSpec) -> EpisodeSpec:
+    """An id stands for one episode, so the plan that logged it first says what it is."""
+    if state.accepts(spec):
+        return spec
+    if spec.evidence == "imported":
+        raise InputError(f"another command has just imported {spec.key}: run this again")
+    # Settings are logged with their secrets masked, and what counts as a secret can change.
+    return replace(spec, settings=state.specs[spec.id].settings)
 
 
 async def _log_series_key(log: LogWriter) -> None:

@@ -3,7 +3,12 @@
 import asyncio
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
+
+import msgspec
+from scoreledger.ledger.store.reading import read_chain
+from scoreledger.ledger.verifier import ChainVerifier
 
 from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import series
@@ -11,14 +16,14 @@ from scoreledger.ledger.events import Body, Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.records import Head, Record, sign_record
-from scoreledger.ledger.store.connection import NatsConnection
-from scoreledger.ledger.store.log import MAX_MESSAGE_BYTES, ConflictError, append
+from scoreledger.ledger.store.append import MAX_MESSAGE_BYTES, ConflictError, append
+from scoreledger.ledger.store.link import Link
 
 
 class WriteLease:
-    """A judge's right to write. That of a lab in a folder has it for as long as it runs."""
+    """A judge's right to write. The one judge of a lab in a folder has it for as long as it runs."""
 
-    def __init__(self, link: NatsConnection) -> None:
+    def __init__(self, link: Link) -> None:
         self._link = link
 
     def uptime(self) -> float:
@@ -42,18 +47,16 @@ class _Outbox:
 
     staged: deque[bytes] = field(default_factory=deque)
     sending: list[bytes] = field(default_factory=list)
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class LogWriter:
     """`state` runs ahead of the disk: tell nobody of a staged event before `flush` returns."""
 
-    def __init__(
-        self, link: NatsConnection, key: JudgeKey, tenure: WriteLease | None = None
-    ) -> None:
+    def __init__(self, link: Link, key: JudgeKey, lease: WriteLease | None = None) -> None:
         self.link = link
         self.key = key
-        self.tenure = tenure or WriteLease(link)
+        self.lease = lease or WriteLease(link)
         self.keys = [key.public]  # all that the lab has had
         self.ledger = ""
         self.state = LabState()
@@ -76,6 +79,9 @@ class LogWriter:
 
     def salted(self, content: bytes) -> Blob:
         return Blob.salted(content, self.key.salt_key)
+
+    def salted_json(self, value: object) -> Blob:
+        return self.salted(msgspec.json.encode(value))
 
     def stage(self, chain: str, body: Body, *payloads: Blob) -> Event:
         tail, now = self._tails[chain], time.time()
@@ -106,13 +112,19 @@ class LogWriter:
         wanted = tail.head.length if through_index is None else through_index + 1
         while tail.stored < wanted:
             outbox = self._outboxes[chain]
-            async with outbox.turn:
+            async with outbox.lock:
                 if tail.stored < wanted:
                     await self._send(chain, tail, outbox)
 
     async def flush_all(self) -> None:
         for chain in list(self._outboxes):
             await self.flush(chain)
+
+    async def read_back(self, chain: str, visit: Callable[[Record, int], None]) -> None:
+        """Verifies the chain as it is on disk, with all that was staged."""
+        await self.flush(chain)
+        verifier = ChainVerifier(self.keys, self.ledger, every_signature=False)
+        await read_chain(self.link, verifier, chain, visit)
 
     async def _send(self, chain: str, tail: _Tail, outbox: _Outbox) -> None:
         staged = outbox.staged
@@ -122,7 +134,7 @@ class LogWriter:
             while staged and (not size or size + len(staged[0]) <= MAX_MESSAGE_BYTES):
                 size += len(staged[0])
                 outbox.sending.append(staged.popleft())
-        await self.tenure.held()
+        await self.lease.held()
         try:
             tail.sequence = await append(self.link, chain, b"".join(outbox.sending), tail.sequence)
         except Exception as error:
