@@ -1,11 +1,11 @@
-"""Opens the log against the checkpoint outside the store, and keeps that checkpoint current."""
+"""Checks the log against the checkpoint file when a judge starts, and keeps that file current."""
 
 import asyncio
 import secrets
 import time
 
 from scoreledger.files import replace_file
-from scoreledger.judge.key import make_next_key, take_up_next_key
+from scoreledger.judge.key import make_next_key, switch_to_next_key
 from scoreledger.judge.writer import LogWriter
 from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import commit_points
@@ -18,7 +18,7 @@ from scoreledger.ledger.store.log import Cursor, LogReader
 from scoreledger.ledger.verifier import LogVerifier
 
 _SHORTEST_PAUSE_SEC = 1.0
-_SHARE_OF_TIME = 0.02  # since signing a checkpoint takes longer as the lab grows
+_MAX_SHARE_OF_TIME = 0.02  # since signing a checkpoint takes longer as the lab grows
 
 
 class Checkpointer:
@@ -27,25 +27,25 @@ class Checkpointer:
     def __init__(self, folder: LabFolder, log: LogWriter, posted: Note | None = None) -> None:
         self._folder = folder
         self._log = log
-        self._found = list(filter(None, (posted, folder.read_checkpoint())))
-        verifier = LogVerifier(log.key.public, self._found, every_signature=False)
+        self._checkpoints = list(filter(None, (posted, folder.read_checkpoint())))
+        verifier = LogVerifier(log.key.public, self._checkpoints, every_signature=False)
         self._reader = LogReader(
             log.link, verifier, cursor=Cursor() if log.link.is_shared else None
         )
-        self._signed_size = self._found[-1].checkpoint.size if self._found else 0
+        self._signed_size = self._checkpoints[-1].checkpoint.size if self._checkpoints else 0
         self._messages_covered = 0
         self._last: Record | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._signing_sec = 0.0
 
     @property
     def pause_sec(self) -> float:
         """Until the next `refresh` is due."""
-        return max(_SHORTEST_PAUSE_SEC, self._signing_sec / _SHARE_OF_TIME)
+        return max(_SHORTEST_PAUSE_SEC, self._signing_sec / _MAX_SHARE_OF_TIME)
 
     async def open_log(self) -> None:
         """Replays the log into the writer, or begins it. Refuses one that lost anything."""
-        await self._reader.catch_up(self._recall)
+        await self._reader.catch_up(self._on_replay)
         self._log.state.finish(lambda _: self._folder.withheld.exists())
         self._follow_keys()
         for stream in (names.EVENTS, *names.BLOB_STREAMS):
@@ -54,13 +54,13 @@ class Checkpointer:
         if size == 0:
             self._log.ledger = secrets.token_hex(16)
             self._log.stage(LAB_CHAIN, LabCreated(str(self._log.key.public)))
-        elif not self._found and size > 1:
+        elif not self._checkpoints and size > 1:
             self._reanchor()
         await self._log.flush(LAB_CHAIN)
         await self.refresh()
 
     async def refresh(self) -> None:
-        async with self._turn:
+        async with self._lock:
             await self._catch_up()
             await self._save()
 
@@ -70,7 +70,7 @@ class Checkpointer:
 
     async def log_checkpoint(self, *, published: bool = False) -> str:
         """Puts a checkpoint on the log as well, unless it ends with such a one. Gives its text."""
-        async with self._turn:
+        async with self._lock:
             await self._catch_up()
             logged = self._last_checkpoint()
             if logged is None or (published and not logged.published):
@@ -92,19 +92,19 @@ class Checkpointer:
         self._follow_keys()
         await self._save()
 
-    def _recall(self, record: Record, sequence: int) -> None:
+    def _on_replay(self, record: Record, sequence: int) -> None:
         self._log.recall(record, sequence)
         self._last = record
 
     def _reanchor(self) -> None:
-        """Nothing can show now that the tail is whole, and the log must say so for ever."""
+        """The checkpoint file is lost, so the log records that it may have lost its tail."""
         self._log.stage(LAB_CHAIN, CheckpointLogged(self._signed(), reanchored=True))
 
     def _follow_keys(self) -> None:
         log = self._log
         log.keys = self._reader.verifier.keys or log.keys
         if log.keys[-1] != log.key.public:
-            log.key = take_up_next_key(self._folder, log.keys[-1])
+            log.key = switch_to_next_key(self._folder, log.keys[-1])
 
     def _last_checkpoint(self) -> CheckpointLogged | None:
         """None unless it is the log's last event."""
@@ -113,10 +113,10 @@ class Checkpointer:
 
     async def _catch_up(self) -> None:
         written = self._log.messages_written
-        await self._reader.catch_up(self._note)
+        await self._reader.catch_up(self._on_read)
         self._messages_covered = written
 
-    def _note(self, record: Record, _: int) -> None:
+    def _on_read(self, record: Record, _: int) -> None:
         self._last = record
 
     def _signed(self) -> str:
@@ -127,8 +127,8 @@ class Checkpointer:
 
     async def _save(self) -> None:
         if (size := self._reader.verifier.size) != self._signed_size:
-            await self._keep(self._signed(), size)
+            await self._write(self._signed(), size)
             self._signed_size = size
 
-    async def _keep(self, text: str, size: int) -> None:
+    async def _write(self, text: str, size: int) -> None:
         await asyncio.to_thread(replace_file, self._folder.checkpoint, text.encode())

@@ -5,7 +5,6 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from scoreledger.errors import InputError
-from scoreledger.judge import episode_context
 from scoreledger.judge import protocol as p
 from scoreledger.judge.episode_context import EpisodeContext
 from scoreledger.judge.grading import regrade

@@ -14,16 +14,15 @@ from scoreledger.judge import protocol as p
 from scoreledger.judge.scoring.sandboxes import sandbox_for
 from scoreledger.judge.scoring.scorer import Judgement, Scorer, open_scorer
 from scoreledger.judge.writer import LogWriter
+from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.payloads import Blob, PayloadReader
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.replayed import Payloads
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
-from scoreledger.ledger.trees.tasks import TaskFiles
+from scoreledger.ledger.trees.task_files import TaskFiles
 
 _decode_notes = msgspec.json.Decoder(ev.Notes).decode
 
@@ -103,7 +102,9 @@ class EpisodeContext:
     async def open_scorer(self, task: ev.TaskVersion, script: str) -> AsyncIterator[Scorer]:
         assert task.rules is not None
         # No ref counts as redacted: a later plan may have stored the file again.
-        files = await TaskFiles.of(task, Payloads(self.blobs, {}), Payloads(self.hidden, {}))
+        files = await TaskFiles.of(
+            task, PayloadReader(self.blobs, {}), PayloadReader(self.hidden, {})
+        )
         isolation, folder = self.episode.current.spec.isolation, self._folder
         sandbox = sandbox_for(isolation, folder.scorers / self.id, task.rules, folder.root)
         output = folder.logs(self.id) / "scorer.log"

@@ -1,4 +1,4 @@
-"""Logs a try's ending, its grade and its seal, and grades it again by another version of its task."""
+"""Logs a try's ending, grade and seal, and regrades it by another version of its task."""
 
 from collections.abc import Awaitable, Callable
 
@@ -14,8 +14,6 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.causes import OUTAGES, Cause
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.spec import Rules
-from scoreledger.ledger.store.log import read_chain
-from scoreledger.system.docker_engine import EngineError
 
 _VERDICTS_PER_FLUSH = 100
 

@@ -48,7 +48,7 @@ def make_next_key(folder: LabFolder, current: JudgeKey) -> JudgeKey:
     return _read(folder.next_key)
 
 
-def take_up_next_key(folder: LabFolder, in_force: PublicKey) -> JudgeKey:
+def switch_to_next_key(folder: LabFolder, in_force: PublicKey) -> JudgeKey:
     """Ends a rotation that is on the log, even one that a crash cut short."""
     if not folder.next_key.exists() or _read(folder.next_key).public != in_force:
         raise VerificationError(

@@ -285,7 +285,7 @@ class Failure(Message, frozen=True):
 
 
 class Stale(Message, frozen=True):
-    """The request's epoch is over: another runner took the episode, or the judge stopped waiting."""
+    """The request's epoch is over: another runner has the episode, or the judge gave up."""
 
     replaced: bool
 
@@ -472,12 +472,12 @@ def partition_of(request: Request) -> str:
     """The judge that holds it answers."""
     match request:
         case Fenced():
-            return names.seat_of(request.fence.episode)
+            return names.partition_of(request.fence.episode)
         case Open() | Import() | Correction():
-            return names.seat_of(request.episode)
+            return names.partition_of(request.episode)
         case Cancel() | Revive():
-            return names.seat_of("".join(request.episodes[:1]))
-    return names.LAB_SEAT
+            return names.partition_of("".join(request.episodes[:1]))
+    return names.LAB_PARTITION
 
 
 encode = msgspec.msgpack.Encoder().encode

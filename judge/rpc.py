@@ -9,7 +9,7 @@ import msgspec
 
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.link import Link
+from scoreledger.ledger.store.connection import NatsConnection
 
 if TYPE_CHECKING:
     from nats.aio.msg import Msg
@@ -27,7 +27,7 @@ class RpcServer:
 
     def __init__(
         self,
-        link: Link,
+        link: NatsConnection,
         partition: str,
         answer: Callable[[p.Request], Awaitable[p.Reply]],
         on_failure: Callable[[BaseException], None],

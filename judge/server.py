@@ -10,6 +10,14 @@ from collections.abc import Awaitable, Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from scoreledger.errors import (
+    InputError,
+    StoreError,
+    UpgradeNeededError,
+    VerificationError,
+    system_error,
+)
+from scoreledger.files import remove_folder
 from scoreledger.judge import corrections, sweeps
 from scoreledger.judge import protocol as p
 from scoreledger.judge.checkpointer import Checkpointer
@@ -19,19 +27,11 @@ from scoreledger.judge.imported_episodes import import_episode
 from scoreledger.judge.key import load_key
 from scoreledger.judge.rpc import BackgroundTasks, RpcServer
 from scoreledger.judge.writer import LogWriter
-from scoreledger.ledger.errors import (
-    InputError,
-    StoreError,
-    UpgradeNeededError,
-    VerificationError,
-    system_error,
-)
-from scoreledger.ledger.host.folder import LabFolder
-from scoreledger.ledger.host.trusted_labs import is_trusted, trust
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.trusted_folders import is_trusted, trust
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.append import ConflictError
-from scoreledger.ledger.store.link import Link
-from scoreledger.ledger.trees.removal import remove_folder
+from scoreledger.ledger.store.connection import NatsConnection
+from scoreledger.ledger.store.log import ConflictError
 
 _TICK_SEC = 0.1
 _CHECK_EPISODES_EVERY_SEC = 1.0
@@ -47,7 +47,7 @@ class Judge:
     _log: LogWriter  # these two once the log is being opened
     _checkpointer: Checkpointer
 
-    def __init__(self, folder: LabFolder, link: Link) -> None:
+    def __init__(self, folder: LabFolder, link: NatsConnection) -> None:
         self.is_open = False  # whether it has replayed the log
         self.failure: BaseException | None = None
         self._folder = folder
@@ -155,7 +155,7 @@ class Judge:
                 raise InputError(f"episode {episode_id} has no result: import its job again")
             self._handlers[episode_id] = EpisodeHandler(
                 EpisodeContext(self._log, episode_id, self._folder),
-                partial(self._report, "cannot grade", seat=names.seat_of(episode_id)),
+                partial(self._report, "cannot grade", seat=names.partition_of(episode_id)),
             )
         return self._handlers[episode_id]
 
@@ -196,7 +196,7 @@ class Judge:
     # Partitions
 
     def _assigned_partitions(self) -> set[str]:
-        return set(names.SEATS)
+        return set(names.PARTITIONS)
 
     async def _update_partitions(self) -> float:
         for name in self._partitions.keys() - self._assigned_partitions():
@@ -217,6 +217,7 @@ class Judge:
                 await server.start()
         except StoreError as error:  # or else it would hold partitions that nobody serves
             self._fail(error)
+            self.stop()
 
     def _recover(self, partitions: Container[str]) -> None:
         """Gives each unfinished episode a handler, which does what the last judge left undone.
@@ -225,13 +226,13 @@ class Judge:
         waits for a runner."""
         if partitions and is_trusted(self._folder):
             for episode_id in self._log.state.episodes:
-                if self._is_unfinished(episode_id) and names.seat_of(episode_id) in partitions:
+                if self._is_unfinished(episode_id) and names.partition_of(episode_id) in partitions:
                     self._handler(episode_id)
 
     async def _release(self, partition: str) -> list[EpisodeHandler]:
         """Gives the handlers that it closed. Their epochs stay open, for the next judge."""
         await self._partitions[partition].stop()
-        own = [id_ for id_ in self._handlers if names.seat_of(id_) == partition]
+        own = [id_ for id_ in self._handlers if names.partition_of(id_) == partition]
         handlers = [self._handlers[id_] for id_ in own]
         await asyncio.gather(*(handler.close() for handler in handlers))
         for episode_id in own:

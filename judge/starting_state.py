@@ -62,8 +62,8 @@ async def _check_not_redacted(
     gone = [not await context.blobs.has(ref) for ref in refs]
     if any(gone + [await _lacks_part(context, context.blobs, tree) for tree in trees]):
         raise InputError(
-            f"episode {short(context.id)} would go on from files or a submission that were redacted: "
-            "cancel it, and start afresh with another --tag"
+            f"episode {short(context.id)} would go on from files or a submission that were "
+            "redacted: cancel it, and start afresh with another --tag"
         )
 
 

@@ -11,11 +11,11 @@ from scoreledger.judge import protocol as p
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.fold.sweep_groups import is_overtaken
-from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.fold.sweep_groups import is_overtaken
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.series import series_of
+from scoreledger.ledger.spec import EpisodeSpec
 
 _PROOFS_PER_EVENT = 500  # so that the judge is never busy for long
 

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import msgspec
-from scoreledger.ledger.store.reading import read_chain
-from scoreledger.ledger.verifier import ChainVerifier
 
 from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import series
@@ -16,14 +14,15 @@ from scoreledger.ledger.events import Body, Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.records import Head, Record, sign_record
-from scoreledger.ledger.store.append import MAX_MESSAGE_BYTES, ConflictError, append
-from scoreledger.ledger.store.link import Link
+from scoreledger.ledger.store.connection import NatsConnection
+from scoreledger.ledger.store.log import MAX_MESSAGE_BYTES, ConflictError, append, read_chain
+from scoreledger.ledger.verifier import ChainVerifier
 
 
 class WriteLease:
-    """A judge's right to write. The one judge of a lab in a folder has it for as long as it runs."""
+    """A judge's right to write. In a folder, the one judge has it for as long as it runs."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: NatsConnection) -> None:
         self._link = link
 
     def uptime(self) -> float:
@@ -53,7 +52,9 @@ class _Outbox:
 class LogWriter:
     """`state` runs ahead of the disk: tell nobody of a staged event before `flush` returns."""
 
-    def __init__(self, link: Link, key: JudgeKey, lease: WriteLease | None = None) -> None:
+    def __init__(
+        self, link: NatsConnection, key: JudgeKey, lease: WriteLease | None = None
+    ) -> None:
         self.link = link
         self.key = key
         self.lease = lease or WriteLease(link)

@@ -1,9 +1,10 @@
-"""What `serve` becomes:  python -m scoreledger.judge.cluster URL HOME HOST PORT"""
+"""The process of `scoreledger serve`:  python -m scoreledger.judge.cluster URL HOME HOST PORT"""
 
 import asyncio
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from scoreledger.errors import InputError, ScoreledgerError, StoreError
@@ -16,7 +17,7 @@ from scoreledger.ledger.store.log import ConflictError
 from scoreledger.ledger.store.remote_connection import RemoteNatsConnection
 from scoreledger.system import startup
 
-_BETWEEN_TERMS_SEC = 1.0
+_RESTART_AFTER_SEC = 1.0
 
 
 async def _serve(lab: RemoteLab, home: JudgeHome, host: str, port: int) -> None:
@@ -24,31 +25,25 @@ async def _serve(lab: RemoteLab, home: JudgeHome, host: str, port: int) -> None:
         raise InputError(
             f"a {credentials.role} may not serve: set ${CREDENTIALS_VARIABLE} to a judge's file"
         )
-    home.move_in()
+    home.prepare()
     monitor, has_served = Monitor(), False
     async with (
         RemoteNatsConnection(lab.servers, credentials) as link,
         monitor.listening(host, port) as url,
     ):
+        announce = partial(log_event, "serving", lab=lab.location, home=str(home.root), http=url)
         while True:
-            term = ClusterJudge(home, link, monitor)
-            try:
-                await term.open()
-            except (StoreError, ConflictError) as error:
-                if isinstance(error, StoreError) and not has_served:
-                    raise
+            await (judge := ClusterJudge(home, link, monitor, announce)).serve()
+            assert judge.failure is not None
+            error, has_served = judge.failure, has_served or judge.is_open
+            if judge.is_open:
+                log_event("beginning again from the log", error)
+                monitor.replays.inc()
+            elif isinstance(error, ConflictError) or (has_served and isinstance(error, StoreError)):
                 log_event("cannot open the log", error)
             else:
-                log_event("serving", lab=lab.location, home=str(home.root), http=url)
-                has_served = True
-                try:
-                    await term.serve()
-                except Exception as error:
-                    log_event("beginning again from the log", error)
-                    monitor.replays.inc()
-            finally:
-                term.close()
-            await asyncio.sleep(_BETWEEN_TERMS_SEC)
+                raise error
+            await asyncio.sleep(_RESTART_AFTER_SEC)
 
 
 async def _until_signalled(lab: RemoteLab, home: JudgeHome, host: str, port: int) -> None:

@@ -17,7 +17,7 @@ from scoreledger.ledger.fold.grades import Regrading
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.spec import RetryPolicy
 
-_KEPT_AT_HAND = 16
+_CACHED_TRIES = 16
 
 
 class Archive:
@@ -25,7 +25,7 @@ class Archive:
         # It has no name, so no other process can change what is unpickled.
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._end = 0
-        self._load = lru_cache(_KEPT_AT_HAND)(self._read)
+        self._load = lru_cache(_CACHED_TRIES)(self._read)
 
     def take(self, episode: Episode) -> None:
         """Nobody may be holding one of its tries to watch for a change."""

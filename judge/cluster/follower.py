@@ -1,4 +1,4 @@
-"""Keeps a judge's fold abreast of what the other judges write."""
+"""Keeps a judge's fold up to date with what the other judges write."""
 
 import time
 from collections import deque
@@ -23,10 +23,10 @@ class Follower(Checkpointer):
     ) -> None:
         super().__init__(home, log, posted)
         self._listener = listener
-        self._unchecked: deque[tuple[Record, int]] = deque()
+        self._unfolded: deque[tuple[Record, int]] = deque()
         self._current_at = 0.0
         if posted is None or posted.checkpoint.size < self._signed_size:
-            self._signed_size = 0
+            self._signed_size = 0  # so that the servers get the checkpoint too
 
     @property
     def size(self) -> int:
@@ -35,16 +35,19 @@ class Follower(Checkpointer):
     async def follow(self) -> None:
         """The fold then holds all that was stored before the call. Callers share one reading."""
         asked_at = time.monotonic()
-        async with self._turn:
+        async with self._lock:
             if self._current_at <= asked_at:
                 await self._catch_up()
+
+    async def refresh_if_behind(self) -> None:
+        await self.refresh()  # only a reading can tell whether another judge wrote
 
     async def _catch_up(self) -> None:
         began = time.monotonic()
         try:
             await super()._catch_up()
-            while self._unchecked:
-                record, sequence = self._unchecked.popleft()
+            while self._unfolded:
+                record, sequence = self._unfolded.popleft()
                 if is_foreign := not self._log.knows(record):
                     self._log.recall(record, sequence)
                 self._listener(record, is_foreign)
@@ -55,13 +58,13 @@ class Follower(Checkpointer):
             raise
         self._current_at = began
 
-    def _recall(self, record: Record, sequence: int) -> None:
-        super()._recall(record, sequence)
+    def _on_replay(self, record: Record, sequence: int) -> None:
+        super()._on_replay(record, sequence)
         self._listener(record, True)
 
-    def _note(self, record: Record, sequence: int) -> None:
-        super()._note(record, sequence)
-        self._unchecked.append((record, sequence))
+    def _on_read(self, record: Record, sequence: int) -> None:
+        super()._on_read(record, sequence)
+        self._unfolded.append((record, sequence))
 
     def _reanchor(self) -> None:
         raise InputError(
@@ -69,6 +72,6 @@ class Follower(Checkpointer):
             f"or else put the latest checkpoint that you have at {self._folder.checkpoint}"
         )
 
-    async def _keep(self, text: str, size: int) -> None:
-        await super()._keep(text, size)
+    async def _write(self, text: str, size: int) -> None:
+        await super()._write(text, size)
         await post_checkpoint(self._log.link, text, size)

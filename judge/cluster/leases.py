@@ -1,4 +1,4 @@
-"""Which judge holds which seat. They agree by compare-and-set on one notice.
+"""Which judge holds which partition. They agree by compare-and-set on one shared value.
 
 Nothing here keeps the log sound: each chain's own compare-and-set does. It keeps judges out of
 each other's way. No two machines' clocks are compared.
@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Container
+from typing import Final
 
 import msgspec
 
@@ -17,9 +18,10 @@ from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.names import PARTITIONS
 from scoreledger.ledger.store.shared_values import compare_and_set, read_value
 
-BEAT_EVERY_SEC = 0.5
+_SHARED_NAME: Final = "roster"
+RENEW_EVERY_SEC = 0.5
 LEASE_SEC = 4.0
-MISSED_BEATS = 12  # longer than a lease, and counted only while the notice can be written
+MISSED_RENEWALS = 12  # longer than a lease, and counted only while the table can be written
 
 
 class EvictedError(ScoreledgerError):
@@ -27,36 +29,36 @@ class EvictedError(ScoreledgerError):
 
 
 class PartitionTable(msgspec.Struct):
-    beats: dict[str, int] = {}  # by judge, in the order in which they came
-    holders: dict[str, str] = {}  # by seat
+    beats: dict[str, int] = {}  # each judge's count of renewals, in the order of joining
+    holders: dict[str, str] = {}  # by partition
 
     def due_to(self, judge: str) -> set[str]:
         return set(PARTITIONS[list(self.beats).index(judge) :: len(self.beats)])
 
     def held_by(self, judge: str) -> set[str]:
-        return {seat for seat, holder in self.holders.items() if holder == judge}
+        return {partition for partition, holder in self.holders.items() if holder == judge}
 
-    def strike(self, judge: str) -> None:
+    def evict(self, judge: str) -> None:
         self.beats.pop(judge, None)
-        for seat in self.held_by(judge):
-            del self.holders[seat]
+        for partition in self.held_by(judge):
+            del self.holders[partition]
 
     def beat(self, judge: str, in_use: Container[str]) -> None:
-        """A seat changes hands only once its holder has got up, or has been struck off."""
+        """A partition changes hands only once its holder has released it, or has been evicted."""
         self.beats[judge] = self.beats.get(judge, 0) + 1
-        due = self.due_to(judge)
-        for seat in self.held_by(judge) - due:
-            if seat not in in_use:
-                del self.holders[seat]
-        for seat in due:
-            self.holders.setdefault(seat, judge)
+        assigned = self.due_to(judge)
+        for partition in self.held_by(judge) - assigned:
+            if partition not in in_use:
+                del self.holders[partition]
+        for partition in assigned:
+            self.holders.setdefault(partition, judge)
 
 
 class ClusterLease(WriteLease):
-    """It runs out before the others would take this judge's seats."""
+    """It runs out before the others would take this judge's partitions."""
 
     def __init__(self) -> None:
-        self._until = float("inf")  # a judge with no seats yet is in nobody's way
+        self._until = float("inf")  # a judge with no partitions yet is in nobody's way
         self._lapsed = 0.0
         self._renewed = asyncio.Event()
 
@@ -80,7 +82,7 @@ class ClusterLease(WriteLease):
 
 class Membership:
     def __init__(self, link: NatsConnection, name: str, lease: ClusterLease) -> None:
-        self.seats: set[str] = set()  # those that it should be serving
+        self.partitions: set[str] = set()  # those that it should be serving
         self.judges: list[str] = []
         self._link = link
         self._name = name
@@ -88,32 +90,32 @@ class Membership:
         self._seen: dict[str, int] = {}
         self._missed: Counter[str] = Counter()
 
-    async def beat(self, in_use: Container[str]) -> bool:
+    async def renew(self, in_use: Container[str]) -> bool:
         """False where it must be tried again."""
-        asked_at, posted = time.monotonic(), await read_value(self._link, "roster")
-        roster = (
+        asked_at, posted = time.monotonic(), await read_value(self._link, _SHARED_NAME)
+        table = (
             msgspec.json.decode(posted.data, type=PartitionTable) if posted else PartitionTable()
         )
-        if self.judges and self._name not in roster.beats:
+        if self.judges and self._name not in table.beats:
             raise EvictedError("the other judges took this one for dead, and have its seats")
-        beats = dict(roster.beats)
-        still = [judge for judge, beat in beats.items() if beat == self._seen.get(judge)]
-        for judge in still:
-            if self._missed[judge] >= MISSED_BEATS:
-                roster.strike(judge)
-        roster.beat(self._name, in_use)
-        seats = roster.held_by(self._name) & roster.due_to(self._name)
-        self.seats &= seats  # so that none is taken up while it is being given away
-        if not await compare_and_set(self._link, "roster", msgspec.json.encode(roster), posted):
+        beats = dict(table.beats)
+        silent = [judge for judge, beat in beats.items() if beat == self._seen.get(judge)]
+        for judge in silent:
+            if self._missed[judge] >= MISSED_RENEWALS:
+                table.evict(judge)
+        table.beat(self._name, in_use)
+        partitions = table.held_by(self._name) & table.due_to(self._name)
+        self.partitions &= partitions  # so that none is taken up while it is being given away
+        if not await compare_and_set(self._link, _SHARED_NAME, msgspec.json.encode(table), posted):
             return False
         self._lease.renew(asked_at)
-        self.seats, self.judges = seats, list(roster.beats)
-        self._seen, self._missed = beats, Counter({one: self._missed[one] + 1 for one in still})
+        self.partitions, self.judges = partitions, list(table.beats)
+        self._seen, self._missed = beats, Counter({one: self._missed[one] + 1 for one in silent})
         return True
 
     async def leave(self) -> None:
-        while posted := await read_value(self._link, "roster"):
-            roster = msgspec.json.decode(posted.data, type=PartitionTable)
-            roster.strike(self._name)
-            if await compare_and_set(self._link, "roster", msgspec.json.encode(roster), posted):
+        while posted := await read_value(self._link, _SHARED_NAME):
+            table = msgspec.json.decode(posted.data, type=PartitionTable)
+            table.evict(self._name)
+            if await compare_and_set(self._link, _SHARED_NAME, msgspec.json.encode(table), posted):
                 return

@@ -18,8 +18,12 @@ from scoreledger.errors import InputError, ScoreledgerError
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.store.log import ConflictError
 
+_BUCKETS_SEC = (0.002, 0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
+_ABSENT_AFTER_SEC = 5 * p.WORKER_HEARTBEAT_SEC
+
 
 def log_event(event: str, error: BaseException | None = None, /, **facts: object) -> None:
+    """One JSON object a line."""
     now = datetime.now(UTC).isoformat(timespec="milliseconds")
     line: dict[str, object] = {"time": now, "level": "error" if error else "info", "event": event}
     if isinstance(error, ConflictError):
@@ -32,10 +36,9 @@ def log_event(event: str, error: BaseException | None = None, /, **facts: object
         print(json.dumps(line | facts), file=sys.stderr, flush=True)
 
 
-_ABSENT_AFTER_SEC = 5 * p.WORKER_HEARTBEAT_SEC
-
-
 class WorkerRegistry:
+    """The workers that were heard from lately. Like heartbeats, they stay off the log."""
+
     def __init__(self) -> None:
         self._heard: dict[str, tuple[p.WorkerState, float]] = {}
 
@@ -54,13 +57,10 @@ class WorkerRegistry:
         return [worker for _, (worker, _) in sorted(self._heard.items())]
 
 
-_BUCKETS_SEC = (0.002, 0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
-
-
 class Gauges(NamedTuple):
     is_serving: bool = False
     judges: int = 0
-    seats: int = 0
+    partitions: int = 0
     events: int = 0
     open_epochs: int = 0
     queued: int = 0
@@ -68,8 +68,10 @@ class Gauges(NamedTuple):
 
 
 class Monitor(Collector):
+    """Serves /health and /metrics. It outlasts each judge of its process."""
+
     def __init__(self) -> None:
-        self._vitals: Callable[[], Gauges] = Gauges
+        self._gauges: Callable[[], Gauges] = Gauges
         self._registry = registry = prometheus.CollectorRegistry()
         registry.register(self)
         prometheus.ProcessCollector(registry=registry)
@@ -89,19 +91,20 @@ class Monitor(Collector):
             registry=registry,
         )
 
-    def look_at(self, vitals: Callable[[], Gauges] | None) -> None:
-        self._vitals = vitals or Gauges
+    def watch(self, gauges: Callable[[], Gauges] | None) -> None:
+        self._gauges = gauges or Gauges
 
-    def answered(self, request: str, reply: str, seconds: float) -> None:
-        self._replies.labels(request, reply).inc()
-        self._seconds.labels(request).observe(seconds)
+    def answered(self, request: p.Request, reply: p.Reply, seconds: float) -> None:
+        kind = type(request).__name__
+        self._replies.labels(kind, type(reply).__name__).inc()
+        self._seconds.labels(kind).observe(seconds)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        now = self._vitals()
+        now = self._gauges()
         gauges = (
             ("serving", "1 while this judge is on the roster.", now.is_serving),
             ("judges", "Judges on the roster.", now.judges),
-            ("seats", "Seats that this judge holds.", now.seats),
+            ("seats", "Seats that this judge holds.", now.partitions),
             ("log_events", "Events that this judge has verified.", now.events),
             ("episodes_running", "Open epochs at its seats.", now.open_epochs),
             ("episodes_queued", "Detached episodes that are due or running.", now.queued),
@@ -129,8 +132,8 @@ class Monitor(Collector):
             await runner.cleanup()
 
     async def _health(self, _: web.Request) -> web.Response:
-        now = self._vitals()
-        body = {"serving": now.is_serving, "judges": now.judges, "seats": now.seats}
+        now = self._gauges()
+        body = {"serving": now.is_serving, "judges": now.judges, "seats": now.partitions}
         return web.json_response(body, status=200 if now.is_serving else 503)
 
     async def _metrics(self, _: web.Request) -> web.Response:

@@ -20,16 +20,16 @@ STEPS = st.tuples(st.sampled_from("abcd"), st.sampled_from(["beat", "beat", "set
 
 @given(st.lists(STEPS, max_size=40))
 def test_no_seat_is_ever_served_twice_and_in_the_end_all_are_shared_out(steps):
-    roster, serving = PartitionTable(), {}
+    table, serving = PartitionTable(), {}
 
     def take(judge, step):
         if step == "die":
             serving.pop(judge, None)
-            roster.strike(judge)
+            table.evict(judge)
         elif step == "beat":
-            roster.beat(judge, serving.setdefault(judge, set()))
+            table.beat(judge, serving.setdefault(judge, set()))
         elif judge in serving:
-            serving[judge] = roster.held_by(judge) & roster.due_to(judge)
+            serving[judge] = table.held_by(judge) & table.due_to(judge)
         seats = [seat for own in serving.values() for seat in own]
         assert len(seats) == len(set(seats))
 
