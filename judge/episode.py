@@ -80,12 +80,9 @@ class EpisodeHandler:
         await self.context.flush()
         return reply
 
-    def interrupt_if_silent(self, for_sec: float = ABANDONED_AFTER_SEC) -> None:
-        is_silent = self._episode.epoch_is_open and self.context.clock.silence_sec >= for_sec
-        if is_silent and not self._is_closed:
-            self.context.interrupt("silent")
-            self._background.spawn(self.context.flush())
-            self._background.spawn(self._catch_up())
+    def interrupt_if_abandoned(self) -> None:
+        if not self._is_closed:
+            self._interrupt_if_silent(ABANDONED_AFTER_SEC)
 
     async def close(self) -> None:
         """No request may be in progress. What is left undone is for the next judge."""
@@ -113,6 +110,12 @@ class EpisodeHandler:
             else:
                 await self.submissions.stop_scorer()
 
+    def _interrupt_if_silent(self, for_sec: float) -> None:
+        if self._episode.epoch_is_open and self.context.clock.silence_sec >= for_sec:
+            self.context.interrupt("silent")
+            self._background.spawn(self.context.flush())
+            self._background.spawn(self._catch_up())
+
     async def _open(self, request: p.Open) -> p.Reply:
         context, episode, log = self.context, self._episode, self.context.log
         sweep = log.state.sweeps.get(request.sweep, Sweep())
@@ -125,7 +128,7 @@ class EpisodeHandler:
         is_withdrawn = not sweep.is_detached or request.detachment != sweep.detachments
         if request.detachment is not None and is_withdrawn:
             return p.Cancelled()
-        self.interrupt_if_silent(
+        self._interrupt_if_silent(
             SHARED_TAKEOVER_AFTER_SEC if log.link.is_shared else TAKEOVER_AFTER_SEC
         )
         if episode.epoch_is_open:

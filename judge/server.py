@@ -262,7 +262,7 @@ class Judge:
 
     async def _check_episodes(self) -> float:
         for handler in self._handlers.values():
-            handler.interrupt_if_silent()
+            handler.interrupt_if_abandoned()
         self._handlers = {id_: one for id_, one in self._handlers.items() if not one.is_idle}
         return _CHECK_EPISODES_EVERY_SEC
 
