@@ -6,8 +6,8 @@ from pathlib import Path
 
 from nacl.bindings import crypto_sign, crypto_sign_seed_keypair
 
-from scoreledger.errors import VerificationError
-from scoreledger.files import replace_file
+from scoreledger.errors import InputError, VerificationError
+from scoreledger.files import read_text, replace_file
 from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger.keys import SIGNATURE_BYTES, PublicKey
 from scoreledger.ledger.vrf import VrfKey
@@ -62,9 +62,9 @@ def switch_to_next_key(folder: LabFolder, in_force: PublicKey) -> JudgeKey:
 
 def _read(path: Path) -> JudgeKey:
     try:
-        seed, *salt_key = map(bytes.fromhex, path.read_text("utf-8-sig").split())
+        seed, *salt_key = map(bytes.fromhex, read_text(path).split())
         return JudgeKey(seed, *salt_key[:1])
-    except (OSError, ValueError) as error:
+    except (InputError, ValueError) as error:
         raise VerificationError(
             f"{path} is missing or damaged, so this lab can be read but not added to: "
             "restore the file, or use a new --lab"

@@ -6,6 +6,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import msgspec
+from msgspec.structs import replace
+
 from scoreledger.errors import RedactedError
 from scoreledger.judge import outcomes
 from scoreledger.judge.audit.findings import (
@@ -36,7 +39,7 @@ LACKS_FILES = "some of the task's files were redacted"
 type Reverify = Callable[[Try, ev.TaskVersion, ev.Grade], Awaitable[Comparison]]
 # Says how the logged rules differ from those in the task's own files.
 type CheckRules = Callable[[ev.TaskVersion], Awaitable[str | None]]
-type _Pair = tuple[LoggedSubmission, LoggedScore]
+type _Pair = tuple[LoggedSubmission, LoggedScore]  # with the score that is to be checked
 
 
 class Auditor:
@@ -44,38 +47,45 @@ class Auditor:
         self,
         replay: Replay,
         history: History,
-        containment: AuditSandboxes,
+        sandboxes: AuditSandboxes,
         reverify: Reverify,
         check_rules: CheckRules,
     ) -> None:
         self._replay = replay
         self._history = history
-        self._containment = containment
+        self._sandboxes = sandboxes
         self._reverify = reverify
-        self._check_rules = check_rules
+        # These three are the same for all attempts at a task, and read all of its files.
+        self._check_rules = _cached_by_task(check_rules)
+        self._open_digest = _cached_by_task(self._read_open_digest)
+        self._changed_files = _cached_by_task(self._compare_files)
 
     async def audit(self, episode_id: str) -> list[Grading]:
         gradings, episode = [], self._replay.state.episodes[episode_id]
         for one in episode.tries:
-            past, sent = self._history.past(one), self._history.submissions(self._replay.state, one)
+            history, sent = (
+                self._history.of_try(one),
+                self._history.submissions(self._replay.state, one),
+            )
             passes: list[tuple[ev.TaskVersion, ev.Grade | None, list[_Pair]]] = [
-                (one.spec, one.grade if one.seal else None, [(s, s.mark) for s in sent if s.mark])
+                (
+                    one.spec,
+                    one.grade if one.seal else None,
+                    [(s, s.verdict) for s in sent if s.verdict],
+                )
             ]
-            for regrading, marks in zip(one.regradings, past.regraded, strict=True):
-                passes.append((regrading.start, regrading.grade, list(zip(sent, marks))))  # noqa: B905
+            for regrading, scores in zip(one.regradings, history.regraded, strict=True):
+                passes.append((regrading.start, regrading.grade, list(zip(sent, scores))))  # noqa: B905
             for number, (task, grade, pairs) in enumerate(passes):
-                gradings.append(grading := Grading(one, task, number))
-                if task.hidden_tree:
-                    with suppress(RedactedError):
-                        stores = self._replay.blobs, self._replay.hidden
-                        grading.open_digest = await open_digest(task, *stores)
+                grading = Grading(one, task, number, await self._open_digest(task))
+                gradings.append(grading)
                 if number:
                     grading.changed = await self._changed_files(one.spec, task)
-                comparison = await self._audit(grading, grade, pairs)
+                comparison = await self._audit_grading(grading, grade, pairs)
                 if grade and comparison:
                     if one is not episode.current and _is_blank(one, grade):
                         comparison = Comparison("matches", note="it has none, and was tried again")
-                    is_anchored = self._is_anchored(past.grades[number])
+                    is_anchored = self._is_anchored(history.grades[number])
                     grading.findings.append(
                         Finding(True, grade.submission, None, grade.reward, comparison, is_anchored)
                     )
@@ -83,7 +93,13 @@ class Auditor:
                     grading.findings.append(unscored(UNFINISHED))
         return gradings
 
-    async def _changed_files(self, *versions: ev.TaskVersion) -> list[str]:
+    async def _read_open_digest(self, task: ev.TaskVersion) -> str | None:
+        if task.hidden_tree:
+            with suppress(RedactedError):
+                return await open_digest(task, self._replay.blobs, self._replay.hidden)
+        return None
+
+    async def _compare_files(self, *versions: ev.TaskVersion) -> list[str]:
         """So that a regrade on other seeds cannot pass off an edited engine."""
         replay, hashes = self._replay, []
         with_hidden = not any([await replay.withholds(one.hidden_tree) for one in versions])
@@ -97,7 +113,7 @@ class Auditor:
             return []
         return sorted({path for path, _ in hashes[0] ^ hashes[1]})
 
-    async def _audit(
+    async def _audit_grading(
         self, grading: Grading, grade: ev.Grade | None, pairs: list[_Pair]
     ) -> Comparison | None:
         """Notes the submissions' findings, and gives that of the grade."""
@@ -119,10 +135,10 @@ class Auditor:
         if difference:
             found = _not_recomputed(difference, pairs)
         else:
-            found = await self._score(grading, rules, rules.scorer, runtime, pairs)
+            found = await self._recompute(grading, rules, rules.scorer, runtime, pairs)
         verdicts = [
-            Finding(False, sent.n, sent.t, mark.score, comparison, self._is_anchored(mark))
-            for (sent, mark), comparison in zip(pairs, found, strict=True)
+            Finding(False, sent.n, sent.t, verdict.score, comparison, self._is_anchored(verdict))
+            for (sent, verdict), comparison in zip(pairs, found, strict=True)
         ]
         grading.findings += verdicts
         if grade is None:
@@ -132,14 +148,14 @@ class Auditor:
         if wrong := _wrong_success(grading, grade):
             return Comparison("mismatch", note=wrong)
         if grade.submission is None:
-            return _without_submissions(one, grade, rules)
-        sent, mark = pairs[grade.submission]
-        if rules.final_scorer and mark.score is not None:
-            last = [(sent, self._history.past(one).grades[grading.regrade])]
-            return (await self._score(grading, rules, rules.final_scorer, runtime, last))[0]
-        if grade.valid != mark.valid:
+            return _check_empty_grade(one, grade, rules)
+        sent, verdict = pairs[grade.submission]
+        if rules.final_scorer and verdict.score is not None:
+            last = [(sent, self._history.of_try(one).grades[grading.regrade])]
+            return (await self._recompute(grading, rules, rules.final_scorer, runtime, last))[0]
+        if grade.valid != verdict.valid:
             return Comparison("mismatch", note="only one of it and its verdict is logged as valid")
-        return _reward_from(verdicts, grade.reward, rules)
+        return _check_reward(verdicts, grade.reward, rules)
 
     async def _audit_reported(self, grading: Grading, grade: ev.Grade) -> Comparison:
         found = await self._reverify(grading.of, grading.task, grade)
@@ -147,7 +163,7 @@ class Auditor:
             return Comparison("not recomputed", found.recomputed, difference)
         return found
 
-    async def _score(
+    async def _recompute(
         self, grading: Grading, rules: Rules, script: str, runtime: str, pairs: Sequence[_Pair]
     ) -> list[Comparison]:
         replay, task = self._replay, grading.task
@@ -169,7 +185,7 @@ class Auditor:
             excuse = excuse or (LACKS_FILES if files.redacted else None)
             if not pairs:
                 return []
-            run = partial(self._run, grading, files, script, runtime, excuse, pairs)
+            run = partial(self._run_scorer, grading, files, script, runtime, excuse, pairs)
             found, is_other_runtime = await run(None)
             if excuse and is_partial:
                 return [Comparison("not recomputed", one.recomputed, excuse) for one in found]
@@ -183,7 +199,7 @@ class Auditor:
         except RedactedError as error:
             return _not_recomputed(str(error), pairs)
 
-    async def _run(
+    async def _run_scorer(
         self,
         grading: Grading,
         files: TaskFiles,
@@ -197,21 +213,21 @@ class Auditor:
         rules, found = grading.task.rules, []
         assert rules is not None
         with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
-            isolation, folder = grading.of.spec.isolation, Path(scratch, "cell")
-            cell = await self._containment.cell(isolation, folder, rules, runtime)
-            async with open_scorer(files, cell, script, Path(scratch, "log")) as scorer:
+            isolation, folder = grading.of.spec.isolation, Path(scratch, "scorer")
+            sandbox = await self._sandboxes.sandbox_for(isolation, folder, rules, runtime)
+            async with open_scorer(files, sandbox, script, Path(scratch, "log")) as scorer:
                 if scorer.obstacle:
                     why = scorer.obstacle.partition("\n")[0]
                     return _not_recomputed(f"its scorer cannot start: {why}", pairs), False
                 difference = runtime_difference(logged_runtime, scorer.runtime)
-                for sent, mark in pairs:
+                for sent, verdict in pairs:
                     try:
                         content = await self._content(sent)
                     except RedactedError as error:
                         found.append(Comparison("not recomputed", note=str(error)))
                         continue
                     judgement = await scorer.judge(content)
-                    one = compare(mark, judgement, rules.audit_tolerance, excuse or difference)
+                    one = compare(verdict, judgement, rules.audit_tolerance, excuse or difference)
                     found.append(one._replace(runtime=scorer.runtime) if runtime else one)
         return found, difference is not None
 
@@ -220,8 +236,25 @@ class Auditor:
         is_redacted = sent.ref in self._replay.state.redacted
         return await (get(sent.ref) if is_redacted else self._history.content(sent, get))
 
-    def _is_anchored(self, mark: LoggedScore) -> bool:
-        return mark.chain_index < self._replay.anchored.get(mark.chain, 0)
+    def _is_anchored(self, score: LoggedScore) -> bool:
+        return score.chain_index < self._replay.anchored.get(score.chain, 0)
+
+
+def _cached_by_task[T](compute: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
+    """Not by digest: a forged episode could claim an honest one's, with other rules or files."""
+    results: dict[bytes, T] = {}
+
+    def without_attempt(task: ev.TaskVersion) -> ev.TaskVersion:
+        if isinstance(task, ev.Regrade):
+            return replace(task, request="")
+        return replace(task, id="", attempt=0, key=None, tags={})
+
+    async def cached(*tasks: ev.TaskVersion) -> T:
+        if (key := msgspec.json.encode(list(map(without_attempt, tasks)))) not in results:
+            results[key] = await compute(*tasks)
+        return results[key]
+
+    return cached
 
 
 def _not_recomputed(why: str, pairs: Sequence[_Pair]) -> list[Comparison]:
@@ -243,7 +276,7 @@ def _is_blank(ended: Try, grade: ev.Grade) -> bool:
     return grade.reward is None and grade.submission is None and not ended.ending.rewards
 
 
-def _without_submissions(ended: Try, grade: ev.Grade, rules: Rules) -> Comparison:
+def _check_empty_grade(ended: Try, grade: ev.Grade, rules: Rules) -> Comparison:
     assert ended.ending is not None
     if (cause := ended.ending.cause) in OUTAGES and grade.reward is None:
         why = f"it has no score, since by the judge's word its {cause} failed"
@@ -273,7 +306,7 @@ def _wrong_success(grading: Grading, grade: ev.Grade) -> str | None:
     return None
 
 
-def _reward_from(submissions: list[Finding], logged: float | None, rules: Rules) -> Comparison:
+def _check_reward(submissions: list[Finding], logged: float | None, rules: Rules) -> Comparison:
     """A wrong verdict may also have made the wrong submission count."""
 
     def score(finding: Finding) -> float | None:

@@ -19,6 +19,7 @@ from scoreledger.files import remove_folder, user_cache
 from scoreledger.judge.scoring.sandboxes import (
     BubblewrapSandbox,
     DockerSandbox,
+    NoSandbox,
     OtherPython,
     Sandbox,
 )
@@ -33,7 +34,52 @@ _OUR_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _DESCRIBE = (
     "import json, platform, sys; print(json.dumps([sys.base_prefix, platform.python_version()]))"
 )
-_PATIENCE_SEC = 600
+_UV_TIMEOUT_SEC = 600
+
+
+@dataclass(frozen=True)
+class AuditSandboxes:
+    hidden_folder: Path  # the lab, which no sandbox is to see
+    is_own_lab: bool
+    unsafe_no_sandbox: bool
+    allow_network: bool
+    runtimes: "Runtimes"
+
+    async def sandbox_for(
+        self, isolation: str, folder: Path, rules: Rules, runtime: "Runtime | None" = None
+    ) -> Sandbox:
+        """With no `runtime`, it has this machine's Python and packages."""
+
+        async def python() -> OtherPython | None:
+            return await self.runtimes.provide(runtime) if runtime else None
+
+        if self.unsafe_no_sandbox:
+            return NoSandbox(folder, rules, await python())
+        obstacle = bubblewrap.why_unavailable()
+        if (obstacle or isolation == "docker") and _can_build(rules) and _has_docker():
+            may_build = self.is_own_lab or self.allow_network
+            if runtime:
+                rules = replace(rules, python=runtime.python, packages=runtime.packages)
+            return DockerSandbox(folder, rules, may_build=may_build, must_build=False)
+        if obstacle is None:
+            return BubblewrapSandbox(folder, rules, self.hidden_folder, await python())
+        if self.is_own_lab and isolation == "none":
+            return NoSandbox(folder, rules, await python())  # as it ran the first time
+        raise InputError(
+            f"an audit runs someone else's code, so it needs a sandbox, and {obstacle}: mend that, "
+            "or start Docker. `verify` runs no code, and --unsafe-no-sandbox runs it as you"
+        )
+
+
+def _can_build(rules: Rules) -> bool:
+    """The Python and the packages go into a Dockerfile, so they must be plain words."""
+    is_python = rules.python is None or re.match(PYTHON_PATTERN, rules.python)
+    return bool(is_python) and all(re.match(PACKAGE_PATTERN, name) for name in rules.packages)
+
+
+@cache
+def _has_docker() -> bool:
+    return docker_engine.why_unavailable(with_compose=False) is None
 
 
 class RuntimeUnavailableError(ScoreledgerError):
@@ -41,6 +87,8 @@ class RuntimeUnavailableError(ScoreledgerError):
 
 
 class Runtime(NamedTuple):
+    """The Python and the packages that the judge scored with."""
+
     python: str | None  # a minor version
     packages: tuple[str, ...]
 
@@ -65,7 +113,7 @@ class Runtime(NamedTuple):
 
 
 class Runtimes:
-    """Each is made once for an audit. uv's own cache makes the next audit's quick."""
+    """Installs each with uv, once for an audit. uv's own cache makes the next audit's quick."""
 
     def __init__(self) -> None:
         self._made: dict[Runtime, asyncio.Future[OtherPython]] = {}
@@ -118,54 +166,9 @@ def _output(folder: Path, *command: str) -> str:
         capture_output=True,
         text=True,
         errors="replace",
-        timeout=_PATIENCE_SEC,
+        timeout=_UV_TIMEOUT_SEC,
     )
     if done.returncode:
         said = " ".join(done.stderr.partition("\n\n")[0].split()).removeprefix("error: ")
         raise RuntimeUnavailableError(f"uv cannot provide it: {said[:300]}")
     return done.stdout
-
-
-@dataclass(frozen=True)
-class AuditSandboxes:
-    hidden_folder: Path  # the lab, which no sandbox is to see
-    is_own_lab: bool
-    unsafe_no_sandbox: bool
-    allow_network: bool
-    runtimes: Runtimes
-
-    async def cell(
-        self, isolation: str, folder: Path, rules: Rules, runtime: Runtime | None = None
-    ) -> Sandbox:
-        """With no `runtime`, it has what is at hand."""
-
-        async def python() -> OtherPython | None:
-            return await self.runtimes.provide(runtime) if runtime else None
-
-        if self.unsafe_no_sandbox:
-            return Sandbox(folder, rules, await python())
-        obstacle = bubblewrap.why_unavailable()
-        if (obstacle or isolation == "docker") and _can_build(rules) and _has_docker():
-            may_build = self.is_own_lab or self.allow_network
-            if runtime:
-                rules = replace(rules, python=runtime.python, packages=runtime.packages)
-            return DockerSandbox(folder, rules, may_build=may_build, must_build=False)
-        if obstacle is None:
-            return BubblewrapSandbox(folder, rules, self.hidden_folder, await python())
-        if self.is_own_lab and isolation == "none":
-            return Sandbox(folder, rules, await python())  # as it ran the first time
-        raise InputError(
-            f"an audit runs someone else's code, so it needs a sandbox, and {obstacle}: mend that, "
-            "or start Docker. `verify` runs no code, and --unsafe-no-sandbox runs it as you"
-        )
-
-
-def _can_build(rules: Rules) -> bool:
-    """They go into a Dockerfile."""
-    is_python = rules.python is None or re.match(PYTHON_PATTERN, rules.python)
-    return bool(is_python) and all(re.match(PACKAGE_PATTERN, name) for name in rules.packages)
-
-
-@cache
-def _has_docker() -> bool:
-    return docker_engine.why_unavailable(with_compose=False) is None

@@ -9,6 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+from scoreledger.errors import InputError
+from scoreledger.files import read_text
 from scoreledger.ledger.spec import Rules
 from scoreledger.system import docker_images
 from scoreledger.system.docker_engine import EngineError, docker
@@ -16,64 +18,13 @@ from scoreledger.system.docker_images import BUILD_SETTINGS, Recipe
 
 _BUILD_SEC = 600.0  # Harbor's default
 _IMAGE_NAME = re.compile(r"\w[\w./:@-]{0,400}", re.ASCII)
-
-
-class TaskImage(NamedTuple):
-    source: Recipe | str | None  # how to build it, or its name
-    timeout_sec: float
-
-
-def task_image(task: Path, rules: Rules) -> TaskImage:
-    """The files may be a stranger's, so whatever is odd in them counts as absent."""
-    settings = None
-    with suppress(OSError, ValueError, RecursionError):
-        settings = tomllib.loads((task / "task.toml").read_text("utf-8-sig"))
-    environment, tests = task / "environment", task / "tests"
-    judge = _of_service("judge", environment) if rules.scorer.startswith("environment/") else ()
-    sources = (
-        *judge,
-        _named(_at(settings, "verifier", "environment", "docker_image")),
-        Recipe.of_service({"build": "."}, tests),
-        _named(_at(settings, "environment", "docker_image")),
-        *_of_service("main", environment)[:1],
-        Recipe.of_service({"build": "."}, environment),
-    )
-    seconds = _at(settings, "environment", "build_timeout_sec")
-    is_longer = isinstance(seconds, int | float) and _BUILD_SEC < seconds < 1e9
-    return TaskImage(next(filter(None, sources), None), seconds if is_longer else _BUILD_SEC)
-
-
-def _of_service(name: str, folder: Path) -> list[Recipe | str | None]:
-    """Its build, without the settings that reach beyond the task, and then its image."""
-    import yaml
-
-    with suppress(OSError, ValueError, TypeError, RecursionError, yaml.YAMLError):
-        text = (folder / "docker-compose.yaml").read_text("utf-8-sig")
-        compose = yaml.safe_load(re.sub(r"\$\{?CONTEXT_DIR\}?", ".", text))
-        if isinstance(service := _at(compose, "services", name), dict):
-            if isinstance(build := service.get("build"), dict):
-                service["build"] = {key: build[key] for key in BUILD_SETTINGS & build.keys()}
-            return [Recipe.of_service(service, folder), _named(service.get("image"))]
-    return []
-
-
-def _named(value: object) -> str | None:
-    return value if isinstance(value, str) and _IMAGE_NAME.fullmatch(value) else None
-
-
-def _at(table: Any, *keys: str) -> Any:
-    for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
-    return table
-
-
 CONFINED = (
     *("--rm", "--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
     *("--no-healthcheck", "--log-driver=none", "--entrypoint=python3"),
 )
 _DEFAULT_PYTHON = "3.12"
 _NO_USABLE_PYTHON = (1, 126, 127)  # the exit codes of the probe, and of Docker
-# It fails before Python 3.8, as the worker would.
+# It fails before Python 3.8, as `scorer_process.py` would.
 _PROBE = """
 import platform, sys
 from importlib import metadata
@@ -87,6 +38,11 @@ for name in sys.argv[1:]:
 _VERSION = re.compile(r"(?m)^([\w.-]+)==([\w.+!-]{1,100})$")
 
 _probed: dict[tuple[str, ...], dict[str, str]] = {}
+
+
+class TaskImage(NamedTuple):
+    source: Recipe | str | None  # how to build it, or its name
+    timeout_sec: float
 
 
 class ScorerImage(NamedTuple):
@@ -183,3 +139,47 @@ async def _examined(name: str, rules: Rules) -> ScorerImage:
         f"{one}=={versions[one]}" for one in ("python", *packages) if one in versions
     )
     return ScorerImage(id_, name, versions, runtime)
+
+
+def task_image(task: Path, rules: Rules) -> TaskImage:
+    """The task's own. Its files may be a stranger's, so whatever is odd counts as absent."""
+    settings = None
+    with suppress(InputError, ValueError, RecursionError):
+        settings = tomllib.loads(read_text(task / "task.toml"))
+    environment, tests = task / "environment", task / "tests"
+    judge = _of_service("judge", environment) if rules.scorer.startswith("environment/") else ()
+    sources = (
+        *judge,
+        _named(_at(settings, "verifier", "environment", "docker_image")),
+        Recipe.of_service({"build": "."}, tests),
+        _named(_at(settings, "environment", "docker_image")),
+        *_of_service("main", environment)[:1],
+        Recipe.of_service({"build": "."}, environment),
+    )
+    seconds = _at(settings, "environment", "build_timeout_sec")
+    is_longer = isinstance(seconds, int | float) and _BUILD_SEC < seconds < 1e9
+    return TaskImage(next(filter(None, sources), None), seconds if is_longer else _BUILD_SEC)
+
+
+def _of_service(name: str, folder: Path) -> list[Recipe | str | None]:
+    """Its build, without the settings that reach beyond the task, and then its image."""
+    import yaml
+
+    with suppress(InputError, ValueError, TypeError, RecursionError, yaml.YAMLError):
+        text = read_text(folder / "docker-compose.yaml")
+        compose = yaml.safe_load(re.sub(r"\$\{?CONTEXT_DIR\}?", ".", text))
+        if isinstance(service := _at(compose, "services", name), dict):
+            if isinstance(build := service.get("build"), dict):
+                service["build"] = {key: build[key] for key in BUILD_SETTINGS & build.keys()}
+            return [Recipe.of_service(service, folder), _named(service.get("image"))]
+    return []
+
+
+def _named(value: object) -> str | None:
+    return value if isinstance(value, str) and _IMAGE_NAME.fullmatch(value) else None
+
+
+def _at(table: Any, *keys: str) -> Any:
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table

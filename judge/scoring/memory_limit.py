@@ -15,16 +15,16 @@ from scoreledger.system.processes import ProcessTree
 if TYPE_CHECKING:
     from psutil import Process
 
-_BUSY_SEC = 0.05  # between looks, so a quick submission costs none
+_BUSY_SEC = 0.05  # between polls, so a quick submission costs none
 _IDLE_SEC = 1.0
-_LOOKS_PER_LISTING = 4
+_POLLS_PER_LISTING = 4
 
 # When the machine's processes were listed, and each one's children. All scorers share it.
 _listing: tuple[float, dict[int, list["Process"]]] = (float("-inf"), {})
 
 
 class MemoryWatch:
-    """As a context, it looks more often: the scorer is at work on a submission."""
+    """As a context, it polls more often: the scorer is at work on a submission."""
 
     def __init__(self, tree: ProcessTree, megabytes: int) -> None:
         self.is_exceeded = False
@@ -54,15 +54,15 @@ class MemoryWatch:
             await asyncio.sleep(_BUSY_SEC)
 
     def _is_over(self, is_busy: bool) -> bool:
-        max_age = _LOOKS_PER_LISTING * (_BUSY_SEC if is_busy else _IDLE_SEC)
+        max_age = _POLLS_PER_LISTING * (_BUSY_SEC if is_busy else _IDLE_SEC)
         processes = _descendants(self._tree.reaper_pid, max_age)
         sizes = list(map(_resident, processes))
         if max(sizes, default=0) > self._limit:
             return True
-        if sum(sizes) <= self._limit or sum(map(_share, processes)) <= self._limit:
+        if sum(sizes) <= self._limit or sum(map(_proportional, processes)) <= self._limit:
             return False
         time.sleep(_BUSY_SEC)  # between vfork and exec, a child shows all of its parent's memory
-        return sum(map(_share, processes)) > self._limit
+        return sum(map(_proportional, processes)) > self._limit
 
 
 def _descendants(pid: int, max_age_sec: float) -> list["Process"]:
@@ -90,7 +90,7 @@ def _resident(process: "Process") -> int:
     return 0
 
 
-def _share(process: "Process") -> int:
+def _proportional(process: "Process") -> int:
     """Pages that forks have in common count once, where the system tells which they are."""
     import psutil
 

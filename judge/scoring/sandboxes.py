@@ -6,6 +6,7 @@ import platform
 import site
 import sys
 import tarfile
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -27,10 +28,35 @@ _CORE_COUNTS = (
     *("NUMBA_NUM_THREADS", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "LOKY_MAX_CPU_COUNT"),
     "PYTHON_CPU_COUNT",
 )
-REPEATABLE = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"} | dict.fromkeys(_CORE_COUNTS, "1")
+_REPEATABLE = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"} | dict.fromkeys(_CORE_COUNTS, "1")
+_IN_CONTAINER = "/scoreledger/worker.py"
+# For the container's other processes and the kernel. The scorer holds itself to the exact limit.
+_SPARE_MB = 32
 
 # With no home, its Python leaves the user's own site-packages out.
-SCORERS = ForkServerClient(WORKER, REPEATABLE | {"HOME": os.devnull})
+SCORERS = ForkServerClient(WORKER, _REPEATABLE | {"HOME": os.devnull})
+
+
+def sandbox_for(isolation: str, folder: Path, rules: Rules, lab: Path) -> "Sandbox":
+    """`isolation` is the agent's. Where that is a remote provider, any sandbox will do."""
+    if isolation == "none":
+        return NoSandbox(folder, rules)
+    if isolation == "docker":
+        return DockerSandbox(folder, rules)
+    if (obstacle := bubblewrap.why_unavailable()) is None:
+        return BubblewrapSandbox(folder, rules, lab)
+    if isolation == "bubblewrap":
+        raise StoreError(f"the judge cannot sandbox a scorer: {obstacle}")
+    return DockerSandbox(folder, rules)
+
+
+def sandbox_obstacle(isolation: str) -> str | None:
+    """Why this machine cannot give what `sandbox_for` would choose."""
+    if isolation == "none":
+        return None
+    if isolation == "bubblewrap" or (isolation != "docker" and bubblewrap.obstacle() is None):
+        return bubblewrap.obstacle()
+    return docker_engine.obstacle(with_compose=False)
 
 
 class OtherPython(NamedTuple):
@@ -42,36 +68,35 @@ class OtherPython(NamedTuple):
     runtime: str
 
 
-class Sandbox:
-    """No sandbox. `folder` holds the task's files under task/ and the submission under in/."""
+class Sandbox(ABC):
+    """`folder` holds the task's files under task/ and the submission under in/."""
 
-    limits_memory = False  # if so, by killing the worker; if not, the judge watches it
+    limits_memory = False  # if so, by killing the process; if not, the judge watches it
 
     def __init__(self, folder: Path, rules: Rules, python: OtherPython | None = None) -> None:
         self.folder = folder
         self.rules = rules
         self._python = python
 
+    @abstractmethod
     async def command(self, script: str, submission: str) -> list[str]:
-        paths = (WORKER, self.folder / "task" / script, self.folder / "in" / submission)
-        interpreter = (self._python.executable, "-u") if self._python else ()
-        return [*map(str, (*interpreter, *paths)), str(self.rules.scorer_memory_mb)]
+        """That starts `scorer_process.py` on these two files."""
 
     def environment(self) -> dict[str, str]:
         inherited = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
         places = {"HOME": str(self.folder), "TMPDIR": str(self.folder)}
         places |= {"PYTHONPATH": str(self._python.packages)} if self._python else {}
-        return inherited | REPEATABLE | places
+        return inherited | _REPEATABLE | places
 
-    async def started(self, answers: asyncio.StreamReader) -> None:
+    async def wait_until_started(self, answers: asyncio.StreamReader) -> None:  # noqa: B027
         """Waits for a sandbox that is slow to start, so that the scorer's time does not."""
 
-    def hand_over(self, submission: str, content: bytes) -> bytes:
-        """Gives the request that has the worker score it."""
+    def request_for(self, submission: str, content: bytes) -> bytes:
+        """Gives the request that has the process score it."""
         _write_alone(self.folder / "in" / submission, content)
         return b"\n"
 
-    async def clear(self) -> None:
+    async def clean_up(self) -> None:  # noqa: B027
         """Ends what outlives the command's own process."""
 
     def runtime(self) -> str:
@@ -88,18 +113,13 @@ class Sandbox:
         return " ".join(parts)
 
 
-def _write_alone(path: Path, content: bytes) -> None:
-    """Leaves nothing else in its folder: bytecode cached there could stand in for the content."""
-    with suppress(OSError):
-        if os.listdir(path.parent) == [path.name]:
-            # In place, because to make a file takes longer than a quick scorer does.
-            with open(os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "wb") as file:
-                file.write(content)
-                file.truncate()
-            return
-    remove_folder(path.parent)
-    path.parent.mkdir()
-    path.write_bytes(content)
+class NoSandbox(Sandbox):
+    """As the user, for an agent that ran as the user."""
+
+    async def command(self, script: str, submission: str) -> list[str]:
+        paths = (WORKER, self.folder / "task" / script, self.folder / "in" / submission)
+        interpreter = (self._python.executable, "-u") if self._python else ()
+        return [*map(str, (*interpreter, *paths)), str(self.rules.scorer_memory_mb)]
 
 
 class BubblewrapSandbox(Sandbox):
@@ -141,11 +161,6 @@ class BubblewrapSandbox(Sandbox):
         return super().environment() | places | {"PATH": f"{executable.parent}:/usr/bin:/bin"}
 
 
-_WORKER_INSIDE = "/scoreledger/worker.py"
-# For the container's other processes and the kernel. The worker holds itself to the exact limit.
-_SPARE_MB = 32
-
-
 class DockerSandbox(Sandbox):
     """It mounts nothing: an engine in a virtual machine may show a changed file late, and one on
     another machine not at all. The task is copied in, and submissions follow their requests."""
@@ -161,7 +176,7 @@ class DockerSandbox(Sandbox):
         self._image: ScorerImage | None = None
 
     async def command(self, script: str, submission: str) -> list[str]:
-        await self.clear()
+        await self.clean_up()
         self._image = await scorer_image(
             self.folder / "task", self.rules, may_build=self._may_build, must_build=self._must_build
         )
@@ -169,9 +184,9 @@ class DockerSandbox(Sandbox):
         container = await docker(
             *("create", "--interactive", "--init", "--workdir=/task", *CONFINED),
             *(f"--memory={memory}", f"--memory-swap={memory}"),
-            *(f"--env={name}={value}" for name, value in REPEATABLE.items()),
+            *(f"--env={name}={value}" for name, value in _REPEATABLE.items()),
             *(f"--label={OWNER_LABEL}={self._owner}", self._image.id),
-            *("-u", _WORKER_INSIDE, f"/task/{script}", f"/submission/{submission}"),
+            *("-u", _IN_CONTAINER, f"/task/{script}", f"/submission/{submission}"),
             *(str(self.rules.scorer_memory_mb), "container"),
         )
         with TemporaryFile(dir=self.folder) as archive:
@@ -182,16 +197,16 @@ class DockerSandbox(Sandbox):
     def environment(self) -> dict[str, str]:
         return dict(os.environ)  # for the client; the container inherits none of it
 
-    async def started(self, answers: asyncio.StreamReader) -> None:
+    async def wait_until_started(self, answers: asyncio.StreamReader) -> None:
         with suppress(TimeoutError, ConnectionError, ValueError):
             if await asyncio.wait_for(answers.readline(), TIMEOUT_SEC):
                 return
         raise EngineError("its container did not start")
 
-    def hand_over(self, submission: str, content: bytes) -> bytes:
+    def request_for(self, submission: str, content: bytes) -> bytes:
         return b"%d\n%s" % (len(content), content)
 
-    async def clear(self) -> None:
+    async def clean_up(self) -> None:
         await asyncio.to_thread(self._remove_container)
 
     def runtime(self) -> str:
@@ -204,7 +219,7 @@ class DockerSandbox(Sandbox):
             return member
 
         (empty := self.folder / "in").mkdir(exist_ok=True)
-        parts = {"task": self.folder / "task", "submission": empty, _WORKER_INSIDE: WORKER}
+        parts = {"task": self.folder / "task", "submission": empty, _IN_CONTAINER: WORKER}
         with tarfile.open(fileobj=archive, mode="w") as tar:
             for inside, path in parts.items():
                 tar.add(path, inside, filter=for_any_user)
@@ -215,23 +230,15 @@ class DockerSandbox(Sandbox):
             docker_engine.remove_containers(client, self._owner)
 
 
-def sandbox_obstacle(isolation: str) -> str | None:
-    if isolation == "none" or (isolation != "docker" and bubblewrap.why_unavailable() is None):
-        return None
-    return (
-        bubblewrap.why_unavailable()
-        if isolation == "bubblewrap"
-        else docker_engine.why_unavailable(with_compose=False)
-    )
-
-
-def sandbox_for(isolation: str, folder: Path, rules: Rules, lab: Path) -> Sandbox:
-    if isolation == "none":
-        return Sandbox(folder, rules)
-    if isolation == "docker":
-        return DockerSandbox(folder, rules)
-    if (obstacle := bubblewrap.why_unavailable()) is None:
-        return BubblewrapSandbox(folder, rules, lab)
-    if isolation == "bubblewrap":
-        raise StoreError(f"the judge cannot sandbox a scorer: {obstacle}")
-    return DockerSandbox(folder, rules)
+def _write_alone(path: Path, content: bytes) -> None:
+    """Leaves nothing else in its folder: bytecode cached there could stand in for the content."""
+    with suppress(OSError):
+        if os.listdir(path.parent) == [path.name]:
+            # In place, because to make a file takes longer than a quick scorer does.
+            with open(os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "wb") as file:
+                file.write(content)
+                file.truncate()
+            return
+    remove_folder(path.parent)
+    path.parent.mkdir()
+    path.write_bytes(content)

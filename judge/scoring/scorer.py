@@ -22,7 +22,7 @@ from scoreledger.system.docker_engine import EngineError
 from scoreledger.system.processes import ProcessTree
 
 _MAX_ANSWER_BYTES = 2**18
-# A worker killed from outside says nothing about the submission, so its death is not yet a verdict.
+# A kill from outside says nothing about the submission, so one death is not yet a verdict.
 _RUNS_BEFORE_CRASH = 3
 _KILLED = "exit code 137"
 
@@ -37,6 +37,8 @@ _REASONS: dict[ScorerError, str] = {
 
 
 class Judgement(NamedTuple):
+    """What a scorer made of one submission. Once it is logged, it is a verdict or a grade."""
+
     score: float | None
     valid: bool
     error: ScorerError | None
@@ -52,7 +54,7 @@ class _Answer(msgspec.Struct):
     detail: str | None = None
 
 
-class _Worker(NamedTuple):
+class _Process(NamedTuple):
     tree: ProcessTree
     answers: asyncio.StreamReader
     requests: asyncio.StreamWriter
@@ -66,33 +68,40 @@ class _Worker(NamedTuple):
 _decode_answer = msgspec.json.Decoder(_Answer).decode
 
 
-async def _mask(answer: _Answer) -> None:
-    """All but the `reason`, which is feedback that the agent may need as it is."""
-    unseen = [answer.diagnostics, answer.detail]
-    if re.search(rb'"[,}\]]', msgspec.json.encode(unseen)):  # most hold no text, and need no rules
-        masked = await asyncio.to_thread(Mask().for_records.over_json, unseen)
-        answer.diagnostics, answer.detail = masked
+@asynccontextmanager
+async def open_scorer(
+    files: TaskFiles, sandbox: Sandbox, script: str, output: Path
+) -> AsyncIterator["Scorer"]:
+    """On fresh files from the log, which no earlier scorer has touched."""
+    try:
+        await files.restore(sandbox.folder / "task")
+        async with Scorer(sandbox, script, output) as scorer:
+            yield scorer
+    finally:
+        remove_folder(sandbox.folder)
 
 
 class Scorer:
-    def __init__(self, cell: Sandbox, script: str, log: Path) -> None:
+    """A process that dies or overruns a limit is replaced for the next submission."""
+
+    def __init__(self, sandbox: Sandbox, script: str, output: Path) -> None:
         self.obstacle: str | None = None  # why it did not start at first
-        self._cell = cell
+        self._sandbox = sandbox
         self._script = script
-        name = PurePosixPath(cell.rules.artifact or "").name
+        name = PurePosixPath(sandbox.rules.artifact or "").name
         self._submission = name if name.strip(".") else "submission"
-        self._rules = cell.rules
-        self._log = log
+        self._rules = sandbox.rules
+        self._output_path = output
         self._output: MaskedLog | None = None
-        self._worker: _Worker | None = None
+        self._process: _Process | None = None
 
     @property
     def runtime(self) -> str:
-        return self._cell.runtime()
+        return self._sandbox.runtime()
 
     async def __aenter__(self) -> "Scorer":
         try:
-            await self._warm_worker()
+            await self._warm_process()
         except EngineError as error:  # it is tried again with the first submission
             self.obstacle = str(error)
         except BaseException:
@@ -102,7 +111,7 @@ class Scorer:
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            await self._stop_worker()
+            await self._stop_process()
         finally:
             if self._output:
                 await self._output.close()
@@ -111,10 +120,10 @@ class Scorer:
         for _ in range(_RUNS_BEFORE_CRASH):
             answer = await self._ask(content)
             if answer.error in ("timeout", "memory", "crash"):
-                await self._stop_worker()
+                await self._stop_process()
             if answer.error != "crash":
                 break
-        if self._cell.limits_memory and (answer.error, answer.detail) == ("crash", _KILLED):
+        if self._sandbox.limits_memory and (answer.error, answer.detail) == ("crash", _KILLED):
             answer = _Answer(error="memory")  # nothing else kills it every time
         await _mask(answer)
         if answer.error:
@@ -129,82 +138,78 @@ class Scorer:
         return Judgement(answer.score, valid, None, Notes(answer.reason, answer.diagnostics))
 
     async def _ask(self, content: bytes) -> _Answer:
-        if self._worker and self._worker.is_out_of_memory:  # through no fault of this submission
-            await self._stop_worker()
+        if self._process and self._process.is_out_of_memory:  # through no fault of this submission
+            await self._stop_process()
         try:
-            worker = await self._warm_worker()
+            process = await self._warm_process()
         except EngineError as error:
             if why := await asyncio.to_thread(docker_engine.why_unavailable, with_compose=False):
                 # That says nothing of the submission, which stays owed a verdict.
                 raise EngineError(f"nothing can be scored, since {why}: mend that") from error
             return _Answer(error="crash", detail=str(error))
-        request = self._cell.hand_over(self._submission, content)
+        request = self._sandbox.request_for(self._submission, content)
         try:
             async with asyncio.timeout(self._rules.scorer_timeout_sec):
-                if not worker.requests.is_closing():
-                    worker.requests.write(request)
-                with worker.memory or nullcontext():
-                    return _decode_answer(await worker.answers.readline())
+                if not process.requests.is_closing():
+                    process.requests.write(request)
+                with process.memory or nullcontext():
+                    return _decode_answer(await process.answers.readline())
         except TimeoutError:
             return _Answer(error="timeout")
         except (ValueError, ConnectionError):
-            if worker.is_out_of_memory:
+            if process.is_out_of_memory:
                 return _Answer(error="memory")
-            return _Answer(error="crash", detail=f"exit code {await self._stop_worker()}")
+            return _Answer(error="crash", detail=f"exit code {await self._stop_process()}")
 
-    async def _warm_worker(self) -> _Worker:
-        if self._worker:
-            return self._worker
+    async def _warm_process(self) -> _Process:
+        if self._process:
+            return self._process
         try:
-            self._worker = worker = await self._start_worker()
-            await self._cell.started(worker.answers)
+            self._process = process = await self._start_process()
+            await self._sandbox.wait_until_started(process.answers)
         except BaseException:
-            await self._stop_worker()
+            await self._stop_process()
             raise
-        return worker
+        return process
 
-    async def _start_worker(self) -> _Worker:
-        self._output = self._output or MaskedLog(self._log, Mask())
-        self._cell.hand_over(self._submission, b"")  # a sandbox may mount its folder
-        command = await self._cell.command(self._script, self._submission)
+    async def _start_process(self) -> _Process:
+        self._output = self._output or MaskedLog(self._output_path, Mask())
+        self._sandbox.request_for(self._submission, b"")  # a sandbox may mount its folder
+        command = await self._sandbox.command(self._script, self._submission)
         ours, theirs = socket.socketpair()
         with theirs:
             streams = await asyncio.open_unix_connection(sock=ours, limit=_MAX_ANSWER_BYTES)
             tree = SCORERS.start(
                 command,
                 grace_sec=0,
-                cwd=self._cell.folder / "task",
-                env=self._cell.environment(),
+                cwd=self._sandbox.folder / "task",
+                env=self._sandbox.environment(),
                 stdin=theirs,
                 stdout=theirs,
                 stderr=self._output.pipe,
             )
-        if self._cell.limits_memory:
-            return _Worker(tree, *streams, None)
-        return _Worker(tree, *streams, MemoryWatch(tree, self._rules.scorer_memory_mb))
+        if self._sandbox.limits_memory:
+            return _Process(tree, *streams, None)
+        return _Process(tree, *streams, MemoryWatch(tree, self._rules.scorer_memory_mb))
 
-    async def _stop_worker(self) -> int | None:
-        worker, self._worker = self._worker, None
+    async def _stop_process(self) -> int | None:
+        process, self._process = self._process, None
         exit_code = None
-        if worker:
-            if worker.memory:
-                worker.memory.close()
+        if process:
+            if process.memory:
+                process.memory.close()
             try:
-                exit_code = await worker.tree.stop()
+                exit_code = await process.tree.stop()
             finally:
-                worker.requests.close()
+                process.requests.close()
         with suppress(EngineError):
-            await self._cell.clear()
+            await self._sandbox.clean_up()
         return exit_code
 
 
-@asynccontextmanager
-async def open_scorer(
-    files: TaskFiles, cell: Sandbox, script: str, log: Path
-) -> AsyncIterator[Scorer]:
-    try:
-        await files.restore(cell.folder / "task")
-        async with Scorer(cell, script, log) as scorer:
-            yield scorer
-    finally:
-        remove_folder(cell.folder)
+async def _mask(answer: _Answer) -> None:
+    """All but the `reason`, which is feedback that the agent may need as it is."""
+    unseen = [answer.diagnostics, answer.detail]
+    if re.search(rb'"[,}\]]', msgspec.json.encode(unseen)):  # most hold no text, and need no rules
+        masked = await asyncio.to_thread(Mask().for_records.over_json, unseen)
+        answer.diagnostics, answer.detail = masked

@@ -1,4 +1,4 @@
-"""Hosts one scorer:  worker.py SCRIPT SUBMISSION MEMORY_MB [sandboxed | container]
+"""Hosts one scorer:  scorer_process.py SCRIPT SUBMISSION MEMORY_MB [sandboxed | container]
 
 For each line on stdin it grades the file SUBMISSION and prints one line of JSON. In a container it
 first prints an empty line, and each request is a length, after which come the submission's bytes.
@@ -63,7 +63,7 @@ def _end_with(requests: BinaryIO) -> None:
     import select
     import signal
 
-    worker = os.getpid()
+    scorer = os.getpid()
     if child := os.fork():
         os.waitpid(child, 0)
         return
@@ -71,7 +71,7 @@ def _end_with(requests: BinaryIO) -> None:
         watch = select.poll()
         watch.register(requests, select.POLLHUP)
         watch.poll()
-        os.kill(worker, signal.SIGKILL)
+        os.kill(scorer, signal.SIGKILL)
     os._exit(0)
 
 
@@ -180,7 +180,7 @@ def main(script: str, submission: str, memory_mb: str, place: str = "") -> None:
             answer = _answer(grade(Path(submission)))
         except BaseException as error:
             answer = _failure(error)
-        if _peak_memory() > most_memory:  # the judge's looks may miss a short peak
+        if _peak_memory() > most_memory:  # the judge's polling may miss a short peak
             answer = {"error": "memory"}
         answers.write(json.dumps(answer) + "\n")
         answers.flush()

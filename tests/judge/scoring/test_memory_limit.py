@@ -2,7 +2,7 @@
 
 import pytest
 
-from scoreledger.judge.scoring.sandboxes import Sandbox
+from scoreledger.judge.scoring.sandboxes import NoSandbox
 from scoreledger.judge.scoring.scorer import Scorer
 from scoreledger.ledger.spec import Rules
 from tests.support.sandboxes import Ground, skip_unless_available
@@ -75,14 +75,14 @@ def test_memory_counts_when_it_is_used_and_not_when_it_is_reserved(project, kind
     assert dict(zip(cases, (tuple(row.values()) for row in rows), strict=True)) == cases
 
 
-async def test_a_worker_that_its_container_kills_every_time_has_run_out_of_memory(project):
-    class Limited(Sandbox):
+async def test_a_scorer_that_its_container_kills_every_time_has_run_out_of_memory(project):
+    class Limited(NoSandbox):
         limits_memory = True
 
     once = project.write("once", "")
-    project.write("cell/task/score.py", SCORER)
-    cell = Limited(project.root / "cell", Rules(scorer="score.py"))
-    async with Scorer(cell, "score.py", project.root / "log") as scorer:
+    project.write("sandbox/task/score.py", SCORER)
+    sandbox = Limited(project.root / "sandbox", Rules(scorer="score.py"))
+    async with Scorer(sandbox, "score.py", project.root / "log") as scorer:
         texts = ("os.kill(os.getpid(), 9)", "os._exit(1)")
         texts += (f"2 if not os.path.exists('{once}') else os.remove('{once}') or {texts[0]}",)
         found = [await scorer.judge(text.encode()) for text in texts]
