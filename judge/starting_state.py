@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from scoreledger.errors import InputError
 from scoreledger.judge.episode_context import EpisodeContext, TryIndex, inherited_index
-from scoreledger.judge.scoring.sandboxes import sandbox_obstacle
+from scoreledger.judge.scoring.sandboxes import why_no_sandbox
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.fold.tries import Try
@@ -40,8 +40,8 @@ async def check_resumable(context: EpisodeContext) -> None:
 async def _check_task(context: EpisodeContext, spec: EpisodeSpec) -> None:
     # In a folder, the runner has checked this very machine.
     is_elsewhere = context.log.link.is_shared and spec.evidence == "judged"
-    if is_elsewhere and (obstacle := await asyncio.to_thread(sandbox_obstacle, spec.isolation)):
-        raise InputError(f"the judge's machine cannot sandbox a scorer: {obstacle}")
+    if is_elsewhere and (why := await asyncio.to_thread(why_no_sandbox, spec.isolation)):
+        raise InputError(f"the judge's machine cannot sandbox a scorer: {why}")
     trees = [(context.blobs, spec.public_tree), (context.blobs, spec.setup_tree)]
     trees += [(context.hidden, spec.private_tree), (context.hidden, spec.hidden_tree)]
     is_withheld = spec.hidden_tree and not await context.hidden.has(spec.hidden_tree)

@@ -38,25 +38,30 @@ SCORERS = ForkServerClient(WORKER, _REPEATABLE | {"HOME": os.devnull})
 
 
 def sandbox_for(isolation: str, folder: Path, rules: Rules, lab: Path) -> "Sandbox":
-    """`isolation` is the agent's. Where that is a remote provider, any sandbox will do."""
+    """`isolation` is the agent's."""
     if isolation == "none":
         return NoSandbox(folder, rules)
-    if isolation == "docker":
+    if _needs_docker(isolation):
         return DockerSandbox(folder, rules)
-    if (obstacle := bubblewrap.why_unavailable()) is None:
-        return BubblewrapSandbox(folder, rules, lab)
-    if isolation == "bubblewrap":
-        raise StoreError(f"the judge cannot sandbox a scorer: {obstacle}")
-    return DockerSandbox(folder, rules)
+    if why := bubblewrap.why_unavailable():
+        raise StoreError(f"the judge cannot sandbox a scorer: {why}")
+    return BubblewrapSandbox(folder, rules, lab)
 
 
-def sandbox_obstacle(isolation: str) -> str | None:
+def why_no_sandbox(isolation: str) -> str | None:
     """Why this machine cannot give what `sandbox_for` would choose."""
     if isolation == "none":
         return None
-    if isolation == "bubblewrap" or (isolation != "docker" and bubblewrap.obstacle() is None):
-        return bubblewrap.obstacle()
-    return docker_engine.obstacle(with_compose=False)
+    if _needs_docker(isolation):
+        return docker_engine.why_unavailable(with_compose=False)
+    return bubblewrap.why_unavailable()
+
+
+def _needs_docker(isolation: str) -> bool:
+    """After an agent in any other kind of sandbox, whichever of the two works here will do."""
+    if isolation in ("docker", "bubblewrap"):
+        return isolation == "docker"
+    return bubblewrap.why_unavailable() is not None
 
 
 class OtherPython(NamedTuple):
