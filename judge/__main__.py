@@ -30,8 +30,8 @@ async def _serve_while_needed(folder: LabFolder, server: EmbeddedServer) -> None
         loop.call_soon_threadsafe(judge.stop)
 
     SCORERS.warm_up()  # while the log is opened
-    async with server.link("judge") as link:
-        judge = Judge(folder, link)
+    async with server.connect("judge") as connection:
+        judge = Judge(folder, connection)
         threading.Thread(target=wait_for_last_user, daemon=True).start()
         await judge.serve()
 
@@ -39,8 +39,8 @@ async def _serve_while_needed(folder: LabFolder, server: EmbeddedServer) -> None
 async def _rotate_key(folder: LabFolder, server: EmbeddedServer) -> None:
     if not judge_service(folder).stand_in():
         raise StoreError("the lab is in use: let its commands end, and rotate its key then")
-    async with server.link("judge") as link:
-        checkpointer = Checkpointer(folder, LogWriter(link, load_key(folder)))
+    async with server.connect("judge") as connection:
+        checkpointer = Checkpointer(folder, LogWriter(connection, load_key(folder)))
         await checkpointer.open_log()
         await checkpointer.rotate_key()
 

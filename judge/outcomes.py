@@ -6,22 +6,19 @@ from scoreledger.judge.scoring.scorer import Judgement
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.causes import (
     OUTAGES,
-    PASS_MARK,
     Category,
     Cause,
     failure_category,
     lacks_primary,
 )
-from scoreledger.ledger.fold.grades import Scores
+from scoreledger.ledger.fold.grades import Scores, is_success, is_valid_reward
 from scoreledger.ledger.spec import Rules
 
 REDACTED = Judgement(None, False, "redacted", ev.Notes("not scored: it was redacted"))
 
 
 def as_reported(reward: float | None, rules: Rules | None) -> Judgement:
-    is_open_ended = rules is not None and rules.success_threshold is None
-    valid = reward is not None and not (is_open_ended and reward == 0)
-    return Judgement(reward, valid, None, ev.Notes())
+    return Judgement(reward, is_valid_reward(reward, rules), None, ev.Notes())
 
 
 def without_submissions(ending: Cause, rules: Rules) -> Judgement:
@@ -40,12 +37,6 @@ def classify(
     was_verified: bool = True,
 ) -> tuple[Cause, Category | None]:
     """`rewards` are a Harbor verifier's, where it gave them for the whole task."""
-    threshold = rules.success_threshold if rules else PASS_MARK
-    succeeded = final.valid and final.score is not None
-    if threshold is not None:
-        # The zero for no result is no success, even where the threshold is negative.
-        has_result = final.valid or (final.score or 0) > 0
-        succeeded = has_result and final.score is not None and final.score >= threshold
     has_submitted = scores.last is not None
     is_cut_off = ending in (*OUTAGES, "cancelled")
     if lacks_primary(rewards) and not is_cut_off and ending != "verifier":
@@ -55,7 +46,7 @@ def classify(
     scorer_failed = lacks_score or ending == "verifier"
     category = failure_category(
         ending,
-        succeeded=succeeded,
+        succeeded=is_success(final.score, final.valid, rules),
         scorer_failed=scorer_failed,
         restored_in_part=scores.is_restored_in_part,
         submitted=has_submitted or not is_judged,

@@ -27,23 +27,23 @@ class RpcServer:
 
     def __init__(
         self,
-        link: NatsConnection,
+        connection: NatsConnection,
         partition: str,
         answer: Callable[[p.Request], Awaitable[p.Reply]],
         on_failure: Callable[[BaseException], None],
     ) -> None:
-        self._link = link
+        self._connection = connection
         self._subjects = names.judge_subject("*", partition)
         self._answer = answer
         self._calls = BackgroundTasks(on_failure)
         self._callers: dict[str, _Caller | None] = {}  # None between a `Pending` and the next ask
 
     async def start(self) -> None:
-        await self._link.serve(self._subjects, self._receive)
+        await self._connection.serve(self._subjects, self._receive)
 
     async def stop(self) -> None:
         """Calls in progress get no reply. Their callers send them again, to the next judge."""
-        await self._link.stop_serving(self._subjects)
+        await self._connection.stop_serving(self._subjects)
         await self._calls.stop()
 
     async def send_pending(self) -> None:
@@ -59,7 +59,9 @@ class RpcServer:
             call = p.decode_call(message.data)
         except msgspec.DecodeError:
             fix = (
-                "use the judges' release" if self._link.is_shared else "let its commands end first"
+                "use the judges' release"
+                if self._connection.is_shared
+                else "let its commands end first"
             )
             await self._send(message.reply, p.Failure("store", f"{_OTHER_RELEASE}: {fix}"))
             return
@@ -77,7 +79,9 @@ class RpcServer:
             await self._send(caller.reply_to, reply)
 
     async def _send(self, reply_to: str, reply: p.Reply) -> None:
-        await self._link.tell(reply_to, p.encode(reply))  # if it is lost, the caller asks again
+        await self._connection.tell(
+            reply_to, p.encode(reply)
+        )  # if it is lost, the caller asks again
 
 
 class BackgroundTasks:

@@ -47,11 +47,11 @@ class Judge:
     _log: LogWriter  # these two once the log is being opened
     _checkpointer: Checkpointer
 
-    def __init__(self, folder: LabFolder, link: NatsConnection) -> None:
+    def __init__(self, folder: LabFolder, connection: NatsConnection) -> None:
         self.is_open = False  # whether it has replayed the log
         self.failure: BaseException | None = None
         self._folder = folder
-        self._link = link
+        self._connection = connection
         self._error_log = f"{folder.run}/judge.log"
         self._partitions: dict[str, RpcServer] = {}
         self._handlers: dict[str, EpisodeHandler] = {}  # of the episodes that are in use
@@ -175,7 +175,7 @@ class Judge:
             self._repeat(job)
 
     async def _open_log(self) -> None:
-        self._log = LogWriter(self._link, load_key(self._folder))
+        self._log = LogWriter(self._connection, load_key(self._folder))
         self._checkpointer = Checkpointer(self._folder, self._log)
         remove_folder(self._folder.scorers)
         await self._checkpointer.open_log()
@@ -208,7 +208,9 @@ class Judge:
         return _TICK_SEC
 
     async def _take(self, partitions: set[str]) -> None:
-        rpc = {name: RpcServer(self._link, name, self._answer, self._fail) for name in partitions}
+        rpc = {
+            name: RpcServer(self._connection, name, self._answer, self._fail) for name in partitions
+        }
         self._partitions |= rpc
         if self.is_open:
             self._recover(partitions)
@@ -255,7 +257,7 @@ class Judge:
 
     async def _tick(self) -> float:
         self._check_writer()
-        await self._link.client()  # finds the server again after its restart
+        await self._connection.client()  # finds the server again after its restart
         for server in list(self._partitions.values()):
             await server.send_pending()
         return _TICK_SEC

@@ -22,12 +22,12 @@ from scoreledger.ledger.verifier import ChainVerifier
 class WriteLease:
     """A judge's right to write. In a folder, the one judge has it for as long as it runs."""
 
-    def __init__(self, link: NatsConnection) -> None:
-        self._link = link
+    def __init__(self, connection: NatsConnection) -> None:
+        self._connection = connection
 
     def uptime(self) -> float:
         """A monotonic clock that stands still while no runner could be served."""
-        return self._link.uptime()
+        return self._connection.uptime()
 
     async def held(self) -> None:
         """Returns once the judge may write."""
@@ -53,11 +53,11 @@ class LogWriter:
     """`state` runs ahead of the disk: tell nobody of a staged event before `flush` returns."""
 
     def __init__(
-        self, link: NatsConnection, key: JudgeKey, lease: WriteLease | None = None
+        self, connection: NatsConnection, key: JudgeKey, lease: WriteLease | None = None
     ) -> None:
-        self.link = link
+        self.link = connection
         self.key = key
-        self.lease = lease or WriteLease(link)
+        self.lease = lease or WriteLease(connection)
         self.keys = [key.public]  # all that the lab has had
         self.ledger = ""
         self.state = LabState()

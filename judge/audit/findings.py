@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field
-from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from scoreledger.judge.history import LoggedScore
@@ -46,37 +45,6 @@ class Grading:
     scorers: dict[str, str] = field(default_factory=dict)  # the hash of each script, by its path
     changed: list[str] = field(default_factory=list)  # the files that a regrade changed
     findings: list[Finding] = field(default_factory=list)
-
-
-class Outcome(IntEnum):
-    """With its exit code."""
-
-    PROVED = 0
-    MISMATCH = 1
-    NOT_PROVED = 3
-
-
-@dataclass
-class Audit:
-    by_episode: dict[str, list[Grading]] = field(default_factory=dict)
-    # The episodes that have no try here. One whose plan is withheld has no id.
-    absent: list[tuple[str | None, Finding]] = field(default_factory=list)
-
-    @property
-    def gradings(self) -> list[Grading]:
-        return [one for gradings in self.by_episode.values() for one in gradings]
-
-    @property
-    def findings(self) -> list[Finding]:
-        present = [found for one in self.gradings for found in one.findings]
-        return present + [found for _, found in self.absent]
-
-    @property
-    def outcome(self) -> Outcome:
-        results = {found.comparison.result for found in self.findings}
-        if "mismatch" in results:
-            return Outcome.MISMATCH
-        return Outcome.PROVED if results == {"matches"} else Outcome.NOT_PROVED
 
 
 def unscored(why: str) -> Finding:

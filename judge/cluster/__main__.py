@@ -28,12 +28,12 @@ async def _serve(lab: RemoteLab, home: JudgeHome, host: str, port: int) -> None:
     home.prepare()
     monitor, has_served = Monitor(), False
     async with (
-        RemoteNatsConnection(lab.servers, credentials) as link,
+        RemoteNatsConnection(lab.servers, credentials) as connection,
         monitor.listening(host, port) as url,
     ):
         announce = partial(log_event, "serving", lab=lab.location, home=str(home.root), http=url)
         while True:
-            await (judge := ClusterJudge(home, link, monitor, announce)).serve()
+            await (judge := ClusterJudge(home, connection, monitor, announce)).serve()
             assert judge.failure is not None
             error, has_served = judge.failure, has_served or judge.is_open
             if judge.is_open:

@@ -81,10 +81,10 @@ class ClusterLease(WriteLease):
 
 
 class Membership:
-    def __init__(self, link: NatsConnection, name: str, lease: ClusterLease) -> None:
+    def __init__(self, connection: NatsConnection, name: str, lease: ClusterLease) -> None:
         self.partitions: set[str] = set()  # those that it should be serving
         self.judges: list[str] = []
-        self._link = link
+        self._connection = connection
         self._name = name
         self._lease = lease
         self._seen: dict[str, int] = {}
@@ -92,7 +92,7 @@ class Membership:
 
     async def renew(self, in_use: Container[str]) -> bool:
         """False where it must be tried again."""
-        asked_at, posted = time.monotonic(), await read_value(self._link, _SHARED_NAME)
+        asked_at, posted = time.monotonic(), await read_value(self._connection, _SHARED_NAME)
         table = (
             msgspec.json.decode(posted.data, type=PartitionTable) if posted else PartitionTable()
         )
@@ -106,7 +106,9 @@ class Membership:
         table.beat(self._name, in_use)
         partitions = table.held_by(self._name) & table.due_to(self._name)
         self.partitions &= partitions  # so that none is taken up while it is being given away
-        if not await compare_and_set(self._link, _SHARED_NAME, msgspec.json.encode(table), posted):
+        if not await compare_and_set(
+            self._connection, _SHARED_NAME, msgspec.json.encode(table), posted
+        ):
             return False
         self._lease.renew(asked_at)
         self.partitions, self.judges = partitions, list(table.beats)
@@ -114,8 +116,10 @@ class Membership:
         return True
 
     async def leave(self) -> None:
-        while posted := await read_value(self._link, _SHARED_NAME):
+        while posted := await read_value(self._connection, _SHARED_NAME):
             table = msgspec.json.decode(posted.data, type=PartitionTable)
             table.evict(self._name)
-            if await compare_and_set(self._link, _SHARED_NAME, msgspec.json.encode(table), posted):
+            if await compare_and_set(
+                self._connection, _SHARED_NAME, msgspec.json.encode(table), posted
+            ):
                 return

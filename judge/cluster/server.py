@@ -81,15 +81,19 @@ class ClusterJudge(Judge):
     _checkpointer: Follower
 
     def __init__(
-        self, home: JudgeHome, link: NatsConnection, monitor: Monitor, on_open: Callable[[], None]
+        self,
+        home: JudgeHome,
+        connection: NatsConnection,
+        monitor: Monitor,
+        on_open: Callable[[], None],
     ) -> None:
-        super().__init__(home, link)
+        super().__init__(home, connection)
         self._name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
         self._error_log = "its log"
         self._monitor = monitor
         self._on_open = on_open
         self._lease = ClusterLease()
-        self._membership = Membership(link, self._name, self._lease)
+        self._membership = Membership(connection, self._name, self._lease)
         self._archive = Archive(home.run)
         self._to_archive: set[str] = set()  # sealed episodes that still have a handler
         self._dispatcher: Dispatcher | None = None  # while it holds the lab's partition
@@ -104,12 +108,14 @@ class ClusterJudge(Judge):
             self._archive.close()
 
     async def _open_log(self) -> None:
-        link, home = self._link, self._folder
-        key = home.key(log_has_begun=bool(await last_sequence(link)))
-        await ensure_shared_values(link)
-        await ensure_queues(link)
-        self._log = LogWriter(link, key, self._lease)
-        self._checkpointer = Follower(home, self._log, await posted_checkpoint(link), self._hear)
+        connection, home = self._connection, self._folder
+        key = home.key(log_has_begun=bool(await last_sequence(connection)))
+        await ensure_shared_values(connection)
+        await ensure_queues(connection)
+        self._log = LogWriter(connection, key, self._lease)
+        self._checkpointer = Follower(
+            home, self._log, await posted_checkpoint(connection), self._hear
+        )
         await self._checkpointer.open_log()
         events = self._checkpointer.size
         log_event("replayed", judge=self._name, key=str(self._log.key.public), events=events)

@@ -3,43 +3,13 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from scoreledger.errors import InputError
-from scoreledger.judge.cluster.leases import PartitionTable
 from scoreledger.ledger.secret_masking import Mask
-from scoreledger.ledger.store.names import PARTITIONS
 from scoreledger.runner.agents.description import describe_agent
 from scoreledger.runner.agents.from_log import launcher_on_worker
 from scoreledger.runner.tasks.task import load_task
 from scoreledger.runner.workers.labels import gpu_tasks
-
-STEPS = st.tuples(st.sampled_from("abcd"), st.sampled_from(["beat", "beat", "settle", "die"]))
-
-
-@given(st.lists(STEPS, max_size=40))
-def test_no_seat_is_ever_served_twice_and_in_the_end_all_are_shared_out(steps):
-    table, serving = PartitionTable(), {}
-
-    def take(judge, step):
-        if step == "die":
-            serving.pop(judge, None)
-            table.evict(judge)
-        elif step == "beat":
-            table.beat(judge, serving.setdefault(judge, set()))
-        elif judge in serving:
-            serving[judge] = table.held_by(judge) & table.due_to(judge)
-        seats = [seat for own in serving.values() for seat in own]
-        assert len(seats) == len(set(seats))
-
-    for judge, step in [*steps, ("a", "beat")]:
-        take(judge, step)
-    for step in ("settle", "beat", "beat", "settle"):
-        for judge in list(serving):
-            take(judge, step)
-    sizes = [len(own) for own in serving.values()]
-    assert sum(sizes) == len(PARTITIONS) and max(sizes) - min(sizes) <= 1
 
 
 @pytest.mark.parametrize(

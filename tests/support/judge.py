@@ -33,7 +33,7 @@ async def judged_lab(root):
     load_key(folder)
     server = EmbeddedServer(folder)
     with server.in_use():
-        async with server.link("judge") as connection:
+        async with server.connect("judge") as connection:
             lab = JudgedLab(folder, connection)
             try:
                 await lab.start_judge()

@@ -1,0 +1,1 @@
+from tests.support.cluster_fixtures import deploy, lab  # noqa: F401
