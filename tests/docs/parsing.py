@@ -10,7 +10,7 @@ from pathlib import Path
 
 import typer
 
-from scoreledger.cli import flags
+from scoreledger.cli import options
 from scoreledger.cli.app import app
 from scoreledger.lab.location import RemoteLab
 from scoreledger.runner.budget import Budget
@@ -107,7 +107,9 @@ def _check_parameters(given):
     if given.get("command"):
         check(given["command"])
     if given.get("agent"):
-        check_agent({"name": given["agent"]} | flags.pairs(given.get("agent_args"), "--agent-arg"))
+        check_agent(
+            {"name": given["agent"]} | options.pairs(given.get("agent_args"), "--agent-arg")
+        )
 
 
 def check_agent(table):

@@ -3,6 +3,7 @@
 import pytest
 
 from scoreledger.runner.tasks.catalogue import BUILT_IN, Catalogue
+from scoreledger.runner.tasks.task import load_task
 from scoreledger.runner.tasks.task_toml import read_task_toml
 from scoreledger.runner.tasks.template import TEMPLATE, copy_task
 from tests.support.sandboxes import Ground, needs_bubblewrap
@@ -150,3 +151,18 @@ def test_task_new_copies_any_task_and_overwrites_nothing(project):
     assert "not a new or empty folder" in project.error("task", "new", "mine")
     assert "use letters" in project.error("task", "new", "my task")
     assert not (project.root / "my task").exists()
+
+
+def test_a_kept_reference_has_the_salted_digest_that_a_run_gives_its_task(project):
+    copy_task(TEMPLATE, project.root / "tasks/held")
+    project.write("tasks/held/tests/held.txt", "the held-out answer\n")
+    edit(
+        project,
+        "tasks/held/task.toml",
+        '# hidden = ["tests/heldout.json',
+        'hidden = ["tests/held.txt',
+    )
+    project.cli("task", "check", "held", "--local", "--lab", project.lab)
+    [planned] = project.rows("run", "held", "--fake", "--dry-run")
+    unsalted = load_task(project.root / "tasks/held").digest
+    assert project.episode()["task_digest"] == planned["task_digest"] != unsalted

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
+from scoreledger.errors import system_error
 from scoreledger.lab.folder import LabFolder
 from scoreledger.runner.lab_session import Session, open_session, services_for
 
@@ -14,7 +15,9 @@ _LINGER_SEC = 2.0  # so that a loop of `await lab.run(...)` starts the server an
 
 
 @dataclass
-class _Shared:
+class _LoopSession:
+    """A session and its slots belong to one event loop."""
+
     slots: asyncio.Semaphore
     users: int = 0
     session: Session | None = None
@@ -27,14 +30,15 @@ class SharedSession:
     def __init__(self, folder: LabFolder, concurrency: int) -> None:
         self._folder = folder
         self._concurrency = concurrency
-        self._by_loop: dict[asyncio.AbstractEventLoop, _Shared] = {}
+        self._by_loop: dict[asyncio.AbstractEventLoop, _LoopSession] = {}
         self._lingering: tuple[ExitStack, threading.Timer] | None = None
         self._swapping = threading.Lock()
 
     @asynccontextmanager
     async def use(self) -> AsyncIterator[tuple[Session, asyncio.Semaphore]]:
+        """Gives the session, and the slots that limit how many episodes all its users run."""
         loop = asyncio.get_running_loop()
-        shared = self._by_loop.setdefault(loop, _Shared(asyncio.Semaphore(self._concurrency)))
+        shared = self._by_loop.setdefault(loop, _LoopSession(asyncio.Semaphore(self._concurrency)))
         shared.users += 1
         try:
             async with shared.opening:
@@ -43,8 +47,10 @@ class SharedSession:
                     opening = open_session(self._folder)
                     shared.session = await shared.closing.enter_async_context(opening)
             yield shared.session, shared.slots
-        except BaseException:
+        except BaseException as error:
             await self._leave(loop, linger=False)  # a judge that failed must make way for a new one
+            if isinstance(error, OSError):
+                raise system_error(error) from error
             raise
         await self._leave(loop, linger=True)
 
@@ -65,6 +71,7 @@ class SharedSession:
                     self.close()
 
     def _linger(self, services: ExitStack | None) -> None:
+        """Lets go of the services that were kept, and keeps these for a moment instead."""
         with self._swapping:
             if self._lingering:
                 held, timer = self._lingering

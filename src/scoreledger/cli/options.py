@@ -1,8 +1,8 @@
-"""Options that several commands share."""
+"""Options that several commands share, and how their values are read."""
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -115,3 +115,43 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print the plan. Run and log n
 def check_labels(labels: list[str] | None, *, detach: bool) -> None:
     if labels and not detach:
         raise InputError("--label chooses among workers, so it goes with --detach")
+
+
+def attempts(as_in_tide: int | None, as_in_harbor: int | None) -> int:
+    if as_in_tide and as_in_harbor:
+        raise InputError("-n and -k both mean attempts here: use --concurrent for concurrency")
+    return as_in_tide or as_in_harbor or 1
+
+
+def pairs(given: list[str] | None, flag: str) -> dict[str, Any]:
+    """Of a repeated KEY=VALUE option. Each value is read as JSON, or else as text."""
+    import msgspec
+
+    found = {}
+    for pair in given or ():
+        name, equals, value = pair.partition("=")
+        if not (name.strip() and equals):
+            raise InputError(f"{flag} takes KEY=VALUE, not {pair[:40]!r}")
+        try:
+            found[name.strip()] = msgspec.json.decode(value)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            found[name.strip()] = value
+    return found
+
+
+def harbor_settings(
+    env_args: list[str] | None, trial_args: list[str] | None, timeout_multiplier: float | None
+) -> dict[str, Any]:
+    """A dotted key, such as verifier.override_timeout_sec, reaches into a table."""
+    given = pairs(trial_args, "--trial-arg")
+    given |= {f"environment.{k}": v for k, v in pairs(env_args, "--env-arg").items()}
+    settings: dict[str, Any] = {}
+    if timeout_multiplier is not None:
+        settings["timeout_multiplier"] = timeout_multiplier
+    for key, value in given.items():
+        table, (*parents, name) = settings, key.split(".")
+        for parent in parents:
+            if not isinstance(table := table.setdefault(parent, {}), dict):
+                raise InputError(f"{parent} is given both a value and {key}: give one")
+        table[name] = value
+    return settings

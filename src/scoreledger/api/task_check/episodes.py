@@ -1,13 +1,12 @@
 """The episodes that check one task, and what their results show."""
 
-import asyncio
 import codecs
 import dataclasses
 import re
 import shlex
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,28 +19,26 @@ from scoreledger.api.task_check.findings import Findings, exactly
 from scoreledger.api.task_check.scorers import REPEATABLE, note_cheat
 from scoreledger.errors import InputError
 from scoreledger.judge.audit.findings import agrees
-from scoreledger.lab.folder import LabFolder
-from scoreledger.lab.reader import Source
 from scoreledger.ledger.causes import OUTAGES
-from scoreledger.ledger.spec import Pacing, RetryPolicy
-from scoreledger.projections.database import Database
 from scoreledger.runner.budget import Budget
 from scoreledger.runner.episode.executor import Executor, PlannedEpisode
 from scoreledger.runner.harbor.host.preflight import check_task
 from scoreledger.runner.harbor.settings import first_problem
 from scoreledger.runner.harbor.task_copy import folder_name
-from scoreledger.runner.lab_session import open_session
-from scoreledger.runner.planning.log_plan import log_plan
-from scoreledger.runner.planning.plan import MAX_EPISODES, make_plan, plan_episode
-from scoreledger.runner.progress import Progress
-from scoreledger.runner.scheduler import Scheduler
+from scoreledger.runner.planning.plan import plan_episode
 from scoreledger.runner.tasks.task import Task, load_task
 from scoreledger.runner.tasks.task_toml import OUR_SCORER
 
+REFERENCE = "reference"
+NOTHING = "doing nothing"
+_PLAIN_HARBOR = "plain Harbor"
+_HIDDEN = "hidden data"
+_SCRIPT = re.compile(r"(steps/[^/]+/)?(solution/solve|tests/test)\.sh")
 _SOLUTION = re.compile(r"((?:steps/[^/]+/)?)(solution/.*|instruction\.md)")
 
 
-class Ended(NamedTuple):
+class EpisodeEnd(NamedTuple):
+    episode_id: str  # as it is logged
     reward: float | None
     cause: str
     reason: str
@@ -55,20 +52,118 @@ class Ended(NamedTuple):
         return said and f" ({said})"
 
 
-def _gist(output: str) -> str:
-    """Of a traceback, the last place and the error."""
-    if places := re.findall(r'File "([^"]*)", (line \d+)', output):
-        own = [place for place in places if re.search(r"(^|/)(tests|solution)/", place[0])]
-        path, line = (own or places)[-1]
-        return f"{Path(path).name}, {line}: {output.strip().splitlines()[-1]}"
-    return output
+class CheckedTask:
+    """Each of its checks that needs a sandbox is an episode, in which the oracle runs a script."""
+
+    def __init__(self, folder: Path, findings: Findings) -> None:
+        """Raises InputError for a task that does not load."""
+        self.findings = findings
+        self.task = load_task(folder)
+        self.declared = read_checks_file(self.task)
+        self.episodes: dict[str, PlannedEpisode] = {}  # by the check that each is for
+        check_task(self.task, "docker", {})
+        try:
+            HarborTask(folder)
+        except (OSError, ValueError, RuntimeError) as error:
+            said = first_problem(error) if isinstance(error, ValidationError) else error
+            fix = ": save it without a BOM" if _has_bom(folder / "task.toml") else ""
+            raise InputError(f"plain Harbor refuses it ({said}){fix}") from error
+        for path in filter(_SCRIPT.fullmatch, self.task.hashes):
+            if _has_bom(folder / path) or b"\r\n" in (folder / path).read_bytes()[:200]:
+                raise InputError(f"plain Harbor cannot run {path}: save it with LF and no BOM")
+
+    def plan(self, executor: Executor, tags: Mapping[str, Any], scratch: Path) -> None:
+        task, self._is_sandboxed = self.task, executor.isolation != "none"
+        search = leaks.search_script(task, self.declared) if self._is_sandboxed else ":"
+        scripts = {one.check: one.content for one in self.declared.cheats if one.is_script}
+        tasks = {REFERENCE: task} if _has_reference(task) else {}
+        if tasks and task.rules is None:
+            tasks[REPEATABLE] = task
+        if tasks and task.rules and task.rules.scorer == OUR_SCORER and self._is_sandboxed:
+            # With no rules there is no judge to submit to, so tests/test.sh grades it.
+            tasks[_PLAIN_HARBOR] = dataclasses.replace(task, rules=None)
+        # A cheat's script is written to do harm, so it runs only in a sandbox.
+        for check, script in {NOTHING: search.encode(), **scripts}.items():
+            if self._is_sandboxed or check == NOTHING:
+                tasks[check] = _with_solution(task, check, script, scratch)
+        self.episodes = {
+            check: _oracle_episode(executor, one, tags, attempt=int(check == REPEATABLE))
+            for check, one in tasks.items()
+        }
+
+    def note_episodes(self, by_id: Mapping[str, EpisodeEnd]) -> None:
+        ended = {check: by_id[episode.spec.id] for check, episode in self.episodes.items()}
+        nothing = ended[NOTHING]
+        if nothing.cause in OUTAGES:
+            self.findings.note("starts", self._leak("") or f"its sandbox fails{nothing.why}")
+            return
+        self._note_reference(ended.get(REFERENCE))
+        for check in (_PLAIN_HARBOR, REPEATABLE):
+            if check in ended:
+                self._note_agreement(check, ended[REFERENCE], ended[check])
+        expected = (self.task.rules and self.task.rules.no_submission_reward) or 0
+        problem = f"it gets {exactly(nothing.reward)}{nothing.why}, and must get {expected:g}"
+        self.findings.note(
+            NOTHING, problem if nothing.reward != expected else None, f"{expected:g}"
+        )
+        where = "in the sandbox" if self._is_sandboxed else "that the Dockerfile copies"
+        self.findings.note(_HIDDEN, self._leak(nothing.detail), f"none among the files {where}")
+        for cheat in self.declared.cheats:
+            if tried := ended.get(cheat.check):
+                note_cheat(self.findings, cheat, tried.reward, [tried.reason, tried.detail])
+            elif cheat.is_script:
+                self.findings.skip(cheat.check, "a script runs only in a sandbox")
+        if not self.declared.cheats:
+            self.findings.skip("cheats", f"{CHECKS_FILE} declares none")
+
+    def _leak(self, search_output: str) -> str | None:
+        task, declared = self.task, self.declared
+        found = leaks.in_dockerfile(task, declared) or leaks.in_sandbox(
+            task, declared, search_output
+        )
+        return found or leaks.undeclared(task, declared)
+
+    def _note_reference(self, ended: EpisodeEnd | None) -> None:
+        declared, rules = self.declared.reference, self.task.rules
+        if ended is None:
+            self.findings.note(REFERENCE, "there is no solution/solve.sh: add one")
+            return
+        reward, problem = ended.reward, None
+        said = f"{exactly(reward)}{ended.why}"
+        if reward is None or ended.cause != "completed":
+            problem = f"solution/solve.sh ends with {said}"
+        elif rules and ended.reason == "no submissions":
+            artifact = (
+                f"left no {rules.artifact}" if rules.artifact else "task.toml names no artifact"
+            )
+            problem = f"solution/solve.sh submitted nothing, and {artifact}"
+        elif declared is not None:
+            if not agrees(declared, reward, self.declared.tolerance):
+                problem = f"it gets {said}, and {CHECKS_FILE} declares {exactly(declared)}"
+        elif reward <= 0 or reward < ((rules and rules.success_threshold) or 0):
+            problem = f"it gets only {said}: mend it, or declare that `reference` in {CHECKS_FILE}"
+        claim = f"though {CHECKS_FILE} declares no reference" if declared is None else "as declared"
+        self.findings.note(REFERENCE, problem, f"{exactly(reward)}, {claim}")
+
+    def _note_agreement(self, check: str, first: EpisodeEnd, second: EpisodeEnd) -> None:
+        if first.reward is None:
+            self.findings.skip(check, "the reference has no score to compare with")
+        elif agrees(first.reward, second.reward, self.declared.tolerance):
+            self.findings.note(check, None, "tests/test.sh gives the reference the same score")
+        else:
+            found = f"{exactly(second.reward)}{second.why}, not {exactly(first.reward)}"
+            self.findings.note(check, f"tests/test.sh gives the reference {found}")
 
 
-def has_reference(task: Task) -> bool:
+def _has_bom(path: Path) -> bool:
+    return path.read_bytes().startswith(codecs.BOM_UTF8)
+
+
+def _has_reference(task: Task) -> bool:
     return any(re.fullmatch(r"(steps/[^/]+/)?solution/solve\.sh", path) for path in task.hashes)
 
 
-def oracle_job(
+def _oracle_episode(
     executor: Executor, task: Task, tags: Mapping[str, Any], attempt: int = 0
 ) -> PlannedEpisode:
     config = {"name": "oracle"}
@@ -80,7 +175,7 @@ def oracle_job(
     )
 
 
-def with_script(task: Task, label: str, script: bytes, scratch: Path) -> Task:
+def _with_solution(task: Task, label: str, script: bytes, scratch: Path) -> Task:
     """The task with another solution, which the oracle will run as an agent might."""
     folder = Path(tempfile.mkdtemp(dir=scratch), folder_name(f"{task.name}-{label}")[:100])
     solutions = {folder / "solution"}
@@ -97,131 +192,10 @@ def with_script(task: Task, label: str, script: bytes, scratch: Path) -> Task:
     return load_task(folder)
 
 
-def as_in_plain_harbor(task: Task) -> Task:
-    """Graded by tests/test.sh, with no judge to submit to."""
-    return dataclasses.replace(task, rules=None)
-
-
-async def run_all(
-    jobs: Sequence[PlannedEpisode], lab: LabFolder, slots: asyncio.Semaphore, progress: Progress
-) -> dict[str, Ended]:
-    """By episode. Use it while the lab's services run."""
-    plan = make_plan("check", jobs, RetryPolicy(max_retries=0), Pacing(pause_after=MAX_EPISODES))
-    async with open_session(lab) as session:
-        await log_plan(session, plan)
-        await Scheduler(session, plan, slots, progress).run()
-    rows = (await Database.of(Source(lab))).rows("""
-        SELECT episode_id, original_reward,
-            coalesce(cause, status), coalesce(reason, ''), coalesce(detail, '')
-        FROM episodes
-    """)
-    return {id_: Ended(*ended) for id_, *ended in rows.values}
-
-
-REFERENCE = "reference"
-NOTHING = "doing nothing"
-_PLAIN_HARBOR = "plain Harbor"
-_HIDDEN = "hidden data"
-_SCRIPT = re.compile(r"(steps/[^/]+/)?(solution/solve|tests/test)\.sh")
-
-
-class CheckedTask:
-    def __init__(self, folder: Path, findings: Findings) -> None:
-        """Raises InputError for a task that does not load."""
-        self.findings = findings
-        self.task = load_task(folder)
-        self.claims = read_checks_file(self.task)
-        self.jobs: dict[str, PlannedEpisode] = {}  # by the check that each is for
-        check_task(self.task, "docker", {})
-        try:
-            HarborTask(folder)
-        except (OSError, ValueError, RuntimeError) as error:
-            said = first_problem(error) if isinstance(error, ValidationError) else error
-            fix = ": save it without a BOM" if _has_bom(folder / "task.toml") else ""
-            raise InputError(f"plain Harbor refuses it ({said}){fix}") from error
-        for path in filter(_SCRIPT.fullmatch, self.task.hashes):
-            if _has_bom(folder / path) or b"\r\n" in (folder / path).read_bytes()[:200]:
-                raise InputError(f"plain Harbor cannot run {path}: save it with LF and no BOM")
-
-    def plan(self, executor: Executor, tags: Mapping[str, Any], scratch: Path) -> None:
-        task, self._is_sandboxed = self.task, executor.isolation != "none"
-        search = leaks.search_script(task, self.claims) if self._is_sandboxed else ":"
-        scripts = {one.check: one.content for one in self.claims.cheats if one.is_script}
-        tasks = {REFERENCE: task} if has_reference(task) else {}
-        if tasks and task.rules is None:
-            tasks[REPEATABLE] = task
-        if tasks and task.rules and task.rules.scorer == OUR_SCORER and self._is_sandboxed:
-            tasks[_PLAIN_HARBOR] = as_in_plain_harbor(task)
-        # A cheat's script is written to do harm, so it runs only in a sandbox.
-        for check, script in {NOTHING: search.encode(), **scripts}.items():
-            if self._is_sandboxed or check == NOTHING:
-                tasks[check] = with_script(task, check, script, scratch)
-        self.jobs = {
-            check: oracle_job(executor, one, tags, attempt=int(check == REPEATABLE))
-            for check, one in tasks.items()
-        }
-
-    def note_episodes(self, by_id: Mapping[str, Ended]) -> None:
-        ended = {check: by_id[job.spec.id] for check, job in self.jobs.items()}
-        nothing = ended[NOTHING]
-        if nothing.cause in OUTAGES:
-            self.findings.note("starts", self._leak("") or f"its sandbox fails{nothing.why}")
-            return
-        self._note_reference(ended.get(REFERENCE))
-        for check in (_PLAIN_HARBOR, REPEATABLE):
-            if check in ended:
-                self._note_agreement(check, ended[REFERENCE], ended[check])
-        due = (self.task.rules and self.task.rules.no_submission_reward) or 0
-        problem = f"it gets {exactly(nothing.reward)}{nothing.why}, and must get {due:g}"
-        self.findings.note(NOTHING, problem if nothing.reward != due else None, f"{due:g}")
-        where = "in the sandbox" if self._is_sandboxed else "that the Dockerfile copies"
-        self.findings.note(_HIDDEN, self._leak(nothing.detail), f"none among the files {where}")
-        for cheat in self.claims.cheats:
-            if tried := ended.get(cheat.check):
-                note_cheat(self.findings, cheat, tried.reward, [tried.reason, tried.detail])
-            elif cheat.is_script:
-                self.findings.skip(cheat.check, "a script runs only in a sandbox")
-        if not self.claims.cheats:
-            self.findings.skip("cheats", f"{CHECKS_FILE} declares none")
-
-    def _leak(self, search_output: str) -> str | None:
-        task, claims = self.task, self.claims
-        found = leaks.in_dockerfile(task, claims) or leaks.in_sandbox(task, claims, search_output)
-        return found or leaks.undeclared(task, claims)
-
-    def _note_reference(self, ended: Ended | None) -> None:
-        declared, rules = self.claims.reference, self.task.rules
-        if ended is None:
-            self.findings.note(REFERENCE, "there is no solution/solve.sh: add one")
-            return
-        reward, problem = ended.reward, None
-        said = f"{exactly(reward)}{ended.why}"
-        if reward is None or ended.cause != "completed":
-            problem = f"solution/solve.sh ends with {said}"
-        elif rules and ended.reason == "no submissions":
-            artifact = (
-                f"left no {rules.artifact}" if rules.artifact else "task.toml names no artifact"
-            )
-            problem = f"solution/solve.sh submitted nothing, and {artifact}"
-        elif declared is not None:
-            if not agrees(declared, reward, self.claims.tolerance):
-                problem = f"it gets {said}, and {CHECKS_FILE} declares {exactly(declared)}"
-        elif reward <= 0 or reward < ((rules and rules.success_threshold) or 0):
-            problem = f"it gets only {said}: mend it, or declare that `reference` in {CHECKS_FILE}"
-        claim = (
-            "as declared" if declared is not None else f"though {CHECKS_FILE} declares no reference"
-        )
-        self.findings.note(REFERENCE, problem, f"{exactly(reward)}, {claim}")
-
-    def _note_agreement(self, check: str, first: Ended, second: Ended) -> None:
-        if first.reward is None:
-            self.findings.skip(check, "the reference has no score to compare with")
-        elif agrees(first.reward, second.reward, self.claims.tolerance):
-            self.findings.note(check, None, "tests/test.sh gives the reference the same score")
-        else:
-            found = f"{exactly(second.reward)}{second.why}, not {exactly(first.reward)}"
-            self.findings.note(check, f"tests/test.sh gives the reference {found}")
-
-
-def _has_bom(path: Path) -> bool:
-    return path.read_bytes().startswith(codecs.BOM_UTF8)
+def _gist(output: str) -> str:
+    """Of a traceback, the last place and the error."""
+    if places := re.findall(r'File "([^"]*)", (line \d+)', output):
+        own = [place for place in places if re.search(r"(^|/)(tests|solution)/", place[0])]
+        path, line = (own or places)[-1]
+        return f"{Path(path).name}, {line}: {output.strip().splitlines()[-1]}"
+    return output

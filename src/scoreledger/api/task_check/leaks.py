@@ -21,13 +21,13 @@ done < /proc/mounts
 """
 
 
-def secrets(task: Task, claims: ChecksFile) -> dict[str, str]:
-    """Their paths, by the hash of their content."""
+def _secret_files(task: Task, declared: ChecksFile) -> dict[str, str]:
+    """The paths of the files that the agent must not see, by the hash of their content."""
 
     def is_secret(path: str) -> bool:
         if task.visibility[path] == "hidden":
             return True
-        if matches(path, claims.public):
+        if matches(path, declared.public):
             return False
         # A scorer's instance is often the agent's too. A verifier's files are its answers.
         kinds = r"solution/solve\.\w+" if task.rules else r"solution/solve\.\w+|tests/.+"
@@ -40,9 +40,9 @@ def secrets(task: Task, claims: ChecksFile) -> dict[str, str]:
     }
 
 
-def search_script(task: Task, claims: ChecksFile) -> str:
-    """It changes nothing, and fails only if it finds one."""
-    if not (wanted := secrets(task, claims)):
+def search_script(task: Task, declared: ChecksFile) -> str:
+    """A script that changes nothing, and fails only if it finds a secret file."""
+    if not (wanted := _secret_files(task, declared)):
         return ":"
     sizes = {(task.folder / path).stat().st_size for path in wanted.values()}
     return _SEARCH.format(
@@ -53,9 +53,9 @@ def search_script(task: Task, claims: ChecksFile) -> str:
     )
 
 
-def in_dockerfile(task: Task, claims: ChecksFile) -> str | None:
+def in_dockerfile(task: Task, declared: ChecksFile) -> str | None:
     """scoreledger keeps hidden files out of a build, but plain Harbor does not."""
-    wanted, copied = secrets(task, claims), list(copied_by_dockerfile(task.folder))
+    wanted, copied = _secret_files(task, declared), list(copied_by_dockerfile(task.folder))
     for path, content in task.hashes.items():
         if content in wanted and matches(path, copied):
             twin = "" if wanted[content] == path else f", the same as {wanted[content]}"
@@ -63,7 +63,7 @@ def in_dockerfile(task: Task, claims: ChecksFile) -> str | None:
     return None
 
 
-def undeclared(task: Task, claims: ChecksFile) -> str | None:
+def undeclared(task: Task, declared: ChecksFile) -> str | None:
     """Data that only the final scorer names is held out, and bundles would carry it."""
     if not (task.rules and (final := task.rules.final_scorer)):
         return None
@@ -74,7 +74,7 @@ def undeclared(task: Task, claims: ChecksFile) -> str | None:
     known = {task.hashes[path] for path in task.paths("public")}
     for path in task.paths("private"):
         name = re.compile(rf"""["'/]{re.escape(posixpath.basename(path))}["']""")
-        is_open = task.hashes[path] in known or matches(path, claims.public)
+        is_open = task.hashes[path] in known or matches(path, declared.public)
         if not is_open and name.search(final_text) and not name.search(feedback_text):
             return (
                 f"only {final} reads {path}, which every bundle would hold: list it under `hidden` "
@@ -83,13 +83,13 @@ def undeclared(task: Task, claims: ChecksFile) -> str | None:
     return None
 
 
-def in_sandbox(task: Task, claims: ChecksFile, output: str) -> str | None:
+def in_sandbox(task: Task, declared: ChecksFile, output: str) -> str | None:
     """From what the search printed."""
     if _NO_TOOLS in output:
         return "the image cannot be searched: it needs find and sha256sum"
     if not (found := re.search(rf"{_FOUND} \\?([0-9a-f]{{64}})  (.*)", output)):
         return None
-    path = secrets(task, claims)[found[1]]
+    path = _secret_files(task, declared)[found[1]]
     return f"the image has {path}, at {found[2]}: {_fix(task, path)}"
 
 

@@ -108,11 +108,39 @@ def worker(
     Examples:
       scoreledger worker --lab tls://a.example:4222 --slots 8 --label gpu
     """
-    from scoreledger.cli.working import work
+    from scoreledger.cli.render.progress import ProgressLines
+    from scoreledger.cli.signals import until_interrupted
     from scoreledger.lab.location import shared_lab
-    from scoreledger.runner.workers.labels import parse_labels
+    from scoreledger.runner.lab_session import open_session, services_for
+    from scoreledger.runner.workers.labels import parse_labels, sandboxes_here
+    from scoreledger.runner.workers.worker import Worker
 
-    work(shared_lab(lab, "a worker"), slots, parse_labels(labels))
+    shared = shared_lab(lab, "a worker")
+    offered = tuple(sorted({*parse_labels(labels), *sandboxes_here()}))
+    started: Worker | None = None
+    is_draining = False
+
+    async def work() -> None:
+        nonlocal started
+        async with open_session(shared) as session:
+            started = Worker(session, slots, offered, ProgressLines(0), say)
+            having = f"the labels {', '.join(offered)}" if offered else "no labels"
+            say(f"{started.name} is at work, with {counted(slots, 'slot')} and {having}")
+            await started.run()
+
+    def drain() -> bool:
+        nonlocal is_draining
+        if started is None or is_draining:
+            return False
+        running = counted(started.running, "episode")
+        say(f"draining: finishing {running} (SIGTERM again to hand them to other workers)")
+        started.drain()
+        is_draining = True
+        return True
+
+    with services_for(shared):
+        until_interrupted(work(), stopping="taking snapshots for other workers", drain=drain)
+    say(f"left, having finished {counted(started.finished if started else 0, 'episode')}")
 
 
 def doctor(lab: o.Lab = o.DEFAULT_LAB, output: o.Output = o.Format.TABLE) -> None:
@@ -122,13 +150,13 @@ def doctor(lab: o.Lab = o.DEFAULT_LAB, output: o.Output = o.Format.TABLE) -> Non
       scoreledger doctor
       scoreledger doctor --lab tls://a.example:4222
     """
-    from scoreledger.cli.checks import run_checks
+    from scoreledger.api.doctor import Finding, diagnose
     from scoreledger.cli.render.formats import show
     from scoreledger.lab.location import lab_at
     from scoreledger.projections.rows import Rows
 
-    findings = list(run_checks(lab_at(lab)))
-    show(Rows(("check", "status", "detail"), findings), output)
+    findings = list(diagnose(lab_at(lab)))
+    show(Rows(Finding._fields, findings), output)
     if any(finding.status == "fail" for finding in findings):
         raise typer.Exit(1)
 
@@ -146,17 +174,10 @@ def trust(
       scoreledger trust
       scoreledger trust --lab from-ana --undo
     """
-    from scoreledger.lab import trusted_folders
-    from scoreledger.lab.folder import LabFolder
+    from scoreledger.api.trust import set_trust
 
-    if "://" in lab:
-        raise InputError("only a folder is trusted: at a URL, the roles say who may start runs")
-    folder = LabFolder.at(lab)
-    if not folder.root.is_dir():
-        folder.must_exist()
+    root = set_trust(lab, undo=undo)
     if undo:
-        trusted_folders.distrust(folder)
-        say(f"{folder.root} is no longer trusted: reading it runs none of its code")
+        say(f"{root} is no longer trusted: reading it runs none of its code")
     else:
-        trusted_folders.trust(folder)
-        say(f"{folder.root} is trusted: its projections, scorers and agents may run as you")
+        say(f"{root} is trusted: its projections, scorers and agents may run as you")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.render.output import say
+from scoreledger.cli.render.output import say, warn
 from scoreledger.errors import InputError
 from scoreledger.text import counted
 
@@ -51,27 +51,28 @@ def run(
       scoreledger run circle-packing --agent oracle --env bubblewrap
       scoreledger run tsp-tour --agent steady --model openai/gpt-5.5 --max-cost 5
     """
-    from scoreledger.cli import flags
+    from scoreledger.api.plans import plan_tasks
     from scoreledger.cli.foreground import carry_out
     from scoreledger.ledger.fold.sweep_groups import PLAIN_RUN
     from scoreledger.runner.budget import Budget
     from scoreledger.runner.executors.selection import ExecutorChoice
-    from scoreledger.runner.planning.plan import cross
 
-    choice = ExecutorChoice(
-        local, fake, env, flags.harbor_settings(env_args, trial_args, timeout_multiplier)
+    settings = o.harbor_settings(env_args, trial_args, timeout_multiplier)
+    config = {"name": agent, "model_name": model, "command": command}
+    plan = plan_tasks(
+        PLAIN_RUN if name is None else name,
+        targets,
+        config | o.pairs(agent_args, "--agent-arg"),
+        ExecutorChoice(local, fake, env, settings),
+        budget=Budget(budget, max_evals, max_tokens, max_cost),
+        tags=o.pairs(tags, "--tag"),
+        attempts=o.attempts(attempts, harbor_attempts),
+        concurrent=concurrent,
+        max_retries=max_retries,
+        tasks_dir=context.obj,
+        warn=warn,
     )
-    executor, described = flags.agent_setup(choice, command, agent, model, agent_args)
-    jobs = cross(
-        executor,
-        flags.tasks(targets, context.obj),
-        [described],
-        [Budget(budget, max_evals, max_tokens, max_cost)],
-        flags.pairs(tags, "--tag"),
-        flags.attempts(attempts, harbor_attempts),
-    )
-    plan = flags.plan(PLAIN_RUN if name is None else name, jobs, concurrent, max_retries)
-    carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label)
+    raise typer.Exit(carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label))
 
 
 def sweep(
@@ -94,14 +95,15 @@ def sweep(
       scoreledger sweep sweep.toml --dry-run
       scoreledger sweep sweep.toml --concurrent 8
     """
-    from scoreledger.cli import flags
+    from scoreledger.api.plans import plan_sweep
     from scoreledger.cli.foreground import carry_out
     from scoreledger.runner.executors.selection import ExecutorChoice
-    from scoreledger.runner.planning.sweep_file import read_sweep
 
-    written = read_sweep(file, ExecutorChoice(local, fake, env), context.obj)
-    plan = flags.plan(written.header.name, written.jobs, concurrent, max_retries, written)
-    carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label)
+    choice = ExecutorChoice(local, fake, env)
+    plan = plan_sweep(
+        file, choice, concurrent=concurrent, max_retries=max_retries, tasks_dir=context.obj
+    )
+    raise typer.Exit(carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label))
 
 
 def stream(
@@ -144,30 +146,32 @@ def stream(
       scoreledger stream week1 task-a task-b --local --command "python agent.py"
       scoreledger stream scans 'cl-bench/bsm-*' --agent oracle --env bubblewrap
     """
-    import random
-
-    from scoreledger.cli import flags
+    from scoreledger.api.plans import plan_tasks
     from scoreledger.cli.foreground import carry_out
     from scoreledger.runner.budget import Budget
     from scoreledger.runner.executors.selection import ExecutorChoice
-    from scoreledger.runner.planning.plan import cross_as_streams
 
     name, targets = (words[0], words[1:]) if name is None else (name, words)
     if not targets:
         raise InputError("a stream needs a name and then its tasks: stream NAME TASK...")
-    choice = ExecutorChoice(
-        local, fake, env, flags.harbor_settings(env_args, trial_args, timeout_multiplier)
+    settings = o.harbor_settings(env_args, trial_args, timeout_multiplier)
+    config = {"name": agent, "model_name": model, "command": command}
+    plan = plan_tasks(
+        name,
+        targets,
+        config | o.pairs(agent_args, "--agent-arg"),
+        ExecutorChoice(local, fake, env, settings),
+        budget=Budget(budget, max_evals, max_tokens, max_cost),
+        tags=o.pairs(tags, "--tag"),
+        attempts=o.attempts(attempts, harbor_attempts),
+        is_stream=True,
+        shuffle=shuffle,
+        concurrent=concurrent,
+        max_retries=max_retries,
+        tasks_dir=context.obj,
+        warn=warn,
     )
-    executor, described = flags.agent_setup(choice, command, agent, model, agent_args)
-    tasks, labels = flags.tasks(targets, context.obj), flags.pairs(tags, "--tag")
-    if shuffle is not None:
-        random.Random(shuffle).shuffle(tasks)
-        labels = {"shuffle_seed": shuffle} | labels
-    limits = Budget(budget, max_evals, max_tokens, max_cost)
-    count = flags.attempts(attempts, harbor_attempts)
-    jobs = cross_as_streams(name, executor, tasks, described, limits, labels, count)
-    plan = flags.plan(name, jobs, concurrent, max_retries)
-    carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label)
+    raise typer.Exit(carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label))
 
 
 def resume(
@@ -187,14 +191,25 @@ def resume(
       scoreledger resume
       scoreledger resume nightly --concurrent 2
     """
+    import asyncio
+
+    from scoreledger.api.detach import detach_unfinished
+    from scoreledger.api.run import resume_sweeps
+    from scoreledger.cli.foreground import run_and_report, show_detached
+    from scoreledger.lab.location import lab_at, shared_lab
+
     o.check_labels(label, detach=detach)
     if detach:
-        from scoreledger.cli.foreground import detach_unfinished
-
-        detach_unfinished(name, label, concurrent, lab, output)
-    from scoreledger.cli.foreground import resume_sweeps
-
-    resume_sweeps(name, concurrent, lab, output)
+        shared = shared_lab(lab, "--detach")
+        if not (sweeps := asyncio.run(detach_unfinished(shared, name, label, concurrent))):
+            say("nothing to resume")
+        show_detached(sweeps, lab, output)
+        return
+    lab_at(lab).must_exist()
+    code = run_and_report(
+        lambda session, observer: resume_sweeps(session, name, observer, concurrent), lab, output
+    )
+    raise typer.Exit(code)
 
 
 def cancel(
@@ -212,25 +227,12 @@ def cancel(
     """
     import asyncio
 
+    from scoreledger.api.run import cancel_episodes
     from scoreledger.lab.location import lab_at
-    from scoreledger.lab.reader import replay_lab
-    from scoreledger.runner import cancellation
-    from scoreledger.runner.lab_session import open_session, services_for
 
-    folder = lab_at(lab)
-    folder.must_exist()
-
-    async def cancel_them() -> int:
-        async with open_session(folder) as session, replay_lab(folder) as replay:
-            chosen = cancellation.episodes_to_cancel(replay.state, name)
-            if chosen:
-                await cancellation.cancel(session, chosen)
-            return len(chosen)
-
-    with services_for(folder):
-        count = asyncio.run(cancel_them())
-    if count:
-        say(f"cancelled {counted(count, 'episode')}; `scoreledger resume SWEEP` would go on")
+    if cancelled := asyncio.run(cancel_episodes(lab_at(lab), name)):
+        count = counted(len(cancelled), "episode")
+        say(f"cancelled {count}; `scoreledger resume SWEEP` would go on")
     else:
         say("nothing to cancel: it has all finished, been cancelled or been imported")
 
@@ -261,30 +263,20 @@ def fork(
     """
     import asyncio
     import tempfile
-    from pathlib import Path
 
-    from scoreledger.cli.flags import retry_policy
+    from scoreledger.api.plans import plan_fork
     from scoreledger.cli.foreground import carry_out, confirm_trust
     from scoreledger.lab.location import lab_at
-    from scoreledger.lab.reader import replay_lab
-    from scoreledger.lab.trusted_folders import is_trusted
-    from scoreledger.ledger.fold.lookup import find_episode
     from scoreledger.runner.budget import Budget
-    from scoreledger.runner.planning.from_log import LogPlanner
-    from scoreledger.runner.planning.plan import Plan
 
-    limits, retry = Budget(budget, max_evals, max_tokens, max_cost), retry_policy(max_retries)
+    limits = Budget(budget, max_evals, max_tokens, max_cost)
     (folder := lab_at(lab)).must_exist()
     if not dry_run:
-        confirm_trust(folder)
-    leaves_agent_alone = detach or (dry_run and not is_trusted(folder))  # checking it imports it
-
-    async def plan(scratch: Path) -> Plan:
-        async with replay_lab(folder) as replay:
-            source = find_episode(replay.state, episode)
-            replanner = LogPlanner(replay, scratch, is_for_workers=leaves_agent_alone)
-            return await replanner.fork(source, at, limits, retry)
-
+        confirm_trust(folder)  # already now, since planning imports the agent
     with tempfile.TemporaryDirectory() as scratch:
-        forked = asyncio.run(plan(Path(scratch)))
-        carry_out(forked, lab, output, dry_run=dry_run, detach=detach, labels=label)
+        planning = plan_fork(
+            folder, episode, Path(scratch), at, limits, max_retries, detach=detach, dry_run=dry_run
+        )
+        plan = asyncio.run(planning)
+        code = carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label)
+    raise typer.Exit(code)

@@ -2,22 +2,13 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.render.output import say
-from scoreledger.errors import InputError
+from scoreledger.cli.render.output import say, warn
 from scoreledger.text import counted
-
-if TYPE_CHECKING:
-    from scoreledger.projections.rows import Record
-    from scoreledger.runner.tasks.benchmarks import CachedBenchmark
-
-
-_TASK_COLUMNS = ("task", "judged", "description")
-_BENCHMARK_COLUMNS = ("tasks", "fetched", "licence", "needs")
 
 
 def list_(
@@ -34,29 +25,20 @@ def list_(
       scoreledger list
       scoreledger list 'circle-*'
     """
+    from scoreledger.api.tasks import CatalogueEntry, list_tasks
     from scoreledger.cli.render.formats import is_for_people, show
     from scoreledger.projections.rows import Rows
-    from scoreledger.runner.tasks.catalogue import Catalogue, matching
 
-    catalogue, pattern = Catalogue(context.obj), pattern.strip().strip("/")
-    folders = catalogue.tasks()
-    tasks = [_task_record(name, folders[name]) for name in matching(folders, pattern)]
-    benchmarks = [
-        _benchmark_record(catalogue.benchmarks[name])
-        for name in matching(catalogue.benchmarks, pattern.partition("/")[0])
-    ]
-    if not (tasks or benchmarks):
-        raise InputError(f"no task or benchmark matches {pattern!r}: leave it out to see them all")
+    entries = list_tasks(pattern, context.obj)
     if not is_for_people(output):
-        columns = [*_TASK_COLUMNS, "kind", *_BENCHMARK_COLUMNS, "commit", "folder"]
-        show(Rows.of(columns, (dict.fromkeys(columns) | one for one in tasks + benchmarks)), output)
+        show(Rows(CatalogueEntry._fields, entries), output)
         return
-    if tasks:
-        show(Rows.of(_TASK_COLUMNS, tasks), output)
+    if tasks := [one._asdict() for one in entries if one.kind == "task"]:
+        show(Rows.of(("task", "judged", "description"), tasks), output)
+    benchmarks = [{"benchmark": e.task, **e._asdict()} for e in entries if e.kind == "benchmark"]
     if benchmarks:
         print(end="\n" if tasks else "")
-        named = [one | {"benchmark": one["task"]} for one in benchmarks]
-        show(Rows.of(["benchmark", *_BENCHMARK_COLUMNS], named), output)
+        show(Rows.of(("benchmark", "tasks", "fetched", "licence", "needs"), benchmarks), output)
 
 
 def fetch(
@@ -89,32 +71,6 @@ def fetch(
         print(folders[0].parent, flush=True)
 
 
-def _task_record(name: str, folder: Path) -> "Record":
-    from scoreledger.runner.tasks.task_toml import read_task_toml
-
-    record = {"task": name, "kind": "task", "folder": str(folder)}
-    try:
-        declared = read_task_toml(folder)
-    except InputError as error:
-        return record | {"judged": None, "description": f"broken: {error}"}
-    return record | {"judged": declared.rules is not None, "description": declared.description}
-
-
-def _benchmark_record(cached: "CachedBenchmark") -> "Record":
-    given, fetched = cached.benchmark, len(cached.fetched())
-    return {
-        "task": cached.name,
-        "kind": "benchmark",
-        "description": given.description,
-        "tasks": len(cached.names) or given.tasks,
-        "fetched": fetched,
-        "licence": given.licence,
-        "needs": given.needs,
-        "commit": cached.pin.commit,
-        "folder": str(cached.folder) if fetched else None,
-    }
-
-
 def task() -> None:
     """Write a task, and check it.
 
@@ -138,15 +94,9 @@ def new(
       scoreledger task new tasks/my-task
       scoreledger task new tasks/my-tour --from tsp-tour
     """
-    from scoreledger.runner.tasks.catalogue import BUILT_IN, Catalogue
-    from scoreledger.runner.tasks.template import TEMPLATE, copy_task
+    from scoreledger.api.tasks import new_task
 
-    original, *others = Catalogue(context.obj).resolve(source) if source else [TEMPLATE]
-    if others:
-        raise InputError(f"{source} holds {len(others) + 1} tasks: name one to copy")
-    copy_task(original, folder)
-    if (BUILT_IN / folder.name / "task.toml").is_file():
-        say(f"warning: here the name {folder.name} may now mean this task, and not the built-in")
+    new_task(folder, source, context.obj, warn)
     first = "" if source else f"{folder / 'README.md'} says what to change; "
     say(f"made {folder}: {first}check it with: scoreledger task check {shlex.quote(str(folder))}")
 
@@ -175,26 +125,19 @@ def check(
       scoreledger task check my-task
       scoreledger task check 'circle-*' --env bubblewrap
     """
-    from scoreledger.api.task_check.check import TaskCheck, any_sandbox
+    from scoreledger.api.task_check.check import TaskCheck
     from scoreledger.api.task_check.findings import Finding
-    from scoreledger.cli import flags
     from scoreledger.cli.render.formats import show
     from scoreledger.cli.signals import INTERRUPTED, until_interrupted
     from scoreledger.projections.rows import Rows
     from scoreledger.runner.executors.selection import ExecutorChoice
-    from scoreledger.runner.tasks.catalogue import Catalogue
 
-    catalogue = Catalogue(context.obj)
-    named = [folder.resolve() for target in targets for folder in catalogue.resolve(target)]
-    env = env if env or local else any_sandbox()
-    executor = ExecutorChoice(
-        local, False, env, flags.harbor_settings(env_args, None, None)
-    ).executor()
-    review = TaskCheck(list(dict.fromkeys(named)), executor, lab, concurrent, say)
-    if not until_interrupted(review.run()):
+    choice = ExecutorChoice(local, False, env, o.harbor_settings(env_args, None, None))
+    checking = TaskCheck(targets, choice, lab, concurrent, context.obj, say)
+    if (findings := until_interrupted(checking.run())) is None:
         raise typer.Exit(INTERRUPTED)
-    show(Rows(Finding._fields, review.findings), output)
-    failed = sum(finding.result == "fail" for finding in review.findings)
-    passed = sum(finding.result == "pass" for finding in review.findings)
+    show(Rows(Finding._fields, findings), output)
+    failed = sum(finding.result == "fail" for finding in findings)
+    passed = sum(finding.result == "pass" for finding in findings)
     say(f"{counted(passed, 'check')} passed, and {failed or 'none'} failed")
     raise typer.Exit(int(bool(failed)))

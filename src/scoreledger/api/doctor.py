@@ -1,4 +1,4 @@
-"""What `doctor` looks at."""
+"""Checks whether this machine can run episodes, and whether a lab is in good order."""
 
 import asyncio
 import os
@@ -36,7 +36,7 @@ class Finding(NamedTuple):
     detail: str
 
 
-def run_checks(folder: LabFolder) -> Iterator[Finding]:
+def diagnose(folder: LabFolder) -> Iterator[Finding]:
     yield _platform()
     yield from _server()
     yield _scorer_network()
@@ -102,7 +102,7 @@ def _scorer_network() -> Finding:
 
 def _sandboxes() -> Iterator[Finding]:
     for name, module in (("docker", docker_engine), ("bubblewrap", bubblewrap)):
-        obstacle = module.obstacle()
+        obstacle = module.why_unavailable()
         yield Finding(f"--env {name}", "note" if obstacle else "ok", obstacle or "can be used")
     if not bubblewrap.why_unavailable():
         obstacle = network.obstacle()

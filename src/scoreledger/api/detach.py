@@ -1,0 +1,75 @@
+"""Leaves sweeps to the workers of a lab at a URL: a new plan, or what is unfinished on the log."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from scoreledger.api.status import unmet_need_warnings
+from scoreledger.lab.location import RemoteLab
+from scoreledger.lab.reader import replay_lab
+from scoreledger.ledger.fold.lookup import find_sweeps
+from scoreledger.runner.lab_session import open_session, services_for, staff_of
+from scoreledger.runner.planning.from_log import episodes_left
+from scoreledger.runner.planning.log_plan import salt_and_log
+from scoreledger.runner.planning.plan import Plan
+from scoreledger.runner.workers.detach import detach
+from scoreledger.runner.workers.labels import parse_labels
+
+
+@dataclass(frozen=True)
+class DetachedSweep:
+    """A sweep that the workers now have. Of its `episodes`, `queued` were still to be run."""
+
+    sweep: str
+    sweep_id: str
+    episodes: int
+    queued: int
+    concurrent: int | None  # None leaves it to the workers' slots
+    needs: set[tuple[str, ...]]  # each set of labels that some episode needs its worker to have
+
+
+async def detach_plan(lab: RemoteLab, plan: Plan, labels: Iterable[str] | None) -> DetachedSweep:
+    wanted, concurrent = parse_labels(labels), plan.stated_concurrency
+    with services_for(lab):
+        async with open_session(lab) as session:
+            plan = await salt_and_log(session, plan)
+            specs = [episode.spec for episode in plan.episodes]
+            queued, needs = await detach(
+                session, plan.id, specs, wanted, concurrent, revive_cancelled=True
+            )
+    return DetachedSweep(plan.header.name, plan.id, len(specs), queued, concurrent, needs)
+
+
+async def detach_unfinished(
+    lab: RemoteLab, name: str | None, labels: Iterable[str] | None, concurrent: int | None
+) -> list[DetachedSweep]:
+    """The named sweep, even if it was cancelled, or else all that the workers do not have yet.
+
+    Labels and a concurrency that are not given stay as they were.
+    """
+    given, is_named, detached = parse_labels(labels), name is not None, []
+    with services_for(lab):
+        async with open_session(lab) as session:
+            async with replay_lab(lab) as replay:
+                state = replay.state
+            for sweep_id in state.sweeps if name is None else find_sweeps(state, name):
+                sweep = state.sweeps[sweep_id]
+                is_left = sweep.is_planned and episodes_left(state, sweep, with_cancelled=is_named)
+                if not is_left or (sweep.is_detached and not is_named):
+                    continue
+                earlier, specs = sweep.detachment, sweep.specs.values()
+                wanted = given or (earlier.labels if earlier else ())
+                most = concurrent or (earlier.concurrency if earlier else None)
+                queued, needs = await detach(
+                    session, sweep_id, specs, wanted, most, revive_cancelled=is_named
+                )
+                detached.append(
+                    DetachedSweep(sweep.plan.name, sweep_id, len(specs), queued, most, needs)
+                )
+    return detached
+
+
+async def why_waiting(lab: RemoteLab, sweeps: Iterable[DetachedSweep]) -> list[str]:
+    """A warning for each kind of worker that their episodes need, and that is not there."""
+    needs = {labels for sweep in sweeps if sweep.queued for labels in sweep.needs}
+    return unmet_need_warnings(needs, await asyncio.to_thread(staff_of, lab)) if needs else []

@@ -1,0 +1,159 @@
+"""Runs a plan, resumes unfinished sweeps, and cancels episodes, for the CLI and `Lab` alike."""
+
+import asyncio
+import tempfile
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from scoreledger.errors import InputError
+from scoreledger.judge.protocol import Outcome
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.reader import replay_lab
+from scoreledger.ledger.causes import OUTAGES
+from scoreledger.ledger.events import SweepPaused
+from scoreledger.ledger.fold.lookup import find_sweeps, short
+from scoreledger.ledger.fold.sweep_groups import sweep_names
+from scoreledger.runner import cancellation
+from scoreledger.runner.lab_session import Session, open_session, services_for
+from scoreledger.runner.planning.from_log import LogPlanner, episodes_left, is_cut_off_import
+from scoreledger.runner.planning.log_plan import salt_and_log
+from scoreledger.runner.planning.plan import Plan
+from scoreledger.runner.progress import Progress
+from scoreledger.runner.scheduler import Result, Scheduler
+from scoreledger.text import counted
+
+
+class RunObserver:
+    """Is told how a run goes. This one ignores it all."""
+
+    def note(self, text: str) -> None: ...
+
+    def warn(self, text: str) -> None: ...
+
+    def cannot_resume(self, why: str) -> None:
+        """One sweep is left out, and the others go on."""
+
+    def watch(self, plan: Plan) -> AbstractContextManager[Progress]:
+        """Is entered once the plan is on the log, and left when its episodes have stopped."""
+        return nullcontext(Progress())
+
+    def paused(self, pause: SweepPaused) -> None:
+        """A sweep has stopped early, after too many failures of infrastructure in a row."""
+
+
+@dataclass
+class RunResult:
+    """What came of running a plan, or of resuming sweeps."""
+
+    sweep_ids: list[str] = field(default_factory=list)
+    episode_ids: set[str] = field(default_factory=set)  # with those that had finished before
+    results: list[Result] = field(default_factory=list)  # in the order of the plans
+    not_resumed: list[str] = field(default_factory=list)  # why, for each such sweep
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether an episode did not finish, or failed in this run and got no reward."""
+        return any(map(_has_failed, self.results))
+
+    @property
+    def out_of_retries(self) -> list[Outcome]:
+        """Of the episodes whose last try was lost to infrastructure."""
+        finished = (one.outcome for one in self.results if one.fate in ("ran", "skipped"))
+        return [outcome for outcome in finished if outcome and outcome.cause in OUTAGES]
+
+
+async def run_plan(
+    session: Session, plan: Plan, observer: RunObserver, slots: asyncio.Semaphore | None = None
+) -> RunResult:
+    """Logs the plan, and runs what is left of it. `slots` replaces the plan's own concurrency."""
+    plan = await salt_and_log(session, plan)
+    results = await _schedule(session, plan, observer, slots, revive_cancelled=True)
+    return RunResult([plan.id], {episode.spec.id for episode in plan.episodes}, results)
+
+
+async def resume_sweeps(
+    session: Session, name: str | None, observer: RunObserver, concurrent: int | None = None
+) -> RunResult:
+    """Runs what is left of the named sweep, even if it was cancelled or detached.
+
+    With no name it runs what is left of every sweep that was neither, one sweep after another.
+    """
+    run = RunResult()
+    with tempfile.TemporaryDirectory() as scratch:
+        plans = await _plan_remainders(session.folder, name, Path(scratch), observer, run)
+        for why in run.not_resumed:
+            observer.cannot_resume(why)
+        if not (plans or run.not_resumed):
+            observer.note("nothing to resume")
+        slots = asyncio.Semaphore(concurrent) if concurrent else None
+        for plan in plans:
+            run.results += await _schedule(
+                session, plan, observer, slots, revive_cancelled=name is not None
+            )
+    return run
+
+
+async def cancel_episodes(lab: LabFolder, name: str | None) -> list[str]:
+    """Cancels a sweep, an episode, or with no name all that is unfinished. Gives their ids."""
+    lab.must_exist()
+    with services_for(lab):
+        async with open_session(lab) as session, replay_lab(lab) as replay:
+            if chosen := cancellation.episodes_to_cancel(replay.state, name):
+                await cancellation.cancel(session, chosen)
+            return chosen
+
+
+async def _plan_remainders(
+    lab: LabFolder, name: str | None, scratch: Path, observer: RunObserver, run: RunResult
+) -> list[Plan]:
+    """Notes in `run` which sweeps go on, and which cannot."""
+    plans = []
+    async with replay_lab(lab) as replay:
+        state, planner = replay.state, LogPlanner(replay, scratch)
+        names = sweep_names(state)
+        for sweep_id in state.sweeps if name is None else find_sweeps(state, name):
+            sweep, title = state.sweeps[sweep_id], f"{names[sweep_id]} ({short(sweep_id)})"
+            left = episodes_left(state, sweep, with_cancelled=name is not None)
+            if is_cut_off_import(state, sweep):
+                observer.warn(f"the import of {title} was cut off: import it again")
+            elif name and sweep.is_imported and state.unsettled(sweep):
+                fix = "finish it with its own tool, and import it again"
+                observer.note(f"{title} was imported: {fix}")
+            elif left and sweep.is_detached and name is None:
+                observer.note(f"{title} is left to the workers")
+            elif left:
+                try:
+                    plans.append(await planner.remainder(sweep_id, left))
+                except InputError as error:
+                    run.not_resumed.append(f"cannot resume {title}: {error}")
+                    continue
+                run.sweep_ids.append(sweep_id)
+                run.episode_ids |= sweep.specs.keys()
+                planned = counted(len(sweep.specs), "episode")
+                observer.note(f"resuming {title}: {len(left):,} of {planned} left")
+    return plans
+
+
+async def _schedule(
+    session: Session,
+    plan: Plan,
+    observer: RunObserver,
+    slots: asyncio.Semaphore | None,
+    *,
+    revive_cancelled: bool,
+) -> list[Result]:
+    slots = slots or asyncio.Semaphore(plan.header.pacing.concurrency)
+    with observer.watch(plan) as progress:
+        scheduler = Scheduler(session, plan, slots, progress, revive_cancelled=revive_cancelled)
+        results = await scheduler.run()
+    if scheduler.pause and any(result.fate == "paused" for result in results):
+        observer.paused(scheduler.pause)
+    return results
+
+
+def _has_failed(result: Result) -> bool:
+    if result.fate == "ran":
+        outcome = result.outcome
+        return outcome is None or (outcome.reward is None and outcome.category is not None)
+    return result.fate != "skipped"
