@@ -15,7 +15,10 @@ def test_run_starts_the_judge_before_it_loads_a_slow_library():
 
 
 def test_the_judge_loads_nats_without_aiohttp():
-    loaded = loaded_by("import scoreledger.judge.__main__, scoreledger.ledger.store.client")
+    loaded = loaded_by(
+        "import scoreledger.judge.__main__\n"
+        "from scoreledger.system import startup\nstartup.load_nats()"
+    )
     assert loaded & {"aiohttp", "nats"} == {"nats"}
 
 

@@ -2,14 +2,12 @@ import pytest
 import typer
 
 from scoreledger.cli.app import app
-from scoreledger.cli.examples import EXAMPLES
 from tests.docs.parsing import commands_of, parse, simple_commands
 
-PATHS = [path for path, _ in commands_of(typer.main.get_command(app))]
-
-
-def test_every_command_and_group_has_examples_and_nothing_else_does():
-    assert sorted(EXAMPLES) == sorted(PATHS)
+EXAMPLES = {
+    path: [line.strip() for line in command.epilog.partition("Examples:\n")[2].splitlines()]
+    for path, command in commands_of(typer.main.get_command(app))
+}
 
 
 @pytest.mark.parametrize("path", EXAMPLES)

@@ -28,7 +28,6 @@ from scoreledger.cli.commands.compare import compare
 from scoreledger.cli.commands.failures import failures
 from scoreledger.cli.commands.sql import sql
 from scoreledger.cli.commands.status import status
-from scoreledger.cli.examples import EXAMPLES
 
 type _Command = Callable[..., None]
 
@@ -109,9 +108,7 @@ def _name(command: _Command | _Parent) -> str:
 
 def _help(command: _Command) -> dict[str, Any]:
     """The examples become the epilog, so that they are printed after the options."""
-    text, heading, examples = (inspect.getdoc(command) or "").partition("\n\nExamples:")
-    if not heading:
-        heading, examples = "Examples:", "".join(f"\n  {one}" for one in EXAMPLES[_name(command)])
+    text, _, examples = (inspect.getdoc(command) or "").partition("\n\nExamples:")
     return {"help": text, "epilog": f"\b\nExamples:{examples}"}  # \b keeps lines from being wrapped
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from scoreledger.errors import InputError
-from scoreledger.ledger.host import DEFAULT_LAB as DEFAULT_LAB
+from scoreledger.lab import DEFAULT_LAB as DEFAULT_LAB
 
 
 class Format(StrEnum):
