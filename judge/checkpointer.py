@@ -30,7 +30,7 @@ class Checkpointer:
         self._checkpoints = list(filter(None, (posted, folder.read_checkpoint())))
         verifier = LogVerifier(log.key.public, self._checkpoints, every_signature=False)
         self._reader = LogReader(
-            log.link, verifier, cursor=Cursor() if log.connection.is_shared else None
+            log.link, verifier, cursor=Cursor() if log.link.is_shared else None
         )
         self._signed_size = self._checkpoints[-1].checkpoint.size if self._checkpoints else 0
         self._messages_covered = 0
