@@ -32,7 +32,7 @@ class PartitionTable(msgspec.Struct):
     beats: dict[str, int] = {}  # each judge's count of renewals, in the order of joining
     holders: dict[str, str] = {}  # by partition
 
-    def due_to(self, judge: str) -> set[str]:
+    def assigned_to(self, judge: str) -> set[str]:
         return set(PARTITIONS[list(self.beats).index(judge) :: len(self.beats)])
 
     def held_by(self, judge: str) -> set[str]:
@@ -46,7 +46,7 @@ class PartitionTable(msgspec.Struct):
     def beat(self, judge: str, in_use: Container[str]) -> None:
         """A partition changes hands only once its holder has released it, or has been evicted."""
         self.beats[judge] = self.beats.get(judge, 0) + 1
-        assigned = self.due_to(judge)
+        assigned = self.assigned_to(judge)
         for partition in self.held_by(judge) - assigned:
             if partition not in in_use:
                 del self.holders[partition]
@@ -104,7 +104,7 @@ class Membership:
             if self._missed[judge] >= MISSED_RENEWALS:
                 table.evict(judge)
         table.beat(self._name, in_use)
-        partitions = table.held_by(self._name) & table.due_to(self._name)
+        partitions = table.held_by(self._name) & table.assigned_to(self._name)
         self.partitions &= partitions  # so that none is taken up while it is being given away
         if not await compare_and_set(
             self._connection, _SHARED_NAME, msgspec.json.encode(table), posted

@@ -20,7 +20,7 @@ from scoreledger.system import bubblewrap, docker_engine
 from scoreledger.system.docker_engine import OWNER_LABEL, TIMEOUT_SEC, EngineError, docker
 from scoreledger.system.processes import ForkServerClient
 
-WORKER = Path(__file__).resolve().with_name("scorer_process.py")
+SCORER_PROCESS = Path(__file__).resolve().with_name("scorer_process.py")
 _INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 # Libraries split a sum among as many threads as there are cores, which changes its last digits.
 _CORE_COUNTS = (
@@ -34,7 +34,7 @@ _IN_CONTAINER = "/scoreledger/worker.py"
 _SPARE_MB = 32
 
 # With no home, its Python leaves the user's own site-packages out.
-SCORERS = ForkServerClient(WORKER, _REPEATABLE | {"HOME": os.devnull})
+SCORERS = ForkServerClient(SCORER_PROCESS, _REPEATABLE | {"HOME": os.devnull})
 
 
 def sandbox_for(isolation: str, folder: Path, rules: Rules, lab: Path) -> "Sandbox":
@@ -122,7 +122,7 @@ class NoSandbox(Sandbox):
     """As the user, for an agent that ran as the user."""
 
     async def command(self, script: str, submission: str) -> list[str]:
-        paths = (WORKER, self.folder / "task" / script, self.folder / "in" / submission)
+        paths = (SCORER_PROCESS, self.folder / "task" / script, self.folder / "in" / submission)
         interpreter = (self._python.executable, "-u") if self._python else ()
         return [*map(str, (*interpreter, *paths)), str(self.rules.scorer_memory_mb)]
 
@@ -149,7 +149,7 @@ class BubblewrapSandbox(Sandbox):
         python = [Path(prefix, part) for prefix in prefixes for part in parts]
         python += [packages, Path("/etc/ld.so.cache")]
         mounts = bubblewrap.system_mounts() | {str(path): path for path in python if path.exists()}
-        mounts |= {"/judge/scorer_process.py": WORKER, "/submission": self.folder / "in"}
+        mounts |= {"/judge/scorer_process.py": SCORER_PROCESS, "/submission": self.folder / "in"}
         return [
             *bubblewrap.isolating_command(),
             *("--tmpfs", "/tmp", *bubblewrap.read_only(mounts, [self._lab])),
@@ -224,7 +224,7 @@ class DockerSandbox(Sandbox):
             return member
 
         (empty := self.folder / "in").mkdir(exist_ok=True)
-        parts = {"task": self.folder / "task", "submission": empty, _IN_CONTAINER: WORKER}
+        parts = {"task": self.folder / "task", "submission": empty, _IN_CONTAINER: SCORER_PROCESS}
         with tarfile.open(fileobj=archive, mode="w") as tar:
             for inside, path in parts.items():
                 tar.add(path, inside, filter=for_any_user)

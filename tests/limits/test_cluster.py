@@ -23,7 +23,7 @@ def test_judges(limit):
     roster, judges = PartitionTable(), [f"judge-{n}" for n in range(limit + 1)]
     for judge in judges:
         roster.beat(judge, set())
-    assert sorted(len(roster.due_to(judge)) for judge in judges) == [0] + [1] * limit
+    assert sorted(len(roster.assigned_to(judge)) for judge in judges) == [0] + [1] * limit
 
 
 @row("Labels of a worker or a sweep")

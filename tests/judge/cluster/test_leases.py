@@ -18,7 +18,7 @@ def test_no_partition_is_ever_served_twice_and_in_the_end_all_are_shared_out(ste
         elif step == "beat":
             table.beat(judge, serving.setdefault(judge, set()))
         elif judge in serving:
-            serving[judge] = table.held_by(judge) & table.due_to(judge)
+            serving[judge] = table.held_by(judge) & table.assigned_to(judge)
         partitions = [partition for own in serving.values() for partition in own]
         assert len(partitions) == len(set(partitions))
 

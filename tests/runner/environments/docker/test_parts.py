@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from scoreledger.judge.scoring.docker_image import task_image
-from scoreledger.judge.scoring.sandboxes import WORKER
+from scoreledger.judge.scoring.sandboxes import SCORER_PROCESS
 from scoreledger.ledger.spec import Rules
 from scoreledger.runner.environments.docker.environment import exec_command
 from scoreledger.system.docker_images import Recipe
@@ -107,7 +107,7 @@ def test_a_container_s_worker_takes_any_bytes_and_ends_with_its_judge(project):
     script = project.write("score.py", scorer)
     submission = project.write("in/submission", "")
     ours, theirs = socket.socketpair()
-    command = [sys.executable, WORKER, script, submission, "512", "container"]
+    command = [sys.executable, SCORER_PROCESS, script, submission, "512", "container"]
     with theirs:
         worker = subprocess.Popen(command, stdin=theirs, stdout=theirs)
     with ours, ours.makefile("rb") as answers:
