@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from scoreledger.api.lab import Lab, Stream
-    from scoreledger.api.row import Row
+    from scoreledger.api.run import Row
     from scoreledger.errors import InputError, ScoreledgerError, VerificationError
     from scoreledger.runner.agents.steady.agent import SteadyAgent
     from scoreledger.runner.budget import Budget
@@ -48,7 +48,7 @@ _HOMES = {
     "InputError": "errors",
     "Lab": "api.lab",
     "LocalExecutor": "runner.executors.local",
-    "Row": "api.row",
+    "Row": "api.run",
     "ScoreledgerError": "errors",
     "SteadyAgent": "runner.agents.steady.agent",
     "Stream": "api.lab",

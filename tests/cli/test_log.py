@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from scoreledger.cli.sparkline import Climb
+from scoreledger.cli.render.progress_bars import BestScores
 from tests.support.processes import until
 
 
@@ -31,7 +31,7 @@ def test_follow_prints_each_event_once_as_it_comes(project):
     ],
 )
 def test_a_sparkline_runs_from_the_first_score_to_the_best(rises, drawn):
-    climb = Climb()
+    climb = BestScores()
     for t, best in rises:
         climb.rise(t, best)
     assert climb.sparkline(12, is_ascii=False) == drawn

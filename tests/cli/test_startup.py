@@ -10,7 +10,7 @@ def loaded_by(code):
 
 
 def test_run_starts_the_judge_before_it_loads_a_slow_library():
-    loaded = loaded_by("import scoreledger.cli.foreground")
+    loaded = loaded_by("import scoreledger.cli.run_plan")
     assert not loaded & {"aiohttp", "duckdb", "harbor", "nats"}
 
 

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from scoreledger.api.detach import DetachedSweep, detach_plan, detach_unfinished, why_waiting
 from scoreledger.api.plans import CallPlanner, plan_fork, plan_sweep
-from scoreledger.api.row import Row, as_row
-from scoreledger.api.run import RunObserver, cancel_episodes, resume_sweeps, run_plan
+from scoreledger.api.run import Row, RunObserver, as_row, cancel_episodes, resume_sweeps, run_plan
 from scoreledger.api.shared_session import SharedSession
 from scoreledger.api.snapshots import diff_snapshots, write_snapshot
 from scoreledger.api.tables import When, open_database

@@ -52,7 +52,7 @@ def run(
       scoreledger run tsp-tour --agent steady --model openai/gpt-5.5 --max-cost 5
     """
     from scoreledger.api.plans import plan_tasks
-    from scoreledger.cli.foreground import carry_out
+    from scoreledger.cli.run_plan import carry_out
     from scoreledger.ledger.fold.sweep_groups import PLAIN_RUN
     from scoreledger.runner.budget import Budget
     from scoreledger.runner.executors.selection import ExecutorChoice
@@ -96,7 +96,7 @@ def sweep(
       scoreledger sweep sweep.toml --concurrent 8
     """
     from scoreledger.api.plans import plan_sweep
-    from scoreledger.cli.foreground import carry_out
+    from scoreledger.cli.run_plan import carry_out
     from scoreledger.runner.executors.selection import ExecutorChoice
 
     choice = ExecutorChoice(local, fake, env)
@@ -147,7 +147,7 @@ def stream(
       scoreledger stream scans 'cl-bench/bsm-*' --agent oracle --env bubblewrap
     """
     from scoreledger.api.plans import plan_tasks
-    from scoreledger.cli.foreground import carry_out
+    from scoreledger.cli.run_plan import carry_out
     from scoreledger.runner.budget import Budget
     from scoreledger.runner.executors.selection import ExecutorChoice
 
@@ -195,7 +195,7 @@ def resume(
 
     from scoreledger.api.detach import detach_unfinished
     from scoreledger.api.run import resume_sweeps
-    from scoreledger.cli.foreground import run_and_report, show_detached
+    from scoreledger.cli.run_plan import run_and_report, show_detached
     from scoreledger.lab.location import lab_at, shared_lab
 
     o.check_labels(label, detach=detach)
@@ -265,7 +265,7 @@ def fork(
     import tempfile
 
     from scoreledger.api.plans import plan_fork
-    from scoreledger.cli.foreground import carry_out, confirm_trust
+    from scoreledger.cli.run_plan import carry_out, confirm_trust
     from scoreledger.lab.location import lab_at
     from scoreledger.runner.budget import Budget
 

@@ -1,5 +1,6 @@
-"""Progress in a terminal: a bar for each running episode, under the plain lines."""
+"""How an episode's best score rose, in a few characters."""
 
+from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
@@ -11,10 +12,38 @@ from rich.table import Table
 from rich.text import Text
 
 from scoreledger.cli.render.progress import ProgressLines, RunningEpisode, title
-from scoreledger.cli.sparkline import Climb
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.text import counted, duration, number, printable
+
+_SPARKLINE_CELLS = 12
+_SPARKLINE_BARS = {False: "▁▂▃▄▅▆▇█", True: "_.-=*#"}  # by `is_ascii`
+
+
+class BestScores:
+    def __init__(self) -> None:
+        self._rises: list[tuple[float, float]] = []
+
+    @property
+    def has_risen(self) -> bool:
+        return len(self._rises) > 1
+
+    def rise(self, t: float, best: float | None) -> None:
+        if best is not None:
+            self._rises.append((t, best))
+
+    def sparkline(self, used_sec: float, *, is_ascii: bool) -> str:
+        """From the start until now, and from the first score to the best."""
+        if not (rises := self._rises[:]):  # the display's thread reads while the runner adds
+            return ""
+        bars, end = _SPARKLINE_BARS[is_ascii], max(used_sec, rises[-1][0])
+        low, high, cells = rises[0][1] / 2, rises[-1][1] / 2, ""  # halved, so as not to overflow
+        for cell in range(1, _SPARKLINE_CELLS + 1):
+            reached = bisect_right(rises, end * (cell / _SPARKLINE_CELLS), key=lambda rise: rise[0])
+            share = (rises[reached - 1][1] / 2 - low) / (high - low) if high > low else 0
+            cells += bars[round(share * (len(bars) - 1))] if reached else " "
+        return cells
+
 
 _MOST_ROWS = 12
 _BAR_CELLS = 12
@@ -22,7 +51,7 @@ _BAR_CELLS = 12
 
 class ProgressBars(ProgressLines):
     def __enter__(self) -> Self:
-        self._climbs: dict[str, Climb] = {}
+        self._climbs: dict[str, BestScores] = {}
         console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._live = Live(
             console=console, get_renderable=self._render, transient=True, redirect_stdout=False
@@ -40,15 +69,15 @@ class ProgressBars(ProgressLines):
         self._climbs[running.spec.id].rise(verdict.t, verdict.best)
 
     def opened(self, opened: p.Opened, clock: Callable[[], float]) -> None:
-        self._climbs[opened.spec.id] = climb = Climb()
+        self._climbs[opened.spec.id] = climb = BestScores()
         climb.rise(opened.standing.t, opened.standing.best)
         super().opened(opened, clock)
 
     def picture(self, spec: EpisodeSpec, used_sec: float) -> str:
-        climb = self._climbs.pop(spec.id, Climb())
+        climb = self._climbs.pop(spec.id, BestScores())
         return self._sparkline(climb, used_sec).strip() if climb.has_risen else ""
 
-    def _sparkline(self, climb: Climb, used_sec: float) -> str:
+    def _sparkline(self, climb: BestScores, used_sec: float) -> str:
         return climb.sparkline(used_sec, is_ascii=self._live.console.options.ascii_only)
 
     def _render(self) -> RenderableType:
@@ -64,7 +93,7 @@ class ProgressBars(ProgressLines):
                 f"{duration(int(used))}/{duration(limit)}",
                 counted(one.submissions, "eval"),
                 Text(f"best {number(one.best)}", "bold"),
-                Text(self._sparkline(self._climbs.get(one.spec.id, Climb()), used), "cyan"),
+                Text(self._sparkline(self._climbs.get(one.spec.id, BestScores()), used), "cyan"),
             )
         summary = f"{self.done:,} of {self.total:,} done, {len(running):,} running"
         return Group(rows, Text(summary, "dim"))
