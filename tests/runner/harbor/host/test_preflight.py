@@ -10,10 +10,8 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.agents.from_log import launcher_for_resume
-from scoreledger.runner.harbor import task_copy
 from scoreledger.runner.harbor.host.preflight import probe_agent
 from scoreledger.runner.harbor.protocol import AgentProbe
-from scoreledger.runner.harbor.results import agent_ending
 from scoreledger.runner.harbor.task_copy import unset_mount_variables
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.planning.from_log import LogPlanner
@@ -205,49 +203,11 @@ def test_a_mount_by_a_variable_that_is_not_set_is_refused(project, monkeypatch):
     assert not unset_mount_variables(task, is_judged=False)
 
 
-_COMPOSE = """
-    services:
-      main: {depends_on: [judge, db], environment: ["JUDGE_URL=http://judge:1", "A=b"]}
-      judge: {image: theirs}
-      db: {image: db}
-"""
-
-
-def test_only_a_judged_task_loses_its_judge_service_and_no_task_another(project):
-    compose = project.write("task/environment/docker-compose.yaml", _COMPOSE)
-    folder = compose.parents[1]
-    assert task_copy.read_compose(folder, is_judged=False)["services"].keys() == {
-        "main",
-        "judge",
-        "db",
-    }
-    assert task_copy.read_compose(folder, is_judged=True)["services"] == {
-        "main": {"depends_on": ["db"], "environment": ["A=b"]},
-        "db": {"image": "db"},
-    }
-
-
 def test_a_runner_s_copy_of_a_judged_task_has_no_scorer_and_no_hidden_file(project):
     task = Ground(project).task(final="def grade(path): ...", hidden=["environment/held"])
     project.write(f"{task}/environment/held", "")
     paths = load_task(project.root / task).setup_paths()
     assert paths == ["environment/Dockerfile", "instruction.md", "task.toml"]
-
-
-@pytest.mark.parametrize(
-    ("exception", "cause"),
-    [
-        ("ApiRateLimitError", "provider"),
-        ("AuthenticationError", "provider"),
-        ("BadRequestError", "provider"),
-        ("NonZeroAgentExitCodeError", "agent_crash"),
-        ("ContextWindowExceededError", "agent_crash"),
-        ("FileNotFoundError", "agent_crash"),
-        ("MemoryLimitExceededError", "environment"),
-    ],
-)
-def test_an_exception_s_name_says_whose_fault_it_is(exception, cause):
-    assert agent_ending(exception, "implement rate limiting").cause == cause
 
 
 def test_a_registry_id_gives_its_tasks(project, monkeypatch):

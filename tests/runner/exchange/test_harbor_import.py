@@ -1,20 +1,16 @@
-"""The readers alone, without a lab. The jobs are synthetic, but for the first test's."""
+"""The reader of Harbor jobs, without a lab. The jobs are synthetic, but for the first test's."""
 
 import json
 import math
-import sqlite3
 from collections import Counter
-from contextlib import closing
 
 import pytest
 
-from scoreledger.errors import InputError
 from scoreledger.ledger.events import Usage
 from scoreledger.ledger.spec import Limits
 from scoreledger.runner.exchange.discovery import discover
 from scoreledger.runner.exchange.harbor_import import read_job
-from scoreledger.runner.exchange.tide_import import open_store
-from tests.support.jobs import TIMEOUT, Job, exception_info, iso, tide_rows, tide_store, write
+from tests.support.jobs import TIMEOUT, Job, exception_info, iso, write
 from tests.support.project import REPOSITORY
 
 REAL_JOBS = REPOSITORY.parent / "shared/data/harbor-jobs"
@@ -150,68 +146,117 @@ def test_a_trial_without_a_readable_result_is_kept_with_the_reason(tmp_path):
     assert {(one.spec.agent, one.spec.agent_version) for one in trials} == {("synthetic", "1.0")}
 
 
-def test_a_tide_store_gives_budgets_usage_errors_and_traces(tmp_path):
-    tags = {"budget_time_h": 0.5, "budget_max_tokens": 9, "used_n_input_tokens": 7, "arm": "x"}
-    path = tide_store(
-        tmp_path,
-        tide_rows("a", scores=[*range(11), math.nan], stream="s", position=2, attempt=1, **tags),
-        tide_rows("a#t1x", reward=math.nan, scores=[5], error="agent command exited 3: no"),
-        tide_rows("fake", uri="fake://pack"),
-        tide_rows("cut", scores=[1], at=None),
-        [("torn", "episode", "pack", "{}", '{"rew', None, 0)],
-    )
-    Job(tmp_path / "trials").trial("pack", 1)
-    assert (discover(tmp_path).stores, discover(tmp_path).jobs) == ([path], {})
-    with open_store(path) as job:
-        by_key = {trial.spec.key: trial for trial in job.trials}
-        spec, result = by_key["a"].spec, by_key["a"].result
-        assert result.points() == [(n + 0.5, n if n < 11 else None) for n in range(12)]
-    assert (spec.limits, spec.tags, result.usage) == (
-        Limits(1800, tokens=9),
-        {"arm": "x"},
-        Usage(7),
-    )
-    assert (spec.agent, spec.stream, spec.position, spec.attempt) == ("unknown", "s", 2, 1)
-    crashed = by_key["a#t1x"]
-    assert (crashed.result.ending.cause, crashed.result.ending.reward) == ("agent_crash", None)
-    assert not by_key["fake"].spec.is_like(crashed.spec)
-    assert (by_key["fake"].spec.agent, by_key["fake"].spec.isolation) == ("unknown (fake)", "none")
-    assert [key for key, trial in by_key.items() if not trial.result] == ["torn", "cut"]
+def edit_result(folder, change):
+    result = json.loads((folder / "result.json").read_text())
+    change(result)
+    write(folder / "result.json", result)
 
 
-def test_a_store_is_read_with_its_wal_and_left_as_it_was(tmp_path):
-    path = tide_store(tmp_path / "a #1?", tide_rows("early"))
-    with closing(sqlite3.connect(path, isolation_level=None)) as writer:
-        writer.execute("PRAGMA journal_mode = WAL")
-        writer.execute("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", *tide_rows("late"))
-        with open_store(path) as job:
-            assert len(job.trials) == 2
-    with open_store(path) as job:
-        assert (len(job.trials), list(path.parent.iterdir())) == (2, [path])
-    with pytest.raises(InputError, match="as a tide store"), open_store(write(path, "text" * 99)):
-        pass
+def step(name, reward=None, exception=None, **fields):
+    return {
+        "step_name": name,
+        "agent_execution": {"started_at": iso(10), "finished_at": iso(15)},
+        "verifier": None if reward is None else {"started_at": iso(20), "finished_at": iso(25)},
+        "verifier_result": None if reward is None else {"rewards": {"reward": reward}},
+        "exception_info": exception and exception_info(*exception, at=14),
+    } | fields
+
+
+def test_a_job_of_an_older_harbor_gives_its_figures(tmp_path):
+    """Its tasks are pinned in git, its exceptions' times have no zone, and it has no versions."""
+    pin = {"git_url": "https://git.invalid/suite.git", "git_commit_id": "c" * 40, "source": "suite"}
+    job = Job(tmp_path)
+    job.trial("passes", 1)
+    job.trial("late", 0, exception=TIMEOUT)
+    job.trial("exits", 0, exception=("NonZeroAgentExitCodeError", "Command failed (exit 2): a"))
+    job.trial("unbuilt", exception=("RuntimeError", "no image"), raised_in="environment_setup")
+    job.trial("lost", exception=("ProcessLookupError", ""), raised_in="agent_setup")
+    job.trial("ungraded", exception=("RewardFileNotFoundError", "none"), raised_in="verifier")
+    job.trial("stopped", exception=("CancelledError", ""))
+
+    def as_older(result):
+        result["config"]["task"] |= pin
+        result["agent_info"]["version"] = "unknown"
+        if result["exception_info"]:
+            result["exception_info"]["occurred_at"] = "2026-05-28T03:00:00.250000"
+
+    for folder in tmp_path.iterdir():
+        edit_result(folder, as_older)
+    found = read(job.finish(planned=10))
+    endings = {trial.spec.task: trial.result.ending for trial in found.trials}
+    assert {task: (one.reward, one.cause, one.exit_code) for task, one in endings.items()} == {
+        "passes": (1, "completed", None),
+        "late": (0, "timeout", None),
+        "exits": (0, "agent_crash", 2),
+        "unbuilt": (None, "environment", None),
+        "lost": (None, "environment", None),
+        "ungraded": (None, "verifier", None),
+        "stopped": (None, "cancelled", None),
+    }
+    assert (found.planned, {trial.spec.agent_version for trial in found.trials}) == (10, {None})
+
+
+def test_a_job_of_which_only_the_trials_results_were_published_is_read(tmp_path):
+    for task in "ab":
+        (Job(tmp_path).trial(task, 1, step_results=None) / "config.json").unlink()
+    job = read(tmp_path)
+    assert (job.has_id, job.planned) == (True, None)
+    assert [(one.spec.model, one.spec.isolation) for one in job.trials] == [
+        ("lab/model-1", "docker")
+    ] * 2
+
+
+def test_a_newer_job_s_lock_files_stand_in_for_what_its_results_lack(tmp_path):
+    files = {"lock.json": {"task": {"digest": "sha256:" + "d" * 64}}}
+    Job(tmp_path).trial("task", 1, task_checksum=None, files=files)
+    write(tmp_path / "lock.json", {"trials": [{}, {}, {}]})
+    write(tmp_path / "config.json", {"job_name": "newer", "agents": [{"name": "a"}, {"name": "b"}]})
+    job = read(tmp_path)
+    assert (job.planned, job.agents, job.trials[0].spec.task_digest) == (3, 2, "d" * 64)
+
+
+def test_every_named_reward_is_kept_and_only_the_one_named_reward_is_the_episode_s(tmp_path):
+    with_primary, without = {"style": 0.25, "reward": 0.5, "speed": 1}, {"style": 0.25, "speed": 1}
+    for name, rewards, reward in (("with", with_primary, 0.5), ("without", without, None)):
+        ending = only_trial(tmp_path / name, rewards).result.ending
+        assert (ending.reward, ending.rewards) == (reward, rewards)
+
+
+def test_overrides_and_the_models_that_answered_are_kept(tmp_path):
+    used = {"model-1-0501": {"n_input_tokens": 5}, "never-called": {"n_input_tokens": 0}}
+    agent = {"override_timeout_sec": 100, "max_timeout_sec": 80}
+    folder = Job(tmp_path).trial("task", 1, agent=agent, agent_result={"model_usage": used})
+    overrides = {"timeout_multiplier": 2.0, "environment": {"type": "Modal", "override_cpus": 4}}
+    edit_result(folder, lambda result: result["config"].update(overrides))
+    [trial] = read(folder).trials
+    assert (trial.spec.limits, trial.spec.isolation) == (Limits(160), "modal")
+    assert trial.spec.settings == {"timeout_multiplier": 2, "environment": {"override_cpus": 4}}
+    assert trial.result.ending.models == ("model-1-0501",)
 
 
 @pytest.mark.parametrize(
-    "schema",
+    ("steps", "reward", "cause", "unverified"),
     [
-        "CREATE VIEW results (key, kind, task, tags, rewards, uri, created_at) AS "
-        "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r LIMIT 3) "
-        "SELECT n, 'episode', n, n, n, n, n FROM r",
-        "CREATE TABLE results (key, kind, task, tags, rewards, uri, created_at)",
-        "CREATE TABLE results (key PRIMARY KEY, kind, task, rewards, uri, created_at, "
-        "tags AS (zeroblob(1000000000)))",
+        ([step("one", 1), step("two", exception=("KeyError", "x"))], None, "agent_crash", "two"),
+        ([step("one", 1, TIMEOUT), step("two", 0)], 0.5, "completed", None),
+        ([step("one", 0, ("ApiRateLimitError", "")), step("two", 1, None)], 0.5, "provider", None),
     ],
-    ids=["view", "no index", "computed column"],
+    ids=["a later step is never verified", "a step passes despite its timeout", "an outage"],
 )
-def test_a_store_whose_size_would_not_bound_the_work_is_refused(tmp_path, schema):
-    with closing(sqlite3.connect(path := tmp_path / "results.sqlite")) as store:
-        store.execute(schema)
-    with pytest.raises(InputError, match="tide's columns and primary key"), open_store(path):
-        pass
+def test_a_step_s_exception_decides_only_where_it_cost_the_step(
+    tmp_path, steps, reward, cause, unverified
+):
+    ending = only_trial(tmp_path, 0.5, step_results=steps).result.ending
+    assert (ending.reward, ending.cause, ending.unverified_step) == (reward, cause, unverified)
 
 
-def test_a_submission_before_its_episode_began_keeps_its_place_and_not_its_time(tmp_path):
-    early = ("a#t1", "trace", "pack", '{"t": -5}', '{"score": 2}', None, 0)
-    with open_store(tide_store(tmp_path, tide_rows("a", scores=[1]), [early])) as job:
-        assert job.trials[0].result.points() == [(0.5, 1), (0.5, 2)]
+def test_harbor_s_own_view_of_a_reward_and_the_user_s_error_policy_are_kept(tmp_path):
+    limited = {"exception": ("ApiRateLimitError", "429"), "reward_valid": False}
+    ending = only_trial(tmp_path / "plain", 0, **limited).result.ending
+    assert (ending.cause, ending.reward_valid) == ("provider", False)
+
+    folder = Job(tmp_path / "overridden").trial("task", 0, **limited)
+    policy = {"override_error_policy": {"ApiRateLimitError": {"has_valid_reward": True}}}
+    edit_result(folder, lambda result: result["config"].update(policy))
+    ending = read(folder).trials[0].result.ending
+    assert (ending.cause, ending.error_policy.has_valid_reward) == ("agent_crash", True)
