@@ -1,12 +1,11 @@
 """`compare`: whether B did better than A, over the tasks that both ran."""
 
 from scoreledger.api.tables import Warn, When, open_database
-from scoreledger.lab.reader import Source
 from scoreledger.projections import comparison
 
 
 def compare(
-    lab: str | Source,
+    lab: str,
     a: str,
     b: str,
     *,

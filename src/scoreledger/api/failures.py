@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from scoreledger.api.tables import Warn, When, open_database, select
 from scoreledger.errors import InputError, did_you_mean
-from scoreledger.lab.reader import Source
 from scoreledger.ledger.failures.categories import BUILT_IN
 from scoreledger.ledger.sql import literal
 from scoreledger.projections.database import Database
@@ -23,7 +22,7 @@ class Failures:
 
 
 def failures(
-    lab: str | Source,
+    lab: str,
     *,
     sweep: str | None = None,
     category: str | None = None,

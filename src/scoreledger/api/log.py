@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from scoreledger.api.tables import Warn, When, open_database, source_of
+from scoreledger.api.tables import Warn, When, open_database
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.events import episode_chain
@@ -22,14 +22,14 @@ _POLL_SEC = 0.25
 
 
 def events(
-    lab: str | Source, episode: str | None = None, *, as_of: When = None, warn: Warn | None = None
+    lab: str, episode: str | None = None, *, as_of: When = None, warn: Warn | None = None
 ) -> Rows:
     database = open_database(lab, as_of, warn=warn)
     return _event_rows(database, episode and find_episode(database.state, episode))
 
 
 def follow_events(
-    lab: str | Source, episode: str | None = None, *, progress: Callable[[str], None] | None = None
+    lab: str, episode: str | None = None, *, progress: Callable[[str], None] | None = None
 ) -> Iterator[Rows]:
     """The events so far, and then the new ones each time that the log grows.
 
@@ -37,7 +37,7 @@ def follow_events(
     """
     from scoreledger.projections.watcher import DatabaseWatcher
 
-    source = source_of(lab)
+    source = Source.at(lab)
     watcher, seen, start = DatabaseWatcher(source), None, 0
     while True:
         version, database = watcher.current()
@@ -55,11 +55,11 @@ def follow_events(
         time.sleep(_POLL_SEC)
 
 
-def signed_records(lab: str | Source, episode: str | None = None) -> Iterator[bytes]:
+def signed_records(lab: str, episode: str | None = None) -> Iterator[bytes]:
     """Lines as they are stored, without redacted payloads. The whole log is verified first."""
 
     async def verify(spool: Spool) -> LabState:
-        async with source_of(lab).replay(spool.add) as replay:
+        async with Source.at(lab).replay(spool.add) as replay:
             return replay.state
 
     with Spool() as spool:

@@ -1,11 +1,10 @@
 """`report`: the scores of a lab's episodes, by group and as a headline for each sweep."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from scoreledger.api.tables import Warn, When, open_database, select
 from scoreledger.errors import InputError, did_you_mean
-from scoreledger.lab.reader import Source
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines
 from scoreledger.projections.report import episode_report, trace_report
@@ -71,7 +70,7 @@ class Report:
 
 
 def report(
-    lab: str | Source,
+    lab: str,
     *,
     sweep: str | None = None,
     tags: Sequence[str] = (),
@@ -79,8 +78,18 @@ def report(
     reward: str | None = None,
     as_of: When = None,
     for_others: bool = False,
+    allow: Iterable[str] = (),
     warn: Warn | None = None,
 ) -> Report:
-    """`tags` are NAME=VALUE filters, and `by` names the tags to group by as well."""
+    """`tags` are NAME=VALUE filters, and `by` names the tags to group by as well.
+
+    A report `for_others` withholds the scorers' notes, and is refused if its episodes hold what
+    looks like a secret, unless `allow` has that finding's id.
+    """
     database = open_database(lab, as_of, reward=reward, for_others=for_others, warn=warn)
-    return Report(database, select(database, sweep, tags, by))
+    selection = select(database, sweep, tags, by)
+    if for_others:
+        from scoreledger.api.secret_check import check_episodes
+
+        check_episodes(lab, selection.episodes, allow)
+    return Report(database, selection)

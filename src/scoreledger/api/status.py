@@ -8,7 +8,6 @@ from scoreledger.api.tables import Warn, open_database, select
 from scoreledger.errors import StoreError
 from scoreledger.judge.protocol import ClusterStatus, WorkerState
 from scoreledger.lab.location import shared_lab
-from scoreledger.lab.reader import Source
 from scoreledger.projections.rows import Rows
 
 _NO_JUDGE = "no judge answers, so nothing can run: start one with `scoreledger serve`"
@@ -37,7 +36,7 @@ class NoJudgeError(StoreError):
 
 
 def status(
-    lab: str | Source, sweep: str | None = None, *, episodes: bool = False, warn: Warn | None = None
+    lab: str, sweep: str | None = None, *, episodes: bool = False, warn: Warn | None = None
 ) -> Status:
     """Lists episodes if asked to, for one sweep, and for a bundle that holds a part of its lab."""
     from scoreledger.projections.status import episode_status, sweep_status

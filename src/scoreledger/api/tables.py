@@ -47,9 +47,8 @@ def open_database(
     from scoreledger.projections.database import Database
 
     moment = None if as_of is None else parse_as_of(as_of)
-    database = run_blocking(
-        Database.of(source_of(lab), moment, reward=reward, for_others=for_others)
-    )
+    source = lab if isinstance(lab, Source) else Source.at(lab)
+    database = run_blocking(Database.of(source, moment, reward=reward, for_others=for_others))
     if warn and database.is_partial:
         state = database.state
         if others := other_attempts(state, state.episodes):
@@ -62,12 +61,8 @@ def open_database(
     return database
 
 
-def source_of(lab: str | Source) -> Source:
-    return lab if isinstance(lab, Source) else Source.at(lab)
-
-
 def sql(
-    lab: str | Source,
+    lab: str,
     query: str | None,
     *,
     reward: str | None = None,

@@ -3,7 +3,7 @@
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,9 +11,6 @@ from scoreledger.cli import options as o
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.output import printing_to, warn
 from scoreledger.errors import InputError
-
-if TYPE_CHECKING:
-    from scoreledger.api.report import Report
 
 Sweep = Annotated[
     str | None, typer.Option("--sweep", metavar="NAME", help="Only this sweep, stream or job.")
@@ -71,46 +68,41 @@ def report(
     """
     from scoreledger.api import report as api
     from scoreledger.cli.render import results
+    from scoreledger.lab.reader import Source
 
     form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", ReportFormat.TABLE)
     if kind and form == ReportFormat.HTML:
         raise InputError("--format html has every kind of result: leave out --kind")
+    tags, splits = tuple(tag or ()), tuple(dict.fromkeys(by or ()))
     is_published = not kind and form in (ReportFormat.HTML, ReportFormat.MARKDOWN)
-    tags = tuple(tag or ())
     with printing_to(output):
         found = api.report(
             lab,
             sweep=sweep,
             tags=tags,
-            by=by or (),
+            by=splits,
             reward=reward,
             as_of=as_of,
             for_others=is_published,
+            allow=allow or (),
             warn=warn,
         )
-        if is_published:
-            _publish(lab, found, tags, allow, as_html=form == ReportFormat.HTML)
+        if form == ReportFormat.HTML:
+            from scoreledger.dashboard.html_report import html_report
+            from scoreledger.dashboard.routes import Route
+
+            page = html_report(
+                Source.at(lab), found.database, Route(sweep=sweep, tag=tags, by=splits)
+            )
+            sys.stdout.buffer.write(page.encode())
+        elif is_published:
+            from scoreledger.api.publish import score_card
+            from scoreledger.cli.render.score_card import print_score_card
+
+            print_score_card(score_card(Source.at(lab), found), tags)
         elif kind is not None:
             results.show_kind(found, found.kind_named(kind), Format(form))
         else:
             results.show_report(found, Format(form))
             if form == ReportFormat.TABLE:
                 results.show_projections(found, Format.TABLE)
-
-
-def _publish(
-    lab: str, found: "Report", tags: tuple[str, ...], allow: list[str] | None, *, as_html: bool
-) -> None:
-    from scoreledger.api.publish import score_card
-    from scoreledger.cli.render.score_card import print_score_card
-    from scoreledger.cli.secret_check import check_episodes, read_secret_ids
-    from scoreledger.dashboard.html_report import html_report
-    from scoreledger.dashboard.routes import Route
-    from scoreledger.lab.reader import Source
-
-    check_episodes(lab, found.selection.episodes, read_secret_ids(allow, "--allow"))
-    if as_html:
-        home = Route(sweep=found.selection.sweep, tag=tags, by=tuple(found.selection.by))
-        sys.stdout.buffer.write(html_report(Source.at(lab), found.database, home).encode())
-    else:
-        print_score_card(score_card(Source.at(lab), found), tags)

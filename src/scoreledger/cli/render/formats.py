@@ -6,17 +6,11 @@ import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from pathlib import Path
 
 from scoreledger.cli.options import Format
 from scoreledger.projections.rows import Record, Rows
 from scoreledger.text import CONTROL_CHARACTER, cell, is_number, printable, spreadsheet_cell
 
-# What a spreadsheet would turn into a number, a date, a time or a truth value.
-_CONVERTIBLE = re.compile(
-    r"(?i)[\s($€£]*[.,]?\d[\d\s.,:/%)-]*(e[+-]?\d+|[ap]m|t[\d:.]+z?)?\s*|\s*(true|false)\s*|#.*"
-    r"|(?=.*\d)[\d ,/-]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\d ,/-]*"
-)
 _PARAGRAPH_WIDTH = 100
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
@@ -45,17 +39,6 @@ def show_heading(title: str, output: Format) -> None:
 
 def show_paragraph(words: str, output: Format) -> None:
     print(f"\n{words if output == Format.MARKDOWN else textwrap.fill(words, _PARAGRAPH_WIDTH)}")
-
-
-def write_spreadsheet(rows: Rows, path: Path) -> None:
-    """With a byte order mark, or Excel would not take it for UTF-8."""
-
-    def kept_as_text(value: object) -> object:
-        is_convertible = isinstance(value, str) and _CONVERTIBLE.fullmatch(value)
-        return spreadsheet_cell(f"'{value}" if is_convertible else value)
-
-    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        csv.writer(file).writerows(map(kept_as_text, row) for row in [rows.columns, *rows.values])
 
 
 def without_empty_columns(rows: Rows) -> Rows:
