@@ -1,1 +1,1 @@
-"""The signed log: its events, its proofs, the folds over it, and where it is stored."""
+"""The signed log: its events, its proofs, the fold over it, and where it is stored."""

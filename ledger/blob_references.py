@@ -13,7 +13,9 @@ from scoreledger.ledger.trees.manifest import read_page, read_root
 
 HIDDEN_FIELDS = ("private_tree", "hidden_tree")
 
-type BlobAction = Callable[[PayloadReader, str], Awaitable[object]]  # on a blob's shelf and ref
+type BlobAction = Callable[
+    [PayloadReader, str], Awaitable[object]
+]  # what a walk does with each ref
 
 
 @dataclass
@@ -24,8 +26,10 @@ class WalkResult:
 
 
 class BlobReferences:
+    """Give it each event with `note`, and then `walk` the blobs and trees that they name."""
+
     def __init__(self) -> None:
-        self.named: dict[tuple[str, str], str] = {}  # by field and ref: the first to name it
+        self.named: dict[tuple[str, str], str] = {}  # by field and ref: the first event to name it
         self.absent: set[str] = set()  # refs that belong in their record, and are not there
         self.tasks: dict[tuple[str | None, ...], tuple[ev.TaskVersion, str]] = {}
 
@@ -48,13 +52,13 @@ class BlobReferences:
                 self.named[name, ref] = event.place
 
     async def walk(
-        self, replay: Replay, act: BlobAction, *, passing: Container[str] = ()
+        self, replay: Replay, action: BlobAction, *, skipping: Container[str] = ()
     ) -> WalkResult:
-        """Passes over what is redacted or withheld, and the trees in the fields `passing`."""
+        """Skips what is redacted or withheld, and the trees in the fields `skipping`."""
         walked = WalkResult()
-        shared, hidden = _Walk(replay.blobs, act), _Walk(replay.hidden, act)
+        shared, hidden = _Walk(replay.blobs, action), _Walk(replay.hidden, action)
         for (name, ref), place in self.named.items():
-            if name in passing or (name == "hidden_tree" and await replay.withholds(ref)):
+            if name in skipping or (name == "hidden_tree" and await replay.withholds(ref)):
                 walked.withheld.add(ref)
                 continue
             walk = hidden if name in HIDDEN_FIELDS else shared
@@ -68,12 +72,12 @@ class BlobReferences:
 
 
 class _Walk:
-    def __init__(self, payloads: PayloadReader, act: BlobAction) -> None:
+    def __init__(self, payloads: PayloadReader, action: BlobAction) -> None:
         self.seen: set[str] = set()
         self.redacted: set[str] = set()
         self.at = ""  # the file that is being read, for an error
         self._payloads = payloads
-        self._act = act
+        self._action = action
         self._opened: set[str] = set()
 
     async def blobs(self, refs_and_paths: Iterable[tuple[str, str]]) -> None:
@@ -83,10 +87,12 @@ class _Walk:
             if not (ref in self.seen or self._is_redacted(ref))
         }
         self.seen.update(new)
-        async with aclosing(read_ahead(new, lambda ref: self._act(self._payloads, ref))) as acts:
+        async with aclosing(
+            read_ahead(new, lambda ref: self._action(self._payloads, ref))
+        ) as results:
             for path in new.values():
                 self.at = path and f"{decode_name(path)} in "
-                await anext(acts)
+                await anext(results)
         self.at = ""
 
     async def tree(self, root: str) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
 
+_HASH_BYTES = 32
+
 
 def leaf_hash(data: bytes) -> bytes:
     return sha256(b"\x00" + data).digest()
@@ -37,9 +39,6 @@ class MerkleTree:
         for left in reversed(lefts):
             root = node_hash(left, root)
         return root
-
-
-_HASH_BYTES = 32
 
 
 class Prover:

@@ -16,6 +16,7 @@ SALT_BYTES = 16
 MAX_INLINE_BYTES = 128 * 2**10  # larger payloads go to a blob stream
 MAX_PART_BYTES = 32 * 2**20  # of all but a submission
 MAX_BLOB_BYTES = 2**30 + SALT_BYTES
+_READS_IN_FLIGHT = 8
 
 
 class Blob(NamedTuple):
@@ -41,25 +42,6 @@ class Blob(NamedTuple):
         return self.data[SALT_BYTES:]
 
 
-_READS_IN_FLIGHT = 8
-
-
-async def read_ahead[T](
-    refs: Iterable[str], get: Callable[[str], Awaitable[T]], at_once: int = _READS_IN_FLIGHT
-) -> AsyncGenerator[T]:
-    reads = (asyncio.ensure_future(get(ref)) for ref in refs)
-    in_flight = deque(islice(reads, at_once))
-    try:
-        while in_flight:
-            content = await in_flight.popleft()
-            in_flight.extend(islice(reads, 1))
-            yield content
-    finally:
-        for read in in_flight:
-            read.cancel()
-        await asyncio.gather(*in_flight, return_exceptions=True)
-
-
 class BlobSource(Protocol):
     """Blobs by ref. One that is missing, too large or changed raises VerificationError."""
 
@@ -72,7 +54,7 @@ class BlobSource(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class PayloadReader:
-    """A shelf that does not give out what was redacted, even while it still holds it."""
+    """Does not give out the content of what was redacted, even while its source still holds it."""
 
     shelf: BlobSource
     redacted: Mapping[str, Redaction]
@@ -84,9 +66,33 @@ class PayloadReader:
     async def get_submission(self, ref: str) -> bytes:
         return await self._content(ref, MAX_BLOB_BYTES)
 
+    async def blob(self, ref: str) -> Blob:
+        """As it is stored, for a copy. The caller passes over what was redacted."""
+        return await self.shelf.fetch(ref, MAX_BLOB_BYTES)
+
+    async def check(self, ref: str) -> None:
+        await self.shelf.check(ref)
+
     async def _content(self, ref: str, most_bytes: int) -> bytes:
         if redaction := self.redacted.get(ref):
             raise RedactedError(
                 f"what this needs was redacted ({redaction.reason}, says {redaction.author})"
             )
         return (await self.shelf.fetch(ref, most_bytes)).content
+
+
+async def read_ahead[T](
+    refs: Iterable[str], get: Callable[[str], Awaitable[T]], at_once: int = _READS_IN_FLIGHT
+) -> AsyncGenerator[T]:
+    """Reads many blobs in order, without waiting for each before asking for the next."""
+    reads = (asyncio.ensure_future(get(ref)) for ref in refs)
+    in_flight = deque(islice(reads, at_once))
+    try:
+        while in_flight:
+            content = await in_flight.popleft()
+            in_flight.extend(islice(reads, 1))
+            yield content
+    finally:
+        for read in in_flight:
+            read.cancel()
+        await asyncio.gather(*in_flight, return_exceptions=True)

@@ -15,10 +15,14 @@ from scoreledger.ledger.records import Record
 from scoreledger.ledger.verifier import Progress
 
 type Visit = Callable[[Record, Event, LabState], None]  # the state has taken in the event
+# The modules of `ledger` whose classes a saved state may name. Making one of them does nothing.
+_DATA_MODULES = ("replay", "events", "fold", "keys", "merkle", "records", "spec", "verifier")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Replay:
+    """A log that has been verified and folded, whether it came from a lab or from a bundle."""
+
     state: LabState
     keys: Sequence[PublicKey]  # the last is in force
     events: int
@@ -38,11 +42,9 @@ class Replay:
         return not await self.hidden.shelf.has(hidden_tree)
 
 
-# Their classes only hold data.
-_MODULES = ("replay", "events", "fold", "keys", "merkle", "records", "spec", "verifier")
-
-
 class ReplayState(NamedTuple):
+    """A place in the log, with all that a reader had worked out by then."""
+
     message: int  # the last that was read
     progress: Progress
     state: LabState
@@ -52,8 +54,8 @@ class ReplayState(NamedTuple):
 
     @staticmethod
     def decode(data: bytes) -> "ReplayState":
-        bookmark: ReplayState = _DataUnpickler(io.BytesIO(data)).load()
-        return bookmark
+        state: ReplayState = _DataUnpickler(io.BytesIO(data)).load()
+        return state
 
 
 class _DataUnpickler(pickle.Unpickler):
@@ -63,8 +65,9 @@ class _DataUnpickler(pickle.Unpickler):
         if module.startswith("msgspec.") and name.lstrip("_") == "rebuild":  # a keyword-only struct
             return super().find_class(module, name)
         package, _, inner = module.partition(".ledger.")
-        if package == "scoreledger" and inner.split(".")[0] in _MODULES and name.isidentifier():
+        is_ours = package == "scoreledger" and inner.split(".")[0] in _DATA_MODULES
+        if is_ours and name.isidentifier():
             found = super().find_class(module, name)
             if isinstance(found, type) and found.__module__ == module:
                 return found
-        raise pickle.UnpicklingError(f"{module}.{name} is no part of a bookmark")
+        raise pickle.UnpicklingError(f"{module}.{name} is no part of a replay's state")

@@ -1,4 +1,4 @@
-"""Holds a log's records on disk, for a second pass once the whole has been verified."""
+"""A spool holds a log's records on disk, for a second pass once all are verified."""
 
 import tempfile
 from collections.abc import Container, Iterator
@@ -8,6 +8,8 @@ from scoreledger.ledger.records import Record, parse_record
 
 
 class Spool:
+    """Holds a log's records on disk, for a second pass once the whole has been verified."""
+
     def __enter__(self) -> Self:
         self._file = tempfile.TemporaryFile()
         return self

@@ -1,4 +1,9 @@
-"""The payload of a `trace` event: a batch of what an agent, its harness and its verifier wrote."""
+"""The payload of a `trace` event: a batch of what an agent, its harness and its verifier wrote.
+
+A harness may write the whole conversation into every entry, under a key of its own choosing. So
+`Compactor` compares a list or a text with the last few at its JSON path in entries of its type,
+and replaces what they have said with a marker. `Expander` puts that back.
+"""
 
 import zlib
 from collections import OrderedDict, deque
@@ -15,6 +20,12 @@ from scoreledger.ledger.spec import Fields
 MAX_BATCH_BYTES = 16 * 2**20  # unpacked
 
 _GZIP = 16 + zlib.MAX_WBITS  # zlib's own gzip header holds no time and no name
+RUNTIME_FILE = "agent-runtime.jsonl"
+_REPEAT, _PREFIX, _LITERAL = _MARKERS = ("$repeat", "$prefix", "$literal")
+_LEAST_SAVING = 256  # bytes of items, or characters of a text
+_KEPT_PER_PATH = 4  # since the conversations of sub-agents take turns
+_MOST_PATHS = 1024
+type _Path = tuple[str | int, ...]
 
 
 class TraceEntry(Fields, frozen=True):
@@ -27,12 +38,12 @@ class TraceEntry(Fields, frozen=True):
     extra: dict[str, Any] | None = None  # the other keys of an agent's own event
 
 
-_entry_encoder = msgspec.json.Encoder()
+_encoder = msgspec.json.Encoder()
 _decoder = msgspec.json.Decoder(TraceEntry)
 
 
 def pack(entries: Iterable[TraceEntry]) -> bytes:
-    return zlib.compress(_entry_encoder.encode_lines(entries), wbits=_GZIP)
+    return zlib.compress(_encoder.encode_lines(entries), wbits=_GZIP)
 
 
 def unpack(content: bytes) -> list[TraceEntry]:
@@ -56,31 +67,13 @@ def unpacked_lines(content: bytes) -> bytes:
     return lines
 
 
-# Takes out of a trace what earlier entries have said, and puts it back.
-#
-# A harness may write the whole conversation into every event, under a key of its own choosing.
-# So a list or a text is compared with the last few at its JSON path in entries of its type.
-
-
-RUNTIME_FILE = "agent-runtime.jsonl"
-
-_REPEAT, _PREFIX, _LITERAL = _MARKERS = ("$repeat", "$prefix", "$literal")
-_LEAST_SAVING = 256  # bytes of items, or characters of a text
-_KEPT_PER_PATH = 4  # since the conversations of sub-agents take turns
-_MOST_PATHS = 1024
-
-type _Path = tuple[str | int, ...]
-
-_encode = msgspec.json.Encoder().encode
-
-
-def is_compacted(entry: TraceEntry) -> bool:
+def _is_compacted(entry: TraceEntry) -> bool:
     """Entries that say how a run ended can be read alone."""
     is_outcome = entry.type == "agent.end" or entry.type.startswith("verification.")
     return (entry.file or "").endswith(RUNTIME_FILE) and not is_outcome
 
 
-class _Memory:
+class _RecentValues:
     """Both directions fill theirs in the same order, and so forget the same things."""
 
     def __init__(self) -> None:
@@ -101,11 +94,11 @@ class _Rewriter:
     """Give it the entries of one try in order, each with its number."""
 
     def __init__(self) -> None:
-        self._memory = _Memory()
+        self._recent = _RecentValues()
         self._n = 0
 
     def rewrite(self, n: int, entry: TraceEntry) -> TraceEntry:
-        if not is_compacted(entry):
+        if not _is_compacted(entry):
             return entry
         self._n = n
         data = self._value(entry.data, (entry.type, "data"))
@@ -130,18 +123,18 @@ class Compactor(_Rewriter):
         return value
 
     def _text(self, text: str, path: _Path) -> Any:
-        earlier = self._memory.recall(str, path)
+        earlier = self._recent.recall(str, path)
         shared = {n: _shared_length(other, text) for n, other in earlier.items()}
-        self._memory.keep(str, path, self._n, text)
+        self._recent.keep(str, path, self._n, text)
         n, length = max(shared.items(), key=lambda found: found[1], default=(0, 0))
         return {_PREFIX: [n, length, text[length:]]} if length >= _LEAST_SAVING else text
 
     def _list(self, items: list[Any], path: _Path) -> list[Any]:
         # Compared as JSON, since to Python 1 equals 1.0 and true.
-        marks = [(sha256(encoded).digest(), len(encoded)) for encoded in map(_encode, items)]
+        marks = [(sha256(one).digest(), len(one)) for one in map(_encoder.encode, items)]
         distinct = set(marks)
         n, base = max(
-            self._memory.recall(list, path).items(),
+            self._recent.recall(list, path).items(),
             key=lambda found: sum(size for _, size in distinct.intersection(found[1])),
             default=(0, []),
         )
@@ -159,7 +152,7 @@ class Compactor(_Rewriter):
             else:
                 written.append(self._value(items[at], (*path, at)))
                 at += 1
-        self._memory.keep(list, path, self._n, marks)
+        self._recent.keep(list, path, self._n, marks)
         return written
 
 
@@ -171,7 +164,7 @@ class Expander(_Rewriter):
             case {"$literal": dict(members)} if len(value) == 1:
                 return self._members(members, path)
             case {"$prefix": [int(n), int(length), str(rest)]} if len(value) == 1:
-                if (base := self._memory.recall(str, path).get(n)) is None:
+                if (base := self._recent.recall(str, path).get(n)) is None:
                     return value
                 value = base[:length] + rest
             case dict():
@@ -179,11 +172,11 @@ class Expander(_Rewriter):
             case [_, *_]:
                 return self._list(value, path)
         if isinstance(value, str) and len(value) >= _LEAST_SAVING:
-            self._memory.keep(str, path, self._n, value)
+            self._recent.keep(str, path, self._n, value)
         return value
 
     def _list(self, written: list[Any], path: _Path) -> list[Any]:
-        earlier = self._memory.recall(list, path)
+        earlier = self._recent.recall(list, path)
         items: list[Any] = []
         for item in written:
             match item:
@@ -191,7 +184,7 @@ class Expander(_Rewriter):
                     items += earlier[n][start:end]
                 case _:
                     items.append(self._value(item, (*path, len(items))))
-        self._memory.keep(list, path, self._n, items)
+        self._recent.keep(list, path, self._n, items)
         return items
 
 

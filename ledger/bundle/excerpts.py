@@ -64,7 +64,7 @@ def published_size(event: ev.Event) -> int | None:
 
 
 class ExcerptVerifier(LedgerVerifier):
-    """The lettered steps are those of docs/log-format.md."""
+    """Checks what `ExcerptProver` wrote. The lettered steps are those of docs/log-format.md."""
 
     may_withhold = True
 

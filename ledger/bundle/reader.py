@@ -30,20 +30,74 @@ _ENCRYPTED = 1
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError)
 
 
-class _Bounded(io.BufferedReader):
-    """zipfile reads a whole directory of members at once, however large it claims to be."""
+@asynccontextmanager
+async def replay_bundle(
+    path: Path, visit: Visit, key: PublicKey | None, published: Sequence[Note]
+) -> AsyncIterator[Replay]:
+    with open_archive(path) as archive:
+        excerpt = c.decode_contents(archive.read(c.CONTENTS)).excerpt
+        own = archive.checkpoint()
+        verifier: LedgerVerifier
+        if excerpt:
+            verifier = ExcerptVerifier(key, own, published, excerpt)
+            state = LabState(held=verifier.episodes)
+        else:
+            verifier, state = LogVerifier(key, [*published, own], every_signature=True), LabState()
 
-    def read(self, size: int | None = -1, /) -> bytes:
-        is_huge = (size or 0) > _MAX_DIRECTORY_BYTES
-        data = b"" if is_huge else super().read(size)
-        if is_huge or (
-            len(data) > 2 * _READ_BYTES and data.count(_DIRECTORY_ENTRY) > c.MAX_BLOBS + 4
-        ):
-            raise InputError(f"{self.name} has more than {c.MAX_BLOBS:,} members")
-        return data
+        with closing(archive.lines()) as lines:
+            for number, line in enumerate(lines, start=1):
+                record = verifier.add(line, f"line {number} of {c.EVENTS}")
+                if number > own.checkpoint.size:
+                    raise VerificationError(f"{record.place} was added after {own.place}")
+                if not record.is_withheld:
+                    event = record.event()
+                    state.apply(event)
+                    visit(record, event, state)
+                elif record.envelope.type == SweepEpisode.TYPE:
+                    state.count_withheld_plan(record.envelope.chain)
+        verifier.finish()
+        refs = archive.refs()
+        state.finish(lambda hidden_tree: hidden_tree not in refs)
+        if isinstance(verifier, ExcerptVerifier):
+            verifier.check_scope(state)
+
+        yield Replay(
+            state=state,
+            keys=verifier.keys,
+            events=verifier.size,
+            last_time=verifier.last_time,
+            anchor=own,
+            blobs=PayloadReader(archive, state.redacted),
+            hidden=PayloadReader(archive, state.redacted),
+            may_withhold=True,
+            anchored=verifier.anchored(published),
+            bundled=refs,
+        )
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator["Archive"]:
+    if path.is_fifo():  # to open it would block, and a zip file is read from its end
+        raise InputError(f"{path} is a pipe: save the bundle as a file")
+    try:
+        file = _Bounded(io.FileIO(path))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    with file:
+        try:
+            zip_file = zipfile.ZipFile(file)
+        except InputError:
+            raise
+        except (*_DAMAGE, OSError) as error:
+            raise InputError(
+                f"{path} is no zip file, or is cut short ({error}): name a whole bundle"
+            ) from error
+        yield Archive(zip_file, path)
 
 
 class Archive:
+    """A bundle's zip file. Nothing of it is ever unpacked to a path."""
+
     def __init__(self, zip_file: zipfile.ZipFile, path: Path) -> None:
         self._zip = zip_file
         self._path = path
@@ -59,6 +113,10 @@ class Archive:
 
     def read(self, name: str) -> bytes:
         return b"".join(self._chunks(name))
+
+    def checkpoint(self) -> Note:
+        text = self.read(c.CHECKPOINT).decode(errors="replace")
+        return Note.parse(text, "the bundle's checkpoint")
 
     def lines(self) -> Generator[bytes]:
         with self._open(c.EVENTS) as member:
@@ -130,72 +188,19 @@ class Archive:
         )
 
 
-@contextmanager
-def open_archive(path: Path) -> Iterator[Archive]:
-    if path.is_fifo():  # to open it would block, and a zip file is read from its end
-        raise InputError(f"{path} is a pipe: save the bundle as a file")
-    try:
-        file = _Bounded(io.FileIO(path))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    with file:
-        try:
-            zip_file = zipfile.ZipFile(file)
-        except InputError:
-            raise
-        except (*_DAMAGE, OSError) as error:
-            raise InputError(
-                f"{path} is no zip file, or is cut short ({error}): name a whole bundle"
-            ) from error
-        yield Archive(zip_file, path)
+class _Bounded(io.BufferedReader):
+    """zipfile reads a whole directory of members at once, however large it claims to be."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        is_huge = (size or 0) > _MAX_DIRECTORY_BYTES
+        data = b"" if is_huge else super().read(size)
+        if is_huge or (
+            len(data) > 2 * _READ_BYTES and data.count(_DIRECTORY_ENTRY) > c.MAX_BLOBS + 4
+        ):
+            raise InputError(f"{self.name} has more than {c.MAX_BLOBS:,} members")
+        return data
 
 
 def _check_ref(ref: str, found: str) -> None:
     if found != ref:
         raise VerificationError(f"blob {ref} was changed or swapped")
-
-
-@asynccontextmanager
-async def replay_bundle(
-    path: Path, visit: Visit, key: PublicKey | None, published: Sequence[Note]
-) -> AsyncIterator[Replay]:
-    with open_archive(path) as archive:
-        excerpt = c.decode_contents(archive.read(c.CONTENTS)).excerpt
-        text = archive.read(c.CHECKPOINT).decode(errors="replace")
-        own = Note.parse(text, "the bundle's checkpoint")
-        verifier: LedgerVerifier
-        if excerpt:
-            verifier = ExcerptVerifier(key, own, published, excerpt)
-            state = LabState(held=verifier.episodes)
-        else:
-            verifier, state = LogVerifier(key, [*published, own], every_signature=True), LabState()
-
-        with closing(archive.lines()) as lines:
-            for number, line in enumerate(lines, start=1):
-                record = verifier.add(line, f"line {number} of {c.EVENTS}")
-                if number > own.checkpoint.size:
-                    raise VerificationError(f"{record.place} was added after {own.place}")
-                if not record.is_withheld:
-                    event = record.event()
-                    state.apply(event)
-                    visit(record, event, state)
-                elif record.envelope.type == SweepEpisode.TYPE:
-                    state.count_withheld_plan(record.envelope.chain)
-        verifier.finish()
-        refs = archive.refs()
-        state.finish(lambda hidden_tree: hidden_tree not in refs)
-        if isinstance(verifier, ExcerptVerifier):
-            verifier.check_scope(state)
-
-        yield Replay(
-            state=state,
-            keys=verifier.keys,
-            events=verifier.size,
-            last_time=verifier.last_time,
-            anchor=own,
-            blobs=PayloadReader(archive, state.redacted),
-            hidden=PayloadReader(archive, state.redacted),
-            may_withhold=True,
-            anchored=verifier.anchored(published),
-            bundled=refs,
-        )

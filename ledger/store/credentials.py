@@ -29,21 +29,22 @@ class Credentials(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return "\n".join([*lines, f'ca = """\n{self.ca}"""', ""])
 
     def refusal(self, subject: str) -> str:
+        """What to tell a user to whom the servers denied `subject`, which is in lower case."""
         if self.role == "judge":
             return f"the servers deny {subject} to {self.user}: a judge needs every subject"
-        deed, role = "do that", "judge"
+        action, role = "do that", "judge"
         if subject.endswith(names.HIDDEN.lower()):
-            deed = "read scorers or hidden data"
+            action = "read scorers or hidden data"
         elif names.QUEUE.lower() in subject or f"{names.JUDGE}.work" in subject:
             if self.role == "reader":
                 files = "a submitter's file, or for `worker` to a worker's"
                 return f"a reader may not run episodes: set ${CREDENTIALS_VARIABLE} to {files}"
-            deed, role = "take episodes from the queue", "worker"
+            action, role = "take episodes from the queue", "worker"
         elif subject.startswith((names.JUDGE, names.SUBJECTS[names.BLOBS], "scoreledger.hidden")):
-            deed, role = "start or change anything", "submitter"
+            action, role = "start or change anything", "submitter"
         elif any(stream.lower() in subject for stream in (names.EVENTS, names.NOTICES)):
-            deed, role = "read the log", "reader"
-        return f"a {self.role} may not {deed}: set ${CREDENTIALS_VARIABLE} to a {role}'s file"
+            action, role = "read the log", "reader"
+        return f"a {self.role} may not {action}: set ${CREDENTIALS_VARIABLE} to a {role}'s file"
 
 
 def own_credentials() -> Credentials:

@@ -22,11 +22,11 @@ JUDGE = "scoreledger.judge"
 JETSTREAM = "$JS.API"
 IMPORTED_JETSTREAM = "scoreledger.js"  # the same, as an account other than the judges' sees it
 
-# Each role may ask the judge through some of these, and each request has its own.
+# Each request to the judge needs one of these, and each role has some. It is part of the subject.
 type Permission = Literal["ask", "work", "direct"]
 
 
-# One judge at a time holds each seat: the lab's and the sweeps' chains, or some episodes'.
+# One judge at a time holds each partition: the lab's and the sweeps' chains, or some episodes'.
 LAB_PARTITION = "lab"
 _EPISODE_PARTITIONS = tuple(map(str, range(16)))
 PARTITIONS = (LAB_PARTITION, *_EPISODE_PARTITIONS)
@@ -36,8 +36,8 @@ def partition_of(episode_id: str) -> str:
     return _EPISODE_PARTITIONS[crc32(episode_id.encode()) % len(_EPISODE_PARTITIONS)]
 
 
-def judge_subject(door: Permission | Literal["*"], seat: str) -> str:
-    return f"{JUDGE}.{door}.{seat}"
+def judge_subject(permission: Permission | Literal["*"], partition: str) -> str:
+    return f"{JUDGE}.{permission}.{partition}"
 
 
 def chain_subject(chain: str) -> str:

@@ -27,6 +27,8 @@ _DENIAL = re.compile(r'permissions violation for (?:publish|subscription) to "([
 
 
 class RemoteNatsConnection(NatsConnection):
+    """Tries each server in turn, and puts their refusals in words that a user can act on."""
+
     is_shared = True
 
     def __init__(self, urls: Sequence[str], credentials: Credentials) -> None:

@@ -1,4 +1,4 @@
-"""The latest value of a few names, which the judges of a shared lab set by compare-and-set."""
+"""A few named values that the judges of a lab at a URL share, and set by compare-and-set."""
 
 from contextlib import suppress
 from typing import Literal
@@ -7,7 +7,7 @@ from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.store import jetstream, names
 from scoreledger.ledger.store.connection import NatsConnection, NoAnswerError, Retries
 
-type SharedKey = Literal["roster", "checkpoint"]
+type SharedKey = Literal["roster", "checkpoint"]  # the roster says which judge has what
 
 _SETTINGS = {"storage": "file", "max_msgs_per_subject": 1, "allow_direct": False}
 
@@ -23,7 +23,7 @@ async def read_value(connection: NatsConnection, name: SharedKey) -> jetstream.M
 async def compare_and_set(
     connection: NatsConnection, name: SharedKey, data: bytes, replacing: jetstream.Message | None
 ) -> bool:
-    """False where another came between, or where it is unknown whether this one landed."""
+    """False where another write came first, or where it is unknown whether this one landed."""
     headers = {"Nats-Expected-Last-Subject-Sequence": str(replacing.seq if replacing else 0)}
     with suppress(NoAnswerError):
         error = (await jetstream.send(connection, _subject(name), data, headers)).error

@@ -1,4 +1,9 @@
-"""Lists a folder in which an agent is at work, and opens its files without following a link."""
+"""Stores a folder in which an agent is at work as a tree, reading only the files that changed.
+
+Files that have not changed lately are stored at once. Those that are being worked on are first
+copied aside, which is quick, so that they can be read during a pause and stored after it. No link
+is ever followed.
+"""
 
 import ctypes
 import errno
@@ -22,10 +27,17 @@ from scoreledger.ledger.trees.size_limits import LeftOut, Why, is_too_long, sele
 
 _MOST_LISTED = 5 * MAX_ENTRIES
 _KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+# A file changed this shortly before it was read may change again with the same timestamps.
+_TIMESTAMP_GRAIN_NS = 2 * 10**9
+_MANY_FILES, _MANY_BYTES = 2000, 2**26
+_WAIT_BEFORE_AND_WRITE = 1 | 2
+_MOVED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO, errno.EISDIR)
+_UNREADABLE = (errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE, errno.EAGAIN)
+type Put = Callable[[bytes], str]
 
 
 class Item(NamedTuple):
-    """It differs after any change to the file, but for one within the same tick of the clock."""
+    """A listed file. It differs after any change, but for one within a tick of the clock."""
 
     place: str  # its path on the disk, which may have aliases
     mode: int
@@ -44,83 +56,6 @@ class Listing:
     folder: Path
     items: dict[str, Item]  # those that a snapshot has room for, by path
     left_out: list[LeftOut]
-
-
-def list_folder(folder: Path, max_bytes: int) -> Listing:
-    """Sockets, pipes and devices are passed over."""
-    items: dict[str, Item] = {}
-    refused: dict[str, Why] = {}
-    # Level by level, so that if there are millions, it is the deepest that go unseen.
-    waiting = deque([("", "")])
-    while waiting:
-        path, place = waiting.popleft()
-        room = min(_MOST_LISTED - len(items), _MOST_LISTED // 2)
-        prefix, at = (f"{path}/", f"{place}/") if path else ("", "")
-        try:
-            found, has_more = _children(folder, place, room)
-        except FileNotFoundError:
-            continue
-        except OSError:
-            refused[path] = "unreadable"
-            continue
-        if has_more:
-            refused[f"{prefix}*"] = "too many files"
-        for name, status in found.items():
-            real = real_name(name)
-            child = prefix + (name if real in found else real)
-            items[child] = Item.of(at + name, status)
-            if stat.S_ISDIR(status.st_mode) and not is_too_long(child):
-                waiting.append((child, at + name))
-    sizes = {
-        path: None if stat.S_ISDIR(item.mode) else item.size * stat.S_ISREG(item.mode)
-        for path, item in items.items()
-    }
-    kept, left_out = select(sizes, max_bytes, refused)
-    if left_out:
-        items = {path: item for path, item in items.items() if path in kept}
-    return Listing(folder, items, left_out)
-
-
-def _children(folder: Path, place: str, most: int) -> tuple[dict[str, os.stat_result], bool]:
-    found = {}
-    with opened_folder(folder, place) as descriptor, os.scandir(descriptor) as entries:
-        for entry in islice(entries, most):
-            try:
-                status = entry.stat(follow_symlinks=False)
-            except FileNotFoundError:
-                continue
-            if stat.S_IFMT(status.st_mode) in _KINDS:
-                found[entry.name] = status
-        return found, next(entries, None) is not None
-
-
-@contextmanager
-def opened_folder(folder: Path, place: str) -> Iterator[int]:
-    """Going by descriptors means that a folder swapped for a link cannot lead outside."""
-    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_DIRECTORY
-    descriptor = os.open(folder, flags)
-    try:
-        for name in filter(None, place.split("/")):
-            descriptor, parent = os.open(name, flags, dir_fd=descriptor), descriptor
-            os.close(parent)
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-# Stores a folder as a tree, reading only the files that changed since the last time.
-#
-# Files that have lain still are stored at once. Those that are being worked on are first copied
-# aside, which is quick, so that they can be read during a pause and stored after it.
-
-# A file changed this shortly before it was read may change again with the same timestamps.
-_TIMESTAMP_GRAIN_NS = 2 * 10**9
-_MANY_FILES, _MANY_BYTES = 2000, 2**26
-_WAIT_BEFORE_AND_WRITE = 1 | 2
-_MOVED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO, errno.EISDIR)
-_UNREADABLE = (errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE, errno.EAGAIN)
-
-type Put = Callable[[bytes], str]
 
 
 @dataclass(frozen=True)
@@ -208,7 +143,7 @@ class FolderReader:
             return Entry(self._name(path), "folder", stat.S_IMODE(item.mode))
         if stat.S_ISLNK(item.mode):
             place, _, name = item.place.rpartition("/")
-            with opened_folder(self._folder, place) as parent:
+            with _opened_folder(self._folder, place) as parent:
                 target = os.readlink(name, dir_fd=parent)
             return Entry(self._name(path), "link", target=self._name(target))
         assert put is not None
@@ -247,7 +182,7 @@ class FolderReader:
     @contextmanager
     def _opened(self, item: Item) -> Iterator[int]:
         place, _, name = item.place.rpartition("/")
-        with opened_folder(self._folder, place) as parent:
+        with _opened_folder(self._folder, place) as parent:
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
         try:
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -258,6 +193,68 @@ class FolderReader:
 
     def _name(self, name: str) -> str:
         return encode_name(self._mask.over_name(name))
+
+
+def list_folder(folder: Path, max_bytes: int) -> Listing:
+    """Sockets, pipes and devices are passed over."""
+    items: dict[str, Item] = {}
+    refused: dict[str, Why] = {}
+    # Level by level, so that if there are millions, it is the deepest that go unseen.
+    waiting = deque([("", "")])
+    while waiting:
+        path, place = waiting.popleft()
+        room = min(_MOST_LISTED - len(items), _MOST_LISTED // 2)
+        prefix, at = (f"{path}/", f"{place}/") if path else ("", "")
+        try:
+            found, has_more = _children(folder, place, room)
+        except FileNotFoundError:
+            continue
+        except OSError:
+            refused[path] = "unreadable"
+            continue
+        if has_more:
+            refused[f"{prefix}*"] = "too many files"
+        for name, status in found.items():
+            real = real_name(name)
+            child = prefix + (name if real in found else real)
+            items[child] = Item.of(at + name, status)
+            if stat.S_ISDIR(status.st_mode) and not is_too_long(child):
+                waiting.append((child, at + name))
+    sizes = {
+        path: None if stat.S_ISDIR(item.mode) else item.size * stat.S_ISREG(item.mode)
+        for path, item in items.items()
+    }
+    kept, left_out = select(sizes, max_bytes, refused)
+    if left_out:
+        items = {path: item for path, item in items.items() if path in kept}
+    return Listing(folder, items, left_out)
+
+
+def _children(folder: Path, place: str, most: int) -> tuple[dict[str, os.stat_result], bool]:
+    found = {}
+    with _opened_folder(folder, place) as descriptor, os.scandir(descriptor) as entries:
+        for entry in islice(entries, most):
+            try:
+                status = entry.stat(follow_symlinks=False)
+            except FileNotFoundError:
+                continue
+            if stat.S_IFMT(status.st_mode) in _KINDS:
+                found[entry.name] = status
+        return found, next(entries, None) is not None
+
+
+@contextmanager
+def _opened_folder(folder: Path, place: str) -> Iterator[int]:
+    """Going by descriptors means that a folder swapped for a link cannot lead outside."""
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_DIRECTORY
+    descriptor = os.open(folder, flags)
+    try:
+        for name in filter(None, place.split("/")):
+            descriptor, parent = os.open(name, flags, dir_fd=descriptor), descriptor
+            os.close(parent)
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def _let_settle(listing: Listing) -> None:

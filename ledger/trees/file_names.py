@@ -1,6 +1,7 @@
-"""Second names, for files that this machine's file system cannot hold under their own.
+"""File names in a tree: as they are stored, as they are shown, and as they are written to a disk.
 
-That of macOS takes `Makefile` and `makefile` for one name, and refuses one that is not UTF-8.
+A file that this machine's file system cannot hold under its own name gets an alias. That of macOS
+takes `Makefile` and `makefile` for one name, and refuses one that is not UTF-8.
 """
 
 import errno
@@ -9,6 +10,10 @@ from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
 from urllib.parse import quote_from_bytes, unquote_to_bytes
+
+_SEPARATOR = "~alias-"
+_REFUSALS = (errno.EEXIST, errno.EILSEQ, errno.EINVAL)
+_MAX_SHOWN_CHARS = 300
 
 
 def encode_name(name: str) -> str:
@@ -20,13 +25,10 @@ def decode_name(text: str) -> str:
     return os.fsdecode(unquote_to_bytes(text))
 
 
-# Second names, for files that this machine's file system cannot hold under their own.
-#
-# That of macOS takes `Makefile` and `makefile` for one name, and refuses one that is not UTF-8.
-
-
-_SEPARATOR = "~alias-"
-_REFUSALS = (errno.EEXIST, errno.EILSEQ, errno.EINVAL)
+def as_text(path: str) -> str:
+    """A path as a snapshot's event gives it."""
+    text = os.fsencode(path).decode(errors="backslashreplace")
+    return text if len(text) <= _MAX_SHOWN_CHARS else f"{text[:_MAX_SHOWN_CHARS]}..."
 
 
 def alias_of(name: str) -> str:
@@ -52,12 +54,3 @@ def create_or_alias(folder: Path, name: str, make: Callable[[Path], object]) -> 
             if error.errno not in (*_REFUSALS, errno.ENAMETOOLONG):
                 raise
     return None
-
-
-_MAX_SHOWN_CHARS = 300
-
-
-def as_text(path: str) -> str:
-    """A path as a snapshot's event gives it."""
-    text = os.fsencode(path).decode(errors="backslashreplace")
-    return text if len(text) <= _MAX_SHOWN_CHARS else f"{text[:_MAX_SHOWN_CHARS]}..."

@@ -17,6 +17,7 @@ PIECE_BYTES = 500_000  # with its salt, a piece fits one message
 _ENTRIES_PER_PAGE = 64  # on average
 
 type Get = Callable[[str], Awaitable[bytes]]
+type ChangeKind = Literal["added", "removed", "changed", "left out"]
 
 
 class Entry(Fields, frozen=True, omit_defaults=True):
@@ -69,9 +70,6 @@ def _decode[T](ref: str, content: bytes, kind: type[T]) -> T:
         return msgspec.json.decode(content, type=kind)
     except ValueError as error:
         raise VerificationError(f"blob {ref} is not part of a tree: {error}") from error
-
-
-type ChangeKind = Literal["added", "removed", "changed", "left out"]
 
 
 class Change(NamedTuple):

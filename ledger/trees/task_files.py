@@ -35,7 +35,7 @@ def salted_digest(open_digest: str, hidden: str) -> str:
 @dataclass(frozen=True)
 class TaskFiles:
     entries: dict[str, Entry]  # by encoded path
-    shelves: dict[str, PayloadReader]  # by the ref of each piece
+    readers: dict[str, PayloadReader]  # by the ref of each piece
 
     @classmethod
     async def of(
@@ -58,7 +58,7 @@ class TaskFiles:
                 is_padded = len(entry.pieces) != -(-entry.size // PIECE_BYTES)
                 if entry.kind == "link" or is_clash or is_padded:
                     raise VerificationError(f"a task's tree has a bad entry for {entry.path!r}")
-                files.shelves.update(dict.fromkeys(entry.pieces, payloads))
+                files.readers.update(dict.fromkeys(entry.pieces, payloads))
         sizes = [entry.size for entry in files.entries.values() if entry.kind == "file"]
         if len(sizes) > MAX_FILES or sum(sizes) > MAX_BYTES:
             raise VerificationError(f"a task has over {MAX_FILES:,} files or {MAX_BYTES >> 30} GiB")
@@ -80,7 +80,7 @@ class TaskFiles:
         return {
             path
             for path, entry in self.entries.items()
-            if any(piece in self.shelves[piece].redacted for piece in entry.pieces)
+            if any(piece in self.readers[piece].redacted for piece in entry.pieces)
         }
 
     async def restore(self, folder: Path) -> None:
@@ -88,7 +88,7 @@ class TaskFiles:
         await restore_entries(in_order, self.piece, folder)
 
     async def piece(self, ref: str) -> bytes:
-        if len(content := await self.shelves[ref].get(ref)) > PIECE_BYTES:
+        if len(content := await self.readers[ref].get(ref)) > PIECE_BYTES:
             raise VerificationError(f"blob {ref} is too large for a piece of a file")
         return content
 

@@ -9,7 +9,7 @@ from scoreledger.errors import ScoreledgerError, system_error
 from scoreledger.lab.embedded_server import EmbeddedServer, Role
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab
-from scoreledger.lab.trusted_folders import refuse_links
+from scoreledger.lab.trusted_folders import refuse_links_in_store
 from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.credentials import own_credentials
 from scoreledger.ledger.store.jetstream import last_sequence
@@ -31,7 +31,7 @@ def connect_to(lab: LabFolder, role: Role) -> NatsConnection:
 def store_in_use(lab: LabFolder) -> Iterator[None]:
     """Keeps a folder's server from shutting down, once a connection has started it."""
     try:
-        refuse_links(lab)
+        refuse_links_in_store(lab)
         lab.create()
         with ExitStack() as stack:
             if not isinstance(lab, RemoteLab):

@@ -2,7 +2,6 @@
 
 import ipaddress
 import json
-import os
 import re
 import secrets
 from collections.abc import Mapping, Sequence
@@ -17,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from scoreledger.errors import InputError
-from scoreledger.files import remove_folder, replace_file
+from scoreledger.files import atomic_replace, replace_file
 from scoreledger.lab.location import DEFAULT_PORT
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.credentials import Credentials, Role
@@ -30,9 +29,46 @@ _NODE = re.compile(
     r"(?::(\d{1,5}))?(?::(\d{1,5}))?",
     re.ASCII,
 )
+# What each role may ask of the judges' account.
+_ROLES: tuple[Role, ...] = ("judge", "submitter", "worker", "reader")
+_API = names.JETSTREAM
+_READ_BLOBS = f"{_API}.STREAM.MSG.GET.{names.BLOBS}"
+_CLUSTER_STATUS = names.judge_subject("ask", "*")
+_READ = (
+    f"{_API}.STREAM.INFO.{names.EVENTS}",
+    f"{_API}.STREAM.MSG.GET.{names.EVENTS}",
+    f"{_API}.CONSUMER.CREATE.{names.EVENTS}.*",
+    f"{_API}.CONSUMER.MSG.NEXT.{names.EVENTS}.*",
+    f"{_API}.CONSUMER.DELETE.{names.EVENTS}.*",
+    f"{_API}.STREAM.MSG.GET.{names.NOTICES}",
+    _READ_BLOBS,
+    _CLUSTER_STATUS,
+)
+_RUN = (_READ_BLOBS, f"{names.SUBJECTS[names.BLOBS]}.>", names.judge_subject("work", "*"))
+# With `js_ack_fc_v2`, a domain and an account's hash come before the stream, and more may follow.
+_ACKNOWLEDGE = (f"$JS.ACK.{names.QUEUE}.*.*.*.*.*.*", f"$JS.ACK.*.*.{names.QUEUE}.*.*.*.*.*.>")
+_MAY_ASK: dict[Role, tuple[str, ...]] = {
+    "reader": _READ,
+    "worker": (
+        *_RUN,
+        _CLUSTER_STATUS,
+        f"{_API}.CONSUMER.MSG.NEXT.{names.QUEUE}.*",
+        *_ACKNOWLEDGE,
+    ),
+    "submitter": (
+        *_READ,
+        *_RUN,
+        f"{names.SUBJECTS[names.HIDDEN]}.>",
+        names.judge_subject("direct", "*"),
+    ),
+}
+_VALID_DAYS = 3650
+_TLS = {"cert_file": "cert.pem", "key_file": "key.pem", "timeout": 10}
 
 
 class Node(NamedTuple):
+    """A server, as the user named it."""
+
     name: str
     host: str
     port: int
@@ -56,18 +92,14 @@ def parse_nodes(given: Sequence[str]) -> list[Node]:
     words = [word for one in given for part in one.split(",") if (word := part.strip().lower())]
     if len(words) in (0, 2) or len(words) > MAX_NODES:
         raise InputError(f"name one server, or 3 to {MAX_NODES}: of two, neither could fail")
-    nodes = [_parse(f"server-{number}", word) for number, word in enumerate(words, start=1)]
+    nodes = [_parse_node(f"server-{number}", word) for number, word in enumerate(words, start=1)]
     places = [node.at(port) for node in nodes for port in (node.port, node.route_port)]
     if twice := [place for place in places if places.count(place) > 1]:
         raise InputError(f"{twice[0]} is used twice: give servers on one host ports of their own")
     return nodes
 
 
-def url_of(nodes: Sequence[Node]) -> str:
-    return ",".join(f"tls://{node.at(node.port)}" for node in nodes)
-
-
-def _parse(name: str, word: str) -> Node:
+def _parse_node(name: str, word: str) -> Node:
     if found := _NODE.fullmatch(word):
         port = int(found[3] or DEFAULT_PORT)
         node = Node(name, found[1] or found[2], port, int(found[4] or port + _ROUTE_OFFSET))
@@ -80,48 +112,68 @@ def _parse(name: str, word: str) -> Node:
     )
 
 
-# What each role may do, as NATS accounts.
-#
-# Permissions alone would not do. A request names the subject of its reply, and the server sends
-# that reply whatever the user may publish: within one account it could land in a stream. So the
-# streams are in the judges' account, and each other role has its own, with a few imports.
-
-ROLES: tuple[Role, ...] = ("judge", "submitter", "worker", "reader")
-
-_API = names.JETSTREAM
-_READ_BLOBS = f"{_API}.STREAM.MSG.GET.{names.BLOBS}"
-_WHO_IS_AT_WORK = names.judge_subject("ask", "*")
-_READ = (
-    f"{_API}.STREAM.INFO.{names.EVENTS}",
-    f"{_API}.STREAM.MSG.GET.{names.EVENTS}",
-    f"{_API}.CONSUMER.CREATE.{names.EVENTS}.*",
-    f"{_API}.CONSUMER.MSG.NEXT.{names.EVENTS}.*",
-    f"{_API}.CONSUMER.DELETE.{names.EVENTS}.*",
-    f"{_API}.STREAM.MSG.GET.{names.NOTICES}",
-    _READ_BLOBS,
-    _WHO_IS_AT_WORK,
-)
-_RUN = (_READ_BLOBS, f"{names.SUBJECTS[names.BLOBS]}.>", names.judge_subject("work", "*"))
-# With `js_ack_fc_v2`, a domain and an account's hash come before the stream, and more may follow.
-_ACKNOWLEDGE = (f"$JS.ACK.{names.QUEUE}.*.*.*.*.*.*", f"$JS.ACK.*.*.{names.QUEUE}.*.*.*.*.*.>")
-_MAY_ASK: dict[Role, tuple[str, ...]] = {
-    "reader": _READ,
-    "worker": (
-        *_RUN,
-        _WHO_IS_AT_WORK,
-        f"{_API}.CONSUMER.MSG.NEXT.{names.QUEUE}.*",
-        *_ACKNOWLEDGE,
-    ),
-    "submitter": (
-        *_READ,
-        *_RUN,
-        f"{names.SUBJECTS[names.HIDDEN]}.>",
-        names.judge_subject("direct", "*"),
-    ),
-}
+def url_of(nodes: Sequence[Node]) -> str:
+    return ",".join(f"tls://{node.at(node.port)}" for node in nodes)
 
 
-def accounts(passwords: Mapping[Role, str]) -> dict[str, Any]:
+def write_deployment(nodes: Sequence[Node], folder: Path) -> None:
+    """Writes a folder for each server, and a credentials file for each role."""
+    folder = folder.expanduser().resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty, and may hold a lab's data: name a new folder")
+    authority = _Authority()
+    passwords = {role: secrets.token_hex(24) for role in _ROLES}
+    files = {
+        f"{role}.toml": Credentials(role, role, password, authority.certificate).as_toml()
+        for role, password in passwords.items()
+    }
+    for node in nodes:
+        certificate, key = authority.issue(node)
+        settings = _server_settings(node, nodes) | {"accounts": _accounts(passwords)}
+        files |= {
+            f"{node.name}/nats.conf": json.dumps(settings, indent=1) + "\n",
+            f"{node.name}/cert.pem": certificate,
+            f"{node.name}/key.pem": key,
+            f"{node.name}/ca.pem": authority.certificate,
+        }
+    try:
+        with atomic_replace(folder) as draft:
+            draft.mkdir(mode=0o700, parents=True)
+            for name, text in files.items():
+                (draft / name).parent.mkdir(mode=0o700, exist_ok=True)
+                replace_file(draft / name, text.encode(), mode=0o600)
+    except OSError as error:
+        raise InputError(f"cannot write {folder} ({error.strerror}): name another") from error
+
+
+def _server_settings(node: Node, nodes: Sequence[Node]) -> dict[str, Any]:
+    host = node.host if node.is_loopback else "::" if ":" in node.host else "0.0.0.0"
+    settings = {
+        "server_name": node.name,
+        "host": host,
+        "port": node.port,
+        "tls": _TLS,
+        "authorization": {"timeout": 10},
+        "jetstream": {"store_dir": "store", **SERVER_SETTINGS},
+    }
+    if len(nodes) > 1:
+        settings["cluster"] = {
+            "name": "scoreledger",
+            "host": host,
+            "port": node.route_port,
+            "no_advertise": True,
+            "tls": _TLS | {"ca_file": "ca.pem"},  # only a server has a certificate to show
+            "routes": [f"nats://{one.at(one.route_port)}" for one in nodes if one != node],
+        }
+    return settings
+
+
+def _accounts(passwords: Mapping[Role, str]) -> dict[str, Any]:
+    """The streams are in the judges' account, and each other role has its own, with a few imports.
+
+    Permissions alone would not do. A request names the subject of its reply, and the server sends
+    that reply whatever the user may publish: within one account it could land in a stream.
+    """
     exports = [
         {
             "service": subject,
@@ -133,11 +185,11 @@ def accounts(passwords: Mapping[Role, str]) -> dict[str, Any]:
     judge = {"user": "judge", "password": passwords["judge"]}
     return {
         _account("judge"): {"jetstream": "enabled", "users": [judge], "exports": exports},
-        **{_account(role): _importer(role, passwords[role]) for role in _MAY_ASK},
+        **{_account(role): _importing_account(role, passwords[role]) for role in _MAY_ASK},
     }
 
 
-def _importer(role: Role, password: str) -> dict[str, Any]:
+def _importing_account(role: Role, password: str) -> dict[str, Any]:
     local = {subject: subject.replace(_API, names.IMPORTED_JETSTREAM) for subject in _MAY_ASK[role]}
     permissions = {"publish": [*local.values()], "subscribe": [f"{names.inbox_prefix(role)}.>"]}
     return {
@@ -153,10 +205,9 @@ def _account(role: Role) -> str:
     return f"{role.upper()}S"
 
 
-VALID_DAYS = 3650
+class _Authority:
+    """A certificate authority for one deployment's servers. Its key is never saved."""
 
-
-class Authority:
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _name("scoreledger deployment")
@@ -200,7 +251,7 @@ class Authority:
         return (
             x509.CertificateBuilder(self._name, subject, public, x509.random_serial_number())
             .not_valid_before(now - timedelta(days=1))
-            .not_valid_after(now + timedelta(days=VALID_DAYS))
+            .not_valid_after(now + timedelta(days=_VALID_DAYS))
             .add_extension(x509.BasicConstraints(is_authority, None), critical=True)
             .add_extension(usage, critical=True)
             .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
@@ -214,60 +265,3 @@ class Authority:
 
 def _name(text: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
-
-
-_TLS = {"cert_file": "cert.pem", "key_file": "key.pem", "timeout": 10}
-
-
-def write_deployment(nodes: Sequence[Node], folder: Path) -> None:
-    folder = folder.expanduser().resolve()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not empty, and may hold a lab's data: name a new folder")
-    authority = Authority()
-    passwords = {role: secrets.token_hex(24) for role in ROLES}
-    files = {
-        f"{role}.toml": Credentials(role, role, password, authority.certificate).as_toml()
-        for role, password in passwords.items()
-    }
-    for node in nodes:
-        certificate, key = authority.issue(node)
-        settings = _settings(node, nodes) | {"accounts": accounts(passwords)}
-        files |= {
-            f"{node.name}/nats.conf": json.dumps(settings, indent=1) + "\n",
-            f"{node.name}/cert.pem": certificate,
-            f"{node.name}/key.pem": key,
-            f"{node.name}/ca.pem": authority.certificate,
-        }
-    draft = folder.with_name(f".{folder.name}.{os.getpid()}")
-    try:
-        draft.mkdir(mode=0o700, parents=True)
-        for name, text in files.items():
-            (draft / name).parent.mkdir(mode=0o700, exist_ok=True)
-            replace_file(draft / name, text.encode(), mode=0o600)
-        draft.rename(folder)
-    except OSError as error:
-        raise InputError(f"cannot write {folder} ({error.strerror}): name another") from error
-    finally:
-        remove_folder(draft)
-
-
-def _settings(node: Node, nodes: Sequence[Node]) -> dict[str, Any]:
-    host = node.host if node.is_loopback else "::" if ":" in node.host else "0.0.0.0"
-    settings = {
-        "server_name": node.name,
-        "host": host,
-        "port": node.port,
-        "tls": _TLS,
-        "authorization": {"timeout": 10},
-        "jetstream": {"store_dir": "store", **SERVER_SETTINGS},
-    }
-    if len(nodes) > 1:
-        settings["cluster"] = {
-            "name": "scoreledger",
-            "host": host,
-            "port": node.route_port,
-            "no_advertise": True,
-            "tls": _TLS | {"ca_file": "ca.pem"},  # only a server has a certificate to show
-            "routes": [f"nats://{one.at(one.route_port)}" for one in nodes if one != node],
-        }
-    return settings

@@ -18,7 +18,7 @@ from scoreledger.ledger.bundle.excerpts import ExcerptProver, is_shown, publishe
 from scoreledger.ledger.bundle.scope import Disclosure, may_reveal_hidden_data, required
 from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.payloads import MAX_BLOB_BYTES, PayloadReader
+from scoreledger.ledger.payloads import PayloadReader
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.replay import Replay
 from scoreledger.ledger.spool import Spool
@@ -26,6 +26,8 @@ from scoreledger.ledger.spool import Spool
 
 @dataclass(frozen=True)
 class Selection:
+    """What the user asked to export."""
+
     sweeps: Collection[str] = ()
     episodes: Collection[str] = ()
 
@@ -84,24 +86,24 @@ class _Writer:
         self._refs: set[str] = set()
 
     async def write(self, published: Iterable[int], *, with_hidden: bool, backup: bool) -> Written:
-        state, inventory, excerpt = self._replay.state, BlobReferences(), None
-        passing = () if with_hidden else ("hidden_tree",)
+        state, references, excerpt = self._replay.state, BlobReferences(), None
+        skipping = () if with_hidden else ("hidden_tree",)
         if self._is_whole:
             with self._zip.open(_member(c.EVENTS), "w", force_zip64=True) as lines:
                 for record in self._spool.records(state.redacted):
                     lines.write(record.line())
-                    inventory.note(record.event(), self._episodes.__contains__)
-            walked = await inventory.walk(self._replay, self._copy, passing=passing)
+                    references.note(record.event(), self._episodes.__contains__)
+            walked = await references.walk(self._replay, self._copy, skipping=skipping)
         else:
             # The blobs go first, since they decide which redactions have to be shown.
             prover = ExcerptProver(published)
             for record in self._spool.records(state.redacted):
                 prover.add(record)
                 if is_shown(record.envelope.chain, self._episodes):
-                    inventory.note(record.event(), self._episodes.__contains__)
-            walked = await inventory.walk(self._replay, self._copy, passing=passing)
+                    references.note(record.event(), self._episodes.__contains__)
+            walked = await references.walk(self._replay, self._copy, skipping=skipping)
             self._write_excerpt(
-                Disclosure(state, self._episodes, walked.redacted | inventory.absent)
+                Disclosure(state, self._episodes, walked.redacted | references.absent)
             )
             excerpt = prover.excerpt(self._selection.sweeps, self._episodes)
         contents = msgspec.json.encode(c.Contents(c.FORMAT, excerpt, backup))
@@ -126,7 +128,7 @@ class _Writer:
         self._refs.add(ref)
         if len(self._refs) > c.MAX_BLOBS:
             raise InputError(f"that is over {c.MAX_BLOBS:,} blobs: export fewer sweeps at a time")
-        blob = await payloads.shelf.fetch(ref, MAX_BLOB_BYTES)
+        blob = await payloads.blob(ref)
         self._zip.writestr(_member(c.BLOBS + ref), blob.data)
 
 

@@ -1,4 +1,4 @@
-"""Where a lab keeps what."""
+"""The folder of a lab: where it keeps what."""
 
 import os
 from contextlib import suppress
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from scoreledger.errors import InputError, VerificationError
+from scoreledger.files import decode_text, read_text
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.store.names import EVENTS
@@ -15,7 +16,7 @@ from scoreledger.ledger.store.names import EVENTS
 @dataclass(frozen=True)
 class LabFolder:
     root: Path
-    may_have_been_sent: ClassVar[bool] = True
+    needs_trust: ClassVar[bool] = True  # since someone else may have made the folder
 
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> "LabFolder":
@@ -72,11 +73,12 @@ class LabFolder:
 
     @property
     def projections(self) -> Path:
-        """The user's own."""
+        """The user's own tables and failure rules."""
         return self.root / "projections"
 
     @property
     def damaged(self) -> Path:
+        """Copies of store blocks that the server would cut short."""
         return self.root / "damaged"
 
     @property
@@ -109,7 +111,7 @@ class LabFolder:
         """Whether anything was ever signed here."""
         if self.checkpoint.exists():
             return True
-        return any(block.stat().st_size for block in self.store.glob("**/msgs/*.blk"))
+        return any(block.lstat().st_size for block in self.store.glob("**/msgs/*.blk"))
 
     def must_exist(self) -> None:
         if not self.exists():
@@ -136,8 +138,8 @@ class LabFolder:
 
     def read_public_key(self) -> PublicKey:
         try:
-            return PublicKey.parse(self.public_key.read_text("utf-8-sig"))
-        except (OSError, ValueError) as error:
+            return PublicKey.parse(read_text(self.public_key))
+        except ValueError as error:
             raise VerificationError(
                 f"{self.public_key} is missing or damaged: restore it, or delete it to have it "
                 f"written again from {self.private_key.name}"
@@ -145,10 +147,10 @@ class LabFolder:
 
     def read_checkpoint(self) -> Note | None:
         try:
-            note = self.checkpoint.read_text("utf-8-sig", errors="replace")
+            note = decode_text(self.checkpoint.read_bytes(), "replace")
         except FileNotFoundError:
             return None
-        return Note.parse(note, str(self.checkpoint))
+        return Note.parse(note.replace("\r\n", "\n"), str(self.checkpoint))
 
 
 def _close_to_others(folder: Path) -> None:

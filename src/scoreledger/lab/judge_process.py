@@ -6,7 +6,7 @@ import sys
 from scoreledger.errors import InputError, StoreError
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab
-from scoreledger.lab.trusted_folders import refuse_links
+from scoreledger.lab.trusted_folders import refuse_links, refuse_links_in_store
 from scoreledger.system.shared_service import SharedService
 
 
@@ -31,6 +31,7 @@ def rotate_key(folder: LabFolder) -> None:
             "there, rotate it, and import that into new servers"
         )
     refuse_links(folder, to_run=True)
+    refuse_links_in_store(folder)
     folder.create()
     done = subprocess.run([*_command(folder), "--rotate-key"], capture_output=True, text=True)
     if done.returncode:

@@ -1,4 +1,4 @@
-"""A lab at a URL, and the folder in which this machine keeps its own things of it."""
+"""What --lab names: a folder, or servers at a URL, of which this machine keeps a folder too."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _BARE_ADDRESS = re.compile(r"[\w.-]+:\d{2,5}(,.*)?", re.ASCII)
 class RemoteLogFolder(LabFolder):
     """A folder that remembers a log which is kept on servers elsewhere."""
 
-    may_have_been_sent: ClassVar[bool] = False
+    needs_trust: ClassVar[bool] = False
 
     def private_folders(self) -> tuple[Path, ...]:
         return self.run, self.all_logs
@@ -69,6 +69,7 @@ def lab_at(location: str | os.PathLike[str]) -> LabFolder:
 
 
 def shared_lab(location: str, what: str) -> RemoteLab:
+    """For `what`, which only a lab at a URL can do."""
     if "://" not in location:
         raise InputError(
             f"{what} needs a lab that machines can share: give --lab a URL, such as "

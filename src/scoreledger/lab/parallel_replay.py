@@ -23,9 +23,9 @@ _PIPE_BYTES = 2**20
 _decode_records = msgspec.msgpack.Decoder(list[Record]).decode
 
 
-class Errand(NamedTuple):
+class LogPart(NamedTuple):
     lab: LabFolder
-    after: int  # a message
+    after: int  # the last message that was read before
     progress: Progress | None
     until: int  # it stops with the message that brings the log to this size, or at the log's end
     every_signature: bool
@@ -35,7 +35,9 @@ class _FarEnoughError(Exception):
     pass
 
 
-async def scout(errand: Errand, visit: Callable[[Record], None]) -> tuple[int, Progress]:
+async def replay_in_parallel(
+    part: LogPart, visit: Callable[[Record], None]
+) -> tuple[int, Progress]:
     """Gives the last message read, and the progress by then. The server must be kept in use."""
     with subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
@@ -47,54 +49,54 @@ async def scout(errand: Errand, visit: Callable[[Record], None]) -> tuple[int, P
     ) as process:
         assert process.stdin and process.stdout
         try:
-            pickle.dump(errand, process.stdin)
+            pickle.dump(part, process.stdin)
             process.stdin.close()
-            while isinstance(news := pickle.load(process.stdout), bytes):
-                for record in _decode_records(news):
+            while isinstance(item := pickle.load(process.stdout), bytes):
+                for record in _decode_records(item):
                     visit(record)
                 await asyncio.sleep(0)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError) as error:
             raise StoreError("a process that was reading the log died: run this again") from error
         finally:
             process.kill()
-    if isinstance(news, ScoreledgerError):
-        raise news
-    message, progress = news
+    if isinstance(item, ScoreledgerError):
+        raise item
+    message, progress = item
     return message, progress
 
 
-async def _run(errand: Errand) -> tuple[int, Progress]:
-    verifier = LogVerifier(None, [], every_signature=errand.every_signature)
-    if errand.progress:
-        verifier.resume(errand.progress)
-    records, reached = list[Record](), errand.after
+async def _read(part: LogPart) -> tuple[int, Progress]:
+    verifier = LogVerifier(None, [], every_signature=part.every_signature)
+    if part.progress:
+        verifier.resume(part.progress)
+    records, reached = list[Record](), part.after
 
     def pass_on(message: int) -> None:
         nonlocal reached
         reached = message
         if len(records) >= _RECORDS_AT_ONCE:
-            _tell(msgspec.msgpack.encode(records))
+            _send(msgspec.msgpack.encode(records))
             records.clear()
-        if verifier.size >= errand.until:
+        if verifier.size >= part.until:
             raise _FarEnoughError
 
-    async with connect_to(errand.lab, "auditor") as connection:
-        reader = LogReader(connection, verifier, errand.after)
+    async with connect_to(part.lab, "auditor") as connection:
+        reader = LogReader(connection, verifier, part.after)
         with suppress(_FarEnoughError):
             await reader.catch_up(lambda record, _: records.append(record), pass_on)
     verifier.finish()
-    _tell(msgspec.msgpack.encode(records))
+    _send(msgspec.msgpack.encode(records))
     return reached, verifier.progress()
 
 
-def _tell(news: object) -> None:
-    pickle.dump(news, sys.stdout.buffer)
+def _send(item: object) -> None:
+    pickle.dump(item, sys.stdout.buffer)
     sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":
     startup.begin()
     try:
-        _tell(asyncio.run(_run(pickle.load(sys.stdin.buffer))))
+        _send(asyncio.run(_read(pickle.load(sys.stdin.buffer))))
     except ScoreledgerError as error:
-        _tell(error)
+        _send(error)

@@ -1,7 +1,9 @@
-"""The key and the checkpoints that a reader holds a lab's log to."""
+"""The key and the checkpoints against which a lab's log is verified.
+
+A folder has its own. Those of a lab at a URL are pinned on this machine when it is first read.
+"""
 
 import asyncio
-import os
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -26,14 +28,14 @@ _FIRST_CHECKPOINT_WAIT_SEC = 5.0  # another command may be making the lab just n
 
 class Anchors(NamedTuple):
     key: PublicKey | None  # None at the first sight of a lab at a URL
-    anchor: Note
-    earlier: Sequence[Note] = ()
+    latest: Note
+    earlier: Sequence[Note] = ()  # which the log must extend too
 
 
 async def load_anchors(
     lab: LabFolder, connection: NatsConnection, given: PublicKey | None
 ) -> Anchors:
-    """Take it before reading the log, which can then only be longer."""
+    """Load them before reading the log, which can then only be longer."""
     if not isinstance(lab, RemoteLab):
         return Anchors(given or _own_key(lab), await _own_checkpoint(lab))
     seen = None if given else lab.read_checkpoint()
@@ -52,16 +54,12 @@ async def load_anchors(
 
 def pin(lab: RemoteLab, key: PublicKey, anchor: Note | None = None) -> None:
     """For what has been verified. From now on this machine refuses another key or a rollback."""
-    descriptor = locks.acquire(lab.run / "pin.lock")
-    assert descriptor is not None
-    try:
+    with locks.holding(lab.run / "pin.lock"):
         if not lab.public_key.exists():
             replace_file(lab.public_key, f"{key}\n".encode())
         seen = lab.read_checkpoint()
         if anchor and (seen is None or seen.checkpoint.size < anchor.checkpoint.size):
             replace_file(lab.checkpoint, anchor.text.encode())
-    finally:
-        os.close(descriptor)
 
 
 def public_key_of(lab: LabFolder) -> PublicKey:
@@ -71,8 +69,8 @@ def public_key_of(lab: LabFolder) -> PublicKey:
 async def _key_in_force(lab: RemoteLab) -> PublicKey:
     with store_in_use(lab):
         async with connect_to(lab, "auditor") as connection:
-            trust = await load_anchors(lab, connection, None)
-            signers = LedgerVerifier(trust.key, every_signature=True)
+            anchors = await load_anchors(lab, connection, None)
+            signers = LedgerVerifier(anchors.key, every_signature=True)
             await read_chain(connection, signers, LAB_CHAIN, lambda *_: None)
         if not signers.keys:
             raise VerificationError("the log's beginning is lost: it names no key")

@@ -12,11 +12,11 @@ from scoreledger.lab.connection import connect_to, store_in_use
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.judge_process import is_live
 from scoreledger.lab.location import RemoteLab, lab_at
-from scoreledger.lab.parallel_replay import Errand, scout
+from scoreledger.lab.parallel_replay import LogPart, replay_in_parallel
 from scoreledger.lab.pinned_keys import load_anchors, pin
 from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger.bundle import contents as c
-from scoreledger.ledger.bundle.reader import Archive, open_archive
+from scoreledger.ledger.bundle.reader import Archive, open_archive, replay_bundle
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import LAB_CHAIN, Event
 from scoreledger.ledger.fold.lab import LabState
@@ -30,9 +30,15 @@ from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.log import LogReader, read_chain
 from scoreledger.ledger.verifier import ChainVerifier, LedgerVerifier, LogVerifier
 
+_WORTH_A_SECOND_PROCESS = 30_000  # events
+_MOST_IN_A_MESSAGE = 4000  # events
+type _OnRecord = Callable[[Record], None]
+
 
 @dataclass(frozen=True)
 class Source:
+    """Where a log is read from, and the key and the checkpoints that the reader was given."""
+
     place: LabFolder | Path  # a lab, or a bundle's file
     key: PublicKey | None = None
     published: Sequence[Note] = ()
@@ -60,10 +66,7 @@ class Source:
     ) -> AbstractAsyncContextManager[Replay]:
         """What `visit` gathers can be trusted once the block is entered, and no sooner."""
         if isinstance(self.place, Path):
-            from scoreledger.ledger.bundle.reader import replay_bundle
-
             return replay_bundle(self.place, visit, self.key, self.published)
-
         return replay_lab(
             self.place,
             visit,
@@ -73,8 +76,14 @@ class Source:
         )
 
 
-_WORTH_A_SCOUT = 30_000  # events
-_MOST_IN_A_MESSAGE = 4000
+def read_lab(folder: LabFolder) -> Replay:
+    """For the log alone: its blobs cannot be read once this has returned."""
+
+    async def read() -> Replay:
+        async with replay_lab(folder) as replay:
+            return replay
+
+    return asyncio.run(read())
 
 
 @asynccontextmanager
@@ -98,11 +107,11 @@ async def replay_lab(
     state = start.state if start else LabState()
     after, progress = (start.message, start.progress) if start else (0, None)
 
-    def mark(message: int) -> None:
+    def after_message(message: int) -> None:
         if verifier.size == anchor.checkpoint.size:
             at_checkpoint(ReplayState(message, verifier.progress(), state))
 
-    def take(record: Record, _: int = 0) -> None:
+    def on_record(record: Record, _: int = 0) -> None:
         if not to_checkpoint or verifier.size <= anchor.checkpoint.size:
             event = record.event()
             state.apply(event)
@@ -116,14 +125,14 @@ async def replay_lab(
         anchors = [*published, *(one for one in earlier if one.checkpoint.size >= known), anchor]
         verifier = LogVerifier(trusted, anchors, every_signature=every_signature)
         was_live = is_live(folder)
-        # Each checkpoint is checked here, so a scout stops short of the first.
+        # Each checkpoint is checked here, so the second process stops short of the first.
         until = min(note.checkpoint.size for note in anchors) - _MOST_IN_A_MESSAGE
-        if until - known >= _WORTH_A_SCOUT:
-            errand = Errand(folder, after, progress, until, every_signature)
-            after, progress = await scout(errand, take)
+        if until - known >= _WORTH_A_SECOND_PROCESS:
+            part = LogPart(folder, after, progress, until, every_signature)
+            after, progress = await replay_in_parallel(part, on_record)
         if progress and progress.keys:
             verifier.resume(progress)
-        await LogReader(connection, verifier, after).catch_up(take, mark)
+        await LogReader(connection, verifier, after).catch_up(on_record, after_message)
         state.finish(lambda _: folder.withheld.exists())
         if isinstance(folder, RemoteLab) and key is None:
             pin(folder, verifier.keys[-1], anchor)
@@ -142,48 +151,6 @@ async def replay_lab(
         )
 
 
-def read_lab(folder: LabFolder) -> Replay:
-    """For the log alone: its blobs cannot be read once this has returned."""
-
-    async def read() -> Replay:
-        async with replay_lab(folder) as replay:
-            return replay
-
-    return asyncio.run(read())
-
-
-type _Take = Callable[[Record], None]
-
-
-class _Lab:
-    def __init__(self, folder: LabFolder, connection: NatsConnection, anchor: Note) -> None:
-        self._connection = connection
-        self.anchor = anchor
-        self.blobs: BlobSource = BlobStore(connection)
-        self.hidden: BlobSource = BlobStore(connection, names.HIDDEN)
-        self.may_withhold = folder.withheld.exists()
-
-    async def read(self, verifier: ChainVerifier, chains: Collection[str], take: _Take) -> None:
-        for chain in chains:
-            await read_chain(self._connection, verifier, chain, lambda record, _: take(record))
-
-
-class _Bundle:
-    may_withhold = True
-
-    def __init__(self, archive: Archive) -> None:
-        self._archive = self.blobs = self.hidden = archive
-        text = archive.read(c.CHECKPOINT).decode(errors="replace")
-        self.anchor = Note.parse(text, "the bundle's checkpoint")
-
-    async def read(self, verifier: ChainVerifier, chains: Collection[str], take: _Take) -> None:
-        with closing(self._archive.lines()) as lines:
-            for number, line in enumerate(lines if chains else (), start=1):
-                if _may_be_of(line, chains):
-                    take(verifier.add(line, f"line {number} of {c.EVENTS}"))
-        verifier.finish()
-
-
 @asynccontextmanager
 async def replay_chains(
     source: Source,
@@ -193,37 +160,40 @@ async def replay_chains(
     *,
     every_signature: bool,
 ) -> AsyncIterator[Replay]:
-    """Visits each chain up to its head. `state` and `heads` are from a reading of the whole log.
+    """Reads a few chains again, each up to its head, without the rest of the log.
 
+    `state` and `heads` are from a replay of the whole log.
     What `visit` gathers can be trusted once the block is entered, and no sooner.
     """
-    unmet = dict(heads)
+    unreached = dict(heads)
 
-    def take(record: Record) -> None:
-        if (chain := record.envelope.chain) in unmet:
+    def on_record(record: Record) -> None:
+        if (chain := record.envelope.chain) in unreached:
             visit(record.event())
-            if record.head == unmet[chain]:
-                del unmet[chain]
+            if record.head == unreached[chain]:
+                del unreached[chain]
 
     async with AsyncExitStack() as stack:
-        store: _Lab | _Bundle
+        store: _LabChains | _BundleChains
         if isinstance(place := source.place, Path):
-            key, store = source.key, _Bundle(stack.enter_context(open_archive(place)))
+            key, store = source.key, _BundleChains(stack.enter_context(open_archive(place)))
         else:
             stack.enter_context(store_in_use(place))
             connection = await stack.enter_async_context(connect_to(place, "auditor"))
             key, anchor, _ = await load_anchors(place, connection, source.key)
-            store = _Lab(place, connection, anchor)
+            store = _LabChains(place, connection, anchor)
         signers = LedgerVerifier(key, every_signature=True)
         signers.may_withhold = state.held is not None
-        await store.read(signers, {LAB_CHAIN}, take)
+        await store.read(signers, {LAB_CHAIN}, on_record)
         if not signers.keys:
             raise VerificationError("the log's beginning is lost: it names no key")
         store.anchor.check_signature(signers.keys[-1])
         verifier = ChainVerifier(signers.keys, signers.ledger, every_signature=every_signature)
-        await store.read(verifier, heads.keys(), take)
-        if unmet:
-            raise VerificationError(f"{min(unmet)} was cut short or rewritten since it was read")
+        await store.read(verifier, heads.keys(), on_record)
+        if unreached:
+            raise VerificationError(
+                f"{min(unreached)} was cut short or rewritten since it was read"
+            )
         yield Replay(
             state=state,
             keys=signers.keys,
@@ -235,6 +205,38 @@ async def replay_chains(
             may_withhold=store.may_withhold,
             anchored={},
         )
+
+
+class _LabChains:
+    def __init__(self, folder: LabFolder, connection: NatsConnection, anchor: Note) -> None:
+        self._connection = connection
+        self.anchor = anchor
+        self.blobs: BlobSource = BlobStore(connection)
+        self.hidden: BlobSource = BlobStore(connection, names.HIDDEN)
+        self.may_withhold = folder.withheld.exists()
+
+    async def read(
+        self, verifier: ChainVerifier, chains: Collection[str], on_record: _OnRecord
+    ) -> None:
+        for chain in chains:
+            await read_chain(self._connection, verifier, chain, lambda record, _: on_record(record))
+
+
+class _BundleChains:
+    may_withhold = True
+
+    def __init__(self, archive: Archive) -> None:
+        self._archive = self.blobs = self.hidden = archive
+        self.anchor = archive.checkpoint()
+
+    async def read(
+        self, verifier: ChainVerifier, chains: Collection[str], on_record: _OnRecord
+    ) -> None:
+        with closing(self._archive.lines()) as lines:
+            for number, line in enumerate(lines if chains else (), start=1):
+                if _may_be_of(line, chains):
+                    on_record(verifier.add(line, f"line {number} of {c.EVENTS}"))
+        verifier.finish()
 
 
 def _may_be_of(line: bytes, chains: Collection[str]) -> bool:

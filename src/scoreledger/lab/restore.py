@@ -1,12 +1,11 @@
 """Makes a new lab from a bundle or from another lab, without what was redacted."""
 
-import os
 import shutil
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from scoreledger.errors import InputError, system_error
-from scoreledger.files import remove_folder, replace_file
+from scoreledger.files import atomic_replace, replace_file
 from scoreledger.lab.connection import connect_to
 from scoreledger.lab.embedded_server import EmbeddedServer
 from scoreledger.lab.folder import LabFolder
@@ -14,9 +13,8 @@ from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import Source
 from scoreledger.lab.trusted_folders import trust
 from scoreledger.lab.verify import Verified, verified
-from scoreledger.ledger.payloads import MAX_BLOB_BYTES, PayloadReader
+from scoreledger.ledger.payloads import PayloadReader
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.replay import Replay
 from scoreledger.ledger.spool import Spool
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
@@ -37,23 +35,20 @@ async def restore_lab(source: Source, target: LabFolder) -> Verified:
         return await _restore_at_url(source, target)
     if target.root.exists() and any(target.root.iterdir()):
         raise InputError(f"{target.root} is not empty: name a new folder with --lab")
-    draft = LabFolder(target.root.with_name(f".{target.root.name}.{os.getpid()}"))
     with Spool() as spool:
         async with verified(source, spool.add) as found:
             _check_source(found)
             try:
-                draft.create()
-                with (server := EmbeddedServer(draft)).in_use():
-                    async with server.connect("judge") as connection:
-                        await _fill(connection, found, spool.records(found.replay.state.redacted))
-                _write_files(source, found, draft)
-                draft.root.rename(target.root)
+                with atomic_replace(target.root) as root:
+                    (draft := LabFolder(root)).create()
+                    with (server := EmbeddedServer(draft)).in_use():
+                        async with server.connect("judge") as connection:
+                            await _fill(connection, found, spool)
+                    _write_files(source, found, draft)
                 if source.is_own:
                     trust(target)
             except OSError as error:
                 raise system_error(error) from error
-            finally:
-                remove_folder(draft.root)
     return found
 
 
@@ -73,7 +68,7 @@ async def _restore_at_url(source: Source, target: RemoteLab) -> Verified:
                 if found.walked.withheld:
                     raise InputError("it lacks hidden data: restore what `export --backup` wrote")
                 try:
-                    await _fill(connection, found, spool.records(found.replay.state.redacted))
+                    await _fill(connection, found, spool)
                 except ConflictError:
                     raise taken from None
             await ensure_shared_values(connection)
@@ -97,21 +92,21 @@ def _check_source(found: Verified) -> None:
             )
 
 
-async def _fill(connection: NatsConnection, found: Verified, records: Iterable[Record]) -> None:
+async def _fill(connection: NatsConnection, found: Verified, spool: Spool) -> None:
     for stream in (names.EVENTS, *names.BLOB_STREAMS):
         await ensure_stream(connection, stream)
-    replay: Replay = found.replay
+    replay = found.replay
     stores = {
         replay.blobs: BlobStore(connection),
         replay.hidden: BlobStore(connection, names.HIDDEN),
     }
 
     async def copy(payloads: PayloadReader, ref: str) -> None:
-        await stores[payloads].put(await payloads.shelf.fetch(ref, MAX_BLOB_BYTES))
+        await stores[payloads].put(await payloads.blob(ref))
 
     await found.inventory.walk(replay, copy)
     last_messages: dict[str, int] = {}
-    for chain, message in _messages(records):
+    for chain, message in _messages(spool.records(replay.state.redacted)):
         last_messages[chain] = await append(connection, chain, message, last_messages.get(chain, 0))
 
 

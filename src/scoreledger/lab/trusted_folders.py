@@ -11,6 +11,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -27,10 +28,13 @@ class _Record(msgspec.Struct, frozen=True):
 
 
 def is_trusted(lab: LabFolder) -> bool:
-    if not lab.may_have_been_sent:
+    if not lab.needs_trust:
         return True
     try:
-        recorded, found = msgspec.json.decode(_path(lab).read_bytes(), type=_Record), _identify(lab)
+        recorded, found = (
+            msgspec.json.decode(_record_path(lab).read_bytes(), type=_Record),
+            _identify(lab),
+        )
     except (OSError, msgspec.DecodeError):
         return False
     ledgers = {recorded.ledger, found.ledger} - {None}
@@ -40,26 +44,23 @@ def is_trusted(lab: LabFolder) -> bool:
 def trust(lab: LabFolder) -> None:
     """Trusting it again adds the id of a lab that has begun since."""
     lab.create()
-    turn = locks.acquire(lab.run / "trust.lock")
-    assert turn is not None
-    try:
+    with locks.holding(lab.run / "trust.lock"):
         if not is_trusted(lab):  # its cache may hold any numbers
             lab.cache.unlink() if lab.cache.is_symlink() else remove_folder(lab.cache)
         os.close(os.open(lab.store_lock, os.O_RDONLY | os.O_CREAT, 0o600))
-        _save(_path(lab), msgspec.json.encode(_identify(lab)))
-    finally:
-        os.close(turn)
+        _save(_record_path(lab), msgspec.json.encode(_identify(lab)))
 
 
 def distrust(lab: LabFolder) -> None:
-    _path(lab).unlink(missing_ok=True)
+    _record_path(lab).unlink(missing_ok=True)
 
 
 def trust_if_new(lab: LabFolder) -> None:
-    """A folder that has no log yet may still have been sent, with code or links in wait."""
+    """A folder that has no log yet may still have been sent, with code or links in it."""
     refuse_links(lab, to_run=True)
     has_contents = lab.exists() or lab.private_key.exists() or any(lab.projections.glob("*"))
     if not (has_contents or is_trusted(lab)):
+        refuse_links_in_store(lab)
         trust(lab)
 
 
@@ -71,29 +72,32 @@ def why_untrusted(lab: LabFolder) -> str:
 
 
 def refuse_links(lab: LabFolder, *, to_run: bool = False) -> None:
-    """Even a reader's server writes in the folder, and a link would lead it to any of our files."""
-    if is_trusted(lab):
-        return
-    for path in _written_or_read(lab, to_run):
+    """Even a reader writes in the folder, and a link would lead it to any of the user's files."""
+    if not is_trusted(lab):
+        _refuse_any_link(lab, _opened_by_commands(lab, to_run))
+
+
+def refuse_links_in_store(lab: LabFolder) -> None:
+    """Before a server opens the store. Unlike `refuse_links`, it is slow in a large lab."""
+    if not is_trusted(lab):
+        walk = chain(lab.store.walk(), lab.damaged.walk())
+        files = (parent / name for parent, _, names in walk for name in names)
+        _refuse_any_link(lab, chain(_opened_by_commands(lab, to_run=False), files))
+
+
+def _refuse_any_link(lab: LabFolder, paths: Iterable[Path]) -> None:
+    for path in paths:
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             if stat.S_IFMT(path.lstat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
                 raise InputError(f"{path} is a link or a special file, and {why_untrusted(lab)}")
 
 
-def _written_or_read(lab: LabFolder, to_run: bool) -> Iterator[Path]:
-    yield from (lab.checkpoint, lab.withheld, lab.run, lab.store, lab.damaged)
-    yield from lab.root.glob("judge.*")
-    for drafts in (".judge.*", ".checkpoint.*"):
-        yield from lab.root.glob(drafts)
-    for folder in (lab.all_work, lab.all_logs) if to_run else ():
+def _opened_by_commands(lab: LabFolder, to_run: bool) -> Iterator[Path]:
+    yield from (lab.checkpoint, lab.withheld, lab.damaged)
+    for pattern in ("judge.*", ".judge.*", ".checkpoint.*"):  # with their drafts
+        yield from lab.root.glob(pattern)
+    for folder in (lab.run, lab.store, *((lab.all_work, lab.all_logs) if to_run else ())):
         yield from (folder, *folder.glob("*"))
-    yield from lab.run.glob("*")
-    yield from _below(lab.store, lab.damaged)
-
-
-def _below(*folders: Path) -> Iterable[Path]:
-    walks = (entry for folder in folders for entry in folder.walk())
-    return (parent / name for parent, _, names in walks for name in names)
 
 
 def _identify(lab: LabFolder) -> _Record:
@@ -104,7 +108,7 @@ def _identify(lab: LabFolder) -> _Record:
     return _Record(lab.store_lock.lstat().st_ctime_ns, ledger)
 
 
-def _path(lab: LabFolder) -> Path:
+def _record_path(lab: LabFolder) -> Path:
     return user_data() / "trusted" / sha256(os.fsencode(os.path.realpath(lab.root))).hexdigest()
 
 

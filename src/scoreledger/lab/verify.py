@@ -9,6 +9,7 @@ from scoreledger.lab.reader import Source
 from scoreledger.ledger.blob_references import HIDDEN_FIELDS, BlobReferences, WalkResult
 from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.payloads import PayloadReader
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.replay import Replay, Visit
 from scoreledger.ledger.trees.task_files import has_its_digest
@@ -25,7 +26,7 @@ class Verified:
 async def verified(
     source: Source, visit: Visit = lambda *_: None, *, needs_scorers: bool = True
 ) -> AsyncIterator[Verified]:
-    """It runs nobody's code."""
+    """Runs nobody's code. Without `needs_scorers`, a role that may not read them skips them."""
     inventory = BlobReferences()
 
     def note(record: Record, event: Event, state: LabState) -> None:
@@ -35,8 +36,8 @@ async def verified(
     async with source.replay(note, every_signature=True) as replay:
         walked = await inventory.walk(
             replay,
-            lambda payloads, ref: payloads.shelf.check(ref),
-            passing=() if needs_scorers or replay.reads_hidden else HIDDEN_FIELDS,
+            PayloadReader.check,
+            skipping=() if needs_scorers or replay.reads_hidden else HIDDEN_FIELDS,
         )
         if stray := next((ref for ref in replay.bundled if ref not in walked.blobs), None):
             raise VerificationError(

@@ -78,6 +78,6 @@ def why_unavailable() -> str | None:
     command = [*bare_command(), "/bin/sh", "-c", ":"]
     attempt = subprocess.run(command, capture_output=True, text=True)
     if attempt.returncode:
-        said = " ".join(attempt.stderr.split())
-        return f"bubblewrap does not work here ({said}): allow unprivileged user namespaces"
+        reason = " ".join(attempt.stderr.split())
+        return f"bubblewrap does not work here ({reason}): allow unprivileged user namespaces"
     return None

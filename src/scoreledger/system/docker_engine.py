@@ -21,11 +21,11 @@ _PING_SEC = 20
 _LINES_OF_FAILURE = 20
 _CHARS_OF_FAILURE = 900
 
-_helps: dict[str, str] = {}
+_helps: dict[str, str] = {}  # the --help of each verb
 
 
 class EngineError(StoreError):
-    """The Docker engine is away, or has refused."""
+    """The Docker engine cannot be reached, or has refused."""
 
     exit_code: int | None = None  # of the `docker` command, if it ran to its end
 
@@ -36,18 +36,19 @@ def owner_id(folder: Path) -> str:
 
 
 def why_unavailable(*, with_compose: bool = True) -> str | None:
-    """A trial needs Compose, and a scorer does not."""
+    """None if Docker can be used. A trial needs Compose, and a scorer does not."""
     if not which("docker"):
         return "Docker is not installed"
-    if (complaint := _complaint("version")) is not None:
-        is_denied = "permission denied" in complaint.lower()
+    if (stderr := _error_of("version")) is not None:
+        is_denied = "permission denied" in stderr.lower()
         return "this user may not use the Docker engine" if is_denied else NO_ENGINE
-    if with_compose and _complaint("compose", "version") is not None:
+    if with_compose and _error_of("compose", "version") is not None:
         return "Docker lacks its Compose plugin"
     return None
 
 
-def _complaint(*arguments: str) -> str | None:
+def _error_of(*arguments: str) -> str | None:
+    """What a `docker` command says as it fails, or None if it succeeds."""
     try:
         done = subprocess.run(["docker", *arguments], capture_output=True, timeout=_PING_SEC)
     except subprocess.TimeoutExpired:
@@ -68,7 +69,7 @@ async def docker(
         raise EngineError(f"docker cannot be run: {error.strerror}") from error
     try:
         async with asyncio.timeout(timeout_sec):
-            printed, complaint = await process.communicate()
+            printed, stderr = await process.communicate()
     except TimeoutError:
         raise EngineError(f"docker {arguments[0]} took over {timeout_sec:g} s") from None
     finally:
@@ -76,8 +77,8 @@ async def docker(
             with suppress(ProcessLookupError):
                 process.terminate()  # and not killed, so that it stops its plugin
     if process.returncode:
-        said = failure_summary((printed + complaint).decode(errors="replace"))
-        failure = EngineError(f"docker {arguments[0]} failed: {said}")
+        summary = failure_summary((printed + stderr).decode(errors="replace"))
+        failure = EngineError(f"docker {arguments[0]} failed: {summary}")
         failure.exit_code = process.returncode
         raise failure
     return printed.decode(errors="replace").strip()
@@ -104,6 +105,7 @@ def failure_summary(output: str) -> str:
 
 @contextmanager
 def engine() -> "Iterator[DockerClient]":
+    """A client of the engine's API, whose failures become EngineErrors."""
     import requests
     from docker import errors, from_env
 

@@ -21,6 +21,8 @@ BUILD_SETTINGS = {"context", "dockerfile", "args", "target"}
 
 @dataclass(frozen=True)
 class Recipe:
+    """What `docker build` is given."""
+
     context: Path
     dockerfile: Path
     options: tuple[str, ...] = ()
@@ -102,7 +104,7 @@ async def image_id(name: str) -> str | None:
 
 
 async def _drop_least_used() -> None:
-    """Of those that this user has asked for. Engines keep no time of use."""
+    """Among the images that this user has asked for. Engines keep no time of use."""
     names = (await docker("images", "--format={{.Repository}}:{{.Tag}}", REPOSITORY)).split()
     ours = [name for name in names if _lock_file(name).exists()]
     if surplus := sorted(ours, key=lambda name: _lock_file(name).stat().st_mtime_ns)[:-MAX_KEPT]:
@@ -116,12 +118,12 @@ def _lock_file(name: str) -> Path:
 
 @asynccontextmanager
 async def _build_lock(name: str) -> AsyncIterator[None]:
-    """Episodes that start together, and their scorers, would each build it."""
+    """Or else episodes that start together, and their scorers, would each build the image."""
     lock = None
-    with suppress(OSError):  # with nowhere to keep a lock, they do
-        (mark := _lock_file(name)).parent.mkdir(parents=True, exist_ok=True)
-        lock = await locks.acquire_in_turn(mark)
-        mark.touch()
+    with suppress(OSError):  # with nowhere to keep a lock, go on without one
+        (path := _lock_file(name)).parent.mkdir(parents=True, exist_ok=True)
+        lock = await locks.acquire_in_turn(path)
+        path.touch()
     try:
         yield
     finally:

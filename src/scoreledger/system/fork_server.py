@@ -1,7 +1,7 @@
-"""Forks a reaper for each order that comes on its stdin:  fork_server.py [SCRIPT]
+"""Forks a reaper for each request that comes on its stdin:  fork_server.py [SCRIPT]
 
-A fork takes a tenth of the time that a new interpreter does. Only the fork reads the order, so
-nothing of one command's environment is ever in another's memory. Each order is acknowledged with
+A fork takes a tenth of the time that a new interpreter does. Only the fork reads the request, so
+nothing of one command's environment is ever in another's memory. Each request is acknowledged with
 the reaper's pid. It runs as a script, with the standard library alone, and ends when its stdin is
 closed.
 """
@@ -16,7 +16,7 @@ import sys
 from contextlib import suppress
 from types import ModuleType
 
-# An order's own socket, and then its command's stdin, stdout and stderr.
+# A request's own socket, and then its command's stdin, stdout and stderr.
 _DESCRIPTORS = 4
 
 
@@ -28,24 +28,26 @@ def _load(path: str) -> ModuleType:
     return module
 
 
-def _fill(reaper: ModuleType, script: ModuleType | None, line: int, *streams: int) -> None:
-    """Down the line go an errno, which is 0 once the command is sure to start, and an exit code."""
+def _run_request(
+    reaper: ModuleType, script: ModuleType | None, channel: int, *streams: int
+) -> None:
+    """Sends an errno, which is 0 once the command is sure to start, and then its exit code."""
     os.setsid()
-    os.set_inheritable(line, False)
+    os.set_inheritable(channel, False)
     for target, stream in enumerate(streams):
         os.dup2(stream, target)
         os.close(stream)
-    with open(line, "rb", closefd=False) as orders:
-        words, folder, env, grace_sec, leads = marshal.load(orders)
+    with open(channel, "rb", closefd=False) as requests:
+        words, folder, env, grace_sec, leads = marshal.load(requests)
     try:
         os.chdir(folder)
     except OSError as error:
-        os.write(line, bytes([error.errno or 1]))
+        os.write(channel, bytes([error.errno or 1]))
         return
-    os.write(line, b"\0")
+    os.write(channel, b"\0")
 
     def work() -> None:
-        os.close(line)
+        os.close(channel)
         os.environ.clear()
         os.environb.update(env)
         command = list(map(os.fsdecode, words))
@@ -56,7 +58,9 @@ def _fill(reaper: ModuleType, script: ModuleType | None, line: int, *streams: in
             reaper.name_process(script.PROCESS_NAME)
             script.main(*command[1:])
 
-    os.write(line, bytes([reaper.supervise(work, lambda: os.read(line, 1), grace_sec, leads)]))
+    os.write(
+        channel, bytes([reaper.supervise(work, lambda: os.read(channel, 1), grace_sec, leads)])
+    )
 
 
 def _serve(script_path: str = "") -> None:
@@ -65,19 +69,19 @@ def _serve(script_path: str = "") -> None:
     reaper.name_process("fork-server")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leaves no zombies
     gc.freeze()  # or else a collection in a fork would copy every page
-    orders = socket.socket(fileno=0)
-    while (order := socket.recv_fds(orders, 1, _DESCRIPTORS))[0]:
-        descriptors, pid = order[1], 0
-        with suppress(OSError):  # the caller sees its line close
+    requests = socket.socket(fileno=0)
+    while (request := socket.recv_fds(requests, 1, _DESCRIPTORS))[0]:
+        descriptors, pid = request[1], 0
+        with suppress(OSError):  # the caller sees its channel close
             if len(descriptors) == _DESCRIPTORS and (pid := os.fork()) == 0:
                 try:
-                    orders.detach()
-                    _fill(reaper, script, *descriptors)
+                    requests.detach()
+                    _run_request(reaper, script, *descriptors)
                 finally:
                     os._exit(0)
         for descriptor in descriptors:
             os.close(descriptor)
-        orders.sendall(pid.to_bytes(4))
+        requests.sendall(pid.to_bytes(4))
 
 
 if __name__ == "__main__":

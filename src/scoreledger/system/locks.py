@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from scoreledger.errors import StoreError
@@ -24,6 +26,17 @@ def acquire(path: Path, *, shared: bool = False, wait: bool = True) -> int | Non
         os.close(descriptor)
         return None
     return descriptor
+
+
+@contextmanager
+def holding(path: Path, *, shared: bool = False) -> Iterator[None]:
+    """Waits for the lock, and keeps it for the block."""
+    descriptor = acquire(path, shared=shared)
+    assert descriptor is not None
+    try:
+        yield
+    finally:
+        os.close(descriptor)
 
 
 async def acquire_in_turn(path: Path) -> int:

@@ -14,16 +14,19 @@ from pathlib import Path
 from typing import Protocol
 
 _KILLED = 128 + 9
+_SERVER = Path(__file__).with_name("fork_server.py")
+_ANSWER_WAIT_SEC = 30.0
+_PID_BYTES = 4
 
 
 class ProcessTree:
-    """It ends when its command exits, when it is stopped, or when this process dies."""
+    """A command with all that it starts. It ends with its command, by `stop`, or when we die."""
 
-    def __init__(self, line: socket.socket, reaper_pid: int) -> None:
-        """`line` leads to its reaper."""
+    def __init__(self, channel: socket.socket, reaper_pid: int) -> None:
+        """`channel` is a socket to its reaper, which stops the tree when that is closed."""
         self.reaper_pid = reaper_pid
-        line.setblocking(False)
-        self._line = line
+        channel.setblocking(False)
+        self._channel = channel
         self._exit_code = asyncio.create_task(self._read_exit_code())
 
     async def wait(self) -> int:
@@ -33,26 +36,23 @@ class ProcessTree:
     async def stop(self) -> int:
         """SIGTERM to the whole tree, then SIGKILL after the grace. Gives the exit code."""
         with suppress(OSError):
-            self._line.shutdown(socket.SHUT_WR)
+            self._channel.shutdown(socket.SHUT_WR)
         return await self.wait()
 
     async def _read_exit_code(self) -> int:
-        with self._line, suppress(OSError):
-            if code := await asyncio.get_running_loop().sock_recv(self._line, 1):
+        with self._channel, suppress(OSError):
+            if code := await asyncio.get_running_loop().sock_recv(self._channel, 1):
                 return code[0]
         return _KILLED  # with its reaper
 
 
-_SERVER = Path(__file__).with_name("fork_server.py")
-_ANSWER_WAIT_SEC = 30.0
-_PID_BYTES = 4
-
-
-class Stream(Protocol):
+class _Stream(Protocol):
     def fileno(self) -> int: ...
 
 
 class ForkServerClient:
+    """Starts `fork_server.py` when it is first needed, and asks it for process trees."""
+
     def __init__(self, script: Path | None = None, env: Mapping[str, str] | None = None) -> None:
         """A command that begins with `script` is a call of its `main`, and needs no interpreter.
 
@@ -62,11 +62,11 @@ class ForkServerClient:
         self._command = [sys.executable, *flags, str(_SERVER), *arguments]
         self._env = env
         self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
 
     def warm_up(self) -> socket.socket:
-        """Returns at once. The server takes orders on the socket."""
-        with self._turn:
+        """Starts the server without waiting for it. It takes requests on the socket."""
+        with self._lock:
             if self._server is None:
                 ours, theirs = socket.socketpair()
                 with theirs:
@@ -91,25 +91,25 @@ class ForkServerClient:
         *,
         cwd: str | Path,
         env: Mapping[str, str],
-        stdin: Stream | None = None,
-        stdout: Stream,
-        stderr: Stream,
+        stdin: _Stream | None = None,
+        stdout: _Stream,
+        stderr: _Stream,
         leads: bool = False,
     ) -> ProcessTree:
         """A command that `leads` gets the SIGTERM alone, and the grace to end the rest in order."""
         # As bytes, since the server's locale may be another.
         words, folder = list(map(os.fsencode, command)), os.fsencode(os.path.abspath(cwd))
         variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
-        order = marshal.dumps((words, folder, variables, grace_sec, leads))
-        with self._turn, open(os.devnull, "rb") as nothing:
+        request = marshal.dumps((words, folder, variables, grace_sec, leads))
+        with self._lock, open(os.devnull, "rb") as nothing:
             streams = [stream.fileno() for stream in (stdin or nothing, stdout, stderr)]
-            # The server may have been killed since the last order.
-            tree = self._place(order, streams, cwd) or self._place(order, streams, cwd)
+            # The server may have been killed since the last request.
+            tree = self._send(request, streams, cwd) or self._send(request, streams, cwd)
         if tree is None:
             raise OSError(errno.EAGAIN, "no more processes can be started")
         return tree
 
-    def _place(self, order: bytes, streams: list[int], cwd: str | Path) -> ProcessTree | None:
+    def _send(self, request: bytes, streams: list[int], cwd: str | Path) -> ProcessTree | None:
         with ExitStack() as unless_started:
             ours, theirs = socket.socketpair()
             unless_started.enter_context(ours).settimeout(_ANSWER_WAIT_SEC)
@@ -121,25 +121,25 @@ class ForkServerClient:
                     # macOS may destroy a socket that is closed before it has been received.
                     pid = server.recv(_PID_BYTES)
                 if pid:
-                    ours.sendall(order)
+                    ours.sendall(request)
                     answer = ours.recv(1)
             if not answer:
-                self._dismiss()
+                self._kill_server()
                 return None
             if number := answer[0]:
                 raise OSError(number, os.strerror(number), str(cwd))
             unless_started.pop_all()
             return ProcessTree(ours, int.from_bytes(pid))
 
-    def _dismiss(self) -> None:
+    def _kill_server(self) -> None:
         if self._server:
-            (process, orders), self._server = self._server, None
+            (process, requests), self._server = self._server, None
             process.kill()
-            orders.close()
+            requests.close()
 
 
 def _loader_variables() -> dict[str, str]:
-    """What some builds of Python need in order to start."""
+    """What some builds of Python need in request to start."""
     return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
 
 

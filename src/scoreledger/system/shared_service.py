@@ -16,7 +16,7 @@ from scoreledger.errors import StoreError
 from scoreledger.system import locks
 
 _MAX_FAILED_STARTS = 8
-_LEAVE_WAIT_SEC = 15.0
+_EXIT_WAIT_SEC = 15.0
 
 
 class SharedService:
@@ -36,14 +36,12 @@ class SharedService:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """The last user waits for the service to leave, so the folder is then safe to move."""
-        descriptor = locks.acquire(self.users, shared=True)
-        assert descriptor is not None
+        """The last user waits for the service to exit, so the folder is then safe to move."""
         try:
-            yield
+            with locks.holding(self.users, shared=True):
+                yield
         finally:
-            os.close(descriptor)
-            deadline = time.monotonic() + _LEAVE_WAIT_SEC
+            deadline = time.monotonic() + _EXIT_WAIT_SEC
             while self.is_running() and not self.has_users() and time.monotonic() < deadline:
                 time.sleep(0.003)
 
@@ -62,6 +60,7 @@ class SharedService:
         return locks.acquire(self._lock, wait=False) is not None
 
     def answered(self) -> None:
+        """Its user has reached it, so its last start was no failure."""
         self._starts_without_answer = 0
 
     def _start(self, lock: int) -> None:

@@ -9,6 +9,7 @@ _is_our_process = False
 
 
 def begin() -> None:
+    """Call it first, in a process that runs only scoreledger's own program."""
     global _is_our_process
     _is_our_process = True
     # At the default rate, a fifth of an import's time goes on looking for garbage.
