@@ -1,6 +1,5 @@
 """DuckDB connections, and text that stays text in their queries."""
 
-import re
 import shutil
 import tempfile
 from collections.abc import Iterable
@@ -58,12 +57,6 @@ def literals(texts: Iterable[str]) -> str:
 
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-def mentions(query: str, name: str) -> bool:
-    """As a word anywhere but in a comment, since a metric takes its table's name in quotes."""
-    code = re.sub(r"(?s)('[^']*')|--[^\n]*|/\*.*?\*/", r"\1 ", query)
-    return bool(re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", code))
 
 
 def complaint(error: Exception) -> str:

@@ -64,22 +64,6 @@ class Disclosure:
         return event.chain in self._shown or not event.chain.startswith("sweep.")
 
 
-def format_1_sweeps(state: LabState, episodes: Collection[str]) -> list[str]:
-    """Those whose plans a bundle has to show, though they are of other work."""
-    related = {*episodes, *other_attempts(state, episodes)}
-    return [
-        id_
-        for id_, one in state.sweeps.items()
-        if one.is_format_1 and not related.issuperset(one.specs)
-    ]
-
-
-def sweeps_with_attempts(state: LabState, episodes: Collection[str]) -> list[str]:
-    """Those that plan any of the episodes, or another attempt at what they ran."""
-    related = {*episodes, *other_attempts(state, episodes)}
-    return [id_ for id_, one in state.sweeps.items() if not related.isdisjoint(one.specs)]
-
-
 def may_reveal_hidden_data(event: ev.Event, state: LabState) -> bool:
     """Whether it has a scorer's notes that no agent saw. A traceback quotes source and values."""
     if "notes_ref" not in ev.PAYLOAD_FIELDS[event.type] or not event.payloads:

@@ -62,10 +62,6 @@ def encoding_of(start: bytes) -> str:
     return "utf-16" if start.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
 
 
-def read_quoted(path: Path) -> str:
-    return read_text(path, errors="replace")
-
-
 @dataclass(frozen=True)
 class SettingsFile:
     """A TOML or JSON file that a user wrote. Its errors name the line of the mistake."""

@@ -19,14 +19,14 @@ def start(tmp_path):
     nurseries = {}
 
     def start(command, *, script=None, grace_sec=1, cwd=tmp_path, env=PATH):
-        nursery = nurseries.setdefault(script, ForkServerClient(script))
+        client = nurseries.setdefault(script, ForkServerClient(script))
         words = [str(script), command] if script else ["sh", "-c", command]
         with (tmp_path / "out").open("wb") as out:
-            return nursery.start(words, grace_sec, cwd=cwd, env=env, stdout=out, stderr=out)
+            return client.start(words, grace_sec, cwd=cwd, env=env, stdout=out, stderr=out)
 
     yield start
-    for nursery in nurseries.values():
-        nursery._dismiss()
+    for client in nurseries.values():
+        client._kill_server()
 
 
 async def told(tmp_path):
