@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from scoreledger.errors import InputError
+from scoreledger.ledger.spec import MAX_COUNT, MAX_SECONDS
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -13,8 +14,6 @@ _UNIT = r"(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)"
 _TERM = re.compile(rf"({_NUMBER}) ?{_UNIT} ?")
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 _MAX_TEXT_CHARS = 40
-MAX_SECONDS = 10 * 365 * 86400
-MAX_COUNT = 2**53
 
 _SYNONYMS = {"time": "time_h", "max_cost": "max_cost_usd"}
 _FIELDS = ("time_h", "max_submissions", "max_evals", "max_tokens", "max_cost_usd")

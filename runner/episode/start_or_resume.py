@@ -215,17 +215,14 @@ class EpisodeRun:
             return ending
         if standing.submissions > before.submissions:  # it did start
             # A shell gives 126 and 127 for any command that it cannot run, not only the first.
-            return (
-                replace(ending, cause="agent_crash")
-                if ending.exit_code in COULD_NOT_START
-                else ending
-            )
+            is_crash = ending.exit_code in COULD_NOT_START
+            return replace(ending, cause="agent_crash") if is_crash else ending
         has_worked = standing.submissions or (self._opened.session_tree and before.t)
         if self._opened.resumed and has_worked:
             # A retry would begin from nothing, and throw away what was paid for.
             raise InputError(
-                f"the agent of episode {short(self._episode.spec.id)} does not start ({ending.detail}): "
-                "mend that and run `scoreledger resume`"
+                f"the agent of episode {short(self._episode.spec.id)} does not start "
+                f"({ending.detail}): mend that and run `scoreledger resume`"
             )
         return ending
 

@@ -17,6 +17,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from scoreledger.errors import InputError
+from scoreledger.files import read_text
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.spec import Rules
@@ -29,65 +30,14 @@ from scoreledger.ledger.trees.task_files import (
     salted_digest,
     task_digest,
 )
-from scoreledger.runner.tasks.task_toml import TIDE_SCORER, TaskToml, read_task_toml
+from scoreledger.runner.tasks.task_toml import TIDE_SCORER, TaskSettings, TaskToml
 
 # The agent sees public files. The judge sees all. Hidden ones are also kept out of bundles.
 type Visibility = Literal["public", "private", "hidden"]
 
 _NOT_DATA = ("*.py", "*Dockerfile*", "*docker-compose.y*ml", "*/judge_config.json")
-
-
-def classify(folder: Path, paths: Sequence[str], declared: TaskToml) -> dict[str, Visibility]:
-    rules = declared.rules
-    public = ["instruction.md", *copied_by_dockerfile(folder)]
-    hidden = [posixpath.normpath(pattern) for pattern in declared.hidden]
-    for pattern in hidden:
-        if not any(matches(path, [pattern]) for path in paths):
-            raise InputError(
-                f"{folder / 'task.toml'} hides {pattern!r}, which matches no file: "
-                "give paths from the task's folder, such as tests/heldout.json"
-            )
-
-    def visibility(path: str) -> Visibility:
-        if matches(path, hidden) or (rules and path == rules.final_scorer):
-            return "hidden"
-        if matches(path, public) and not (rules and path == rules.scorer):
-            return "public"
-        is_for_tide_judge = (
-            rules and rules.scorer == TIDE_SCORER and path.startswith("environment/")
-        )
-        return "hidden" if is_for_tide_judge and not matches(path, _NOT_DATA) else "private"
-
-    return {path: visibility(path) for path in paths}
-
-
-def matches(path: str, patterns: Sequence[str]) -> bool:
-    """Whether a pattern names the file or a folder above it."""
-    names = [path, *map(str, PurePosixPath(path).parents)]
-    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
-
-
-def copied_by_dockerfile(folder: Path) -> Iterator[str]:
-    context = folder / "environment"
-    if not (context / "Dockerfile").is_file():
-        return
-    text = (context / "Dockerfile").read_text("utf-8-sig", errors="replace")
-    text = re.sub(r"\\[ \t]*\n", " ", re.sub(r"(?m)^[ \t]*#.*\n", "", text))
-    for flags, rest in re.findall(r"(?im)^[ \t]*(?:COPY|ADD)[ \t]+((?:--\S+[ \t]+)*)(.*)", text):
-        if "--from" in flags:
-            continue
-        words = rest.split()
-        with suppress(ValueError):
-            words = [str(word) for word in json.loads(rest)] if rest.startswith("[") else words
-        for source in words[:-1]:
-            # As in Docker, no source leads out of the context, and * does not cross a slash.
-            pattern = posixpath.normpath("/" + source.strip("\"'")).lstrip("/")
-            for match in context.glob(pattern.replace("**", "*")) if pattern else [context]:
-                yield re.sub(r"([*?\[])", r"[\1]", match.relative_to(folder).as_posix())
-
-
 _MAX_DEPTH = 100
-_LITTER = {"__pycache__", ".git", ".DS_Store", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
+_IGNORED_NAMES = {"__pycache__", ".git", ".DS_Store", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,8 +48,8 @@ class Task:
     step_times: tuple[float, ...]
     rules: Rules | None
     rescale: dict[str, str | float] | None
-    hashes: dict[str, str]
-    visibility: dict[str, Visibility]
+    hashes: dict[str, str]  # by path
+    visibility: dict[str, Visibility]  # likewise
     hidden_digest: str | None = None  # once `digest` is salted
 
     @cached_property
@@ -146,6 +96,7 @@ class Task:
                 raise InputError(f"{self.name}'s scorer needs a package: pip install {requirement}")
 
     def write_tree(self, paths: list[str], mask: Mask, put: Callable[[bytes], str]) -> str | None:
+        """Stores these files with `put`, and gives the ref of their tree."""
         folders = {str(parent) for path in paths for parent in PurePosixPath(path).parents[:-1]}
         entries = [Entry(encode_name(folder), "folder", 0o755) for folder in folders]
         return write_manifest([*entries, *(self._store(path, mask, put) for path in paths)], put)
@@ -169,12 +120,12 @@ class Task:
 
 
 def load_task(folder: Path) -> Task:
-    declared = read_task_toml(folder)
+    declared = TaskToml.read(folder).settings()
     try:
         hashes = {path: hash_file(folder / path) for path in sorted(_checked_files(folder))}
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
-    visibility = classify(folder, list(hashes), declared)
+    visibility = _visibilities(folder, list(hashes), declared)
     if rules := declared.rules:
         hidden = {path for path in hashes if visibility[path] == "hidden"} - {rules.final_scorer}
         rules = replace(rules, has_hidden_data=bool(hidden))
@@ -216,7 +167,7 @@ def _files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]
     if len(above) > _MAX_DEPTH:
         raise InputError(f"{folder} is over {_MAX_DEPTH} folders deep in its task: move it up")
     for path in folder.iterdir():
-        if path.name in _LITTER:
+        if path.name in _IGNORED_NAMES:
             continue
         if path.is_dir():
             yield from _files(path, above | {real})
@@ -235,3 +186,55 @@ def _check_scorer(path: Path) -> None:
         raise InputError(f"{path} is nested too deeply for Python: simplify it") from error
     if b"grade" not in source and b"import *" not in source:
         raise InputError(f'{path} must define grade(path), returning {{"reward": ...}}')
+
+
+def _visibilities(
+    folder: Path, paths: Sequence[str], declared: TaskSettings
+) -> dict[str, Visibility]:
+    rules = declared.rules
+    public = ["instruction.md", *copied_by_dockerfile(folder)]
+    hidden = [posixpath.normpath(pattern) for pattern in declared.hidden]
+    for pattern in hidden:
+        if not any(matches(path, [pattern]) for path in paths):
+            raise InputError(
+                f"{folder / 'task.toml'} hides {pattern!r}, which matches no file: "
+                "give paths from the task's folder, such as tests/heldout.json"
+            )
+
+    def visibility(path: str) -> Visibility:
+        if matches(path, hidden) or (rules and path == rules.final_scorer):
+            return "hidden"
+        if matches(path, public) and not (rules and path == rules.scorer):
+            return "public"
+        is_for_tide_judge = (
+            rules and rules.scorer == TIDE_SCORER and path.startswith("environment/")
+        )
+        return "hidden" if is_for_tide_judge and not matches(path, _NOT_DATA) else "private"
+
+    return {path: visibility(path) for path in paths}
+
+
+def matches(path: str, patterns: Sequence[str]) -> bool:
+    """Whether a pattern names the file or a folder above it."""
+    names = [path, *map(str, PurePosixPath(path).parents)]
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+
+
+def copied_by_dockerfile(folder: Path) -> Iterator[str]:
+    """Patterns for the files that the agent's image gets."""
+    context = folder / "environment"
+    if not (context / "Dockerfile").is_file():
+        return
+    text = read_text(context / "Dockerfile", max_bytes=None, errors="replace")
+    text = re.sub(r"\\[ \t]*\n", " ", re.sub(r"(?m)^[ \t]*#.*\n", "", text))
+    for flags, rest in re.findall(r"(?im)^[ \t]*(?:COPY|ADD)[ \t]+((?:--\S+[ \t]+)*)(.*)", text):
+        if "--from" in flags:
+            continue
+        words = rest.split()
+        with suppress(ValueError):
+            words = [str(word) for word in json.loads(rest)] if rest.startswith("[") else words
+        for source in words[:-1]:
+            # As in Docker, no source leads out of the context, and * does not cross a slash.
+            pattern = posixpath.normpath("/" + source.strip("\"'")).lstrip("/")
+            for match in context.glob(pattern.replace("**", "*")) if pattern else [context]:
+                yield re.sub(r"([*?\[])", r"[\1]", match.relative_to(folder).as_posix())

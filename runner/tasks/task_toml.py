@@ -1,5 +1,6 @@
-"""Reads how a task is scored from its task.toml, or from tide's judge_config.json."""
+"""The one reader of a task's task.toml, with tide's judge_config.json beside it."""
 
+from collections.abc import Container
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -9,13 +10,12 @@ from msgspec import Meta
 
 from scoreledger.errors import InputError
 from scoreledger.files import SettingsFile
-from scoreledger.ledger.spec import PACKAGE_PATTERN, PYTHON_PATTERN, Rules
-from scoreledger.runner.budget import MAX_COUNT, MAX_SECONDS
+from scoreledger.ledger.spec import MAX_COUNT, MAX_SECONDS, PACKAGE_PATTERN, PYTHON_PATTERN, Rules
 
 DEFAULT_TIME_SEC = 600.0
 OUR_SCORER = "tests/score.py"
 TIDE_SCORER = "environment/score.py"
-_ANCHORS = (
+_RESCALE_ANCHORS = (
     *("lower", "upper", "baseline", "expert", "rank30", "rank1", "super_anchor"),
     *("anchor_raw", "anchor_score"),
 )
@@ -63,54 +63,86 @@ class _OurTable(_TideConfig, forbid_unknown_fields=True):
     hidden: tuple[str, ...] = ()
 
 
-class TaskToml(NamedTuple):
+class TaskSettings(NamedTuple):
     description: str
     step_times: tuple[float, ...]  # one, unless the task has several steps
     rules: Rules | None  # None where the task has no scorer for the judge
-    hidden: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()  # patterns of paths
     rescale: dict[str, str | float] | None = None
 
 
-def read_task_toml(folder: Path) -> TaskToml:
-    toml = SettingsFile.read(folder / "task.toml")
-    description = str((toml.table("task") or {}).get("description", ""))
-    time_sec = toml.convert(toml.table("agent") or {}, _AgentTable, "agent").timeout_sec
-    steps = toml.convert(toml.data, _Steps).steps
-    step_times = tuple(step.agent.timeout_sec or time_sec for step in steps) or (time_sec,)
-    table = toml.table("metadata", "scoreledger")
-    if table is not None and (folder / OUR_SCORER).is_file():
-        scorer = OUR_SCORER
-    elif (folder / TIDE_SCORER).is_file():
-        scorer, table = TIDE_SCORER, _tide_config(folder) | (table or {})
-    elif table is not None:
-        raise InputError(f"{toml.path} has a [metadata.scoreledger] table but no {OUR_SCORER}")
-    else:
-        for key in get_close_matches("scoreledger", toml.table("metadata") or (), cutoff=0.85):
-            raise toml.error(f"metadata.{key}", "did you mean [metadata.scoreledger]?")
-        return TaskToml(description, step_times, None, rescale=_rescale(toml))
-    declared = msgspec.structs.asdict(toml.convert(table, _OurTable, "metadata.scoreledger"))
-    hidden = declared.pop("hidden")
-    final = scorer.replace("score.py", "final.py")
-    final_scorer = final if (folder / final).is_file() else None
-    rules = Rules(scorer=scorer, final_scorer=final_scorer, **declared)
-    if not (rules.feedback or rules.artifact):
-        raise toml.error("metadata.scoreledger.feedback", "without it, name the artifact to grade")
-    return TaskToml(description, step_times, rules, hidden, _rescale(toml))
+class TaskToml:
+    """Raises InputError for a file that is not TOML. Only `settings` checks what it says."""
+
+    def __init__(self, file: SettingsFile, folder: Path | None = None) -> None:
+        self.data = file.data
+        self._file = file
+        self._folder = folder
+
+    @classmethod
+    def read(cls, folder: Path) -> "TaskToml":
+        return cls(SettingsFile.read(folder / "task.toml"), folder)
+
+    @classmethod
+    def parse(cls, content: bytes) -> "TaskToml":
+        """For one from the log."""
+        return cls(SettingsFile.parse(Path("task.toml"), content))
+
+    def get(self, *keys: str) -> object:
+        """One of Harbor's settings, as it is written. None where the file has none there."""
+        value: object = self.data
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    def settings(self, paths: Container[str] = ()) -> TaskSettings:
+        """What scoreledger takes from it. `paths` lists the files of a task that has no folder."""
+        file, folder = self._file, self._folder
+
+        def has(path: str) -> bool:
+            return (folder / path).is_file() if folder else path in paths
+
+        description = str((file.table("task") or {}).get("description", ""))
+        time_sec = file.convert(file.table("agent") or {}, _AgentTable, "agent").timeout_sec
+        steps = file.convert(file.data, _Steps).steps
+        step_times = tuple(step.agent.timeout_sec or time_sec for step in steps) or (time_sec,)
+        table = file.table("metadata", "scoreledger")
+        if table is not None and has(OUR_SCORER):
+            scorer = OUR_SCORER
+        elif has(TIDE_SCORER):
+            scorer, table = TIDE_SCORER, _tide_config(folder) | (table or {})
+        elif table is not None:
+            raise InputError(f"{file.path} has a [metadata.scoreledger] table but no {OUR_SCORER}")
+        else:
+            for key in get_close_matches("scoreledger", file.table("metadata") or (), cutoff=0.85):
+                raise file.error(f"metadata.{key}", "did you mean [metadata.scoreledger]?")
+            return TaskSettings(description, step_times, None, rescale=_rescale(file))
+        declared = msgspec.structs.asdict(file.convert(table, _OurTable, "metadata.scoreledger"))
+        hidden = declared.pop("hidden")
+        final = scorer.replace("score.py", "final.py")
+        rules = Rules(scorer=scorer, final_scorer=final if has(final) else None, **declared)
+        if not (rules.feedback or rules.artifact):
+            problem = "without it, name the artifact to grade"
+            raise file.error("metadata.scoreledger.feedback", problem)
+        return TaskSettings(description, step_times, rules, hidden, _rescale(file))
 
 
-def _rescale(toml: SettingsFile) -> dict[str, str | float] | None:
+def read_task_toml(folder: Path) -> TaskSettings:
+    return TaskToml.read(folder).settings()
+
+
+def _rescale(file: SettingsFile) -> dict[str, str | float] | None:
     """EdgeBench's anchors. Harbor leaves [metadata] free, so no value there is an error."""
-    metadata = toml.table("metadata") or {}
+    metadata = file.table("metadata") or {}
     if not isinstance(kind := metadata.get("rescale_kind"), str):
         return None
-    given: dict[str, Any] = {name: metadata.get(f"rescale_{name}") for name in _ANCHORS}
+    given: dict[str, Any] = {name: metadata.get(f"rescale_{name}") for name in _RESCALE_ANCHORS}
     anchors = {name: value for name, value in given.items() if type(value) in (int, float)}
     return {"kind": kind[:100]} | {k: float(v) for k, v in anchors.items() if abs(v) < 1e300}
 
 
-def _tide_config(folder: Path) -> dict[str, object]:
-    path = folder / "environment" / "judge_config.json"
-    if not path.is_file():
+def _tide_config(folder: Path | None) -> dict[str, object]:
+    if folder is None or not (path := folder / "environment/judge_config.json").is_file():
         return {}
     config = SettingsFile.read(path)
     # tide takes 100.0 and "100" for 100.

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from scoreledger.errors import InputError
+from scoreledger.files import read_text
 from scoreledger.runner.tasks.catalogue import BUILT_IN
 from scoreledger.runner.tasks.task import load_task
 
@@ -46,5 +47,5 @@ def _copy(source: Path, copy: Path) -> None:
 
 
 def _rename(toml: Path, name: str) -> None:
-    text = toml.read_text("utf-8-sig")
+    text = read_text(toml)
     toml.write_text(_NAME_LINE.sub(rf'\1"local/{name}"', text, count=1), "utf-8")

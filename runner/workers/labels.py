@@ -1,7 +1,6 @@
 """Labels say what a worker has, and what an episode needs."""
 
 import re
-import tomllib
 from collections.abc import Iterable
 
 from scoreledger.errors import InputError
@@ -9,6 +8,7 @@ from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.trees.file_names import decode_name
 from scoreledger.ledger.trees.manifest import read_page, read_root
+from scoreledger.runner.tasks.task_toml import TaskToml
 from scoreledger.system import bubblewrap, docker_engine
 
 MAX_LABELS = 32
@@ -28,8 +28,12 @@ def parse_labels(given: Iterable[str] | None) -> tuple[str, ...]:
 
 
 def sandboxes_here() -> set[str]:
-    modules = {"docker": docker_engine, "bubblewrap": bubblewrap}
-    return {name for name, module in modules.items() if module.why_unavailable() is None}
+    """The labels that a worker finds by itself."""
+    reasons = {
+        "docker": docker_engine.why_unavailable(),
+        "bubblewrap": bubblewrap.why_unavailable(),
+    }
+    return {name for name, reason in reasons.items() if reason is None}
 
 
 async def gpu_tasks(blobs: BlobStore, specs: Iterable[EpisodeSpec]) -> tuple[str, ...]:
@@ -44,6 +48,6 @@ async def _gpus(blobs: BlobStore, spec: EpisodeSpec) -> object:
     for page in await read_root(spec.setup_tree, blobs.get) if spec.setup_tree else ():
         for entry in await read_page(page, blobs.get):
             if decode_name(entry.path) == "task.toml":
-                text = b"".join([await blobs.get(piece) for piece in entry.pieces])
-                return tomllib.loads(text.decode("utf-8-sig")).get("environment", {}).get("gpus")
+                content = b"".join([await blobs.get(piece) for piece in entry.pieces])
+                return TaskToml.parse(content).get("environment", "gpus")
     return None
