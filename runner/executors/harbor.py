@@ -136,7 +136,7 @@ class HarborExecutor(Executor):
             if is_judged and self.isolation not in ("docker", "bubblewrap"):
                 preflight.check_scorer_sandbox()
             self._machine_is_fit.add(is_judged)
-        if spec.task_digest in self._need_slirp and (obstacle := network.obstacle()):
+        if spec.task_digest in self._need_slirp and (obstacle := network.why_unavailable()):
             raise InputError(f"cannot start {spec.task}: {obstacle}")
         if problem := self._traits_of(spec.agent, launcher).no_credentials:
             self._traits.clear()  # it may be mended before the next call

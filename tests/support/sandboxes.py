@@ -21,13 +21,15 @@ _ENVIRONMENTS = {
     "docker without sockets": "docker",
 }
 
-needs_bubblewrap = pytest.mark.skipif(bool(network.obstacle()), reason=str(network.obstacle()))
+needs_bubblewrap = pytest.mark.skipif(
+    bool(network.why_unavailable()), reason=str(network.why_unavailable())
+)
 _NO_DOCKER = docker_engine.why_unavailable()
 needs_docker = pytest.mark.skipif(bool(_NO_DOCKER), reason=str(_NO_DOCKER))
 
 
 def skip_unless_available(kind):
-    obstacle = _NO_DOCKER if kind.startswith("docker") else network.obstacle()
+    obstacle = _NO_DOCKER if kind.startswith("docker") else network.why_unavailable()
     if obstacle and kind != "local":
         pytest.skip(obstacle)
 

@@ -151,7 +151,7 @@ def missing_program() -> str | None:
 
 
 @cache
-def obstacle() -> str | None:
+def why_unavailable() -> str | None:
     """Why a sandbox cannot have a network on this machine, with the fix."""
     if found := bubblewrap.why_unavailable() or missing_program():
         return found

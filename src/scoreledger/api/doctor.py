@@ -105,7 +105,7 @@ def _sandboxes() -> Iterator[Finding]:
         obstacle = module.why_unavailable()
         yield Finding(f"--env {name}", "note" if obstacle else "ok", obstacle or "can be used")
     if not bubblewrap.why_unavailable():
-        obstacle = network.obstacle()
+        obstacle = network.why_unavailable()
         detail = obstacle or "each sandbox has its own, by slirp4netns"
         yield Finding("its network", "note" if obstacle else "ok", detail)
         yield _sandbox_limits()
