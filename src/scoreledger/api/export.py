@@ -7,13 +7,15 @@ import asyncio
 import csv
 import os
 import re
+import shlex
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from scoreledger.api.secret_check import check_episodes, parse_secret_ids, replay_without_secrets
 from scoreledger.api.tables import When, open_database
+from scoreledger.api.verify import short_ids
 from scoreledger.errors import InputError, ScoreledgerError
 from scoreledger.judge import protocol as p
 from scoreledger.lab.export import Selection, Written, write_bundle
@@ -36,7 +38,7 @@ from scoreledger.ledger.fold.sweep_groups import sweep_names
 from scoreledger.projections.rows import Rows
 from scoreledger.runner.lab_session import ask_judge, staff_of
 from scoreledger.runner.planning.from_log import episodes_left
-from scoreledger.text import counted, spreadsheet_cell
+from scoreledger.text import counted, listed, spreadsheet_cell
 
 _TARGETS = ("bundle", "harbor", "parquet", "csv")
 # Text that a spreadsheet would turn into a number, a date, a time or a truth value.
@@ -50,26 +52,7 @@ _CONVERTIBLE = re.compile(
 class ExportResult:
     path: Path
     episodes: int
-
-
-@dataclass(frozen=True)
-class ExportedBundle(ExportResult):
-    key: str  # to audit it with
-    withholds_hidden_data: bool
-    left_out: list[str]  # other attempts at the same things, which `verify` will name
-    # The names of sweeps that were not asked for, and that the bundle has to show:
-    related_sweeps: list[str]  # those with attempts at the same things
-    format_1_sweeps: list[str]  # those whose plans cannot be withheld
-
-
-@dataclass(frozen=True)
-class ExportedJobs(ExportResult):
-    jobs: int
-
-
-@dataclass(frozen=True)
-class ExportedTables(ExportResult):
-    tables: list[str]
+    summary: list[str] = field(repr=False)  # for people: what it holds, and what it lacks
 
 
 def export(
@@ -116,7 +99,7 @@ def _export_bundle(
     *,
     reveal: bool,
     backup: bool,
-) -> ExportedBundle:
+) -> ExportResult:
     folder = lab_at(lab)
     _check_bundle_path(path, backup=backup)
     replay = read_lab(folder)
@@ -148,7 +131,15 @@ def _export_bundle(
             ask_judge(folder, [p.Reveal(sorted(to_reveal))])
         written = asyncio.run(write(draft))
         draft.replace(path)
-    return _describe_bundle(path, str(replay.keys[-1]), written, selection)
+    size = f"{path.stat().st_size / 1e6:,.2f} MB"
+    summary = [f"wrote {counted(len(written.episodes), 'episode')} to {path} ({size})"]
+    if backup:
+        key = "a judge's judge.key" if isinstance(folder, RemoteLab) else folder.private_key
+        summary.append(f"it holds hidden data, but not the private key: keep {key} safe too")
+    else:
+        command = f"scoreledger audit {shlex.quote(str(path))} --key {replay.keys[-1]}"
+        summary += [*_bundle_remarks(written, selection), f"anyone can check it with: {command}"]
+    return ExportResult(path, len(written.episodes), summary)
 
 
 def _check_bundle_path(path: Path, *, backup: bool) -> None:
@@ -190,32 +181,40 @@ def _can_sign(lab: LabFolder) -> bool:
     return staff_of(lab) is not None if isinstance(lab, RemoteLab) else lab.private_key.exists()
 
 
-def _describe_bundle(
-    path: Path, key: str, written: Written, selection: Selection
-) -> ExportedBundle:
+def _bundle_remarks(written: Written, selection: Selection) -> Iterator[str]:
+    """What the bundle lacks, and what it shows beyond what was asked for."""
+    if written.walked.withheld:
+        yield (
+            "hidden data is withheld, so scores that rest on it cannot be recomputed: see --reveal"
+        )
+    if not (selection.sweeps or selection.episodes):
+        return
     state, name_of = written.state, sweep_names(written.state)
-    left_out = other_attempts(state, written.episodes)
+    if left_out := other_attempts(state, written.episodes):
+        which = f"{counted(len(left_out), 'other attempt')} ({short_ids(left_out)})"
+        yield f"warning: it leaves out {which}, and `verify` will say so"
     attempts = {*written.episodes, *left_out}
     asked_for, related, format_1 = set(), set(), set()
-    for id_, sweep in state.sweeps.items() if selection.sweeps or selection.episodes else ():
+    for id_, sweep in state.sweeps.items():
         if id_ in selection.sweeps or sweep.specs.keys() & selection.episodes:
             asked_for.add(name_of[id_])
         if not attempts.isdisjoint(sweep.specs):
             related.add(name_of[id_])
         if sweep.is_format_1 and not attempts.issuperset(sweep.specs):
             format_1.add(name_of[id_])
-    return ExportedBundle(
-        path,
-        len(written.episodes),
-        key=key,
-        withholds_hidden_data=bool(written.walked.withheld),
-        left_out=left_out,
-        related_sweeps=sorted(related - asked_for),
-        format_1_sweeps=sorted(format_1),
-    )
+    if related - asked_for:
+        yield (
+            "it also shows attempts at the same thing, with their tags and their sweeps' names, "
+            f"from: {listed(sorted(related - asked_for))}"
+        )
+    if format_1:
+        yield (
+            "plans that an earlier release logged cannot be withheld, so it also shows the "
+            f"tasks, agents and tags of these sweeps: {listed(sorted(format_1))}"
+        )
 
 
-def _export_jobs(lab: str, path: Path, names: Sequence[str], allowed: set[str]) -> ExportedJobs:
+def _export_jobs(lab: str, path: Path, names: Sequence[str], allowed: set[str]) -> ExportResult:
     from scoreledger.runner.exchange.harbor_export import export_jobs
 
     state = read_lab(folder := lab_at(lab)).state
@@ -235,7 +234,9 @@ def _export_jobs(lab: str, path: Path, names: Sequence[str], allowed: set[str]) 
 
     if not (sizes := asyncio.run(write())):
         raise InputError("no episode has finished, so there is nothing to export")
-    return ExportedJobs(path, sum(sizes), jobs=len(sizes))
+    written = f"{counted(sum(sizes), 'trial')} in {counted(len(sizes), 'job')}"
+    command = f"harbor view {shlex.quote(str(path))}"
+    return ExportResult(path, sum(sizes), [f"wrote {written}; see them with: {command}"])
 
 
 def _export_tables(
@@ -247,7 +248,7 @@ def _export_tables(
     as_of: When,
     reward: str | None,
     warn: Callable[[str], None],
-) -> ExportedTables:
+) -> ExportResult:
     from scoreledger.ledger.sql import literal
     from scoreledger.projections.selection import Selection
     from scoreledger.projections.tables.schema import TABLES
@@ -275,7 +276,8 @@ def _export_tables(
         raise InputError(f"cannot write to {path}: {error.strerror}") from error
     for problem in custom.problems.values():
         warn(problem)
-    return ExportedTables(path, len(chosen if names else database.state.episodes), tables)
+    episodes = len(chosen if names else database.state.episodes)
+    return ExportResult(path, episodes, [f"wrote {counted(len(tables), 'table')} to {path}"])
 
 
 def _write_spreadsheet(rows: Rows, path: Path) -> None:

@@ -12,7 +12,8 @@ from scoreledger.api.verify import Given, open_source
 from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
 from scoreledger.lab.folder import LabFolder
-from scoreledger.lab.reader import replay_lab
+from scoreledger.lab.location import RemoteLab
+from scoreledger.lab.reader import Source, replay_lab
 from scoreledger.lab.restore import restore_lab
 from scoreledger.runner.exchange.discovery import MAX_DEPTH, TIDE_STORE, discover, is_ours
 from scoreledger.runner.exchange.foreign_job import ForeignJob, told_apart
@@ -20,35 +21,14 @@ from scoreledger.runner.exchange.harbor_import import read_job
 from scoreledger.runner.exchange.recorder import Recorded, Recorder
 from scoreledger.runner.exchange.tide_import import open_store
 from scoreledger.runner.lab_session import open_session, services_for
-
-
-@dataclass(frozen=True)
-class ImportedJob:
-    """What became of the trials of one Harbor job or tide store, in counts."""
-
-    name: str  # of its sweep
-    imported: int = 0
-    already_there: int = 0
-    interrupted: int = 0
-    duplicates: int = 0
-    planned: int = 0
-    missing: int = 0  # planned, and without a folder
-    notes: list[str] = field(default_factory=list)  # on single trials
-    recorded_by_plugin: bool = False  # so nothing was imported
-
-
-@dataclass(frozen=True)
-class RestoredLab:
-    events: int
-    redacted: int  # payloads, which the copy lacks
-    lacks_hidden_data: bool
+from scoreledger.text import counted
 
 
 @dataclass(frozen=True)
 class ImportResult:
     episodes: int  # how many the lab has gained
-    jobs: list[ImportedJob]  # none for a backup or a lab
-    restored: RestoredLab | None = field(default=None, repr=False)
+    restored: bool  # whether they came from a backup or a lab, and not from jobs
+    summary: list[str] = field(repr=False)  # for people
 
 
 def import_results(
@@ -57,13 +37,13 @@ def import_results(
     *,
     key: Given = None,
     checkpoint: Given = None,
-    progress: Callable[[ImportedJob], None] = lambda _: None,
+    progress: Callable[[str], None] = lambda _: None,
     warn: Callable[[str], None] = lambda _: None,
 ) -> ImportResult:
     """Importing the same results again adds only what is new.
 
     A backup or a lab is verified, also against `key` and `checkpoint`, and copied without what was
-    redacted. `lab` must then be new.
+    redacted. `lab` must then be new. For jobs, `progress` gets the summary's lines as they come.
     """
     path = Path(os.path.expanduser(location))
     if not os.path.exists(path) and path.suffix.lower() != ".zip":
@@ -71,24 +51,9 @@ def import_results(
     if os.path.isfile(path / TIDE_STORE) and path.resolve() == lab.root:
         path /= TIDE_STORE  # both tools keep their results in runs/cli
     if is_ours(path):
-        found = asyncio.run(restore_lab(open_source(path, key, checkpoint), lab))
-        state = found.replay.state
-        restored = RestoredLab(
-            found.replay.events, len(state.redacted), bool(found.walked.withheld)
-        )
-        return ImportResult(len(state.episodes), [], restored)
+        return _restore(lab, path, open_source(path, key, checkpoint))
     if key or checkpoint:
         raise InputError("only a lab or a bundle is signed: leave out --key and --checkpoint")
-    jobs = _import_jobs(lab, path, progress, warn)
-    return ImportResult(sum(job.imported for job in jobs), jobs)
-
-
-def _import_jobs(
-    lab: LabFolder,
-    path: Path,
-    progress: Callable[[ImportedJob], None],
-    warn: Callable[[str], None],
-) -> list[ImportedJob]:
     found = discover(path)
     for note in found.passed_over:
         warn(note)
@@ -104,43 +69,68 @@ def _import_jobs(
             return asyncio.run(_log_jobs(lab, told_apart(jobs), progress))
 
 
+def _restore(lab: LabFolder, path: Path, source: Source) -> ImportResult:
+    found = asyncio.run(restore_lab(source, lab))
+    state = found.replay.state
+    sizes = f"{counted(found.replay.events, 'event')} of {counted(len(state.episodes), 'episode')}"
+    gone = f", without {counted(len(state.redacted), 'redacted payload')}" if state.redacted else ""
+    summary = [f"verified {sizes} and stored them in {lab.location}{gone}"]
+    if found.walked.withheld:
+        summary.append("it lacks the hidden data, which the bundle withholds")
+    if isinstance(lab, RemoteLab):
+        advice = "it can be read now; to add to it, put its judge.key in the --home of `serve`"
+    elif lab.private_key.exists():
+        advice = (
+            f"the key came along: delete {path}, since two labs that grow under one key are a fork"
+        )
+    else:
+        advice = f"it can be read now; to add to it, put the lab's private key at {lab.private_key}"
+    return ImportResult(len(state.episodes), True, [*summary, advice])
+
+
 async def _log_jobs(
-    lab: LabFolder, jobs: list[ForeignJob], progress: Callable[[ImportedJob], None]
-) -> list[ImportedJob]:
+    lab: LabFolder, jobs: list[ForeignJob], progress: Callable[[str], None]
+) -> ImportResult:
     async with open_session(lab) as session:
         async with replay_lab(lab) as replay:
             recorder = Recorder(session, replay.state)
-        results, has_logged = [], False
+        total, summary, has_logged = 0, [], False
         for job in jobs:
             recorded = await recorder.record(job)
             has_logged |= recorded.has_logged
-            results.append(_count_trials(job, recorded))
-            progress(results[-1])
+            imported, lines = _summarize_job(job, recorded)
+            total += imported
+            summary += lines
+            for line in lines:
+                progress(line)
         if has_logged:
             await session.judge.ask(p.Settle(None))
-    return results
+    return ImportResult(total, False, summary)
 
 
-def _count_trials(job: ForeignJob, recorded: Recorded) -> ImportedJob:
+def _summarize_job(job: ForeignJob, recorded: Recorded) -> tuple[int, list[str]]:
+    """How many trials were imported, and in words what became of the others."""
     if recorded.by_plugin:
-        return ImportedJob(recorded.name, recorded_by_plugin=True)
-    notes = []
+        why = "the Harbor plugin has recorded it in this lab"
+        return 0, [f"{recorded.name}: 0 imported, since {why}"]
+    statuses = Counter(match.status for match in recorded.matches)
+    imported = statuses["new"] + statuses["changed"]
+    others = {
+        "already there": statuses["there"],
+        "interrupted": statuses["interrupted"],
+        "held twice": len(job.trials) - len(recorded.matches),
+    }
+    parts = [f"{imported:,} imported"]
+    parts += [f"{count:,} {what}" for what, count in others.items() if count]
+    if (absent := (job.planned or 0) - len(job.trials)) > 0:
+        parts.append(f"no folder for {absent:,} of {counted(job.planned or 0, 'planned trial')}")
+    lines = [f"{recorded.name}: {', '.join(parts)}"]
     for match in recorded.matches:
-        name, why = match.source.trial, match.trial.why_unreadable
-        if match.verdict == "changed":
-            notes.append(f"{name} has a new result, which supersedes the one imported before")
-        elif match.verdict == "interrupted":
-            notes.append(f"{name} is interrupted: {why}")
-        elif why:
-            notes.append(f"{name} keeps the result imported before: {why}")
-    counts, planned = Counter(match.verdict for match in recorded.matches), job.planned or 0
-    return ImportedJob(
-        recorded.name,
-        imported=counts["new"] + counts["changed"],
-        already_there=counts["there"],
-        interrupted=counts["interrupted"],
-        duplicates=len(job.trials) - len(recorded.matches),
-        planned=planned,
-        missing=max(planned - len(job.trials), 0),
-        notes=notes,
-    )
+        name, unreadable = match.source.trial, match.trial.why_unreadable
+        if match.status == "changed":
+            lines.append(f"  {name} has a new result, which supersedes the one imported before")
+        elif match.status == "interrupted":
+            lines.append(f"  {name} is interrupted: {unreadable}")
+        elif unreadable:
+            lines.append(f"  {name} keeps the result imported before: {unreadable}")
+    return imported, lines

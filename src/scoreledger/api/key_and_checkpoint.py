@@ -1,10 +1,8 @@
-"""The two things that a lab publishes so that others can check it: its key and a checkpoint."""
+"""A lab's public key and checkpoint: as its owner publishes them, and as a reader gives them."""
 
-from scoreledger.judge import protocol as p
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.judge_process import rotate_key
 from scoreledger.lab.pinned_keys import public_key_of
-from scoreledger.runner.lab_session import ask_judge
 
 
 def public_key(lab: LabFolder, *, rotate: bool = False) -> str:
@@ -17,6 +15,9 @@ def public_key(lab: LabFolder, *, rotate: bool = False) -> str:
 
 def checkpoint(lab: LabFolder) -> str:
     """Signs the log's root, and logs that it is published. It begins the lab if there is none."""
+    from scoreledger.judge import protocol as p
+    from scoreledger.runner.lab_session import ask_judge
+
     [reply] = ask_judge(lab, [p.Publish()])
     assert isinstance(reply, p.Published)
     return reply.text
