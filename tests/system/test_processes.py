@@ -16,16 +16,16 @@ PATH = {"PATH": os.defpath}
 @pytest.fixture
 def start(tmp_path):
     """Runs a shell command, or a script's main, with its output in the file `out`."""
-    nurseries = {}
+    clients = {}
 
     def start(command, *, script=None, grace_sec=1, cwd=tmp_path, env=PATH):
-        client = nurseries.setdefault(script, ForkServerClient(script))
+        client = clients.setdefault(script, ForkServerClient(script))
         words = [str(script), command] if script else ["sh", "-c", command]
         with (tmp_path / "out").open("wb") as out:
             return client.start(words, grace_sec, cwd=cwd, env=env, stdout=out, stderr=out)
 
     yield start
-    for client in nurseries.values():
+    for client in clients.values():
         client._kill_server()
 
 

@@ -59,8 +59,6 @@ class EmbeddedServer(SharedService):
         startup.load_nats()
         return _Connection(self, role)
 
-    link = connect
-
     def login(self, role: Role) -> tuple[str, str] | None:
         """Its URL and the role's password, or None while it is still starting."""
         self.ensure_running()
