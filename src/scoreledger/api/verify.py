@@ -1,28 +1,21 @@
 """Verifies a lab or a bundle, and says what that does and does not show."""
 
 import asyncio
-import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from scoreledger.errors import InputError
-from scoreledger.files import read_text
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import Source
 from scoreledger.lab.verify import Verified, verified
 from scoreledger.ledger.bundle.scope import other_attempts, planned
-from scoreledger.ledger.checkpoints import Note, find_note
 from scoreledger.ledger.events import sweep_chain
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.replay import Replay
 from scoreledger.text import counted, listed, printable
 
-type Given = str | os.PathLike[str] | None  # a text, or the file that holds it
 type SummaryLine = tuple[str, str]  # a heading, and what is said under it
 
 
@@ -52,35 +45,6 @@ def verify(source: Source) -> Verification:
     result = asyncio.run(check())
     result.summary.append(("scores", "none was recomputed: `audit` does that"))
     return result
-
-
-def open_source(location: str | Path, key: Given, checkpoint: Given) -> Source:
-    """A lab or a bundle, with the key and the published checkpoint that its reader trusts."""
-    if os.path.isfile(os.path.join(location, "events.jsonl")):
-        raise InputError(f"{location} is a bundle that was unpacked: name its zip file")
-    trusted = None if key is None else _parse_key(os.fspath(key))
-    published = [] if checkpoint is None else [_parse_checkpoint(os.fspath(checkpoint))]
-    return Source.at(location, trusted, published)
-
-
-def _parse_key(given: str) -> PublicKey:
-    is_file = os.path.isfile(given)
-    text = read_text(Path(given), errors="replace") if is_file else given
-    # In a file it must have its prefix, so that a private key's file is not taken for one.
-    quoted = set(re.findall(r"ed25519:[0-9a-f]{64}\b", text.lower()))
-    try:
-        return PublicKey.parse(quoted.pop() if len(quoted) == 1 else "" if is_file else text)
-    except ValueError as error:
-        raise InputError(
-            "--key takes what `scoreledger key` prints (ed25519: and 64 hex digits), "
-            f"or a file that holds one such key{'' if is_file else ', and this is neither'}"
-        ) from error
-
-
-def _parse_checkpoint(given: str) -> Note:
-    if "\n" in given.strip():
-        return find_note(given, "the text given")
-    return find_note(read_text(Path(given), errors="replace"), given)
 
 
 def summarize(source: Source, found: Verified) -> Verification:

@@ -13,8 +13,7 @@ from typer.core import TyperGroup
 
 from scoreledger.cli.commands import (
     correct,
-    export,
-    import_,
+    exchange,
     log,
     operate,
     prove,
@@ -51,7 +50,7 @@ _COMMANDS_BY_JOB: dict[str, tuple[_Command | _Parent, ...]] = {
     ),
     "Prove": (prove.key, prove.checkpoint, prove.verify, prove.audit),
     "Correct": (correct.dispute, correct.regrade, correct.exclude, correct.redact),
-    "Exchange": (export.export, import_.import_),
+    "Exchange": (exchange.export, exchange.import_),
     "Operate": (operate.doctor, operate.trust, operate.configure, operate.serve, operate.worker),
 }
 

@@ -68,10 +68,11 @@ def verify(
       scoreledger verify scores.zip --key lab.key --checkpoint lab.checkpoint
     """
     from scoreledger.api import verify as api
+    from scoreledger.api.key_and_checkpoint import open_source
 
     if bundle and not bundle.exists():
         raise InputError(f"there is no file {bundle}: name a bundle that `export` wrote")
-    print(api.verify(api.open_source(bundle or lab, trusted, published)))
+    print(api.verify(open_source(bundle or lab, trusted, published)))
 
 
 def audit(
@@ -106,7 +107,7 @@ def audit(
     from rich.progress import Progress
 
     from scoreledger.api import audit as api
-    from scoreledger.api.verify import open_source
+    from scoreledger.api.key_and_checkpoint import open_source
     from scoreledger.cli.render.audit import print_audit
 
     if target and (os.path.isfile(target) or target.lower().endswith(".zip")):
