@@ -56,7 +56,7 @@ class BlobSource(Protocol):
 class PayloadReader:
     """Does not give out the content of what was redacted, even while its source still holds it."""
 
-    shelf: BlobSource
+    source: BlobSource
     redacted: Mapping[str, Redaction]
 
     async def get(self, ref: str) -> bytes:
@@ -68,17 +68,17 @@ class PayloadReader:
 
     async def blob(self, ref: str) -> Blob:
         """As it is stored, for a copy. The caller passes over what was redacted."""
-        return await self.shelf.fetch(ref, MAX_BLOB_BYTES)
+        return await self.source.fetch(ref, MAX_BLOB_BYTES)
 
     async def check(self, ref: str) -> None:
-        await self.shelf.check(ref)
+        await self.source.check(ref)
 
     async def _content(self, ref: str, most_bytes: int) -> bytes:
         if redaction := self.redacted.get(ref):
             raise RedactedError(
                 f"what this needs was redacted ({redaction.reason}, says {redaction.author})"
             )
-        return (await self.shelf.fetch(ref, most_bytes)).content
+        return (await self.source.fetch(ref, most_bytes)).content
 
 
 async def read_ahead[T](

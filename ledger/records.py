@@ -1,7 +1,9 @@
 """Records: an event as it is stored, one line that holds its envelope, signature and body."""
 
-from collections.abc import Container, Sequence
+import tempfile
+from collections.abc import Container, Iterator, Sequence
 from hashlib import sha256
+from typing import Self
 
 import msgspec
 
@@ -182,3 +184,23 @@ def parse_record(line: bytes) -> Record:
         raise ValueError("it has a time outside the years 1970 to 9999")
     signed, body = bytes(parts.envelope), bytes(parts.body)
     return Record(envelope, signed, parts.signature, body, parts.payloads, leaf_hash(signed))
+
+
+class Spool:
+    """Holds a log's records on disk, for a second pass once the whole has been verified."""
+
+    def __enter__(self) -> Self:
+        self._file = tempfile.TemporaryFile()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def add(self, record: Record, *_: object) -> None:
+        self._file.write(record.line())
+
+    def records(self, without: Container[str]) -> Iterator[Record]:
+        """`without` are the refs of the payloads to leave out."""
+        self._file.seek(0)
+        for record in map(parse_record, self._file):
+            yield record.without(without) if without and record.payloads else record

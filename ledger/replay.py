@@ -39,7 +39,7 @@ class Replay:
     async def withholds(self, hidden_tree: str | None) -> bool:
         if not (hidden_tree and self.may_withhold) or hidden_tree in self.state.redacted:
             return False
-        return not await self.hidden.shelf.has(hidden_tree)
+        return not await self.hidden.source.has(hidden_tree)
 
 
 class ReplayState(NamedTuple):

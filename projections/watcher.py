@@ -33,7 +33,7 @@ class DatabaseWatcher:
 
             self._lookout = self._lookout or HeadWatcher(place)
             paths = sorted(place.projections.glob("*"))
-            marks.append(self._lookout.sighting())
+            marks.append(self._lookout.last_message())
         else:
             own = sorted(place.projections.glob("*"))
             paths = [*place.log_blocks(), place.checkpoint, place.public_key, *own]

@@ -12,9 +12,12 @@ from scoreledger.files import remove_folder
 from scoreledger.judge.cluster.monitoring import Monitor, log_event
 from scoreledger.judge.cluster.server import ClusterJudge, JudgeHome
 from scoreledger.lab.location import RemoteLab
-from scoreledger.ledger.store.credentials import CREDENTIALS_VARIABLE, own_credentials
 from scoreledger.ledger.store.log import ConflictError
-from scoreledger.ledger.store.remote_connection import RemoteNatsConnection
+from scoreledger.ledger.store.remote_connection import (
+    CREDENTIALS_VARIABLE,
+    RemoteNatsConnection,
+    own_credentials,
+)
 from scoreledger.system import startup
 
 _RESTART_AFTER_SEC = 1.0

@@ -14,8 +14,7 @@ import msgspec
 from scoreledger.lab.embedded_server import find_server
 from scoreledger.lab.location import RemoteLab
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.credentials import Credentials
-from scoreledger.ledger.store.remote_connection import RemoteNatsConnection
+from scoreledger.ledger.store.remote_connection import Credentials, RemoteNatsConnection
 from tests.support.processes import until
 
 

@@ -15,8 +15,8 @@ from scoreledger.lab.embedded_server import find_server, server_version
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import replay_lab
-from scoreledger.ledger.store.credentials import own_credentials
 from scoreledger.ledger.store.jetstream import replicas_of_log
+from scoreledger.ledger.store.remote_connection import own_credentials
 from scoreledger.runner.environments.bubblewrap import cgroups, network
 from scoreledger.runner.lab_session import staff_of
 from scoreledger.system import bubblewrap, docker_engine

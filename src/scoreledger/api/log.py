@@ -10,7 +10,7 @@ from scoreledger.lab.reader import Source
 from scoreledger.ledger.events import episode_chain
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode
-from scoreledger.ledger.spool import Spool
+from scoreledger.ledger.records import Spool
 from scoreledger.ledger.sql import literal
 from scoreledger.projections.rows import Rows
 from scoreledger.runner.concurrency import run_blocking

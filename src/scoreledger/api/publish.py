@@ -85,7 +85,7 @@ class PayloadReader:
                     contents[ref] = None
             blobs, withheld = set[str](), set[str]()
             if verify:
-                walked = await references.walk(replay, lambda store, ref: store.shelf.check(ref))
+                walked = await references.walk(replay, lambda store, ref: store.source.check(ref))
                 blobs, withheld = walked.blobs, walked.withheld
         keys = list(replay.keys)
         return Payloads(contents, keys, replay.anchor, replay.events, len(blobs), bool(withheld))

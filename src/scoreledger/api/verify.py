@@ -143,7 +143,7 @@ def _hidden_data(source: Source, found: Verified) -> Iterator[SummaryLine]:
         tasks = sorted({spec.task for spec in state.specs.values() if spec.hidden_tree in withheld})
         whose = listed(tasks) or "a regrade"
         yield "withheld", f"the hidden data of {whose}; the log commits to it"
-    hidden = {ref for name, ref in found.inventory.named if name == "hidden_tree"}
+    hidden = {ref for name, ref in found.references.named if name == "hidden_tree"}
     if isinstance(source.place, Path) and hidden - withheld - state.revealed.keys():
         yield "private", "it holds hidden data that has not been revealed, as a backup does"
     if late := [id_ for id_, episode in state.episodes.items() if state.ran_after_reveal(episode)]:

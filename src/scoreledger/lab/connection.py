@@ -11,9 +11,8 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.trusted_folders import refuse_links_in_store
 from scoreledger.ledger.store.connection import NatsConnection
-from scoreledger.ledger.store.credentials import own_credentials
 from scoreledger.ledger.store.jetstream import last_sequence
-from scoreledger.ledger.store.remote_connection import RemoteNatsConnection
+from scoreledger.ledger.store.remote_connection import RemoteNatsConnection, own_credentials
 from scoreledger.system import startup
 
 _POLL_SEC = 0.5
@@ -50,7 +49,7 @@ class HeadWatcher:
         watching = self._watch(connect_to(lab, "auditor"))
         threading.Thread(target=asyncio.run, args=[watching], daemon=True).start()
 
-    def sighting(self) -> int | str | None:
+    def last_message(self) -> int | str | None:
         """The number of the log's last message, or why that is not to be had."""
         self._has_polled.wait()
         return self._latest

@@ -19,8 +19,8 @@ from scoreledger.errors import InputError
 from scoreledger.files import atomic_replace, replace_file
 from scoreledger.lab.location import DEFAULT_PORT
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.credentials import Credentials, Role
 from scoreledger.ledger.store.jetstream import SERVER_SETTINGS
+from scoreledger.ledger.store.remote_connection import Credentials, Role
 
 MAX_NODES = 9
 _ROUTE_OFFSET = 2000  # as NATS's own 6222 is from 4222

@@ -19,9 +19,8 @@ from scoreledger.ledger.bundle.scope import Disclosure, may_reveal_hidden_data, 
 from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.payloads import PayloadReader
-from scoreledger.ledger.records import Record
+from scoreledger.ledger.records import Record, Spool
 from scoreledger.ledger.replay import Replay
-from scoreledger.ledger.spool import Spool
 
 
 @dataclass(frozen=True)

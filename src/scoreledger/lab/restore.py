@@ -14,14 +14,13 @@ from scoreledger.lab.reader import Source
 from scoreledger.lab.trusted_folders import trust
 from scoreledger.lab.verify import Verified, verified
 from scoreledger.ledger.payloads import PayloadReader
-from scoreledger.ledger.records import Record
-from scoreledger.ledger.spool import Spool
+from scoreledger.ledger.records import Record, Spool
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.store.connection import NatsConnection
-from scoreledger.ledger.store.credentials import CREDENTIALS_VARIABLE, own_credentials
 from scoreledger.ledger.store.jetstream import ensure_stream
 from scoreledger.ledger.store.log import MAX_MESSAGE_BYTES, ConflictError, append
+from scoreledger.ledger.store.remote_connection import CREDENTIALS_VARIABLE, own_credentials
 from scoreledger.ledger.store.shared_values import (
     ensure_shared_values,
     post_checkpoint,
@@ -104,7 +103,7 @@ async def _fill(connection: NatsConnection, found: Verified, spool: Spool) -> No
     async def copy(payloads: PayloadReader, ref: str) -> None:
         await stores[payloads].put(await payloads.blob(ref))
 
-    await found.inventory.walk(replay, copy)
+    await found.references.walk(replay, copy)
     last_messages: dict[str, int] = {}
     for chain, message in _messages(spool.records(replay.state.redacted)):
         last_messages[chain] = await append(connection, chain, message, last_messages.get(chain, 0))

@@ -18,7 +18,7 @@ from scoreledger.ledger.trees.task_files import has_its_digest
 @dataclass(frozen=True)
 class Verified:
     replay: Replay
-    inventory: BlobReferences
+    references: BlobReferences
     walked: WalkResult
 
 
@@ -27,14 +27,14 @@ async def verified(
     source: Source, visit: Visit = lambda *_: None, *, needs_scorers: bool = True
 ) -> AsyncIterator[Verified]:
     """Runs nobody's code. Without `needs_scorers`, a role that may not read them skips them."""
-    inventory = BlobReferences()
+    references = BlobReferences()
 
     def note(record: Record, event: Event, state: LabState) -> None:
-        inventory.note(event, state.specs.__contains__)
+        references.note(event, state.specs.__contains__)
         visit(record, event, state)
 
     async with source.replay(note, every_signature=True) as replay:
-        walked = await inventory.walk(
+        walked = await references.walk(
             replay,
             PayloadReader.check,
             skipping=() if needs_scorers or replay.reads_hidden else HIDDEN_FIELDS,
@@ -43,13 +43,13 @@ async def verified(
             raise VerificationError(
                 f"the bundle holds the blob {stray}, which no event accounts for"
             )
-        await _check_tasks(replay, inventory, walked)
-        yield Verified(replay, inventory, walked)
+        await _check_tasks(replay, references, walked)
+        yield Verified(replay, references, walked)
 
 
-async def _check_tasks(replay: Replay, inventory: BlobReferences, walked: WalkResult) -> None:
+async def _check_tasks(replay: Replay, references: BlobReferences, walked: WalkResult) -> None:
     """A digest is what results are compared by, so it must be that of the files that ran."""
-    for task, place in inventory.tasks.values():
+    for task, place in references.tasks.values():
         is_withheld = task.hidden_tree in walked.withheld
         if task.private_tree in walked.withheld or (is_withheld and not task.hidden_digest):
             continue
