@@ -10,10 +10,9 @@ from msgspec.structs import replace
 from scoreledger.api import publish, status, tables
 from scoreledger.api.report import Report
 from scoreledger.api.task_check.findings import Findings
-from scoreledger.cli.commands import failures
-from scoreledger.cli.commands import status as status_command
 from scoreledger.cli.options import Format
-from scoreledger.cli.render import audit, progress_bars, results, score_card
+from scoreledger.cli.render import audit, failures, progress_bars, report, score_card
+from scoreledger.cli.render import status as status_command
 from scoreledger.cli.render.progress import RunningEpisode
 from scoreledger.dashboard import html_report
 from scoreledger.dashboard.charts import thinned
@@ -251,7 +250,7 @@ def test_failures(capsys, limit):
 
 @row("Rows of a projection in `report`")
 def test_projections_in_a_terminal(database, capsys, limit):
-    results.show_projections(Report(database, Selection()), Format.TABLE)
+    report.show_projections(Report(database, Selection()), Format.TABLE)
     assert capsys.readouterr().out.split()[-1] == str(limit - 1)
 
 
@@ -268,9 +267,9 @@ def test_audits(limit):
 @row("Workers under `status`")
 def test_workers(capsys, limit):
     workers = Rows(("worker", "labels", "problem"), [("machine", [], None)] * (limit + 1))
-    status_command._show_cluster(status.Cluster(1, workers, []), Format.TABLE)
+    status_command.show_cluster(status.Cluster(1, workers, []), Format.TABLE)
     assert capsys.readouterr().out.count("machine") == limit
-    status_command._show_workers(workers, Format.TABLE)
+    status_command.show_workers(workers, Format.TABLE)
     assert capsys.readouterr().out.count("machine") == limit + 1
 
 

@@ -1,10 +1,11 @@
-"""`report`: the scores of a lab's episodes, by group and as a headline for each sweep."""
+"""`report` and `compare`: the scores of a lab, by group and by sweep, and B against A."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from scoreledger.api.tables import Warn, When, open_database, select
 from scoreledger.errors import InputError, did_you_mean
+from scoreledger.projections import comparison
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines
 from scoreledger.projections.report import episode_report, trace_report
@@ -93,3 +94,21 @@ def report(
 
         check_episodes(lab, selection.episodes, allow)
     return Report(database, selection)
+
+
+def compare(
+    lab: str,
+    a: str,
+    b: str,
+    *,
+    as_harbor: bool = False,
+    reward: str | None = None,
+    as_of: When = None,
+    warn: Warn | None = None,
+) -> comparison.Comparison:
+    """Each side is a sweep, an agent, a model or NAME=VALUE, or several of those with commas.
+
+    Failures that were not the agent's fault are left out, unless they count `as_harbor`.
+    """
+    database = open_database(lab, as_of, reward=reward, warn=warn)
+    return comparison.compare(database, a, b, as_harbor=as_harbor)

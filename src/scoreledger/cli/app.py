@@ -14,19 +14,16 @@ from typer.core import TyperGroup
 from scoreledger.cli.commands import (
     correct,
     exchange,
-    log,
     operate,
     prove,
-    report,
+    read,
     run,
     snapshot,
     tasks,
     view,
 )
-from scoreledger.cli.commands.compare import compare
-from scoreledger.cli.commands.failures import failures
-from scoreledger.cli.commands.sql import sql
-from scoreledger.cli.commands.status import status
+from scoreledger.cli.commands.read import compare, failures, sql, status
+from scoreledger.cli.render import events
 
 type _Command = Callable[..., None]
 
@@ -44,8 +41,8 @@ _COMMANDS_BY_JOB: dict[str, tuple[_Command | _Parent, ...]] = {
         *(run.run, run.sweep, run.stream, run.resume, run.cancel, run.fork),
     ),
     "Read": (
-        *(status, report.report, failures, compare),
-        *(sql, log.log, view.view),
+        *(status, read.report, failures, compare),
+        *(sql, events, view.view),
         _Parent(snapshot.snapshot, (snapshot.write, snapshot.diff)),
     ),
     "Prove": (prove.key, prove.checkpoint, prove.verify, prove.audit),

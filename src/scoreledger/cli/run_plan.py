@@ -138,7 +138,7 @@ class _PrintingObserver(RunObserver):
 
 def _show_report(folder: LabFolder, run: RunResult, output: Format) -> None:
     from scoreledger.api.report import Report
-    from scoreledger.cli.render.results import show_report
+    from scoreledger.cli.render.report import show_report
     from scoreledger.projections.database import Database
     from scoreledger.projections.selection import Selection
 
@@ -170,7 +170,7 @@ def _say_what_workers_need(plan: Plan) -> None:
 
 
 def _show_preview(episodes: list[EpisodePreview], output: Format) -> None:
-    from scoreledger.cli.render.results import episodes_layout
+    from scoreledger.cli.render.status import episodes_layout
 
     records = list(map(_preview_record, episodes))
     rows = Rows.of(list(records[0]), records)

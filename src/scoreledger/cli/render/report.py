@@ -1,4 +1,4 @@
-"""Prints results for people: a report's groups and headlines, and lists of sweeps and episodes."""
+"""Prints a report for people: its groups, its headlines and its projections, or a comparison."""
 
 import math
 
@@ -8,7 +8,6 @@ from scoreledger.api.report import Report
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.formats import is_for_people, show, show_heading, table_of
 from scoreledger.cli.render.output import warn
-from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.database import Database
 from scoreledger.projections.report import GROUP, NO_PRIMARY
 from scoreledger.projections.rows import Record, Rows
@@ -53,52 +52,6 @@ def show_headlines(
 ) -> None:
     rows = Report(database, selection).rows("headline")
     _show_headlines(rows, output, skip_single_episodes=only_telling)
-
-
-def sweeps_layout(rows: Rows) -> Rows:
-    return table_of(
-        [
-            {name: value or None for name, value in record.items()}
-            | {"sweep_id": short(record["sweep_id"]), "finished": record["finished"]}
-            for record in rows.records()
-        ]
-    )
-
-
-def episodes_layout(rows: Rows) -> Rows:
-    """For rows of the table `episodes`, or of a dry run, which have an `action`."""
-    records = rows.records()
-    lines = []
-    for record, labels in zip(records, name_columns(records), strict=True):
-        line = {"episode": short(record["episode_id"] or "")} | labels
-        line["attempt"] = record["attempt"]
-        if "action" in record:
-            line["action"] = record["action"]
-        else:
-            line |= {
-                "status": record["status"],
-                "used": None if record["used_sec"] is None else text.duration(record["used_sec"]),
-                "evals": record["used_n_submissions"],
-                "reward": record["reward"],
-                "changed": _corrections(record),
-                "best": record["best"] if record["best"] != record["original_reward"] else None,
-                "failure": record["failure_category"] if record["status"] == "finished" else None,
-                "resumes": record["resumes"] or None,
-                "tries": record["tries"] if record["tries"] > 1 else None,
-            }
-        lines.append(line)
-    return table_of(lines)
-
-
-def _corrections(episode: Record) -> str:
-    was = f"(first {text.number(episode['original_reward'])})"
-    changes = {
-        f"regraded {was}": episode["regrades"] and not episode["excluded"],
-        f"excluded {was}": episode["excluded"],
-        f"superseded {was}": episode["superseded"],
-        "disputed": episode["disputed"],
-    }
-    return ", ".join(change for change, holds in changes.items() if holds)
 
 
 def _groups_layout(rows: Rows, kind: str) -> Rows:
@@ -239,3 +192,25 @@ def _spent(row: Record, reporters: int, amount: str) -> str | None:
     if not (row["with_tokens"] or row["with_cost"]):
         return None
     return f"{amount if reporters else 'unknown'}, reported by {reporters:,} of {row['episodes']:,}"
+
+
+_SIGNIFICANT_P = 0.05
+
+
+def comparison_layout(summary: Rows) -> Rows:
+    [row] = summary.records()
+    interval = (
+        "no interval" if row["low"] is None else f"95%: {text.interval(row['low'], row['high'])}"
+    )
+    verdict = "more" if row["p_value"] < _SIGNIFICANT_P else "no more"
+    lines = [
+        ("A", f"{row['a']}, mean {text.rounded(row['mean_a'])}"),
+        ("B", f"{row['b']}, mean {text.rounded(row['mean_b'])}"),
+        ("paired", text.counted(row["tasks"], "task")),
+        ("B minus A", f"{text.rounded(row['difference'])} ({interval})"),
+        ("B did", f"better on {row['wins']}, the same on {row['ties']}, worse on {row['losses']}"),
+        ("sign test", f"p = {row['p_value']:.2g}: {verdict} lopsided than chance often makes it"),
+    ]
+    if row["only_a"] or row["only_b"]:
+        lines.append(("left out", f"{row['only_a']} scored by A alone, {row['only_b']} by B alone"))
+    return Rows(("", ""), lines)

@@ -1,58 +1,26 @@
-"""The command that says why episodes failed, and what to fix first."""
+"""Prints why episodes failed: the remedies in order, and then each episode's evidence."""
 
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from scoreledger import text
-from scoreledger.cli import options as o
-from scoreledger.cli.commands.report import Sweep
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.formats import (
-    is_for_people,
     show,
     show_heading,
     show_paragraph,
 )
-from scoreledger.cli.render.output import say, warn
+from scoreledger.cli.render.output import say
 from scoreledger.projections.rows import Record, Rows
 
 if TYPE_CHECKING:
     from scoreledger.api.failures import Failures
 
+
 _EPISODES_SHOWN = 20  # of each category
 _EVIDENCE_CHARS = 110
 
 
-def failures(
-    sweep: Sweep = None,
-    category: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this one, with all its episodes.")
-    ] = None,
-    summary: Annotated[
-        bool, typer.Option("--summary", help="A row for each category, not each episode.")
-    ] = False,
-    reward: o.Reward = None,
-    as_of: o.AsOf = None,
-    lab: o.Lab = o.DEFAULT_LAB,
-    output: o.Output = o.Format.TABLE,
-) -> None:
-    """Say why episodes failed, and what to mend first.
-
-    Examples:
-      scoreledger failures
-      scoreledger failures --sweep nightly --category provider
-    """
-    from scoreledger.api import failures as api
-
-    found = api.failures(lab, sweep=sweep, category=category, reward=reward, as_of=as_of, warn=warn)
-    if is_for_people(output):
-        _explain(found, output, summary=summary)
-    else:
-        show(found.categories if summary else found.episodes, output)
-
-
-def _explain(found: "Failures", output: Format, *, summary: bool) -> None:
+def explain_failures(found: "Failures", output: Format, *, summary: bool) -> None:
     """For each agent, its categories in the order to fix them, and then their evidence."""
     from scoreledger.api.display_names import by_cohort_title
     from scoreledger.projections.remedies import METHOD

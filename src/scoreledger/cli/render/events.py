@@ -1,26 +1,16 @@
-"""The command that prints the log's events."""
+"""Prints the log's events for people, and as they come."""
 
-import signal
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
-from typing import Annotated
-
-import typer
 
 from scoreledger import text
-from scoreledger.cli import options as o
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.formats import (
     json_lines,
     markdown_line,
     print_csv_lines,
-    show,
-    table_of,
 )
-from scoreledger.cli.render.output import say, warn
-from scoreledger.errors import InputError
 from scoreledger.projections.rows import Record, Rows
 
 _COLUMNS = ("seq", "time (UTC)", "chain", "type", "detail")
@@ -32,48 +22,7 @@ _LEFT_OUT_OF_DETAIL = (
 _MAX_DETAIL_CHARS = 160
 
 
-def log(
-    episode: Annotated[
-        str | None, typer.Argument(metavar="[EPISODE]", help="Only this episode's events.")
-    ] = None,
-    raw: Annotated[
-        bool, typer.Option("--raw", help="Print the signed records as they are stored.")
-    ] = False,
-    follow: Annotated[
-        bool,
-        typer.Option("--follow", "-f", help="Go on with new ones, until Ctrl-C or EPISODE's end."),
-    ] = False,
-    as_of: o.AsOf = None,
-    lab: o.Lab = o.DEFAULT_LAB,
-    output: o.Output = o.Format.TABLE,
-) -> None:
-    """Print the log's events.
-
-    Examples:
-      scoreledger log 5d6708cc
-      scoreledger log --follow
-    """
-    from scoreledger.api.log import events, follow_events, signed_records
-
-    if follow and (raw or as_of):
-        raise InputError("--follow prints rows as they come: leave out --raw and --as-of")
-    if raw and as_of:
-        raise InputError("--raw prints the whole log: leave out --as-of")
-    if follow:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with suppress(KeyboardInterrupt):
-            _print_batches(follow_events(lab, episode, progress=say), output)
-    elif raw:
-        sys.stdout.buffer.writelines(signed_records(lab, episode))
-        sys.stdout.flush()
-    else:
-        rows = events(lab, episode, as_of=as_of, warn=warn)
-        if not rows.values:
-            say("that episode is planned, and has not started")
-        show(rows, output, for_people=table_of(_lines(rows)))
-
-
-def _print_batches(batches: Iterator[Rows], output: Format) -> None:
+def print_followed(batches: Iterator[Rows], output: Format) -> None:
     first = next(batches)  # before anything is printed, since it may fail
     if output == Format.JSON:
         _print_json_array(chain([first], batches))
@@ -101,14 +50,14 @@ def _print_batch(rows: Rows, output: Format, *, with_header: bool) -> None:
         print_csv_lines([rows.columns, *rows.values] if with_header else rows.values)
         return
     header = [_COLUMNS, ("---",) * len(_COLUMNS)] if output == Format.MARKDOWN else [_COLUMNS]
-    for line in [*(header if with_header else ()), *(one.values() for one in _lines(rows))]:
+    for line in [*(header if with_header else ()), *(one.values() for one in event_lines(rows))]:
         if output == Format.MARKDOWN:
             print(markdown_line(line))
         else:
             print(text.printable(_FOLLOWED_LINE.format(*map(text.cell, line)).rstrip()))
 
 
-def _lines(events: Rows) -> list[Record]:
+def event_lines(events: Rows) -> list[Record]:
     from scoreledger.ledger.fold.lookup import short
 
     lines = []

@@ -1,0 +1,284 @@
+"""The commands that print results: status, report, failures, compare, sql and log."""
+
+import signal
+import sys
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scoreledger.cli import options as o
+from scoreledger.cli.options import Format
+from scoreledger.cli.render.events import event_lines, print_followed
+from scoreledger.cli.render.failures import explain_failures
+from scoreledger.cli.render.formats import (
+    is_for_people,
+    show,
+    table_of,
+)
+from scoreledger.cli.render.output import printing_to, say, warn
+from scoreledger.cli.render.report import comparison_layout
+from scoreledger.cli.render.status import show_cluster, show_workers
+from scoreledger.errors import InputError
+
+Sweep = Annotated[
+    str | None, typer.Option("--sweep", metavar="NAME", help="Only this sweep, stream or job.")
+]
+
+
+class ReportFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+    MARKDOWN = "markdown"
+    HTML = "html"
+
+
+_BY_SUFFIX = {f".{form}": form for form in ReportFormat} | {".md": ReportFormat.MARKDOWN}
+
+
+def report(
+    kind: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Only episode, trace, headline or a custom projection."),
+    ] = None,
+    sweep: Sweep = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="K=V", help="Only the episodes with this tag.")
+    ] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="TAG", help="Group by this tag as well.")
+    ] = None,
+    reward: o.Reward = None,
+    as_of: o.AsOf = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+    form: Annotated[
+        ReportFormat | None,
+        typer.Option(
+            "--format",
+            case_sensitive=False,
+            help="markdown is a score card, and html the dashboard as one file.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Write it here, by default as its suffix says."
+        ),
+    ] = None,
+    allow: o.Allow = None,
+) -> None:
+    """Print scores, headlines and your own projections.
+
+    Examples:
+      scoreledger report
+      scoreledger report --sweep nightly --by suite --format csv
+      scoreledger report --format html --output report.html
+    """
+    from scoreledger.api import report as api
+    from scoreledger.cli.render import report as results
+    from scoreledger.lab.reader import Source
+
+    form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", ReportFormat.TABLE)
+    if kind and form == ReportFormat.HTML:
+        raise InputError("--format html has every kind of result: leave out --kind")
+    tags, splits = tuple(tag or ()), tuple(dict.fromkeys(by or ()))
+    is_published = not kind and form in (ReportFormat.HTML, ReportFormat.MARKDOWN)
+    with printing_to(output):
+        found = api.report(
+            lab,
+            sweep=sweep,
+            tags=tags,
+            by=splits,
+            reward=reward,
+            as_of=as_of,
+            for_others=is_published,
+            allow=allow or (),
+            warn=warn,
+        )
+        if form == ReportFormat.HTML:
+            from scoreledger.dashboard.html_report import html_report
+            from scoreledger.dashboard.routes import Route
+
+            page = html_report(
+                Source.at(lab), found.database, Route(sweep=sweep, tag=tags, by=splits)
+            )
+            sys.stdout.buffer.write(page.encode())
+        elif is_published:
+            from scoreledger.api.publish import score_card
+            from scoreledger.cli.render.score_card import print_score_card
+
+            print_score_card(score_card(Source.at(lab), found), tags)
+        elif kind is not None:
+            results.show_kind(found, found.kind_named(kind), Format(form))
+        else:
+            results.show_report(found, Format(form))
+            if form == ReportFormat.TABLE:
+                results.show_projections(found, Format.TABLE)
+
+
+def sql(
+    query: Annotated[
+        str | None, typer.Argument(metavar="[QUERY]", help="DuckDB SQL, or - for stdin.")
+    ] = None,
+    reward: o.Reward = None,
+    as_of: o.AsOf = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Query the tables and metrics. With no query, list the tables.
+
+    Examples:
+      scoreledger sql
+      scoreledger sql "select agent, avg(reward) from episodes group by all"
+      scoreledger sql - --format csv < query.sql
+    """
+    from scoreledger.api import tables
+    from scoreledger.files import decode_text
+
+    if query == "-":
+        query = decode_text(sys.stdin.buffer.read(), errors="replace")
+    show(tables.sql(lab, query, reward=reward, as_of=as_of, warn=warn), output)
+
+
+def status(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[SWEEP]", help="List this sweep's episodes.")
+    ] = None,
+    episodes: Annotated[bool, typer.Option("--episodes", help="List all episodes.")] = False,
+    workers: Annotated[
+        bool, typer.Option("--workers", help="List the workers of a lab at a URL.")
+    ] = False,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Show how far each sweep or episode has come.
+
+    Examples:
+      scoreledger status
+      scoreledger status nightly --format json
+    """
+    from scoreledger.api import status as api
+    from scoreledger.cli.render.status import episodes_layout, sweeps_layout
+
+    if workers:
+        cluster = api.cluster(lab)
+        show_workers(cluster.workers, output)
+        for warning in cluster.warnings:
+            warn(warning)
+        return
+    found = api.status(lab, name, episodes=episodes, warn=warn)
+    layout = sweeps_layout if found.of == "sweeps" else episodes_layout
+    show(found.rows, output, for_people=layout(found.rows))
+    if found.of == "sweeps" and "://" in lab and is_for_people(output):
+        try:
+            show_cluster(api.cluster(lab), output)
+        except api.NoJudgeError as error:
+            warn(str(error))
+
+
+def failures(
+    sweep: Sweep = None,
+    category: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this one, with all its episodes.")
+    ] = None,
+    summary: Annotated[
+        bool, typer.Option("--summary", help="A row for each category, not each episode.")
+    ] = False,
+    reward: o.Reward = None,
+    as_of: o.AsOf = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Say why episodes failed, and what to mend first.
+
+    Examples:
+      scoreledger failures
+      scoreledger failures --sweep nightly --category provider
+    """
+    from scoreledger.api import failures as api
+
+    found = api.failures(lab, sweep=sweep, category=category, reward=reward, as_of=as_of, warn=warn)
+    if is_for_people(output):
+        explain_failures(found, output, summary=summary)
+    else:
+        show(found.categories if summary else found.episodes, output)
+
+
+_SIDE = "A sweep, agent or model, or NAME=VALUE. Commas join several."
+
+
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
+    b: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
+    tasks: Annotated[bool, typer.Option("--tasks", help="A row for each task.")] = False,
+    fair: Annotated[
+        bool,
+        typer.Option(
+            "--fair/--as-harbor",
+            help="Leave out failures that were not the agent's fault, or count as Harbor does.",
+        ),
+    ] = True,
+    reward: o.Reward = None,
+    as_of: o.AsOf = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Compare B with A, paired by task.
+
+    Examples:
+      scoreledger compare last-week last-night
+      scoreledger compare nightly,agent=codex nightly,agent=steady --tasks
+    """
+    from scoreledger.api import report as api
+
+    found = api.compare(lab, a, b, as_harbor=not fair, reward=reward, as_of=as_of, warn=warn)
+    if tasks:
+        show(found.by_task, output)
+    else:
+        show(found.summary, output, for_people=comparison_layout(found.summary))
+    for warning in found.warnings:
+        say(f"note: {warning}")
+
+
+def log(
+    episode: Annotated[
+        str | None, typer.Argument(metavar="[EPISODE]", help="Only this episode's events.")
+    ] = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Print the signed records as they are stored.")
+    ] = False,
+    follow: Annotated[
+        bool,
+        typer.Option("--follow", "-f", help="Go on with new ones, until Ctrl-C or EPISODE's end."),
+    ] = False,
+    as_of: o.AsOf = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Print the log's events.
+
+    Examples:
+      scoreledger log 5d6708cc
+      scoreledger log --follow
+    """
+    from scoreledger.api.log import events, follow_events, signed_records
+
+    if follow and (raw or as_of):
+        raise InputError("--follow prints rows as they come: leave out --raw and --as-of")
+    if raw and as_of:
+        raise InputError("--raw prints the whole log: leave out --as-of")
+    if follow:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            print_followed(follow_events(lab, episode, progress=say), output)
+    elif raw:
+        sys.stdout.buffer.writelines(signed_records(lab, episode))
+        sys.stdout.flush()
+    else:
+        rows = events(lab, episode, as_of=as_of, warn=warn)
+        if not rows.values:
+            say("that episode is planned, and has not started")
+        show(rows, output, for_people=table_of(event_lines(rows)))

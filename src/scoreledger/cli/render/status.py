@@ -1,0 +1,93 @@
+"""Prints lists of sweeps, episodes and workers for people."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from scoreledger import text
+from scoreledger.api.display_names import name_columns
+from scoreledger.api.status import unmet_need_warnings
+from scoreledger.cli.options import Format
+from scoreledger.cli.render.formats import (
+    show,
+    show_heading,
+    table_of,
+    without_empty_columns,
+)
+from scoreledger.cli.render.output import warn
+from scoreledger.judge import protocol as p
+from scoreledger.ledger.fold.lookup import short
+from scoreledger.projections.rows import Record, Rows
+
+if TYPE_CHECKING:
+    from scoreledger.api.status import Cluster
+
+
+_MOST_WORKERS_UNDER_SWEEPS = 20
+
+
+def show_cluster(cluster: "Cluster", output: Format) -> None:
+    """Under the sweeps. Workers that have a problem come first."""
+    workers = sorted(cluster.workers.records(), key=lambda one: one["problem"] is None)
+    title = f"{text.counted(cluster.judges, 'judge')}, {text.counted(len(workers), 'worker')}"
+    more = " (--workers lists all)" if len(workers) > _MOST_WORKERS_UNDER_SWEEPS else ""
+    show_heading(title + more, output)
+    if workers:
+        show_workers(Rows.of(cluster.workers.columns, workers[:_MOST_WORKERS_UNDER_SWEEPS]), output)
+    for warning in cluster.warnings:
+        warn(warning)
+
+
+def show_workers(workers: Rows, output: Format) -> None:
+    plain = (one | {"labels": ", ".join(one["labels"])} for one in workers.records())
+    show(workers, output, for_people=without_empty_columns(Rows.of(workers.columns, plain)))
+
+
+def warn_of_unmet_needs(needs: Collection[tuple[str, ...]], staff: p.ClusterStatus | None) -> None:
+    for warning in unmet_need_warnings(needs, staff):
+        warn(warning)
+
+
+def sweeps_layout(rows: Rows) -> Rows:
+    return table_of(
+        [
+            {name: value or None for name, value in record.items()}
+            | {"sweep_id": short(record["sweep_id"]), "finished": record["finished"]}
+            for record in rows.records()
+        ]
+    )
+
+
+def episodes_layout(rows: Rows) -> Rows:
+    """For rows of the table `episodes`, or of a dry run, which have an `action`."""
+    records = rows.records()
+    lines = []
+    for record, labels in zip(records, name_columns(records), strict=True):
+        line = {"episode": short(record["episode_id"] or "")} | labels
+        line["attempt"] = record["attempt"]
+        if "action" in record:
+            line["action"] = record["action"]
+        else:
+            line |= {
+                "status": record["status"],
+                "used": None if record["used_sec"] is None else text.duration(record["used_sec"]),
+                "evals": record["used_n_submissions"],
+                "reward": record["reward"],
+                "changed": _corrections(record),
+                "best": record["best"] if record["best"] != record["original_reward"] else None,
+                "failure": record["failure_category"] if record["status"] == "finished" else None,
+                "resumes": record["resumes"] or None,
+                "tries": record["tries"] if record["tries"] > 1 else None,
+            }
+        lines.append(line)
+    return table_of(lines)
+
+
+def _corrections(episode: Record) -> str:
+    was = f"(first {text.number(episode['original_reward'])})"
+    changes = {
+        f"regraded {was}": episode["regrades"] and not episode["excluded"],
+        f"excluded {was}": episode["excluded"],
+        f"superseded {was}": episode["superseded"],
+        "disputed": episode["disputed"],
+    }
+    return ", ".join(change for change, holds in changes.items() if holds)
