@@ -43,20 +43,6 @@ async def salt_and_log(session: Session, plan: Plan) -> Plan:
     return logged
 
 
-async def salt_plan(session: Session, plan: Plan) -> Plan:
-    episodes = await salt_episodes(session, plan.episodes)
-    sweep_id = plan_id(plan.header, episodes)
-    if not await _find_logged(session, [sweep_id]):
-        sweep_id = hmac.digest(session.salt_key, f"sweep.{sweep_id}".encode(), "sha256").hex()
-    return replace(plan, id=sweep_id[:ID_CHARS], episodes=episodes)
-
-
-async def log_plan(session: Session, plan: Plan) -> list[EpisodeSpec]:
-    specs = [episode.spec for episode in await _store_payloads(session, plan.episodes)]
-    await log_specs(session, plan.id, plan.header, specs)
-    return specs
-
-
 async def salt_episodes(
     session: Session, episodes: Sequence[PlannedEpisode]
 ) -> list[PlannedEpisode]:

@@ -36,10 +36,6 @@ class Plan:
     episodes: list[PlannedEpisode]
     stated_concurrency: int | None = None  # workers heed this, and not the default
 
-    @property
-    def jobs(self) -> list[PlannedEpisode]:
-        return self.episodes
-
 
 def make_plan(
     name: str, episodes: Iterable[PlannedEpisode], retry: RetryPolicy, pacing: Pacing
