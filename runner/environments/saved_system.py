@@ -20,11 +20,7 @@ from scoreledger.files import remove_folder
 from scoreledger.runner.environments.docker.cleanup import PROJECT_LABEL
 from scoreledger.runner.episode.sandbox import Warn
 from scoreledger.system import bubblewrap
-from scoreledger.system.docker_engine import (
-    EngineError,
-    docker,
-    no_pause_option,
-)
+from scoreledger.system.docker_engine import EngineError, docker, no_pause_option
 from scoreledger.system.docker_images import image_id
 
 if TYPE_CHECKING:
@@ -267,7 +263,7 @@ class ImageStore(SystemStore):
 
     async def start_from(self, name: str) -> bool:
         if is_there := bool(await image_id(name)):
-            self.environment.overlay.images["main"] = name
+            self.environment.start_from_image(name)
         return is_there
 
 

@@ -31,9 +31,9 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import lab_at
 from scoreledger.ledger.events import Setup, Usage
 from scoreledger.ledger.fold.sweep_groups import PLUGIN_EXECUTOR
-from scoreledger.ledger.spec import Evidence, Limits, Pacing, RetryPolicy
+from scoreledger.ledger.spec import MAX_SECONDS, Evidence, Limits, Pacing, RetryPolicy
 from scoreledger.runner.agents.description import Agent
-from scoreledger.runner.budget import MAX_SECONDS, Budget
+from scoreledger.runner.budget import Budget
 from scoreledger.runner.episode.executor import ExecutionContext, PlannedEpisode
 from scoreledger.runner.episode.start_or_resume import EpisodeRun
 from scoreledger.runner.episode.workspace import Workspace
@@ -59,6 +59,11 @@ class _PluginExecutor(HarborExecutor):
     name = PLUGIN_EXECUTOR
     sets_up_sandboxes = False
 
+    def __init__(self, **overrides: Any) -> None:
+        super().__init__(**overrides)
+        self.started: asyncio.Future[ExecutionContext] = asyncio.Future()
+        self.ended: asyncio.Future[p.Ending] = asyncio.Future()
+
     def evidence(self, task: Task) -> Evidence:
         return "reported"
 
@@ -72,14 +77,9 @@ class _PluginExecutor(HarborExecutor):
     async def stop_leftovers(self, workspace: Workspace) -> None:
         """Harbor takes down its own sandboxes."""
 
-    def expect_trial(self) -> None:
-        self.started: asyncio.Future[ExecutionContext] = asyncio.Future()
-        self.ended: asyncio.Future[p.Ending] = asyncio.Future()
-
 
 @dataclass
 class _RunningTrial:
-    episode_id: str
     executor: _PluginExecutor
     context: ExecutionContext
     run: asyncio.Task[p.Outcome | p.Cancelled]
@@ -179,7 +179,6 @@ class LedgerPlugin(BaseJobPlugin):
         episode, token, opened = await self._open(first)
         executor = episode.executor
         assert isinstance(executor, _PluginExecutor)
-        executor.expect_trial()
         episode_run = EpisodeRun(self._session, episode, token, opened, Pacing(), Progress())
         run = asyncio.create_task(episode_run.run())
         either: list[asyncio.Future[Any]] = [run, executor.started]
@@ -187,7 +186,7 @@ class LedgerPlugin(BaseJobPlugin):
         if run.done():
             run.result()
         context = executor.started.result()
-        self._running[event.trial_name] = _RunningTrial(episode.spec.id, executor, context, run)
+        self._running[event.trial_name] = _RunningTrial(executor, context, run)
 
     async def _open(self, first: PlannedEpisode) -> tuple[PlannedEpisode, str, p.Opened]:
         """The first attempt that is still open. Where Harbor tries again after an agent's own
@@ -247,7 +246,7 @@ class LedgerPlugin(BaseJobPlugin):
         trial.executor.ended.set_result(await context.with_trace(ending))
         await trial.run
         del self._running[event.trial_name]
-        self._ended[event.trial_name] = trial.episode_id
+        self._ended[event.trial_name] = context.spec.id
 
 
 def _agent_endings(result: TrialResult) -> list[p.Ending]:

@@ -32,10 +32,6 @@ class Match:
     status: MatchStatus
     is_logged: bool
 
-    @property
-    def verdict(self) -> MatchStatus:
-        return self.status
-
 
 class TrialMatcher:
     """The lab's imported episodes, with those that this command has added."""

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from harbor.models.agent.context import AgentContext
     from harbor.models.trial.result import TrialResult
 
-MAX_NAMES = 100  # of rewards, and of models
+_MAX_NAMES = 100  # of rewards, and of models
 SUBMISSIONS_FILE = "verifier/submissions.jsonl"
 
 _MAX_POINTS = 100_000
@@ -135,7 +135,7 @@ def named_rewards(given: Mapping[str, object]) -> dict[str, float]:
         return {}
     if len(numbers) == 1 and "reward" not in given:
         numbers["reward"] = next(iter(numbers.values()))
-    first = sorted(numbers, key=lambda name: name != "reward")[:MAX_NAMES]
+    first = sorted(numbers, key=lambda name: name != "reward")[:_MAX_NAMES]
     return {name: value for name in first if (value := numbers[name]) is not None}
 
 
@@ -153,7 +153,7 @@ def models_in(contexts: Iterable[dict[str, Any]]) -> tuple[str, ...]:
         for model, used in part(context, "model_usage").items()
         if part(used).get("n_input_tokens") and (name := as_name(model))
     }
-    return tuple(answered)[:MAX_NAMES]
+    return tuple(answered)[:_MAX_NAMES]
 
 
 def with_models(ending: Ending, context: "AgentContext | None") -> Ending:

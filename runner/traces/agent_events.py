@@ -14,7 +14,7 @@ from scoreledger.runner.traces.files import TrialFiles
 KEPT_CHARS = 64 * 2**10  # of what cannot be read
 MAX_LINE_CHARS = 64 * 2**20
 MAX_POST_BYTES = 4 * 2**20
-MAX_POST_EVENTS = 10_000
+_MAX_POST_EVENTS = 10_000
 
 
 def read_events(body: bytes) -> list[TraceEntry]:
@@ -25,9 +25,9 @@ def read_events(body: bytes) -> list[TraceEntry]:
         records = whole if isinstance(whole, list) else [whole]
     except ValueError:
         lines = filter(str.strip, text.split("\n"))
-        records = list(map(parse, islice(lines, MAX_POST_EVENTS + 1)))
-    if len(records) > MAX_POST_EVENTS:
-        raise ValueError(f"there are over {MAX_POST_EVENTS:,}")
+        records = list(map(parse, islice(lines, _MAX_POST_EVENTS + 1)))
+    if len(records) > _MAX_POST_EVENTS:
+        raise ValueError(f"there are over {_MAX_POST_EVENTS:,}")
     entries = []
     for number, record in enumerate(records):
         if not (isinstance(record, dict) and (kind := as_name(record.get("event_type")))):

@@ -16,19 +16,14 @@ from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, override
 
 from harbor.environments import factory
-from harbor.environments.base import ExecResult, OutputCallback, SandboxBuildFailedError
+from harbor.environments.base import ExecResult, SandboxBuildFailedError
 from harbor.environments.capabilities import EnvironmentCapabilities
 from harbor.environments.docker.docker import DockerEnvironment
 from harbor.models.environment_type import EnvironmentType
 from harbor.models.task.config import NetworkMode, NetworkPolicy
 
 from scoreledger.runner.environments.transfer import SandboxError, Transfer
-from scoreledger.system.docker_engine import (
-    EngineError,
-    docker,
-    engine,
-    failure_summary,
-)
+from scoreledger.system.docker_engine import EngineError, docker, engine, failure_summary
 from scoreledger.system.docker_images import Recipe, build_image
 
 _PRIVATE = re.compile(r"(?i)(?!DOCKER_)\w*(KEY|TOKEN|SECRET|PASSW|CREDENTIAL|JUDGE_URL)\w*")
@@ -40,7 +35,7 @@ _LOST = re.compile(
 _TOO_FEW_CPUS = re.compile(r"there are only (\d+) CPUs available")
 _KILLED = (137, 143, 255)
 _PROGRESS = re.compile(r"(?m)^ +(Container|Network|Volume) .*(ing|ed|Healthy)$")
-MAIN = "main"
+_MAIN = "main"
 SOCKET_FOLDER = "/run/scoreledger"
 
 type Services = dict[str, dict[str, Any]]  # as Compose has resolved them
@@ -62,7 +57,7 @@ class ManagedDockerEnvironment(DockerEnvironment):
         self.has_tmpfs = False
         self.sidecars: list[str] = []
         self.before_stop: Callable[[], Awaitable[None]] | None = None
-        self._watchdog: ContainerWatchdog | None = None
+        self._watchdog: asyncio.subprocess.Process | None = None
         self._scratch = TemporaryDirectory()
         self._overlay_file = Path(self._scratch.name, "overlay.json")
         policies = [named.get("network_policy"), *(named.get("phase_network_policies") or ())]
@@ -106,6 +101,10 @@ class ManagedDockerEnvironment(DockerEnvironment):
         ours = [self._overlay_file] if self._overlay_file.exists() else []
         return [*super()._docker_compose_paths, *ours]
 
+    def start_from_image(self, name: str) -> None:
+        """Before it starts: in place of the task's own image."""
+        self.overlay.images[_MAIN] = name
+
     @override
     async def start(self, force_build: bool) -> None:
         self.overlay.builds_again = force_build
@@ -118,8 +117,8 @@ class ManagedDockerEnvironment(DockerEnvironment):
                 await self.before_stop()
             await super().stop(delete)
         finally:
-            if self._watchdog:
-                self._watchdog.stop()
+            if self._watchdog and self._watchdog.stdin:
+                self._watchdog.stdin.close()
             self._scratch.cleanup()
 
     @override
@@ -132,14 +131,14 @@ class ManagedDockerEnvironment(DockerEnvironment):
         if verb == "up":
             return await self._up(rest)
         if verb == "cp" and self.main:
-            paths = [re.sub(f"^{MAIN}:", f"{self.main}:", path) for path in rest]
+            paths = [re.sub(f"^{_MAIN}:", f"{self.main}:", path) for path in rest]
             with suppress(EngineError):  # Compose tries too, and fails as Harbor expects it to
                 await docker("cp", *paths, timeout_sec=None)
                 return ExecResult(return_code=0)
         if verb in ("down", "stop"):
             # `sleep` and most servers, as a first process, ignore the signal to stop.
             command = [verb, "--timeout=0", *rest]
-            self.main = self.main if verb == "stop" and rest and MAIN not in rest else None
+            self.main = self.main if verb == "stop" and rest and _MAIN not in rest else None
         return await self._compose(command, check, *more, **named)
 
     async def _compose(
@@ -157,7 +156,7 @@ class ManagedDockerEnvironment(DockerEnvironment):
         await self._compose(["config", "--format=json", f"--output={resolved}"])
         services = json.loads(resolved.read_bytes())["services"]
         resolved.unlink()  # it holds the task's variables
-        has_image = {MAIN} if self._use_prebuilt else set()  # even where the task can build one
+        has_image = {_MAIN} if self._use_prebuilt else set()  # even where the task can build one
         unbuilt = await self.overlay.build({k: services[k] for k in services.keys() - has_image})
         self.overlay.write(self._overlay_file, services)
         if unbuilt and not self._use_prebuilt:
@@ -170,16 +169,16 @@ class ManagedDockerEnvironment(DockerEnvironment):
             self.overlay.write(self._overlay_file, services)
             result = await self._compose(["up", *options])
         self.main = main = await self._find_main()
-        self.sidecars = sorted(services.keys() - {MAIN, self._EGRESS_CONTROL_SERVICE_NAME})
-        mounts = services[MAIN].get("volumes", ())
-        self.has_tmpfs = "tmpfs" in services[MAIN] or any(m["type"] == "tmpfs" for m in mounts)
+        self.sidecars = sorted(services.keys() - {_MAIN, self._EGRESS_CONTROL_SERVICE_NAME})
+        mounts = services[_MAIN].get("volumes", ())
+        self.has_tmpfs = "tmpfs" in services[_MAIN] or any(m["type"] == "tmpfs" for m in mounts)
         # With `pid`, its processes are among another container's, or the host's.
-        if not (self._keep_containers or services[MAIN].get("pid")):
-            self._watchdog = await ContainerWatchdog.start(main)
+        if not (self._keep_containers or services[_MAIN].get("pid")):
+            self._watchdog = await _start_watchdog(main)
         return result
 
     async def _find_main(self) -> str:
-        listed = await self._compose(["ps", "--quiet", "--no-trunc", MAIN])
+        listed = await self._compose(["ps", "--quiet", "--no-trunc", _MAIN])
         if found := re.search(r"(?m)^[0-9a-f]{64}$", listed.stdout or ""):
             return found[0]
         raise RuntimeError("the task's container ended as soon as it had started")
@@ -196,7 +195,7 @@ class ManagedDockerEnvironment(DockerEnvironment):
         user: str | int | None,
     ) -> ExecResult:
         """Without Compose, a command takes half the time."""
-        if service != MAIN or (main := self.main) is None:
+        if service != _MAIN or (main := self.main) is None:
             return await super()._compose_exec(
                 command, service=service, cwd=cwd, env=env, timeout_sec=timeout_sec, user=user
             )
@@ -204,27 +203,20 @@ class ManagedDockerEnvironment(DockerEnvironment):
         process = await asyncio.create_subprocess_exec(
             *words, env=variables, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
         )
-        result = await self._collect(process, timeout_sec, self._output_callback())
+        try:
+            if on_output := self._output_callback():
+                result = await self._collect_streamed_output(
+                    process, timeout_sec=timeout_sec, on_output=on_output
+                )
+            else:
+                result = await self._collect_buffered_output(process, timeout_sec=timeout_sec)
+        finally:
+            if process.returncode is None:
+                process.kill()
         is_doubtful = result.return_code in _KILLED or _LOST.search(result.stdout or "")
         if result.return_code and is_doubtful and self.main and not await _is_alive(main):
             raise SandboxError("the container has died")
         return result
-
-    async def _collect(
-        self,
-        process: asyncio.subprocess.Process,
-        timeout_sec: int | None,
-        on_output: OutputCallback | None,
-    ) -> ExecResult:
-        try:
-            if on_output:
-                return await self._collect_streamed_output(
-                    process, timeout_sec=timeout_sec, on_output=on_output
-                )
-            return await self._collect_buffered_output(process, timeout_sec=timeout_sec)
-        finally:
-            if process.returncode is None:
-                process.kill()
 
 
 @dataclass
@@ -267,38 +259,14 @@ class ComposeOverlay:
         for name, image in self.images.items():
             added[name] |= {"image": image, "pull_policy": "never"}
         if self.is_offline:
-            added[MAIN]["network_mode"] = "none"
+            added[_MAIN]["network_mode"] = "none"
         if self.socket_folder:
             mount = {"source": str(self.socket_folder), "target": SOCKET_FOLDER, "read_only": True}
-            added[MAIN]["volumes"] = [
+            added[_MAIN]["volumes"] = [
                 {"type": "bind", "bind": {"create_host_path": False}, **mount}
             ]
         # Compose would take a dollar sign in a folder's name for a variable.
         path.write_text(json.dumps({"services": added}).replace("$", "$$"))
-
-
-class ContainerWatchdog:
-    """Ends a container's programs when this process ends, even by SIGKILL.
-
-    Otherwise an agent would go on, and spend tokens that nobody counts.
-    """
-
-    def __init__(self, client: asyncio.subprocess.Process) -> None:
-        self._client = client
-
-    @classmethod
-    async def start(cls, container: str) -> "ContainerWatchdog":
-        command = ("exec", "--interactive", "--workdir=/", "--user=0", container)
-        script = ("sh", "-c", "read -r _; kill -KILL -1")
-        return cls(
-            await asyncio.create_subprocess_exec(
-                "docker", *command, *script, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL
-            )
-        )
-
-    def stop(self) -> None:
-        assert self._client.stdin is not None
-        self._client.stdin.close()
 
 
 class EngineTransfer(Transfer):
@@ -339,6 +307,16 @@ def exec_command(
     options += [f"--workdir={cwd}"] if cwd else []
     options += [] if user is None else [f"--user={user}"]
     return ["docker", "exec", *options, container, "bash", "-c", command], os.environ | private
+
+
+async def _start_watchdog(container: str) -> asyncio.subprocess.Process:
+    """It kills the container's programs when its input closes, and so when this process ends, even
+    by SIGKILL. Otherwise an agent would go on, and spend tokens that nobody counts."""
+    command = ("exec", "--interactive", "--workdir=/", "--user=0", container)
+    script = ("sh", "-c", "read -r _; kill -KILL -1")
+    return await asyncio.create_subprocess_exec(
+        "docker", *command, *script, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL
+    )
 
 
 async def _is_alive(container: str) -> bool:

@@ -40,31 +40,6 @@ class VerifierAccess:
     network: bool = True
 
 
-async def has_separate_verifier(files: TaskFiles) -> bool:
-    from harbor.trial.regrade import check_task_regradable
-
-    with TemporaryDirectory() as folder, suppress(ValueError):
-        Path(folder, "task.toml").write_text(await _toml(files), "utf-8")
-        return check_task_regradable(Path(folder)) is None
-    return False
-
-
-async def wants_network(files: TaskFiles) -> bool:
-    from harbor.models.task.config import NetworkMode, TaskConfig
-
-    config = TaskConfig.model_validate_toml(await _toml(files))
-    modes = []
-    for verifier in [step.verifier for step in config.steps or ()] or [config.verifier]:
-        environment = verifier.environment or config.verifier.environment or config.environment
-        modes.append(verifier.network_mode or environment.network_mode)
-    return any(mode != NetworkMode.NO_NETWORK for mode in modes)
-
-
-async def _toml(files: TaskFiles) -> str:
-    toml = files.entries.get("task.toml")
-    return decode_text(await files.piece(toml.pieces[0])) if toml and toml.pieces else ""
-
-
 async def verify_again(
     replay: Replay, ended: Try, files: TaskFiles, access: VerifierAccess
 ) -> Ending:
@@ -94,6 +69,31 @@ async def verify_again(
             with suppress(EngineError):
                 await asyncio.to_thread(cleanup.remove_sandboxes, owner_id(scratch))
         await asyncio.to_thread(remove_folder, scratch)
+
+
+async def has_separate_verifier(files: TaskFiles) -> bool:
+    from harbor.trial.regrade import check_task_regradable
+
+    with TemporaryDirectory() as folder, suppress(ValueError):
+        Path(folder, "task.toml").write_text(await _toml(files), "utf-8")
+        return check_task_regradable(Path(folder)) is None
+    return False
+
+
+async def wants_network(files: TaskFiles) -> bool:
+    from harbor.models.task.config import NetworkMode, TaskConfig
+
+    config = TaskConfig.model_validate_toml(await _toml(files))
+    modes = []
+    for verifier in [step.verifier for step in config.steps or ()] or [config.verifier]:
+        environment = verifier.environment or config.verifier.environment or config.environment
+        modes.append(verifier.network_mode or environment.network_mode)
+    return any(mode != NetworkMode.NO_NETWORK for mode in modes)
+
+
+async def _toml(files: TaskFiles) -> str:
+    toml = files.entries.get("task.toml")
+    return decode_text(await files.piece(toml.pieces[0])) if toml and toml.pieces else ""
 
 
 async def _restore_trial(replay: Replay, ended: Try, folder: Path) -> Path | None:

@@ -79,7 +79,8 @@ class Supervisor:
                 # Nothing that is still there has any work left to save.
                 await asyncio.to_thread(self._stop_leftovers)
                 exit_code = await tree.stop()
-        if self._ending and self._ending.exception_type == "SandboxError" and self._can_go_on():
+        can_go_on = self._has_started_agent and not self._epoch.spent()
+        if can_go_on and self._ending and self._ending.exception_type == "SandboxError":
             raise RestartError("a sandbox was killed, perhaps for want of memory")
         if self._ending:
             return self._ending
@@ -89,9 +90,6 @@ class Supervisor:
             raise RestartError("a trial's process was killed, perhaps for want of memory")
         cause: Cause = "agent_crash" if self._has_started_agent else "environment"
         return Ending(cause, exit_code, "TrialProcessError", tail_of(log) or None)
-
-    def _can_go_on(self) -> bool:
-        return self._has_started_agent and not self._epoch.spent()
 
     async def _watch(self) -> None:
         async with in_background(self._serve()) as serving:

@@ -33,7 +33,7 @@ from scoreledger.runner.harbor.trial.usage import (
     usage_in,
 )
 
-RESUMED_NOTE = (
+_RESUMED_NOTE = (
     "[This run was interrupted and has been resumed in a new sandbox. Your working directory is "
     "back as it was at the last snapshot. Running programs are gone, and changes elsewhere "
     "may be.]"
@@ -132,8 +132,8 @@ class AgentPhase:
         handle, instruction = self._handle, self._phase.instruction
         if handle.terminus:
             saved = self._step.conversation
-            if saved and not saved.prompt.endswith(RESUMED_NOTE):
-                saved = replace(saved, prompt=f"{saved.prompt}\n\n{RESUMED_NOTE}")
+            if saved and not saved.prompt.endswith(_RESUMED_NOTE):
+                saved = replace(saved, prompt=f"{saved.prompt}\n\n{_RESUMED_NOTE}")
             handle.terminus.install_hooks(
                 saved, self._before_call, self._after_call, self._call_failed
             )
@@ -141,7 +141,7 @@ class AgentPhase:
         can_resume = has_memory and handle.agent.capabilities.resume and not handle.uses_ledger
         resume = is_resumed and can_resume
         if resume and handle.records:
-            instruction = f"{RESUMED_NOTE} Go on with your task, which was:\n\n{instruction}"
+            instruction = f"{_RESUMED_NOTE} Go on with your task, which was:\n\n{instruction}"
         await self._phase.run(instruction, resume)
 
     async def _call_failed(self, error: Exception) -> None:

@@ -129,7 +129,7 @@ class TrialController:
             try:
                 saves = with_system and self._is_agent_running
                 saving = [self._sandbox.system.save_if_due()] if saves else []
-                await asyncio.gather(self._folders.copy_out(), *saving)
+                report, *_ = await asyncio.gather(self._folders.copy_out(), *saving)
             except Exception as error:  # each environment fails in its own way
                 await self._warn("sandbox_snapshot_skipped", f"no snapshot of the sandbox: {error}")
                 return None
@@ -137,7 +137,7 @@ class TrialController:
             with suppress(ChannelClosedError):
                 await self._phase.read_meter()
             self._progress.save(self._session)
-            return self._folders.report
+            return report
 
     async def _end_pause(self) -> None:
         if hasattr(self, "_sandbox"):

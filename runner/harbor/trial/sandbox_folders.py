@@ -32,7 +32,6 @@ class SandboxFolders:
     ) -> None:
         """`records` is the folder in the sandbox where the agent keeps its conversation."""
         self.work = ""  # its path in the sandbox
-        self.report = CopyReport()  # of the last copy
         self._sandbox = sandbox
         self._transfer = sandbox.transfer
         self._request = request
@@ -60,8 +59,9 @@ class SandboxFolders:
                 bubblewrap.share(Path(self._request.state), STATE_DIR)
 
     async def restore(self) -> None:
+        """Once the sandbox has started."""
         request, transfer = self._request, self._transfer
-        if not self.work:
+        if not self.work:  # nothing is mounted
             self.work = _work_folder((await transfer.environment.exec("pwd")).stdout or "/")
             self._copied = {self.work: Path(request.work)}
             await transfer.environment.ensure_dirs([self.work], chmod=False)
@@ -81,8 +81,8 @@ class SandboxFolders:
             await transfer.environment.ensure_dirs([posixpath.dirname(outside)], chmod=False)
             await transfer.environment.upload_file(self._session / ARTIFACT, outside)
 
-    async def copy_out(self) -> None:
-        """Raises where the sandbox has died. Any other failure is told of in `report`."""
+    async def copy_out(self) -> CopyReport:
+        """Raises where the sandbox has died. Any other failure is in the report."""
         sync = self._sync = self._sync or self._new_sync()
         pause = self._sandbox.pause
         try:
@@ -101,7 +101,7 @@ class SandboxFolders:
                 self._progress.owners[copy.inside] = copy.owners
         # An empty copy must not take the place of the image's files.
         self._progress.has_files |= sync.copies[0].owners is not None or not self._copied
-        self.report = CopyReport(left_out, is_consistent)
+        return CopyReport(left_out, is_consistent)
 
     def _new_sync(self) -> FolderSync:
         apart = [self._records] if self._records and not self._records.startswith("/logs/") else []
