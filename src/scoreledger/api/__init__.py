@@ -1,1 +1,4 @@
-"""The Python interface. Import its names from `scoreledger`."""
+"""The use cases, which the commands and `Lab` both call. They print nothing.
+
+Users import the public names from `scoreledger`.
+"""

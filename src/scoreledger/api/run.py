@@ -29,6 +29,23 @@ from scoreledger.runner.scheduler import Result, Scheduler
 from scoreledger.text import counted
 
 
+@dataclass(frozen=True)
+class Row:
+    """An episode's result, in tide-eval's shape.
+
+    `rewards` lacks the key `reward` where there is none, and the tag `error` then says why.
+    """
+
+    key: str
+    kind: str
+    task: str
+    tags: dict[str, Any]
+    rewards: dict[str, float]
+    uri: str
+    created_at: float
+    episode_id: str
+
+
 class RunObserver:
     """Is told how a run goes. This one ignores it all."""
 
@@ -162,20 +179,6 @@ def _has_failed(result: Result) -> bool:
         outcome = result.outcome
         return outcome is None or (outcome.reward is None and outcome.category is not None)
     return result.fate != "skipped"
-
-
-@dataclass(frozen=True)
-class Row:
-    """`rewards` lacks the key `reward` where there is none, and the tag `error` then says why."""
-
-    key: str
-    kind: str
-    task: str
-    tags: dict[str, Any]
-    rewards: dict[str, float]
-    uri: str
-    created_at: float
-    episode_id: str
 
 
 def as_row(result: Result) -> Row:

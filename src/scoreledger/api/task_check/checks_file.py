@@ -1,4 +1,4 @@
-"""What a task's author says of it, in tests/checks.toml."""
+"""Reads tests/checks.toml: the score that a task's reference must get, and the cheats to try."""
 
 import posixpath
 from pathlib import Path
@@ -33,7 +33,7 @@ class _FileTable(msgspec.Struct, forbid_unknown_fields=True):
 class Cheat(NamedTuple):
     name: str
     content: bytes
-    is_script: bool  # that runs in place of the agent; or else a submission
+    is_script: bool  # a script runs in place of the agent, and anything else is submitted
     reason: str
     at_most: float
 

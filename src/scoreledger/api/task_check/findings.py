@@ -21,6 +21,7 @@ class Findings:
     rows: list[Finding] = field(default_factory=list)
 
     def note(self, check: str, problem: str | None, otherwise: str = "") -> None:
+        """The check fails if there is a `problem`, and else passes with the detail `otherwise`."""
         self._add(check, "fail" if problem else "pass", problem or otherwise)
 
     def skip(self, check: str, why: str) -> None:

@@ -19,13 +19,13 @@ _JUNK = {
     "an empty list": b"[]",
     "raw bytes": b"\xff\0",
 }
-_CATCH = "catch that, and return a low reward"
+_CATCH_ADVICE = "catch that, and return a low reward"
 _MOST_REPEATS = 10
 _ENOUGH_SEC = 1.0  # a slow scorer is repeated only once
 
 
 class Scorers(AsyncExitStack):
-    """The one that gives feedback, and then the final one if there is one."""
+    """A task's running scorers: the one that gives feedback, and the final one if there is one."""
 
     async def start(self, spec: EpisodeSpec, files: TaskFiles, lab: Path, scratch: Path) -> None:
         assert spec.rules is not None
@@ -44,7 +44,9 @@ class Scorers(AsyncExitStack):
         for script, scorer in self._scorers.items():
             judged = await scorer.judge(cheat.content)
             if judged.error:
-                findings.note(cheat.check, f"{script} fails ({judged.notes.complaint}): {_CATCH}")
+                findings.note(
+                    cheat.check, f"{script} fails ({judged.notes.complaint}): {_CATCH_ADVICE}"
+                )
                 return
             reasons.append(judged.notes.reason)
         note_cheat(findings, cheat, judged.score, reasons)
@@ -55,7 +57,7 @@ class Scorers(AsyncExitStack):
             for script, scorer in self._scorers.items():
                 if (judged := await scorer.judge(content)).error:
                     said = f"{script} fails on {what} ({judged.notes.complaint})"
-                    findings.note("junk", f"{said}: {_CATCH}")
+                    findings.note("junk", f"{said}: {_CATCH_ADVICE}")
                     return
         findings.note("junk", None, f"it scores {', '.join(_JUNK)}")
 

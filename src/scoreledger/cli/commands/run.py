@@ -1,7 +1,9 @@
 """The commands that run episodes: run, sweep, stream, resume, fork and cancel."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,11 +13,12 @@ from scoreledger.errors import InputError
 from scoreledger.text import counted
 
 
-def run(
+def _run_tasks(
     context: typer.Context,
-    targets: Annotated[
-        list[str], typer.Argument(metavar="TASK", help="Names from `list`, or folders.")
-    ],
+    targets: list[str],
+    is_stream: bool = False,
+    shuffle: int | None = None,
+    *,
     agent: o.Agent = None,
     model: o.Model = None,
     agent_args: o.AgentArgs = None,
@@ -44,13 +47,7 @@ def run(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Run an agent on tasks. Running it again resumes.
-
-    Examples:
-      scoreledger run circle-packing --local --command "python agent.py"
-      scoreledger run circle-packing --agent oracle --env bubblewrap
-      scoreledger run tsp-tour --agent steady --model openai/gpt-5.5 --max-cost 5
-    """
+    """What `run` and `stream` both do. Its keyword-only parameters are the options of both."""
     from scoreledger.api.plans import plan_tasks
     from scoreledger.cli.run_plan import carry_out
     from scoreledger.ledger.fold.sweep_groups import PLAIN_RUN
@@ -67,12 +64,66 @@ def run(
         budget=Budget(budget, max_evals, max_tokens, max_cost),
         tags=o.pairs(tags, "--tag"),
         attempts=o.attempts(attempts, harbor_attempts),
+        is_stream=is_stream,
+        shuffle=shuffle,
         concurrent=concurrent,
         max_retries=max_retries,
         tasks_dir=context.obj,
         warn=warn,
     )
     raise typer.Exit(carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label))
+
+
+def _with_task_options[F: Callable[..., None]](command: F) -> F:
+    """Typer reads a command's options from its signature, so this spells `**options` out."""
+    *own, _ = inspect.signature(command).parameters.values()
+    names = {one.name for one in own}
+    shared = inspect.signature(_run_tasks).parameters.values()
+    own += (one for one in shared if one.kind == one.KEYWORD_ONLY and one.name not in names)
+    command.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
+    return command
+
+
+@_with_task_options
+def run(
+    context: typer.Context,
+    targets: Annotated[
+        list[str], typer.Argument(metavar="TASK", help="Names from `list`, or folders.")
+    ],
+    **options: Any,
+) -> None:
+    """Run an agent on tasks. Running it again resumes.
+
+    Examples:
+      scoreledger run circle-packing --local --command "python agent.py"
+      scoreledger run circle-packing --agent oracle --env bubblewrap
+      scoreledger run tsp-tour --agent steady --model openai/gpt-5.5 --max-cost 5
+    """
+    _run_tasks(context, targets, **options)
+
+
+@_with_task_options
+def stream(
+    context: typer.Context,
+    words: Annotated[
+        list[str], typer.Argument(metavar="NAME TASK", help="Its name, then its tasks in order.")
+    ],
+    name: Annotated[str | None, typer.Option("--name", hidden=True)] = None,
+    shuffle: Annotated[
+        int | None, typer.Option(metavar="SEED", help="Shuffle the tasks with this seed.")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Run tasks in order, carrying the agent's state folder along.
+
+    Examples:
+      scoreledger stream week1 task-a task-b --local --command "python agent.py"
+      scoreledger stream scans 'cl-bench/bsm-*' --agent oracle --env bubblewrap
+    """
+    name, targets = (words[0], words[1:]) if name is None else (name, words)
+    if not targets:
+        raise InputError("a stream needs a name and then its tasks: stream NAME TASK...")
+    _run_tasks(context, targets, is_stream=True, shuffle=shuffle, name=name, **options)
 
 
 def sweep(
@@ -102,74 +153,6 @@ def sweep(
     choice = ExecutorChoice(local, fake, env)
     plan = plan_sweep(
         file, choice, concurrent=concurrent, max_retries=max_retries, tasks_dir=context.obj
-    )
-    raise typer.Exit(carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label))
-
-
-def stream(
-    context: typer.Context,
-    words: Annotated[
-        list[str], typer.Argument(metavar="NAME TASK", help="Its name, then its tasks in order.")
-    ],
-    name: Annotated[str | None, typer.Option("--name", hidden=True)] = None,
-    shuffle: Annotated[
-        int | None, typer.Option(metavar="SEED", help="Shuffle the tasks with this seed.")
-    ] = None,
-    agent: o.Agent = None,
-    model: o.Model = None,
-    agent_args: o.AgentArgs = None,
-    env: o.Env = None,
-    env_args: o.EnvArgs = None,
-    trial_args: o.TrialArgs = None,
-    timeout_multiplier: o.TimeoutMultiplier = None,
-    local: o.Local = False,
-    command: o.Command = None,
-    fake: o.Fake = False,
-    budget: o.Budget = None,
-    max_evals: o.MaxEvals = None,
-    max_tokens: o.MaxTokens = None,
-    max_cost: o.MaxCost = None,
-    tags: o.Tags = None,
-    attempts: o.Attempts = None,
-    harbor_attempts: o.HarborAttempts = None,
-    concurrent: o.Concurrent = None,
-    max_retries: o.MaxRetries = None,
-    detach: o.Detach = False,
-    label: o.Labels = None,
-    dry_run: o.DryRun = False,
-    lab: o.Lab = o.DEFAULT_LAB,
-    output: o.Output = o.Format.TABLE,
-) -> None:
-    """Run tasks in order, carrying the agent's state folder along.
-
-    Examples:
-      scoreledger stream week1 task-a task-b --local --command "python agent.py"
-      scoreledger stream scans 'cl-bench/bsm-*' --agent oracle --env bubblewrap
-    """
-    from scoreledger.api.plans import plan_tasks
-    from scoreledger.cli.run_plan import carry_out
-    from scoreledger.runner.budget import Budget
-    from scoreledger.runner.executors.selection import ExecutorChoice
-
-    name, targets = (words[0], words[1:]) if name is None else (name, words)
-    if not targets:
-        raise InputError("a stream needs a name and then its tasks: stream NAME TASK...")
-    settings = o.harbor_settings(env_args, trial_args, timeout_multiplier)
-    config = {"name": agent, "model_name": model, "command": command}
-    plan = plan_tasks(
-        name,
-        targets,
-        config | o.pairs(agent_args, "--agent-arg"),
-        ExecutorChoice(local, fake, env, settings),
-        budget=Budget(budget, max_evals, max_tokens, max_cost),
-        tags=o.pairs(tags, "--tag"),
-        attempts=o.attempts(attempts, harbor_attempts),
-        is_stream=True,
-        shuffle=shuffle,
-        concurrent=concurrent,
-        max_retries=max_retries,
-        tasks_dir=context.obj,
-        warn=warn,
     )
     raise typer.Exit(carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label))
 

@@ -31,11 +31,13 @@ class RunningEpisode:
     submissions: int
     best: float | None
     best_told_at: float = 0.0
-    untold_best: p.Scored | None = None
+    untold_best: p.Scored | None = None  # an improvement that came too soon after the last
     was_told_of_null: bool = False
 
 
 class ProgressLines(Progress):
+    """A line for each thing that happens to an episode, out of `total`."""
+
     def __init__(self, total: int) -> None:
         self.total = total
         self.done = 0
@@ -108,11 +110,11 @@ class ProgressLines(Progress):
         if spec.evidence == "reported":
             used = f"after {duration(outcome.t)}"
         parts = [reward, "(simulated)" if spec.evidence == "simulated" else used]
-        news = " ".join(filter(None, [*parts, self.picture(spec, outcome.t)]))
+        news = " ".join(filter(None, [*parts, self.score_curve(spec, outcome.t)]))
         self.tell(spec, news + (f"; {why}" if why else "") + self._count())
 
-    def picture(self, spec: EpisodeSpec, used_sec: float) -> str:
-        """Of how an episode that has ended got there."""
+    def score_curve(self, spec: EpisodeSpec, used_sec: float) -> str:
+        """How the best score of an episode that has ended rose, where that can be drawn."""
         return ""
 
     def skipped(self, spec: EpisodeSpec, outcome: p.Outcome) -> None:

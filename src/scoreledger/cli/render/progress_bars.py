@@ -1,4 +1,4 @@
-"""How an episode's best score rose, in a few characters."""
+"""Progress in a terminal: a bar and a sparkline for each running episode, under the plain lines."""
 
 from bisect import bisect_right
 from collections.abc import Callable
@@ -16,11 +16,15 @@ from scoreledger.judge import protocol as p
 from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.text import counted, duration, number, printable
 
+_MOST_ROWS = 12
+_BAR_CELLS = 12
 _SPARKLINE_CELLS = 12
 _SPARKLINE_BARS = {False: "▁▂▃▄▅▆▇█", True: "_.-=*#"}  # by `is_ascii`
 
 
 class BestScores:
+    """An episode's best score over time."""
+
     def __init__(self) -> None:
         self._rises: list[tuple[float, float]] = []
 
@@ -45,13 +49,9 @@ class BestScores:
         return cells
 
 
-_MOST_ROWS = 12
-_BAR_CELLS = 12
-
-
 class ProgressBars(ProgressLines):
     def __enter__(self) -> Self:
-        self._climbs: dict[str, BestScores] = {}
+        self._bests: dict[str, BestScores] = {}
         console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._live = Live(
             console=console, get_renderable=self._render, transient=True, redirect_stdout=False
@@ -66,19 +66,19 @@ class ProgressBars(ProgressLines):
     def improved(self, running: RunningEpisode, verdict: p.Scored) -> None:
         """The episode's row shows it."""
         running.untold_best = None
-        self._climbs[running.spec.id].rise(verdict.t, verdict.best)
+        self._bests[running.spec.id].rise(verdict.t, verdict.best)
 
     def opened(self, opened: p.Opened, clock: Callable[[], float]) -> None:
-        self._climbs[opened.spec.id] = climb = BestScores()
-        climb.rise(opened.standing.t, opened.standing.best)
+        self._bests[opened.spec.id] = bests = BestScores()
+        bests.rise(opened.standing.t, opened.standing.best)
         super().opened(opened, clock)
 
-    def picture(self, spec: EpisodeSpec, used_sec: float) -> str:
-        climb = self._climbs.pop(spec.id, BestScores())
-        return self._sparkline(climb, used_sec).strip() if climb.has_risen else ""
+    def score_curve(self, spec: EpisodeSpec, used_sec: float) -> str:
+        bests = self._bests.pop(spec.id, BestScores())
+        return self._sparkline(bests, used_sec).strip() if bests.has_risen else ""
 
-    def _sparkline(self, climb: BestScores, used_sec: float) -> str:
-        return climb.sparkline(used_sec, is_ascii=self._live.console.options.ascii_only)
+    def _sparkline(self, bests: BestScores, used_sec: float) -> str:
+        return bests.sparkline(used_sec, is_ascii=self._live.console.options.ascii_only)
 
     def _render(self) -> RenderableType:
         running = list(self.running.values())
@@ -93,7 +93,7 @@ class ProgressBars(ProgressLines):
                 f"{duration(int(used))}/{duration(limit)}",
                 counted(one.submissions, "eval"),
                 Text(f"best {number(one.best)}", "bold"),
-                Text(self._sparkline(self._climbs.get(one.spec.id, BestScores()), used), "cyan"),
+                Text(self._sparkline(self._bests.get(one.spec.id, BestScores()), used), "cyan"),
             )
         summary = f"{self.done:,} of {self.total:,} done, {len(running):,} running"
         return Group(rows, Text(summary, "dim"))
