@@ -137,7 +137,7 @@ def ask_judge(folder: LabFolder, requests: Iterable[p.Request]) -> list[p.Reply]
         return asyncio.run(ask())
 
 
-def staff_of(lab: RemoteLab) -> p.ClusterStatus | None:
+def cluster_status(lab: RemoteLab) -> p.ClusterStatus | None:
     """None where no judge answers soon."""
 
     async def ask() -> p.ClusterStatus | None:

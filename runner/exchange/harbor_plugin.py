@@ -40,7 +40,7 @@ from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.executors.harbor import HarborExecutor
 from scoreledger.runner.harbor import internals, results, settings, task_copy
 from scoreledger.runner.lab_session import open_session, services_for
-from scoreledger.runner.planning.log_plan import salt_and_log, salt_episodes
+from scoreledger.runner.planning.log_plan import log_plan, salt_episodes
 from scoreledger.runner.planning.plan import MAX_RETRIES, Plan, make_plan, plan_episode, with_id
 from scoreledger.runner.progress import Progress
 from scoreledger.runner.tasks.catalogue import Catalogue, TaskLoader
@@ -167,9 +167,7 @@ class LedgerPlugin(BaseJobPlugin):
         return plan_episode(executor, task, described, budget, {}, key=self._key)
 
     async def _plan(self, episodes: list[PlannedEpisode]) -> None:
-        plan = await salt_and_log(
-            self._session, make_plan(self._name, episodes, self._retry, Pacing())
-        )
+        plan = await log_plan(self._session, make_plan(self._name, episodes, self._retry, Pacing()))
         self._plans |= {episode.spec.id: plan for episode in plan.episodes}
 
     async def _trial_started(self, event: TrialHookEvent) -> None:

@@ -31,7 +31,7 @@ _HASHES_PER_REQUEST = 2000
 _REQUEST_BYTES = 256 * 2**10
 
 
-async def salt_and_log(session: Session, plan: Plan) -> Plan:
+async def log_plan(session: Session, plan: Plan) -> Plan:
     """Gives the plan as it is logged: the same episodes in the same order, under salted ids."""
     episodes = await salt_episodes(session, plan.episodes)
     sweep_id = plan_id(plan.header, episodes)

@@ -1,7 +1,8 @@
-"""Turns what a user types into task folders."""
+"""Turns what a user types into tasks: folders, names, benchmarks and ids in Harbor's registry."""
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -9,9 +10,53 @@ from functools import cached_property
 from pathlib import Path
 
 from scoreledger.errors import InputError, did_you_mean
-from scoreledger.runner.tasks import harbor_registry
+from scoreledger.runner.concurrency import run_blocking
 from scoreledger.runner.tasks.benchmarks import FILE_NAME, CachedBenchmark, read_benchmarks
 from scoreledger.runner.tasks.task import Task, load_task
+
+_REGISTRY_VARIABLE = "SCORELEDGER_REGISTRY"
+_REGISTRY_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*(@[\w.:-]+)?|@[\w.:-]+)")
+
+
+def is_registry_id(target: str) -> bool:
+    return bool(_REGISTRY_ID.fullmatch(target))
+
+
+def _download_from_registry(target: str) -> list[Path]:
+    try:
+        return run_blocking(_ask_registry(target))
+    except Exception as error:
+        said = " ".join(str(error).split())[:300] or type(error).__name__
+        raise InputError(
+            f"no task {target!r} here, and Harbor's registry did not give it ({said}): "
+            "check the id, or give a folder or a name from `scoreledger list`"
+        ) from error
+
+
+async def _ask_registry(target: str) -> list[Path]:
+    from harbor.models.job.config import DatasetConfig
+    from harbor.models.trial.config import TaskConfig
+    from harbor.tasks.client import TaskClient
+
+    async def fetch(tasks: list[TaskConfig]) -> list[Path]:
+        done = await TaskClient().download_tasks([task.get_task_id() for task in tasks])
+        return [result.path for result in done.results]
+
+    name, _, version = target.partition("@")
+    if registry := os.environ.get(_REGISTRY_VARIABLE):
+        place = {"registry_url" if "://" in registry else "registry_path": registry}
+        if "/" in name:
+            raise ValueError(f"${_REGISTRY_VARIABLE} is set, and its ids are NAME@VERSION")
+        dataset = DatasetConfig.model_validate({"name": name, "version": version} | place)
+    elif "/" not in name:
+        dataset = DatasetConfig(name=name, version=version)
+    else:
+        try:
+            return await fetch([TaskConfig(name=name, ref=version or None)])
+        except Exception:  # a task's id and a dataset's look alike
+            dataset = DatasetConfig(name=name, ref=version or None)
+    return await fetch(await dataset.get_task_configs())
+
 
 BUILT_IN = Path(__file__).resolve().parents[2] / "tasks"
 _MAX_DEPTH = 5
@@ -63,8 +108,8 @@ class Catalogue:
         if not glob.has_magic(wanted) and (folders := _named(tasks, wanted)):
             return folders
         is_near = (self._base / first).exists() or bool(matching(self._own_tasks(), f"{first}/*"))
-        if harbor_registry.is_registry_id(target) and not is_near:
-            return harbor_registry.download(target)
+        if is_registry_id(target) and not is_near:
+            return _download_from_registry(target)
         raise self._not_found(target, path, [*tasks, *self.benchmarks])
 
     def fetch(self, target: str, limit: int | None = None, mirror: str | None = None) -> list[Path]:

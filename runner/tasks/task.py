@@ -21,6 +21,7 @@ from scoreledger.files import read_text
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.spec import Rules
+from scoreledger.ledger.task_toml import TIDE_SCORER, TaskSettings, TaskToml
 from scoreledger.ledger.trees.file_names import encode_name
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, write_manifest
 from scoreledger.ledger.trees.task_files import (
@@ -30,7 +31,6 @@ from scoreledger.ledger.trees.task_files import (
     salted_digest,
     task_digest,
 )
-from scoreledger.runner.tasks.task_toml import TIDE_SCORER, TaskSettings, TaskToml
 
 # The agent sees public files. The judge sees all. Hidden ones are also kept out of bundles.
 type Visibility = Literal["public", "private", "hidden"]

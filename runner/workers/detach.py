@@ -1,15 +1,62 @@
-"""Leaves a logged sweep to the workers."""
+"""Leaves a logged sweep to the workers. Labels say what a worker has, and what an episode needs."""
 
+import re
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.events import SweepDetached
 from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.store.blobs import BlobStore
+from scoreledger.ledger.task_toml import TaskToml
+from scoreledger.ledger.trees.file_names import decode_name
+from scoreledger.ledger.trees.manifest import read_page, read_root
 from scoreledger.runner.cancellation import revive
 from scoreledger.runner.lab_session import Session
-from scoreledger.runner.workers.labels import gpu_tasks
+from scoreledger.system import bubblewrap, docker_engine
+
+MAX_LABELS = 32
+_LABEL = re.compile(r"[a-z0-9][a-z0-9_.=-]{0,62}")
+
+
+def parse_labels(given: Iterable[str] | None) -> tuple[str, ...]:
+    labels = {part.strip().lower() for one in given or () for part in one.split(",")} - {""}
+    if len(labels) > MAX_LABELS:
+        raise InputError(f"give at most {MAX_LABELS} labels")
+    for label in labels:
+        if not _LABEL.fullmatch(label):
+            raise InputError(
+                f"{label[:70]!r} is no label: use up to 63 letters, digits and _ . = -, such as gpu"
+            )
+    return tuple(sorted(labels))
+
+
+def sandboxes_here() -> set[str]:
+    """The labels that a worker finds by itself."""
+    reasons = {
+        "docker": docker_engine.why_unavailable(),
+        "bubblewrap": bubblewrap.why_unavailable(),
+    }
+    return {name for name, reason in reasons.items() if reason is None}
+
+
+async def gpu_task_digests(blobs: BlobStore, specs: Iterable[EpisodeSpec]) -> tuple[str, ...]:
+    """The digests of the tasks whose container would ask the worker's Docker for a GPU."""
+    tasks = {spec.task_digest: spec for spec in specs if spec.isolation == "docker"}
+    return tuple([digest for digest, spec in sorted(tasks.items()) if await _gpus(blobs, spec)])
+
+
+async def _gpus(blobs: BlobStore, spec: EpisodeSpec) -> object:
+    if (override := (spec.settings or {}).get("environment", {}).get("override_gpus")) is not None:
+        return override
+    for page in await read_root(spec.setup_tree, blobs.get) if spec.setup_tree else ():
+        for entry in await read_page(page, blobs.get):
+            if decode_name(entry.path) == "task.toml":
+                content = b"".join([await blobs.get(piece) for piece in entry.pieces])
+                return TaskToml.parse(content).get("environment", "gpus")
+    return None
 
 
 class Queued(NamedTuple):
@@ -31,7 +78,7 @@ async def detach(
     detachment = SweepDetached(
         request=secrets.token_hex(16),
         labels=labels,
-        gpu_tasks=await gpu_tasks(session.blobs, specs),
+        gpu_tasks=await gpu_task_digests(session.blobs, specs),
         concurrency=concurrency,
     )
     reply = await session.judge.ask(p.Detach(sweep_id, detachment))
@@ -39,7 +86,9 @@ async def detach(
     return Queued(reply.left, set(map(detachment.needs, specs)))
 
 
-def unmet(needs: Collection[tuple[str, ...]], staff: p.ClusterStatus) -> list[tuple[str, ...]]:
+def unmet_needs(
+    needs: Collection[tuple[str, ...]], staff: p.ClusterStatus
+) -> list[tuple[str, ...]]:
     """The sets of labels that no worker has."""
     offers = [set(worker.labels) for worker in staff.workers if worker.status == "working"]
     return sorted(need for need in needs if not any(offer.issuperset(need) for offer in offers))

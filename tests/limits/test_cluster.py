@@ -8,7 +8,7 @@ from scoreledger.lab.deployment import parse_nodes
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.spec import Pacing, RetryPolicy
-from scoreledger.runner.workers.labels import parse_labels
+from scoreledger.runner.workers.detach import parse_labels
 from tests.limits.table import is_the_most, lower, row
 from tests.support.logs import SPEC, Log
 

@@ -11,14 +11,13 @@ import typer
 import scoreledger
 from scoreledger import metrics
 from scoreledger.cli.app import app
-from scoreledger.ledger import events
+from scoreledger.ledger import events, task_toml
 from scoreledger.projections.database import Database
 from scoreledger.projections.metrics import macros
 from scoreledger.projections.tables.schema import TABLES
 from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.episode import agent_api
 from scoreledger.runner.planning import sweep_file
-from scoreledger.runner.tasks import task_toml
 
 PINNED = Path(__file__).parents[1] / "golden" / "interface.txt"
 # Users make these and hand them over. Their members are for scoreledger or Harbor.

@@ -2,9 +2,9 @@
 
 import pytest
 
+from scoreledger.ledger.task_toml import read_task_toml
 from scoreledger.runner.tasks.catalogue import BUILT_IN, Catalogue
 from scoreledger.runner.tasks.task import load_task
-from scoreledger.runner.tasks.task_toml import read_task_toml
 from scoreledger.runner.tasks.template import TEMPLATE, copy_task
 from tests.support.sandboxes import Ground, needs_bubblewrap
 

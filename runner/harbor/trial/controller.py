@@ -23,6 +23,7 @@ from harbor.trial.trial import Trial
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import Setup, Usage
+from scoreledger.ledger.task_toml import DEFAULT_TIME_SEC
 from scoreledger.runner.agents.environment_variables import URL
 from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.environments.docker.environment import register_as_docker
@@ -36,7 +37,6 @@ from scoreledger.runner.harbor.trial.agent_phase import AgentHandle, AgentPhase
 from scoreledger.runner.harbor.trial.progress import StepProgress, TrialProgress
 from scoreledger.runner.harbor.trial.sandbox import TrialSandbox
 from scoreledger.runner.harbor.trial.sandbox_folders import STATE_DIR, SandboxFolders
-from scoreledger.runner.tasks.task_toml import DEFAULT_TIME_SEC
 from scoreledger.runner.traces.files import TRIALS
 from scoreledger.system.docker_engine import OWNER_LABEL
 

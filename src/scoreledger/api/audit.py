@@ -38,9 +38,9 @@ from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.payloads import read_ahead
 from scoreledger.ledger.replay import Replay
 from scoreledger.ledger.spec import EpisodeSpec, Rules
+from scoreledger.ledger.task_toml import OUR_SCORER, TIDE_SCORER, read_task_toml
 from scoreledger.ledger.trees.task_files import TaskFiles
 from scoreledger.runner.harbor.host import regrade as harbor
-from scoreledger.runner.tasks.task_toml import OUR_SCORER, TIDE_SCORER, read_task_toml
 from scoreledger.text import listed
 
 _MAX_EPISODES_AT_ONCE = 4

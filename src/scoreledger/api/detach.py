@@ -8,12 +8,11 @@ from scoreledger.api.status import unmet_need_warnings
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.fold.lookup import find_sweeps
-from scoreledger.runner.lab_session import open_session, services_for, staff_of
+from scoreledger.runner.lab_session import cluster_status, open_session, services_for
 from scoreledger.runner.planning.from_log import episodes_left
-from scoreledger.runner.planning.log_plan import salt_and_log
+from scoreledger.runner.planning.log_plan import log_plan
 from scoreledger.runner.planning.plan import Plan
-from scoreledger.runner.workers.detach import detach
-from scoreledger.runner.workers.labels import parse_labels
+from scoreledger.runner.workers.detach import detach, parse_labels
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ async def detach_plan(lab: RemoteLab, plan: Plan, labels: Iterable[str] | None) 
     wanted, concurrent = parse_labels(labels), plan.stated_concurrency
     with services_for(lab):
         async with open_session(lab) as session:
-            plan = await salt_and_log(session, plan)
+            plan = await log_plan(session, plan)
             specs = [episode.spec for episode in plan.episodes]
             queued, needs = await detach(
                 session, plan.id, specs, wanted, concurrent, revive_cancelled=True
@@ -72,4 +71,4 @@ async def detach_unfinished(
 async def why_waiting(lab: RemoteLab, sweeps: Iterable[DetachedSweep]) -> list[str]:
     """A warning for each kind of worker that their episodes need, and that is not there."""
     needs = {labels for sweep in sweeps if sweep.queued for labels in sweep.needs}
-    return unmet_need_warnings(needs, await asyncio.to_thread(staff_of, lab)) if needs else []
+    return unmet_need_warnings(needs, await asyncio.to_thread(cluster_status, lab)) if needs else []

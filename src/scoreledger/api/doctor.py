@@ -18,7 +18,7 @@ from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.store.jetstream import replicas_of_log
 from scoreledger.ledger.store.remote_connection import own_credentials
 from scoreledger.runner.environments.bubblewrap import cgroups, network
-from scoreledger.runner.lab_session import staff_of
+from scoreledger.runner.lab_session import cluster_status
 from scoreledger.system import bubblewrap, docker_engine
 from scoreledger.text import counted, listed
 
@@ -164,7 +164,7 @@ async def _replicas(lab: RemoteLab) -> Finding:
 
 
 def _judges(lab: RemoteLab) -> Finding:
-    if (staff := staff_of(lab)) is None:
+    if (staff := cluster_status(lab)) is None:
         return Finding("judges", "fail", "none answers: start one with `scoreledger serve`")
     workers = counted(len(staff.workers), "worker")
     return Finding("judges", "ok", f"{len(staff.judges)} at work, with {workers}")

@@ -36,7 +36,7 @@ from scoreledger.ledger.fold.lookup import (
 )
 from scoreledger.ledger.fold.sweep_groups import sweep_names
 from scoreledger.projections.rows import Rows
-from scoreledger.runner.lab_session import ask_judge, staff_of
+from scoreledger.runner.lab_session import ask_judge, cluster_status
 from scoreledger.runner.planning.from_log import episodes_left
 from scoreledger.text import counted, listed, spreadsheet_cell
 
@@ -178,7 +178,9 @@ def _trees_to_reveal(state: LabState, selection: Selection) -> set[str]:
 
 
 def _can_sign(lab: LabFolder) -> bool:
-    return staff_of(lab) is not None if isinstance(lab, RemoteLab) else lab.private_key.exists()
+    return (
+        cluster_status(lab) is not None if isinstance(lab, RemoteLab) else lab.private_key.exists()
+    )
 
 
 def _bundle_remarks(written: Written, selection: Selection) -> Iterator[str]:

@@ -22,7 +22,7 @@ from scoreledger.ledger.fold.sweep_groups import sweep_names
 from scoreledger.runner import cancellation
 from scoreledger.runner.lab_session import Session, open_session, services_for
 from scoreledger.runner.planning.from_log import LogPlanner, episodes_left, is_cut_off_import
-from scoreledger.runner.planning.log_plan import salt_and_log
+from scoreledger.runner.planning.log_plan import log_plan
 from scoreledger.runner.planning.plan import Plan
 from scoreledger.runner.progress import Progress
 from scoreledger.runner.scheduler import Result, Scheduler
@@ -89,7 +89,7 @@ async def run_plan(
     session: Session, plan: Plan, observer: RunObserver, slots: asyncio.Semaphore | None = None
 ) -> RunResult:
     """Logs the plan, and runs what is left of it. `slots` replaces the plan's own concurrency."""
-    plan = await salt_and_log(session, plan)
+    plan = await log_plan(session, plan)
     results = await _schedule(session, plan, observer, slots, revive_cancelled=True)
     return RunResult([plan.id], {episode.spec.id for episode in plan.episodes}, results)
 

@@ -49,9 +49,9 @@ def status(
 
 def cluster(lab: str) -> Cluster:
     """Asks a judge of the lab. Raises NoJudgeError if none answers soon."""
-    from scoreledger.runner.lab_session import staff_of
+    from scoreledger.runner.lab_session import cluster_status
 
-    if (reply := staff_of(shared_lab(lab, "--workers"))) is None:
+    if (reply := cluster_status(shared_lab(lab, "--workers"))) is None:
         raise NoJudgeError(_NO_JUDGE)
     workers = Rows(_WORKER_COLUMNS, list(map(_worker_row, reply.workers)))
     return Cluster(len(reply.judges), workers, unmet_need_warnings(reply.needs, reply))
@@ -61,12 +61,12 @@ def unmet_need_warnings(
     needs: Collection[tuple[str, ...]], reply: ClusterStatus | None
 ) -> list[str]:
     """Why episodes that need these sets of labels would wait. `reply` is None with no judge."""
-    from scoreledger.runner.workers.detach import unmet
+    from scoreledger.runner.workers.detach import unmet_needs
 
     if reply is None:
         return [_NO_JUDGE]
     warnings = []
-    for labels in unmet(needs, reply):
+    for labels in unmet_needs(needs, reply):
         having = f" that has {' and '.join(labels)}" if labels else ""
         flags = "".join(f" --label {one}" for one in labels if one not in ("docker", "bubblewrap"))
         warnings.append(f"episodes wait for a worker{having}: start `scoreledger worker{flags}`")

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from scoreledger.errors import InputError
+from scoreledger.ledger.task_toml import read_task_toml
 from scoreledger.runner.tasks.benchmarks import CachedBenchmark
 from scoreledger.runner.tasks.catalogue import BUILT_IN, Catalogue, matching
-from scoreledger.runner.tasks.task_toml import read_task_toml
 from scoreledger.runner.tasks.template import TEMPLATE, copy_task
 
 

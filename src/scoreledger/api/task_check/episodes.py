@@ -20,6 +20,7 @@ from scoreledger.api.task_check.scorers import REPEATABLE, note_cheat
 from scoreledger.errors import InputError
 from scoreledger.judge.audit.findings import agrees
 from scoreledger.ledger.causes import OUTAGES
+from scoreledger.ledger.task_toml import OUR_SCORER
 from scoreledger.runner.budget import Budget
 from scoreledger.runner.episode.executor import Executor, PlannedEpisode
 from scoreledger.runner.harbor.host.preflight import check_task
@@ -27,7 +28,6 @@ from scoreledger.runner.harbor.settings import first_problem
 from scoreledger.runner.harbor.task_copy import folder_name
 from scoreledger.runner.planning.plan import plan_episode
 from scoreledger.runner.tasks.task import Task, load_task
-from scoreledger.runner.tasks.task_toml import OUR_SCORER
 
 REFERENCE = "reference"
 NOTHING = "doing nothing"

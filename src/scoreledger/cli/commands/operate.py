@@ -112,7 +112,7 @@ def worker(
     from scoreledger.cli.signals import until_interrupted
     from scoreledger.lab.location import shared_lab
     from scoreledger.runner.lab_session import open_session, services_for
-    from scoreledger.runner.workers.labels import parse_labels, sandboxes_here
+    from scoreledger.runner.workers.detach import parse_labels, sandboxes_here
     from scoreledger.runner.workers.worker import Worker
 
     shared = shared_lab(lab, "a worker")

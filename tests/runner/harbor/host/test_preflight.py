@@ -15,7 +15,7 @@ from scoreledger.runner.harbor.protocol import AgentProbe
 from scoreledger.runner.harbor.task_copy import unset_mount_variables
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.planning.from_log import LogPlanner
-from scoreledger.runner.planning.log_plan import salt_and_log
+from scoreledger.runner.planning.log_plan import log_plan
 from scoreledger.runner.planning.plan import check_machine, make_plan, plan_episode
 from scoreledger.runner.tasks.catalogue import Catalogue
 from scoreledger.runner.tasks.task import load_task
@@ -45,7 +45,7 @@ async def test_a_resume_gives_each_sweep_its_own_environment(project):
     folder = LabFolder.at(project.lab)
     with services_for(folder):
         async with open_session(folder) as session:
-            plans = [await salt_and_log(session, one) for one in plans]
+            plans = [await log_plan(session, one) for one in plans]
             async with replay_lab(folder) as replay:
                 replanner = LogPlanner(replay, project.root)
                 left = [

@@ -9,7 +9,7 @@ from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.agents.description import describe_agent
 from scoreledger.runner.agents.from_log import launcher_on_worker
 from scoreledger.runner.tasks.task import load_task
-from scoreledger.runner.workers.labels import gpu_tasks
+from scoreledger.runner.workers.detach import gpu_task_digests
 
 
 @pytest.mark.parametrize(
@@ -62,4 +62,4 @@ async def test_a_task_that_asks_docker_for_a_gpu_needs_that_label(project):
         spec("given", "", {"environment": {"override_gpus": 2}}),
         spec("denied", "[environment]\ngpus = 1", {"environment": {"override_gpus": 0}}),
     ]
-    assert await gpu_tasks(SimpleNamespace(get=get), specs) == ("asks", "given")
+    assert await gpu_task_digests(SimpleNamespace(get=get), specs) == ("asks", "given")
