@@ -1,1 +1,1 @@
-"""Tables and reports, derived from the log."""
+"""Tables, metrics and reports, derived from the log. Start at database.py."""

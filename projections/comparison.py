@@ -14,11 +14,12 @@ from scoreledger.projections.rows import Record, Rows
 from scoreledger.projections.selection import Selection
 
 _NAMED = ("sweep", "agent", "model")  # what a bare word may be, in this order
+# Within one side, these must be equal.
 _CONDITIONS = (
     *("agent", "model", "evidence", "isolation", *BUDGET),
     *("agent_digest", "task_digest", "settings"),
 )
-_LEVEL_GROUND = ("evidence", "isolation", *BUDGET)
+_SHOULD_MATCH = ("evidence", "isolation", *BUDGET)  # between the two sides
 _EPISODES = f"""
     SELECT episode_id, task, tags, stream, counts, {", ".join(_CONDITIONS)}, episodes.sweep,
         episodes.reward, harbor_reward
@@ -78,7 +79,7 @@ def _side(database: Database, episodes: list[Record], text: str) -> list[Record]
         chosen = [one for one in chosen if one["episode_id"] in ids]
     if not chosen:
         raise InputError(f"no episode fits all of {text}: `scoreledger report` shows what there is")
-    _check_is_one_thing(chosen, text)
+    _refuse_mixed_conditions(chosen, text)
     return chosen
 
 
@@ -92,11 +93,11 @@ def _ids_for(database: Database, episodes: list[Record], term: str) -> set[str]:
         raise InputError(f"no sweep, agent or model is called {term!r}: {fix}")
     if name == "sweep":
         plans = literals(find_sweeps(database.state, value))
-        members = database.rows(f"""
+        planned = database.rows(f"""
             SELECT episode_id FROM log.sweep_episodes
             WHERE list_has_any(sweep_ids, ARRAY({plans})) AND NOT superseded
         """)
-        return {id_ for (id_,) in members.values}
+        return {id_ for (id_,) in planned.values}
 
     def fits(one: Record) -> bool:
         found = one["tags"].get(name, one.get(name))
@@ -105,7 +106,7 @@ def _ids_for(database: Database, episodes: list[Record], term: str) -> set[str]:
     return {one["episode_id"] for one in episodes if fits(one)}
 
 
-def _check_is_one_thing(side: list[Record], text: str) -> None:
+def _refuse_mixed_conditions(side: list[Record], text: str) -> None:
     for name in _CONDITIONS:
         values = defaultdict(set)
         for one in side:
@@ -128,12 +129,12 @@ def _warnings(a: list[Record], b: list[Record], *, by_name: bool) -> list[str]:
     pairs = [(of_a[task], of_b[task]) for task in of_a.keys() & of_b.keys()]
     warnings = [
         f"the two differ in {name}"
-        for name in _LEVEL_GROUND
+        for name in _SHOULD_MATCH
         if any(left[name] != right[name] for left, right in pairs)
     ]
     if edited := sum(left["task_digest"] != right["task_digest"] for left, right in pairs):
-        fate = "are paired by name all the same" if by_name else "are not paired"
-        warnings.append(f"tasks of one name and different content ({edited}) {fate}")
+        effect = "are paired by name all the same" if by_name else "are not paired"
+        warnings.append(f"tasks of one name and different content ({edited}) {effect}")
     if unscored := sum(one["reward"] is None for one in a + b):
         warnings.append(f"episodes whose reward is unknown ({unscored}) are left out")
     paired = [one for one in a + b if _name(one) in of_a and _name(one) in of_b]

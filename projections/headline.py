@@ -1,4 +1,8 @@
-"""A sweep's score over all its tasks: how sure it is, what it rests on, and Harbor's count."""
+"""A sweep's headline: its mean over all tasks, with its interval, its counts and Harbor's mean.
+
+What each episode contributes is decided in tables/sql/outcomes.sql, and which episodes share a
+headline in tables/sql/headline_episodes.sql.
+"""
 
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
@@ -16,6 +20,7 @@ _OF_OUTCOMES = """
     episode_id, counts, is_undecided, lacks_primary, named_rewards,
     harbor_counts, harbor_reward, harbor_rewards, harbor_misses
 """
+# LABELS, ORDER and COUNTS are for any query that groups `_headline_episodes`.
 LABELS = f"""
     cohort, any_value(label) AS sweep, any_value(agent) AS agent,
     max(agent_version) AS agent_version, any_value(agent_digest) AS agent_digest,
@@ -24,7 +29,6 @@ LABELS = f"""
     any_value(evidence) AS evidence, any_value(isolation) AS isolation, any_value(split) AS tags
 """
 ORDER = f"sweep, agent, model, {', '.join(BUDGET)}, tags::VARCHAR, cohort"
-# For a query that groups `_headline_episodes`. The dashboard shows the same counts.
 COUNTS = f"""
     count(DISTINCT task) AS tasks,
     greatest(count(*), any_value(share_of_job)) AS planned,
@@ -77,6 +81,11 @@ _HEADLINES = f"""
 """
 
 
+def headlines(database: Database, selection: Selection) -> Rows:
+    make_headline_episodes(database, selection)
+    return database.rows(database.with_metrics(_HEADLINES))
+
+
 def make_headline_episodes(database: Database, selection: Selection) -> None:
     """The temporary table `_headline_episodes`, a name that no custom projection can have.
 
@@ -101,8 +110,3 @@ def make_headline_episodes(database: Database, selection: Selection) -> None:
         )
         FROM ({table_query("headline_episodes")})
     """)
-
-
-def headlines(database: Database, selection: Selection) -> Rows:
-    make_headline_episodes(database, selection)
-    return database.rows(database.with_metrics(_HEADLINES))

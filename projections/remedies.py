@@ -1,4 +1,4 @@
-"""Ranks the categories of a sweep's failures by the reward that mending each could win back."""
+"""Ranks the categories of a sweep's failures by the reward that fixing each could win back."""
 
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import LABELS, ORDER, make_headline_episodes
@@ -18,11 +18,11 @@ _REMEDIES = f"""
         FROM _headline_episodes
         GROUP BY cohort
     ),
-    hopes AS (
+    intervals AS (
         -- Student's interval can reach past any reward that was seen.
         SELECT cohort,
-            if(method = 't', greatest(low, lowest), low) AS least_hope,
-            if(method = 't', least(high, highest), high) AS most_hope
+            if(method = 't', greatest(low, lowest), low) AS mean_low,
+            if(method = 't', least(high, highest), high) AS mean_high
         FROM confidence_interval('_headline_episodes', by := ['cohort'])
         JOIN groups USING (cohort)
     ),
@@ -31,13 +31,13 @@ _REMEDIES = f"""
             any_value(if(evidence = 'imported', remedy_for_import, categories.remedy)) AS advice,
             count(*) AS episodes,
             count(*) FILTER (is_undecided) AS undecided,
-            fsum(if(reward IS NULL, greatest(least_hope, 0), 0))
-                FILTER (remedy IS NOT NULL AND most_hope IS NOT NULL) AS points_low,
-            fsum(greatest(most_hope - coalesce(reward, 0), 0))
-                FILTER (remedy IS NOT NULL AND most_hope IS NOT NULL) AS points_high,
+            fsum(if(reward IS NULL, greatest(mean_low, 0), 0))
+                FILTER (remedy IS NOT NULL AND mean_high IS NOT NULL) AS points_low,
+            fsum(greatest(mean_high - coalesce(reward, 0), 0))
+                FILTER (remedy IS NOT NULL AND mean_high IS NOT NULL) AS points_high,
             list(episode_id ORDER BY task, planned_at, episode_id) AS episode_ids
         FROM _headline_episodes
-        JOIN hopes USING (cohort)
+        JOIN intervals USING (cohort)
         JOIN log.categories ON category = failure_category
         WHERE NOT excluded
         GROUP BY cohort, category, fault

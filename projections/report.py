@@ -13,10 +13,17 @@ from scoreledger.projections.rows import Record, Rows
 from scoreledger.projections.selection import Selection
 
 BUDGET = ("budget_sec", "budget_max_submissions", "budget_max_tokens", "budget_max_cost_usd")
+# Episodes are pooled only where all of these are equal.
 GROUP = (
     *("task", "task_digest", "regraded_by", "agent", "agent_version", "agent_digest", "model"),
     *(*BUDGET, "evidence", "isolation", "settings"),
     *("stream", "position", "history", "fork_of", "fork"),
+)
+AGENT_SETUP = ("agent", "agent_digest", "model", "settings", "evidence", "isolation")
+# What a series is named by, for a query that groups rows of `_groups`.
+GROUP_LABELS = ", ".join(
+    f"any_value({name}) AS {name}"
+    for name in (*AGENT_SETUP, "agent_version", *BUDGET, "stream", "position", "history", "split")
 )
 _EPISODE_FIGURES = (
     *("episodes", "scored", "mean", "std", "min", "max", "crashed", "resumed", "unscored"),
@@ -83,27 +90,46 @@ def trace_report(database: Database, selection: Selection) -> Rows:
     return Rows.of([*GROUP, *map(_tag_column, selection.by), *_TRACE_FIGURES], groups)
 
 
+def make_groups(database: Database, selection: Selection) -> None:
+    """The temporary table `_groups`: the selected episodes, with hashes to group them by.
+
+    `grp` stands for a row of the report, `problem` for a version of a task, `contender` for an
+    agent as it was set up, and `budget` for its limits.
+    """
+    database.rows(f"""
+        CREATE OR REPLACE TEMP TABLE _groups AS
+        {_labelled(database, selection)}
+        SELECT * EXCLUDE (detail),
+            hash({", ".join(GROUP)}, split) AS grp,
+            hash(task, task_digest, regraded_by) AS problem,
+            hash({", ".join(AGENT_SETUP)}, agent_version) AS contender,
+            hash({", ".join(BUDGET)}) AS budget,
+            fork_of IS NULL AND NOT excluded AND NOT superseded AS counts
+        FROM labelled
+    """)
+
+
 def _tag_column(tag: str) -> str:
     return f"tag_{tag}" if tag in (*GROUP, *_EPISODE_FIGURES, *_TRACE_FIGURES) else tag
 
 
 def _labelled(database: Database, selection: Selection) -> str:
-    """A WITH clause for `labelled`: the selected episodes, with each of GROUP and with `split`."""
+    """A WITH clause for `labelled`: the selected episodes, with GROUP and the tags in `split`."""
     has_streams = database.rows("FROM log.results WHERE stream IS NOT NULL LIMIT 1").values
     histories = _histories(database.state.specs) if has_streams else {}
     return f"""
         WITH histories (episode_id, history) AS (
             FROM ({literals(histories)}) POSITIONAL JOIN ({literals(histories.values())})
         ),
-        -- An agent that never started told no version, and still belongs in the denominator.
+        -- An agent that never started gave no version, and still belongs in the denominator.
         versions AS (
             SELECT agent, agent_digest, task_digest, isolation,
-                arg_max(agent_version, plan_rank) AS told
+                arg_max(agent_version, plan_rank) AS known_version
             FROM log.results WHERE {selection.condition}
             GROUP BY ALL
         ),
         labelled AS (
-            SELECT * REPLACE (coalesce(agent_version, told) AS agent_version),
+            SELECT * REPLACE (coalesce(agent_version, known_version) AS agent_version),
                 -- A fork shares its past with its source and its siblings, so it is its own group.
                 if(fork_of IS NULL, NULL, episode_id) AS fork,
                 {selection.tags} AS split
@@ -161,26 +187,3 @@ def _deviation(rewards: list[float], mean: float | None) -> float | None:
         return None
     deviation = math.dist(rewards, [mean] * len(rewards)) / math.sqrt(len(rewards) - 1)
     return deviation if math.isfinite(deviation) else None
-
-
-AGENT_SETUP = ("agent", "agent_digest", "model", "settings", "evidence", "isolation")
-# What a series is named by, for a query that groups rows of `_groups`.
-GROUP_LABELS = ", ".join(
-    f"any_value({name}) AS {name}"
-    for name in (*AGENT_SETUP, "agent_version", *BUDGET, "stream", "position", "history", "split")
-)
-
-
-def make_groups(database: Database, selection: Selection) -> None:
-    """The temporary table `_groups`. A `grp` is a row of `report`."""
-    database.rows(f"""
-        CREATE OR REPLACE TEMP TABLE _groups AS
-        {_labelled(database, selection)}
-        SELECT * EXCLUDE (detail),
-            hash({", ".join(GROUP)}, split) AS grp,
-            hash(task, task_digest, regraded_by) AS problem,
-            hash({", ".join(AGENT_SETUP)}, agent_version) AS contender,
-            hash({", ".join(BUDGET)}) AS budget,
-            fork_of IS NULL AND NOT excluded AND NOT superseded AS counts
-        FROM labelled
-    """)

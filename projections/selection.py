@@ -13,10 +13,12 @@ class Selection(NamedTuple):
     plans: Sequence[str] | None = None  # other sweeps that share its episodes get no headline
 
     def in_order(self) -> "Selection":
+        """Equal selections then print alike."""
         return self if self.episodes is None else self._replace(episodes=sorted(self.episodes))
 
     @property
     def condition(self) -> str:
+        """For a WHERE clause."""
         return "true" if self.episodes is None else f"episode_id IN ({literals(self.episodes)})"
 
     @property

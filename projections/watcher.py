@@ -21,7 +21,7 @@ class DatabaseWatcher:
         self.source = source
         self._reward = reward
         self._loaded: tuple[str, Database | None] | None = None
-        self._lookout: HeadWatcher | None = None
+        self._head_watcher: HeadWatcher | None = None
 
     def version(self) -> str:
         """It changes whenever the tables may have. An acknowledged event is in the log's files."""
@@ -31,9 +31,9 @@ class DatabaseWatcher:
         elif isinstance(place, RemoteLab):
             from scoreledger.lab.connection import HeadWatcher
 
-            self._lookout = self._lookout or HeadWatcher(place)
+            self._head_watcher = self._head_watcher or HeadWatcher(place)
             paths = sorted(place.projections.glob("*"))
-            marks.append(self._lookout.last_message())
+            marks.append(self._head_watcher.last_message())
         else:
             own = sorted(place.projections.glob("*"))
             paths = [*place.log_blocks(), place.checkpoint, place.public_key, *own]

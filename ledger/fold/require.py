@@ -1,4 +1,4 @@
-"""How a fold objects to an event."""
+"""Refuses an event that breaks one of the fold's rules."""
 
 from scoreledger.errors import VerificationError
 from scoreledger.ledger.events import Event

@@ -4,13 +4,12 @@ Running an edited sweep again, or importing a job that has changed, logs another
 those plans as one sweep, whose latest state counts.
 """
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from hashlib import sha256
 
 import msgspec
 
+from scoreledger.ledger.canonical_json import digest
 from scoreledger.ledger.events import EpisodeImported, ImportedJob
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lab import LabState
@@ -70,7 +69,7 @@ def is_overtaken(state: LabState, sweep_id: str) -> bool:
 
 def job_key(job_id: str, variant: int = 0) -> str:
     """What stands for another tool's job on the log."""
-    return sha256(json.dumps([job_id, variant], separators=(",", ":")).encode()).hexdigest()[:32]
+    return digest([job_id, variant])[:32]
 
 
 def job_key_of(state: LabState, sweep: Sweep) -> str | None:

@@ -1,4 +1,7 @@
-"""Runs a macro on the columns of a DataFrame."""
+"""Runs a macro on a DataFrame's columns, and puts the frame's own labels back on the result.
+
+A tag can hold anything, so no label ever reaches SQL: only its rank does.
+"""
 
 import math
 import os
@@ -14,13 +17,29 @@ from scoreledger.errors import InputError
 from scoreledger.ledger.sql import Connection, connect
 from scoreledger.projections.metrics.macros import define_macros
 
-# A frame's columns as plain numbers for DuckDB, and the way back to the frame's own values.
-#
-# A tag can hold anything, so no label ever reaches SQL: only its rank does.
-
 type By = Sequence[str] | None
 type Integers = NDArray[np.intp]
 type Floats = NDArray[np.float64]
+type Table = Mapping[str, Floats | Integers]
+
+
+def run(query: str, **tables: Table) -> pd.DataFrame:
+    # A cursor has tables and macros of its own, so calls from several threads do not meet.
+    with _database(os.getpid()).cursor() as connection:
+        connection.execute("SET enable_progress_bar = false")
+        define_macros(connection, query)
+        for name, table in tables.items():
+            connection.register(name, pd.DataFrame(table, copy=False))
+        return connection.execute(query).df()
+
+
+@cache
+def _database(_pid: int) -> Connection:
+    """Shared, since opening one takes longer than most metrics, but forks would spill to one file.
+
+    With no threads of its own it always adds in the same order.
+    """
+    return connect(is_small=True)
 
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
@@ -119,28 +138,6 @@ def _first_rows(ranks: Integers) -> Integers:
     rows = np.full(ranks.max(initial=-1) + 2, len(ranks), dtype=np.intp)
     np.minimum.at(rows, ranks, np.arange(len(ranks)))
     return rows
-
-
-type Table = Mapping[str, Floats | Integers]
-
-
-def run(query: str, **tables: Table) -> pd.DataFrame:
-    # A cursor has tables and macros of its own, so calls from several threads do not meet.
-    with _database(os.getpid()).cursor() as connection:
-        connection.execute("SET enable_progress_bar = false")
-        define_macros(connection, query)
-        for name, table in tables.items():
-            connection.register(name, pd.DataFrame(table, copy=False))
-        return connection.execute(query).df()
-
-
-@cache
-def _database(_pid: int) -> Connection:
-    """Shared, since opening one takes longer than most metrics, but forks would spill to one file.
-
-    With no threads of its own it always adds in the same order.
-    """
-    return connect(is_small=True)
 
 
 def number(name: str, value: object) -> str:

@@ -36,8 +36,9 @@ class _EpisodeRow(msgspec.Struct, kw_only=True):
 
 
 class _Grading(msgspec.Struct, kw_only=True):
-    """What grades.sql needs to grade a try by whichever of its rewards the reader chooses."""
+    """The grade that counts, and what grades.sql needs to grade by another of its rewards."""
 
+    submission: int | None
     score: float | None
     is_valid: bool
     category: str | None
@@ -172,9 +173,10 @@ def _try_row(one: Try) -> _TryRow:
 
 
 def _grading(one: Try) -> _Grading:
-    rules, rewards = one.spec.rules, one.latest_rewards
+    rules, grade, rewards = one.spec.rules, one.latest_grade, one.latest_rewards
     score, is_valid, category = _corrected_grade(one)
     return _Grading(
+        submission=grade.submission if grade else None,
         score=score,
         is_valid=is_valid,
         category=category,

@@ -1,9 +1,7 @@
 """On random logs, `status`, the tables, the headline and the dashboard give the same counts."""
 
-import asyncio
 import statistics
 from collections import Counter, defaultdict
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -14,16 +12,13 @@ from scoreledger.dashboard.pages.overview import overview
 from scoreledger.dashboard.routes import Page, Route
 from scoreledger.judge import outcomes
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.spec import Pacing, RetryPolicy
-from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines
 from scoreledger.projections.report import episode_report
 from scoreledger.projections.selection import Selection
 from scoreledger.projections.status import COUNTS, sweep_status
-from scoreledger.projections.tables.loader import LoadedLog
-from scoreledger.projections.tables.segments import LogSegment
 from tests.support.logs import SPEC, Log, graded, started
+from tests.support.tables import database_of
 
 # How a try ends: its cause and recorded reward, and what it must contribute.
 ENDINGS = {
@@ -49,7 +44,6 @@ class RandomLab(Log):
     def __init__(self):
         super().__init__()
         del self.records[1:]  # its own plan
-        self.state = LabState()
         self.expected = {}  # by episode: its contribution, unless it is superseded
         self.versions = {}  # by sweep, agent and task
 
@@ -100,14 +94,6 @@ class RandomLab(Log):
             self.add(chain, ev.Exclusion("", "Ana", "a test", True))
         return None if fate == "excluded" else contribution
 
-    def database(self, is_live):
-        with LogSegment(0) as segment:
-            for record in self.records:
-                self.state.apply(event := record.event())
-                segment.add(record, event, self.state)
-            asyncio.run(segment.fetch_traces(SimpleNamespace(redacted={}, get=None)))
-            return Database(LoadedLog(None, [segment], lambda: self.state, is_live))
-
 
 def mean_of(values):
     known = [value for value in values if value is not None]
@@ -120,10 +106,10 @@ def test_every_view_of_a_log_gives_the_same_counts(planned, is_live, data):
     lab = RandomLab()
     for number, plan in enumerate(planned):
         lab.plan(number, *plan, lambda: data.draw(st.sampled_from(FATES)))
-    database = lab.database(is_live)
+    database = database_of(lab, is_live=is_live)
     rows = {row["episode_id"]: row for row in database.rows("FROM episodes").records()}
     arms = defaultdict(set)
-    for sweep in lab.state.sweeps.values():
+    for sweep in database.state.sweeps.values():
         for spec in sweep.specs.values():
             if lab.versions[sweep.plan.name, spec.agent, spec.task] == spec.task_digest:
                 arms[sweep.plan.name, spec.agent].add(spec.id)
@@ -134,9 +120,11 @@ def test_every_view_of_a_log_gives_the_same_counts(planned, is_live, data):
     }
 
     page = overview(Page(database, Route("overview")))
-    statuses = sweep_status(lab.state, is_live=is_live).records()
+    statuses = sweep_status(database.state, is_live=is_live).records()
     for status in (*statuses, *page["sweeps"]):
-        counts = Counter(rows[id_]["status"] for id_ in lab.state.sweeps[status["sweep_id"]].specs)
+        counts = Counter(
+            rows[id_]["status"] for id_ in database.state.sweeps[status["sweep_id"]].specs
+        )
         assert [status[name] for name in COUNTS] == [counts[name] for name in COUNTS]
 
     boards = [row for board in page["boards"] for row in board["rows"]]

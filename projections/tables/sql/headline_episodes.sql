@@ -1,4 +1,4 @@
--- The `chosen` episodes, each with a hash for its group: one in which a mean over tasks makes sense.
+-- The `chosen` episodes, each with a hash for its headline: a group in which a mean makes sense.
 WITH labelled AS (
     SELECT
         *,
@@ -16,7 +16,7 @@ current AS (
 ),
 
 -- Tasks bring budgets of their own. Only where one task was given several do they split a group.
-gridded AS (
+budget_grids AS (
     SELECT who, max(budgets) > 1 AS is_grid
     FROM (SELECT who, count(DISTINCT budget) AS budgets FROM current GROUP BY who, task, task_digest)
     GROUP BY who
@@ -31,5 +31,5 @@ SELECT
         agents, greatest(count(DISTINCT who) FILTER (status = 'finished') OVER of_sweep, 1)
     ))::BIGINT END AS share_of_job
 FROM current
-JOIN gridded USING (who)
+JOIN budget_grids USING (who)
 WINDOW of_sweep AS (PARTITION BY label)

@@ -4,7 +4,8 @@ import pytest
 from scoreledger.errors import VerificationError
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.spec import Limits, Place
+from scoreledger.ledger.fold.sweep_groups import sweep_groups
+from scoreledger.ledger.spec import Limits, Pacing, Place, RetryPolicy
 from tests.support.logs import NOTES, SPEC, Log, graded, started, submission, verdict
 
 BEGUN = [started(), ev.AgentStarted(0)]
@@ -85,3 +86,17 @@ def test_even_a_signed_event_must_keep_the_rules(bodies, rule):
     fold(bodies[:-1])
     with pytest.raises(VerificationError, match=rule):
         fold(bodies)
+
+
+def test_sweeps_are_grouped_once_until_a_plan_changes():
+    log, state = Log(*BEGUN), LabState()
+    edited = msgspec.structs.replace(SPEC, id="edited", task_digest="new")
+    log.add("sweep.t", ev.SweepPlanned("sweep", 1, RetryPolicy(), Pacing()))
+    log.add("sweep.t", ev.SweepEpisode(edited))
+    log.add("lab", ev.SweepRepeated("s"))
+    seen = []
+    for record in log.records:
+        state.apply(record.event())
+        seen.append(sweep_groups(state))
+    assert seen[2] is seen[4], "the episode's events change no group"
+    assert [group.superseded for (group,) in seen[4:]] == [set(), set(), {"e"}, {"edited"}]

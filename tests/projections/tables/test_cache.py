@@ -2,11 +2,12 @@ import asyncio
 import os
 import pickle
 import shutil
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from scoreledger import InputError, Lab, VerificationError
+from scoreledger.api.key_and_checkpoint import open_source
 from scoreledger.lab import reader
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import Source
@@ -165,7 +166,7 @@ def test_a_reader_does_not_wait_for_the_one_that_writes(lab):
         assert not lab.cache.exists()
 
 
-def test_a_bookmark_runs_no_code(tmp_path):
+def test_a_stored_replay_state_runs_no_code(tmp_path):
     class Planted:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
@@ -201,3 +202,18 @@ def test_the_tables_as_they_stood_at_a_checkpoint_or_a_time(lab, project):
     lines[2] = str(int(lines[2]) - 1)
     with pytest.raises(VerificationError, match="rewritten"):
         python.df(as_of="\n".join(lines))
+
+
+def test_folding_the_events_again_gives_the_same_tables_even_for_part_of_a_lab(lab, project):
+    [name] = project.column("SELECT DISTINCT sweep FROM episodes WHERE stream IS NOT NULL")
+    project.cli("export", name, "--output", "part.zip")
+    later, key = datetime(9999, 1, 1, tzinfo=UTC), GOLDEN / "format-1" / "published.txt"
+    names = ("tries", "submissions", "corrections", "snapshots")
+    sources = [Source(lab), open_source(project.root / "part.zip", None, None)]
+    for source in (*sources, open_source(key.with_name("sweep.zip"), str(key), key)):
+        now, again = (asyncio.run(Database.of(source, as_of)) for as_of in (None, later))
+        assert tables(again, names) == tables(now, names)
+        # As of a time, an episode that was running then is shown as running.
+        finished = "FROM episodes WHERE status = 'finished'"
+        assert again.rows(finished) == now.rows(finished)
+        assert now.rows(finished).values
