@@ -1,8 +1,11 @@
 """A lab's tables, built-in and custom, and queries on them."""
 
+import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import duckdb
@@ -10,6 +13,8 @@ import msgspec
 
 from scoreledger.errors import InputError, did_you_mean, system_error
 from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.judge_process import judge_service
+from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import Source
 from scoreledger.lab.trusted_folders import is_trusted, why_untrusted
 from scoreledger.ledger.fold.lab import LabState
@@ -19,14 +24,16 @@ from scoreledger.projections.failure_rules import read_own_rules
 from scoreledger.projections.metrics.macros import define_macros
 from scoreledger.projections.rows import Rows
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.tables.as_of import AsOf
 from scoreledger.projections.tables.catalog import Catalog
 from scoreledger.projections.tables.loader import LoadedLog, load
-from scoreledger.projections.tables.schema import TABLES, define_tables, narrowed_tables
+from scoreledger.projections.tables.schema import TABLES, AsOf, define_tables, narrowed_tables
 from scoreledger.projections.tables.segments import LogSegment
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from scoreledger.lab.connection import HeadWatcher
+
 
 type Parameters = Sequence[object] | Mapping[str, object] | None
 
@@ -180,3 +187,46 @@ def _decoded(value: str | None) -> object:
         return None if value is None else msgspec.json.decode(value)
     except msgspec.DecodeError:  # DuckDB's JSON may hold NaN
         return value
+
+
+class DatabaseWatcher:
+    def __init__(self, source: Source, reward: str | None = None) -> None:
+        self.source = source
+        self._reward = reward
+        self._loaded: tuple[str, Database | None] | None = None
+        self._head_watcher: HeadWatcher | None = None
+
+    def version(self) -> str:
+        """It changes whenever the tables may have. An acknowledged event is in the log's files."""
+        place, marks = self.source.place, list[object]()
+        if isinstance(place, Path):
+            paths = [place]
+        elif isinstance(place, RemoteLab):
+            from scoreledger.lab.connection import HeadWatcher
+
+            self._head_watcher = self._head_watcher or HeadWatcher(place)
+            paths = sorted(place.projections.glob("*"))
+            marks.append(self._head_watcher.last_message())
+        else:
+            own = sorted(place.projections.glob("*"))
+            paths = [*place.log_blocks(), place.checkpoint, place.public_key, *own]
+            marks.append(is_trusted(place))
+            with suppress(OSError):
+                marks.append(judge_service(place).has_users())
+        for path in filter(lambda path: path.name != "__pycache__", paths):
+            with suppress(OSError):
+                status = path.stat()
+                marks.append((path.name, status.st_size, status.st_mtime_ns))
+        return sha256(ascii(marks).encode()).hexdigest()[:16]
+
+    def current(self) -> tuple[str, Database | None]:
+        """With the version that it is no older than. None where there is no lab yet."""
+        version, place = self.version(), self.source.place
+        if self._loaded is None or self._loaded[0] != version:
+            self._loaded = None
+            exists = isinstance(place, Path) or place.exists()
+            database = (
+                asyncio.run(Database.of(self.source, reward=self._reward)) if exists else None
+            )
+            self._loaded = version, database
+        return self._loaded

@@ -14,7 +14,7 @@ def short(id_: str) -> str:
 
 def find_episode(state: LabState, text: str) -> str:
     """By the start of its id, its key, or STREAM:POSITION."""
-    found = episodes_named(state, text)
+    found = _episodes_named(state, text)
     if not found:
         raise InputError(
             f"no episode {text!r}: give an id from `scoreledger status --episodes`, "
@@ -36,10 +36,10 @@ def find_episodes(state: LabState, text: str) -> list[str]:
 
 def names_an_episode(state: LabState, text: str) -> bool:
     """A sweep's name comes first."""
-    return bool(episodes_named(state, text)) and not _sweeps_named(state, text)
+    return bool(_episodes_named(state, text)) and not _sweeps_named(state, text)
 
 
-def episodes_named(state: LabState, text: str) -> list[str]:
+def _episodes_named(state: LabState, text: str) -> list[str]:
     return [
         id_
         for id_, spec in state.specs.items()

@@ -35,7 +35,7 @@ def follow_events(
 
     It waits for a lab that does not exist yet, and ends with the episode or the bundle.
     """
-    from scoreledger.projections.watcher import DatabaseWatcher
+    from scoreledger.projections.database import DatabaseWatcher
 
     source = Source.at(lab)
     watcher, seen, start = DatabaseWatcher(source), None, 0

@@ -20,8 +20,7 @@ from scoreledger.dashboard.render import CONTENT_POLICY, PAGES, asset, render
 from scoreledger.dashboard.routes import SECTIONS, Context, Page, Route, lab_argument, lab_name
 from scoreledger.errors import InputError, ScoreledgerError, system_error
 from scoreledger.ledger.fold.lookup import find_episode, short
-from scoreledger.projections.database import Database
-from scoreledger.projections.watcher import DatabaseWatcher
+from scoreledger.projections.database import Database, DatabaseWatcher
 
 HOST = "127.0.0.1"
 _OWN_NAMES = (HOST, "localhost", "[::1]")

@@ -42,7 +42,7 @@ def view(
 
     from scoreledger.api.key_and_checkpoint import open_source
     from scoreledger.dashboard.server import listen, serve
-    from scoreledger.projections.watcher import DatabaseWatcher
+    from scoreledger.projections.database import DatabaseWatcher
 
     if bundle is not None and not os.path.exists(bundle):
         raise InputError(f"there is no file {bundle}: name a bundle that `export` wrote")
