@@ -1,9 +1,6 @@
 import json
 import signal
 
-import pytest
-
-from scoreledger.cli.render.progress_bars import BestScores
 from tests.support.processes import until
 
 
@@ -19,20 +16,3 @@ def test_follow_prints_each_event_once_as_it_comes(project):
     whole.send_signal(signal.SIGINT)
     followed = json.loads(whole.finish().out)
     assert followed == project.rows("log")[: len(followed)]
-
-
-@pytest.mark.parametrize(
-    ("rises", "drawn"),
-    [
-        ([], ""),
-        ([(0, 5)], "▁▁▁▁▁▁▁▁▁▁▁▁"),
-        ([(3, -7), (6, -4), (12, 0)], "  ▁▁▁▄▄▄▄▄▄█"),
-        ([(0, -1e308), (7, 1e308)], "▁▁▁▁▁▁██████"),
-    ],
-)
-def test_a_sparkline_runs_from_the_first_score_to_the_best(rises, drawn):
-    climb = BestScores()
-    for t, best in rises:
-        climb.rise(t, best)
-    assert climb.sparkline(12, is_ascii=False) == drawn
-    assert climb.sparkline(12, is_ascii=True).isascii()

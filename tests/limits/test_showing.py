@@ -269,7 +269,7 @@ def test_workers(capsys, limit):
     workers = Rows(("worker", "labels", "problem"), [("machine", [], None)] * (limit + 1))
     status_command.show_cluster(status.Cluster(1, workers, []), Format.TABLE)
     assert capsys.readouterr().out.count("machine") == limit
-    status_command.show_workers(workers, Format.TABLE)
+    status_command.show_workers(status.Cluster(1, workers, []), Format.TABLE)
     assert capsys.readouterr().out.count("machine") == limit + 1
 
 

@@ -10,22 +10,14 @@ from typing import Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.options import Format
-from scoreledger.cli.render.events import event_lines, print_followed
-from scoreledger.cli.render.failures import explain_failures
-from scoreledger.cli.render.formats import (
-    is_for_people,
-    show,
-    table_of,
-)
+from scoreledger.cli.render.formats import is_for_people, show, table_of
 from scoreledger.cli.render.output import printing_to, say, warn
-from scoreledger.cli.render.report import comparison_layout
-from scoreledger.cli.render.status import show_cluster, show_workers
 from scoreledger.errors import InputError
 
 Sweep = Annotated[
     str | None, typer.Option("--sweep", metavar="NAME", help="Only this sweep, stream or job.")
 ]
+_SIDE = "A sweep, agent or model, or NAME=VALUE. Commas join several."
 
 
 class ReportFormat(StrEnum):
@@ -37,6 +29,38 @@ class ReportFormat(StrEnum):
 
 
 _BY_SUFFIX = {f".{form}": form for form in ReportFormat} | {".md": ReportFormat.MARKDOWN}
+
+
+def status(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[SWEEP]", help="List this sweep's episodes.")
+    ] = None,
+    episodes: Annotated[bool, typer.Option("--episodes", help="List all episodes.")] = False,
+    workers: Annotated[
+        bool, typer.Option("--workers", help="List the workers of a lab at a URL.")
+    ] = False,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Show how far each sweep or episode has come.
+
+    Examples:
+      scoreledger status
+      scoreledger status nightly --format json
+    """
+    from scoreledger.api import status as api
+    from scoreledger.cli.render.status import show_cluster, show_status, show_workers
+
+    if workers:
+        show_workers(api.cluster(lab), output)
+        return
+    found = api.status(lab, name, episodes=episodes, warn=warn)
+    show_status(found, output)
+    if found.of == "sweeps" and "://" in lab and is_for_people(output):
+        try:
+            show_cluster(api.cluster(lab), output)
+        except api.NoJudgeError as error:
+            warn(str(error))
 
 
 def report(
@@ -78,7 +102,7 @@ def report(
       scoreledger report --format html --output report.html
     """
     from scoreledger.api import report as api
-    from scoreledger.cli.render import report as results
+    from scoreledger.cli.render.report import show_kind, show_projections, show_report
     from scoreledger.lab.reader import Source
 
     form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", ReportFormat.TABLE)
@@ -102,21 +126,82 @@ def report(
             from scoreledger.dashboard.html_report import html_report
             from scoreledger.dashboard.routes import Route
 
-            page = html_report(
-                Source.at(lab), found.database, Route(sweep=sweep, tag=tags, by=splits)
-            )
-            sys.stdout.buffer.write(page.encode())
+            home = Route(sweep=sweep, tag=tags, by=splits)
+            sys.stdout.buffer.write(html_report(Source.at(lab), found.database, home).encode())
         elif is_published:
             from scoreledger.api.publish import score_card
             from scoreledger.cli.render.score_card import print_score_card
 
             print_score_card(score_card(Source.at(lab), found), tags)
         elif kind is not None:
-            results.show_kind(found, found.kind_named(kind), Format(form))
+            show_kind(found, found.kind_named(kind), o.Format(form))
         else:
-            results.show_report(found, Format(form))
+            show_report(found, o.Format(form))
             if form == ReportFormat.TABLE:
-                results.show_projections(found, Format.TABLE)
+                show_projections(found, o.Format.TABLE)
+
+
+def failures(
+    sweep: Sweep = None,
+    category: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this one, with all its episodes.")
+    ] = None,
+    summary: Annotated[
+        bool, typer.Option("--summary", help="A row for each category, not each episode.")
+    ] = False,
+    reward: o.Reward = None,
+    as_of: o.AsOf = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Say why episodes failed, and what to mend first.
+
+    Examples:
+      scoreledger failures
+      scoreledger failures --sweep nightly --category provider
+    """
+    from scoreledger.api import failures as api
+    from scoreledger.cli.render.failures import explain_failures
+
+    found = api.failures(lab, sweep=sweep, category=category, reward=reward, as_of=as_of, warn=warn)
+    if is_for_people(output):
+        explain_failures(found, output, summary=summary)
+    else:
+        show(found.categories if summary else found.episodes, output)
+
+
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
+    b: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
+    tasks: Annotated[bool, typer.Option("--tasks", help="A row for each task.")] = False,
+    fair: Annotated[
+        bool,
+        typer.Option(
+            "--fair/--as-harbor",
+            help="Leave out failures that were not the agent's fault, or count as Harbor does.",
+        ),
+    ] = True,
+    reward: o.Reward = None,
+    as_of: o.AsOf = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Compare B with A, paired by task.
+
+    Examples:
+      scoreledger compare last-week last-night
+      scoreledger compare nightly,agent=codex nightly,agent=steady --tasks
+    """
+    from scoreledger.api import report as api
+    from scoreledger.cli.render.report import comparison_layout
+
+    found = api.compare(lab, a, b, as_harbor=not fair, reward=reward, as_of=as_of, warn=warn)
+    if tasks:
+        show(found.by_task, output)
+    else:
+        show(found.summary, output, for_people=comparison_layout(found.summary))
+    for warning in found.warnings:
+        say(f"note: {warning}")
 
 
 def sql(
@@ -143,106 +228,6 @@ def sql(
     show(tables.sql(lab, query, reward=reward, as_of=as_of, warn=warn), output)
 
 
-def status(
-    name: Annotated[
-        str | None, typer.Argument(metavar="[SWEEP]", help="List this sweep's episodes.")
-    ] = None,
-    episodes: Annotated[bool, typer.Option("--episodes", help="List all episodes.")] = False,
-    workers: Annotated[
-        bool, typer.Option("--workers", help="List the workers of a lab at a URL.")
-    ] = False,
-    lab: o.Lab = o.DEFAULT_LAB,
-    output: o.Output = o.Format.TABLE,
-) -> None:
-    """Show how far each sweep or episode has come.
-
-    Examples:
-      scoreledger status
-      scoreledger status nightly --format json
-    """
-    from scoreledger.api import status as api
-    from scoreledger.cli.render.status import episodes_layout, sweeps_layout
-
-    if workers:
-        cluster = api.cluster(lab)
-        show_workers(cluster.workers, output)
-        for warning in cluster.warnings:
-            warn(warning)
-        return
-    found = api.status(lab, name, episodes=episodes, warn=warn)
-    layout = sweeps_layout if found.of == "sweeps" else episodes_layout
-    show(found.rows, output, for_people=layout(found.rows))
-    if found.of == "sweeps" and "://" in lab and is_for_people(output):
-        try:
-            show_cluster(api.cluster(lab), output)
-        except api.NoJudgeError as error:
-            warn(str(error))
-
-
-def failures(
-    sweep: Sweep = None,
-    category: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this one, with all its episodes.")
-    ] = None,
-    summary: Annotated[
-        bool, typer.Option("--summary", help="A row for each category, not each episode.")
-    ] = False,
-    reward: o.Reward = None,
-    as_of: o.AsOf = None,
-    lab: o.Lab = o.DEFAULT_LAB,
-    output: o.Output = o.Format.TABLE,
-) -> None:
-    """Say why episodes failed, and what to mend first.
-
-    Examples:
-      scoreledger failures
-      scoreledger failures --sweep nightly --category provider
-    """
-    from scoreledger.api import failures as api
-
-    found = api.failures(lab, sweep=sweep, category=category, reward=reward, as_of=as_of, warn=warn)
-    if is_for_people(output):
-        explain_failures(found, output, summary=summary)
-    else:
-        show(found.categories if summary else found.episodes, output)
-
-
-_SIDE = "A sweep, agent or model, or NAME=VALUE. Commas join several."
-
-
-def compare(
-    a: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
-    b: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
-    tasks: Annotated[bool, typer.Option("--tasks", help="A row for each task.")] = False,
-    fair: Annotated[
-        bool,
-        typer.Option(
-            "--fair/--as-harbor",
-            help="Leave out failures that were not the agent's fault, or count as Harbor does.",
-        ),
-    ] = True,
-    reward: o.Reward = None,
-    as_of: o.AsOf = None,
-    lab: o.Lab = o.DEFAULT_LAB,
-    output: o.Output = o.Format.TABLE,
-) -> None:
-    """Compare B with A, paired by task.
-
-    Examples:
-      scoreledger compare last-week last-night
-      scoreledger compare nightly,agent=codex nightly,agent=steady --tasks
-    """
-    from scoreledger.api import report as api
-
-    found = api.compare(lab, a, b, as_harbor=not fair, reward=reward, as_of=as_of, warn=warn)
-    if tasks:
-        show(found.by_task, output)
-    else:
-        show(found.summary, output, for_people=comparison_layout(found.summary))
-    for warning in found.warnings:
-        say(f"note: {warning}")
-
-
 def log(
     episode: Annotated[
         str | None, typer.Argument(metavar="[EPISODE]", help="Only this episode's events.")
@@ -265,6 +250,7 @@ def log(
       scoreledger log --follow
     """
     from scoreledger.api.log import events, follow_events, signed_records
+    from scoreledger.cli.render.events import event_lines, print_followed
 
     if follow and (raw or as_of):
         raise InputError("--follow prints rows as they come: leave out --raw and --as-of")

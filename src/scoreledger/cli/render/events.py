@@ -6,11 +6,8 @@ from itertools import chain
 
 from scoreledger import text
 from scoreledger.cli.options import Format
-from scoreledger.cli.render.formats import (
-    json_lines,
-    markdown_line,
-    print_csv_lines,
-)
+from scoreledger.cli.render.formats import json_lines, markdown_line, print_csv_lines
+from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.rows import Record, Rows
 
 _COLUMNS = ("seq", "time (UTC)", "chain", "type", "detail")
@@ -58,8 +55,6 @@ def _print_batch(rows: Rows, output: Format, *, with_header: bool) -> None:
 
 
 def event_lines(events: Rows) -> list[Record]:
-    from scoreledger.ledger.fold.lookup import short
-
     lines = []
     for event in events.records():
         kind, _, name = event["chain"].partition(".")

@@ -1,30 +1,21 @@
 """Prints why episodes failed: the remedies in order, and then each episode's evidence."""
 
-from typing import TYPE_CHECKING
-
 from scoreledger import text
+from scoreledger.api.display_names import by_cohort_title
+from scoreledger.api.failures import Failures
 from scoreledger.cli.options import Format
-from scoreledger.cli.render.formats import (
-    show,
-    show_heading,
-    show_paragraph,
-)
+from scoreledger.cli.render.formats import show, show_heading, show_paragraph
 from scoreledger.cli.render.output import say
+from scoreledger.ledger.fold.lookup import short
+from scoreledger.projections.remedies import METHOD
 from scoreledger.projections.rows import Record, Rows
-
-if TYPE_CHECKING:
-    from scoreledger.api.failures import Failures
-
 
 _EPISODES_SHOWN = 20  # of each category
 _EVIDENCE_CHARS = 110
 
 
-def explain_failures(found: "Failures", output: Format, *, summary: bool) -> None:
+def explain_failures(found: Failures, output: Format, *, summary: bool) -> None:
     """For each agent, its categories in the order to fix them, and then their evidence."""
-    from scoreledger.api.display_names import by_cohort_title
-    from scoreledger.projections.remedies import METHOD
-
     if found.without_primary:
         say(
             f"note: for {text.counted(found.without_primary, 'episode')} with several rewards, "
@@ -78,8 +69,6 @@ def _points(category: Record) -> str | None:
 def _show_evidence(
     title: str, episodes: list[Record], output: Format, *, is_whole: bool = False
 ) -> None:
-    from scoreledger.ledger.fold.lookup import short
-
     shown = episodes if is_whole else episodes[:_EPISODES_SHOWN]
     hint = "all: --format json" if " " in title else f"all: --category {title}"
     more = f" ({len(shown)} of {len(episodes):,}; {hint})" if len(shown) < len(episodes) else ""

@@ -8,12 +8,11 @@ from scoreledger.api.report import Report
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.formats import is_for_people, show, show_heading, table_of
 from scoreledger.cli.render.output import warn
-from scoreledger.projections.database import Database
 from scoreledger.projections.report import GROUP, NO_PRIMARY
 from scoreledger.projections.rows import Record, Rows
-from scoreledger.projections.selection import Selection
 
 _PROJECTION_ROWS_SHOWN = 20
+_SIGNIFICANT_P = 0.05
 
 
 def show_report(report: Report, output: Format, *, with_headlines: bool = True) -> None:
@@ -43,22 +42,11 @@ def show_projections(report: Report, output: Format) -> None:
         warn(problem)
 
 
-def show_groups(database: Database, selection: Selection, output: Format) -> None:
-    show_kind(Report(database, selection), "episode", output)
-
-
-def show_headlines(
-    database: Database, selection: Selection, output: Format, *, only_telling: bool
-) -> None:
-    rows = Report(database, selection).rows("headline")
-    _show_headlines(rows, output, skip_single_episodes=only_telling)
-
-
 def _groups_layout(rows: Rows, kind: str) -> Rows:
     records = rows.records()
     lines = []
-    for record, labels in zip(records, name_columns(records), strict=True):
-        line = labels | {"evidence": record["evidence"], "isolation": record["isolation"]}
+    for record, names in zip(records, name_columns(records), strict=True):
+        line = names | {"evidence": record["evidence"], "isolation": record["isolation"]}
         line |= {name: value for name, value in record.items() if name not in GROUP}
         if kind == "episode":
             line |= _episode_figures(line)
@@ -192,9 +180,6 @@ def _spent(row: Record, reporters: int, amount: str) -> str | None:
     if not (row["with_tokens"] or row["with_cost"]):
         return None
     return f"{amount if reporters else 'unknown'}, reported by {reporters:,} of {row['episodes']:,}"
-
-
-_SIGNIFICANT_P = 0.05
 
 
 def comparison_layout(summary: Rows) -> Rows:

@@ -1,53 +1,23 @@
-"""Prints lists of sweeps, episodes and workers for people."""
-
-from collections.abc import Collection
-from typing import TYPE_CHECKING
+"""Prints lists of sweeps, episodes and workers."""
 
 from scoreledger import text
 from scoreledger.api.display_names import name_columns
-from scoreledger.api.status import unmet_need_warnings
+from scoreledger.api.status import Cluster, Status
 from scoreledger.cli.options import Format
-from scoreledger.cli.render.formats import (
-    show,
-    show_heading,
-    table_of,
-    without_empty_columns,
-)
+from scoreledger.cli.render.formats import show, show_heading, table_of, without_empty_columns
 from scoreledger.cli.render.output import warn
-from scoreledger.judge import protocol as p
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.rows import Record, Rows
-
-if TYPE_CHECKING:
-    from scoreledger.api.status import Cluster
-
 
 _MOST_WORKERS_UNDER_SWEEPS = 20
 
 
-def show_cluster(cluster: "Cluster", output: Format) -> None:
-    """Under the sweeps. Workers that have a problem come first."""
-    workers = sorted(cluster.workers.records(), key=lambda one: one["problem"] is None)
-    title = f"{text.counted(cluster.judges, 'judge')}, {text.counted(len(workers), 'worker')}"
-    more = " (--workers lists all)" if len(workers) > _MOST_WORKERS_UNDER_SWEEPS else ""
-    show_heading(title + more, output)
-    if workers:
-        show_workers(Rows.of(cluster.workers.columns, workers[:_MOST_WORKERS_UNDER_SWEEPS]), output)
-    for warning in cluster.warnings:
-        warn(warning)
+def show_status(status: Status, output: Format) -> None:
+    layout = _sweeps_layout if status.of == "sweeps" else episodes_layout
+    show(status.rows, output, for_people=layout(status.rows))
 
 
-def show_workers(workers: Rows, output: Format) -> None:
-    plain = (one | {"labels": ", ".join(one["labels"])} for one in workers.records())
-    show(workers, output, for_people=without_empty_columns(Rows.of(workers.columns, plain)))
-
-
-def warn_of_unmet_needs(needs: Collection[tuple[str, ...]], staff: p.ClusterStatus | None) -> None:
-    for warning in unmet_need_warnings(needs, staff):
-        warn(warning)
-
-
-def sweeps_layout(rows: Rows) -> Rows:
+def _sweeps_layout(rows: Rows) -> Rows:
     return table_of(
         [
             {name: value or None for name, value in record.items()}
@@ -61,8 +31,8 @@ def episodes_layout(rows: Rows) -> Rows:
     """For rows of the table `episodes`, or of a dry run, which have an `action`."""
     records = rows.records()
     lines = []
-    for record, labels in zip(records, name_columns(records), strict=True):
-        line = {"episode": short(record["episode_id"] or "")} | labels
+    for record, names in zip(records, name_columns(records), strict=True):
+        line = {"episode": short(record["episode_id"] or "")} | names
         line["attempt"] = record["attempt"]
         if "action" in record:
             line["action"] = record["action"]
@@ -91,3 +61,27 @@ def _corrections(episode: Record) -> str:
         "disputed": episode["disputed"],
     }
     return ", ".join(change for change, holds in changes.items() if holds)
+
+
+def show_cluster(cluster: Cluster, output: Format) -> None:
+    """Under the sweeps. Workers that have a problem come first."""
+    workers = sorted(cluster.workers.records(), key=lambda one: one["problem"] is None)
+    title = f"{text.counted(cluster.judges, 'judge')}, {text.counted(len(workers), 'worker')}"
+    more = " (--workers lists all)" if len(workers) > _MOST_WORKERS_UNDER_SWEEPS else ""
+    show_heading(title + more, output)
+    if workers:
+        shown = workers[:_MOST_WORKERS_UNDER_SWEEPS]
+        _show_workers(Rows.of(cluster.workers.columns, shown), output)
+    for warning in cluster.warnings:
+        warn(warning)
+
+
+def show_workers(cluster: Cluster, output: Format) -> None:
+    _show_workers(cluster.workers, output)
+    for warning in cluster.warnings:
+        warn(warning)
+
+
+def _show_workers(workers: Rows, output: Format) -> None:
+    plain = (one | {"labels": ", ".join(one["labels"])} for one in workers.records())
+    show(workers, output, for_people=without_empty_columns(Rows.of(workers.columns, plain)))
