@@ -2,7 +2,7 @@
 
 import pytest
 
-from scoreledger.ledger.task_toml import read_task_toml
+from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.runner.tasks.catalogue import BUILT_IN, Catalogue
 from scoreledger.runner.tasks.task import load_task
 from scoreledger.runner.tasks.template import TEMPLATE, copy_task
@@ -10,7 +10,7 @@ from tests.support.sandboxes import Ground, needs_bubblewrap
 
 SHIPPED = sorted(path.parent.name for path in BUILT_IN.glob("[!_]*/task.toml"))
 # Each of these installs packages in its image, so it is a test of its own.
-HEAVY = [name for name in SHIPPED if read_task_toml(BUILT_IN / name).rules.packages]
+HEAVY = [name for name in SHIPPED if TaskToml.read(BUILT_IN / name).settings().rules.packages]
 LIGHT = [name for name in SHIPPED if name not in HEAVY]
 EVERY_CHECK = {"loads", "reference", "plain Harbor", "doing nothing", "hidden data", "repeatable"}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from scoreledger.errors import InputError
-from scoreledger.ledger.task_toml import read_task_toml
+from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.runner.tasks.benchmarks import CachedBenchmark
 from scoreledger.runner.tasks.catalogue import BUILT_IN, Catalogue, matching
 from scoreledger.runner.tasks.template import TEMPLATE, copy_task
@@ -53,11 +53,11 @@ def new_task(
 
 def _task(name: str, folder: Path) -> CatalogueEntry:
     try:
-        toml = read_task_toml(folder)
+        task = TaskToml.read(folder).settings()
     except InputError as error:
         return CatalogueEntry(name, None, f"broken: {error}", "task", folder=str(folder))
     return CatalogueEntry(
-        name, toml.rules is not None, toml.description, "task", folder=str(folder)
+        name, task.rules is not None, task.description, "task", folder=str(folder)
     )
 
 

@@ -22,8 +22,6 @@ from scoreledger.cli.commands import (
     tasks,
     view,
 )
-from scoreledger.cli.commands.read import compare, failures, sql, status
-from scoreledger.cli.render import events
 
 type _Command = Callable[..., None]
 
@@ -41,8 +39,7 @@ _COMMANDS_BY_JOB: dict[str, tuple[_Command | _Parent, ...]] = {
         *(run.run, run.sweep, run.stream, run.resume, run.cancel, run.fork),
     ),
     "Read": (
-        *(status, read.report, failures, compare),
-        *(sql, events, view.view),
+        *(read.status, read.report, read.failures, read.compare, read.sql, read.log, view.view),
         _Parent(snapshot.snapshot, (snapshot.write, snapshot.diff)),
     ),
     "Prove": (prove.key, prove.checkpoint, prove.verify, prove.audit),

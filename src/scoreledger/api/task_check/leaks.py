@@ -4,6 +4,7 @@ import posixpath
 import re
 
 from scoreledger.api.task_check.checks_file import CHECKS_FILE, ChecksFile
+from scoreledger.files import read_text
 from scoreledger.runner.tasks.task import Task, copied_by_dockerfile, matches
 
 _FOUND = "LEAKED"
@@ -68,7 +69,7 @@ def undeclared(task: Task, declared: ChecksFile) -> str | None:
     if not (task.rules and (final := task.rules.final_scorer)):
         return None
     final_text, feedback_text = (
-        (task.folder / script).read_text("utf-8", "replace")
+        read_text(task.folder / script, max_bytes=None, errors="replace")
         for script in (final, task.rules.scorer)
     )
     known = {task.hashes[path] for path in task.paths("public")}
