@@ -12,7 +12,6 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple
 
 from scoreledger.api.verify import Verification, summarize
@@ -38,7 +37,7 @@ from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.payloads import read_ahead
 from scoreledger.ledger.replay import Replay
 from scoreledger.ledger.spec import EpisodeSpec, Rules
-from scoreledger.ledger.task_toml import OUR_SCORER, TIDE_SCORER, read_task_toml
+from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.ledger.trees.task_files import TaskFiles
 from scoreledger.runner.harbor.host import regrade as harbor
 from scoreledger.text import listed
@@ -46,7 +45,6 @@ from scoreledger.text import listed
 _MAX_EPISODES_AT_ONCE = 4
 _NOT_BUNDLED = "its episode is not in this bundle"
 _RESTORED_IN_PART = "it is left out, since by the judge's word it was restored only in part"
-_SCRIPTS = (OUR_SCORER, TIDE_SCORER, "tests/final.py", "environment/final.py")
 # The rules that bear on a score, once a submission has been admitted.
 _SCORING_RULES = (
     *("scorer", "final_scorer", "artifact", "counts", "success_threshold", "no_submission_reward"),
@@ -268,20 +266,14 @@ async def _rules_difference(replay: Replay, task: ev.TaskVersion) -> str | None:
     digest beside another scorer's name, or a tolerance that any score is within.
     """
     is_withheld = await replay.withholds(task.hidden_tree)
-    with TemporaryDirectory() as folder:
-        try:
-            files = await TaskFiles.of(
-                task, replay.blobs, replay.hidden, with_hidden=not is_withheld
-            )
-            if toml := files.entries.get("task.toml"):
-                content = b"".join([await files.piece(ref) for ref in toml.pieces[:1]])
-                Path(folder, "task.toml").write_bytes(content)
-            for script in filter(files.entries.__contains__, _SCRIPTS):
-                Path(folder, script).parent.mkdir(exist_ok=True)
-                Path(folder, script).touch()
-            declared = read_task_toml(Path(folder))
-        except InputError as error:
-            return f"its rules cannot be checked: {str(error).replace(f'{folder}/', '')}"
+    try:
+        files = await TaskFiles.of(task, replay.blobs, replay.hidden, with_hidden=not is_withheld)
+        if (toml := files.entries.get("task.toml")) is None:
+            raise InputError("it has no task.toml")
+        content = await files.piece(toml.pieces[0]) if toml.pieces else b""
+        declared = TaskToml.parse(content).settings(files.entries)
+    except InputError as error:
+        return f"its rules cannot be checked: {error}"
     if isinstance(task, EpisodeSpec) and task.rescale not in (None, declared.rescale):
         return "its logged rescaling is not the one in its task.toml"
     if task.rules is None:

@@ -13,6 +13,8 @@ from scoreledger.lab.reader import Source
 from scoreledger.ledger.checkpoints import Note, find_note
 from scoreledger.ledger.keys import PublicKey
 
+type Given = str | os.PathLike[str] | None  # a text, or the file that holds it
+
 
 def public_key(lab: LabFolder, *, rotate: bool = False) -> str:
     """With `rotate`, the key is first replaced by a new one. The lab must be idle for that."""
@@ -30,9 +32,6 @@ def checkpoint(lab: LabFolder) -> str:
     [reply] = ask_judge(lab, [p.Publish()])
     assert isinstance(reply, p.Published)
     return reply.text
-
-
-type Given = str | os.PathLike[str] | None  # a text, or the file that holds it
 
 
 def open_source(location: str | Path, key: Given, checkpoint: Given) -> Source:
