@@ -32,23 +32,23 @@ EXCUSES = (
     Excuse(
         r"scoreledger fetch|\b(cl-bench|terminal-bench|swebench-verified|edgebench|frontier-cs)\b",
         "a download",
-        test="runner/test_fetch.py::test_names_and_globs_fetch_what_they_need_in_run_stream_and_sweep",
+        test="runner/tasks/test_benchmarks.py::test_names_and_globs_fetch_what_they_need_in_run_stream_and_sweep",
     ),
     Excuse(
         r"^docker |^harbor run|--env docker",
         "it needs Docker",
-        test="runner/harbor/test_exchange.py::test_plain_harbor_grades_a_task_that_we_ship",
+        test="runner/exchange/test_with_harbor.py::test_plain_harbor_grades_a_task_that_we_ship",
     ),
     Excuse(
         r"^harbor view",
         "another project's server, which is slow to start",
-        test="runner/harbor/test_exchange.py::"
+        test="runner/exchange/test_with_harbor.py::"
         "test_harbor_s_viewer_shows_the_judge_s_rewards_for_oracle_nop_and_the_example",
     ),
     Excuse(
         r"(tls|nats)://|SCORELEDGER_CREDENTIALS|scoreledger (serve|worker)|--detach|--workers",
         "it needs servers on other machines",
-        test="cluster/test_url.py::test_a_url_takes_the_place_of_a_folder",
+        test="judge/cluster/test_url.py::test_a_url_takes_the_place_of_a_folder",
     ),
     Excuse(
         r"^cd (server-1) && (nats-server --config nats.conf)$",
@@ -59,7 +59,7 @@ EXCUSES = (
         r"^scoreledger import moved +#.*",
         "a folder stands for the new servers",
         instead="scoreledger import moved --lab new-servers",
-        test="cluster/test_url.py::test_a_lab_moves_from_a_folder_to_servers_and_back",
+        test="judge/cluster/test_url.py::test_a_lab_moves_from_a_folder_to_servers_and_back",
         page="cluster.md",
     ),
     Excuse(r'^curl .*"\$(JUDGE|SCORELEDGER)_URL/.*', "only an agent can", instead=_as_an_agent),
@@ -91,7 +91,7 @@ EXCUSES = (
 # Another test takes these sections from their pages and runs them.
 RUN_ELSEWHERE = {
     ("auditing.md", "A worked dispute"): (
-        "audit/test_audit.py::test_the_worked_dispute_goes_as_its_page_says"
+        "api/test_audit.py::test_the_worked_dispute_goes_as_its_page_says"
     ),
 }
 

@@ -58,7 +58,7 @@ def _sweep(project, text):
     tasks = "" if re.search(r"^tasks =", text, re.MULTILINE) else 'tasks = ["circle-packing"]\n'
     path = project.write("from-the-page.toml", tasks + text)
     with patch.dict(os.environ, dict.fromkeys(re.findall(r"\$\{(\w+)\}", text), "made-up")):
-        assert read_sweep(path, ExecutorChoice(fake=True)).jobs
+        assert read_sweep(path, ExecutorChoice(fake=True)).episodes
     for agent in SettingsFile.read(path).data["agents"]:
         if "command" not in agent:
             check_agent(agent)

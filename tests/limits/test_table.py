@@ -12,36 +12,36 @@ from tests.docs.references import is_a_test
 from tests.limits.table import ROWS, TESTED
 
 _SCORERS = (
-    "judge/test_scoring.py::"
+    "judge/scoring/test_scorer.py::"
     "test_the_episode_goes_on_after_a_scorer_hangs_crashes_or_runs_out_of_memory"
 )
 # The value in the code, from the rules of a task that sets none, and the test of what happens.
 SHOWN_ELSEWHERE = {
     "A submission": (
         lambda rules: rules.max_submission_bytes,
-        "runner/test_gateway.py::test_a_body_over_16_mib_is_refused_before_it_is_sent",
+        "runner/episode/test_agent_api.py::test_a_body_over_16_mib_is_refused_before_it_is_sent",
     ),
     "The rate of submissions": (
         lambda rules: rules.min_interval_sec,
-        "runner/test_gateway.py::test_an_agent_that_waits_as_told_is_admitted",
+        "runner/episode/test_agent_api.py::test_an_agent_that_waits_as_told_is_admitted",
     ),
     "Time for one submission": (lambda rules: rules.scorer_timeout_sec, _SCORERS),
     "Memory": (lambda rules: rules.scorer_memory_mb, _SCORERS),
     "Bytes of a work or state folder": (
         lambda _: Pacing().snapshot_max_bytes,
-        "runner/test_partial_snapshots.py::test_what_fits_comes_back_and_a_failure_is_not_the_agent_s",
+        "runner/episode/test_partial_snapshots.py::test_what_fits_comes_back_and_a_failure_is_not_the_agent_s",
     ),
     "An entry of a trace, without its repeats": (
         lambda _: batches.MAX_ENTRY_BYTES,
-        "importing/test_traces.py::test_an_entry_that_is_too_large_is_marked_and_nothing_refers_to_it",
+        "runner/traces/test_trial.py::test_an_entry_that_is_too_large_is_marked_and_nothing_refers_to_it",
     ),
     "Blobs": (
         lambda _: contents.MAX_BLOBS,
-        "audit/test_bad_bundles.py::test_a_directory_of_members_past_the_limit_is_not_read",
+        "api/test_verify_bad_bundles.py::test_a_directory_of_members_past_the_limit_is_not_read",
     ),
     "A batch of a trace, unpacked": (
         lambda _: traces.MAX_BATCH_BYTES,
-        "importing/test_traces.py::test_a_malformed_batch_is_refused",
+        "runner/traces/test_trial.py::test_a_malformed_batch_is_refused",
     ),
 }
 

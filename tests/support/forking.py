@@ -10,21 +10,26 @@ import os
 import runpy
 import signal
 import sys
+from importlib.util import find_spec
 
 _context = multiprocessing.get_context("forkserver")
 _LIBRARIES = (
     *("aiohttp.web", "rich.live", "typer"),
     *("harbor.models.trial.config", "harbor.environments.base"),
 )
-_OUR_MODULES = (
-    *("cli.execution", "cli.flags", "cli.resumption", "cli.auditing", "cli.bundling", "api.as_of"),
-    *("runner.executors.choice", "runner.executors.harbor", "runner.executors.local"),
-    *("runner.sweep_file", "lab.verify", "ledger.bundle.reader"),
-)
 # None of them loads DuckDB, which does not survive a fork.
-_context.set_forkserver_preload(
-    [*_LIBRARIES, *(f"scoreledger.{name}" for name in _OUR_MODULES), "tests.support.secret_rules"]
+_OUR_MODULES = (
+    *("cli.foreground", "api.plans", "api.tasks", "api.audit", "api.verify"),
+    *("runner.executors.selection", "runner.executors.harbor", "runner.executors.local"),
 )
+_PRELOADED = [
+    *_LIBRARIES,
+    *(f"scoreledger.{name}" for name in _OUR_MODULES),
+    "tests.support.secret_rules",
+]
+# The fork server passes over a name that is not there, and the tests would only get slower.
+assert all(find_spec(f"scoreledger.{name}") for name in _OUR_MODULES)
+_context.set_forkserver_preload(_PRELOADED)
 
 
 def _run(arguments, folder, env, out, err):
