@@ -10,7 +10,7 @@ def leaf_hash(data: bytes) -> bytes:
     return sha256(b"\x00" + data).digest()
 
 
-def node_hash(left: bytes, right: bytes) -> bytes:
+def _node_hash(left: bytes, right: bytes) -> bytes:
     return sha256(b"\x01" + left + right).digest()
 
 
@@ -27,7 +27,7 @@ class MerkleTree:
         # Like a carry in binary addition: two subtrees of one height join into the next.
         node, carries = leaf, self.size
         while carries & 1:
-            node = node_hash(self._subtrees.pop(), node)
+            node = _node_hash(self._subtrees.pop(), node)
             carries >>= 1
         self._subtrees.append(node)
         self.size += 1
@@ -37,7 +37,7 @@ class MerkleTree:
             return sha256().digest()
         *lefts, root = self._subtrees
         for left in reversed(lefts):
-            root = node_hash(left, root)
+            root = _node_hash(left, root)
         return root
 
 
@@ -56,7 +56,7 @@ class Prover:
             if self.size >> height & 1:
                 return
             node, height = (
-                node_hash(bytes(level[-2 * _HASH_BYTES : -_HASH_BYTES]), node),
+                _node_hash(bytes(level[-2 * _HASH_BYTES : -_HASH_BYTES]), node),
                 height + 1,
             )
             if height == len(self._levels):
@@ -90,7 +90,7 @@ class Prover:
     def _root(self, low: int, high: int) -> bytes:
         if (size := high - low).bit_count() > 1:
             middle = low + _left_size(size)
-            return node_hash(self._root(low, middle), self._root(middle, high))
+            return _node_hash(self._root(low, middle), self._root(middle, high))
         start = low // size * _HASH_BYTES
         return bytes(self._levels[size.bit_length() - 1][start : start + _HASH_BYTES])
 
@@ -129,13 +129,13 @@ def _both_roots(earlier: int, size: int, nodes: Sequence[bytes]) -> tuple[bytes,
         return None if rest else (node, node)
     if earlier <= (split := _left_size(size)):
         left = _both_roots(earlier, split, rest)
-        return left and (left[0], node_hash(left[1], node))
+        return left and (left[0], _node_hash(left[1], node))
     right = _both_roots(earlier - split, size - split, rest)
-    return right and (node_hash(node, right[0]), node_hash(node, right[1]))
+    return right and (_node_hash(node, right[0]), _node_hash(node, right[1]))
 
 
 def _joined(left: bytes, right: bytes) -> bytes | None:
-    return node_hash(left, right) if len(left) == len(right) == _HASH_BYTES else None
+    return _node_hash(left, right) if len(left) == len(right) == _HASH_BYTES else None
 
 
 def _left_size(size: int) -> int:

@@ -14,7 +14,7 @@ from scoreledger.ledger.events import Redaction
 
 SALT_BYTES = 16
 MAX_INLINE_BYTES = 128 * 2**10  # larger payloads go to a blob stream
-MAX_PART_BYTES = 32 * 2**20  # of all but a submission
+_MAX_PART_BYTES = 32 * 2**20  # of all but a submission
 MAX_BLOB_BYTES = 2**30 + SALT_BYTES
 _READS_IN_FLIGHT = 8
 
@@ -61,7 +61,7 @@ class PayloadReader:
 
     async def get(self, ref: str) -> bytes:
         """A part of a tree, or another small payload."""
-        return await self._content(ref, MAX_PART_BYTES)
+        return await self._content(ref, _MAX_PART_BYTES)
 
     async def get_submission(self, ref: str) -> bytes:
         return await self._content(ref, MAX_BLOB_BYTES)

@@ -15,6 +15,7 @@ from scoreledger.ledger.records import Record
 from scoreledger.ledger.verifier import Progress
 
 type Visit = Callable[[Record, Event, LabState], None]  # the state has taken in the event
+
 # The modules of `ledger` whose classes a saved state may name. Making one of them does nothing.
 _DATA_MODULES = ("replay", "events", "fold", "keys", "merkle", "records", "spec", "verifier")
 

@@ -18,13 +18,14 @@ from scoreledger.errors import VerificationError
 from scoreledger.ledger.spec import Fields
 
 MAX_BATCH_BYTES = 16 * 2**20  # unpacked
+RUNTIME_FILE = "agent-runtime.jsonl"
 
 _GZIP = 16 + zlib.MAX_WBITS  # zlib's own gzip header holds no time and no name
-RUNTIME_FILE = "agent-runtime.jsonl"
 _REPEAT, _PREFIX, _LITERAL = _MARKERS = ("$repeat", "$prefix", "$literal")
 _LEAST_SAVING = 256  # bytes of items, or characters of a text
 _KEPT_PER_PATH = 4  # since the conversations of sub-agents take turns
 _MOST_PATHS = 1024
+
 type _Path = tuple[str | int, ...]
 
 

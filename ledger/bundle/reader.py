@@ -4,8 +4,8 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import AsyncIterator, Generator, Iterator, Sequence
-from contextlib import asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import IO
@@ -18,8 +18,9 @@ from scoreledger.ledger.events import SweepEpisode
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.payloads import MAX_BLOB_BYTES, Blob, PayloadReader
+from scoreledger.ledger.records import Record, parse_record
 from scoreledger.ledger.replay import Replay, Visit
-from scoreledger.ledger.verifier import LedgerVerifier, LogVerifier
+from scoreledger.ledger.verifier import ChainVerifier, LedgerVerifier, LogVerifier
 
 _FILES = {c.CONTENTS: c.MAX_CONTENTS_BYTES, c.CHECKPOINT: c.MAX_CHECKPOINT_BYTES, c.EVENTS: 2**40}
 _BLOB_NAME = re.compile(rf"{c.BLOBS}[0-9a-f]{{64}}")
@@ -127,6 +128,18 @@ class Archive:
                         f"{c.EVENTS} has a line of over {c.MAX_LINE_BYTES:,} bytes"
                     )
                 yield line
+
+    def read_chains(
+        self, verifier: ChainVerifier, chains: Collection[str], visit: Callable[[Record], None]
+    ) -> None:
+        """What `visit` gathers is trustworthy once this returns."""
+        with closing(self.lines()) as lines:
+            for number, line in enumerate(lines if chains else (), start=1):
+                with suppress(ValueError):  # the verifier names the damage
+                    if parse_record(line).envelope.chain not in chains:
+                        continue
+                visit(verifier.add(line, f"line {number} of {c.EVENTS}"))
+        verifier.finish()
 
     async def has(self, ref: str) -> bool:
         return c.BLOBS + ref in self._members

@@ -176,10 +176,10 @@ async def last_sequence(connection: NatsConnection, stream: str = names.EVENTS) 
 
 async def ensure_stream(connection: NatsConnection, stream: str) -> None:
     if await last_sequence(connection, stream) is None:
-        await create_stream(connection, stream, _settings(stream))
+        await _create_stream(connection, stream, _settings(stream))
 
 
-async def create_stream(connection: NatsConnection, stream: str, settings: dict[str, Any]) -> None:
+async def _create_stream(connection: NatsConnection, stream: str, settings: dict[str, Any]) -> None:
     """Replicated, unless the server stands alone. To create it again does nothing."""
     config = {"name": stream, "subjects": [f"{names.SUBJECTS[stream]}.>"], **settings}
     if connection.is_shared:
@@ -203,7 +203,7 @@ async def create_if_missing(
     connection: NatsConnection, stream: str, settings: dict[str, Any]
 ) -> None:
     if (await _stream_info(connection, stream)).error:
-        await create_stream(connection, stream, settings)
+        await _create_stream(connection, stream, settings)
 
 
 class Replicas(NamedTuple):

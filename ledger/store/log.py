@@ -37,6 +37,7 @@ _BATCH_BYTES = 8 * 2**20
 _CONSUMER_IDLE_SEC = 60
 _EMPTY_PULLS_AT_END = 3
 _TURNS_TO_SEND = 3  # of the event loop, until a request has left the client
+
 type Visitor = Callable[[Record, int], None]  # a record, and the number of its message
 
 

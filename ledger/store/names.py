@@ -21,6 +21,13 @@ SUBJECTS = {
 JUDGE = "scoreledger.judge"
 JETSTREAM = "$JS.API"
 IMPORTED_JETSTREAM = "scoreledger.js"  # the same, as an account other than the judges' sees it
+# The subjects to which a reader of the log and its blobs must be allowed to publish.
+READ_BLOBS = f"{JETSTREAM}.STREAM.MSG.GET.{BLOBS}"
+READ_LOG = (
+    *(f"{JETSTREAM}.STREAM.{call}.{EVENTS}" for call in ("INFO", "MSG.GET")),
+    *(f"{JETSTREAM}.CONSUMER.{call}.{EVENTS}.*" for call in ("CREATE", "MSG.NEXT", "DELETE")),
+    READ_BLOBS,
+)
 
 # Each request to the judge needs one of these, and each role has some. It is part of the subject.
 type Permission = Literal["ask", "work", "direct"]

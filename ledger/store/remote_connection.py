@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 CREDENTIALS_VARIABLE = "SCORELEDGER_CREDENTIALS"
 
 type Role = Literal["judge", "submitter", "worker", "reader"]
+_SMALLEST_MAX_PAYLOAD = 2**20
+_NAME_MISMATCHES = (62, 64)  # OpenSSL's codes, for a host and for an address
+_DENIAL = re.compile(r'permissions violation for (?:publish|subscription) to "([^"]+)"')
 
 
 class Credentials(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -76,11 +79,6 @@ def own_credentials() -> Credentials:
     except (ssl.SSLError, ValueError, TypeError) as error:
         raise file.error("ca", "it must be a certificate, as PEM text") from error
     return credentials
-
-
-_SMALLEST_MAX_PAYLOAD = 2**20
-_NAME_MISMATCHES = (62, 64)  # OpenSSL's codes, for a host and for an address
-_DENIAL = re.compile(r'permissions violation for (?:publish|subscription) to "([^"]+)"')
 
 
 class RemoteNatsConnection(NatsConnection):

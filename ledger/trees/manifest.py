@@ -1,4 +1,4 @@
-"""A tree's manifest: a root that lists pages, which list entries, which list pieces of files."""
+"""A tree's manifest, and how two differ. A root lists pages of entries, which list file pieces."""
 
 from collections.abc import Awaitable, Callable, Container, Iterable, Iterator
 from pathlib import PurePosixPath

@@ -11,7 +11,7 @@ import msgspec
 from scoreledger.ledger.events import Folder
 from scoreledger.ledger.trees.manifest import MAX_ENTRIES
 
-MAX_PATH_BYTES = 1024
+_MAX_PATH_BYTES = 1024
 # Folders that a package manager or a build can make again, by name or by a file in them.
 _GENERATED = ("node_modules", "site-packages", "__pycache__", ".cache", ".tox")
 _SIGNS_OF_GENERATED = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
@@ -37,7 +37,7 @@ class LeftOut(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def is_too_long(path: str) -> bool:
-    return len(path) > MAX_PATH_BYTES // 4 and len(os.fsencode(path)) > MAX_PATH_BYTES
+    return len(path) > _MAX_PATH_BYTES // 4 and len(os.fsencode(path)) > _MAX_PATH_BYTES
 
 
 def select(

@@ -22,39 +22,27 @@ from scoreledger.ledger.store import names
 from scoreledger.ledger.store.jetstream import SERVER_SETTINGS
 from scoreledger.ledger.store.remote_connection import Credentials, Role
 
-MAX_NODES = 9
+_MAX_NODES = 9
 _ROUTE_OFFSET = 2000  # as NATS's own 6222 is from 4222
 _NODE = re.compile(
     r"(?:(?:tls|nats)://)?(?:\[([0-9a-f:]+)\]|([a-z0-9][a-z0-9.-]{0,252}))"
     r"(?::(\d{1,5}))?(?::(\d{1,5}))?",
     re.ASCII,
 )
-# What each role may ask of the judges' account.
+_VALID_DAYS = 3650
+_TLS = {"cert_file": "cert.pem", "key_file": "key.pem", "timeout": 10}
+
 _ROLES: tuple[Role, ...] = ("judge", "submitter", "worker", "reader")
 _API = names.JETSTREAM
-_READ_BLOBS = f"{_API}.STREAM.MSG.GET.{names.BLOBS}"
 _CLUSTER_STATUS = names.judge_subject("ask", "*")
-_READ = (
-    f"{_API}.STREAM.INFO.{names.EVENTS}",
-    f"{_API}.STREAM.MSG.GET.{names.EVENTS}",
-    f"{_API}.CONSUMER.CREATE.{names.EVENTS}.*",
-    f"{_API}.CONSUMER.MSG.NEXT.{names.EVENTS}.*",
-    f"{_API}.CONSUMER.DELETE.{names.EVENTS}.*",
-    f"{_API}.STREAM.MSG.GET.{names.NOTICES}",
-    _READ_BLOBS,
-    _CLUSTER_STATUS,
-)
-_RUN = (_READ_BLOBS, f"{names.SUBJECTS[names.BLOBS]}.>", names.judge_subject("work", "*"))
+_READ = (*names.READ_LOG, f"{_API}.STREAM.MSG.GET.{names.NOTICES}", _CLUSTER_STATUS)
+_RUN = (names.READ_BLOBS, f"{names.SUBJECTS[names.BLOBS]}.>", names.judge_subject("work", "*"))
 # With `js_ack_fc_v2`, a domain and an account's hash come before the stream, and more may follow.
 _ACKNOWLEDGE = (f"$JS.ACK.{names.QUEUE}.*.*.*.*.*.*", f"$JS.ACK.*.*.{names.QUEUE}.*.*.*.*.*.>")
+# What each role may ask of the judges' account.
 _MAY_ASK: dict[Role, tuple[str, ...]] = {
     "reader": _READ,
-    "worker": (
-        *_RUN,
-        _CLUSTER_STATUS,
-        f"{_API}.CONSUMER.MSG.NEXT.{names.QUEUE}.*",
-        *_ACKNOWLEDGE,
-    ),
+    "worker": (*_RUN, _CLUSTER_STATUS, f"{_API}.CONSUMER.MSG.NEXT.{names.QUEUE}.*", *_ACKNOWLEDGE),
     "submitter": (
         *_READ,
         *_RUN,
@@ -62,8 +50,6 @@ _MAY_ASK: dict[Role, tuple[str, ...]] = {
         names.judge_subject("direct", "*"),
     ),
 }
-_VALID_DAYS = 3650
-_TLS = {"cert_file": "cert.pem", "key_file": "key.pem", "timeout": 10}
 
 
 class Node(NamedTuple):
@@ -90,8 +76,8 @@ class Node(NamedTuple):
 
 def parse_nodes(given: Sequence[str]) -> list[Node]:
     words = [word for one in given for part in one.split(",") if (word := part.strip().lower())]
-    if len(words) in (0, 2) or len(words) > MAX_NODES:
-        raise InputError(f"name one server, or 3 to {MAX_NODES}: of two, neither could fail")
+    if len(words) in (0, 2) or len(words) > _MAX_NODES:
+        raise InputError(f"name one server, or 3 to {_MAX_NODES}: of two, neither could fail")
     nodes = [_parse_node(f"server-{number}", word) for number, word in enumerate(words, start=1)]
     places = [node.at(port) for node in nodes for port in (node.port, node.route_port)]
     if twice := [place for place in places if places.count(place) > 1]:

@@ -24,26 +24,21 @@ from scoreledger.system.shared_service import SharedService
 
 if TYPE_CHECKING:
     from nats.aio.client import Client
+
 # In a block, each message begins with its whole length: 4 bytes, whose top bit is a flag.
 _LENGTH_MASK = 2**31 - 1
 _SHORTEST_MESSAGE = 30
+
 type Role = Literal["judge", "runner", "auditor"]
-_READ_LOG = [
-    f"$JS.API.STREAM.INFO.{names.EVENTS}",
-    f"$JS.API.STREAM.MSG.GET.{names.EVENTS}",
-    f"$JS.API.CONSUMER.CREATE.{names.EVENTS}.>",
-    f"$JS.API.CONSUMER.MSG.NEXT.{names.EVENTS}.*",
-    f"$JS.API.CONSUMER.DELETE.{names.EVENTS}.*",
-    f"$JS.API.STREAM.MSG.GET.{names.BLOBS}",
-]
+
 _MAY_PUBLISH: dict[Role, list[str]] = {
     "judge": [">"],
     "runner": [
-        *_READ_LOG,
+        *names.READ_LOG,
         f"{names.JUDGE}.>",
         *(f"{names.SUBJECTS[s]}.>" for s in names.BLOB_STREAMS),
     ],
-    "auditor": [*_READ_LOG, f"$JS.API.STREAM.MSG.GET.{names.HIDDEN}"],
+    "auditor": [*names.READ_LOG, f"{names.JETSTREAM}.STREAM.MSG.GET.{names.HIDDEN}"],
 }
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,24 +15,20 @@ from scoreledger.lab.location import RemoteLab, lab_at
 from scoreledger.lab.parallel_replay import LogPart, replay_in_parallel
 from scoreledger.lab.pinned_keys import load_anchors, pin
 from scoreledger.lab.trusted_folders import is_trusted
-from scoreledger.ledger.bundle import contents as c
-from scoreledger.ledger.bundle.reader import Archive, open_archive, replay_bundle
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import LAB_CHAIN, Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.payloads import BlobSource, PayloadReader
-from scoreledger.ledger.records import Head, Record, parse_record
+from scoreledger.ledger.records import Head, Record
 from scoreledger.ledger.replay import Replay, ReplayState, Visit
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
-from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.log import LogReader, read_chain
 from scoreledger.ledger.verifier import ChainVerifier, LedgerVerifier, LogVerifier
 
 _WORTH_A_SECOND_PROCESS = 30_000  # events
 _MOST_IN_A_MESSAGE = 4000  # events
-type _OnRecord = Callable[[Record], None]
 
 
 @dataclass(frozen=True)
@@ -66,6 +62,8 @@ class Source:
     ) -> AbstractAsyncContextManager[Replay]:
         """What `visit` gathers can be trusted once the block is entered, and no sooner."""
         if isinstance(self.place, Path):
+            from scoreledger.ledger.bundle.reader import replay_bundle
+
             return replay_bundle(self.place, visit, self.key, self.published)
         return replay_lab(
             self.place,
@@ -165,82 +163,53 @@ async def replay_chains(
     `state` and `heads` are from a replay of the whole log.
     What `visit` gathers can be trusted once the block is entered, and no sooner.
     """
-    unreached = dict(heads)
+    pending = dict(heads)
 
-    def on_record(record: Record) -> None:
-        if (chain := record.envelope.chain) in unreached:
+    def on_record(record: Record, _: int = 0) -> None:
+        if (chain := record.envelope.chain) in pending:
             visit(record.event())
-            if record.head == unreached[chain]:
-                del unreached[chain]
+            if record.head == pending[chain]:
+                del pending[chain]
+
+    async def read_from_store(verifier: ChainVerifier, chains: Collection[str]) -> None:
+        for chain in chains:
+            await read_chain(connection, verifier, chain, on_record)
+
+    async def read_from_bundle(verifier: ChainVerifier, chains: Collection[str]) -> None:
+        archive.read_chains(verifier, chains, on_record)
 
     async with AsyncExitStack() as stack:
-        store: _LabChains | _BundleChains
+        sources: tuple[BlobSource, BlobSource]
         if isinstance(place := source.place, Path):
-            key, store = source.key, _BundleChains(stack.enter_context(open_archive(place)))
+            from scoreledger.ledger.bundle.reader import open_archive
+
+            archive = stack.enter_context(open_archive(place))
+            key, anchor = source.key, archive.checkpoint()
+            read, sources = read_from_bundle, (archive, archive)
         else:
             stack.enter_context(store_in_use(place))
             connection = await stack.enter_async_context(connect_to(place, "auditor"))
             key, anchor, _ = await load_anchors(place, connection, source.key)
-            store = _LabChains(place, connection, anchor)
+            read = read_from_store
+            sources = BlobStore(connection), BlobStore(connection, names.HIDDEN)
         signers = LedgerVerifier(key, every_signature=True)
         signers.may_withhold = state.held is not None
-        await store.read(signers, {LAB_CHAIN}, on_record)
+        await read(signers, {LAB_CHAIN})
         if not signers.keys:
             raise VerificationError("the log's beginning is lost: it names no key")
-        store.anchor.check_signature(signers.keys[-1])
+        anchor.check_signature(signers.keys[-1])
         verifier = ChainVerifier(signers.keys, signers.ledger, every_signature=every_signature)
-        await store.read(verifier, heads.keys(), on_record)
-        if unreached:
-            raise VerificationError(
-                f"{min(unreached)} was cut short or rewritten since it was read"
-            )
+        await read(verifier, heads.keys())
+        if pending:
+            raise VerificationError(f"{min(pending)} was cut short or rewritten since it was read")
         yield Replay(
             state=state,
             keys=signers.keys,
             events=sum(head.length for head in heads.values()),
             last_time=signers.last_time,
-            anchor=store.anchor,
-            blobs=PayloadReader(store.blobs, state.redacted),
-            hidden=PayloadReader(store.hidden, state.redacted),
-            may_withhold=store.may_withhold,
+            anchor=anchor,
+            blobs=PayloadReader(sources[0], state.redacted),
+            hidden=PayloadReader(sources[1], state.redacted),
+            may_withhold=isinstance(place, Path) or place.withheld.exists(),
             anchored={},
         )
-
-
-class _LabChains:
-    def __init__(self, folder: LabFolder, connection: NatsConnection, anchor: Note) -> None:
-        self._connection = connection
-        self.anchor = anchor
-        self.blobs: BlobSource = BlobStore(connection)
-        self.hidden: BlobSource = BlobStore(connection, names.HIDDEN)
-        self.may_withhold = folder.withheld.exists()
-
-    async def read(
-        self, verifier: ChainVerifier, chains: Collection[str], on_record: _OnRecord
-    ) -> None:
-        for chain in chains:
-            await read_chain(self._connection, verifier, chain, lambda record, _: on_record(record))
-
-
-class _BundleChains:
-    may_withhold = True
-
-    def __init__(self, archive: Archive) -> None:
-        self._archive = self.blobs = self.hidden = archive
-        self.anchor = archive.checkpoint()
-
-    async def read(
-        self, verifier: ChainVerifier, chains: Collection[str], on_record: _OnRecord
-    ) -> None:
-        with closing(self._archive.lines()) as lines:
-            for number, line in enumerate(lines if chains else (), start=1):
-                if _may_be_of(line, chains):
-                    on_record(verifier.add(line, f"line {number} of {c.EVENTS}"))
-        verifier.finish()
-
-
-def _may_be_of(line: bytes, chains: Collection[str]) -> bool:
-    try:
-        return parse_record(line).envelope.chain in chains
-    except ValueError:
-        return True  # so that the verifier names the damage

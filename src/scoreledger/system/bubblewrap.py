@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 # A root that sandboxes get from the host. /usr/local and /usr/src are for the sandbox itself.
-SYSTEM_FOLDERS = (
+_SYSTEM_FOLDERS = (
     *("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/usr/bin", "/usr/sbin", "/usr/lib"),
     *("/usr/lib32", "/usr/lib64", "/usr/libexec", "/usr/include", "/usr/share"),
 )
@@ -40,7 +40,7 @@ def kernel_mounts() -> list[str]:
 def system_mounts() -> dict[str, Path]:
     """Host paths, by where a sandbox sees them."""
     settings = [path for name in _SYSTEM_SETTINGS for path in sorted(glob.glob(f"/etc/{name}"))]
-    return {path: Path(path) for path in (*SYSTEM_FOLDERS, *settings) if os.path.exists(path)}
+    return {path: Path(path) for path in (*_SYSTEM_FOLDERS, *settings) if os.path.exists(path)}
 
 
 def read_only(mounts: dict[str, Path], hidden: Iterable[Path]) -> list[str]:
