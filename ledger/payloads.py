@@ -96,3 +96,6 @@ async def read_ahead[T](
         for read in in_flight:
             read.cancel()
         await asyncio.gather(*in_flight, return_exceptions=True)
+
+
+type Put = Callable[[bytes], str]  # stores content and gives its ref

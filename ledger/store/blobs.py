@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 
 from scoreledger.errors import VerificationError
-from scoreledger.ledger.payloads import MAX_BLOB_BYTES, Blob
+from scoreledger.ledger.payloads import MAX_BLOB_BYTES, Blob, Put
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.jetstream import Message, get_message, store_once
@@ -15,8 +15,6 @@ from scoreledger.ledger.store.jetstream import Message, get_message, store_once
 CHUNK_BYTES = 512 * 2**10
 _UPLOADS_IN_FLIGHT = 8
 _MOST_REMEMBERED = 500_000  # refs; a worker runs for months
-
-type Put = Callable[[bytes], str]  # stores content and gives its ref
 
 
 class BlobStore:

@@ -12,7 +12,7 @@ import stat
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -20,6 +20,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from scoreledger.ledger.payloads import Put
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.trees.file_names import encode_name, real_name
 from scoreledger.ledger.trees.manifest import MAX_ENTRIES, PIECE_BYTES, Entry, write_manifest
@@ -33,7 +34,6 @@ _MANY_FILES, _MANY_BYTES = 2000, 2**26
 _WAIT_BEFORE_AND_WRITE = 1 | 2
 _MOVED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO, errno.EISDIR)
 _UNREADABLE = (errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE, errno.EAGAIN)
-type Put = Callable[[bytes], str]
 
 
 class Item(NamedTuple):

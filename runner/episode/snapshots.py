@@ -16,9 +16,10 @@ from scoreledger.files import remove_folder
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import commit_points
 from scoreledger.ledger.events import Folder
+from scoreledger.ledger.payloads import Put
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.spec import Pacing
-from scoreledger.ledger.trees.capture import Capture, FolderReader, Listing, Put
+from scoreledger.ledger.trees.capture import Capture, FolderReader, Listing
 from scoreledger.ledger.trees.file_names import as_text
 from scoreledger.ledger.trees.manifest import read_manifest
 from scoreledger.ledger.trees.size_limits import LeftOut

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from scoreledger.judge.protocol import TraceBatch
-from scoreledger.ledger.store.blobs import Put
+from scoreledger.ledger.payloads import Put
 from scoreledger.ledger.traces import MAX_BATCH_BYTES, Compactor, TraceEntry, pack
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.traces.agent_events import KEPT_CHARS, unreadable
