@@ -12,6 +12,7 @@ import duckdb
 import msgspec
 
 from scoreledger.errors import InputError, did_you_mean, system_error
+from scoreledger.lab.connection import HeadWatcher
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.judge_process import judge_service
 from scoreledger.lab.location import RemoteLab
@@ -31,8 +32,6 @@ from scoreledger.projections.tables.segments import LogSegment
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-    from scoreledger.lab.connection import HeadWatcher
 
 
 type Parameters = Sequence[object] | Mapping[str, object] | None
@@ -182,14 +181,9 @@ class Database:
             raise InputError(f"the query failed: {problem}") from error
 
 
-def _decoded(value: str | None) -> object:
-    try:
-        return None if value is None else msgspec.json.decode(value)
-    except msgspec.DecodeError:  # DuckDB's JSON may hold NaN
-        return value
-
-
 class DatabaseWatcher:
+    """Keeps a lab's or a bundle's tables current. While nothing changes, it starts no server."""
+
     def __init__(self, source: Source, reward: str | None = None) -> None:
         self.source = source
         self._reward = reward
@@ -202,8 +196,6 @@ class DatabaseWatcher:
         if isinstance(place, Path):
             paths = [place]
         elif isinstance(place, RemoteLab):
-            from scoreledger.lab.connection import HeadWatcher
-
             self._head_watcher = self._head_watcher or HeadWatcher(place)
             paths = sorted(place.projections.glob("*"))
             marks.append(self._head_watcher.last_message())
@@ -230,3 +222,10 @@ class DatabaseWatcher:
             )
             self._loaded = version, database
         return self._loaded
+
+
+def _decoded(value: str | None) -> object:
+    try:
+        return None if value is None else msgspec.json.decode(value)
+    except msgspec.DecodeError:  # DuckDB's JSON may hold NaN
+        return value

@@ -45,20 +45,24 @@ def tables_read(query: str) -> Iterator[tuple[str | None, str]]:
     in_from_clause = [False]  # for each bracket that is open
     expects_table = False
     for at, token in enumerate(found):
-        syntax = token.text if token.kind in ("keyword", "operator") else None
-        if expects_table and token.is_name:
-            match found[at + 1 : at + 3]:
-                case [Token("operator", "."), table]:
-                    yield token.text, table.text
-                case _:
-                    yield None, token.text
-        if syntax in ("(", "[", "{"):
-            in_from_clause.append(False)
-        elif syntax in (")", "]", "}") and len(in_from_clause) > 1:
-            in_from_clause.pop()
-        elif syntax == "from" or syntax in _AFTER_FROM_CLAUSE:
-            in_from_clause[-1] = syntax == "from"
-        expects_table = syntax in ("from", "join") or (syntax == "," and in_from_clause[-1])
+        match token.text if token.kind in ("keyword", "operator") else None:
+            case "from" | "join" if not at or found[at - 1].text != "distinct":
+                in_from_clause[-1] = expects_table = True
+            case ",":
+                expects_table = in_from_clause[-1]
+            case "(" | "[" | "{":
+                in_from_clause.append(expects_table)
+            case ")" | "]" | "}" if len(in_from_clause) > 1:
+                in_from_clause.pop()
+            case word if word in _AFTER_FROM_CLAUSE:
+                in_from_clause[-1] = expects_table = False
+            case _ if expects_table:
+                expects_table = False
+                match found[at : at + 3]:
+                    case [schema, Token("operator", "."), table]:
+                        yield schema.text, table.text
+                    case _ if token.is_name:
+                        yield None, token.text
 
 
 def names_in(query: str) -> set[str]:

@@ -1,4 +1,10 @@
-"""Finds where the log stood at a checkpoint or a time, and what its fold was then."""
+"""Defines a log's tables: the public ones in the schema `main`, and what they rest on in `log`.
+
+    events, the fold's rows -> tries -> results -> grades -> outcomes -> episodes, failures
+
+Up to `results`, an episode's rows depend on that episode alone, so they can be cached. The rest
+also depends on the lab's other episodes, its failure rules and the reward that the reader chose.
+"""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -36,56 +42,6 @@ from scoreledger.projections.tables.segments import (
 
 type AsOf = Note | datetime
 
-_HASHES_AT_ONCE = 100_000
-
-
-def count_events_by(as_of: AsOf, connection: Connection, events: str) -> int:
-    """How many of the `events`, which are a whole log's, there were by then."""
-    if isinstance(as_of, datetime):
-        time = as_of.astimezone(UTC).replace(tzinfo=None)
-        # Chains land a little out of order, and only a prefix of the log is consistent.
-        first_later = f"min(seq) FILTER (time > '{time.isoformat()}')"
-        query = f"SELECT coalesce({first_later}, max(seq) + 1), min(time) FROM ({events})"
-        [(size, start)] = connection.execute(query).fetchall()
-        if not size:
-            raise InputError(
-                f"the log begins at {start:%Y-%m-%dT%H:%M:%S} UTC, after "
-                f"{time:%Y-%m-%dT%H:%M:%S}: give a later time"
-            )
-        return int(size)
-    size, tree = as_of.checkpoint.size, MerkleTree()
-    connection.execute(f"SELECT unhex(hash) FROM ({events}) WHERE seq < {size} ORDER BY seq")
-    while hashes := connection.fetchmany(_HASHES_AT_ONCE):
-        for (leaf,) in hashes:
-            tree.append(leaf)
-    if tree.size < size:
-        raise InputError(
-            f"{as_of.place} covers {size:,} events, and this log has {tree.size:,}: "
-            "it is of another lab, or this copy is older or partial"
-        )
-    if tree.root() != as_of.checkpoint.root:
-        raise rewritten(as_of)
-    return size
-
-
-def fold_again(connection: Connection, events: str, latest: LabState) -> LabState:
-    """The fold of `events`, which are the first of those that gave `latest`."""
-    state = LabState(held=latest.held)
-    # What a partial bundle leaves out of its plans is in no row of `events`.
-    for sweep_id, sweep in latest.sweeps.items():
-        left_out = {id_: spec for id_, spec in sweep.specs.items() if id_ not in latest.specs}
-        state.sweeps[sweep_id] = Sweep(specs=left_out, withheld=sweep.withheld)
-    for event in read_events(connection, events):
-        state.apply(event)
-    return state
-
-
-# Defines a log's tables: the public ones in the schema `main`, and what they rest on in `log`.
-#
-#     events, the fold's rows -> tries -> results -> grades -> outcomes -> episodes, failures
-#
-# Up to `results`, an episode's rows depend on that episode alone, so they can be cached. The rest
-# also depends on the lab's other episodes, its failure rules and the reward that the reader chose.
 
 TABLES = {
     "episodes": "each episode, as its last try stands",
@@ -134,6 +90,7 @@ _GROUP_COLUMNS = """[{
     "name": "VARCHAR", "sweeps": ["VARCHAR"], "superseded": ["VARCHAR"],
     "job": {"planned": "BIGINT", "agents": "BIGINT"}
 }]"""
+_HASHES_AT_ONCE = 100_000
 
 
 def define_tables(
@@ -207,13 +164,54 @@ def _stored_tables(
         return queries, loaded.cache.manifest.sweep_groups
     state = loaded.state()
     if as_of:
-        size = count_events_by(as_of, catalog.connection, queries["events"])
+        size = _count_events_by(as_of, catalog.connection, queries["events"])
         queries = {table: f"FROM ({query}) WHERE seq < {size}" for table, query in queries.items()}
-        state, cached = fold_again(catalog.connection, queries["events"], state), []
+        state, cached = _fold_again(catalog.connection, queries["events"], state), []
     with fold_rows(state, outdated if cached else None) as fold:
         fresh = episode_tables(catalog, queries, fold, has_all_episodes=not cached)
     queries |= {table: latest_rows([*cached, fresh], table) for table in EPISODE_TABLES}
     return queries, sweep_groups(state)
+
+
+def _count_events_by(as_of: AsOf, connection: Connection, events: str) -> int:
+    """How many of the `events`, which are a whole log's, there were by then."""
+    if isinstance(as_of, datetime):
+        time = as_of.astimezone(UTC).replace(tzinfo=None)
+        # Chains land a little out of order, and only a prefix of the log is consistent.
+        first_later = f"min(seq) FILTER (time > '{time.isoformat()}')"
+        query = f"SELECT coalesce({first_later}, max(seq) + 1), min(time) FROM ({events})"
+        [(size, start)] = connection.execute(query).fetchall()
+        if not size:
+            raise InputError(
+                f"the log begins at {start:%Y-%m-%dT%H:%M:%S} UTC, after "
+                f"{time:%Y-%m-%dT%H:%M:%S}: give a later time"
+            )
+        return int(size)
+    size, tree = as_of.checkpoint.size, MerkleTree()
+    connection.execute(f"SELECT unhex(hash) FROM ({events}) WHERE seq < {size} ORDER BY seq")
+    while hashes := connection.fetchmany(_HASHES_AT_ONCE):
+        for (leaf,) in hashes:
+            tree.append(leaf)
+    if tree.size < size:
+        raise InputError(
+            f"{as_of.place} covers {size:,} events, and this log has {tree.size:,}: "
+            "it is of another lab, or this copy is older or partial"
+        )
+    if tree.root() != as_of.checkpoint.root:
+        raise rewritten(as_of)
+    return size
+
+
+def _fold_again(connection: Connection, events: str, latest: LabState) -> LabState:
+    """The fold of `events`, which are the first of those that gave `latest`."""
+    state = LabState(held=latest.held)
+    # What a partial bundle leaves out of its plans is in no row of `events`.
+    for sweep_id, sweep in latest.sweeps.items():
+        left_out = {id_: spec for id_, spec in sweep.specs.items() if id_ not in latest.specs}
+        state.sweeps[sweep_id] = Sweep(specs=left_out, withheld=sweep.withheld)
+    for event in read_events(connection, events):
+        state.apply(event)
+    return state
 
 
 def _episodes_with_secret_notes(catalog: Catalog, log: Sequence[Queries]) -> set[str]:

@@ -15,6 +15,7 @@ from scoreledger.projections.sql_names import names_in, tables_read
         ("FROM (SELECT x, no FROM a), b JOIN c ON [no, no] = (FROM d), e", [*"abcde"]),
         ("WITH x AS (FROM a), y AS (FROM b) FROM x UNION ALL SELECT no, no", ["a", "b", "x"]),
         ("CREATE TEMP TABLE no AS FROM a; COPY (FROM b) TO 'no'", ["a", "b"]),
+        ("SELECT x IS DISTINCT FROM no, no FROM (a JOIN b ON x), (VALUES (1), (no))", ["a", "b"]),
         ("SELECT 1)) FROM", []),
     ],
 )
