@@ -18,6 +18,8 @@ _MAX_PART_BYTES = 32 * 2**20  # of all but a submission
 MAX_BLOB_BYTES = 2**30 + SALT_BYTES
 _READS_IN_FLIGHT = 8
 
+type Put = Callable[[bytes], str]  # stores content and gives its ref
+
 
 class Blob(NamedTuple):
     """A payload as it is stored: its salt, then its content."""
@@ -96,6 +98,3 @@ async def read_ahead[T](
         for read in in_flight:
             read.cancel()
         await asyncio.gather(*in_flight, return_exceptions=True)
-
-
-type Put = Callable[[bytes], str]  # stores content and gives its ref

@@ -41,6 +41,7 @@ class Mask:
         return self._for_file(path) if self._for_file else self
 
     def name_in(self, data: bytes) -> str | None:
+        """That of a known secret which it holds."""
         return next((name for value, name in self._names.items() if value in data), None)
 
     def values_in(self, data: bytes) -> dict[bytes, str]:
@@ -48,6 +49,7 @@ class Mask:
         return {value: name for value, name in self._names.items() if value in data}
 
     def over(self, data: bytes) -> bytes:
+        """The data with its secrets masked."""
         for value in self._names:
             data = data.replace(value, b"*" * len(value))
         return data

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from scoreledger.errors import VerificationError
+from scoreledger.ledger.payloads import Put
 from scoreledger.ledger.spec import Fields
 from scoreledger.ledger.trees.file_names import as_text, decode_name
 
@@ -30,7 +31,7 @@ class Entry(Fields, frozen=True, omit_defaults=True):
     target: str = ""
 
 
-def write_manifest(entries: Iterable[Entry], put: Callable[[bytes], str]) -> str | None:
+def write_manifest(entries: Iterable[Entry], put: Put) -> str | None:
     """Stores the manifest and gives its ref. An empty tree has none."""
     pages = [put(msgspec.json.encode(page)) for page in _pages(entries)]
     return put(msgspec.json.encode(pages)) if pages else None

@@ -56,7 +56,7 @@ def select(
             candidates[path] = size
 
     kept, bytes_left = set[str](), max_bytes
-    for paths in _in_order_of_worth(candidates, max_bytes):
+    for paths in _by_priority(candidates, max_bytes):
         if (parent := _parent(paths[0])) and parent not in kept:
             continue
         if _fits(paths, sizes, bytes_left, MAX_ENTRIES - len(kept)):
@@ -68,7 +68,7 @@ def select(
     return kept, describe_left_out(sizes, kept, reasons)
 
 
-def _in_order_of_worth(sizes: Sizes, max_bytes: int) -> Iterator[list[str]]:
+def _by_priority(sizes: Sizes, max_bytes: int) -> Iterator[list[str]]:
     """Generated folders come last, and whole, since their tools take half of one for all of it."""
     roots = {path for path in sizes if posixpath.basename(path) in _GENERATED}
     roots |= {_parent(path) for path in sizes if posixpath.basename(path) in _SIGNS_OF_GENERATED}
