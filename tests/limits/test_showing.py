@@ -12,7 +12,7 @@ from scoreledger.api.report import Report
 from scoreledger.api.task_check.findings import Findings
 from scoreledger.cli.options import Format
 from scoreledger.cli.render import audit, failures, progress_bars, report, score_card
-from scoreledger.cli.render import status as status_command
+from scoreledger.cli.render import status as render_status
 from scoreledger.cli.render.progress import RunningEpisode
 from scoreledger.dashboard import html_report
 from scoreledger.dashboard.charts import thinned
@@ -256,20 +256,19 @@ def test_projections_in_a_terminal(database, capsys, limit):
 
 @row("Scores of an episode in `audit`")
 def test_audits(limit):
-    for in_full, most in zip((True, False), limit, strict=True):
+    assert limit == (audit._MAX_ROWS_ALONE, audit._MAX_ROWS_AMONG_OTHERS)
+    for most in limit:
         found = [Finding(False, n, n, 0, Comparison("matches"), False) for n in range(most + 1)]
-        shown = [
-            len(audit._worth_showing(one, audit._MOST_ROWS[in_full])) for one in (found[1:], found)
-        ]
+        shown = [len(audit._worth_showing(one, most)) for one in (found[1:], found)]
         assert shown == [most, 2]
 
 
 @row("Workers under `status`")
 def test_workers(capsys, limit):
     workers = Rows(("worker", "labels", "problem"), [("machine", [], None)] * (limit + 1))
-    status_command.show_cluster(status.Cluster(1, workers, []), Format.TABLE)
+    render_status.show_cluster(status.Cluster(1, workers, []), Format.TABLE)
     assert capsys.readouterr().out.count("machine") == limit
-    status_command.show_workers(status.Cluster(1, workers, []), Format.TABLE)
+    render_status.show_workers(status.Cluster(1, workers, []), Format.TABLE)
     assert capsys.readouterr().out.count("machine") == limit + 1
 
 
