@@ -1,4 +1,4 @@
-"""Hashes of settings, the same whatever the order of their keys."""
+"""Settings as plain JSON, and their hashes, which are the same whatever the order of the keys."""
 
 import json
 from hashlib import sha256

@@ -65,14 +65,14 @@ class _OurTable(_TideConfig, forbid_unknown_fields=True):
 
 class TaskSettings(NamedTuple):
     description: str
-    step_times: tuple[float, ...]  # one, unless the task has several steps
+    step_times: tuple[float, ...]
     rules: Rules | None  # None where the task has no scorer for the judge
     hidden: tuple[str, ...] = ()  # patterns of paths
     rescale: dict[str, str | float] | None = None
 
 
 class TaskToml:
-    """Raises InputError for a file that is not TOML. Only `settings` checks what it says."""
+    """Raises InputError for a file that is not TOML. Each method checks what it reads."""
 
     def __init__(self, file: SettingsFile, folder: Path | None = None) -> None:
         self.data = file.data
@@ -95,6 +95,13 @@ class TaskToml:
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
+    def step_times(self) -> tuple[float, ...]:
+        """The agent's seconds for each step. Most tasks have one."""
+        file = self._file
+        time_sec = file.convert(file.table("agent") or {}, _AgentTable, "agent").timeout_sec
+        steps = file.convert(file.data, _Steps).steps
+        return tuple(step.agent.timeout_sec or time_sec for step in steps) or (time_sec,)
+
     def settings(self, paths: Container[str] = ()) -> TaskSettings:
         """What scoreledger takes from it. `paths` lists the files of a task that has no folder."""
         file, folder = self._file, self._folder
@@ -103,9 +110,7 @@ class TaskToml:
             return (folder / path).is_file() if folder else path in paths
 
         description = str((file.table("task") or {}).get("description", ""))
-        time_sec = file.convert(file.table("agent") or {}, _AgentTable, "agent").timeout_sec
-        steps = file.convert(file.data, _Steps).steps
-        step_times = tuple(step.agent.timeout_sec or time_sec for step in steps) or (time_sec,)
+        step_times = self.step_times()
         table = file.table("metadata", "scoreledger")
         if table is not None and has(OUR_SCORER):
             scorer = OUR_SCORER

@@ -1,4 +1,4 @@
-"""What an episode may spend, as users write it."""
+"""What an episode may spend, and how users write times, counts, dollars and sizes."""
 
 import math
 import re

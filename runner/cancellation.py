@@ -26,14 +26,14 @@ def episodes_to_cancel(state: LabState, name: str | None) -> list[str]:
         return list(everything)
     if names_an_episode(state, name):
         return [id_ for id_ in [find_episode(state, name)] if id_ in everything]
-    # An episode that a later sweep also plans is that one's now: so an old plan can be dropped.
+    # An episode belongs to the last sweep that plans it, so cancelling an old plan spares it.
     owners = {id_: sweep_id for sweep_id, ids in left.items() for id_ in ids}
     chosen = find_sweeps(state, name)
     return [id_ for id_ in everything if owners[id_] in chosen]
 
 
 async def cancel(session: Session, episodes: list[str]) -> None:
-    for part in _by_seat(episodes):
+    for part in _by_partition(episodes):
         await session.judge.ask(p.Cancel(part))
     await session.judge.ask(p.Settle(None))
     roots = map(session.folder.work, episodes)  # a runner that was killed has left its folders
@@ -42,10 +42,10 @@ async def cancel(session: Session, episodes: list[str]) -> None:
 
 async def revive(session: Session, episodes: list[str]) -> None:
     """For workers, which take up nothing that is cancelled."""
-    for part in _by_seat(episodes):
+    for part in _by_partition(episodes):
         await session.judge.ask(p.Revive(part))
 
 
-def _by_seat(episodes: list[str]) -> Iterator[list[str]]:
-    for _, same_seat in groupby(sorted(episodes, key=partition_of), partition_of):
-        yield from map(list, batched(same_seat, _EPISODES_PER_REQUEST))
+def _by_partition(episodes: list[str]) -> Iterator[list[str]]:
+    for _, group in groupby(sorted(episodes, key=partition_of), partition_of):
+        yield from map(list, batched(group, _EPISODES_PER_REQUEST))

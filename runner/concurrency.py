@@ -1,4 +1,4 @@
-"""Runs coroutines side by side, and never leaves one half cancelled."""
+"""Runs coroutines in the background or to their end, and never leaves one half cancelled."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine

@@ -1,4 +1,4 @@
-"""What a runner tells whoever is watching."""
+"""The calls by which a runner reports its progress, such as to a terminal."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +8,7 @@ from scoreledger.ledger.spec import EpisodeSpec
 
 
 class Progress:
-    """By default nobody is."""
+    """This one ignores them all."""
 
     def opened(self, opened: p.Opened, clock: Callable[[], float]) -> None: ...
 

@@ -1,4 +1,4 @@
-"""An agent, from the dict that a user gives."""
+"""Turns the settings that a user gives into an agent: its identity, its record and its launcher."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,19 +15,27 @@ from scoreledger.runner.agents.secrets import Scrubber, fill_in, fill_in_quoted,
 from scoreledger.runner.agents.source_files import (
     MAX_SCRIPT_BYTES,
     SCRIPT_SUFFIXES,
-    AgentFiles,
     is_prompt,
-    read_command,
+    named_files,
 )
 from scoreledger.runner.budget import parse_seconds
+from scoreledger.runner.tasks.task import hash_file
 
 
 class NamedFile(msgspec.Struct, frozen=True, omit_defaults=True):
-    word: str
+    """A file whose content is part of an agent's identity."""
+
+    word: str  # as the command or a setting names it
     path: str
     sha256: str
     script: bytes | None = None  # data files may be large or secret, so only code is kept
     is_input: bool = False  # the agent only reads it, so a resume needs it as it was
+
+    def has_changed(self) -> bool:
+        try:
+            return hash_file(Path(self.path)) != self.sha256
+        except OSError:
+            return True
 
 
 class AgentRecord(msgspec.Struct, frozen=True):
@@ -39,7 +47,7 @@ class AgentRecord(msgspec.Struct, frozen=True):
     needs: list[str]  # environment variables that stand in for its secrets
 
     def config_to_run(self) -> dict[str, Any]:
-        """For `Launcher.of`. Raises InputError where a secret is not to be had."""
+        """For `AgentLauncher.of`. Raises InputError where a secret is not to be had."""
         for name in self.needs:
             required_variable(name)
         if not (command := self.config.get("command")):
@@ -111,12 +119,6 @@ def describe_agent(
         record=AgentRecord(logged, str(folder), files, sorted(scrubber.needed)),
         launcher=launcher,
     )
-
-
-def named_files(config: Mapping[str, Any], folder: Path, *others: Mapping[str, Any]) -> AgentFiles:
-    named = read_command(config.get("command", ""), folder)
-    named.add_settings([dict(config), *map(dict, others)], folder)
-    return named
 
 
 def _environment(env: object) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Keeps $JUDGE_URL from proxies, which would not find the gateway and must not see its token."""
+"""The environment variables that an agent is given, and those that it inherits."""
 
 import os
 from collections.abc import Mapping
@@ -8,25 +8,13 @@ from scoreledger.judge.protocol import Opened
 
 NO_PROXY = ("no_proxy", "NO_PROXY")
 _AGENT_SERVER = "127.0.0.1"
-
-
-def proxy_exemption(env: Mapping[str, str]) -> dict[str, str]:
-    """Both spellings, since each client prefers one and falls back on the other."""
-    exemption = {}
-    for name, other in (NO_PROXY, NO_PROXY[::-1]):
-        hosts = (env.get(name) or env.get(other) or "").strip()
-        is_exempt = hosts == "*" or _AGENT_SERVER in hosts.split(",")
-        exemption[name] = hosts if is_exempt else f"{hosts},{_AGENT_SERVER}".lstrip(",")
-    return exemption
-
-
 WORK_DIR = "SCORELEDGER_WORK_DIR"
 URL = "SCORELEDGER_URL"
 FEEDBACK = "SCORELEDGER_FEEDBACK"
 STEP = "SCORELEDGER_STEP"
 SECONDS_LEFT = ("BUDGET_SEC", "SCORELEDGER_BUDGET_SEC", "TIDE_BUDGET_SEC")
 _WITH_TIDE_ALIAS = ("BUDGET_SEC", "MAX_SUBMISSIONS", "MAX_TOKENS", "MAX_COST_USD", "STATE_DIR")
-_OURS_ALONE = (
+_WITHOUT_ALIAS = (
     "WORK_DIR",
     "TASK_DIR",
     "RESUMED",
@@ -38,10 +26,9 @@ _OURS_ALONE = (
     "FEEDBACK",
     "STEP",
 )
-
 # An agent never inherits these, whether or not they are set for it.
 _RESERVED = {
-    *(f"SCORELEDGER_{name}" for name in (*_WITH_TIDE_ALIAS, *_OURS_ALONE)),
+    *(f"SCORELEDGER_{name}" for name in (*_WITH_TIDE_ALIAS, *_WITHOUT_ALIAS)),
     *(f"TIDE_{name}" for name in _WITH_TIDE_ALIAS),
 }
 
@@ -78,6 +65,19 @@ def agent_variables(
 def inherited_variables() -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if name not in _RESERVED}
     return env | proxy_exemption(env)
+
+
+def proxy_exemption(env: Mapping[str, str]) -> dict[str, str]:
+    """Keeps $JUDGE_URL from proxies, which could not reach it and must not see its token.
+
+    It sets both spellings, since each client prefers one and falls back on the other.
+    """
+    exemption = {}
+    for name, other in (NO_PROXY, NO_PROXY[::-1]):
+        hosts = (env.get(name) or env.get(other) or "").strip()
+        is_exempt = hosts == "*" or _AGENT_SERVER in hosts.split(",")
+        exemption[name] = hosts if is_exempt else f"{hosts},{_AGENT_SERVER}".lstrip(",")
+    return exemption
 
 
 def _number(value: float) -> str:

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from scoreledger.errors import InputError
 from scoreledger.files import replace_file
-from scoreledger.runner.agents.description import AgentLauncher, AgentRecord, NamedFile, named_files
-from scoreledger.runner.tasks.task import hash_file
+from scoreledger.runner.agents.description import AgentLauncher, AgentRecord, NamedFile
+from scoreledger.runner.agents.source_files import named_files
 
 
 def launcher_for_resume(record: AgentRecord, scratch: Path) -> AgentLauncher:
@@ -24,9 +24,9 @@ def launcher_for_resume(record: AgentRecord, scratch: Path) -> AgentLauncher:
         return AgentLauncher.of(config, scratch)
     command, folder = config.get("command", ""), Path(record.folder)
     for file in record.files:
-        if not (file.script is not None or file.is_input) or not has_changed(file):
+        if not (file.script is not None or file.is_input) or not file.has_changed():
             continue
-        mention = mention_of(file)
+        mention = _mention_of(file)
         if file.script is None or os.path.exists(file.path) or not mention.search(command):
             raise InputError(
                 f"{file.path} is not as it was when its episodes were planned: put it back, "
@@ -42,7 +42,26 @@ def launcher_for_resume(record: AgentRecord, scratch: Path) -> AgentLauncher:
     return AgentLauncher.of(config, folder if folder.is_dir() else scratch)
 
 
+def launcher_on_worker(record: AgentRecord, scratch: Path) -> AgentLauncher:
+    """In its own folder, if this machine has that with the very same files. Or else under
+    `scratch`, with its scripts from the log."""
+    config, folder = record.config_to_run(), Path(record.folder)
+    if not folder.is_dir() or _missing_files(record, config, folder):
+        folder = _rebased(folder, scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in record.files:
+            config = _place_file(file, config, scratch)
+        if missing := _missing_files(record, config, folder):
+            raise InputError(
+                f"the agent names {missing[0].word}, which does not travel with it: put the same "
+                f"file at {missing[0].path} on this worker"
+            )
+    return AgentLauncher.of(config, folder)
+
+
 def _is_lost_module(record: AgentRecord) -> bool:
+    """Whether it is a Python class whose files are all gone, and all on the log."""
+
     def can_come_back(file: NamedFile) -> bool:
         is_inside = not os.path.isabs(file.word) and ".." not in Path(file.word).parts
         return is_inside and file.script is not None and not os.path.exists(file.path)
@@ -51,49 +70,26 @@ def _is_lost_module(record: AgentRecord) -> bool:
     return is_module and all(map(can_come_back, record.files))
 
 
-def mention_of(file: NamedFile) -> re.Pattern[str]:
+def _mention_of(file: NamedFile) -> re.Pattern[str]:
     return re.compile(rf"(?<![\w./~$-]){re.escape(file.word)}(?![\w./-])")
 
 
-def has_changed(file: NamedFile) -> bool:
-    try:
-        return hash_file(Path(file.path)) != file.sha256
-    except OSError:
-        return True
-
-
-def launcher_on_worker(record: AgentRecord, scratch: Path) -> AgentLauncher:
-    """In its own folder, if this machine has that with the very same files. Or else under
-    `scratch`, with its scripts from the log."""
-    config, folder = record.config_to_run(), Path(record.folder)
-    if not folder.is_dir() or _lacking(record, config, folder):
-        folder = _mirrored(folder, scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        for file in record.files:
-            config = _bring(file, config, scratch)
-        if lacking := _lacking(record, config, folder):
-            raise InputError(
-                f"the agent names {lacking[0].word}, which does not travel with it: put the same "
-                f"file at {lacking[0].path} on this worker"
-            )
-    return AgentLauncher.of(config, folder)
-
-
-def _lacking(record: AgentRecord, config: dict[str, Any], folder: Path) -> list[NamedFile]:
+def _missing_files(record: AgentRecord, config: dict[str, Any], folder: Path) -> list[NamedFile]:
     found = named_files(config, folder).hashes.values()
     return [
         file
         for file in record.files
         if file.sha256 not in found
         # What a trial's settings name is not among the agent's own.
-        and not (file.is_input and not has_changed(replace(file, path=str(folder / file.word))))
+        and not (file.is_input and not replace(file, path=str(folder / file.word)).has_changed())
     ]
 
 
-def _bring(file: NamedFile, config: dict[str, Any], scratch: Path) -> dict[str, Any]:
+def _place_file(file: NamedFile, config: dict[str, Any], scratch: Path) -> dict[str, Any]:
+    """Writes a script under `scratch`, or links a data file. Gives settings that find it there."""
     for passed in Path(file.path).parents:  # a path with .. in it leads through more folders
-        _mirrored(passed, scratch).mkdir(parents=True, exist_ok=True)
-    copy = _mirrored(Path(file.path), scratch)
+        _rebased(passed, scratch).mkdir(parents=True, exist_ok=True)
+    copy = _rebased(Path(file.path), scratch)
     if file.script is None:
         if not copy.is_symlink():
             copy.symlink_to(file.path)
@@ -101,10 +97,11 @@ def _bring(file: NamedFile, config: dict[str, Any], scratch: Path) -> dict[str, 
     if not copy.exists() or copy.read_bytes() != file.script:
         replace_file(copy, file.script, mode=0o755, durable=False)
     is_absolute = file.word.startswith(("/", "~", "$"))
-    if "command" in config and is_absolute and (file.word != file.path or has_changed(file)):
-        return config | {"command": mention_of(file).sub(lambda _: str(copy), config["command"])}
+    if "command" in config and is_absolute and (file.word != file.path or file.has_changed()):
+        return config | {"command": _mention_of(file).sub(lambda _: str(copy), config["command"])}
     return config
 
 
-def _mirrored(path: Path, scratch: Path) -> Path:
+def _rebased(path: Path, scratch: Path) -> Path:
+    """The same absolute path, with `scratch` as its root."""
     return scratch / os.path.normpath("/" / path).lstrip("/")

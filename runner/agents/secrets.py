@@ -19,7 +19,7 @@ from scoreledger.ledger.secret_detection import (
 )
 from scoreledger.ledger.secret_masking import Mask
 
-# Episodes' ids depend on these two, so they cannot grow. New rules go in secret_rules.py.
+# Episodes' ids depend on these two, so they cannot grow. New rules go in secret_detection.py.
 _WORDS = r"(API)?KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|AUTHORIZATION"
 _SECRET_NAME = re.compile(rf"(?i)(^|[-_])({_WORDS})([-_](\d+|BEDROCK))?$")
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([A-Z_][A-Z0-9_]*)=("[^"$`]+"|'[^']+'|[^\s"'$`;&|]+)""")
@@ -34,13 +34,14 @@ _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""")
 class Scrubber:
     """Knows the secrets in some settings, and in this process's environment.
 
-    `settings` takes out those that have a variable or a setting to themselves. They are no part of
-    an identity. `for_log` then takes out all others that can be found. Those are a part of it, so
-    that a setting which only looks like a secret still tells two agents apart.
+    There are two passes. `settings` replaces the secrets that have a variable or a setting of their
+    own, and gives what an identity is made of, so those can be renewed. `for_log` then replaces all
+    others that can be found. They stay part of the identity, so that a setting which only looks
+    like a secret still tells two agents apart.
     """
 
     def __init__(self, *settings: Mapping[str, Any]) -> None:
-        self.needed: set[str] = set()
+        self.needed: set[str] = set()  # the variables that stand for what it has replaced
         self._chosen = [one.get("model_api_key_name") for one in settings]
         self._texts = list(_named_texts([dict(os.environ), *settings]))
         self._names_by_value = {
@@ -51,6 +52,7 @@ class Scrubber:
         }
 
     def mask(self) -> Mask:
+        """Hides its secrets in files and in output."""
         return Mask(
             {
                 value: name
@@ -59,35 +61,6 @@ class Scrubber:
                 if name in self._chosen or not is_ordinary_key(name, os.fsencode(value))
             }
         )
-
-    def for_log(self, value: Any, key: str = "") -> Any:
-        """`value` has been through `settings`."""
-        if isinstance(value, dict):
-            return {name: self.for_log(item, name) for name, item in value.items()}
-        if isinstance(value, list):
-            options = ["", *(one if str(one).startswith("--") else "" for one in value)]
-            return [self.for_log(one, at or key) for at, one in zip(options, value, strict=False)]
-        if not isinstance(value, str):
-            return value
-        found = {*_secrets_in(key, value), *(one for one in self._found if one in value)}
-        if not found:
-            return value
-        either = "|".join(map(re.escape, sorted(found, key=len, reverse=True)))
-        return re.sub(
-            rf"{_TEMPLATE.pattern}|{either}",
-            lambda one: one[0] if one[1] else self._placeholder(_found_name(key, one[0])),
-            value,
-        )
-
-    @cached_property
-    def _found(self) -> dict[str, str]:
-        """Those that are surely no ordinary text, wherever else they turn up."""
-        return {
-            value: _variable(name)
-            for name, text in self._texts
-            for value, is_sure in _secrets_in(name, text).items()
-            if is_sure and len(value) >= _SHORTEST_MASKED
-        }
 
     def settings(self, value: Any, key: str = "") -> Any:
         if isinstance(value, dict):
@@ -110,6 +83,35 @@ class Scrubber:
             if value in text:
                 text = text.replace(value, self._placeholder(name))
         return text
+
+    def for_log(self, value: Any, key: str = "") -> Any:
+        """`value` has been through `settings`."""
+        if isinstance(value, dict):
+            return {name: self.for_log(item, name) for name, item in value.items()}
+        if isinstance(value, list):
+            options = ["", *(one if str(one).startswith("--") else "" for one in value)]
+            return [self.for_log(one, at or key) for at, one in zip(options, value, strict=False)]
+        if not isinstance(value, str):
+            return value
+        found = {*_secrets_in(key, value), *(one for one in self._found if one in value)}
+        if not found:
+            return value
+        either = "|".join(map(re.escape, sorted(found, key=len, reverse=True)))
+        return re.sub(
+            rf"{_TEMPLATE.pattern}|{either}",
+            lambda one: one[0] if one[1] else self._placeholder(_found_name(key, one[0])),
+            value,
+        )
+
+    @cached_property
+    def _found(self) -> dict[str, str]:
+        """The values that are surely secrets, wherever they turn up, with a name for each."""
+        return {
+            value: _variable(name)
+            for name, text in self._texts
+            for value, is_sure in _secrets_in(name, text).items()
+            if is_sure and len(value) >= _SHORTEST_MASKED
+        }
 
     def _is_secret(self, name: str) -> bool:
         is_named = _SECRET_NAME.search(name) and not _FOUND_NAME.fullmatch(name)
@@ -192,7 +194,7 @@ def required_variable(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _secrets_in(name: str, text: str) -> dict[str, bool]:
-    """Each says whether it surely is one."""
+    """The possible secrets in a named text, each with whether it surely is one."""
     data = os.fsencode(text)
     is_named = is_secret_name(name) or _FOUND_NAME.fullmatch(name)
     if is_named and len(text) >= _SHORTEST_SECRET and not _TEMPLATE.search(text):
@@ -211,7 +213,8 @@ def _secrets_in(name: str, text: str) -> dict[str, bool]:
 
 
 def _found_name(key: str, value: str) -> str:
-    """Another for each value, so that two agents of one sweep each get their own back."""
+    """The variable for a secret that has none. It depends on the value, so that
+    two agents of one sweep each get their own back."""
     return f"SECRET_{_variable(key).strip('_') or 'VALUE'}_{_fingerprint(value)}"
 
 

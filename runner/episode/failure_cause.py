@@ -13,7 +13,7 @@ from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.traces import unpacked_lines
 
-_QUIET_ENDINGS = ("completed", "timeout", "budget_exhausted")
+_ENDINGS_WITHOUT_ERROR = ("completed", "timeout", "budget_exhausted")
 # A refused key counts as the provider's refusal, so that it pauses a sweep and can be retried.
 _CAUSES: dict[str, Cause] = {
     "environment": "environment",
@@ -30,13 +30,15 @@ async def with_classified_cause(
     batches: Sequence[str],
     blobs: BlobStore,
 ) -> p.Ending:
-    """`batches` are the refs of the try's whole trace."""
+    """The ending, with the classifier's cause. `batches` are the refs of the try's whole trace."""
     is_reported = spec.evidence == "reported"
     rewards = {} if ending.unverified_step else ending.rewards
     has_passed = is_reported and passes(rewards)
     is_unremarkable = has_passed or not (batches or ending.detail or is_reported)
     # After an error the score is not looked at: to retry only the failures would lift the mean.
-    if ending.cause == "environment" or (is_unremarkable and ending.cause in _QUIET_ENDINGS):
+    if ending.cause == "environment" or (
+        is_unremarkable and ending.cause in _ENDINGS_WITHOUT_ERROR
+    ):
         return replace(ending, reward=None) if ending.cause in OUTAGES else ending
 
     from scoreledger.ledger.failures.classifier import TryEnding, classify

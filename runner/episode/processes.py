@@ -15,8 +15,14 @@ from scoreledger.runner.agents.environment_variables import WORK_DIR
 if TYPE_CHECKING:
     import psutil
 
+_STOP_TIMEOUT_SEC = 2.0  # for a process that is waiting for a disk
+_NOT_RUNNING = ("stopped", "tracing-stop", "zombie", "dead")
+# It acts at an empty line, or when the runner dies. Children go on before their parents.
+_CONTINUE = 'while read -r pid && [ "$pid" ]; do all="$pid $all"; done; kill -CONT $all'
+
 
 def processes_working_in(work_folder: Path) -> "list[psutil.Process]":
+    """They are known by a variable that they all inherit."""
     import psutil
 
     return [
@@ -28,7 +34,7 @@ def processes_working_in(work_folder: Path) -> "list[psutil.Process]":
 
 
 def kill_processes_working_in(work_folder: Path) -> None:
-    """A dead runner's agent ends by itself. A frozen one's goes on, and would write there."""
+    """For an agent whose runner is frozen. That of a dead runner ends by itself."""
     import psutil
 
     while leftovers := processes_working_in(work_folder):
@@ -37,14 +43,9 @@ def kill_processes_working_in(work_folder: Path) -> None:
                 process.kill()
 
 
-_PATIENCE_SEC = 2.0  # for a process that is waiting for a disk
-_STILL = ("stopped", "tracing-stop", "zombie", "dead")
-# It acts at an empty line, or when the runner dies. Children go on before their parents.
-_CONTINUE = 'while read -r pid && [ "$pid" ]; do all="$pid $all"; done; kill -CONT $all'
-
-
 @asynccontextmanager
 async def paused(work_folder: Path, thread: Executor | None = None) -> AsyncIterator[None]:
+    """Stops them for a snapshot. A shell continues them, so that happens even if we are killed."""
     watchdog = subprocess.Popen(
         ["/bin/sh", "-c", _CONTINUE],
         bufsize=0,
@@ -82,7 +83,7 @@ def _stop(work_folder: Path, watchdog: IO[bytes]) -> None:
             return str(process.status())
         return "dead"
 
-    deadline = time.monotonic() + _PATIENCE_SEC
+    deadline = time.monotonic() + _STOP_TIMEOUT_SEC
     marked, reapers = _roots(work_folder)
     seen = set[psutil.Process]()
     while time.monotonic() < deadline:
@@ -93,7 +94,7 @@ def _stop(work_folder: Path, watchdog: IO[bytes]) -> None:
         if not (new := found - seen):
             return
         seen |= new
-        while running := {one.pid: one for one in new if state(one) not in _STILL}:
+        while running := {one.pid: one for one in new if state(one) not in _NOT_RUNNING}:
             for process in running.values():
                 try:
                     if process.ppid() not in running or time.monotonic() > deadline:

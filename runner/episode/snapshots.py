@@ -70,7 +70,7 @@ class Snapshotter:
         }
         self._partial = set(opened.partial)
         self._uncopied: list[LeftOut] = []
-        self._logged = self._outline()
+        self._logged = self._trees()
         self._taken_at = time.monotonic()
         self._lock = asyncio.Lock()
 
@@ -86,9 +86,9 @@ class Snapshotter:
     async def take(self, *, only_if_changed: bool = False) -> p.Trees | None:
         async with self._lock:
             trees = await self._store()
-            if trees and not (only_if_changed and self._logged == self._outline()):
+            if trees and not (only_if_changed and self._logged == self._trees()):
                 await self._epoch.ask(lambda fence: p.LogSnapshot(fence, trees))
-                self._logged = self._outline()
+                self._logged = self._trees()
             self._taken_at = time.monotonic()
             return trees
 
@@ -100,7 +100,8 @@ class Snapshotter:
     def close(self) -> None:
         self._thread.shutdown(wait=False)
 
-    def _outline(self) -> dict[Folder, tuple[str | None, bool]]:
+    def _trees(self) -> dict[Folder, tuple[str | None, bool]]:
+        """Each folder's last stored tree, and whether that is partial."""
         return {name: (one.tree, name in self._partial) for name, one in self._captures.items()}
 
     async def _store(self) -> p.Trees | None:
@@ -109,7 +110,7 @@ class Snapshotter:
             if not await self._capture():
                 return None
             for name in ("work", "state"):
-                self._captures[name] = await self._counted(self._captures[name])
+                self._captures[name] = await self._with_totals(self._captures[name])
         except (ScoreledgerError, OSError) as error:
             raise self._epoch.fail(error) from error
         left_out = [one for capture in self._captures.values() for one in capture.left_out]
@@ -139,8 +140,8 @@ class Snapshotter:
             left_out=msgspec.json.encode(named) if named else b"",
         )
 
-    async def _counted(self, kept: Capture) -> Capture:
-        """Of an earlier epoch's folder, only the tree is known."""
+    async def _with_totals(self, kept: Capture) -> Capture:
+        """Counts the files of a folder from an earlier epoch, of which only the tree is known."""
         if kept.files:
             return kept
         entries = await read_manifest(kept.tree, self._session.blobs.get)
@@ -148,30 +149,31 @@ class Snapshotter:
         return Capture(kept.tree, len(sizes), sum(sizes), kept.left_out)
 
     async def _capture(self) -> bool:
-        """Whether there was any folder to capture."""
+        """Stores the folders, and notes what was left out. False if there was none to store."""
         try:
             copied = await self._read()
-            names = self._due(copied)
+            names = self._folders_to_read(copied)
             captures = await self._in_thread(
                 lambda put: {name: self._readers[name].store(put) for name in names}
             )
         finally:
             await self._in_thread(lambda _: remove_folder(self._spool))
         self._uncopied = copied.left_out if copied else self._uncopied
-        with_more = {name for name, own in captures.items() if own.left_out}
+        # The folders that hold more than their snapshots, and that a resume here should prefer.
+        fuller_on_disk = {name for name, own in captures.items() if own.left_out}
         if "work" in captures:
-            self._workspace.outlasts_episode = bool(with_more)
+            self._workspace.outlasts_episode = bool(fuller_on_disk)
         if any(own.masked for name, own in captures.items() if name != "session"):
-            with_more.add("work")
-        if with_more - {"session"}:  # so that the two are of one moment after a resume too
-            with_more |= {"work", "state"}
+            fuller_on_disk.add("work")
+        if fuller_on_disk - {"session"}:  # so that the two are of one moment after a resume too
+            fuller_on_disk |= {"work", "state"}
         for name, own in captures.items():
             self._readers[name].confirm()
             uncopied = [one for one in self._uncopied if one.folder == name]
             left_out = [*uncopied, *(replace(one, folder=name) for one in own.left_out)]
             if name == "work":  # not the state folder, or each step of a stream could be excused
                 left_out += [LeftOut(path=path, why="a secret in it") for path in own.masked]
-            keeps = name in with_more and not uncopied
+            keeps = name in fuller_on_disk and not uncopied
             self._workspace.mark(name, self._logged[name][0], own.tree, keeps=keeps)
             self._captures[name] = Capture(own.tree, own.files, own.size, left_out)
             self._partial = self._partial | {name} if left_out else self._partial - {name}
@@ -197,12 +199,14 @@ class Snapshotter:
                 reader.read(listings[name], put)
             return all(reader.is_unchanged() for reader in readers.values())
 
-        is_unchanged = await self._in_thread(partial(read, self._due(copied)))
+        is_unchanged = await self._in_thread(partial(read, self._folders_to_read(copied)))
         if is_unchanged and (copied is None or copied.is_consistent):
             return copied
         early.clear()
         async with self._paused() as copied:
-            is_unchanged = await self._in_thread(lambda _: read(self._due(copied), None))
+            is_unchanged = await self._in_thread(
+                lambda _: read(self._folders_to_read(copied), None)
+            )
         if copied and not (is_unchanged and copied.is_consistent):
             await self._warn(
                 "snapshot_inconsistent",
@@ -221,7 +225,7 @@ class Snapshotter:
             await stack.enter_async_context(paused(self._workspace.work, self._thread))
             yield copied
 
-    def _due(self, copied: CopyReport | None) -> list[Folder]:
+    def _folders_to_read(self, copied: CopyReport | None) -> list[Folder]:
         return [name for name in self._readers if copied or name == "session"]
 
     async def _in_thread[T](self, work: Callable[[Put], T]) -> T:

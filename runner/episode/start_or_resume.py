@@ -18,7 +18,6 @@ from scoreledger.ledger import commit_points
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.fold.schedule import retry_wait_sec
 from scoreledger.ledger.spec import Pacing, RetryPolicy
-from scoreledger.runner.agents.from_log import has_changed
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.concurrency import in_background, run_unless
 from scoreledger.runner.episode.epoch import Epoch, LapsedError
@@ -230,7 +229,8 @@ class EpisodeRun:
         return shutil.disk_usage(self._session.folder.root).free < _FULL_DISK_BYTES
 
     async def _warn_of_changed_files(self) -> None:
-        changed = await asyncio.to_thread(lambda: list(filter(has_changed, self._episode.files)))
+        files = self._episode.files
+        changed = await asyncio.to_thread(lambda: [file for file in files if file.has_changed()])
         if changed:
             await self._warn(
                 "agent_files_changed",

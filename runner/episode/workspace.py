@@ -1,4 +1,8 @@
-"""The folders that an agent works in."""
+"""The folders that an agent works in, and how a resume brings them back from a snapshot.
+
+Where a snapshot lacks part of a folder, a marker file beside the folder says so, and a resume on
+this machine keeps the folder instead.
+"""
 
 import asyncio
 import os
@@ -17,7 +21,7 @@ from scoreledger.runner.lab_session import Session
 from scoreledger.system import locks
 
 _LOCK = "in-use"
-_STATE_CUT = (
+_STATE_LEFT_OUT = (
     "state_left_out",
     "it starts without what the last step's snapshot left out of the state folder, and its result "
     "counts: keep that folder within the limits",
@@ -48,7 +52,7 @@ class Workspace:
             self.folders["session"] = self.session
         # False where its folders are kept only for their secrets, which a resume alone needs.
         self.outlasts_episode = True
-        self._only_copies: set[Folder] = set()
+        self._marked: set[Folder] = set()  # those that hold more than their snapshots
         self._lock: int | None = None
 
     def mark(self, name: Folder, logged: str | None, new: str | None, *, keeps: bool) -> None:
@@ -58,12 +62,12 @@ class Workspace:
         episode further before it comes back to this one.
         """
         marker = _marker(self.folders[name])
-        trees = [*[logged] * (name in self._only_copies), *[new] * keeps]
+        trees = [*[logged] * (name in self._marked), *[new] * keeps]
         if trees:
             _write_marker(self.folders[name], trees)
         else:
             marker.unlink(missing_ok=True)
-        self._only_copies = self._only_copies | {name} if keeps else self._only_copies - {name}
+        self._marked = self._marked | {name} if keeps else self._marked - {name}
 
     async def restore(self) -> tuple[str, str] | None:
         """Back to the last snapshot, unless that is partial and the folders are still here.
@@ -85,7 +89,7 @@ class Workspace:
         whole = {name for name, path in self.folders.items() if _completes(path, trees[name])}
         if "state" in opened.partial and "state" not in whole and await self._take_over_state():
             whole.add("state")
-        self._only_copies = whole
+        self._marked = whole
 
         if refused := await self._restore(spec.setup_tree or spec.public_tree, self.task):
             raise InputError(
@@ -111,10 +115,10 @@ class Workspace:
         if not losses:
             return None
         text = f"it is restored in part, so a failure will not count: {'; '.join(losses)}"
-        return _STATE_CUT if is_routine else (RESTORED_IN_PART, text)
+        return _STATE_LEFT_OUT if is_routine else (RESTORED_IN_PART, text)
 
     async def remove(self) -> None:
-        if self._only_copies and self.outlasts_episode:
+        if self._marked and self.outlasts_episode:
             await self.remove_restorable()
         else:
             await self._remove(self._root)

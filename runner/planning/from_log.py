@@ -51,12 +51,12 @@ class LogPlanner:
                 f"episode {short(episode_id)} was imported, so it has no snapshot to go on from: "
                 "run its task with `scoreledger run`"
             )
-        moment = find_snapshot(state, episode_id, at)
+        taken = find_snapshot(state, episode_id, at)
         source = state.episodes[episode_id].current
         most_submissions = source.spec.rules.max_submissions if source.spec.rules else None
         limits = limits_within(budget, source.spec.limits, most_submissions)
-        _check_budget_left(episode_id, moment, limits)
-        place = Place(episode_id, moment.chain_index)
+        _check_budget_left(episode_id, taken, limits)
+        place = Place(episode_id, taken.chain_index)
         spec = msgspec.structs.replace(source.spec, limits=limits, fork=place, key=None)
         pacing = state.sweeps[source.start.sweep].plan.pacing
         return make_plan("fork", [await self._episode(with_id(spec))], retry, pacing)
@@ -95,11 +95,11 @@ def is_cut_off_import(state: LabState, sweep: Sweep) -> bool:
     )
 
 
-def _check_budget_left(episode_id: str, moment: LoggedSnapshot, limits: Limits) -> None:
-    submissions, usage = moment.submissions, moment.usage
+def _check_budget_left(episode_id: str, taken: LoggedSnapshot, limits: Limits) -> None:
+    submissions, usage = taken.submissions, taken.usage
     spent = usage.spent(limits)
-    if moment.snapshot.t >= limits.time_sec:
-        used, option = f"{moment.snapshot.t:g} s", "--budget"
+    if taken.snapshot.t >= limits.time_sec:
+        used, option = f"{taken.snapshot.t:g} s", "--budget"
     elif limits.submissions is not None and submissions >= limits.submissions:
         used, option = f"{submissions:,} submissions", "--max-evals, within the task's limit"
     elif spent == "tokens":
@@ -109,6 +109,6 @@ def _check_budget_left(episode_id: str, moment: LoggedSnapshot, limits: Limits) 
     else:
         return
     raise InputError(
-        f"snapshot {moment.snapshot.n} of {short(episode_id)} has used {used} already, and "
+        f"snapshot {taken.snapshot.n} of {short(episode_id)} has used {used} already, and "
         f"a fork's budget is its total: give a larger {option}, or an earlier --at"
     )

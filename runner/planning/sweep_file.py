@@ -55,7 +55,9 @@ class _Sweep(msgspec.Struct, forbid_unknown_fields=True):
     snapshots: _Table = {}
 
 
-class _LocalAgent(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+class _Agent(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A local one. Harbor checks the settings of its own."""
+
     name: str | None = None
     command: str | None = None
     model_name: str | None = None
@@ -114,7 +116,7 @@ def _agents(file: SettingsFile, sweep: _Sweep, executor: Executor) -> Iterator[A
         place = f"agents[{number}]"
         agent = normalised(table)
         if isinstance(executor, LocalExecutor):
-            agent = msgspec.to_builtins(file.convert(table, _LocalAgent, place))
+            agent = msgspec.to_builtins(file.convert(table, _Agent, place))
             if not agent.get("command", "").strip():
                 raise file.error(place, 'a local agent needs a command, such as "python agent.py"')
         # An agent that names its model is not crossed with the others.

@@ -20,12 +20,11 @@ from scoreledger.files import SettingsFile, remove_folder, replace_file, user_ca
 from scoreledger.ledger.canonical_json import digest
 from scoreledger.system import locks
 
-
-class Pin(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    commit: str
-    folder: str = ""  # that holds the tasks' folders
-
-
+FILE_NAME = "benchmarks.toml"
+_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_TASKS_AT_ONCE = 25
+_MOST_FAILURES = 3  # more of them mean that the repository is gone
 _GIT_SETTINGS = (
     # A task's digest must not depend on the user's settings.
     *("core.autocrlf=false", "core.eol=lf", f"core.attributesFile={os.devnull}"),
@@ -37,12 +36,193 @@ _GIT_PLACES = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|COMMON
 _LOCAL_SERVER = "git -c uploadpack.allowFilter=true upload-pack"
 _LFS_POINTER = b"version https://git-lfs"
 
+type _Choose = Callable[[list[str]], list[str]]  # from the names of all its tasks
+
+
+class Pin(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    commit: str
+    folder: str = ""  # that holds the tasks' folders
+
+
+class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    repository: Annotated[str, Meta(min_length=1)]
+    commit: str
+    folder: str = ""
+    copies: tuple[Pin, ...] = ()  # in other repositories, which only a mirror is asked for
+    description: str = ""
+    tasks: Annotated[int, Meta(ge=1)] | None = None
+    licence: str = ""
+    needs: str = ""
+
+    @property
+    def pins(self) -> list[Pin]:
+        return [Pin(self.commit, self.folder), *self.copies]
+
+
+def read_benchmarks(path: Path) -> dict[str, Benchmark]:
+    if not path.is_file():
+        return {}
+    file, found = SettingsFile.read(path), {}
+    for written, table in file.data.items():
+        if not (_NAME.fullmatch(name := written.strip().lower()) and isinstance(table, dict)):
+            raise file.error(written, "begin a benchmark with its name, as in [my-benchmark]")
+        given = file.convert(table, Benchmark, written)
+        own, *copies = (_clean(pin, file, written) for pin in given.pins)
+        beside = path.parent / Path(given.repository).expanduser()
+        found[name] = msgspec.structs.replace(
+            given,
+            repository=str(beside) if beside.exists() else given.repository,
+            commit=own.commit,
+            folder=own.folder,
+            copies=tuple(copies),
+        )
+    return found
+
+
+class CachedBenchmark:
+    """A benchmark in the user's cache, where each task is whole or absent.
+
+    Beside the tasks, `.names` lists all that there are, and `.limit` holds `fetch --limit`.
+    """
+
+    def __init__(self, name: str, benchmark: Benchmark, mirror: str | None) -> None:
+        self._mirror = mirror
+        self.name = name
+        self.benchmark = benchmark
+        self._home = user_cache() / "benchmarks" / name
+
+    @property
+    def pin(self) -> Pin:
+        """The one that tasks have come from, since no benchmark is made of two."""
+        begun = (pin for pin in self.benchmark.pins if (self._folder(pin) / ".names").exists())
+        return next(begun, self.benchmark.pins[0])
+
+    @property
+    def folder(self) -> Path:
+        return self._folder(self.pin)
+
+    @property
+    def names(self) -> list[str]:
+        """Empty until the first fetch."""
+        with suppress(FileNotFoundError):
+            return (self.folder / ".names").read_text("utf-8").splitlines()
+        return []
+
+    @property
+    def limit(self) -> int | None:
+        with suppress(FileNotFoundError, ValueError):
+            return int((self.folder / ".limit").read_text())
+        return None
+
+    def fetched(self) -> dict[str, Path]:
+        folder = self.folder
+        return {name: folder / name for name in self.names if (folder / name).is_dir()}
+
+    def whole(self) -> list[Path]:
+        """The tasks that its bare name stands for."""
+        tasks = self.tasks(lambda names: names[: self.limit])
+        if len(tasks) < len(self.names):
+            _say(
+                f"warning: {self.name} stands for the first {len(tasks)} of its {len(self.names)} "
+                f"tasks, as --limit chose; `scoreledger fetch {self.name}` gets them all"
+            )
+        return tasks
+
+    def set_limit(self, limit: int | None) -> None:
+        replace_file(self.folder / ".limit", str(limit or "").encode())
+
+    def tasks(self, choose: _Choose, mirror: str | None = None) -> list[Path]:
+        """Downloads those that are missing."""
+        if self._lacks_any(choose):
+            with self._drafts() as drafts:
+                if self._lacks_any(choose):  # another process may have brought them meanwhile
+                    checkout = self._connect(mirror or self._mirror, drafts)
+                    self._download(checkout, choose(checkout.tasks), drafts)
+        folder = self.folder
+        return [folder / name for name in choose(self.names)]
+
+    def _lacks_any(self, choose: _Choose) -> bool:
+        return not self.names or not self.fetched().keys() >= set(choose(self.names))
+
+    def _folder(self, pin: Pin) -> Path:
+        return self._home / f"{pin.commit[:12]}-{digest([pin.commit, pin.folder])[:8]}"
+
+    @contextmanager
+    def _drafts(self) -> Iterator[Path]:
+        """A folder for downloads that are under way, with the lock on this benchmark."""
+        self._home.mkdir(parents=True, exist_ok=True)
+        if (lock := locks.acquire(self._home / "lock", wait=False)) is None:
+            _say(f"waiting for another fetch of {self.name}")
+            lock = locks.acquire(self._home / "lock")
+        assert lock is not None
+        try:
+            # Under a new name each time, since the git of a killed fetch may still be writing.
+            yield Path(tempfile.mkdtemp(prefix="draft-", dir=self._home))
+        finally:
+            for draft in self._home.glob("draft-*"):
+                remove_folder(draft)
+            os.close(lock)
+
+    def _connect(self, mirror: str | None, drafts: Path) -> "_Checkout":
+        own, *copies = self.benchmark.pins
+        repository = os.path.expanduser(mirror) if mirror else self.benchmark.repository
+        shown, complaints = _without_credentials(repository), []
+        _say(f"fetching {self.name} from {shown}")
+        for pin in [self.pin] if self.names else [own, *(copies if mirror else ())]:
+            try:
+                checkout = _Checkout(repository, pin, Path(tempfile.mkdtemp(dir=drafts)))
+            except _GitError as error:
+                complaints.append(error)
+                continue
+            if not checkout.tasks:
+                raise InputError(
+                    f"{shown} has no folder with a task.toml in {pin.folder or 'its top'} at "
+                    f"{pin.commit[:12]}: mend the `folder` of {self.name} in benchmarks.toml"
+                )
+            if pin != own:
+                _say(f"{self.name} comes from a copy, at {pin.commit[:12]}, and not its makers'")
+            self._folder(pin).mkdir(exist_ok=True)
+            replace_file(self._folder(pin) / ".names", "\n".join(checkout.tasks).encode())
+            return checkout
+        fix = "check the network, or give `fetch` a --mirror that has it"
+        raise ScoreledgerError(
+            f"cannot get commit {self.pin.commit[:12]} from {shown} ({complaints[0]}): {fix}"
+        )
+
+    def _download(self, checkout: "_Checkout", wanted: list[str], drafts: Path) -> None:
+        folder, failures = self.folder, list[str]()
+        missing = [name for name in wanted if not (folder / name).is_dir()]
+        done = len(wanted) - len(missing)
+        for batch in batched(missing, _TASKS_AT_ONCE):
+            checkout.download(batch)
+            for name in batch:
+                try:
+                    checkout.write(name, drafts / name)
+                except _GitError as error:
+                    failures.append(f"{name} ({error})")
+                    if len(failures) == _MOST_FAILURES:
+                        raise self._incomplete(failures, done, wanted) from error
+                else:
+                    (drafts / name).rename(folder / name)
+                    done += 1
+            _say(f"{self.name}: {done} of {len(wanted)}")
+        if failures:
+            raise self._incomplete(failures, done, wanted)
+
+    def _incomplete(self, failures: list[str], done: int, wanted: list[str]) -> ScoreledgerError:
+        return ScoreledgerError(
+            f"cannot fetch {', '.join(failures)}: {done} of {len(wanted)} tasks of {self.name} "
+            "are here, so run this again for the rest, or try another mirror"
+        )
+
 
 class _GitError(ScoreledgerError):
     """With what git said."""
 
 
 class _Checkout:
+    """One commit of a git repository, of which only the files asked for are downloaded."""
+
     def __init__(self, repository: str, pin: Pin, scratch: Path) -> None:
         self._pin = pin
         self._git_dir = scratch
@@ -117,190 +297,11 @@ def _complaint(said: str) -> str:
     return [*found, " ".join(said.split()) or "git failed"][0][:300]
 
 
-FILE_NAME = "benchmarks.toml"
-_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
-_COMMIT = re.compile(r"[0-9a-f]{40}")
-
-
-class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    repository: Annotated[str, Meta(min_length=1)]
-    commit: str
-    folder: str = ""
-    copies: tuple[Pin, ...] = ()  # in other repositories, which only a mirror is asked for
-    description: str = ""
-    tasks: Annotated[int, Meta(ge=1)] | None = None
-    licence: str = ""
-    needs: str = ""
-
-    @property
-    def pins(self) -> list[Pin]:
-        return [Pin(self.commit, self.folder), *self.copies]
-
-
-def read_benchmarks(path: Path) -> dict[str, Benchmark]:
-    if not path.is_file():
-        return {}
-    file, found = SettingsFile.read(path), {}
-    for written, table in file.data.items():
-        if not (_NAME.fullmatch(name := written.strip().lower()) and isinstance(table, dict)):
-            raise file.error(written, "begin a benchmark with its name, as in [my-benchmark]")
-        given = file.convert(table, Benchmark, written)
-        own, *copies = (_clean(pin, file, written) for pin in given.pins)
-        beside = path.parent / Path(given.repository).expanduser()
-        found[name] = msgspec.structs.replace(
-            given,
-            repository=str(beside) if beside.exists() else given.repository,
-            commit=own.commit,
-            folder=own.folder,
-            copies=tuple(copies),
-        )
-    return found
-
-
 def _clean(pin: Pin, file: SettingsFile, name: str) -> Pin:
     if not _COMMIT.fullmatch(commit := pin.commit.strip().lower()):
         raise file.error(f"{name}.commit", "give all 40 digits, as `git rev-parse HEAD` prints")
     parts = PurePosixPath(pin.folder.strip().replace("\\", "/").strip("/")).parts
     return Pin(commit, "/".join(parts))
-
-
-_TASKS_AT_ONCE = 25
-_MOST_FAILURES = 3  # more of them mean that the repository is gone
-
-type Choose = Callable[[list[str]], list[str]]  # from the names of all its tasks
-
-
-class CachedBenchmark:
-    """Its folder holds the tasks, `.names` with all that there are, and perhaps a `.limit`."""
-
-    def __init__(self, name: str, benchmark: Benchmark, mirror: str | None) -> None:
-        self._mirror = mirror
-        self.name = name
-        self.benchmark = benchmark
-        self._home = user_cache() / "benchmarks" / name
-
-    @property
-    def pin(self) -> Pin:
-        """The one that tasks have come from, since no benchmark is made of two."""
-        begun = (pin for pin in self.benchmark.pins if (self._folder(pin) / ".names").exists())
-        return next(begun, self.benchmark.pins[0])
-
-    @property
-    def folder(self) -> Path:
-        return self._folder(self.pin)
-
-    @property
-    def names(self) -> list[str]:
-        """Empty until the first fetch."""
-        with suppress(FileNotFoundError):
-            return (self.folder / ".names").read_text("utf-8").splitlines()
-        return []
-
-    @property
-    def limit(self) -> int | None:
-        with suppress(FileNotFoundError, ValueError):
-            return int((self.folder / ".limit").read_text())
-        return None
-
-    def fetched(self) -> dict[str, Path]:
-        folder = self.folder
-        return {name: folder / name for name in self.names if (folder / name).is_dir()}
-
-    def whole(self) -> list[Path]:
-        """What its name stands for."""
-        tasks = self.tasks(lambda names: names[: self.limit])
-        if len(tasks) < len(self.names):
-            _say(
-                f"warning: {self.name} stands for the first {len(tasks)} of its {len(self.names)} "
-                f"tasks, as --limit chose; `scoreledger fetch {self.name}` gets them all"
-            )
-        return tasks
-
-    def set_limit(self, limit: int | None) -> None:
-        replace_file(self.folder / ".limit", str(limit or "").encode())
-
-    def tasks(self, choose: Choose, mirror: str | None = None) -> list[Path]:
-        """Downloads those that are missing."""
-        if self._lacks(choose):
-            with self._drafts() as drafts:
-                if self._lacks(choose):  # another process may have brought them meanwhile
-                    checkout = self._connect(mirror or self._mirror, drafts)
-                    self._download(checkout, choose(checkout.tasks), drafts)
-        folder = self.folder
-        return [folder / name for name in choose(self.names)]
-
-    def _lacks(self, choose: Choose) -> bool:
-        return not self.names or not self.fetched().keys() >= set(choose(self.names))
-
-    def _folder(self, pin: Pin) -> Path:
-        return self._home / f"{pin.commit[:12]}-{digest([pin.commit, pin.folder])[:8]}"
-
-    @contextmanager
-    def _drafts(self) -> Iterator[Path]:
-        self._home.mkdir(parents=True, exist_ok=True)
-        if (lock := locks.acquire(self._home / "lock", wait=False)) is None:
-            _say(f"waiting for another fetch of {self.name}")
-            lock = locks.acquire(self._home / "lock")
-        assert lock is not None
-        try:
-            # Under a new name each time, since the git of a killed fetch may still be writing.
-            yield Path(tempfile.mkdtemp(prefix="draft-", dir=self._home))
-        finally:
-            for draft in self._home.glob("draft-*"):
-                remove_folder(draft)
-            os.close(lock)
-
-    def _connect(self, mirror: str | None, drafts: Path) -> _Checkout:
-        own, *copies = self.benchmark.pins
-        repository = os.path.expanduser(mirror) if mirror else self.benchmark.repository
-        shown, complaints = _without_credentials(repository), []
-        _say(f"fetching {self.name} from {shown}")
-        for pin in [self.pin] if self.names else [own, *(copies if mirror else ())]:
-            try:
-                checkout = _Checkout(repository, pin, Path(tempfile.mkdtemp(dir=drafts)))
-            except _GitError as error:
-                complaints.append(error)
-                continue
-            if not checkout.tasks:
-                raise InputError(
-                    f"{shown} has no folder with a task.toml in {pin.folder or 'its top'} at "
-                    f"{pin.commit[:12]}: mend the `folder` of {self.name} in benchmarks.toml"
-                )
-            if pin != own:
-                _say(f"{self.name} comes from a copy, at {pin.commit[:12]}, and not its makers'")
-            self._folder(pin).mkdir(exist_ok=True)
-            replace_file(self._folder(pin) / ".names", "\n".join(checkout.tasks).encode())
-            return checkout
-        fix = "check the network, or give `fetch` a --mirror that has it"
-        raise ScoreledgerError(
-            f"cannot get commit {self.pin.commit[:12]} from {shown} ({complaints[0]}): {fix}"
-        )
-
-    def _download(self, checkout: _Checkout, wanted: list[str], drafts: Path) -> None:
-        folder, failures = self.folder, list[str]()
-        missing = [name for name in wanted if not (folder / name).is_dir()]
-        done = len(wanted) - len(missing)
-        for batch in batched(missing, _TASKS_AT_ONCE):
-            checkout.download(batch)
-            for name in batch:
-                try:
-                    checkout.write(name, drafts / name)
-                except _GitError as error:
-                    failures.append(f"{name} ({error})")
-                    if len(failures) == _MOST_FAILURES:
-                        raise self._incomplete(failures, done, wanted) from error
-                else:
-                    (drafts / name).rename(folder / name)
-                    done += 1
-            _say(f"{self.name}: {done} of {len(wanted)}")
-        if failures:
-            raise self._incomplete(failures, done, wanted)
-
-    def _incomplete(self, failures: list[str], done: int, wanted: list[str]) -> ScoreledgerError:
-        return ScoreledgerError(
-            f"cannot fetch {', '.join(failures)}: {done} of {len(wanted)} tasks of {self.name} "
-            "are here, so run this again for the rest, or try another mirror"
-        )
 
 
 def _say(line: str) -> None:

@@ -16,48 +16,6 @@ from scoreledger.runner.tasks.task import Task, load_task
 
 _REGISTRY_VARIABLE = "SCORELEDGER_REGISTRY"
 _REGISTRY_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*(@[\w.:-]+)?|@[\w.:-]+)")
-
-
-def is_registry_id(target: str) -> bool:
-    return bool(_REGISTRY_ID.fullmatch(target))
-
-
-def _download_from_registry(target: str) -> list[Path]:
-    try:
-        return run_blocking(_ask_registry(target))
-    except Exception as error:
-        said = " ".join(str(error).split())[:300] or type(error).__name__
-        raise InputError(
-            f"no task {target!r} here, and Harbor's registry did not give it ({said}): "
-            "check the id, or give a folder or a name from `scoreledger list`"
-        ) from error
-
-
-async def _ask_registry(target: str) -> list[Path]:
-    from harbor.models.job.config import DatasetConfig
-    from harbor.models.trial.config import TaskConfig
-    from harbor.tasks.client import TaskClient
-
-    async def fetch(tasks: list[TaskConfig]) -> list[Path]:
-        done = await TaskClient().download_tasks([task.get_task_id() for task in tasks])
-        return [result.path for result in done.results]
-
-    name, _, version = target.partition("@")
-    if registry := os.environ.get(_REGISTRY_VARIABLE):
-        place = {"registry_url" if "://" in registry else "registry_path": registry}
-        if "/" in name:
-            raise ValueError(f"${_REGISTRY_VARIABLE} is set, and its ids are NAME@VERSION")
-        dataset = DatasetConfig.model_validate({"name": name, "version": version} | place)
-    elif "/" not in name:
-        dataset = DatasetConfig(name=name, version=version)
-    else:
-        try:
-            return await fetch([TaskConfig(name=name, ref=version or None)])
-        except Exception:  # a task's id and a dataset's look alike
-            dataset = DatasetConfig(name=name, ref=version or None)
-    return await fetch(await dataset.get_task_configs())
-
-
 BUILT_IN = Path(__file__).resolve().parents[2] / "tasks"
 _MAX_DEPTH = 5
 
@@ -107,8 +65,8 @@ class Catalogue:
         # A glob would mean other tasks as the cache grows.
         if not glob.has_magic(wanted) and (folders := _named(tasks, wanted)):
             return folders
-        is_near = (self._base / first).exists() or bool(matching(self._own_tasks(), f"{first}/*"))
-        if is_registry_id(target) and not is_near:
+        is_local = (self._base / first).exists() or bool(matching(self._own_tasks(), f"{first}/*"))
+        if _REGISTRY_ID.fullmatch(target) and not is_local:
             return _download_from_registry(target)
         raise self._not_found(target, path, [*tasks, *self.benchmarks])
 
@@ -150,6 +108,28 @@ class Catalogue:
         return InputError(f"no task {target!r}: give a folder, or a name from `scoreledger list`")
 
 
+class TaskLoader:
+    """Reads each task once, however often it is named."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._by_target: dict[str, list[Task]] = {}
+        self._by_folder: dict[Path, Task] = {}
+
+    def tasks(self, targets: Iterable[str]) -> list[Task]:
+        return [task for target in targets for task in self._named(target)]
+
+    def _named(self, target: str) -> list[Task]:
+        if target not in self._by_target:
+            self._by_target[target] = list(map(self._load, self._catalogue.resolve(target)))
+        return self._by_target[target]
+
+    def _load(self, folder: Path) -> Task:
+        if (real := folder.resolve()) not in self._by_folder:
+            self._by_folder[real] = load_task(folder)
+        return self._by_folder[real]
+
+
 def matching(names: Iterable[str], pattern: str, *, depth: int = 0) -> list[str]:
     """The names that the glob stands for or that lie under it, less their first `depth` parts."""
     wanted = pattern.lower().split("/")
@@ -186,23 +166,38 @@ def _tasks_under(folder: Path, depth: int = 0) -> Iterator[Path]:
                 yield from _tasks_under(child, depth + 1)
 
 
-class TaskLoader:
-    """Reads each task once, however often it is named."""
+def _download_from_registry(target: str) -> list[Path]:
+    """Harbor downloads them, and keeps them in its cache."""
+    try:
+        return run_blocking(_ask_registry(target))
+    except Exception as error:
+        said = " ".join(str(error).split())[:300] or type(error).__name__
+        raise InputError(
+            f"no task {target!r} here, and Harbor's registry did not give it ({said}): "
+            "check the id, or give a folder or a name from `scoreledger list`"
+        ) from error
 
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
-        self._by_target: dict[str, list[Task]] = {}
-        self._by_folder: dict[Path, Task] = {}
 
-    def tasks(self, targets: Iterable[str]) -> list[Task]:
-        return [task for target in targets for task in self._named(target)]
+async def _ask_registry(target: str) -> list[Path]:
+    from harbor.models.job.config import DatasetConfig
+    from harbor.models.trial.config import TaskConfig
+    from harbor.tasks.client import TaskClient
 
-    def _named(self, target: str) -> list[Task]:
-        if target not in self._by_target:
-            self._by_target[target] = list(map(self._load, self._catalogue.resolve(target)))
-        return self._by_target[target]
+    async def fetch(tasks: list[TaskConfig]) -> list[Path]:
+        done = await TaskClient().download_tasks([task.get_task_id() for task in tasks])
+        return [result.path for result in done.results]
 
-    def _load(self, folder: Path) -> Task:
-        if (real := folder.resolve()) not in self._by_folder:
-            self._by_folder[real] = load_task(folder)
-        return self._by_folder[real]
+    name, _, version = target.partition("@")
+    if registry := os.environ.get(_REGISTRY_VARIABLE):
+        place = {"registry_url" if "://" in registry else "registry_path": registry}
+        if "/" in name:
+            raise ValueError(f"${_REGISTRY_VARIABLE} is set, and its ids are NAME@VERSION")
+        dataset = DatasetConfig.model_validate({"name": name, "version": version} | place)
+    elif "/" not in name:
+        dataset = DatasetConfig(name=name, version=version)
+    else:
+        try:
+            return await fetch([TaskConfig(name=name, ref=version or None)])
+        except Exception:  # a task's id and a dataset's look alike
+            dataset = DatasetConfig(name=name, ref=version or None)
+    return await fetch(await dataset.get_task_configs())

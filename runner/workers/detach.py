@@ -17,14 +17,49 @@ from scoreledger.runner.cancellation import revive
 from scoreledger.runner.lab_session import Session
 from scoreledger.system import bubblewrap, docker_engine
 
-MAX_LABELS = 32
+_MAX_LABELS = 32
 _LABEL = re.compile(r"[a-z0-9][a-z0-9_.=-]{0,62}")
+
+
+class Queued(NamedTuple):
+    episodes: int  # that are still to be run
+    needs: set[tuple[str, ...]]  # each set of labels that one of them asks of its worker
+
+
+async def detach(
+    session: Session,
+    sweep_id: str,
+    specs: Collection[EpisodeSpec],
+    labels: tuple[str, ...],
+    concurrency: int | None,
+    *,
+    revive_cancelled: bool,
+) -> Queued:
+    if revive_cancelled:
+        await revive(session, [spec.id for spec in specs])
+    detachment = SweepDetached(
+        request=secrets.token_hex(16),
+        labels=labels,
+        gpu_tasks=await gpu_task_digests(session.blobs, specs),
+        concurrency=concurrency,
+    )
+    reply = await session.judge.ask(p.Detach(sweep_id, detachment))
+    assert isinstance(reply, p.Detached)
+    return Queued(reply.left, set(map(detachment.needs, specs)))
+
+
+def unmet_needs(
+    needs: Collection[tuple[str, ...]], status: p.ClusterStatus
+) -> list[tuple[str, ...]]:
+    """The sets of labels that no worker has."""
+    offers = [set(worker.labels) for worker in status.workers if worker.status == "working"]
+    return sorted(need for need in needs if not any(offer.issuperset(need) for offer in offers))
 
 
 def parse_labels(given: Iterable[str] | None) -> tuple[str, ...]:
     labels = {part.strip().lower() for one in given or () for part in one.split(",")} - {""}
-    if len(labels) > MAX_LABELS:
-        raise InputError(f"give at most {MAX_LABELS} labels")
+    if len(labels) > _MAX_LABELS:
+        raise InputError(f"give at most {_MAX_LABELS} labels")
     for label in labels:
         if not _LABEL.fullmatch(label):
             raise InputError(
@@ -57,38 +92,3 @@ async def _gpus(blobs: BlobStore, spec: EpisodeSpec) -> object:
                 content = b"".join([await blobs.get(piece) for piece in entry.pieces])
                 return TaskToml.parse(content).get("environment", "gpus")
     return None
-
-
-class Queued(NamedTuple):
-    episodes: int
-    needs: set[tuple[str, ...]]
-
-
-async def detach(
-    session: Session,
-    sweep_id: str,
-    specs: Collection[EpisodeSpec],
-    labels: tuple[str, ...],
-    concurrency: int | None,
-    *,
-    revive_cancelled: bool,
-) -> Queued:
-    if revive_cancelled:
-        await revive(session, [spec.id for spec in specs])
-    detachment = SweepDetached(
-        request=secrets.token_hex(16),
-        labels=labels,
-        gpu_tasks=await gpu_task_digests(session.blobs, specs),
-        concurrency=concurrency,
-    )
-    reply = await session.judge.ask(p.Detach(sweep_id, detachment))
-    assert isinstance(reply, p.Detached)
-    return Queued(reply.left, set(map(detachment.needs, specs)))
-
-
-def unmet_needs(
-    needs: Collection[tuple[str, ...]], staff: p.ClusterStatus
-) -> list[tuple[str, ...]]:
-    """The sets of labels that no worker has."""
-    offers = [set(worker.labels) for worker in staff.workers if worker.status == "working"]
-    return sorted(need for need in needs if not any(offer.issuperset(need) for offer in offers))

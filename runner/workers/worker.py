@@ -36,7 +36,6 @@ _BUSY_WAIT_SEC = 2.0
 _KEEP_EVERY_SEC = work_queue.REDELIVERY_SEC / 4
 _LAST_MESSAGE_SEC = 2.0  # how long it waits for one when it stops
 _PROBLEM_CHARS = 500
-_MOST_RECORDS = 64
 
 
 class Worker:
@@ -55,7 +54,8 @@ class Worker:
         self._labels = labels
         self._progress = progress
         self._tell = tell
-        self._preparer = _EpisodePreparer(session)
+        self._executors = ExecutorCache()
+        self._preparing = threading.Lock()
         self._queues: deque[str] = deque()  # those whose labels it has
         self._tasks: set[asyncio.Task[None]] = set()  # one for each slot in use
         self._held: dict[str, work_queue.Delivery] = {}  # by episode
@@ -148,9 +148,11 @@ class Worker:
 
     async def _run_episode(self, item: p.WorkItem) -> float | None:
         """Gives the seconds until the episode is due again, if it will be."""
+        stored = await self._session.blobs.get(item.spec.agent_ref)
+        record = msgspec.json.decode(stored, type=AgentRecord)
         result = await start_or_resume(
             self._session,
-            await self._preparer.prepare(item.spec),
+            await asyncio.to_thread(self._prepare, item.spec, record),
             item.sweep,
             item.retry,
             item.pacing,
@@ -171,6 +173,14 @@ class Worker:
                 return _BUSY_WAIT_SEC
             case "was_settled" | "was_cancelled":
                 return None
+
+    def _prepare(self, spec: EpisodeSpec, record: AgentRecord) -> PlannedEpisode:
+        """Raises InputError where this machine lacks something."""
+        scratch = self._session.folder.root / "agents" / spec.agent_ref[:16]
+        with self._preparing:
+            launcher, executor = launcher_on_worker(record, scratch), self._executors.of(spec)
+            executor.check_machine(spec, launcher)
+        return PlannedEpisode(spec, executor, launcher)
 
     async def _give_back(
         self, delivery: work_queue.Delivery, error: Exception, about: str = ""
@@ -224,28 +234,3 @@ class Worker:
         if mine != set(self._queues):
             self._queues = deque(mine)
             self._poll_now.set()
-
-
-class _EpisodePreparer:
-    """Makes a queued episode ready to run, from the lab's blobs and what this machine has."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._executors = ExecutorCache()
-        self._records: dict[str, AgentRecord] = {}
-        self._one_at_a_time = threading.Lock()
-
-    async def prepare(self, spec: EpisodeSpec) -> PlannedEpisode:
-        if (record := self._records.get(spec.agent_ref)) is None:
-            stored = await self._session.blobs.get(spec.agent_ref)
-            if len(self._records) >= _MOST_RECORDS:
-                self._records.clear()
-            self._records[spec.agent_ref] = record = msgspec.json.decode(stored, type=AgentRecord)
-        return await asyncio.to_thread(self._set_up, spec, record)
-
-    def _set_up(self, spec: EpisodeSpec, record: AgentRecord) -> PlannedEpisode:
-        scratch = self._session.folder.root / "agents" / spec.agent_ref[:16]
-        with self._one_at_a_time:
-            launcher, executor = launcher_on_worker(record, scratch), self._executors.of(spec)
-            executor.check_machine(spec, launcher)
-        return PlannedEpisode(spec, executor, launcher)
