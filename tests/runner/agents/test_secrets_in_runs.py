@@ -12,13 +12,23 @@ from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.traces.files import TrialFiles
 from scoreledger.runner.traces.trial import trial_entries
 from tests.support.chat import call, last_said, replies_in, run, streaming_model
-from tests.support.jobs import Job, tide_rows, tide_store
+from tests.support.jobs import Job, tide_rows, tide_store, turns
 from tests.support.planted import generated, leaks, shapes, text_of
 from tests.support.processes import until
-from tests.support.project import REPOSITORY
 from tests.support.sandboxes import Ground, needs_bubblewrap
 
-REAL_JOBS = REPOSITORY.parent / "shared" / "data" / "harbor-jobs"
+# What transcripts are full of: random text, and words that often stand beside a secret.
+ORDINARY = """\
+commit 9fceb02d0ae598e95dc970b74767f19372d61af8 (HEAD -> main)
+Digest: sha256:7d246653d0511db2a6b2e0436cfd0e52ac8c066000264b3ce63331ac66dca625
+request 3f2504e0-4f89-41d3-9a0c-0305e82c3301, call_Zx81kQm2Lr7TnB4vYw9PcD3e
+{"prompt_tokens": 1523, "completion_tokens": 87, "cache_key": null}
+GPG key ID: 871920D1991BC93C
+Downloading https://files.example.org/packages/a1/5b/tokenizers-0.21.0.tar.gz
+rows = sorted(rows, key=lambda row: row.created_at)
+token = os.environ["API_TOKEN"]
+KeyError: 'session_token'
+"""
 
 
 def planted_in(*ways):
@@ -176,14 +186,18 @@ def test_steady_resumes_with_its_instruction_and_never_runs_a_masked_call(projec
     assert core not in str(project.sql("FROM agent_events"))
 
 
-@pytest.mark.skipif(not REAL_JOBS.is_dir(), reason="../shared/data/harbor-jobs is absent")
-def test_real_trials_read_the_same_with_and_without_masking():
-    trials = [path.parent for path in REAL_JOBS.glob("*/*/result.json")]
-    assert len(trials) > 89
+def test_an_ordinary_trial_reads_the_same_with_and_without_masking(tmp_path):
+    job = Job(tmp_path / "job")
+    settings = {"kwargs": {"max_tokens": 8192, "api_key": "${OPENAI_API_KEY}"}}
+    job.trial("sort", 0, events=turns(2, output=ORDINARY), stdout=ORDINARY, agent=settings)
+    job.trial("crashed", exception=("KeyError", ORDINARY))
+    trials = [path.parent for path in job.finish().glob("*/result.json")]
+    assert len(trials) == 2
     for trial in trials:
         plain, masked = TrialFiles(trial), TrialFiles(trial, Mask().for_records)
         assert masked.object_or_empty("result.json") == plain.object_or_empty("result.json")
         assert list(trial_entries(masked)) == list(trial_entries(plain))
+        assert "KeyError: 'session_token'" in str(list(trial_entries(masked))).replace("\\", "")
 
 
 def test_an_ordinary_value_under_a_name_like_a_key_stays_in_work(project):
