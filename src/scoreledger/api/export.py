@@ -57,7 +57,7 @@ class ExportResult:
 
 def export(
     lab: str,
-    output: str | os.PathLike[str],
+    path: Path,
     names: Sequence[str] = (),
     *,
     to: str = "bundle",
@@ -73,7 +73,7 @@ def export(
     `lab` is a location, since tables can also be exported from a bundle. A secret whose id is not
     in `allow` raises SecretsFoundError.
     """
-    path, allowed = Path(output), parse_secret_ids(allow, "--allow")
+    allowed = parse_secret_ids(allow, "--allow")
     if (target := str(to).lower()) not in _TARGETS:
         raise InputError(f"--to takes one of {', '.join(_TARGETS)}, and not {to!r}")
     if target != "bundle" and (reveal or backup):

@@ -52,7 +52,7 @@ def import_results(
         path /= TIDE_STORE  # both tools keep their results in runs/cli
     if is_ours(path):
         return _restore(lab, path, open_source(path, key, checkpoint))
-    if key or checkpoint:
+    if key is not None or checkpoint is not None:
         raise InputError("only a lab or a bundle is signed: leave out --key and --checkpoint")
     found = discover(path)
     for note in found.passed_over:

@@ -38,6 +38,9 @@ def open_source(location: str | Path, key: Given, checkpoint: Given) -> Source:
     """A lab or a bundle, with the key and the published checkpoint that its reader trusts."""
     if os.path.isfile(os.path.join(location, "events.jsonl")):
         raise InputError(f"{location} is a bundle that was unpacked: name its zip file")
+    for name, given in (("key", key), ("checkpoint", checkpoint)):
+        if not isinstance(given, str | os.PathLike | None):
+            raise InputError(f"the {name} must be text, or the path of a file that holds it")
     trusted = None if key is None else _parse_key(os.fspath(key))
     published = [] if checkpoint is None else [_parse_checkpoint(os.fspath(checkpoint))]
     return Source.at(location, trusted, published)

@@ -4,20 +4,35 @@ import asyncio
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from scoreledger.api import key_and_checkpoint
 from scoreledger.api.detach import DetachedSweep, detach_plan, detach_unfinished, why_waiting
+from scoreledger.api.key_and_checkpoint import Given, open_source
+from scoreledger.api.lab_calls import (
+    Texts,
+    as_names,
+    as_texts,
+    call,
+    check_name,
+    check_range,
+    python_warnings,
+    wait_for,
+)
 from scoreledger.api.plans import CallPlanner, plan_fork, plan_sweep
 from scoreledger.api.run import Row, RunObserver, as_row, cancel_episodes, resume_sweeps, run_plan
 from scoreledger.api.shared_session import SharedSession
 from scoreledger.api.snapshots import diff_snapshots, write_snapshot
 from scoreledger.api.tables import When, open_database
 from scoreledger.api.trust import set_trust
-from scoreledger.errors import InputError, system_error
+from scoreledger.errors import InputError
+from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import lab_at, shared_lab
-from scoreledger.lab.reader import Source, replay_lab
+from scoreledger.lab.reader import Source
 from scoreledger.ledger.events import Event, episode_chain
 from scoreledger.ledger.fold.lookup import find_episode
 from scoreledger.ledger.fold.sweep_groups import PYTHON_RUN
@@ -39,6 +54,12 @@ from scoreledger.runner.planning.plan import (
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from scoreledger.api.audit import AuditResult
+    from scoreledger.api.export import ExportResult
+    from scoreledger.api.import_results import ImportResult
+    from scoreledger.api.redact import RedactResult
+    from scoreledger.api.regrade import RegradeResult
+    from scoreledger.api.verify import Verification
     from scoreledger.projections.database import Database
 
 
@@ -46,7 +67,10 @@ type SnapshotFolder = Literal["work", "state"] | None
 
 
 class Lab:
-    """A signed log, in a folder or at a URL. Without an `executor`, episodes run in Docker."""
+    """A signed log: in a folder, at a URL, or in a bundle, which can only be read.
+
+    Without an `executor`, episodes run in Docker.
+    """
 
     def __init__(
         self,
@@ -60,19 +84,21 @@ class Lab:
             raise InputError(
                 "the executor must be HarborExecutor(), LocalExecutor() or FakeExecutor()"
             )
-        _check_range("concurrency", concurrency, 1, MAX_CONCURRENCY)
-        _check_range("max_retries", max_retries, 0, MAX_RETRIES)
-        self._folder = lab_at(root)
+        check_range("concurrency", concurrency, 1, MAX_CONCURRENCY)
+        check_range("max_retries", max_retries, 0, MAX_RETRIES)
+        path = Path(os.path.expanduser(root))
+        self._source = Source(path.resolve() if os.path.isfile(path) else lab_at(root))
         self._executor = executor
         self._default_executor: Executor | None = None  # made on first use: it loads Harbor
         self._pacing = Pacing(concurrency=concurrency)
         self._retry = RetryPolicy(max_retries=max_retries)
-        self._session = SharedSession(self._folder, concurrency)
+        self._concurrency = concurrency
 
     @property
     def root(self) -> Path:
         """For a lab at a URL, where this machine keeps its own things of it."""
-        return self._folder.root
+        place = self._source.place
+        return place if isinstance(place, Path) else place.root
 
     async def run(
         self,
@@ -85,8 +111,8 @@ class Lab:
         **overrides: Any,
     ) -> Row:
         """Runs one episode, or resumes it, or gives its result if it has finished."""
-        call = {"task": task, "agent": agent, "tags": tags, "budget": budget, "key": key}
-        return (await self.run_many([call | overrides]))[0]
+        given = {"task": task, "agent": agent, "tags": tags, "budget": budget, "key": key}
+        return (await self.run_many([given | overrides]))[0]
 
     async def run_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Row]:
         """Each call holds the arguments of `run`. All are planned before any starts."""
@@ -118,7 +144,7 @@ class Lab:
         Gives a row for each episode that it took up. Where a sweep cannot be resumed, it raises
         InputError once the others have run.
         """
-        _check_name("sweep", sweep)
+        check_name("sweep", sweep)
         _check_concurrent(concurrent)
         self._folder.must_exist()
         async with self._session.use() as (session, _):
@@ -132,7 +158,7 @@ class Lab:
 
         The budget is the fork's total, with all that was used up to the snapshot.
         """
-        _check_name("episode", episode, is_required=True)
+        check_name("episode", episode, is_required=True)
         if not isinstance(at, int | None):
             raise InputError("at must be a snapshot's number")
         limits, retries = as_budget(budget), self._retry.max_retries
@@ -143,8 +169,8 @@ class Lab:
 
     def cancel(self, name: str | None = None) -> list[str]:
         """Stops a sweep, an episode, or all that is unfinished. Gives the episodes' ids."""
-        _check_name("name", name)
-        return _wait_for(cancel_episodes(self._folder, name))
+        check_name("name", name)
+        return wait_for(cancel_episodes(self._folder, name))
 
     def detach(
         self,
@@ -158,17 +184,17 @@ class Lab:
 
         They are those of a sweep `file`, or else those that `resume` would take up.
         """
-        _check_name("sweep", sweep)
+        check_name("sweep", sweep)
         _check_concurrent(concurrent)
         if sweep is not None and file is not None:
             raise InputError("give a logged sweep or a file, not both")
         lab = shared_lab(self._folder.location, "detach")
         labels = [label] if isinstance(label, str) else label
         if file is None:
-            sweeps = _wait_for(detach_unfinished(lab, sweep, labels, concurrent))
+            sweeps = wait_for(detach_unfinished(lab, sweep, labels, concurrent))
         else:
-            sweeps = [_wait_for(detach_plan(lab, self._plan_sweep(file, concurrent, None), labels))]
-        for problem in _wait_for(why_waiting(lab, sweeps)):
+            sweeps = [wait_for(detach_plan(lab, self._plan_sweep(file, concurrent, None), labels))]
+        for problem in wait_for(why_waiting(lab, sweeps)):
             warnings.warn(problem, stacklevel=2)
         return sweeps
 
@@ -183,18 +209,19 @@ class Lab:
 
         `snapshot` is an episode's id or STREAM:POSITION, with @N for one that is not the last.
         """
-        _check_name("snapshot", snapshot, is_required=True)
-        source, path = Source(self._folder), Path(destination).expanduser()
-        _with_warnings(lambda warn: write_snapshot(source, snapshot, path, folder, warn))
+        check_name("snapshot", snapshot, is_required=True)
+        path = Path(destination).expanduser()
+        with python_warnings() as warn:
+            wait_for(write_snapshot(self._source, snapshot, path, folder, warn))
 
     def diff_snapshots(
         self, before: str, after: str, *, folder: SnapshotFolder = None
     ) -> list[Change]:
         """The files that differ between two snapshots."""
-        _check_name("before", before, is_required=True)
-        _check_name("after", after, is_required=True)
-        source = Source(self._folder)
-        return _with_warnings(lambda warn: diff_snapshots(source, before, after, folder, warn))
+        check_name("before", before, is_required=True)
+        check_name("after", after, is_required=True)
+        with python_warnings() as warn:
+            return wait_for(diff_snapshots(self._source, before, after, folder, warn))
 
     def df(
         self, kind: str | None = None, *, as_of: When = None, reward: str | None = None
@@ -218,11 +245,154 @@ class Lab:
 
     def events(self, episode: str | None = None) -> list[Event]:
         """The verified events of the lab, or of one episode, in order."""
-        return run_blocking(self._read_events(episode)) if self._folder.exists() else []
+        return run_blocking(self._read_events(episode)) if self._exists() else []
+
+    def key(self, *, rotate: bool = False) -> str:
+        """The lab's public key. With `rotate`, it is first replaced by a new one."""
+        if rotate:
+            self.close()  # the judge must have left
+        return call(key_and_checkpoint.public_key, self._folder, rotate=rotate)
+
+    def checkpoint(self) -> str:
+        """A signed root of the log, to publish in a paper or a commit."""
+        return call(key_and_checkpoint.checkpoint, self._folder)
+
+    def verify(self, *, key: Given = None, checkpoint: Given = None) -> "Verification":
+        """Checks every signature, chain, rule and stored file, or raises VerificationError.
+
+        `key` and `checkpoint` are those that the caller trusts, each as text or as a file.
+        """
+        from scoreledger.api.verify import verify
+
+        return call(verify, open_source(self._location, key, checkpoint))
+
+    def audit(
+        self,
+        name: str | None = None,
+        *,
+        key: Given = None,
+        checkpoint: Given = None,
+        allow_network: bool = False,
+        unsafe_no_sandbox: bool = False,
+    ) -> "AuditResult":
+        """Verifies, and recomputes the scores of a sweep, of an episode, or of all."""
+        from scoreledger.api.audit import audit
+
+        check_name("name", name)
+        source = open_source(self._location, key, checkpoint)
+        return call(
+            audit, source, name, allow_network=allow_network, unsafe_no_sandbox=unsafe_no_sandbox
+        )
+
+    def dispute(
+        self, episodes: Texts, *, reason: str, author: str | None = None, settle: bool = False
+    ) -> list[str]:
+        """Marks results as disputed. They still count. Gives the episodes' ids."""
+        from scoreledger.api.corrections import dispute
+
+        names = as_texts("episodes", episodes)
+        return call(dispute, self._folder, names, reason=reason, author=author, settle=settle)
+
+    def exclude(
+        self, episodes: Texts, *, reason: str, author: str | None = None, undo: bool = False
+    ) -> list[str]:
+        """Takes results out of every mean. Gives the ids of the episodes that this changed."""
+        from scoreledger.api.corrections import exclude
+
+        names = as_texts("episodes", episodes)
+        return call(exclude, self._folder, names, reason=reason, author=author, undo=undo).changed
+
+    def regrade(
+        self,
+        names: Texts | None = None,
+        *,
+        task: str | os.PathLike[str],
+        reason: str,
+        author: str | None = None,
+    ) -> "RegradeResult":
+        """Scores sweeps or episodes again by a mended task: by default, all of that task's name."""
+        from scoreledger.api.regrade import regrade
+
+        lab, chosen = self._folder, as_names(names)
+        with python_warnings() as warn:
+            return call(regrade, lab, chosen, task=task, reason=reason, author=author, warn=warn)
+
+    def redact(
+        self,
+        episode: str | None = None,
+        *,
+        submission: int | Iterable[int] = (),
+        containing: Texts = (),
+        secret: Texts = (),
+        reason: str = "",
+        author: str | None = None,
+        dry_run: bool = False,
+    ) -> "RedactResult":
+        """Withholds an episode's submissions, or all that holds a text or a secret, for good."""
+        from scoreledger.api.redact import redact
+
+        check_name("episode", episode)
+        numbers = list(submission) if isinstance(submission, Iterable) else [submission]
+        if not all(isinstance(number, Integral) for number in numbers):
+            raise InputError("submission must be a number, or a list of numbers")
+        with python_warnings() as warn:
+            return call(
+                redact,
+                self._folder,
+                episode,
+                submissions=numbers,
+                containing=as_texts("containing", containing),
+                secrets=as_texts("secret", secret),
+                reason=reason,
+                author=author,
+                dry_run=dry_run,
+                warn=warn,
+            )
+
+    def export(
+        self,
+        output: str | os.PathLike[str],
+        names: Texts | None = None,
+        *,
+        to: Literal["bundle", "harbor", "parquet", "csv"] = "bundle",
+        reveal: bool = False,
+        backup: bool = False,
+        allow: Texts = (),
+        reward: str | None = None,
+        as_of: When = None,
+    ) -> "ExportResult":
+        """Writes sweeps or episodes, by default all. A secret raises SecretsFoundError."""
+        from scoreledger.api.export import export
+
+        with python_warnings() as warn:
+            return call(
+                export,
+                self._location,
+                Path(output).expanduser(),
+                as_names(names),
+                to=to,
+                reveal=reveal,
+                backup=backup,
+                allow=as_texts("allow", allow),
+                reward=reward,
+                as_of=as_of,
+                warn=warn,
+            )
+
+    def import_results(
+        self, path: str | os.PathLike[str], *, key: Given = None, checkpoint: Given = None
+    ) -> "ImportResult":
+        """Brings in Harbor's or tide's results, or restores a backup into this new lab."""
+        from scoreledger.api.import_results import import_results
+
+        lab = self._folder
+        with python_warnings() as warn:
+            return call(import_results, lab, path, key=key, checkpoint=checkpoint, warn=warn)
 
     def close(self) -> None:
         """Lets the lab's server and judge leave now, and not a moment after their last use."""
-        self._session.close()
+        if not isinstance(self._source.place, Path):
+            self._session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -231,7 +401,25 @@ class Lab:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Lab({self._folder.location!r})"
+        return f"Lab({self._location!r})"
+
+    @property
+    def _location(self) -> str:
+        place = self._source.place
+        return str(place) if isinstance(place, Path) else place.location
+
+    @property
+    def _folder(self) -> LabFolder:
+        """For a bundle it raises InputError, which says that it can only be read."""
+        place = self._source.place
+        return lab_at(place) if isinstance(place, Path) else place
+
+    @cached_property
+    def _session(self) -> SharedSession:
+        return SharedSession(self._folder, self._concurrency)
+
+    def _exists(self) -> bool:
+        return isinstance(self._source.place, Path) or self._folder.exists()
 
     async def _plan_calls(self, calls: list[Mapping[str, Any]]) -> list[PlannedEpisode]:
         def prepare() -> list[PlannedEpisode]:
@@ -239,7 +427,7 @@ class Lab:
             if executor is None:
                 executor = self._default_executor = ExecutorChoice().executor()
             planner = CallPlanner(executor)
-            episodes = [planner.episode(**call) for call in calls]
+            episodes = [planner.episode(**arguments) for arguments in calls]
             check_machine(episodes)
             return episodes
 
@@ -251,7 +439,7 @@ class Lab:
     ) -> Plan:
         _check_concurrent(concurrent)
         if max_retries is not None:
-            _check_range("max_retries", max_retries, 0, MAX_RETRIES)
+            check_range("max_retries", max_retries, 0, MAX_RETRIES)
         path, chosen = Path(file).expanduser(), self._executor or ExecutorChoice()
         return plan_sweep(path, chosen, concurrent=concurrent, max_retries=max_retries)
 
@@ -260,9 +448,8 @@ class Lab:
         if not episodes:
             return []
         plan = make_plan(name, episodes, self._retry, self._pacing)
-        ids = [
-            episode.spec.id for episode in plan.episodes
-        ]  # a row's may differ, once it is salted
+        # A row's own id may differ from these, once it is salted.
+        ids = [episode.spec.id for episode in plan.episodes]
         rows = dict(zip(ids, await self._run_plan(plan), strict=True))
         return [rows[episode.spec.id] for episode in episodes]
 
@@ -275,17 +462,14 @@ class Lab:
     def _database(self, as_of: When, reward: str | None) -> "Database":
         from scoreledger.projections.database import Database
 
-        if not self._folder.exists():
+        if not self._exists():
             return Database.empty()
-        problems: list[str] = []
-        database = open_database(Source(self._folder), as_of, reward=reward, warn=problems.append)
-        for problem in problems:
-            warnings.warn(problem, stacklevel=3)
-        return database
+        with python_warnings() as warn:
+            return open_database(self._source, as_of, reward=reward, warn=warn)
 
     async def _read_events(self, episode: str | None) -> list[Event]:
         events: list[Event] = []
-        async with replay_lab(self._folder, lambda _, event, __: events.append(event)) as replay:
+        async with self._source.replay(lambda _, event, __: events.append(event)) as replay:
             for event in events:
                 for ref in event.payloads.keys() & replay.state.redacted.keys():
                     del event.payloads[ref]
@@ -324,33 +508,6 @@ class _WarningObserver(RunObserver):
         warnings.warn(text, stacklevel=2)
 
 
-def _wait_for[T](work: Coroutine[Any, Any, T]) -> T:
-    """Works inside a running event loop too."""
-    try:
-        return run_blocking(work)
-    except OSError as error:
-        raise system_error(error) from error
-
-
-def _with_warnings[T](start: Callable[[Callable[[str], None]], Coroutine[Any, Any, T]]) -> T:
-    """The work has a thread of its own, so its warnings are given here, at the caller's line."""
-    texts: list[str] = []
-    result = _wait_for(start(texts.append))
-    for text in texts:
-        warnings.warn(text, stacklevel=3)
-    return result
-
-
-def _check_name(argument: str, value: object, *, is_required: bool = False) -> None:
-    if not (isinstance(value, str) or (value is None and not is_required)):
-        raise InputError(f"{argument} must be text, such as a row's episode_id or a sweep's name")
-
-
 def _check_concurrent(value: object) -> None:
     if value is not None:
-        _check_range("concurrent", value, 1, MAX_CONCURRENCY)
-
-
-def _check_range(name: str, value: object, lowest: int, highest: int) -> None:
-    if not (isinstance(value, int) and lowest <= value <= highest):
-        raise InputError(f"{name} must be a whole number from {lowest} to {highest}")
+        check_range("concurrent", value, 1, MAX_CONCURRENCY)

@@ -1,0 +1,80 @@
+"""What `Lab`'s methods share: checking their arguments, and waiting for a use case."""
+
+import asyncio
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from scoreledger.errors import InputError, system_error
+from scoreledger.runner.concurrency import run_blocking
+
+type Texts = str | Iterable[str]  # one, or several
+
+
+def wait_for[T](work: Coroutine[Any, Any, T]) -> T:
+    """Works inside a running event loop too."""
+    try:
+        return run_blocking(work)
+    except OSError as error:
+        raise system_error(error) from error
+
+
+def call[**P, T](use_case: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """For a use case that runs an event loop of its own, which a notebook's thread cannot."""
+    try:
+        if not _loop_is_running():
+            return use_case(*args, **kwargs)
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(use_case, *args, **kwargs).result()
+    except OSError as error:
+        raise system_error(error) from error
+
+
+def _loop_is_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def python_warnings() -> Iterator[Callable[[str], None]]:
+    """Gives a `warn` for any thread. Its texts are raised afterwards, at the user's own line."""
+    texts: list[str] = []
+    try:
+        yield texts.append
+    finally:
+        ours = (os.path.dirname(__file__), os.path.splitext(contextlib.__file__)[0])
+        for text in texts:
+            warnings.warn(text, skip_file_prefixes=ours)
+
+
+def as_texts(argument: str, value: Texts | None) -> list[str]:
+    if value is None:
+        return []
+    texts = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError(f"{argument} must be text, or a list of texts")
+    return texts
+
+
+def as_names(value: Texts | None) -> list[str]:
+    """A filter that matched nothing must not come to mean the whole lab."""
+    names = as_texts("names", value)
+    if value is not None and not names:
+        raise InputError("names is empty: leave it out to take the whole lab")
+    return names
+
+
+def check_name(argument: str, value: object, *, is_required: bool = False) -> None:
+    if not (isinstance(value, str) or (value is None and not is_required)):
+        raise InputError(f"{argument} must be text, such as a row's episode_id or a sweep's name")
+
+
+def check_range(name: str, value: object, lowest: int, highest: int) -> None:
+    if not (isinstance(value, int) and lowest <= value <= highest):
+        raise InputError(f"{name} must be a whole number from {lowest} to {highest}")
