@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from scoreledger.errors import InputError
 from scoreledger.files import decode_text, read_text
+from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.runner.harbor.settings import first_problem
 
 _JUDGE = "judge"
@@ -51,7 +52,7 @@ def adapt(copy: Path, *, is_judged: bool) -> None:
 
 def read_config(folder: Path, *, is_judged: bool) -> TaskConfig:
     try:
-        config = TaskConfig.model_validate_toml(read_text(folder / "task.toml"))
+        config = TaskConfig.model_validate(TaskToml.read(folder).data)
     except ValidationError as error:
         raise InputError(f"Harbor refuses its task.toml: {first_problem(error)}") from error
     for policy in network_policies(config) if is_judged else ():

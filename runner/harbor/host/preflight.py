@@ -4,8 +4,9 @@ import importlib
 import json
 import subprocess
 import sys
+import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from harbor.environments.definition import has_agent_environment_definition
@@ -14,12 +15,14 @@ from harbor.models.task.paths import TaskPaths
 from harbor.models.task.verifier_mode import resolve_verifier_environment_definition
 
 from scoreledger.errors import InputError
-from scoreledger.runner.agents.description import AgentLauncher
+from scoreledger.ledger.canonical_json import digest
+from scoreledger.ledger.spec import EpisodeSpec, Limits
+from scoreledger.runner.agents.description import Agent, AgentLauncher
 from scoreledger.runner.agents.environment_variables import inherited_variables
 from scoreledger.runner.agents.steady import options as steady
+from scoreledger.runner.environments.bubblewrap import network
 from scoreledger.runner.environments.bubblewrap.dockerfile import (
     NO_SERVICES,
-    Recipe,
     is_root,
     read_recipe,
 )
@@ -35,7 +38,88 @@ from scoreledger.system import bubblewrap, docker_engine
 _PROBE_TIMEOUT_SEC = 300
 
 
-def check_task(task: Task, environment: str, options: dict[str, Any]) -> TaskConfig:
+class TaskNeeds(NamedTuple):
+    """What a task that passed still asks of the agent and of the machine."""
+
+    unset_variables: list[str]  # by which its Compose file mounts folders
+    agent_is_offline: bool = False  # on bubblewrap, which cannot let the model's host through
+    needs_slirp: bool = False  # bubblewrap gives the network to its build, or to some phase
+
+
+class Preflight:
+    """For one environment. It checks each task, each agent and the machine only once."""
+
+    def __init__(self, environment: str, config: dict[str, Any]) -> None:
+        """`config` is the user's part of Harbor's EnvironmentConfig."""
+        self._environment = environment
+        self._options = config.get("kwargs", {})
+        self._variables = config.get("env", {})
+        self._needs: dict[str, TaskNeeds] = {}  # by the task's digest
+        self._probes: dict[str, AgentProbe] = {}
+        self._probing = threading.Lock()
+        self._machine_suits: set[bool] = set()  # by whether a task is judged
+
+    def check(self, task: Task, agent: Agent, limits: Limits) -> None:
+        if task.digest not in self._needs:
+            try:
+                needs = check_task(task, self._environment, self._options)
+            except InputError as error:
+                raise InputError(f"cannot run {task.name}: {error}") from error
+            if self._environment != "docker":
+                task.check_scorer_packages()
+            self._needs[task.digest] = needs
+        if agent.name == "oracle" and not any("solution/solve." in path for path in task.hashes):
+            raise InputError(f"{task.name} has no solution/solve.sh for the oracle: add one")
+        if limits.submissions and task.rules is None:
+            raise InputError(
+                f"--max-evals cannot be enforced for {task.name}, so leave it out: it has no scorer"
+            )
+        probe = self._probe(agent.name, agent.launcher, with_price=bool(limits.cost_usd))
+        for limit, flag, obstacle in (
+            (limits.tokens, "--max-tokens", probe.no_token_limit),
+            (limits.cost_usd, "--max-cost", probe.no_cost_limit),
+        ):
+            if limit and obstacle:
+                raise InputError(
+                    f"{flag} cannot be enforced for {agent.name}, so leave it out: {obstacle}"
+                )
+        if probe.runs_in_sandbox and self._needs[task.digest].agent_is_offline:
+            raise InputError(
+                f"{agent.name} calls its model from inside the sandbox, and {task.name} allows no "
+                "network: use Docker, which can let that one host through, or --agent steady"
+            )
+
+    def check_machine(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:
+        needs = self._needs.get(spec.task_digest, TaskNeeds([]))  # a resume has checked no task
+        if unset := [name for name in needs.unset_variables if name not in self._variables]:
+            raise InputError(
+                f"cannot start {spec.task}: its docker-compose.yaml mounts a folder by "
+                f"${unset[0]}, which is not set: set it"
+            )
+        if (is_judged := spec.evidence == "judged") not in self._machine_suits:
+            _check_environment(self._environment, self._options, launcher.folder)
+            if is_judged and self._environment not in ("docker", "bubblewrap"):
+                _check_scorer_sandbox()
+            self._machine_suits.add(is_judged)
+        if needs.needs_slirp and (obstacle := network.why_unavailable()):
+            raise InputError(f"cannot start {spec.task}: {obstacle}")
+        if problem := self._probe(spec.agent, launcher).no_credentials:
+            self._probes.clear()  # it may be fixed before the next call
+            raise InputError(f"cannot start {spec.agent}: {problem}")
+
+    def _probe(self, name: str, launcher: AgentLauncher, *, with_price: bool = False) -> AgentProbe:
+        key = digest([launcher.config, str(launcher.folder)])
+        with self._probing:
+            probe = self._probes.get(key)
+            if probe is None or (with_price and probe.price_is_unchecked):
+                probe = probe_agent(launcher, with_price=with_price)
+            if probe.unusable:
+                raise InputError(f"cannot use the agent {name}: {probe.unusable}")
+            self._probes[key] = probe
+        return probe
+
+
+def check_task(task: Task, environment: str, options: dict[str, Any]) -> TaskNeeds:
     is_judged, paths = task.rules is not None, TaskPaths(task.folder)
     config = task_copy.read_config(task.folder, is_judged=is_judged)
     compose = task_copy.read_compose(task.folder, is_judged=is_judged)
@@ -51,28 +135,50 @@ def check_task(task: Task, environment: str, options: dict[str, Any]) -> TaskCon
             raise InputError("it has no instruction.md: add one")
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(str(error)) from error
-    if environment == "bubblewrap":
-        if compose:
-            raise InputError(NO_SERVICES)
-        _check_for_bubblewrap(config, paths, options, is_judged=is_judged)
-    return config
+    unset = task_copy.unset_mount_variables(task.folder, is_judged=is_judged)
+    if environment != "bubblewrap":
+        return TaskNeeds(unset)
+    if compose:
+        raise InputError(NO_SERVICES)
+    return _check_for_bubblewrap(config, paths, options, is_judged=is_judged)
 
 
-def agent_networks(config: TaskConfig) -> set[bool]:
-    """Whether the agent may use the whole network, at each step."""
-    default = config.agent.network_mode or config.environment.network_mode
-    modes = [step.agent.network_mode or default for step in config.steps or ()] or [default]
-    return {mode == NetworkMode.PUBLIC for mode in modes}
+def _check_for_bubblewrap(
+    config: TaskConfig, paths: TaskPaths, options: dict[str, Any], *, is_judged: bool
+) -> TaskNeeds:
+    start, _ = _bubblewrap_options(options).source()
+    recipes = [read_recipe(paths.environment_dir, config.environment.docker_image, start)]
+    steps: list[StepConfig | None] = [*(config.steps or ())] or [None]
+    for step in [] if is_judged else steps:
+        if separate := resolve_verifier_environment_definition(config, paths, step):
+            recipes.append(read_recipe(separate.directory, separate.config.docker_image, start))
+    environment, *phases = policies = task_copy.network_policies(config)
+    default = config.agent.network_mode or environment.network_mode
+    modes = [(step and step.agent.network_mode) or default for step in steps]
+    agent_is_online = {mode == NetworkMode.PUBLIC for mode in modes}
+    lacks = {
+        "a GPU": environment.gpus,
+        "a network allowlist": any(policy.allowed_hosts for policy in policies),
+        "a network that changes between the agent's steps": len(agent_is_online) > 1,
+        "a user other than root": not all(is_root(phase.user) for phase in phases),
+    }
+    for what, is_needed in lacks.items():
+        if is_needed:
+            raise InputError(f"bubblewrap cannot provide {what}: use Docker")
+    is_public = any(policy.network_mode == NetworkMode.PUBLIC for policy in policies)
+    needs_slirp = is_public or any(recipe.needs_network for recipe in recipes)
+    return TaskNeeds([], agent_is_offline=not all(agent_is_online), needs_slirp=needs_slirp)
 
 
-def needs_slirp(task: Task, config: TaskConfig, options: dict[str, Any]) -> bool:
-    """Whether bubblewrap gives the network to a build of the task, or to any of its phases."""
-    recipes = _recipes(config, TaskPaths(task.folder), options, is_judged=task.rules is not None)
-    modes = [policy.network_mode for policy in task_copy.network_policies(config)]
-    return NetworkMode.PUBLIC in modes or any(recipe.needs_network for recipe in recipes)
+def _bubblewrap_options(options: dict[str, Any]) -> BubblewrapOptions:
+    if others := options.keys() - {"rootfs", "base"}:
+        raise InputError(f"bubblewrap has no option {min(others)!r}: it takes rootfs or base")
+    parsed = BubblewrapEnvironment.parse_options(options)
+    assert isinstance(parsed, BubblewrapOptions)
+    return parsed
 
 
-def check_environment(name: str, options: dict[str, Any], folder: Path) -> None:
+def _check_environment(name: str, options: dict[str, Any], folder: Path) -> None:
     """There is no fallback to another one, which would isolate less than the user asked for."""
     if name == "docker" and (obstacle := docker_engine.why_unavailable()):
         remedy = "start one" if obstacle == docker_engine.NO_ENGINE else "mend that"
@@ -104,11 +210,10 @@ def check_environment(name: str, options: dict[str, Any], folder: Path) -> None:
         sys.path.remove(str(folder))
 
 
-def check_scorer_sandbox() -> None:
+def _check_scorer_sandbox() -> None:
     """For an environment that is not on this machine, where the judge is."""
-    if (obstacle := bubblewrap.why_unavailable()) and docker_engine.why_unavailable(
-        with_compose=False
-    ):
+    obstacle = bubblewrap.why_unavailable()
+    if obstacle and docker_engine.why_unavailable(with_compose=False):
         raise InputError(
             f"the scorer needs a sandbox here, and {obstacle}: mend that, or start Docker"
         )
@@ -136,42 +241,6 @@ def probe_agent(launcher: AgentLauncher, *, with_price: bool) -> AgentProbe:
         return msgspec.json.decode(launcher.mask.over(done.stdout), type=AgentProbe)
     except (subprocess.TimeoutExpired, msgspec.DecodeError) as error:
         raise InputError("the agent's module hangs or exits when imported: mend that") from error
-
-
-def _check_for_bubblewrap(
-    config: TaskConfig, paths: TaskPaths, options: dict[str, Any], *, is_judged: bool
-) -> None:
-    _recipes(config, paths, options, is_judged=is_judged)
-    environment, *phases = task_copy.network_policies(config)
-    lacks = {
-        "a GPU": environment.gpus,
-        "a network allowlist": any(policy.allowed_hosts for policy in (environment, *phases)),
-        "a network that changes between the agent's steps": len(agent_networks(config)) > 1,
-        "a user other than root": not all(is_root(phase.user) for phase in phases),
-    }
-    for what, is_needed in lacks.items():
-        if is_needed:
-            raise InputError(f"bubblewrap cannot provide {what}: use Docker")
-
-
-def _recipes(
-    config: TaskConfig, paths: TaskPaths, options: dict[str, Any], *, is_judged: bool
-) -> list[Recipe]:
-    start, _ = _bubblewrap_options(options).source()
-    recipes = [read_recipe(paths.environment_dir, config.environment.docker_image, start)]
-    steps: list[StepConfig | None] = [*(config.steps or ())] or [None]
-    for step in [] if is_judged else steps:
-        if separate := resolve_verifier_environment_definition(config, paths, step):
-            recipes.append(read_recipe(separate.directory, separate.config.docker_image, start))
-    return recipes
-
-
-def _bubblewrap_options(options: dict[str, Any]) -> BubblewrapOptions:
-    if others := options.keys() - {"rootfs", "base"}:
-        raise InputError(f"bubblewrap has no option {min(others)!r}: it takes rootfs or base")
-    parsed = BubblewrapEnvironment.parse_options(options)
-    assert isinstance(parsed, BubblewrapOptions)
-    return parsed
 
 
 def _is_steady_on_own_server(config: dict[str, Any]) -> bool:

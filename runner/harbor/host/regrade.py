@@ -15,6 +15,7 @@ from scoreledger.files import decode_text, remove_folder
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, read_manifest
 from scoreledger.ledger.trees.restore import restore_entries
 from scoreledger.ledger.trees.task_files import MAX_BYTES, TaskFiles
@@ -75,7 +76,7 @@ async def has_separate_verifier(files: TaskFiles) -> bool:
     from harbor.trial.regrade import check_task_regradable
 
     with TemporaryDirectory() as folder, suppress(ValueError):
-        Path(folder, "task.toml").write_text(await _toml(files), "utf-8")
+        Path(folder, "task.toml").write_text(decode_text(await _toml(files)), "utf-8")
         return check_task_regradable(Path(folder)) is None
     return False
 
@@ -83,7 +84,7 @@ async def has_separate_verifier(files: TaskFiles) -> bool:
 async def wants_network(files: TaskFiles) -> bool:
     from harbor.models.task.config import NetworkMode, TaskConfig
 
-    config = TaskConfig.model_validate_toml(await _toml(files))
+    config = TaskConfig.model_validate(TaskToml.parse(await _toml(files)).data)
     modes = []
     for verifier in [step.verifier for step in config.steps or ()] or [config.verifier]:
         environment = verifier.environment or config.verifier.environment or config.environment
@@ -91,9 +92,9 @@ async def wants_network(files: TaskFiles) -> bool:
     return any(mode != NetworkMode.NO_NETWORK for mode in modes)
 
 
-async def _toml(files: TaskFiles) -> str:
+async def _toml(files: TaskFiles) -> bytes:
     toml = files.entries.get("task.toml")
-    return decode_text(await files.piece(toml.pieces[0])) if toml and toml.pieces else ""
+    return await files.piece(toml.pieces[0]) if toml and toml.pieces else b""
 
 
 async def _restore_trial(replay: Replay, ended: Try, folder: Path) -> Path | None:

@@ -7,22 +7,28 @@ import asyncio
 import os
 import signal
 import socket
-from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.lab.masked_logs import masked_log
 from scoreledger.ledger.causes import Cause
 from scoreledger.runner.agents.environment_variables import WORK_DIR, inherited_variables
 from scoreledger.runner.concurrency import in_background, run_unless
+from scoreledger.runner.environments.docker import cleanup
 from scoreledger.runner.episode.epoch import RestartError
 from scoreledger.runner.episode.executor import ExecutionContext
+from scoreledger.runner.episode.processes import kill_processes_working_in
 from scoreledger.runner.episode.sandbox import CopyReport
+from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.harbor import protocol as m
+from scoreledger.runner.harbor import task_copy
 from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError
 from scoreledger.runner.traces.files import tail_of
+from scoreledger.system.docker_engine import EngineError, owner_id
 from scoreledger.system.processes import FORK_SERVER
 
 _PING_SEC = 5.0
@@ -32,15 +38,50 @@ _SHUTDOWN_SEC = 60.0  # for a last snapshot, and for the sandbox to be taken dow
 _COPY_REPORT: type[CopyReport] = CopyReport | None  # type: ignore[assignment]
 
 
-class Supervisor:
-    def __init__(
-        self, context: ExecutionContext, request: m.TrialRequest, stop_leftovers: Callable[[], None]
-    ) -> None:
+async def run_trial(context: ExecutionContext, settings: dict[str, Any]) -> Ending:
+    """`settings` are those of Harbor's TrialConfig, with their secrets."""
+    await _report_late_usage(context)
+    request = _request(context, settings)
+    ending, was_cut_short = await _run_on_usable_system(context, request)
+    if was_cut_short:  # a second process grades what the agent left
+        request = replace(request, halted=ending, begins_fork=False)
+        ending, _ = await _run_on_usable_system(context, request)
+    return ending
+
+
+def stop_leftovers(workspace: Workspace, isolation: str) -> None:
+    kill_processes_working_in(workspace.work)
+    try:
+        if isolation == "docker":
+            cleanup.remove_sandboxes(owner_id(workspace.work))
+    except EngineError as error:
+        raise EngineError(f"{error}: mend that and run `scoreledger resume`") from error
+
+
+async def _run_on_usable_system(
+    context: ExecutionContext, request: m.TrialRequest
+) -> tuple[Ending, bool]:
+    """How it ended, and whether it was cut short."""
+    ending = await (supervisor := _Supervisor(context, request)).run()
+    if supervisor.blames_system:
+        await context.warn(
+            "saved_system_unusable",
+            f"the agent does not start on what it had installed ({ending.detail}), so it "
+            "resumes with its folders alone",
+        )
+        supervisor = _Supervisor(context, replace(request, restores_system=False))
+        ending = await supervisor.run()
+    return ending, supervisor.was_cut_short
+
+
+class _Supervisor:
+    """Of one process."""
+
+    def __init__(self, context: ExecutionContext, request: m.TrialRequest) -> None:
         self.blames_system = False
         self._context = context
         self._epoch = context.epoch
         self._request = request
-        self._stop_leftovers = stop_leftovers
         self._ending: Ending | None = None
         self._has_started_agent = False
         self._ignored_budget = False
@@ -56,7 +97,7 @@ class Supervisor:
         ours, theirs = socket.socketpair()
         self._channel: Channel[m.ToRunner] = await Channel.over(ours, m.ToRunner)
         self._context.snapshots.sandbox = self
-        log = self._context.logs / "stderr.log"
+        log, isolation = self._context.logs / "stderr.log", self._request.spec.isolation
         async with masked_log(log, self._context.launcher.mask) as output:
             with theirs:
                 tree = FORK_SERVER.start(
@@ -77,7 +118,7 @@ class Supervisor:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(tree.wait(), _PING_SEC)
                 # Nothing that is still there has any work left to save.
-                await asyncio.to_thread(self._stop_leftovers)
+                await asyncio.to_thread(stop_leftovers, self._context.workspace, isolation)
                 exit_code = await tree.stop()
         can_go_on = self._has_started_agent and not self._epoch.spent()
         if can_go_on and self._ending and self._ending.exception_type == "SandboxError":
@@ -173,7 +214,31 @@ class Supervisor:
         return None
 
 
-async def report_late_usage(context: ExecutionContext) -> None:
+def _request(context: ExecutionContext, settings: dict[str, Any]) -> m.TrialRequest:
+    spec, workspace = context.spec, context.workspace
+    owner = owner_id(workspace.work)
+    return m.TrialRequest(
+        spec=spec,
+        trial_name=cleanup.trial_name(task_copy.folder_name(spec.task), owner),
+        owner=owner,
+        agent=context.launcher.config,
+        settings=settings,
+        variables=context.variables,
+        lab=str(context.lab),
+        task=str(workspace.task),
+        work=str(workspace.work),
+        state=str(workspace.state) if workspace.state else None,
+        session=str(workspace.session),
+        scratch=str(workspace.scratch),
+        unreported=str(workspace.unreported),
+        max_folder_bytes=context.snapshots.max_bytes,
+        begins_fork=bool(spec.fork) and not context.epoch.opened.standing.snapshots,
+        restores_system=True,
+        halted=context.epoch.spent(),
+    )
+
+
+async def _report_late_usage(context: ExecutionContext) -> None:
     """Logs the usage that a trial metered after its runner had died. Each report counts once."""
     with suppress(FileNotFoundError, msgspec.DecodeError):
         for line in context.workspace.unreported.read_bytes().splitlines():
