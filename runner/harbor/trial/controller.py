@@ -23,7 +23,7 @@ from harbor.trial.trial import Trial
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import Setup, Usage
-from scoreledger.ledger.task_toml import DEFAULT_TIME_SEC
+from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.runner.agents.environment_variables import URL
 from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.environments.docker.environment import register_as_docker
@@ -90,6 +90,7 @@ class TrialController:
         register_as_docker({OWNER_LABEL: request.owner, "scoreledger.episode": request.spec.id})
         progress.reuse_trial_folder(self._session / TRIALS / request.trial_name)
         self._trial = trial = await Trial.create(_trial_config(request))
+        self._step_seconds = _step_seconds(trial, request.spec.limits.time_sec)
         self._sandbox = TrialSandbox(trial.agent_environment, request, progress, self._warn)
         if request.restores_system:
             await self._sandbox.system.restore()
@@ -212,7 +213,8 @@ class TrialController:
             if ending is None:
                 await self._runner.tell(m.TakeSnapshot())
                 self._is_agent_running = True
-                ending = await self._phase.run(self._time_of(phase.step), is_resumed=is_resumed)
+                seconds = self._step_seconds.get(phase.step)
+                ending = await self._phase.run(seconds, is_resumed=is_resumed)
         except ChannelClosedError:
             raise asyncio.CancelledError from None  # the runner is gone, so nothing is to be graded
         except Exception as error:
@@ -228,7 +230,7 @@ class TrialController:
         self, phase: internals.HarborPhase, step: StepProgress, ending: Ending | None
     ) -> None:
         """Saves what a resume needs. With no ending, the agent was interrupted and will go on."""
-        system, is_last = self._sandbox.system, phase.step == next(reversed(self._step_times()), "")
+        system, is_last = self._sandbox.system, phase.step == next(reversed(self._step_seconds), "")
         # Once the agent of a judged task has ended, nothing more runs in its sandbox.
         if not (ending and is_last and self._request.spec.rules):
             # With the runner gone this raises, and unpaid work is not saved.
@@ -258,16 +260,6 @@ class TrialController:
             raise
         if reading.spent:
             self._halt(reading.spent)
-
-    def _step_times(self) -> dict[str, float]:
-        config = self._trial.task.config
-        default = config.agent.timeout_sec or DEFAULT_TIME_SEC
-        return {step.name: step.agent.timeout_sec or default for step in config.steps or ()}
-
-    def _time_of(self, step: str) -> float | None:
-        """Steps share the episode's time in the ratio of their own timeouts."""
-        times, total = self._step_times(), self._request.spec.limits.time_sec
-        return total * times[step] / sum(times.values()) if step else None
 
     async def _agent_variables(self) -> dict[str, str]:
         """With the sandbox's paths in place of the host's, and $JUDGE_URL only if it works."""
@@ -337,6 +329,12 @@ def _trial_config(request: m.TrialRequest) -> TrialConfig:
         "verifier": settings.get("verifier", {}) | {"disable": is_judged},
     }
     return TrialConfig.model_validate(settings | ours)
+
+
+def _step_seconds(trial: Trial, total: float) -> dict[str, float]:
+    """Steps share the episode's time in the ratio of their own timeouts. Most tasks have none."""
+    steps, times = trial.task.config.steps or (), TaskToml.read(trial.task.task_dir).step_times()
+    return {step.name: total * own / sum(times) for step, own in zip(steps, times, strict=False)}
 
 
 @contextmanager
