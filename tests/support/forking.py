@@ -19,7 +19,7 @@ _LIBRARIES = (
 )
 # None of them loads DuckDB, which does not survive a fork.
 _OUR_MODULES = (
-    *("cli.foreground", "api.plans", "api.tasks", "api.audit", "api.verify"),
+    *("cli.run_plan", "api.plans", "api.tasks", "api.audit", "api.verify"),
     *("runner.executors.selection", "runner.executors.harbor", "runner.executors.local"),
 )
 _PRELOADED = [

@@ -98,8 +98,8 @@ def sql_metrics():
 
 
 def agent_routes():
-    handlers = agent_api.AgentApi(*[None] * 6)._handlers
-    return (f"{method} /{route}" for method, route in handlers)
+    routes = agent_api.AgentApi(*[None] * 6).routes()
+    return (f"{method} {path}" for method, path, _ in routes if method != "*")
 
 
 def event_fields():
