@@ -19,6 +19,7 @@ type _Path = Annotated[str, Meta(min_length=1, max_length=4096)]
 type _Seconds = Annotated[
     float, Meta(ge=0, description="Seconds before it is killed; 0 is the default.")
 ]
+# For the finish check: an agent that has edited source or run tests must give a real check.
 _SOURCE = (
     r"(\.(py|pyx|ipynb|[cm]?[jt]sx?|c|cc|cpp|cu|h|hpp|rs|go|java|kt|scala|cs|swift|rb|php|pl|lua|r"
     r"|jl|hs|ml|ex|erl|zig|sh|bash|sql|v|lean|wat|asm|s)|Makefile|Dockerfile|CMakeLists\.txt)"
@@ -127,12 +128,9 @@ class Tools:
             case Submit():
                 return await self._submit(call.path, label)
         assert isinstance(call, Finish)
-        objection = await self._check_claim(call, label)
-        return (
-            ToolResult(objection, failed=True)
-            if objection
-            else ToolResult("Finished.", finishes=True)
-        )
+        if objection := await self._check_claim(call, label):
+            return ToolResult(objection, failed=True)
+        return ToolResult("Finished.", finishes=True)
 
     async def _run(self, script: str, program: str, asked_sec: float, label: str) -> ToolResult:
         seconds = asked_sec or self._options.command_timeout_sec

@@ -21,11 +21,7 @@ from scoreledger.runner.agents.description import Agent, AgentLauncher
 from scoreledger.runner.agents.environment_variables import inherited_variables
 from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.environments.bubblewrap import network
-from scoreledger.runner.environments.bubblewrap.dockerfile import (
-    NO_SERVICES,
-    is_root,
-    read_recipe,
-)
+from scoreledger.runner.environments.bubblewrap.dockerfile import NO_SERVICES, is_root, read_recipe
 from scoreledger.runner.environments.bubblewrap.environment import (
     BubblewrapEnvironment,
     BubblewrapOptions,
