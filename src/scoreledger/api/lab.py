@@ -56,6 +56,7 @@ if TYPE_CHECKING:
 
     from scoreledger.api.audit import AuditResult
     from scoreledger.api.export import ExportResult
+    from scoreledger.api.frames import ComparisonFrames, FailureFrames, ReportFrames
     from scoreledger.api.import_results import ImportResult
     from scoreledger.api.redact import RedactResult
     from scoreledger.api.regrade import RegradeResult
@@ -222,6 +223,78 @@ class Lab:
         check_name("after", after, is_required=True)
         with python_warnings() as warn:
             return wait_for(diff_snapshots(self._source, before, after, folder, warn))
+
+    def status(self, sweep: str | None = None, *, episodes: bool = False) -> "DataFrame":
+        """A row for each sweep, or for each episode of one `sweep` or of all."""
+        from scoreledger.api.frames import as_frame
+        from scoreledger.api.status import status
+
+        check_name("sweep", sweep)
+        with python_warnings() as warn:
+            return as_frame(status(self._location, sweep, episodes=episodes, warn=warn).rows)
+
+    def report(
+        self,
+        sweep: str | None = None,
+        *,
+        tags: Mapping[str, Any] | None = None,
+        by: Texts = (),
+        reward: str | None = None,
+        as_of: When = None,
+    ) -> "ReportFrames":
+        """Scores of the episodes that have all these `tags`, grouped `by` further tags."""
+        from scoreledger.api.frames import ReportFrames, as_frame, tag_filters
+        from scoreledger.api.report import report
+
+        check_name("sweep", sweep)
+        lab, only, by = self._location, tag_filters(tags), as_texts("by", by)
+        with python_warnings() as warn:
+            found = report(
+                lab, sweep=sweep, tags=only, by=by, reward=reward, as_of=as_of, warn=warn
+            )
+        return ReportFrames(as_frame(found.rows("episode")), as_frame(found.rows("headline")))
+
+    def failures(
+        self,
+        sweep: str | None = None,
+        *,
+        category: str | None = None,
+        reward: str | None = None,
+        as_of: When = None,
+    ) -> "FailureFrames":
+        """Why episodes failed, and what to fix first."""
+        from scoreledger.api.failures import failures
+        from scoreledger.api.frames import FailureFrames, as_frame
+
+        check_name("sweep", sweep)
+        check_name("category", category)
+        lab = self._location
+        with python_warnings() as warn:
+            found = failures(
+                lab, sweep=sweep, category=category, reward=reward, as_of=as_of, warn=warn
+            )
+        return FailureFrames(as_frame(found.episodes), as_frame(found.categories))
+
+    def compare(
+        self,
+        a: str,
+        b: str,
+        *,
+        as_harbor: bool = False,
+        reward: str | None = None,
+        as_of: When = None,
+    ) -> "ComparisonFrames":
+        """B against A, paired by task. Each is a sweep, agent, model or NAME=VALUE, or several."""
+        from scoreledger.api.frames import ComparisonFrames, as_frame
+        from scoreledger.api.report import compare
+
+        check_name("a", a, is_required=True)
+        check_name("b", b, is_required=True)
+        with python_warnings() as warn:
+            found = compare(
+                self._location, a, b, as_harbor=as_harbor, reward=reward, as_of=as_of, warn=warn
+            )
+        return ComparisonFrames(as_frame(found.summary), as_frame(found.by_task), found.warnings)
 
     def df(
         self, kind: str | None = None, *, as_of: When = None, reward: str | None = None
