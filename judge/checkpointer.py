@@ -30,7 +30,7 @@ class Checkpointer:
         self._checkpoints = list(filter(None, (posted, folder.read_checkpoint())))
         verifier = LogVerifier(log.key.public, self._checkpoints, every_signature=False)
         self._reader = LogReader(
-            log.link, verifier, cursor=Cursor() if log.link.is_shared else None
+            log.connection, verifier, cursor=Cursor() if log.connection.is_shared else None
         )
         self._signed_size = self._checkpoints[-1].checkpoint.size if self._checkpoints else 0
         self._messages_covered = 0
@@ -49,7 +49,7 @@ class Checkpointer:
         self._log.state.finish(lambda _: self._folder.withheld.exists())
         self._follow_keys()
         for stream in (names.EVENTS, *names.BLOB_STREAMS):
-            await ensure_stream(self._log.link, stream)
+            await ensure_stream(self._log.connection, stream)
         size = self._reader.verifier.size
         if size == 0:
             self._log.ledger = secrets.token_hex(16)

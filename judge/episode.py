@@ -66,7 +66,7 @@ class EpisodeHandler:
         commit_points.reached("episode.opened")
         return reply
 
-    async def answer(self, request: p.Fenced) -> p.Reply:
+    async def answer(self, request: p.EpochRequest) -> p.Reply:
         reply = await self.context.check_in(request.fence) or await self._answer(request)
         await self.context.flush()
         if point := _COMMIT_POINTS.get(type(request)):
@@ -129,7 +129,7 @@ class EpisodeHandler:
         if request.detachment is not None and is_withdrawn:
             return p.Cancelled()
         self._interrupt_if_silent(
-            SHARED_TAKEOVER_AFTER_SEC if log.link.is_shared else TAKEOVER_AFTER_SEC
+            SHARED_TAKEOVER_AFTER_SEC if log.connection.is_shared else TAKEOVER_AFTER_SEC
         )
         if episode.epoch_is_open:
             return p.Busy()
@@ -162,7 +162,7 @@ class EpisodeHandler:
         self._background.spawn(self._catch_up())
         return _opened(episode, context.clock.t)
 
-    async def _answer(self, request: p.Fenced) -> p.Reply:
+    async def _answer(self, request: p.EpochRequest) -> p.Reply:
         context, current = self.context, self._episode.current
         match request:
             case p.End():
@@ -194,7 +194,7 @@ class EpisodeHandler:
         await self._catch_up()
         return _outcome(self._episode, current)
 
-    def _stage_report(self, request: p.Fenced) -> None:
+    def _stage_report(self, request: p.EpochRequest) -> None:
         context, current, t = self.context, self._episode.current, self.context.clock.t
         match request:
             case p.Begin():

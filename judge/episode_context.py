@@ -32,8 +32,8 @@ class EpisodeContext:
         self.id = episode_id
         self.log = log
         self.episode = log.state.episodes[episode_id]
-        self.blobs = BlobStore(log.link)
-        self.hidden = BlobStore(log.link, names.HIDDEN)
+        self.blobs = BlobStore(log.connection)
+        self.hidden = BlobStore(log.connection, names.HIDDEN)
         self._folder = folder
         self._chain = ev.episode_chain(episode_id)
         self._index: TryIndex | None = None

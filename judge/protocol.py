@@ -3,7 +3,8 @@
 Every request may be sent again, to the same judge or to its successor, and has its effect once.
 """
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, Union
 
 import msgspec
 
@@ -24,7 +25,7 @@ type TraceBatch = tuple[
 ]  # of a trace: the ref of its stored blob, and its number of entries
 
 
-class Message(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
+class _Message(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
     pass
 
 
@@ -95,17 +96,21 @@ class WorkerState(msgspec.Struct, frozen=True):
     problem: str | None  # why it last had to give an episode back
 
 
-class Hello(Message, frozen=True):
+class Request(_Message, frozen=True):
     pass
 
 
-class FindLogged(Message, frozen=True):
+class Hello(Request, frozen=True):
+    """Asks for the key with which a runner salts its blobs."""
+
+
+class FindLogged(Request, frozen=True):
     """Asks which of these ids of sweeps and digests of tasks the log has."""
 
     hashes: list[str]
 
 
-class Plan(Message, frozen=True):
+class Plan(Request, frozen=True):
     """A long plan comes in several of these."""
 
     sweep: str
@@ -113,51 +118,51 @@ class Plan(Message, frozen=True):
     specs: list[EpisodeSpec]
 
 
-class Pause(Message, frozen=True):
+class Pause(Request, frozen=True):
     sweep: str
     pause: SweepPaused
 
 
-class Settle(Message, frozen=True):
+class Settle(Request, frozen=True):
     """Seals the sweep if nothing is left of it, and signs a checkpoint."""
 
     sweep: str | None
 
 
-class Detach(Message, frozen=True):
+class Detach(Request, frozen=True):
     sweep: str
     detachment: ev.SweepDetached
 
 
-class Cancel(Message, frozen=True):
+class Cancel(Request, frozen=True):
     episodes: list[str]  # all of one partition
 
 
-class Revive(Message, frozen=True):
+class Revive(Request, frozen=True):
     episodes: list[str]  # likewise
 
 
-class WorkerHeartbeat(Message, frozen=True):
+class WorkerHeartbeat(Request, frozen=True):
     worker: WorkerState
 
 
-class GetClusterStatus(Message, frozen=True):
-    pass
+class GetClusterStatus(Request, frozen=True):
+    """Asks which judges and workers there are."""
 
 
-class Publish(Message, frozen=True):
+class Publish(Request, frozen=True):
     """Logs a checkpoint as one that partial bundles must prove."""
 
 
-class Reveal(Message, frozen=True):
+class Reveal(Request, frozen=True):
     trees: list[str]
 
 
-class Redact(Message, frozen=True):
+class Redact(Request, frozen=True):
     redaction: ev.Redaction
 
 
-class Import(Message, frozen=True, kw_only=True):
+class Import(Request, frozen=True, kw_only=True):
     """An episode with many points comes in several of these. Only the last has the `ending`."""
 
     sweep: str
@@ -172,7 +177,7 @@ class Import(Message, frozen=True, kw_only=True):
     was_verified: bool = True
 
 
-class Correction(Message, frozen=True):
+class Correction(Request, frozen=True):
     episode: str
 
 
@@ -191,7 +196,7 @@ class Regrade(Correction, frozen=True):
     rewards: dict[str, float] = {}
 
 
-class Open(Message, frozen=True):
+class Open(Request, frozen=True):
     sweep: str
     episode: str
     token: str
@@ -199,130 +204,136 @@ class Open(Message, frozen=True):
     detachment: int | None = None  # that of a worker's `WorkItem`
 
 
-class Fenced(Message, frozen=True):
+class EpochRequest(Request, frozen=True):
+    """Only the runner that has the episode may ask these."""
+
     fence: FencingToken
 
 
-class LogSetup(Fenced, frozen=True):
+class LogSetup(EpochRequest, frozen=True):
     request: str
     setup: Setup
 
 
-class AwaitScorer(Fenced, frozen=True):
+class AwaitScorer(EpochRequest, frozen=True):
     """Its image may take minutes to build, or fail to, which is to cost the agent nothing."""
 
 
-class Begin(Fenced, frozen=True):
+class Begin(EpochRequest, frozen=True):
     """Starts the clock, or starts it again for a task's next step."""
 
 
-class Heartbeat(Fenced, frozen=True):
+class Heartbeat(EpochRequest, frozen=True):
     pass
 
 
-class Submit(Fenced, frozen=True):
+class Submit(EpochRequest, frozen=True):
     request: str
     content: bytes | Stored
 
 
-class ReportUsage(Fenced, frozen=True):
+class ReportUsage(EpochRequest, frozen=True):
     request: str
     usage: Usage
 
 
-class ReportSubmissions(Fenced, frozen=True):
+class ReportSubmissions(EpochRequest, frozen=True):
     first: int
     points: tuple[Point, ...]
 
 
-class LogSnapshot(Fenced, frozen=True):
+class LogSnapshot(EpochRequest, frozen=True):
     trees: Trees
 
 
-class LogTrace(Fenced, frozen=True):
+class LogTrace(EpochRequest, frozen=True):
     request: str
     batch: TraceBatch
 
 
-class ListTrace(Fenced, frozen=True):
+class ListTrace(EpochRequest, frozen=True):
     start: int
 
 
-class Warn(Fenced, frozen=True):
+class Warn(EpochRequest, frozen=True):
     request: str
     code: str
     text: str
 
 
-class ListVerdicts(Fenced, frozen=True):
+class ListVerdicts(EpochRequest, frozen=True):
     start: int
 
 
-class GetBest(Fenced, frozen=True):
+class GetBest(EpochRequest, frozen=True):
     pass
 
 
-class Interrupt(Fenced, frozen=True):
+class Interrupt(EpochRequest, frozen=True):
     trees: Trees | None
 
 
-class End(Fenced, frozen=True):
+class End(EpochRequest, frozen=True):
     trees: Trees | None
     ending: Ending
 
 
-class Done(Message, frozen=True):
+class Reply(_Message, frozen=True):
     pass
 
 
-class Pending(Message, frozen=True):
+class Done(Reply, frozen=True):
+    pass
+
+
+class Pending(Reply, frozen=True):
     """The judge is at work on the request. Send it again."""
 
 
-class Failure(Message, frozen=True):
+class Failure(Reply, frozen=True):
     kind: Literal["input", "verification", "store", "upgrade"]
     text: str
 
 
-class Stale(Message, frozen=True):
+class Stale(Reply, frozen=True):
     """The request's epoch is over: another runner has the episode, or the judge gave up."""
 
     replaced: bool
 
 
-class NoScorer(Message, frozen=True):
+class NoScorer(Reply, frozen=True):
     why: str
 
 
-class Published(Message, frozen=True):
+class Published(Reply, frozen=True):
     text: str
 
 
-class Welcome(Message, frozen=True):
+class Welcome(Reply, frozen=True):
     salt_key: bytes
 
 
-class Logged(Message, frozen=True):
+class Logged(Reply, frozen=True):
     hashes: list[str]
 
 
-class Detached(Message, frozen=True):
+class Detached(Reply, frozen=True):
     left: int
 
 
-class Queues(Message, frozen=True):
+class Queues(Reply, frozen=True):
     """Each set of labels that some queued episode needs."""
 
     needs: list[tuple[str, ...]]
 
 
-class ClusterStatus(Message, frozen=True):
+class ClusterStatus(Reply, frozen=True):
     judges: list[str]
     workers: list[WorkerState]
     needs: list[tuple[str, ...]]
 
 
-class Standing(Message, frozen=True):
+class Standing(Reply, frozen=True):
     """Where a running try stands."""
 
     t: float
@@ -336,7 +347,7 @@ class Standing(Message, frozen=True):
     cancelled: bool
 
 
-class Opened(Message, frozen=True):
+class Opened(Reply, frozen=True):
     spec: EpisodeSpec
     try_number: int
     resumed: bool
@@ -347,15 +358,15 @@ class Opened(Message, frozen=True):
     partial: tuple[ev.Folder, ...] = ()
 
 
-class Busy(Message, frozen=True):
+class Busy(Reply, frozen=True):
     """Another runner has the episode."""
 
 
-class Cancelled(Message, frozen=True):
+class Cancelled(Reply, frozen=True):
     pass
 
 
-class Outcome(Message, frozen=True):
+class Outcome(Reply, frozen=True):
     """A sealed try."""
 
     reward: float | None
@@ -373,7 +384,7 @@ class Outcome(Message, frozen=True):
     sealed_at: float
 
 
-class Scored(Message, frozen=True):
+class Scored(Reply, frozen=True):
     n: int
     t: float
     score: float | None
@@ -382,75 +393,30 @@ class Scored(Message, frozen=True):
     remaining: int | None
 
 
-class Refused(Message, frozen=True):
+class Refused(Reply, frozen=True):
     why: Refusal | Literal["key_reused"]
     used: int
     retry_after_sec: float = 0.0
 
 
-class Verdicts(Message, frozen=True):
+class Verdicts(Reply, frozen=True):
     """One page. An empty one is the last."""
 
     page: list[Scored]
 
 
-class TraceRefs(Message, frozen=True):
+class TraceRefs(Reply, frozen=True):
     """One page of a trace's batches. An empty one is the last."""
 
     page: list[str]
 
 
-class Best(Message, frozen=True):
+class Best(Reply, frozen=True):
     scored: Scored | None = None
     content: bytes | Stored = b""
 
 
-type EpochRequest = (
-    LogSetup
-    | AwaitScorer
-    | Begin
-    | Heartbeat
-    | Submit
-    | ReportUsage
-    | ReportSubmissions
-    | LogSnapshot
-    | LogTrace
-    | ListTrace
-    | Warn
-    | ListVerdicts
-    | GetBest
-    | Interrupt
-    | End
-)
-type LabRequest = Hello | FindLogged | Plan | Detach | Pause | Settle | Publish | Reveal | Redact
-type EpisodeRequest = Open | Cancel | Revive | Import | Dispute | Exclude | Regrade
-type Request = LabRequest | WorkerHeartbeat | GetClusterStatus | EpisodeRequest | EpochRequest
-type Reply = (
-    Done
-    | Pending
-    | Failure
-    | Stale
-    | Welcome
-    | Logged
-    | NoScorer
-    | Published
-    | Detached
-    | Queues
-    | ClusterStatus
-    | Standing
-    | Opened
-    | Busy
-    | Cancelled
-    | Outcome
-    | Scored
-    | Refused
-    | Verdicts
-    | TraceRefs
-    | Best
-)
-
-
-class Call(msgspec.Struct, frozen=True, array_like=True):
+class Call(NamedTuple):
     """`id` lets the judge see that a request is one that it is already at work on."""
 
     id: str
@@ -461,7 +427,7 @@ def subject_of(request: Request) -> str:
     """A judge takes it on no other, so the servers' permissions decide who may ask what."""
     partition = partition_of(request)
     match request:
-        case Fenced() | Hello() | WorkerHeartbeat() | Open(detachment=int()):
+        case EpochRequest() | Hello() | WorkerHeartbeat() | Open(detachment=int()):
             return names.judge_subject("work", partition)
         case GetClusterStatus():
             return names.judge_subject("ask", partition)
@@ -471,7 +437,7 @@ def subject_of(request: Request) -> str:
 def partition_of(request: Request) -> str:
     """The judge that holds it answers."""
     match request:
-        case Fenced():
+        case EpochRequest():
             return names.partition_of(request.fence.episode)
         case Open() | Import() | Correction():
             return names.partition_of(request.episode)
@@ -480,8 +446,16 @@ def partition_of(request: Request) -> str:
     return names.LAB_PARTITION
 
 
+def _any_of(base: type[_Message]) -> Any:
+    """The union of its subclasses that have none of their own."""
+    return Union[tuple(map(_any_of, base.__subclasses__())) or base]  # noqa: UP007
+
+
+def decode_call(data: bytes) -> Call:
+    return Call(*_call_decoder.decode(data))
+
+
+_call_decoder = msgspec.msgpack.Decoder(tuple[str, _any_of(Request)])  # type: ignore[misc]
 encode = msgspec.msgpack.Encoder().encode
-decode_call = msgspec.msgpack.Decoder(Call).decode
+decode_reply: Callable[[bytes], Reply] = msgspec.msgpack.Decoder(_any_of(Reply)).decode
 decode_work_item = msgspec.msgpack.Decoder(WorkItem).decode
-_reply_decoder: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
-decode_reply = _reply_decoder.decode

@@ -58,11 +58,8 @@ class RpcServer:
         try:
             call = p.decode_call(message.data)
         except msgspec.DecodeError:
-            fix = (
-                "use the judges' release"
-                if self._connection.is_shared
-                else "let its commands end first"
-            )
+            is_shared = self._connection.is_shared
+            fix = "use the judges' release" if is_shared else "let its commands end first"
             await self._send(message.reply, p.Failure("store", f"{_OTHER_RELEASE}: {fix}"))
             return
         if message.subject != (subject := p.subject_of(call.request)):

@@ -10,13 +10,8 @@ from collections.abc import Awaitable, Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from scoreledger.errors import (
-    InputError,
-    StoreError,
-    UpgradeNeededError,
-    VerificationError,
-    system_error,
-)
+from scoreledger import errors
+from scoreledger.errors import InputError, StoreError
 from scoreledger.files import remove_folder
 from scoreledger.judge import corrections, sweeps
 from scoreledger.judge import protocol as p
@@ -96,7 +91,7 @@ class Judge:
             case p.Submit():
                 with self._handling(request.fence.episode) as handler:
                     return await handler.submissions.submit(request)
-            case p.Fenced():
+            case p.EpochRequest():
                 with self._handling(request.fence.episode) as handler:
                     return await handler.answer(request)
             case p.Open():
@@ -135,6 +130,8 @@ class Judge:
                 await import_episode(log, request)
             case p.WorkerHeartbeat() | p.GetClusterStatus():
                 raise InputError("only a lab at a URL has workers")
+            case _:
+                raise NotImplementedError(type(request).__name__)
         return p.Done()
 
     @contextmanager
@@ -298,12 +295,12 @@ def _as_failure(error: BaseException, error_log: str) -> p.Failure:
     match error:
         case InputError():
             return p.Failure("input", str(error))
-        case VerificationError():
+        case errors.VerificationError():
             return p.Failure("verification", str(error))
-        case UpgradeNeededError():
+        case errors.UpgradeNeededError():
             return p.Failure("upgrade", str(error))
         case StoreError():
             return p.Failure("store", str(error))
         case OSError():
-            return p.Failure("store", str(system_error(error)))
+            return p.Failure("store", str(errors.system_error(error)))
     return p.Failure("store", f"the judge failed ({error!r}): see {error_log}")

@@ -39,7 +39,7 @@ async def check_resumable(context: EpisodeContext) -> None:
 
 async def _check_task(context: EpisodeContext, spec: EpisodeSpec) -> None:
     # In a folder, the runner has checked this very machine.
-    is_elsewhere = context.log.link.is_shared and spec.evidence == "judged"
+    is_elsewhere = context.log.connection.is_shared and spec.evidence == "judged"
     if is_elsewhere and (why := await asyncio.to_thread(why_no_sandbox, spec.isolation)):
         raise InputError(f"the judge's machine cannot sandbox a scorer: {why}")
     trees = [(context.blobs, spec.public_tree), (context.blobs, spec.setup_tree)]

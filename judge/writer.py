@@ -55,7 +55,7 @@ class LogWriter:
     def __init__(
         self, connection: NatsConnection, key: JudgeKey, lease: WriteLease | None = None
     ) -> None:
-        self.link = connection
+        self.connection = connection
         self.key = key
         self.lease = lease or WriteLease(connection)
         self.keys = [key.public]  # all that the lab has had
@@ -125,7 +125,7 @@ class LogWriter:
         """Verifies the chain as it is on disk, with all that was staged."""
         await self.flush(chain)
         verifier = ChainVerifier(self.keys, self.ledger, every_signature=False)
-        await read_chain(self.link, verifier, chain, visit)
+        await read_chain(self.connection, verifier, chain, visit)
 
     async def _send(self, chain: str, tail: _Tail, outbox: _Outbox) -> None:
         staged = outbox.staged
@@ -137,7 +137,9 @@ class LogWriter:
                 outbox.sending.append(staged.popleft())
         await self.lease.held()
         try:
-            tail.sequence = await append(self.link, chain, b"".join(outbox.sending), tail.sequence)
+            tail.sequence = await append(
+                self.connection, chain, b"".join(outbox.sending), tail.sequence
+            )
         except Exception as error:
             self.failure = error
             raise

@@ -63,17 +63,11 @@ class Auditor:
     async def audit(self, episode_id: str) -> list[Grading]:
         gradings, episode = [], self._replay.state.episodes[episode_id]
         for one in episode.tries:
-            history, sent = (
-                self._history.of_try(one),
-                self._history.submissions(self._replay.state, one),
-            )
-            passes: list[tuple[ev.TaskVersion, ev.Grade | None, list[_Pair]]] = [
-                (
-                    one.spec,
-                    one.grade if one.seal else None,
-                    [(s, s.verdict) for s in sent if s.verdict],
-                )
-            ]
+            history = self._history.of_try(one)
+            sent = self._history.submissions(self._replay.state, one)
+            first = [(each, each.verdict) for each in sent if each.verdict]
+            passes: list[tuple[ev.TaskVersion, ev.Grade | None, list[_Pair]]]
+            passes = [(one.spec, one.grade if one.seal else None, first)]
             for regrading, scores in zip(one.regradings, history.regraded, strict=True):
                 passes.append((regrading.start, regrading.grade, list(zip(sent, scores))))  # noqa: B905
             for number, (task, grade, pairs) in enumerate(passes):
@@ -101,17 +95,16 @@ class Auditor:
 
     async def _compare_files(self, *versions: ev.TaskVersion) -> list[str]:
         """So that a regrade on other seeds cannot pass off an edited engine."""
-        replay, hashes = self._replay, []
-        with_hidden = not any([await replay.withholds(one.hidden_tree) for one in versions])
+        is_withheld = any([await self._replay.withholds(one.hidden_tree) for one in versions])
         try:
-            for one in versions:
-                files = await TaskFiles.of(
-                    one, replay.blobs, replay.hidden, with_hidden=with_hidden
-                )
-                hashes.append(set((await files.hashes()).items()))
+            old, new = [await (await self._files(one, is_withheld)).hashes() for one in versions]
         except RedactedError:
             return []
-        return sorted({path for path, _ in hashes[0] ^ hashes[1]})
+        return sorted({path for path, _ in old.items() ^ new.items()})
+
+    async def _files(self, task: ev.TaskVersion, is_withheld: bool) -> TaskFiles:
+        replay = self._replay
+        return await TaskFiles.of(task, replay.blobs, replay.hidden, with_hidden=not is_withheld)
 
     async def _audit_grading(
         self, grading: Grading, grade: ev.Grade | None, pairs: list[_Pair]
@@ -166,16 +159,14 @@ class Auditor:
     async def _recompute(
         self, grading: Grading, rules: Rules, script: str, runtime: str, pairs: Sequence[_Pair]
     ) -> list[Comparison]:
-        replay, task = self._replay, grading.task
-        is_withheld = await replay.withholds(task.hidden_tree)
+        """With this machine's Python, and if that disagrees, with the one that the judge had."""
+        is_withheld = await self._replay.withholds(grading.task.hidden_tree)
         if not rules.recomputable:
             return _not_recomputed("its task declares that it is not recomputable", pairs)
         if is_withheld and script == rules.final_scorer:
             return _not_recomputed(WITHHELD, pairs)
         try:
-            files = await TaskFiles.of(
-                task, replay.blobs, replay.hidden, with_hidden=not is_withheld
-            )
+            files = await self._files(grading.task, is_withheld)
             with suppress(KeyError):
                 grading.scorers[script] = await files.hash_of(files.entries[encode_name(script)])
             # A scorer that lacks some of its test cases may well give the score that was forged.

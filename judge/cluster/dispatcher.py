@@ -86,19 +86,12 @@ class Dispatcher:
             id_ for id_, one in log.state.sweeps.items() if one.is_detached
         )
         self._has_changes = asyncio.Event()
-        self._has_changes.set()
 
     @property
     def needs(self) -> list[tuple[str, ...]]:
         """Each set of labels that a sweep with episodes left asks of a worker."""
-        return sorted(
-            {
-                one
-                for detached in self._detached.values()
-                if detached.schedule.left
-                for one in detached.needs
-            }
-        )
+        unfinished = (one for one in self._detached.values() if one.schedule.left)
+        return sorted({labels for one in unfinished for labels in one.needs})
 
     @property
     def left(self) -> int:
@@ -137,7 +130,7 @@ class Dispatcher:
         if not detached.schedule.left:
             await self._seal_or_pause(detached)
         elif detached.schedule.pause:
-            await work_queue.withdraw(self._log.link, detached.name)
+            await work_queue.withdraw(self._log.connection, detached.name)
             await asyncio.sleep(_LAST_STARTS_SEC)
             await self._pause(detached, detached.schedule.pause)
         elif items := detached.due(_AT_ONCE):
@@ -146,28 +139,28 @@ class Dispatcher:
 
     async def _follow(self, sweep_id: str) -> _DetachedSweep | None:
         """Begins or ends the sweep's dispatching, as the log now says."""
-        sweep, link = self._log.state.sweeps[sweep_id], self._log.link
+        sweep, connection = self._log.state.sweeps[sweep_id], self._log.connection
         await self._log.flush(ev.sweep_chain(sweep_id))
         detached = self._detached.get(sweep_id)
         if detached and not (sweep.is_detached and detached.number == sweep.detachments):
-            await work_queue.withdraw(link, detached.name)
+            await work_queue.withdraw(connection, detached.name)
             del self._detached[sweep_id]
             detached = None
         if detached is None and sweep.is_detached:
             self._detached[sweep_id] = detached = _DetachedSweep(self._log.state, sweep_id)
-            log_event(
-                "dispatching", sweep=sweep_id, name=sweep.plan.name, episodes=detached.schedule.left
-            )
-        for name in {
-            *map(work_queue.queue_name, detached.needs if detached else ())
-        } - self._queues:
-            await work_queue.ensure_queue(link, name)
+            left = detached.schedule.left
+            log_event("dispatching", sweep=sweep_id, name=sweep.plan.name, episodes=left)
+        needs = detached.needs if detached else ()
+        for name in {*map(work_queue.queue_name, needs)} - self._queues:
+            await work_queue.ensure_queue(connection, name)
             self._queues.add(name)
         return detached
 
     async def _enqueue(self, detached: _DetachedSweep, item: p.WorkItem) -> None:
         name = work_queue.queue_name(detached.detachment.needs(item.spec))
-        await work_queue.enqueue(self._log.link, name, detached.name, item.spec.id, p.encode(item))
+        await work_queue.enqueue(
+            self._log.connection, name, detached.name, item.spec.id, p.encode(item)
+        )
         detached.schedule.start(item.spec.id)
 
     async def _seal_or_pause(self, detached: _DetachedSweep) -> None:

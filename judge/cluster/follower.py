@@ -74,4 +74,4 @@ class Follower(Checkpointer):
 
     async def _write(self, text: str, size: int) -> None:
         await super()._write(text, size)
-        await post_checkpoint(self._log.link, text, size)
+        await post_checkpoint(self._log.connection, text, size)

@@ -214,7 +214,7 @@ class ClusterJudge(Judge):
             spec = sweep.specs.get(request.episode)
             is_known = sweep.is_planned and request.detachment in (None, sweep.detachments)
             return not (is_known and spec and spec.source is None)
-        return not isinstance(request, p.Fenced | p.Hello)
+        return not isinstance(request, p.EpochRequest | p.Hello)
 
     def _hear(self, record: Record, is_foreign: bool) -> None:
         chain = record.envelope.chain

@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import tomllib
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 from scoreledger.errors import InputError
 from scoreledger.files import read_text
 from scoreledger.ledger.spec import Rules
+from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.system import docker_images
 from scoreledger.system.docker_engine import EngineError, docker
 from scoreledger.system.docker_images import BUILD_SETTINGS, Recipe
@@ -144,8 +144,8 @@ async def _examined(name: str, rules: Rules) -> ScorerImage:
 def task_image(task: Path, rules: Rules) -> TaskImage:
     """The task's own. Its files may be a stranger's, so whatever is odd counts as absent."""
     settings = None
-    with suppress(InputError, ValueError, RecursionError):
-        settings = tomllib.loads(read_text(task / "task.toml"))
+    with suppress(InputError):
+        settings = TaskToml.read(task).data
     environment, tests = task / "environment", task / "tests"
     judge = _of_service("judge", environment) if rules.scorer.startswith("environment/") else ()
     sources = (

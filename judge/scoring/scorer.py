@@ -3,15 +3,16 @@
 import asyncio
 import re
 import socket
+import time
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from scoreledger.files import remove_folder
-from scoreledger.judge.scoring.memory_limit import MemoryWatch
 from scoreledger.judge.scoring.sandboxes import SCORERS, Sandbox
 from scoreledger.lab.masked_logs import MaskedLog
 from scoreledger.ledger.events import Notes, ScorerError
@@ -20,6 +21,9 @@ from scoreledger.ledger.trees.task_files import TaskFiles
 from scoreledger.system import docker_engine
 from scoreledger.system.docker_engine import EngineError
 from scoreledger.system.processes import ProcessTree
+
+if TYPE_CHECKING:
+    from psutil import Process
 
 _MAX_ANSWER_BYTES = 2**18
 # A kill from outside says nothing about the submission, so one death is not yet a verdict.
@@ -34,6 +38,13 @@ _REASONS: dict[ScorerError, str] = {
     "crash": "not scored: the scorer crashed",
     "bad_result": "not scored: the scorer gave no finite reward",
 }
+
+_BUSY_SEC = 0.05  # between polls, so a quick submission costs none
+_IDLE_SEC = 1.0
+_POLLS_PER_LISTING = 4
+
+# When the machine's processes were listed, and each one's children. All scorers share it.
+_listing: tuple[float, dict[int, list["Process"]]] = (float("-inf"), {})
 
 
 class Judgement(NamedTuple):
@@ -54,11 +65,11 @@ class _Answer(msgspec.Struct):
     detail: str | None = None
 
 
-class _Process(NamedTuple):
+class _Running(NamedTuple):
     tree: ProcessTree
     answers: asyncio.StreamReader
     requests: asyncio.StreamWriter
-    memory: MemoryWatch | None
+    memory: "_MemoryWatch | None"
 
     @property
     def is_out_of_memory(self) -> bool:
@@ -93,7 +104,7 @@ class Scorer:
         self._rules = sandbox.rules
         self._output_path = output
         self._output: MaskedLog | None = None
-        self._process: _Process | None = None
+        self._process: _Running | None = None
 
     @property
     def runtime(self) -> str:
@@ -161,7 +172,7 @@ class Scorer:
                 return _Answer(error="memory")
             return _Answer(error="crash", detail=f"exit code {await self._stop_process()}")
 
-    async def _warm_process(self) -> _Process:
+    async def _warm_process(self) -> _Running:
         if self._process:
             return self._process
         try:
@@ -172,7 +183,7 @@ class Scorer:
             raise
         return process
 
-    async def _start_process(self) -> _Process:
+    async def _start_process(self) -> _Running:
         self._output = self._output or MaskedLog(self._output_path, Mask())
         self._sandbox.request_for(self._submission, b"")  # a sandbox may mount its folder
         command = await self._sandbox.command(self._script, self._submission)
@@ -189,8 +200,8 @@ class Scorer:
                 stderr=self._output.pipe,
             )
         if self._sandbox.limits_memory:
-            return _Process(tree, *streams, None)
-        return _Process(tree, *streams, MemoryWatch(tree, self._rules.scorer_memory_mb))
+            return _Running(tree, *streams, None)
+        return _Running(tree, *streams, _MemoryWatch(tree, self._rules.scorer_memory_mb))
 
     async def _stop_process(self) -> int | None:
         process, self._process = self._process, None
@@ -213,3 +224,85 @@ async def _mask(answer: _Answer) -> None:
     if re.search(rb'"[,}\]]', msgspec.json.encode(unseen)):  # most hold no text, and need no rules
         masked = await asyncio.to_thread(Mask().for_records.over_json, unseen)
         answer.diagnostics, answer.detail = masked
+
+
+class _MemoryWatch:
+    """Ends a scorer whose processes use more memory than its task allows.
+
+    A resource limit cannot do that. Linux counts what is only reserved, of which OpenBLAS takes
+    tens of megabytes for each core, and macOS refuses the limit. As a context manager, it polls
+    more often: the scorer is at work on a submission.
+    """
+
+    def __init__(self, tree: ProcessTree, megabytes: int) -> None:
+        self.is_exceeded = False
+        self._tree = tree
+        self._limit = megabytes * 2**20
+        self._busy = asyncio.Event()
+        self._task = asyncio.create_task(self._watch())
+
+    def __enter__(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_BUSY_SEC, self._busy.set)
+
+    def __exit__(self, *_: object) -> None:
+        self._timer.cancel()
+        self._busy.clear()
+
+    def close(self) -> None:
+        self._task.cancel()
+
+    async def _watch(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._busy.wait(), _IDLE_SEC)
+            if await asyncio.to_thread(self._is_over, self._busy.is_set()):
+                self.is_exceeded = True
+                await self._tree.stop()
+                return
+            await asyncio.sleep(_BUSY_SEC)
+
+    def _is_over(self, is_busy: bool) -> bool:
+        max_age = _POLLS_PER_LISTING * (_BUSY_SEC if is_busy else _IDLE_SEC)
+        processes = _descendants(self._tree.reaper_pid, max_age)
+        sizes = list(map(_resident, processes))
+        if max(sizes, default=0) > self._limit:
+            return True
+        if sum(sizes) <= self._limit or sum(map(_proportional, processes)) <= self._limit:
+            return False
+        time.sleep(_BUSY_SEC)  # between vfork and exec, a child shows all of its parent's memory
+        return sum(map(_proportional, processes)) > self._limit
+
+
+def _descendants(pid: int, max_age_sec: float) -> list["Process"]:
+    import psutil
+
+    global _listing
+    if time.monotonic() - _listing[0] > max_age_sec:
+        children = defaultdict(list)
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                children[process.ppid()].append(process)
+        _listing = time.monotonic(), children
+    unvisited = dict(_listing[1])
+    found = [*unvisited.pop(pid, ())]
+    for process in found:
+        found += unvisited.pop(process.pid, ())
+    return found
+
+
+def _resident(process: "Process") -> int:
+    import psutil
+
+    with suppress(psutil.Error):
+        return process.memory_info().rss
+    return 0
+
+
+def _proportional(process: "Process") -> int:
+    """Pages that forks have in common count once, where the system tells which they are."""
+    import psutil
+
+    with suppress(psutil.Error):
+        memory = process.memory_full_info()
+        return getattr(memory, "pss", memory.uss)
+    return _resident(process)

@@ -73,6 +73,14 @@ async def test_a_new_judge_scores_the_artifact_that_an_ending_names(lab):
     assert [one.reward for one in await runner.wait_for(ev.EpisodeGraded)] == [9]
 
 
+async def test_a_new_judge_that_has_nothing_left_to_score_still_names_the_runtime(lab):
+    runner = await lab.run()
+    await die_at(lab, runner, "ended")
+    await lab.start_judge()
+    [grade] = await runner.wait_for(ev.EpisodeGraded)
+    assert grade.reward == 8 and grade.runtime.startswith("python==")
+
+
 async def test_a_lab_that_is_not_trusted_runs_no_scorer_until_a_runner_asks(
     lab, monkeypatch, tmp_path
 ):

@@ -53,7 +53,11 @@ class JudgedLab:
         self.folder = folder
         self.connection = connection
         self.key = load_key(folder)
-        self.ask = JudgeClient(connection).ask
+        self._client = JudgeClient(connection)
+
+    async def ask(self, request):
+        async with asyncio.timeout(60):  # a judge may say `Pending` for ever
+            return await self._client.ask(request)
 
     async def start_judge(self):
         self.judge = Judge(self.folder, self.connection)
