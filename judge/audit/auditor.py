@@ -21,8 +21,8 @@ from scoreledger.judge.audit.findings import (
     unscored,
 )
 from scoreledger.judge.audit.sandboxes import AuditSandboxes, Runtime, RuntimeUnavailableError
-from scoreledger.judge.history import History, LoggedScore, LoggedSubmission
 from scoreledger.judge.scoring.scorer import Judgement, open_scorer
+from scoreledger.judge.submission_history import History, LoggedScore, LoggedSubmission
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.causes import OUTAGES
 from scoreledger.ledger.fold.tries import Try

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from scoreledger.judge.history import LoggedScore
 from scoreledger.judge.scoring.scorer import Judgement
+from scoreledger.judge.submission_history import LoggedScore
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.tries import Try
 

@@ -19,7 +19,7 @@ from scoreledger.errors import InputError
 from scoreledger.judge.audit.auditor import LACKS_FILES, UNFINISHED, WITHHELD, Auditor
 from scoreledger.judge.audit.findings import Comparison, Finding, Grading, Result, agrees, unscored
 from scoreledger.judge.audit.sandboxes import AuditSandboxes, Runtimes
-from scoreledger.judge.history import History
+from scoreledger.judge.submission_history import History
 from scoreledger.lab.reader import Source
 from scoreledger.lab.verify import verified
 from scoreledger.ledger import events as ev
