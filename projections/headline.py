@@ -22,13 +22,13 @@ _OF_OUTCOMES = """
 """
 # LABELS, ORDER and COUNTS are for any query that groups `_headline_episodes`.
 LABELS = f"""
-    cohort, any_value(label) AS sweep, any_value(agent) AS agent,
+    headline_id, any_value(label) AS sweep, any_value(agent) AS agent,
     max(agent_version) AS agent_version, any_value(agent_digest) AS agent_digest,
     any_value(model) AS model, any_value(settings) AS settings,
     {", ".join(f"any_value({name}) FILTER (is_grid) AS {name}" for name in BUDGET)},
     any_value(evidence) AS evidence, any_value(isolation) AS isolation, any_value(split) AS tags
 """
-ORDER = f"sweep, agent, model, {', '.join(BUDGET)}, tags::VARCHAR, cohort"
+ORDER = f"sweep, agent, model, {', '.join(BUDGET)}, tags::VARCHAR, headline_id"
 COUNTS = f"""
     count(DISTINCT task) AS tasks,
     greatest(count(*), any_value(share_of_job)) AS planned,
@@ -45,7 +45,7 @@ COUNTS = f"""
     {USAGE_TOTALS}
 """
 _HEADLINES = f"""
-    SELECT totals.* EXCLUDE (cohort, has_rewards),
+    SELECT totals.* EXCLUDE (headline_id, has_rewards),
         own.low AS scored_low, own.high AS scored_high,
         own.mean AS scored_mean_over_units, own.unit AS scored_unit,
         harbors.mean AS mean_over_units, harbors.unit,
@@ -72,11 +72,11 @@ _HEADLINES = f"""
             count(exception_type) FILTER (reward IS NOT NULL AND failure_category IS NULL)
                 AS passed_with_exception
         FROM _headline_episodes
-        GROUP BY cohort
+        GROUP BY headline_id
     ) AS totals
-    JOIN confidence_interval('_headline_episodes', by := ['cohort']) AS own USING (cohort)
-    JOIN confidence_interval('_headline_episodes', score := 'harbor_reward', by := ['cohort'])
-        AS harbors USING (cohort)
+    JOIN confidence_interval('_headline_episodes', by := ['headline_id']) AS own USING (headline_id)
+    JOIN confidence_interval('_headline_episodes', score := 'harbor_reward', by := ['headline_id'])
+        AS harbors USING (headline_id)
     ORDER BY {ORDER}
 """
 

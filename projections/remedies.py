@@ -16,18 +16,18 @@ _REMEDIES = f"""
             count(*) FILTER (counts) AS scored,
             min(reward) AS lowest, max(reward) AS highest
         FROM _headline_episodes
-        GROUP BY cohort
+        GROUP BY headline_id
     ),
     intervals AS (
         -- Student's interval can reach past any reward that was seen.
-        SELECT cohort,
+        SELECT headline_id,
             if(method = 't', greatest(low, lowest), low) AS mean_low,
             if(method = 't', least(high, highest), high) AS mean_high
-        FROM confidence_interval('_headline_episodes', by := ['cohort'])
-        JOIN groups USING (cohort)
+        FROM confidence_interval('_headline_episodes', by := ['headline_id'])
+        JOIN groups USING (headline_id)
     ),
     gains AS (
-        SELECT cohort, category, fault,
+        SELECT headline_id, category, fault,
             any_value(if(evidence = 'imported', remedy_for_import, categories.remedy)) AS advice,
             count(*) AS episodes,
             count(*) FILTER (is_undecided) AS undecided,
@@ -37,15 +37,15 @@ _REMEDIES = f"""
                 FILTER (remedy IS NOT NULL AND mean_high IS NOT NULL) AS points_high,
             list(episode_id ORDER BY task, planned_at, episode_id) AS episode_ids
         FROM _headline_episodes
-        JOIN intervals USING (cohort)
+        JOIN intervals USING (headline_id)
         JOIN log.categories ON category = failure_category
         WHERE NOT excluded
-        GROUP BY cohort, category, fault
+        GROUP BY headline_id, category, fault
     )
-    SELECT groups.* EXCLUDE (cohort, lowest, highest),
-        gains.* EXCLUDE (cohort) RENAME (advice AS remedy)
+    SELECT groups.* EXCLUDE (headline_id, lowest, highest),
+        gains.* EXCLUDE (headline_id) RENAME (advice AS remedy)
     FROM gains
-    JOIN groups USING (cohort)
+    JOIN groups USING (headline_id)
     ORDER BY {ORDER}, points_low + points_high DESC NULLS LAST, episodes DESC, category
 """
 

@@ -105,7 +105,7 @@ def test_running_episodes(database, monkeypatch, limit):
 def test_episodes_of_a_category(database, monkeypatch, limit):
     span = Page.span
     monkeypatch.setattr(Page, "span", lambda v, *n: range(0) if n == limit else span(v, *n))
-    categories = [one for _, found in page(database, "failures")["cohorts"] for one in found]
+    categories = [one for _, found in page(database, "failures")["agents"] for one in found]
     assert categories and all(one["episodes"] and not one["shown"] for one in categories)
 
 
@@ -196,7 +196,7 @@ def test_charts_of_a_report(database, monkeypatch, limit):
 @row("Leaderboards, and agents under Failures")
 def test_leaderboards_of_a_report(database, monkeypatch, limit):
     assert holds_only_its_span(database, monkeypatch, limit, "overview", "boards")
-    assert holds_only_its_span(database, monkeypatch, limit, "failures", "cohorts")
+    assert holds_only_its_span(database, monkeypatch, limit, "failures", "agents")
 
 
 @row("Rows under Episodes")

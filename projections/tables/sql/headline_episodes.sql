@@ -23,7 +23,7 @@ budget_grids AS (
 )
 
 SELECT
-    hash(who, CASE WHEN is_grid THEN budget END) AS cohort,
+    hash(who, CASE WHEN is_grid THEN budget END) AS headline_id,
     current.* EXCLUDE (who, budget, superseded, job_size, agents),
     is_grid,
     -- A trial that never began has no folder. A job gives each of its agents the same trials.

@@ -85,15 +85,15 @@ def _step(record: Record) -> str | None:
     return f"{record['stream']}:{record['position']}" if record["stream"] else None
 
 
-def cohort_titles(records: Sequence[Record]) -> list[str]:
+def headline_titles(records: Sequence[Record]) -> list[str]:
     """For rows of headlines. A variant is named only where nothing else tells two apart."""
     variants = Counter(title for title, _ in {(_title(one), variant(one)) for one in records})
     return [_title(one, f"@{variant(one)}" if variants[_title(one)] > 1 else "") for one in records]
 
 
-def by_cohort_title(records: Sequence[Record]) -> list[tuple[str, list[Record]]]:
+def by_headline_title(records: Sequence[Record]) -> list[tuple[str, list[Record]]]:
     """Groups neighbouring rows that have the same title."""
-    titled = groupby(zip(cohort_titles(records), records, strict=True), lambda pair: pair[0])
+    titled = groupby(zip(headline_titles(records), records, strict=True), lambda pair: pair[0])
     return [(title, [record for _, record in group]) for title, group in titled]
 
 

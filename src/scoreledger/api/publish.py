@@ -217,15 +217,11 @@ def _best_submissions(database: Database) -> list[Record]:
             QUALIFY 1 = row_number()
                 OVER (PARTITION BY claim, problem ORDER BY reward DESC, episode_id)
         ),
-        own AS (FROM events SEMI JOIN winners USING (episode_id, try_number)),
-        graded AS (
-            SELECT episode_id, (arg_max(body, index) ->> 'submission')::BIGINT AS n
-            FROM own WHERE type IN ('episode.graded', 'regrade.graded') GROUP BY episode_id
-        )
+        graded AS (SELECT episode_id, grading.submission AS n FROM log.results)
         FROM winners JOIN graded USING (episode_id) JOIN (
             SELECT episode_id, (body ->> 'n')::BIGINT AS n, (body ->> 't')::DOUBLE AS t,
                 body ->> 'content_ref' AS ref, (body ->> 'size')::BIGINT AS size
-            FROM own WHERE type = 'submission'
+            FROM events SEMI JOIN winners USING (episode_id, try_number) WHERE type = 'submission'
         ) USING (episode_id, n)
         ORDER BY task, episode_id
     """).records()

@@ -46,7 +46,7 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True):
     page: Annotated[int, msgspec.Meta(ge=1, le=10**9)] = 1
     x: Axis = "time"
     scale: Literal["linear", "log"] = "linear"
-    cohort: str | None = None  # a row of a leaderboard
+    cohort: str | None = None  # the headline_id of a leaderboard's row
     task: str | None = None
     agent: str | None = None
     model: str | None = None
@@ -134,6 +134,12 @@ class Page:
         """Which items to show, given how many fit in the dashboard and in a report."""
         size = live if self.is_live else in_report
         return range((self.route.page - 1) * size, self.route.page * size)
+
+    def paginate[T](
+        self, items: list[T], sizes: tuple[int, int], noun: str
+    ) -> tuple[list[T], Pager]:
+        span = self.span(*sizes)
+        return items[span.start : span.stop], Pager(span, len(items), noun)
 
     def to(self, name: str, **changes: Any) -> str | None:
         """The address of another page, or None where a report lacks it."""

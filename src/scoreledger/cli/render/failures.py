@@ -1,7 +1,7 @@
 """Prints why episodes failed: the remedies in order, and then each episode's evidence."""
 
 from scoreledger import text
-from scoreledger.api.display_names import by_cohort_title
+from scoreledger.api.display_names import by_headline_title
 from scoreledger.api.failures import Failures
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.formats import show, show_heading, show_paragraph
@@ -26,7 +26,7 @@ def explain_failures(found: Failures, output: Format, *, summary: bool) -> None:
         return
     by_id = {one["episode_id"]: one for one in found.episodes.records()}
     records = found.categories.records()
-    for title, categories in by_cohort_title(records):
+    for title, categories in by_headline_title(records):
         _show_remedies(title, categories, output)
         for one in () if summary else categories:
             members = [by_id[id_] for id_ in one["episode_ids"]]

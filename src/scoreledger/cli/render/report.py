@@ -3,7 +3,7 @@
 import math
 
 from scoreledger import text
-from scoreledger.api.display_names import cohort_titles, name_columns
+from scoreledger.api.display_names import headline_titles, name_columns
 from scoreledger.api.report import Report
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.formats import is_for_people, show, show_heading, table_of
@@ -95,7 +95,7 @@ def _episode_figures(line: Record) -> Record:
 def _show_headlines(rows: Rows, output: Format, *, skip_single_episodes: bool = False) -> None:
     """An imported episode always gets one, since Harbor may count it differently."""
     records = rows.records()
-    for record, title in zip(records, cohort_titles(records), strict=True):
+    for record, title in zip(records, headline_titles(records), strict=True):
         if not skip_single_episodes or record["episodes"] > 1 or record["evidence"] == "imported":
             show_heading(title, output)
             show(Rows(("", ""), _headline_lines(record)), output)

@@ -6,7 +6,7 @@ from itertools import groupby
 from scoreledger import text
 from scoreledger.api import display_names
 from scoreledger.dashboard.charts import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
-from scoreledger.dashboard.routes import Context, Page, Pager
+from scoreledger.dashboard.routes import Context, Page
 from scoreledger.projections.report import BUDGET, GROUP_LABELS, make_groups
 from scoreledger.projections.rows import Record
 
@@ -49,12 +49,9 @@ def budgets(page: Page) -> Context:
     found = page.database.rows(page.database.with_metrics(_POINTS)).records()
     every = [list(one) for _, one in groupby(found, lambda point: point["panel"])]
     titles = display_names.task_names([points[0] for points in every])
-    span, styles = page.span(*PANELS_PER_PAGE), Styles()
-    shown = list(zip(every, titles, strict=True))[span.start : span.stop]
-    return {
-        "panels": [_panel_context(points, title, styles) for points, title in shown],
-        "pager": Pager(span, len(every), "chart"),
-    }
+    shown, pager = page.paginate(list(zip(every, titles, strict=True)), PANELS_PER_PAGE, "chart")
+    styles = Styles()
+    return {"panels": [_panel_context(*one, styles) for one in shown], "pager": pager}
 
 
 def _panel_context(points: list[Record], title: str, styles: Styles) -> Context:

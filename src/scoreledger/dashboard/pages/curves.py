@@ -17,7 +17,7 @@ from scoreledger.dashboard.charts import (
     thinned,
     time_unit,
 )
-from scoreledger.dashboard.routes import Axis, Context, Page, Pager
+from scoreledger.dashboard.routes import Axis, Context, Page
 from scoreledger.projections.database import Database
 from scoreledger.projections.report import GROUP_LABELS, make_groups
 from scoreledger.projections.rows import Record
@@ -60,8 +60,8 @@ def curves(page: Page) -> Context:
     for panel, title in zip(every, display_names.task_names(every), strict=True):
         panel["title"] = title + (f", in the stream {panel['stream']}" if panel["stream"] else "")
     chosen = [one for one in every if page.route.task in (None, one["task"])]
-    span, styles = page.span(*PANELS_PER_PAGE), Styles()
-    panels = chosen[span.start : span.stop]
+    panels, pager = page.paginate(chosen, PANELS_PER_PAGE, "task")
+    styles = Styles()
     found = _anytime_curves(page.database, [one["panel"] for one in panels], page.route.x)
     return {
         "panels": [
@@ -69,7 +69,7 @@ def curves(page: Page) -> Context:
             for one in panels
         ],
         "tasks": list(dict.fromkeys(one["task"] for one in every)),
-        "pager": Pager(span, len(chosen), "task"),
+        "pager": pager,
     }
 
 

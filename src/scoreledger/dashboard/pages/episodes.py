@@ -19,7 +19,7 @@ def episodes(page: Page) -> Context:
     database, selection = page.database, page.selection
     variant_of = display_names.variant_among(_agent_variants(database, selection))
     if route.cohort:
-        selection = _only_cohort(database, selection, route.cohort)
+        selection = _only_headline(database, selection, route.cohort)
     rows, total = episode_rows(database, selection, equal, span)
     for row in rows:
         row["variant"] = variant_of(row)
@@ -49,12 +49,12 @@ def episode_rows(
     return rows, rows[0]["total"] if rows else 0
 
 
-def _only_cohort(database: Database, selection: Selection, cohort: str) -> Selection:
+def _only_headline(database: Database, selection: Selection, id_: str) -> Selection:
     make_headline_episodes(database, selection)
     rows = database.rows(
-        f"SELECT episode_id FROM _headline_episodes WHERE cohort::VARCHAR = {literal(cohort)}"
+        f"SELECT episode_id FROM _headline_episodes WHERE headline_id::VARCHAR = {literal(id_)}"
     )
-    return selection._replace(episodes=[id_ for (id_,) in rows.values])
+    return selection._replace(episodes=[one for (one,) in rows.values])
 
 
 def _agent_variants(database: Database, selection: Selection) -> list[Record]:

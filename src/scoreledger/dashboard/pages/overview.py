@@ -7,7 +7,7 @@ from typing import NamedTuple
 from scoreledger import text
 from scoreledger.api import display_names
 from scoreledger.dashboard.pages.episodes import episode_rows
-from scoreledger.dashboard.routes import Context, Page, Pager
+from scoreledger.dashboard.routes import Context, Page
 from scoreledger.ledger.fold.lookup import find_sweeps
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import COUNTS, LABELS, ORDER, make_headline_episodes
@@ -35,17 +35,17 @@ _STANDINGS = f"""
             count(*) FILTER (regrades > 0) AS regraded,
             list(DISTINCT ({", ".join(BUDGET)})) AS budgets
         FROM _headline_episodes
-        GROUP BY cohort
+        GROUP BY headline_id
     )
     SELECT totals.*,
         own.mean, own.low, own.high, own.unit, own.units
     FROM totals
-    JOIN confidence_interval('_headline_episodes', by := ['cohort']) AS own USING (cohort)
+    JOIN confidence_interval('_headline_episodes', by := ['headline_id']) AS own USING (headline_id)
     ORDER BY max(planned_at) OVER (PARTITION BY board) DESC, board, own.mean DESC NULLS LAST,
         {ORDER}
 """
 _BY_TASK = """
-    SELECT cohort, task, favg(reward) AS mean, count(reward) AS scored, count(*) AS episodes
+    SELECT headline_id, task, favg(reward) AS mean, count(reward) AS scored, count(*) AS episodes
     FROM _headline_episodes GROUP BY ALL ORDER BY task
 """
 
@@ -54,13 +54,13 @@ class _Leaderboard(NamedTuple):
     """Agents are ranked together only if they were given the same tasks."""
 
     standings: list[Record]
-    by_task: dict[str, dict[int, Record]]  # and then by cohort
+    by_task: dict[str, dict[int, Record]]  # and then by headline_id
 
 
 def overview(page: Page) -> Context:
     database, selection = page.database, page.selection
     totals = _totals(database, selection)
-    boards, span = _leaderboards(database, selection), page.span(10, 100)
+    boards, pager = page.paginate(_leaderboards(database, selection), (10, 100), "leaderboard")
     running: list[Record] = []
     if totals["running"]:
         running, _ = episode_rows(database, selection, {"status": "running"}, range(_MOST_RUNNING))
@@ -70,8 +70,8 @@ def overview(page: Page) -> Context:
         "sweeps": sweeps[:_MOST_SWEEPS],
         "more_sweeps": sweeps[_MOST_SWEEPS:],
         "running": running,
-        "boards": [_board_context(board) for board in boards[span.start : span.stop]],
-        "pager": Pager(span, len(boards), "leaderboard"),
+        "boards": list(map(_board_context, boards)),
+        "pager": pager,
     }
 
 
@@ -124,9 +124,11 @@ def _leaderboards(database: Database, selection: Selection) -> list[_Leaderboard
     boards = [
         _Leaderboard(list(rows), {}) for _, rows in groupby(standings, lambda row: row["board"])
     ]
-    of_cohort = {row["cohort"]: board for board in boards for row in board.standings}
+    board_of = {row["headline_id"]: board for board in boards for row in board.standings}
     for cell in database.rows(_BY_TASK).records():
-        of_cohort[cell["cohort"]].by_task.setdefault(cell["task"], {})[cell["cohort"]] = cell
+        board_of[cell["headline_id"]].by_task.setdefault(cell["task"], {})[cell["headline_id"]] = (
+            cell
+        )
     return boards
 
 

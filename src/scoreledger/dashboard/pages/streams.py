@@ -6,7 +6,7 @@ from typing import NamedTuple
 from scoreledger import text
 from scoreledger.api import display_names
 from scoreledger.dashboard.charts import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
-from scoreledger.dashboard.routes import Context, Page, Pager
+from scoreledger.dashboard.routes import Context, Page
 from scoreledger.projections.database import Database
 from scoreledger.projections.report import AGENT_SETUP, BUDGET, GROUP_LABELS, make_groups
 from scoreledger.projections.rows import Record
@@ -76,11 +76,9 @@ def streams(page: Page) -> Context:
     make_groups(page.database, page.selection)
     by_stream = groupby(_learners(page.database), lambda one: one.labels["stream"])
     every = [(name, list(group)) for name, group in by_stream]
-    span, styles = page.span(*PANELS_PER_PAGE), Styles()
-    return {
-        "streams": [_stream_context(*one, styles) for one in every[span.start : span.stop]],
-        "pager": Pager(span, len(every), "stream"),
-    }
+    shown, pager = page.paginate(every, PANELS_PER_PAGE, "stream")
+    styles = Styles()
+    return {"streams": [_stream_context(*one, styles) for one in shown], "pager": pager}
 
 
 def _stream_context(stream: str, found: list[_Learner], styles: Styles) -> Context:
