@@ -129,7 +129,7 @@ class PayloadSearch:
         )
         is_chosen = self._episodes is None or episode_id in self._episodes
         if not is_chosen and episode_id in state.episodes:
-            return
+            return  # another episode's; the lab's and the sweeps' own events are always searched
         if not isinstance(body, _WITHOUT_TEXT):
             for text in self._finder.find(record.body_bytes):
                 self._found[text].in_bodies.append(event.place)
@@ -147,9 +147,8 @@ class PayloadSearch:
         elif isinstance(body, ev.Submission):
             self._submissions[episode_id, body.n] = body.content_ref
         elif isinstance(body, ev.Verdict | ev.RegradeVerdict):
-            self._submissions_by_notes[body.notes_ref].add(
-                self._submissions.get((episode_id, body.n))
-            )
+            scored = self._submissions.get((episode_id, body.n))
+            self._submissions_by_notes[body.notes_ref].add(scored)
         elif isinstance(body, ev.EpisodeGraded | ev.RegradeGraded):
             n = -1 if body.submission is None else body.submission
             self._submissions_by_notes[body.notes_ref].add(self._submissions.get((episode_id, n)))
@@ -162,7 +161,7 @@ class PayloadSearch:
 
     async def finish(self, replay: Replay) -> dict[bytes, Matches]:
         """By each text that was found."""
-        # Notes may quote a submission, unless others got the very same.
+        # Notes may quote a submission, unless other submissions got the very same notes.
         for notes, submissions in self._submissions_by_notes.items():
             if submissions <= self._asked_for.keys():
                 self._asked_for[notes] = _DESCRIPTIONS["notes_ref"]
@@ -187,7 +186,7 @@ class PayloadSearch:
         return dict(self._found)
 
     async def _search_trace(self, payloads: PayloadReader, batches: list[ev.Trace]) -> None:
-        """A text may be written in two parts, where an entry shares its start with an earlier."""
+        """An entry that starts as an earlier one stores only the rest, which may cut a text."""
         kept = [batch for batch in batches if batch.entries_ref not in payloads.redacted]
         has_parts = False
         for batch in kept:
