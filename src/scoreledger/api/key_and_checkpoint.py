@@ -42,7 +42,7 @@ def open_source(location: str | Path, key: Given, checkpoint: Given) -> Source:
         if not isinstance(given, str | os.PathLike | None):
             raise InputError(f"the {name} must be text, or the path of a file that holds it")
     trusted = None if key is None else _parse_key(os.fspath(key))
-    published = [] if checkpoint is None else [_parse_checkpoint(os.fspath(checkpoint))]
+    published = [] if checkpoint is None else [parse_checkpoint(os.fspath(checkpoint))]
     return Source.at(location, trusted, published)
 
 
@@ -60,7 +60,8 @@ def _parse_key(given: str) -> PublicKey:
         ) from error
 
 
-def _parse_checkpoint(given: str) -> Note:
+def parse_checkpoint(given: str) -> Note:
+    """From its own lines, or from the file of that name."""
     if "\n" in given.strip():
         return find_note(given, "the text given")
     return find_note(read_text(Path(given), errors="replace"), given)

@@ -5,14 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from scoreledger.api.key_and_checkpoint import parse_checkpoint
 from scoreledger.errors import InputError, did_you_mean
-from scoreledger.files import read_text
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.bundle.scope import other_attempts
-from scoreledger.ledger.checkpoints import Note, find_note
+from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.fold.lookup import episodes_of_sweeps, find_sweeps
 from scoreledger.projections.rows import Rows
 from scoreledger.runner.concurrency import run_blocking
@@ -78,10 +77,8 @@ def parse_as_of(given: str | os.PathLike[str] | datetime) -> Note | datetime:
     """A checkpoint, given as text or as a file, or else a time. One with no zone is UTC."""
     if not isinstance(given, datetime):
         text = os.fspath(given)
-        if "\n" in text.strip():
-            return find_note(text, "the text given")
-        if os.path.exists(text):
-            return find_note(read_text(Path(text), errors="replace"), text)
+        if "\n" in text.strip() or os.path.exists(text):
+            return parse_checkpoint(text)
         given = _parse_time(text.strip())
     try:
         return given.astimezone(UTC) if given.tzinfo else given.replace(tzinfo=UTC)
