@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 
 _SCORE_DIGITS = 4
@@ -142,3 +142,10 @@ def counted(count: int, noun: str) -> str:
 def listed(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return separator.join(items[:most]) + more
+
+
+def utc_time(time: float) -> str:
+    try:
+        return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
+    except (OverflowError, ValueError, OSError):
+        return "a time that no calendar has"

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 
 from scoreledger.lab.location import RemoteLab
@@ -14,7 +13,7 @@ from scoreledger.ledger.events import sweep_chain
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.replay import Replay
-from scoreledger.text import counted, listed, printable
+from scoreledger.text import counted, listed, printable, utc_time
 
 type SummaryLine = tuple[str, str]  # a heading, and what is said under it
 
@@ -153,13 +152,6 @@ def _hidden_data(source: Source, found: Verified) -> Iterator[SummaryLine]:
 def summary_text(line: SummaryLine) -> str:
     heading, text = line
     return f"{heading + ':':<16}{text}"
-
-
-def utc_time(time: float) -> str:
-    try:
-        return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
-    except (OverflowError, ValueError, OSError):
-        return "a time that no calendar has"
 
 
 def short_ids(episodes: Iterable[str]) -> str:

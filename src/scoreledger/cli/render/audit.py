@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from scoreledger import text
 from scoreledger.api.audit import AuditedEpisode, AuditedScore, AuditResult
-from scoreledger.api.verify import SummaryLine, short_ids, summary_text, utc_time
+from scoreledger.api.verify import SummaryLine, short_ids, summary_text
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.formats import as_markdown, show, without_empty_columns
 from scoreledger.cli.render.output import say
@@ -13,6 +13,7 @@ from scoreledger.judge.audit.findings import Finding, Grading
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.rows import Rows
+from scoreledger.text import utc_time
 
 _MAX_ROWS_ALONE = 200  # of an episode's scores, where it is the only one
 _MAX_ROWS_AMONG_OTHERS = 8
