@@ -21,7 +21,7 @@ from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.fold.tries import Try
 
-CLOCK_EVERY_SEC = 4.0
+_CLOCK_EVERY_SEC = 4.0
 TAKEOVER_AFTER_SEC = 4.0  # of silence, when another runner asks for the episode
 SHARED_TAKEOVER_AFTER_SEC = 15.0  # the same across a network, where a runner may be reconnecting
 ABANDONED_AFTER_SEC = 30.0  # of silence, when none does
@@ -201,7 +201,7 @@ class EpisodeHandler:
                 context.clock.resume()
                 if not self._episode.agent_is_running:
                     context.stage(ev.AgentStarted(t))
-            case p.Heartbeat() if t - current.t >= CLOCK_EVERY_SEC:
+            case p.Heartbeat() if t - current.t >= _CLOCK_EVERY_SEC:
                 context.stage(ev.Clock(t))
             case p.LogSetup(request=name):
                 context.stage_once(name, ev.TrialStarted(t, name, request.setup))

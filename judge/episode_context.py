@@ -92,7 +92,7 @@ class EpisodeContext:
         """To the last reading on the log."""
         tries = self.episode.tries
         t, limit = (tries[-1].t, tries[-1].spec.limits.time_sec) if tries else (0.0, 0.0)
-        self.clock = EpochClock(self.log.lease.uptime, t, limit)
+        self.clock = _EpochClock(self.log.lease.uptime, t, limit)
 
     def interrupt(self, reason: Literal["silent", "stopped"]) -> None:
         if self.episode.epoch_is_open:
@@ -124,7 +124,7 @@ def hash_token(token: str) -> str:
     return sha256(token.encode()).hexdigest()
 
 
-class EpochClock:
+class _EpochClock:
     """It moves only when the runner is heard from, so a dead runner's time is never charged.
 
     A runner's reading can push it forward, as after the judge's own restart, but never back.

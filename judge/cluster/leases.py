@@ -20,8 +20,8 @@ from scoreledger.ledger.store.shared_values import compare_and_set, read_value
 
 _SHARED_NAME: Final = "roster"
 RENEW_EVERY_SEC = 0.5
-LEASE_SEC = 4.0
-MISSED_RENEWALS = 12  # longer than a lease, and counted only while the table can be written
+_LEASE_SEC = 4.0
+_MISSED_RENEWALS = 12  # longer than a lease, and counted only while the table can be written
 
 
 class EvictedError(ScoreledgerError):
@@ -75,7 +75,7 @@ class ClusterLease(WriteLease):
             await self._renewed.wait()
 
     def renew(self, asked_at: float) -> None:
-        before, self._until = self.uptime(), asked_at + LEASE_SEC
+        before, self._until = self.uptime(), asked_at + _LEASE_SEC
         self._lapsed += self.uptime() - before
         self._renewed.set()
 
@@ -101,7 +101,7 @@ class Membership:
         beats = dict(table.beats)
         silent = [judge for judge, beat in beats.items() if beat == self._seen.get(judge)]
         for judge in silent:
-            if self._missed[judge] >= MISSED_RENEWALS:
+            if self._missed[judge] >= _MISSED_RENEWALS:
                 table.evict(judge)
         table.beat(self._name, in_use)
         partitions = table.held_by(self._name) & table.assigned_to(self._name)

@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 PROCESS_NAME = "scorer"
-MAX_TEXT_CHARS = 4096
-MAX_DIAGNOSTICS_BYTES = 64 * 2**10
+_MAX_TEXT_CHARS = 4096
+_MAX_DIAGNOSTICS_BYTES = 64 * 2**10
 _MAX_DEPTH = 16
 _PIECE_BYTES = 2**20
 _SET_INTERFACE_FLAGS = 0x8914
@@ -129,16 +129,16 @@ def _answer(result: object) -> dict[str, object]:
     score = _score(result.get("reward")) if isinstance(result, Mapping) else None
     if score is None or not isinstance(result, Mapping):
         detail = f"grade() must return a dict with a finite number as its reward, not {result!r}"
-        return {"error": "bad_result", "detail": _text(detail[:MAX_TEXT_CHARS])}
+        return {"error": "bad_result", "detail": _text(detail[:_MAX_TEXT_CHARS])}
     valid = _plain(result.get("valid"))
     extra = {key: item for key, item in result.items() if key not in ("reward", "reason", "valid")}
     diagnostics = _plain(extra)
-    if len(json.dumps(diagnostics)) > MAX_DIAGNOSTICS_BYTES:
-        diagnostics = {"dropped": f"the diagnostics were over {MAX_DIAGNOSTICS_BYTES:,} bytes"}
+    if len(json.dumps(diagnostics)) > _MAX_DIAGNOSTICS_BYTES:
+        diagnostics = {"dropped": f"the diagnostics were over {_MAX_DIAGNOSTICS_BYTES:,} bytes"}
     return {
         "score": score,
         "valid": valid if isinstance(valid, bool) else None,
-        "reason": _text(result.get("reason") or "")[:MAX_TEXT_CHARS],
+        "reason": _text(result.get("reason") or "")[:_MAX_TEXT_CHARS],
         "diagnostics": diagnostics,
     }
 
@@ -150,7 +150,7 @@ def _failure(error: BaseException) -> dict[str, object]:
         return {"error": "memory"}
     lines = traceback.format_exception(type(error), error, error.__traceback__)
     detail = "".join(lines).replace(os.getcwd() + os.sep, "")
-    return {"error": "exception", "detail": _text(detail[-MAX_TEXT_CHARS:])}
+    return {"error": "exception", "detail": _text(detail[-_MAX_TEXT_CHARS:])}
 
 
 def main(script: str, submission: str, memory_mb: str, place: str = "") -> None:
