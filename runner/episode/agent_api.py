@@ -23,7 +23,7 @@ from scoreledger.runner.episode.epoch import Epoch
 from scoreledger.runner.episode.live_trace import LiveTrace
 from scoreledger.runner.episode.snapshots import Snapshotter
 from scoreledger.runner.lab_session import Session
-from scoreledger.runner.traces.agent_events import MAX_POST_BYTES, as_event, read_events
+from scoreledger.runner.traces.entries import MAX_POST_BYTES, as_event, read_events
 
 _MAX_USAGE_BYTES = 4096
 _REFUSALS = {

@@ -26,8 +26,8 @@ from scoreledger.runner.episode.snapshots import Snapshotter
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.tasks.task import Task
+from scoreledger.runner.traces.entries import trial_entries
 from scoreledger.runner.traces.files import TRIALS, TrialFiles
-from scoreledger.runner.traces.trial import trial_entries
 
 COULD_NOT_START = (126, 127)  # a shell's exit codes
 

@@ -12,7 +12,7 @@ from scoreledger.ledger.payloads import Blob, read_ahead
 from scoreledger.ledger.traces import TraceEntry, pack, unpack
 from scoreledger.runner.episode.epoch import Epoch
 from scoreledger.runner.lab_session import Session
-from scoreledger.runner.traces.batches import store_trace
+from scoreledger.runner.traces.entries import store_trace
 
 
 class LiveTrace:

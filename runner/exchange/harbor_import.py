@@ -34,9 +34,9 @@ from scoreledger.runner.harbor.results import (
     rewards_in,
     with_error_policy,
 )
+from scoreledger.runner.traces.entries import trial_entries
 from scoreledger.runner.traces.exceptions import exceptions_in, steps_of
 from scoreledger.runner.traces.files import TrialFiles
-from scoreledger.runner.traces.trial import trial_entries
 
 _PATH = re.compile(r"(/|~/|\.\.?/|[A-Za-z]:\\)[^\n]*")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@|(?<=[?&])(\w*(key|token|secret))=[^&\s]*", re.I)

@@ -36,8 +36,8 @@ from scoreledger.runner.foreign_json import (
     part,
 )
 from scoreledger.runner.harbor.results import ending_for, named_rewards
+from scoreledger.runner.traces.entries import exception_entry
 from scoreledger.runner.traces.exceptions import Phase, TrialException
-from scoreledger.runner.traces.trial import exception_entry
 
 _TEXT_FIELDS = {"agent", "model", "stream", "error"}
 _NUMBER_FIELDS = {

@@ -10,10 +10,8 @@ from scoreledger.ledger.traces import Expander, pack, unpack
 from scoreledger.runner.exchange.discovery import discover
 from scoreledger.runner.exchange.harbor_import import read_job
 from scoreledger.runner.exchange.tide_import import open_store
-from scoreledger.runner.traces.agent_events import read_events
-from scoreledger.runner.traces.batches import compact_batches
+from scoreledger.runner.traces.entries import compact_batches, read_events, trial_entries
 from scoreledger.runner.traces.files import TrialFiles
-from scoreledger.runner.traces.trial import trial_entries
 from tests.fuzz.memory_lab import import_twice
 from tests.support import jobs
 

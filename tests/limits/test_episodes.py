@@ -10,7 +10,7 @@ from scoreledger.ledger.trees import size_limits
 from scoreledger.ledger.trees.capture import list_folder
 from scoreledger.runner.environments.bubblewrap import environment
 from scoreledger.runner.harbor.trial.usage import Meter
-from scoreledger.runner.traces.agent_events import read_events
+from scoreledger.runner.traces.entries import read_events
 from tests.limits.table import lower, nested, row
 from tests.support.project import Project
 

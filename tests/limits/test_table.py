@@ -7,7 +7,7 @@ from scoreledger.ledger import traces
 from scoreledger.ledger.bundle import contents
 from scoreledger.ledger.spec import Pacing
 from scoreledger.runner.tasks.task import load_task
-from scoreledger.runner.traces import batches
+from scoreledger.runner.traces import entries
 from tests.docs.references import is_a_test
 from tests.limits.table import ROWS, TESTED
 
@@ -32,7 +32,7 @@ SHOWN_ELSEWHERE = {
         "runner/episode/test_partial_snapshots.py::test_what_fits_comes_back_and_a_failure_is_not_the_agent_s",
     ),
     "An entry of a trace, without its repeats": (
-        lambda _: batches.MAX_ENTRY_BYTES,
+        lambda _: entries.MAX_ENTRY_BYTES,
         "runner/traces/test_trial.py::test_an_entry_that_is_too_large_is_marked_and_nothing_refers_to_it",
     ),
     "Blobs": (

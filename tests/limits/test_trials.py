@@ -14,9 +14,10 @@ from scoreledger.runner.exchange import tide_import
 from scoreledger.runner.exchange.discovery import discover
 from scoreledger.runner.harbor import results
 from scoreledger.runner.harbor.host import regrade
-from scoreledger.runner.traces import agent_events, files
+from scoreledger.runner.traces import entries as agent_events
+from scoreledger.runner.traces import files
+from scoreledger.runner.traces.entries import trial_entries
 from scoreledger.runner.traces.files import TRIALS
-from scoreledger.runner.traces.trial import trial_entries
 from scoreledger.system import docker_images
 from tests.limits.table import lower, nested, row
 from tests.support.engine import docker, unique

@@ -59,7 +59,7 @@ class SteadyAgent(BaseAgent):
 
     async def setup(self, environment: BaseEnvironment) -> None:
         # It loads LiteLLM, which takes seconds: only in a trial, and before the clock starts.
-        from scoreledger.runner.agents.steady.model import Model
+        from scoreledger.runner.agents.steady.model_calls import Model
 
         if not self.model_name:
             raise ValueError(f"{NAME} needs a model: give one with --model")

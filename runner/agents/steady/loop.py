@@ -11,12 +11,10 @@ from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.agents.steady import prompts, tools
 from scoreledger.runner.agents.steady.conversation import Event, Message
 from scoreledger.runner.agents.steady.journal import Journal
-from scoreledger.runner.agents.steady.model import Model
-from scoreledger.runner.agents.steady.model_calls import GaveUpError, ModelCaller
+from scoreledger.runner.agents.steady.model_calls import GaveUpError, Model, ModelCaller
 from scoreledger.runner.agents.steady.options import SteadyOptions
 from scoreledger.runner.agents.steady.runner_client import LedgerError, RunInfo
-from scoreledger.runner.agents.steady.shell import Shell
-from scoreledger.runner.agents.steady.tools import ToolResult, Tools, is_coding
+from scoreledger.runner.agents.steady.tools import Shell, ToolResult, Tools, is_coding
 
 _CHEAP_SNAPSHOT_SEC = 1.0
 _REST_PER_SNAPSHOT = 4  # after one that is not cheap, in multiples of its cost

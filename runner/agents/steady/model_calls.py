@@ -1,19 +1,249 @@
-"""Gets the model's next reply onto the log, retrying and cutting the conversation as needed."""
+"""Calls the model through LiteLLM, which takes seconds to import, and retries what fails."""
 
 import asyncio
+import copy
+import json
 import random
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
+import litellm
+from harbor.agents.agent_auth_resolution import ResolvedModelConnection
+from harbor.agents.installed import base as harbor
 from harbor.agents.installed.base import (
     AgentSafetyRefusalError,
     OutputTokenExceededError,
     UnknownApiError,
 )
+from harbor.llms.litellm_config import litellm_credential_kwargs
 
 from scoreledger.runner.agents.steady import prompts
 from scoreledger.runner.agents.steady.conversation import Message, plan_cut, size_of
 from scoreledger.runner.agents.steady.journal import Journal
-from scoreledger.runner.agents.steady.model import CallError, Model, Reply, StreamTiming
 from scoreledger.runner.agents.steady.options import SteadyOptions
+from scoreledger.runner.foreign_json import as_amount, parse, valid_text
+
+# Providers check what they signed of a model's reasoning, so it goes back to them.
+_KEPT_OF_REPLY = (
+    "reasoning_content",
+    "thinking_blocks",
+    "reasoning_items",
+    "provider_specific_fields",
+)
+_CACHED_MESSAGES = [{"location": "message", "index": index} for index in (0, -1)]
+_CACHE_WRITE_RATIO = 1.25  # to the price of input, in Anthropic's five-minute cache
+_WHOLE_CALL_SEC = 24 * 3600  # the limit on silence is ours
+_MAX_ERROR_CHARS = 2000
+_TRANSIENT_STATUSES = (408, 409, 429)
+_REFUSALS: dict[int, tuple[type[Exception], str]] = {
+    401: (harbor.AgentAuthenticationError, " (check the key)"),
+    403: (harbor.AgentAuthenticationError, " (check the key)"),
+    404: (
+        harbor.ModelNotFoundError,
+        " (check the model, and any base_url: OpenAI's ends in /v1, and Anthropic's does not)",
+    ),
+}
+# idle and provider have retries of their own, context is met by a cut, and refused ends the run.
+type FailureKind = Literal["idle", "provider", "context", "refused"]
+
+
+class Reply(NamedTuple):
+    message: Message
+    finish_reason: str | None
+    model: str
+    usage: dict[str, Any]
+
+    @property
+    def fault(self) -> Literal["truncated", "refused", "empty"] | None:
+        if self.finish_reason == "content_filter":
+            return "refused"
+        if self.finish_reason == "length":
+            return "truncated"
+        has_content = self.message.get("tool_calls") or (self.message["content"] or "").strip()
+        return None if has_content else "empty"
+
+
+class CallError(Exception):
+    """`exception` is the exception by whose name Harbor knows this failure."""
+
+    def __init__(
+        self, kind: FailureKind, exception: Exception, retry_after_sec: float = 0.0
+    ) -> None:
+        super().__init__(str(exception))
+        self.kind = kind
+        self.exception = exception
+        self.retry_after_sec = retry_after_sec
+
+
+@dataclass
+class StreamTiming:
+    """All that is logged of a stream's chunks."""
+
+    count: int = 0
+    first_sec: float | None = None
+    longest_gap_sec: float = 0.0
+    _last: float = field(default_factory=time.monotonic)
+
+    def add_chunk(self) -> None:
+        gap, self._last = time.monotonic() - self._last, time.monotonic()
+        if self.count:
+            self.longest_gap_sec = max(self.longest_gap_sec, round(gap, 3))
+        else:
+            self.first_sec = round(gap, 3)
+        self.count += 1
+
+    def summary(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("count", "first_sec", "longest_gap_sec")}
+
+
+class Model:
+    def __init__(
+        self, name: str, connection: ResolvedModelConnection, options: SteadyOptions
+    ) -> None:
+        self.name = name
+        self._idle_sec = options.idle_timeout_sec
+        self._prices = options.model_info
+        own: dict[str, Any] = litellm_credential_kwargs(connection, model_kwargs=options.llm_kwargs)
+        if base_url := connection.execution_base_url:
+            own = {"api_base": base_url, "api_key": "none"} | own  # LiteLLM insists on a key
+        if options.reasoning_effort:
+            own["reasoning_effort"] = options.reasoning_effort
+        # Claude caches only what is marked, by whatever route it is reached.
+        is_claude, route = "claude" in name.lower(), name.partition("/")[0]
+        if is_claude and route == "vercel_ai_gateway":  # for which LiteLLM drops the marks
+            own["extra_body"] = {"providerOptions": {"gateway": {"caching": "auto"}}}
+        elif is_claude:
+            own["cache_control_injection_points"] = _CACHED_MESSAGES
+        self._needs_blocks = is_claude and route in ("openai", "litellm_proxy")
+        self._arguments = own | options.llm_kwargs
+        self.context_tokens = int(options.model_info.get("max_input_tokens", 0)) or None
+        with suppress(Exception):  # LiteLLM's way to say that it does not know the model
+            self.context_tokens = (
+                self.context_tokens or litellm.get_model_info(name)["max_input_tokens"]
+            )
+
+    async def ask(
+        self, messages: list[Message], tools: list[Message], timing: StreamTiming
+    ) -> Reply:
+        """Raises CallError."""
+        try:
+            whole = await self._stream(copy.deepcopy(messages), copy.deepcopy(tools), timing)
+        except TimeoutError:
+            said = f"LLM stream produced no chunk for {self._idle_sec:g} seconds"
+            raise CallError("idle", harbor.ApiResponseStalledError(said)) from None
+        except Exception as error:
+            raise _failure(error) from error
+        if whole is None or not whole.choices:
+            return Reply({"role": "assistant", "content": ""}, None, self.name, {})
+        choice = whole.choices[0]
+        # LiteLLM puts the name that was asked for in place of the one that answered.
+        served = getattr(whole, "_hidden_params", {}).get("provider_response_model") or whole.model
+        return Reply(_message(choice.message), choice.finish_reason, served, self._usage(whole))
+
+    async def _stream(
+        self, messages: list[Message], tools: list[Message], timing: StreamTiming
+    ) -> Any:
+        sent = list(map(_in_blocks, messages)) if self._needs_blocks else messages
+        call = {"model": self.name, "messages": sent, "tools": tools, "stream": True}
+        call |= {"stream_options": {"include_usage": True}, "timeout": _WHOLE_CALL_SEC}
+        call |= {"num_retries": 0, "max_retries": 0}
+        received, stream = [], None
+        try:
+            async with asyncio.timeout(self._idle_sec) as silence:
+                stream = await litellm.acompletion(**copy.deepcopy(self._arguments) | call)
+                async for chunk in stream:
+                    received.append(chunk)
+                    timing.add_chunk()
+                    silence.reschedule(asyncio.get_running_loop().time() + self._idle_sec)
+        finally:
+            if stream is not None:
+                with suppress(Exception):
+                    await stream.aclose()  # or else the provider goes on, and charges for it
+        return litellm.stream_chunk_builder(received, messages=messages)
+
+    def _usage(self, whole: Any) -> dict[str, Any]:
+        usage = whole.usage
+        cached = getattr(usage.prompt_tokens_details, "cached_tokens", None)
+        counts = {
+            "n_input_tokens": usage.prompt_tokens,
+            "n_output_tokens": usage.completion_tokens,
+            "n_cache_tokens": cached,
+            "cost_usd": self._cost(whole, cached or 0),
+        }
+        return {name: count for name, count in counts.items() if count is not None}
+
+    def _cost(self, whole: Any, cached: int) -> float | None:
+        prices, usage = self._prices, whole.usage
+        if "output_cost_per_token" in prices:
+            fresh = prices.get("input_cost_per_token", 0.0)
+            written = getattr(usage.prompt_tokens_details, "cache_creation_tokens", None) or 0
+            return float(
+                (usage.prompt_tokens - cached - written) * fresh
+                + written
+                * prices.get("cache_creation_input_token_cost", fresh * _CACHE_WRITE_RATIO)
+                + cached * prices.get("cache_read_input_token_cost", fresh)
+                + usage.completion_tokens * prices["output_cost_per_token"]
+            )
+        with suppress(Exception):  # an unknown price is no zero
+            return float(litellm.completion_cost(whole, model=self.name)) or None
+        return None
+
+
+def _in_blocks(message: Message) -> Message:
+    """A gateway such as OpenRouter heeds a mark only on a block, and LiteLLM puts it on the last
+    one where there are any."""
+    if message["role"] == "assistant" or not message["content"]:
+        return message
+    return message | {"content": [{"type": "text", "text": message["content"]}]}
+
+
+def _message(given: Any) -> Message:
+    dumped = given.model_dump(exclude_none=True)
+    message: Message = {"role": "assistant", "content": dumped.get("content")}
+    message |= {name: dumped[name] for name in _KEPT_OF_REPLY if dumped.get(name)}
+    if calls := dumped.get("tool_calls"):
+        message["tool_calls"] = [_call(call, number) for number, call in enumerate(calls)]
+    return message
+
+
+def _call(call: Message, number: int) -> Message:
+    """A provider refuses a whole conversation in which one call's arguments are no JSON object."""
+    function = call.get("function") or {}
+    arguments = valid_text(function.get("arguments") or "{}")
+    try:
+        given = parse(arguments)
+    except ValueError:
+        given = None
+    arguments = json.dumps(
+        given if isinstance(given, dict) else {"not_json": arguments}, ensure_ascii=False
+    )
+    return call | {
+        "id": call.get("id") or f"call_{number}",
+        "function": {"name": function.get("name") or "unnamed", "arguments": arguments},
+    }
+
+
+def _failure(error: Exception) -> CallError:
+    error = getattr(error, "original_exception", None) or error
+    status = getattr(error, "status_code", None)
+    words = re.sub(
+        r"^((litellm\.)?\w+(Error|Exception)(: | - ))+", "", " ".join(str(error).split())
+    )
+    said = f"{type(error).__name__}: {words[:_MAX_ERROR_CHARS]}"
+    if isinstance(error, litellm.ContextWindowExceededError):
+        return CallError("context", harbor.ContextWindowExceededError(said))
+    if isinstance(error, litellm.ContentPolicyViolationError):
+        return CallError("refused", harbor.AgentSafetyRefusalError(said))
+    if isinstance(status, int) and status < 500 and status not in _TRANSIENT_STATUSES:
+        exception, fix = _REFUSALS.get(status, (harbor.UnknownApiError, ""))
+        return CallError("refused", exception(said + fix))
+    headers = getattr(error, "litellm_response_headers", None) or {}
+    kind = harbor.ApiRateLimitError if status == 429 else harbor.UnknownApiError
+    return CallError("provider", kind(said), as_amount(headers.get("retry-after")) or 0.0)
+
 
 _LONGEST_WAIT_SEC = 300.0
 _FULL_SHARE = 0.8  # of the context; the rest is for the reply, and for a wrong estimate

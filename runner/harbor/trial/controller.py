@@ -35,8 +35,7 @@ from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError
 from scoreledger.runner.harbor.settings import environment_config
 from scoreledger.runner.harbor.trial.agent_phase import AgentHandle, AgentPhase
 from scoreledger.runner.harbor.trial.progress import StepProgress, TrialProgress
-from scoreledger.runner.harbor.trial.sandbox import TrialSandbox
-from scoreledger.runner.harbor.trial.sandbox_folders import STATE_DIR, SandboxFolders
+from scoreledger.runner.harbor.trial.sandbox import STATE_DIR, SandboxFolders, TrialSandbox
 from scoreledger.runner.traces.files import TRIALS
 from scoreledger.system.docker_engine import OWNER_LABEL
 

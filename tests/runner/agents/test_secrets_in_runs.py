@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from scoreledger.ledger.secret_masking import Mask
+from scoreledger.runner.traces.entries import trial_entries
 from scoreledger.runner.traces.files import TrialFiles
-from scoreledger.runner.traces.trial import trial_entries
 from tests.support.chat import call, last_said, replies_in, run, streaming_model
 from tests.support.jobs import Job, tide_rows, tide_store, turns
 from tests.support.planted import generated, leaks, shapes, text_of

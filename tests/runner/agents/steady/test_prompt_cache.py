@@ -27,7 +27,7 @@ def offline(monkeypatch):
 
 
 def ask(name, url, **options):
-    from scoreledger.runner.agents.steady.model import Model, StreamTiming
+    from scoreledger.runner.agents.steady.model_calls import Model, StreamTiming
 
     connection = ResolvedModelConnection(name.partition("/")[0], user_supplied_base_url=url)
     model = Model(name, connection, SteadyOptions(**options))
@@ -35,7 +35,7 @@ def ask(name, url, **options):
 
 
 def sent_to(name):
-    from scoreledger.runner.agents.steady.model import CallError
+    from scoreledger.runner.agents.steady.model_calls import CallError
 
     with chat.streaming_model(lambda _: chat.Refuses(400, "seen")) as (url, requests):
         with suppress(CallError):

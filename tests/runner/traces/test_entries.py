@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scoreledger.errors import VerificationError
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.traces import MAX_BATCH_BYTES, Expander, TraceEntry, pack, unpack
-from scoreledger.runner.traces import batches
+from scoreledger.runner.traces import entries as batches
+from scoreledger.runner.traces.entries import log_entries, trial_entries
 from scoreledger.runner.traces.files import TrialFiles
-from scoreledger.runner.traces.trial import log_entries, trial_entries
 from tests.support.jobs import runtime_lines, turns, write
 
 RUNTIME = "agent/agent-runtime.jsonl"
