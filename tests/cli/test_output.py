@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 
 from scoreledger.cli.options import Format
-from scoreledger.cli.render.formats import show
+from scoreledger.cli.render.output import show
 from scoreledger.projections.rows import Rows
 
 HOSTILE = "=cmd|'\x1b[2J<b>\n"

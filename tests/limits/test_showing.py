@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from scoreledger.api import publish, status, tables
-from scoreledger.api.report import Report
-from scoreledger.api.task_check.findings import Findings
+from scoreledger.api import report_evidence, reports, tables
+from scoreledger.api.reports import Report
+from scoreledger.api.task_check.checks import Findings
 from scoreledger.cli.options import Format
 from scoreledger.cli.render import audit, failures, progress_bars, report, score_card
 from scoreledger.cli.render import status as render_status
@@ -221,12 +221,14 @@ def test_groupings(limit):
 @row("A submission that a score card quotes")
 def test_score_cards(source, database, monkeypatch, capsys, limit):
     def card():
-        score_card.print_score_card(publish.score_card(source, Report(database, Selection())), [])
+        score_card.print_score_card(
+            report_evidence.score_card(source, Report(database, Selection())), []
+        )
         return capsys.readouterr().out
 
     lower(monkeypatch, score_card, "_QUOTED_CHARS", limit[1], 1)
     assert re.search(r"It begins:\s+```text\n.\n```", card())
-    lower(monkeypatch, publish, "_MOST_QUOTED_BYTES", limit[0], 0)
+    lower(monkeypatch, report_evidence, "_MOST_QUOTED_BYTES", limit[0], 0)
     assert "It begins" not in (without := card()) and "is in the bundle" in without
 
 
@@ -266,9 +268,9 @@ def test_audits(limit):
 @row("Workers under `status`")
 def test_workers(capsys, limit):
     workers = Rows(("worker", "labels", "problem"), [("machine", [], None)] * (limit + 1))
-    render_status.show_cluster(status.Cluster(1, workers, []), Format.TABLE)
+    render_status.show_cluster(reports.Cluster(1, workers, []), Format.TABLE)
     assert capsys.readouterr().out.count("machine") == limit
-    render_status.show_workers(status.Cluster(1, workers, []), Format.TABLE)
+    render_status.show_workers(reports.Cluster(1, workers, []), Format.TABLE)
     assert capsys.readouterr().out.count("machine") == limit + 1
 
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from scoreledger.api import key_and_checkpoint
-from scoreledger.api.detach import DetachedSweep, detach_plan, detach_unfinished, why_waiting
 from scoreledger.api.key_and_checkpoint import Given, open_source
 from scoreledger.api.lab_calls import (
     Texts,
@@ -23,12 +22,13 @@ from scoreledger.api.lab_calls import (
     python_warnings,
     wait_for,
 )
+from scoreledger.api.lab_runner import SharedSession
 from scoreledger.api.plans import CallPlanner, plan_fork, plan_sweep
 from scoreledger.api.run import Row, RunObserver, as_row, cancel_episodes, resume_sweeps, run_plan
-from scoreledger.api.shared_session import SharedSession
 from scoreledger.api.snapshots import diff_snapshots, write_snapshot
 from scoreledger.api.tables import When, open_database
 from scoreledger.api.trust import set_trust
+from scoreledger.api.workers import DetachedSweep, detach_plan, detach_unfinished, why_waiting
 from scoreledger.errors import InputError
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import lab_at, shared_lab
@@ -227,7 +227,7 @@ class Lab:
     def status(self, sweep: str | None = None, *, episodes: bool = False) -> "DataFrame":
         """A row for each sweep, or for each episode of one `sweep` or of all."""
         from scoreledger.api.frames import as_frame
-        from scoreledger.api.status import status
+        from scoreledger.api.reports import status
 
         check_name("sweep", sweep)
         with python_warnings() as warn:
@@ -244,7 +244,7 @@ class Lab:
     ) -> "ReportFrames":
         """Scores of the episodes that have all these `tags`, grouped `by` further tags."""
         from scoreledger.api.frames import ReportFrames, as_frame, tag_filters
-        from scoreledger.api.report import report
+        from scoreledger.api.reports import report
 
         check_name("sweep", sweep)
         lab, only, by = self._location, tag_filters(tags), as_texts("by", by)
@@ -263,8 +263,8 @@ class Lab:
         as_of: When = None,
     ) -> "FailureFrames":
         """Why episodes failed, and what to fix first."""
-        from scoreledger.api.failures import failures
         from scoreledger.api.frames import FailureFrames, as_frame
+        from scoreledger.api.reports import failures
 
         check_name("sweep", sweep)
         check_name("category", category)
@@ -286,7 +286,7 @@ class Lab:
     ) -> "ComparisonFrames":
         """B against A, paired by task. Each is a sweep, agent, model or NAME=VALUE, or several."""
         from scoreledger.api.frames import ComparisonFrames, as_frame
-        from scoreledger.api.report import compare
+        from scoreledger.api.reports import compare
 
         check_name("a", a, is_required=True)
         check_name("b", b, is_required=True)

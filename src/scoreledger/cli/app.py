@@ -11,17 +11,8 @@ from typing import Annotated, Any, NamedTuple
 import typer
 from typer.core import TyperGroup
 
-from scoreledger.cli.commands import (
-    correct,
-    exchange,
-    operate,
-    prove,
-    read,
-    run,
-    snapshot,
-    tasks,
-    view,
-)
+from scoreledger.cli.commands import admin, correct, exchange, prove, read, run, snapshot, tasks
+from scoreledger.cli.commands import read as view
 
 type _Command = Callable[..., None]
 
@@ -45,7 +36,7 @@ _COMMANDS_BY_JOB: dict[str, tuple[_Command | _Parent, ...]] = {
     "Prove": (prove.key, prove.checkpoint, prove.verify, prove.audit),
     "Correct": (correct.dispute, correct.regrade, correct.exclude, correct.redact),
     "Exchange": (exchange.export, exchange.import_),
-    "Operate": (operate.doctor, operate.trust, operate.configure, operate.serve, operate.worker),
+    "Operate": (admin.doctor, admin.trust, admin.configure, admin.serve, admin.worker),
 }
 
 

@@ -8,13 +8,12 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
-from scoreledger.api.detach import DetachedSweep, detach_plan, why_waiting
 from scoreledger.api.plans import EpisodePreview, preview
 from scoreledger.api.run import RunObserver, RunResult, run_plan
 from scoreledger.api.trust import require_trust
+from scoreledger.api.workers import DetachedSweep, detach_plan, why_waiting
 from scoreledger.cli.options import DEFAULT_LAB, Format, check_labels
-from scoreledger.cli.render.formats import is_for_people, show
-from scoreledger.cli.render.output import say, warn
+from scoreledger.cli.render.output import is_for_people, say, show, warn
 from scoreledger.cli.render.progress import ProgressLines
 from scoreledger.cli.signals import INTERRUPTED, until_interrupted
 from scoreledger.lab.folder import LabFolder
@@ -137,7 +136,7 @@ class _PrintingObserver(RunObserver):
 
 
 def _show_report(folder: LabFolder, run: RunResult, output: Format) -> None:
-    from scoreledger.api.report import Report
+    from scoreledger.api.reports import Report
     from scoreledger.cli.render.report import show_report
     from scoreledger.projections.database import Database
     from scoreledger.projections.selection import Selection

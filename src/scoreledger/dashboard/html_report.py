@@ -10,7 +10,7 @@ from typing import get_args
 from markupsafe import Markup
 from msgspec.structs import replace
 
-from scoreledger.api.publish import PayloadReader, audit_instructions
+from scoreledger.api.report_evidence import EpisodeReader, audit_instructions
 from scoreledger.dashboard.pages import episode, submission
 from scoreledger.dashboard.pages.timeline import Timeline, abridged_timelines
 from scoreledger.dashboard.render import CONTENT_POLICY, PAGES, asset, render
@@ -41,7 +41,7 @@ def html_report(source: Source, database: Database, home: Route) -> str:
     timelines = abridged_timelines(database, ids, MOST_ENTRIES)
     submissions = _submissions_to_include(database, timelines)
     refs = {ref for one in submissions for ref in submission.shown_refs(one, _MOST_BYTES_OF_ONE)}
-    payloads = asyncio.run(PayloadReader(source, database, ids).read(refs, verify=True))
+    payloads = asyncio.run(EpisodeReader(source, database, ids).read(refs, verify=True))
 
     contexts: dict[Route, Context] = {}
     for route, anchor in _sections(page_at(home)).items():

@@ -14,15 +14,7 @@ from markupsafe import Markup
 from scoreledger import text
 from scoreledger.api import display_names
 from scoreledger.dashboard.charts import thinned
-from scoreledger.dashboard.pages import (
-    budgets,
-    curves,
-    episodes,
-    failures,
-    overview,
-    projections,
-    streams,
-)
+from scoreledger.dashboard.pages import budgets, curves, lists, overview, streams
 from scoreledger.dashboard.routes import SECTIONS, Context, Page
 from scoreledger.ledger.fold.lookup import short
 
@@ -31,9 +23,9 @@ PAGES: dict[str, Callable[[Page], Context]] = {
     "curves": curves.curves,
     "budgets": budgets.budgets,
     "streams": streams.streams,
-    "failures": failures.failures,
-    "episodes": episodes.episodes,
-    "projections": projections.projections,
+    "failures": lists.failures,
+    "episodes": lists.episodes,
+    "projections": lists.projections,
 }
 # Plotly writes styles of its own, and saves a picture by way of a blob.
 CONTENT_POLICY = (

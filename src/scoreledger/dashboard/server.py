@@ -14,7 +14,7 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from scoreledger.api.publish import PayloadReader
+from scoreledger.api.report_evidence import EpisodeReader
 from scoreledger.dashboard.pages import episode, submission
 from scoreledger.dashboard.render import CONTENT_POLICY, PAGES, asset, render
 from scoreledger.dashboard.routes import SECTIONS, Context, Page, Route, lab_argument, lab_name
@@ -57,9 +57,9 @@ class _Handlers:
         return web.Response(status=status, text=html, content_type="text/html")
 
     async def proof(self, request: web.Request) -> web.Response:
-        def plan(database: Database) -> PayloadReader:
+        def plan(database: Database) -> EpisodeReader:
             id_ = find_episode(database.state, request.query.get("id", ""))
-            return PayloadReader(self._source, database, [id_])
+            return EpisodeReader(self._source, database, [id_])
 
         context: Context = {"at": datetime.now(UTC), "is_trusted": self._source.key is not None}
         try:
@@ -74,10 +74,10 @@ class _Handlers:
         return web.Response(text=render("proof", context), content_type="text/html")
 
     async def download(self, request: web.Request) -> web.Response:
-        def plan(database: Database) -> tuple[PayloadReader, Context]:
+        def plan(database: Database) -> tuple[EpisodeReader, Context]:
             route = Route.parse("download", request.query.items())
             found = submission.find_submission(database, route.id, route.event)
-            return PayloadReader(self._source, database, [found["episode_id"]]), found
+            return EpisodeReader(self._source, database, [found["episode_id"]]), found
 
         try:
             reader, found = await self._with_tables(plan)

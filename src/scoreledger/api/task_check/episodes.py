@@ -14,8 +14,7 @@ from harbor.models.task.task import Task as HarborTask
 from pydantic import ValidationError
 
 from scoreledger.api.task_check import leaks
-from scoreledger.api.task_check.checks_file import CHECKS_FILE, read_checks_file
-from scoreledger.api.task_check.findings import Findings, exactly
+from scoreledger.api.task_check.checks import CHECKS_FILE, Findings, exactly, read_checks_file
 from scoreledger.api.task_check.scorers import REPEATABLE, note_cheat
 from scoreledger.errors import InputError
 from scoreledger.judge.audit.findings import agrees

@@ -4,8 +4,7 @@ import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from scoreledger.api.task_check.checks_file import Cheat
-from scoreledger.api.task_check.findings import Findings, exactly
+from scoreledger.api.task_check.checks import Cheat, Findings, exactly
 from scoreledger.judge.audit.findings import agrees
 from scoreledger.judge.scoring.sandboxes import sandbox_for
 from scoreledger.judge.scoring.scorer import Scorer, open_scorer

@@ -90,7 +90,7 @@ def regrade(
       scoreledger regrade nightly --task my-task --reason "check the bounds"
     """
     from scoreledger.api import regrade as api
-    from scoreledger.cli.render.formats import show
+    from scoreledger.cli.render.output import show
     from scoreledger.cli.run_plan import confirm_trust
     from scoreledger.lab.location import lab_at
     from scoreledger.ledger.fold.lookup import short

@@ -1,5 +1,6 @@
-"""The commands that print results: status, report, failures, compare, sql and log."""
+"""The commands that show results: status, report, failures, compare, sql, log and view."""
 
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -10,8 +11,7 @@ from typing import Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.render.formats import is_for_people, show, table_of
-from scoreledger.cli.render.output import printing_to, say, warn
+from scoreledger.cli.render.output import is_for_people, printing_to, say, show, table_of, warn
 from scoreledger.errors import InputError
 
 Sweep = Annotated[
@@ -48,7 +48,7 @@ def status(
       scoreledger status
       scoreledger status nightly --format json
     """
-    from scoreledger.api import status as api
+    from scoreledger.api import reports as api
     from scoreledger.cli.render.status import show_cluster, show_status, show_workers
 
     if workers:
@@ -101,7 +101,7 @@ def report(
       scoreledger report --sweep nightly --by suite --format csv
       scoreledger report --format html --output report.html
     """
-    from scoreledger.api import report as api
+    from scoreledger.api import reports as api
     from scoreledger.cli.render.report import show_kind, show_projections, show_report
     from scoreledger.lab.reader import Source
 
@@ -129,7 +129,7 @@ def report(
             home = Route(sweep=sweep, tag=tags, by=splits)
             sys.stdout.buffer.write(html_report(Source.at(lab), found.database, home).encode())
         elif is_published:
-            from scoreledger.api.publish import score_card
+            from scoreledger.api.report_evidence import score_card
             from scoreledger.cli.render.score_card import print_score_card
 
             print_score_card(score_card(Source.at(lab), found), tags)
@@ -160,7 +160,7 @@ def failures(
       scoreledger failures
       scoreledger failures --sweep nightly --category provider
     """
-    from scoreledger.api import failures as api
+    from scoreledger.api import reports as api
     from scoreledger.cli.render.failures import explain_failures
 
     found = api.failures(lab, sweep=sweep, category=category, reward=reward, as_of=as_of, warn=warn)
@@ -192,7 +192,7 @@ def compare(
       scoreledger compare last-week last-night
       scoreledger compare nightly,agent=codex nightly,agent=steady --tasks
     """
-    from scoreledger.api import report as api
+    from scoreledger.api import reports as api
     from scoreledger.cli.render.report import comparison_layout
 
     found = api.compare(lab, a, b, as_harbor=not fair, reward=reward, as_of=as_of, warn=warn)
@@ -268,3 +268,69 @@ def log(
         if not rows.values:
             say("that episode is planned, and has not started")
         show(rows, output, for_people=table_of(event_lines(rows)))
+
+
+_SILENT_SEC = 2.0  # before it says why the address has not come yet
+
+
+def view(
+    bundle: Annotated[
+        str | None, typer.Argument(metavar="[BUNDLE]", help="By default, the lab.")
+    ] = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="By default, any that is free.")
+    ] = 0,
+    open_browser: Annotated[
+        bool, typer.Option("--open/--no-open", help="Open a browser, where there is a screen.")
+    ] = True,
+    # Accepted and ignored, since the address always has a token.
+    _always_secret: Annotated[bool, typer.Option("--secret", hidden=True)] = False,
+    trusted: o.Key = None,
+    reward: o.Reward = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+) -> None:
+    """Serve a live, read-only dashboard on this machine, at an address with a token.
+
+    Examples:
+      scoreledger view
+      scoreledger view scores.zip --key lab.key --no-open
+    """
+    import asyncio
+    import tempfile
+    import threading
+
+    from scoreledger.api.key_and_checkpoint import open_source
+    from scoreledger.dashboard.server import listen, serve
+    from scoreledger.projections.database import DatabaseWatcher
+
+    if bundle is not None and not os.path.exists(bundle):
+        raise InputError(f"there is no file {bundle}: name a bundle that `export` wrote")
+    watcher = DatabaseWatcher(open_source(bundle or lab, trusted, None), reward)
+
+    def announce(url: str) -> None:
+        print(url, flush=True)
+        say("the dashboard is at that address until you press Ctrl-C")
+        if open_browser:
+            threading.Thread(target=_open_in_browser, args=[url, folder], daemon=True).start()
+
+    with listen(port) as listener, tempfile.TemporaryDirectory() as folder:
+        waiting = threading.Timer(_SILENT_SEC, say, ["reading and verifying the log"])
+        waiting.start()
+        try:
+            if watcher.current()[1] is None:
+                say(f"there is no lab at {lab} yet: waiting for one")
+        finally:
+            waiting.cancel()
+        asyncio.run(serve(watcher, listener, announce))
+
+
+def _open_in_browser(url: str, folder: str) -> None:
+    """Through a file in a private folder, since every user can read a browser's command line."""
+    import webbrowser
+
+    # With no screen it would start a text browser over the terminal.
+    has_screen = sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
+    if sys.stdout.isatty() and (has_screen or "BROWSER" in os.environ):
+        page = Path(folder, "dashboard.html")
+        page.write_text(f'<!doctype html><meta http-equiv="refresh" content="0; url={url}">\n')
+        webbrowser.open(page.as_uri())

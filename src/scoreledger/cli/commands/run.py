@@ -176,8 +176,8 @@ def resume(
     """
     import asyncio
 
-    from scoreledger.api.detach import detach_unfinished
     from scoreledger.api.run import resume_sweeps
+    from scoreledger.api.workers import detach_unfinished
     from scoreledger.cli.run_plan import run_and_report, show_detached
     from scoreledger.lab.location import lab_at, shared_lab
 

@@ -69,7 +69,7 @@ def diff(
     import asyncio
 
     from scoreledger.api.snapshots import diff_snapshots
-    from scoreledger.cli.render.formats import show
+    from scoreledger.cli.render.output import show
     from scoreledger.lab.reader import Source
     from scoreledger.ledger.trees.manifest import Change
     from scoreledger.projections.rows import Rows

@@ -26,7 +26,7 @@ def list_(
       scoreledger list 'circle-*'
     """
     from scoreledger.api.tasks import CatalogueEntry, list_tasks
-    from scoreledger.cli.render.formats import is_for_people, show
+    from scoreledger.cli.render.output import is_for_people, show
     from scoreledger.projections.rows import Rows
 
     entries = list_tasks(pattern, context.obj)
@@ -125,9 +125,9 @@ def check(
       scoreledger task check my-task
       scoreledger task check 'circle-*' --env bubblewrap
     """
-    from scoreledger.api.task_check.check import TaskCheck
-    from scoreledger.api.task_check.findings import Finding
-    from scoreledger.cli.render.formats import show
+    from scoreledger.api.task_check.checks import Finding
+    from scoreledger.api.task_check.run import TaskCheck
+    from scoreledger.cli.render.output import show
     from scoreledger.cli.signals import INTERRUPTED, until_interrupted
     from scoreledger.projections.rows import Rows
     from scoreledger.runner.executors.selection import ExecutorChoice

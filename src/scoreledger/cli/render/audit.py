@@ -7,8 +7,7 @@ from scoreledger import text
 from scoreledger.api.audit import AuditedEpisode, AuditedScore, AuditResult
 from scoreledger.api.verify import SummaryLine, short_ids, summary_text
 from scoreledger.cli.options import Format
-from scoreledger.cli.render.formats import as_markdown, show, without_empty_columns
-from scoreledger.cli.render.output import say
+from scoreledger.cli.render.output import as_markdown, say, show, without_empty_columns
 from scoreledger.judge.audit.findings import Finding, Grading
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lookup import short

@@ -6,7 +6,7 @@ from itertools import chain
 
 from scoreledger import text
 from scoreledger.cli.options import Format
-from scoreledger.cli.render.formats import json_lines, markdown_line, print_csv_lines
+from scoreledger.cli.render.output import json_lines, markdown_line, print_csv_lines
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.rows import Record, Rows
 

@@ -2,10 +2,9 @@
 
 from scoreledger import text
 from scoreledger.api.display_names import by_headline_title
-from scoreledger.api.failures import Failures
+from scoreledger.api.reports import Failures
 from scoreledger.cli.options import Format
-from scoreledger.cli.render.formats import show, show_heading, show_paragraph
-from scoreledger.cli.render.output import say
+from scoreledger.cli.render.output import say, show, show_heading, show_paragraph
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.remedies import METHOD
 from scoreledger.projections.rows import Record, Rows

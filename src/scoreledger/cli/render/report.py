@@ -4,10 +4,9 @@ import math
 
 from scoreledger import text
 from scoreledger.api.display_names import headline_titles, name_columns
-from scoreledger.api.report import Report
+from scoreledger.api.reports import Report
 from scoreledger.cli.options import Format
-from scoreledger.cli.render.formats import is_for_people, show, show_heading, table_of
-from scoreledger.cli.render.output import warn
+from scoreledger.cli.render.output import is_for_people, show, show_heading, table_of, warn
 from scoreledger.projections.report import GROUP, NO_PRIMARY
 from scoreledger.projections.rows import Record, Rows
 

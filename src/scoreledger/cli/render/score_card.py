@@ -7,9 +7,15 @@ from hashlib import sha256
 
 from scoreledger import text
 from scoreledger.api import display_names
-from scoreledger.api.publish import CHECKPOINT_FILE, AuditInstructions, Claim, Contents, ScoreCard
+from scoreledger.api.report_evidence import (
+    CHECKPOINT_FILE,
+    AuditInstructions,
+    Claim,
+    Contents,
+    ScoreCard,
+)
 from scoreledger.cli.options import Format
-from scoreledger.cli.render.formats import as_markdown, show, table_of, without_empty_columns
+from scoreledger.cli.render.output import as_markdown, show, table_of, without_empty_columns
 from scoreledger.cli.render.report import show_projections, show_report
 from scoreledger.dashboard.pages.submission import readable
 from scoreledger.ledger.fold.lookup import short

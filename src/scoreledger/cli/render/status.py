@@ -2,10 +2,9 @@
 
 from scoreledger import text
 from scoreledger.api.display_names import name_columns
-from scoreledger.api.status import Cluster, Status
+from scoreledger.api.reports import Cluster, Status
 from scoreledger.cli.options import Format
-from scoreledger.cli.render.formats import show, show_heading, table_of, without_empty_columns
-from scoreledger.cli.render.output import warn
+from scoreledger.cli.render.output import show, show_heading, table_of, warn, without_empty_columns
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.rows import Record, Rows
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from scoreledger import text
 from scoreledger.api import display_names
-from scoreledger.dashboard.pages.episodes import episode_rows
+from scoreledger.dashboard.pages.lists import episode_rows
 from scoreledger.dashboard.routes import Context, Page
 from scoreledger.ledger.fold.lookup import find_sweeps
 from scoreledger.projections.database import Database

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from hashlib import sha256
 from typing import Literal, NamedTuple
 
-from scoreledger.api.publish import Contents, PayloadReader
+from scoreledger.api.report_evidence import Contents, EpisodeReader
 from scoreledger.dashboard.routes import Context, Page
 from scoreledger.errors import InputError
 from scoreledger.lab.reader import Source
@@ -38,7 +38,7 @@ class Line(NamedTuple):
 def submission(page: Page, source: Source) -> Context:
     found = find_submission(page.database, page.route.id, page.route.event)
     refs = shown_refs(found, _MOST_SHOWN_BYTES)
-    payloads = asyncio.run(PayloadReader(source, page.database, [found["episode_id"]]).read(refs))
+    payloads = asyncio.run(EpisodeReader(source, page.database, [found["episode_id"]]).read(refs))
     return submission_context(page.database, found, payloads.contents)
 
 

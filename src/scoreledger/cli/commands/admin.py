@@ -151,7 +151,7 @@ def doctor(lab: o.Lab = o.DEFAULT_LAB, output: o.Output = o.Format.TABLE) -> Non
       scoreledger doctor --lab tls://a.example:4222
     """
     from scoreledger.api.doctor import Finding, diagnose
-    from scoreledger.cli.render.formats import show
+    from scoreledger.cli.render.output import show
     from scoreledger.lab.location import lab_at
     from scoreledger.projections.rows import Rows
 

@@ -1,10 +1,10 @@
-"""Leaves sweeps to the workers of a lab at a URL: a new plan, or what is unfinished on the log."""
+"""A lab at a URL: leaves sweeps to its workers, and lists them."""
 
 import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from scoreledger.api.status import unmet_need_warnings
+from scoreledger.api.reports import unmet_need_warnings
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.fold.lookup import find_sweeps

@@ -14,7 +14,7 @@ from typing import Literal
 import msgspec
 
 from scoreledger.api.display_names import series_names, task_names
-from scoreledger.api.report import Report
+from scoreledger.api.reports import Report
 from scoreledger.errors import RedactedError
 from scoreledger.lab.reader import Source, replay_chains
 from scoreledger.ledger import events as ev
@@ -50,7 +50,7 @@ class Payloads:
     withholds: bool  # whether a bundle leaves out a task's hidden data
 
 
-class PayloadReader:
+class EpisodeReader:
     """Reads the log again for what the tables only name, such as a submission's bytes.
 
     It queries the tables only when it is made, so `read` can run while they are replaced.
@@ -164,7 +164,7 @@ def score_card(source: Source, report: Report) -> ScoreCard:
     firsts = [own[0] for own in by_agent]
     agent_refs = [state.specs[one["episode_id"]].agent_ref for one in firsts]
     quoted = [one for one in bests if one["size"] <= _MOST_QUOTED_BYTES]
-    reader = PayloadReader(source, database, {one["episode_id"] for one in quoted})
+    reader = EpisodeReader(source, database, {one["episode_id"] for one in quoted})
     payloads = run_blocking(reader.read([*agent_refs, *(one["ref"] for one in quoted)]))
 
     names = series_names(

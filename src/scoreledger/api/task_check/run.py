@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from scoreledger.api.run import RunObserver, run_plan
+from scoreledger.api.task_check.checks import Finding, Findings
 from scoreledger.api.task_check.episodes import NOTHING, REFERENCE, CheckedTask, EpisodeEnd
-from scoreledger.api.task_check.findings import Finding, Findings
 from scoreledger.api.task_check.scorers import REPEATABLE, Scorers
 from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p

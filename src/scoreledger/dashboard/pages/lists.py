@@ -1,12 +1,13 @@
-"""The page that lists episodes."""
+"""The pages that are lists: of episodes, of failures, and of the lab's custom projections."""
 
 from collections.abc import Mapping
 
 from scoreledger.api import display_names
 from scoreledger.dashboard.routes import Context, Page, Pager
-from scoreledger.ledger.sql import identifier, literal
+from scoreledger.ledger.sql import identifier, literal, literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import make_headline_episodes
+from scoreledger.projections.remedies import METHOD, remedies
 from scoreledger.projections.report import BUDGET
 from scoreledger.projections.rows import Record
 from scoreledger.projections.selection import Selection
@@ -62,3 +63,37 @@ def _agent_variants(database: Database, selection: Selection) -> list[Record]:
         SELECT DISTINCT agent, model, agent_digest, settings
         FROM episodes WHERE {selection.condition}
     """).records()
+
+
+def failures(page: Page) -> Context:
+    database, selection = page.database, page.selection
+    every = display_names.by_headline_title(remedies(database, selection).records())
+    agents, pager = page.paginate(every, (10, 100), "agent")
+    categories, most = [one for _, own in agents for one in own], len(page.span(50, 200))
+    ids = [id_ for one in categories for id_ in one["episode_ids"][:most]]
+    rows = database.rows(f"FROM failures WHERE episode_id IN ({literals(ids)})").records()
+    by_id = {row["episode_id"]: row for row in rows}
+    for one in categories:
+        one["shown"] = [by_id[id_] for id_ in one["episode_ids"][:most]]
+    [(forks,)] = database.rows(f"""
+        SELECT count(failure_category) FROM episodes
+        WHERE {selection.condition} AND fork_of IS NOT NULL AND NOT excluded
+    """).values
+    return {
+        "agents": agents,
+        "others": forks,
+        "method": METHOD,
+        "rules_problem": database.own_rules.problem,
+        "pager": pager,
+    }
+
+
+def projections(page: Page) -> Context:
+    only = page.route.table
+    span = page.span(200 if only else 20, 500)
+    found, problems = page.report.projections(span, only)
+    tables = [
+        {"name": one.name, "rows": one.rows, "pager": Pager(span, one.total, "row")}
+        for one in found
+    ]
+    return {"tables": tables, "problems": problems}

@@ -1,0 +1,228 @@
+"""The reports of a lab or a bundle: `status`, `report`, `failures` and `compare`."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from scoreledger.api.tables import Warn, When, open_database, select
+from scoreledger.errors import InputError, StoreError, did_you_mean
+from scoreledger.judge.protocol import ClusterStatus, WorkerState
+from scoreledger.lab.location import shared_lab
+from scoreledger.ledger.failures.categories import BUILT_IN
+from scoreledger.ledger.sql import literal
+from scoreledger.projections import comparison
+from scoreledger.projections.database import Database
+from scoreledger.projections.headline import headlines
+from scoreledger.projections.remedies import remedies
+from scoreledger.projections.report import episode_report, trace_report
+from scoreledger.projections.rows import Rows
+from scoreledger.projections.selection import Selection
+
+_NO_JUDGE = "no judge answers, so nothing can run: start one with `scoreledger serve`"
+_WORKER_COLUMNS = ("worker", "status", "slots", "running", "finished", "labels", "problem")
+
+
+@dataclass(frozen=True)
+class Status:
+    """A row for each sweep, or for each episode."""
+
+    rows: Rows
+    of: Literal["sweeps", "episodes"]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The judges and workers of a lab at a URL."""
+
+    judges: int
+    workers: Rows
+    warnings: list[str]  # of episodes that no worker can take
+
+
+class NoJudgeError(StoreError):
+    pass
+
+
+def status(
+    lab: str, sweep: str | None = None, *, episodes: bool = False, warn: Warn | None = None
+) -> Status:
+    """Lists episodes if asked to, for one sweep, and for a bundle that holds a part of its lab."""
+    from scoreledger.projections.status import episode_status, sweep_status
+
+    database = open_database(lab, warn=warn)
+    if sweep is None and not episodes and database.state.held is None:
+        return Status(sweep_status(database.state, is_live=database.is_live), "sweeps")
+    return Status(episode_status(database, select(database, sweep).episodes), "episodes")
+
+
+def cluster(lab: str) -> Cluster:
+    """Asks a judge of the lab. Raises NoJudgeError if none answers soon."""
+    from scoreledger.runner.lab_session import cluster_status
+
+    if (reply := cluster_status(shared_lab(lab, "--workers"))) is None:
+        raise NoJudgeError(_NO_JUDGE)
+    workers = Rows(_WORKER_COLUMNS, list(map(_worker_row, reply.workers)))
+    return Cluster(len(reply.judges), workers, unmet_need_warnings(reply.needs, reply))
+
+
+def unmet_need_warnings(
+    needs: Collection[tuple[str, ...]], reply: ClusterStatus | None
+) -> list[str]:
+    """Why episodes that need these sets of labels would wait. `reply` is None with no judge."""
+    from scoreledger.runner.workers.detach import unmet_needs
+
+    if reply is None:
+        return [_NO_JUDGE]
+    warnings = []
+    for labels in unmet_needs(needs, reply):
+        having = f" that has {' and '.join(labels)}" if labels else ""
+        flags = "".join(f" --label {one}" for one in labels if one not in ("docker", "bubblewrap"))
+        warnings.append(f"episodes wait for a worker{having}: start `scoreledger worker{flags}`")
+    return warnings
+
+
+def _worker_row(one: WorkerState) -> tuple[object, ...]:
+    state = "idle" if one.status == "working" and not one.running else one.status
+    return one.name, state, one.slots, one.running, one.finished, list(one.labels), one.problem
+
+
+_BUILT_IN_KINDS = {"episode": episode_report, "trace": trace_report, "headline": headlines}
+
+
+@dataclass(frozen=True)
+class ProjectionRows:
+    """Some rows of a custom projection, and how many it has in all."""
+
+    name: str
+    rows: Rows
+    total: int
+
+
+@dataclass(frozen=True)
+class Report:
+    """Selected episodes of one reading of the log. Each part is computed when it is asked for."""
+
+    database: Database
+    selection: Selection
+
+    def kind_named(self, name: str) -> str:
+        """The kind of rows that a user means by `name`."""
+        kind = name.strip().lower()
+        if kind in _BUILT_IN_KINDS or kind in self.database.custom.files:
+            return kind
+        known = [*_BUILT_IN_KINDS, *self.database.custom.names]
+        fix = did_you_mean(name, known, f"choose from {', '.join(known)}")
+        raise InputError(f"no --kind {name!r}: {fix}")
+
+    def rows(self, kind: str) -> Rows:
+        """Groups of rewards ("episode") or of submissions' scores ("trace"), a "headline" for each
+        sweep and agent, or all of the custom projection of that name."""
+        if compute := _BUILT_IN_KINDS.get(kind):
+            return self.database.summary(compute, self.selection)
+        custom = self.database.narrowed(self.selection)
+        if not custom.make(kind):
+            raise InputError(custom.problems[kind])
+        return self.database.rows(custom.query(kind))
+
+    def projections(
+        self, span: range, only: str | None = None
+    ) -> tuple[list[ProjectionRows], list[str]]:
+        """The rows in `span` of each custom projection, and why the broken ones are left out."""
+        database, custom = self.database, self.database.narrowed(self.selection)
+        if only is not None and only not in custom.files:
+            raise InputError(f"the lab has no projection {only!r}")
+        tables = []
+        for name in filter(custom.make, [only] if only else custom.names):
+            query = custom.query(name)
+            try:
+                rows = database.rows(f"{query} LIMIT {len(span)} OFFSET {span.start}")
+                [(total,)] = database.rows(f"SELECT count(*) FROM ({query})").values
+            except InputError as error:
+                custom.problems[name] = f"{name}: {error}"
+            else:
+                tables.append(ProjectionRows(name, rows, total))
+        return tables, list(custom.problems.values())
+
+
+def report(
+    lab: str,
+    *,
+    sweep: str | None = None,
+    tags: Sequence[str] = (),
+    by: Sequence[str] = (),
+    reward: str | None = None,
+    as_of: When = None,
+    for_others: bool = False,
+    allow: Iterable[str] = (),
+    warn: Warn | None = None,
+) -> Report:
+    """`tags` are NAME=VALUE filters, and `by` names the tags to group by as well.
+
+    A report `for_others` withholds the scorers' notes, and is refused if its episodes hold what
+    looks like a secret, unless `allow` has that finding's id.
+    """
+    database = open_database(lab, as_of, reward=reward, for_others=for_others, warn=warn)
+    selection = select(database, sweep, tags, by)
+    if for_others:
+        from scoreledger.api.secret_check import check_episodes
+
+        check_episodes(lab, selection.episodes, allow)
+    return Report(database, selection)
+
+
+def compare(
+    lab: str,
+    a: str,
+    b: str,
+    *,
+    as_harbor: bool = False,
+    reward: str | None = None,
+    as_of: When = None,
+    warn: Warn | None = None,
+) -> comparison.Comparison:
+    """Each side is a sweep, an agent, a model or NAME=VALUE, or several of those with commas.
+
+    Failures that were not the agent's fault are left out, unless they count `as_harbor`.
+    """
+    database = open_database(lab, as_of, reward=reward, warn=warn)
+    return comparison.compare(database, a, b, as_harbor=as_harbor)
+
+
+@dataclass(frozen=True)
+class Failures:
+    """The failed episodes of a lab or a sweep."""
+
+    episodes: Rows  # a row for each, with its evidence
+    categories: Rows  # a row for each agent and category, with the most to win first
+    category: str | None  # the only one that was asked for
+    without_primary: int  # episodes with several rewards, which are listed only if all fail
+
+
+def failures(
+    lab: str,
+    *,
+    sweep: str | None = None,
+    category: str | None = None,
+    reward: str | None = None,
+    as_of: When = None,
+    warn: Warn | None = None,
+) -> Failures:
+    database = open_database(lab, as_of, reward=reward, needs_rules=True, warn=warn)
+    selection = select(database, sweep)
+    chosen = None if category is None else _category_named(database, category)
+    only = f"AND category = {literal(chosen)}" if chosen else ""
+    episodes = database.rows(f"FROM failures WHERE {selection.condition} {only}")
+    ranked = remedies(database, selection)
+    categories = (one for one in ranked.records() if chosen in (None, one["category"]))
+    [(without_primary,)] = database.rows(f"""
+        SELECT count(*) FROM log.outcomes WHERE {selection.condition} AND counts AND lacks_primary
+    """).values
+    return Failures(episodes, Rows.of(ranked.columns, categories), chosen, without_primary)
+
+
+def _category_named(database: Database, name: str) -> str:
+    known = [one.name for one in (*BUILT_IN, *database.own_rules.categories)]
+    if (category := name.strip().lower()) not in known:
+        fix = did_you_mean(category, known, f"choose from {', '.join(known)}")
+        raise InputError(f"no category {category!r}: {fix}")
+    return category
