@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,9 @@ def adapt(copy: Path, *, is_judged: bool) -> None:
     for part in (copy, *copy.glob("steps/*")):
         for name in _ENTRY_FILES:
             if (path := part / name).is_file():
-                content = path.read_bytes()
-                clean = decode_text(content, "surrogateescape").encode(errors="surrogateescape")
+                clean = content = path.read_bytes()
+                with suppress(UnicodeError):  # damaged UTF-16, in a file that may never be used
+                    clean = decode_text(content, "surrogateescape").encode(errors="surrogateescape")
                 if name.endswith(".sh") and clean.partition(b"\n")[0].endswith(b"\r"):
                     clean = clean.replace(b"\r\n", b"\n")
                 if clean != content:

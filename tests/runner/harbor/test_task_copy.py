@@ -34,3 +34,10 @@ def test_a_script_saved_on_windows_is_made_to_run_and_a_clean_file_keeps_its_byt
     task_copy.adapt(project.root, is_judged=False)
     assert script.read_bytes() == "#!/bin/bash\necho é\n".encode()
     assert instruction.read_bytes() == not_utf8
+
+
+def test_a_file_that_is_only_partly_utf_16_is_left_as_it_is(project):
+    solution = project.write("solution/solve.sh", "")
+    solution.write_bytes(appended_to := "echo 1".encode("utf-16") + b"\n")
+    task_copy.adapt(project.root, is_judged=False)
+    assert solution.read_bytes() == appended_to
