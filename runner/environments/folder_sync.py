@@ -71,7 +71,9 @@ class FolderCopy:
 
     async def update(self, transfer: Transfer, listing: _Listing, *, is_paused: bool) -> bool:
         """Whether it had to copy anything."""
-        kept, left_out = await asyncio.to_thread(_chosen, listing, transfer.max_bytes)
+        kept, left_out = await asyncio.to_thread(
+            select, listing.sizes, transfer.max_bytes, listing.refused
+        )
         same = {path for path in kept if self._stamps.get(path) == listing.stamps[path]}
         same -= listing.unsettled
         wanted = [path for path in listing.sizes if path in kept and path not in same]
@@ -147,7 +149,7 @@ class FolderSync:
             return True
 
         def stamps_of(listing: _Listing) -> dict[str, bytes]:
-            kept, _ = _chosen(listing, self._transfer.max_bytes)
+            kept, _ = select(listing.sizes, self._transfer.max_bytes, listing.refused)
             return {path: listing.stamps[path] for path in kept}
 
         now, after = await self._list()
@@ -197,10 +199,6 @@ def _add_record(listing: _Listing, record: bytes, now: int, *, links: bool) -> N
         listing.stamps[path] = record[: -len(name)]
         if b".000000000" in changed and now - int(changed_sec) <= _TIMESTAMP_GRAIN_SEC:
             listing.unsettled.add(path)
-
-
-def _chosen(listing: _Listing, max_bytes: int) -> tuple[set[str], list[LeftOut]]:
-    return select(listing.sizes, max_bytes, listing.refused)
 
 
 def _left_out(listing: _Listing, missing: set[str], copy: UnpackedFolder) -> list[LeftOut]:

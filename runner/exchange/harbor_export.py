@@ -51,9 +51,10 @@ async def export_jobs(replay: Replay, sweep_ids: list[str], output: Path) -> lis
             continue
         with tempfile.TemporaryDirectory(dir=output, prefix=".") as scratch:
             (draft := Path(scratch, "job")).mkdir()
+            suffixes = _arm_suffixes([one.spec for one in tries])
             results = [
-                await _write_trial(replay, one, mark, draft, folder)
-                for one, mark in zip(tries, _arm_suffixes([one.spec for one in tries]), strict=True)
+                await _write_trial(replay, one, suffix, draft, folder)
+                for one, suffix in zip(tries, suffixes, strict=True)
             ]
             size, latest = len(episodes) + group.never_begun(state), group.sweeps[-1]
             job = _job_result(latest, state.sweeps[latest].planned_at, size, results)
@@ -70,17 +71,17 @@ def _arm_suffixes(specs: list[EpisodeSpec]) -> list[str]:
     budgets = defaultdict[tuple[bytes, str], set[Limits]](set)
     for spec in specs:
         budgets[arm_of(spec), spec.task_digest].add(spec.limits)
-    gridded = {arm for (arm, _), limits in budgets.items() if len(limits) > 1}
-    marks = [
-        digest([arm_of(spec).decode(), arm_of(spec) in gridded and asdict(spec.limits)])
+    varied = {arm for (arm, _), limits in budgets.items() if len(limits) > 1}  # in budget
+    keys = [
+        digest([arm_of(spec).decode(), arm_of(spec) in varied and asdict(spec.limits)])
         for spec in specs
     ]
     arms = defaultdict[tuple[str, str | None], set[str]](set)
-    for spec, mark in zip(specs, marks, strict=True):
-        arms[_pool_of(spec)].add(mark)
+    for spec, key in zip(specs, keys, strict=True):
+        arms[_pool_of(spec)].add(key)
     return [
-        f"@{short(mark)}" if len(arms[_pool_of(spec)]) > 1 else ""
-        for spec, mark in zip(specs, marks, strict=True)
+        f"@{short(key)}" if len(arms[_pool_of(spec)]) > 1 else ""
+        for spec, key in zip(specs, keys, strict=True)
     ]
 
 
@@ -90,7 +91,7 @@ def _pool_of(spec: EpisodeSpec) -> tuple[str, str | None]:
 
 
 async def _write_trial(
-    replay: Replay, ended: Try, mark: str, draft: Path, job: Path
+    replay: Replay, ended: Try, suffix: str, draft: Path, job: Path
 ) -> TrialResult:
     name = _folder_name(ended.spec.task, ended.spec.id)
     folder, session = draft / name, draft.with_name(ended.spec.id)
@@ -108,7 +109,7 @@ async def _write_trial(
     )
     _apply_log(result, ended, replay.state.episodes[ended.spec.id])
     # Harbor knows an agent by its class, which two of the user's arms may share.
-    result.agent_info.name = ended.spec.agent + mark
+    result.agent_info.name = ended.spec.agent + suffix
     result.trial_name = result.config.trial_name = name
     result.trial_uri, result.config.trials_dir = (job / name).resolve().as_uri(), job
     spec = ended.spec

@@ -11,7 +11,6 @@ import msgspec
 from msgspec.structs import replace
 
 from scoreledger.judge import protocol as p
-from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.canonical_json import digest
 from scoreledger.ledger.events import AgentEnded, EpisodeImported, ImportedJob, SweepPlanned, Usage
 from scoreledger.ledger.fold.lab import LabState
@@ -28,6 +27,9 @@ type MatchStatus = Literal["new", "there", "changed", "interrupted"]
 type _Series = tuple[str, str, str | None]  # a task, an agent and a model
 type _Results = Counter[tuple[float | None, int | None]]
 
+_IN_FLIGHT = 16
+_TRACES_AT_ONCE = 2  # each may hold a long line in memory, several times over
+
 
 @dataclass(frozen=True, slots=True)
 class Match:
@@ -40,37 +42,122 @@ class Match:
     is_logged: bool
 
 
+class Recorded(NamedTuple):
+    name: str
+    matches: list[Match]
+    has_logged: bool = False
+    by_plugin: bool = False  # so nothing was imported
+
+
+class Recorder:
+    """Has the judge log a job's plan, and those of its trials that the lab lacks."""
+
+    def __init__(self, session: Session, state: LabState) -> None:
+        self._session = session
+        self._matcher = TrialMatcher(state)
+        self._jobs = _KnownJobs(state)
+        self._reading = asyncio.Semaphore(_TRACES_AT_ONCE)
+        self._unsealed = {
+            id_: set(sweep.specs)
+            for id_, sweep in state.sweeps.items()
+            if sweep.is_planned and sweep.is_imported and not sweep.is_sealed
+        }
+
+    async def record(self, job: ForeignJob) -> Recorded:
+        if not (matches := self._matcher.match(job, await self._store_agents(job))):
+            return Recorded(job.names[0], [])
+        known = self._jobs.find_or_add(job, matches)
+        if known.was_recorded(job):
+            return Recorded(known.name, matches, by_plugin=True)
+        facts = ImportedJob(
+            key=known.key, is_whole=job.is_whole, planned=job.planned, agents=job.agents
+        )
+        due = [match for match in matches if not match.is_logged]
+        has_changed = (job.is_whole and facts != known.facts) or known.recorded is not None
+        is_superseded = any(match.spec.id in self._matcher.superseded for match in matches)
+        if has_logged := bool(due or has_changed or is_superseded):
+            sweep_id = await self._plan(known.name, facts, matches)
+            known.facts, known.recorded = facts if job.is_whole else known.facts, None
+            waiting = iter(due)
+            workers = [
+                asyncio.create_task(self._log_trials(sweep_id, waiting)) for _ in range(_IN_FLIGHT)
+            ]
+            try:
+                await asyncio.gather(*workers)
+            finally:
+                for worker in workers:
+                    worker.cancel()
+                await asyncio.wait(workers)
+        # These include the job's earlier sweeps, from when some of its trials were running.
+        for sweep_id, episodes in list(self._unsealed.items()):
+            if episodes <= self._matcher.sealed:
+                await self._session.judge.ask(p.Settle(sweep_id))
+                del self._unsealed[sweep_id]
+        return Recorded(known.name, matches, has_logged)
+
+    async def _store_agents(self, job: ForeignJob) -> dict[str, str]:
+        configs = {trial.spec.agent_digest: trial.agent_config for trial in job.trials}
+        return {
+            agent: await store_agent(self._session, AgentRecord(config, "", [], []))
+            for agent, config in configs.items()
+        }
+
+    async def _plan(self, name: str, facts: ImportedJob, matches: list[Match]) -> str:
+        specs = [match.spec for match in matches]
+        in_order = sorted(specs, key=lambda spec: spec.id)
+        sweep_id = digest(msgspec.to_builtins([facts, in_order]))[:ID_CHARS]
+        header = SweepPlanned(name, len(specs), RetryPolicy((), 0), Pacing(), facts)
+        await log_specs(self._session, sweep_id, header, specs)
+        self._unsealed[sweep_id] = {spec.id for spec in specs}
+        return sweep_id
+
+    async def _log_trials(self, sweep_id: str, waiting: Iterator[Match]) -> None:
+        for match in waiting:
+            for request in await self._requests(sweep_id, match):
+                await self._session.judge.ask(request)
+            self._matcher.add(match)
+
+    async def _requests(self, sweep_id: str, match: Match) -> list[p.Import]:
+        request = p.Import(sweep=sweep_id, episode=match.spec.id, source=match.source)
+        if (result := match.trial.result) is None:
+            return [replace(request, why_unreadable=match.trial.why_unreadable)]
+        ending = result.ending
+        if result.entries:
+            async with self._reading:
+                ending = replace(ending, trace=await store_trace(self._session, result.entries()))
+        request = replace(
+            request, t=result.seconds, usage=result.usage, was_verified=result.was_verified
+        )
+        *early, last = [
+            replace(request, first_point=number * p.POINTS_PER_EVENT, points=points)
+            for number, points in enumerate(batched(result.points(), p.POINTS_PER_EVENT))
+        ] or [request]
+        return [*early, replace(last, ending=ending)]
+
+
 class TrialMatcher:
-    """The lab's imported episodes, with those that this command has added."""
+    """Decides which episode each trial is: one of the lab's, one just added, or a new one."""
 
     def __init__(self, state: LabState) -> None:
         self._specs = {id_: one for id_, one in state.specs.items() if one.evidence == "imported"}
         episodes = {id_: state.episodes[id_] for id_ in self._specs}
         self._started = {id_ for id_, episode in episodes.items() if episode.tries}
-        self._sealed = {id_ for id_, episode in episodes.items() if episode.is_sealed}
+        self.sealed = {id_ for id_, episode in episodes.items() if episode.is_sealed}
         self._sources: dict[str, EpisodeImported] = {}
         self._by_trial_id: dict[tuple[str | None, str], str] = {}
         self._by_job: defaultdict[str | None, set[str]] = defaultdict(set)
-        self._current: dict[
-            tuple[str | None, str], str
-        ] = {}  # by job and trial: its latest episode
-        self._superseded = {id_ for group in sweep_groups(state) for id_ in group.superseded}
+        self._current: dict[tuple[str | None, str], str] = {}  # by job and trial: the latest id
+        self.superseded = {id_ for group in sweep_groups(state) for id_ in group.superseded}
         for id_, episode in episodes.items():
             if episode.imported:
                 self._index(id_, episode.imported)
-
-    def is_sealed(self, episode_id: str) -> bool:
-        return episode_id in self._sealed
-
-    def is_superseded(self, match: Match) -> bool:
-        return match.spec.id in self._superseded
 
     def add(self, match: Match) -> None:
         self._specs[id_ := match.spec.id] = match.spec
         self._index(id_, match.source)
         if match.source.has_result:
             self._started.add(id_)
-            self._sealed.add(id_)
+            self.sealed.add(id_)
 
     def match(self, job: ForeignJob, agent_refs: dict[str, str]) -> list[Match]:
         """`agent_refs` are by `agent_digest`. A trial that the job holds twice comes once."""
@@ -89,7 +176,7 @@ class TrialMatcher:
         self._by_job[source.job].add(episode_id)
         if source.trial_id:
             self._by_trial_id.setdefault((source.trial_id, source.trial), episode_id)
-        if source.has_result and episode_id not in self._superseded:
+        if source.has_result and episode_id not in self.superseded:
             self._current[source.job, source.trial] = episode_id
 
     def _assign_ids(self, job: ForeignJob) -> dict[str, tuple[ForeignTrial, str]]:
@@ -158,7 +245,7 @@ class TrialMatcher:
 
     def _match(self, trial: ForeignTrial, spec: EpisodeSpec, key: str) -> Match:
         source, old = replace(trial.source, job=key), self._sources.get(spec.id)
-        if old and spec.id in self._sealed:
+        if old and spec.id in self.sealed:
             return Match(trial, spec, old, "there", is_logged=True)
         if source.has_result:
             is_changed = self._current.get((key, source.trial), spec.id) != spec.id
@@ -168,7 +255,7 @@ class TrialMatcher:
 
 
 @dataclass
-class KnownJob:
+class _KnownJob:
     name: str  # as its plans are logged
     key: str
     episodes: set[str] = field(default_factory=set)
@@ -186,18 +273,18 @@ class KnownJob:
         return self.recorded is not None and (found == self.recorded or not job.is_whole)
 
 
-class KnownJobs:
+class _KnownJobs:
     """The lab's sweeps that came from a job, by an import or through the Harbor plugin."""
 
     def __init__(self, state: LabState) -> None:
-        self._jobs: list[KnownJob] = []
+        self._jobs: list[_KnownJob] = []
         self._names = {sweep.plan.name for sweep in state.sweeps.values()}
         for group in sweep_groups(state):
             plans = [state.sweeps[id_] for id_ in group.sweeps]
             if (key := job_key_of(state, plans[-1])) is None:
                 continue
             planned = {id_ for one in plans for id_ in one.specs}
-            known = KnownJob(plans[-1].plan.name, key, planned, group.job)
+            known = _KnownJob(plans[-1].plan.name, key, planned, group.job)
             if not plans[-1].is_imported:
                 episodes = (state.episodes[id_] for id_ in group.current_episodes(state))
                 tries = [episode.current for episode in episodes if episode.is_sealed]
@@ -206,7 +293,7 @@ class KnownJobs:
                 )
             self._jobs.append(known)
 
-    def find_or_add(self, job: ForeignJob, matches: list[Match]) -> KnownJob:
+    def find_or_add(self, job: ForeignJob, matches: list[Match]) -> _KnownJob:
         source, episodes = matches[0].source, {match.spec.id for match in matches}
         assert source.job is not None
         # All tide stores have one key, and so may Harbor jobs that have no id.
@@ -217,7 +304,7 @@ class KnownJobs:
         else:
             numbered = (f"{job.names[0]}-{number}" for number in range(2, len(self._names) + 3))
             name = next(one for one in (*job.names, *numbered) if one not in self._names)
-            self._jobs.append(known := KnownJob(name, source.job))
+            self._jobs.append(known := _KnownJob(name, source.job))
             self._names.add(name)
         known.episodes |= episodes
         return known
@@ -233,101 +320,7 @@ def _start_order(trial: ForeignTrial) -> tuple[bool, float, str]:
 
 
 def _reward_and_tokens(
-    ending: Ending | AgentEnded, usage: Usage
+    ending: p.Ending | AgentEnded, usage: Usage
 ) -> tuple[float | None, int | None]:
     """The plugin does not log a trial's name, so results are told by their reward and tokens."""
     return ending.rewards.get("reward"), usage.n_total_tokens or None
-
-
-_IN_FLIGHT = 16
-_TRACES_AT_ONCE = 2  # each may hold a long line in memory, several times over
-
-
-class Recorded(NamedTuple):
-    name: str
-    matches: list[Match]
-    has_logged: bool = False
-    by_plugin: bool = False  # so nothing was imported
-
-
-class Recorder:
-    def __init__(self, session: Session, state: LabState) -> None:
-        self._session = session
-        self._matcher = TrialMatcher(state)
-        self._jobs = KnownJobs(state)
-        self._reading = asyncio.Semaphore(_TRACES_AT_ONCE)
-        self._unsealed = {
-            id_: set(sweep.specs)
-            for id_, sweep in state.sweeps.items()
-            if sweep.is_planned and sweep.is_imported and not sweep.is_sealed
-        }
-
-    async def record(self, job: ForeignJob) -> Recorded:
-        if not (matches := self._matcher.match(job, await self._store_agents(job))):
-            return Recorded(job.names[0], [])
-        known = self._jobs.find_or_add(job, matches)
-        if known.was_recorded(job):
-            return Recorded(known.name, matches, by_plugin=True)
-        facts = ImportedJob(
-            key=known.key, is_whole=job.is_whole, planned=job.planned, agents=job.agents
-        )
-        due = [match for match in matches if not match.is_logged]
-        has_changed = (job.is_whole and facts != known.facts) or known.recorded is not None
-        if has_logged := bool(due or has_changed or any(map(self._matcher.is_superseded, matches))):
-            sweep_id = await self._plan(known.name, facts, matches)
-            known.facts, known.recorded = facts if job.is_whole else known.facts, None
-            waiting = iter(due)
-            workers = [
-                asyncio.create_task(self._log_trials(sweep_id, waiting)) for _ in range(_IN_FLIGHT)
-            ]
-            try:
-                await asyncio.gather(*workers)
-            finally:
-                for worker in workers:
-                    worker.cancel()
-                await asyncio.wait(workers)
-        # These include the job's earlier sweeps, from when some of its trials were running.
-        for sweep_id, episodes in list(self._unsealed.items()):
-            if all(map(self._matcher.is_sealed, episodes)):
-                await self._session.judge.ask(p.Settle(sweep_id))
-                del self._unsealed[sweep_id]
-        return Recorded(known.name, matches, has_logged)
-
-    async def _store_agents(self, job: ForeignJob) -> dict[str, str]:
-        configs = {trial.spec.agent_digest: trial.agent_config for trial in job.trials}
-        return {
-            agent: await store_agent(self._session, AgentRecord(config, "", [], []))
-            for agent, config in configs.items()
-        }
-
-    async def _plan(self, name: str, facts: ImportedJob, matches: list[Match]) -> str:
-        specs = [match.spec for match in matches]
-        in_order = sorted(specs, key=lambda spec: spec.id)
-        sweep_id = digest(msgspec.to_builtins([facts, in_order]))[:ID_CHARS]
-        header = SweepPlanned(name, len(specs), RetryPolicy((), 0), Pacing(), facts)
-        await log_specs(self._session, sweep_id, header, specs)
-        self._unsealed[sweep_id] = {spec.id for spec in specs}
-        return sweep_id
-
-    async def _log_trials(self, sweep_id: str, waiting: Iterator[Match]) -> None:
-        for match in waiting:
-            for request in await self._requests(sweep_id, match):
-                await self._session.judge.ask(request)
-            self._matcher.add(match)
-
-    async def _requests(self, sweep_id: str, match: Match) -> list[p.Import]:
-        request = p.Import(sweep=sweep_id, episode=match.spec.id, source=match.source)
-        if (result := match.trial.result) is None:
-            return [replace(request, why_unreadable=match.trial.why_unreadable)]
-        ending = result.ending
-        if result.entries:
-            async with self._reading:
-                ending = replace(ending, trace=await store_trace(self._session, result.entries()))
-        request = replace(
-            request, t=result.seconds, usage=result.usage, was_verified=result.was_verified
-        )
-        *early, last = [
-            replace(request, first_point=number * p.POINTS_PER_EVENT, points=points)
-            for number, points in enumerate(batched(result.points(), p.POINTS_PER_EVENT))
-        ] or [request]
-        return [*early, replace(last, ending=ending)]

@@ -16,7 +16,7 @@ from scoreledger.ledger.spec import EpisodeSpec
 
 # The runner's signal that the budget is spent. Windows lacks it, and must still import this.
 INTERRUPT = getattr(signal, "SIGUSR2", signal.SIGTERM)
-MODEL_FREE = ("oracle", "nop")  # agents
+MODEL_FREE = ("oracle", "nop")  # the agents that call no model
 
 _LENGTH_BYTES = 4
 
@@ -54,7 +54,7 @@ class TrialRequest(msgspec.Struct, frozen=True, kw_only=True):
     unreported: str  # the file for usage that the runner did not live to hear of
     max_folder_bytes: int
     begins_fork: bool
-    restores_system: bool
+    restores_system: bool = True  # what the agent had installed
     halted: Ending | None  # why the agent is not to run any more
 
 

@@ -24,9 +24,8 @@ if TYPE_CHECKING:
     from harbor.models.agent.context import AgentContext
     from harbor.models.trial.result import TrialResult
 
-_MAX_NAMES = 100  # of rewards, and of models
 SUBMISSIONS_FILE = "verifier/submissions.jsonl"
-
+_MAX_NAMES = 100  # of rewards, and of models
 _MAX_POINTS = 100_000
 _MAX_LINE_CHARS = 2**16
 

@@ -19,94 +19,22 @@ from scoreledger.runner.lab_session import Session
 from scoreledger.runner.traces.exceptions import TrialException, exceptions_in, steps_of
 from scoreledger.runner.traces.files import TrialFiles
 
-KEPT_CHARS = 64 * 2**10  # of what cannot be read
+_KEPT_CHARS = 64 * 2**10  # of what cannot be read
 MAX_LINE_CHARS = 64 * 2**20
 MAX_POST_BYTES = 4 * 2**20
 _MAX_POST_EVENTS = 10_000
-
-
-def read_events(body: bytes) -> list[TraceEntry]:
-    """One event, a list of them, or one a line. Raises ValueError."""
-    text = decode_text(body, "replace")
-    try:
-        whole = parse(text)
-        records = whole if isinstance(whole, list) else [whole]
-    except ValueError:
-        lines = filter(str.strip, text.split("\n"))
-        records = list(map(parse, islice(lines, _MAX_POST_EVENTS + 1)))
-    if len(records) > _MAX_POST_EVENTS:
-        raise ValueError(f"there are over {_MAX_POST_EVENTS:,}")
-    entries = []
-    for number, record in enumerate(records):
-        if not (isinstance(record, dict) and (kind := as_name(record.get("event_type")))):
-            raise ValueError(f"number {number} has no event_type")
-        entries.append(_event_entry(kind, record, None, None))
-    if len(msgspec.json.encode(entries)) > MAX_BATCH_BYTES:
-        raise ValueError("they are too large")
-    return entries
-
-
-def as_event(entry: TraceEntry) -> dict[str, Any]:
-    """As it was posted."""
-    known = {"event_type": entry.type, "timestamp": entry.time, "iteration": entry.step}
-    return known | {"data": entry.data} | (entry.extra or {})
-
-
-def runtime_entries(files: TrialFiles, name: str) -> Iterator[TraceEntry]:
-    label, number = files.label(name), 0
-    with files.open_text(name) as file:
-        while rest := (line := file.readline(MAX_LINE_CHARS)):
-            number += 1
-            while len(rest) == MAX_LINE_CHARS and not rest.endswith("\n"):
-                rest = file.readline(MAX_LINE_CHARS)
-            # A file that was appended to may have a byte-order mark on any line.
-            if text := files.mask.over_text(line).strip().removeprefix("\ufeff"):
-                yield _line_entry(text, label, number)
-
-
-def unreadable(file: str | None, line: int | None, text: str, why: str) -> TraceEntry:
-    """The entry that stands in a trace for what could not be read."""
-    return TraceEntry(
-        "unreadable", file, line, data={"text": text[:KEPT_CHARS]}, extra={"why": why}
-    )
-
-
-def _line_entry(text: str, file: str, line: int) -> TraceEntry:
-    try:
-        record = parse(text)
-    except ValueError as error:
-        return unreadable(file, line, text, str(error))
-    if not isinstance(record, dict):
-        return TraceEntry("unknown", file, line, data=record)
-    if (kind := as_name(record.get("event_type"))) is None:
-        kind = "harness" if record.get("record_type") == "harness" else "unknown"
-        return TraceEntry(kind, file, line, data=record)
-    return _event_entry(kind, record, file, line)
-
-
-def _event_entry(
-    kind: str, record: dict[str, Any], file: str | None, line: int | None
-) -> TraceEntry:
-    if kind.startswith("trial."):
-        kind = f"agent.{kind}"  # only Harbor and the verifier speak for the trial
-    time, step = as_time(record.get("timestamp")), as_count(record.get("iteration"))
-    taken = {"event_type": kind, "timestamp": time, "iteration": step}
-    extra = {
-        key: value
-        for key, value in record.items()
-        if key != "data" and (key not in taken or taken[key] != value)
-    }
-    return TraceEntry(kind, file, line, time, step, record.get("data"), extra or None)
-
 
 _CHUNK_BYTES = 2**20
 # A terminal's, or Windows'; a lone \r starts no new line. Each run of \r is tried only once.
 _LINE_END = re.compile(r"(?<!\r)\r+\n")
 _SPEAKERS = ("system", "user", "agent")
-_MOST_AGENT_LOGS = 200  # of one step
+_MAX_AGENT_LOGS = 200  # of one step
 _AGENT_LOGS = ("*.txt", "*.log", "command-*/stdout.txt", "command-*/stderr.txt")
 
 type _Reader = Callable[[TrialFiles, str], Iterator[TraceEntry]]
+
+_BATCH_BYTES = 2 * 2**20
+MAX_ENTRY_BYTES = MAX_BATCH_BYTES - 2 * _BATCH_BYTES
 
 
 def trial_entries(files: TrialFiles) -> Iterator[TraceEntry]:
@@ -117,7 +45,7 @@ def trial_entries(files: TrialFiles) -> Iterator[TraceEntry]:
                 if files.has(name):
                     yield from read(files, name)
             except OSError as error:
-                yield unreadable(files.label(name), None, "", error.strerror or "")
+                yield _unreadable(files.label(name), None, "", error.strerror or "")
     for raised in exceptions_in(result):
         yield exception_entry(raised, "result.json")
 
@@ -136,14 +64,39 @@ def _step_folders(files: TrialFiles, result: dict[str, Any]) -> list[str]:
 
 def _sources(files: TrialFiles, folder: str) -> Iterator[tuple[_Reader, str]]:
     """The files that make a trace, in its order, each with its reader."""
-    yield runtime_entries, f"{folder}agent/{RUNTIME_FILE}"
+    yield _runtime_entries, f"{folder}agent/{RUNTIME_FILE}"
     yield _trajectory_entries, f"{folder}agent/trajectory.json"
     for pattern in _AGENT_LOGS:
-        for name in files.matching(f"{folder}agent", pattern)[-_MOST_AGENT_LOGS:]:
+        for name in files.matching(f"{folder}agent", pattern)[-_MAX_AGENT_LOGS:]:
             yield partial(log_entries, head=0, tail=8 * 2**10), name
     yield _verifier_log, f"{folder}verifier/test-stdout.txt"
     yield _verifier_log, f"{folder}verifier/test-stderr.txt"
     yield _test_summary, f"{folder}verifier/ctrf.json"
+
+
+def _runtime_entries(files: TrialFiles, name: str) -> Iterator[TraceEntry]:
+    label, number = files.label(name), 0
+    with files.open_text(name) as file:
+        while rest := (line := file.readline(MAX_LINE_CHARS)):
+            number += 1
+            while len(rest) == MAX_LINE_CHARS and not rest.endswith("\n"):
+                rest = file.readline(MAX_LINE_CHARS)
+            # A file that was appended to may have a byte-order mark on any line.
+            if text := files.mask.over_text(line).strip().removeprefix("\ufeff"):
+                yield _line_entry(text, label, number)
+
+
+def _line_entry(text: str, file: str, line: int) -> TraceEntry:
+    try:
+        record = parse(text)
+    except ValueError as error:
+        return _unreadable(file, line, text, str(error))
+    if not isinstance(record, dict):
+        return TraceEntry("unknown", file, line, data=record)
+    if (kind := as_name(record.get("event_type"))) is None:
+        kind = "harness" if record.get("record_type") == "harness" else "unknown"
+        return TraceEntry(kind, file, line, data=record)
+    return _event_entry(kind, record, file, line)
 
 
 def _trajectory_entries(files: TrialFiles, name: str) -> Iterator[TraceEntry]:
@@ -152,8 +105,8 @@ def _trajectory_entries(files: TrialFiles, name: str) -> Iterator[TraceEntry]:
         whole = files.json(name)
     except ValueError as error:
         with files.open_text(name) as file:
-            head = files.mask.over_text(file.read(2 * KEPT_CHARS))
-        yield unreadable(label, 1, head, files.label(str(error)))
+            head = files.mask.over_text(file.read(2 * _KEPT_CHARS))
+        yield _unreadable(label, 1, head, files.label(str(error)))
         return
     steps = whole.pop("steps") if isinstance(part(whole).get("steps"), list) else []
     yield TraceEntry("trajectory", label, data=whole)
@@ -172,7 +125,7 @@ def log_entries(files: TrialFiles, name: str, *, head: int, tail: int) -> Iterat
         text = _LINE_END.sub("\n", data.removeprefix(codecs.BOM_UTF8).decode(errors="replace"))
         return TraceEntry("trial.log", files.label(name), line, data={"text": text})
 
-    with files.open(name) as file:
+    with (files.folder / name).open("rb") as file:
         descriptor = file.fileno()
         if (size := os.fstat(descriptor).st_size) <= head + tail:
             if size:
@@ -203,14 +156,60 @@ def _test_summary(files: TrialFiles, name: str) -> Iterator[TraceEntry]:
         yield TraceEntry("trial.tests", files.label(name), data=summary)
 
 
-_BATCH_BYTES = 2 * 2**20
-MAX_ENTRY_BYTES = MAX_BATCH_BYTES - 2 * _BATCH_BYTES
+def _unreadable(file: str | None, line: int | None, text: str, why: str) -> TraceEntry:
+    """The entry that stands in a trace for what could not be read."""
+    return TraceEntry(
+        "unreadable", file, line, data={"text": text[:_KEPT_CHARS]}, extra={"why": why}
+    )
+
+
+def read_events(body: bytes) -> list[TraceEntry]:
+    """From a POST: one event, a list of them, or one a line. Raises ValueError."""
+    text = decode_text(body, "replace")
+    try:
+        whole = parse(text)
+        records = whole if isinstance(whole, list) else [whole]
+    except ValueError:
+        lines = filter(str.strip, text.split("\n"))
+        records = list(map(parse, islice(lines, _MAX_POST_EVENTS + 1)))
+    if len(records) > _MAX_POST_EVENTS:
+        raise ValueError(f"there are over {_MAX_POST_EVENTS:,}")
+    entries = []
+    for number, record in enumerate(records):
+        if not (isinstance(record, dict) and (kind := as_name(record.get("event_type")))):
+            raise ValueError(f"number {number} has no event_type")
+        entries.append(_event_entry(kind, record, None, None))
+    if len(msgspec.json.encode(entries)) > MAX_BATCH_BYTES:
+        raise ValueError("they are too large")
+    return entries
+
+
+def as_event(entry: TraceEntry) -> dict[str, Any]:
+    """The entry as the agent posted it."""
+    known = {"event_type": entry.type, "timestamp": entry.time, "iteration": entry.step}
+    return known | {"data": entry.data} | (entry.extra or {})
+
+
+def _event_entry(
+    kind: str, record: dict[str, Any], file: str | None, line: int | None
+) -> TraceEntry:
+    if kind.startswith("trial."):
+        kind = f"agent.{kind}"  # only Harbor and the verifier speak for the trial
+    time, step = as_time(record.get("timestamp")), as_count(record.get("iteration"))
+    taken = {"event_type": kind, "timestamp": time, "iteration": step}
+    extra = {
+        key: value
+        for key, value in record.items()
+        if key != "data" and (key not in taken or taken[key] != value)
+    }
+    return TraceEntry(kind, file, line, time, step, record.get("data"), extra or None)
 
 
 async def store_trace(
     session: Session, entries: Iterable[TraceEntry], first: int = 0
 ) -> tuple[TraceBatch, ...]:
-    """`entries` are read in a thread. `first` is the number of the first in its try."""
+    """Reads `entries` in a thread, and holds one batch in memory at a time. `first` is the number
+    of the first entry in its try."""
 
     def store(put: Put) -> tuple[TraceBatch, ...]:
         batches = compact_batches(entries, first)
@@ -224,10 +223,10 @@ def compact_batches(entries: Iterable[TraceEntry], first: int = 0) -> Iterator[l
     for n, whole in enumerate(entries, first):
         entry = compactor.rewrite(n, whole)
         if len(encoded := msgspec.json.encode(entry)) > MAX_ENTRY_BYTES:
-            encoded = msgspec.json.encode(whole)[:KEPT_CHARS]
+            encoded = msgspec.json.encode(whole)[:_KEPT_CHARS]
             why = f"it is over {MAX_ENTRY_BYTES >> 20} MiB"
             compactor = Compactor()  # nothing may refer to what is left out
-            cut = unreadable(whole.file, whole.line, encoded.decode(errors="replace"), why)
+            cut = _unreadable(whole.file, whole.line, encoded.decode(errors="replace"), why)
             entry = compactor.rewrite(n, cut)
         batch.append(entry)
         if (size := size + len(encoded)) >= _BATCH_BYTES:

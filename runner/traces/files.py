@@ -3,7 +3,7 @@
 import io
 import os
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from scoreledger.files import encoding_of
 from scoreledger.ledger.secret_masking import Mask
@@ -35,9 +35,6 @@ class TrialFiles:
     def label(self, name: str) -> str:
         """A file's name as it may be logged."""
         return foreign_json.valid_text(self.mask.over_name(name))
-
-    def open(self, name: str) -> BinaryIO:
-        return (self.folder / name).open("rb")
 
     def open_text(self, name: str) -> io.TextIOWrapper:
         file = (self.folder / name).open("rb")

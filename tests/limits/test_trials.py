@@ -14,7 +14,7 @@ from scoreledger.runner.exchange import tide_import
 from scoreledger.runner.exchange.discovery import discover
 from scoreledger.runner.harbor import results
 from scoreledger.runner.harbor.host import regrade
-from scoreledger.runner.traces import entries as agent_events
+from scoreledger.runner.traces import entries as trace_entries
 from scoreledger.runner.traces import files
 from scoreledger.runner.traces.entries import trial_entries
 from scoreledger.runner.traces.files import TRIALS
@@ -64,7 +64,7 @@ def test_json_files(tmp_path, monkeypatch, limit):
 
 @row("A line of `agent-runtime.jsonl`")
 def test_lines_of_a_trace(tmp_path, monkeypatch, limit):
-    lower(monkeypatch, agent_events, "MAX_LINE_CHARS", limit, 100)
+    lower(monkeypatch, trace_entries, "MAX_LINE_CHARS", limit, 100)
     lines = "".join('{"event_type": "a"'.ljust(n - 1) + "}\n" for n in (100, 101, 99))
     assert types(tmp_path, RUNTIME, lines) == ["a", "unreadable", "a"]
 

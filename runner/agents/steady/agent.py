@@ -1,6 +1,7 @@
 """steady as Harbor sees it: the agent's class, and its usage and trajectory in Harbor's formats."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,6 +17,7 @@ from harbor.agents.capabilities import AgentCapabilities
 from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext, ModelUsage
 
+from scoreledger.runner.agents.environment_variables import URL
 from scoreledger.runner.agents.steady.conversation import Event
 from scoreledger.runner.agents.steady.journal import Journal, write_log
 from scoreledger.runner.agents.steady.options import NAME, SteadyOptions
@@ -64,7 +66,8 @@ class SteadyAgent(BaseAgent):
         if not self.model_name:
             raise ValueError(f"{NAME} needs a model: give one with --model")
         self._model = Model(self.model_name, self.model_connection, self.options)
-        self._journal = Journal(self.logs_dir, RunnerClient.of_this_episode())
+        url = os.environ.get(URL)  # plain Harbor has none
+        self._journal = Journal(self.logs_dir, RunnerClient(url) if url else None)
 
     async def run(
         self, instruction: str, environment: BaseEnvironment, context: AgentContext
@@ -104,14 +107,12 @@ def _report_to_harbor(events: Sequence[Event], context: AgentContext, logs: Path
         model: ModelUsage(**_totals([reply for reply in replies if reply["model"] == model]))
         for model in dict.fromkeys(reply["model"] for reply in replies)
     }
-    if steps := [
-        step | {"step_id": n} for n, step in enumerate(list(_trajectory_steps(events)), start=1)
-    ]:
+    if steps := list(_trajectory_steps(events)):
         whole = {
             "schema_version": "ATIF-v1.6",
             "session_id": events[0].run_id,
             "agent": {"name": NAME, "version": VERSION, "model_name": events[0].data.get("model")},
-            "steps": steps,
+            "steps": [step | {"step_id": n} for n, step in enumerate(steps, start=1)],
             "final_metrics": {f"total_{_METRICS[name]}": total for name, total in totals.items()},
         }
         write_log(logs / "trajectory.json", json.dumps(whole, indent=1).encode())

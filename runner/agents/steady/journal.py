@@ -50,22 +50,18 @@ class Journal:
         """That run's instruction is taken as given, since the log's copy may be masked."""
         if self.events or self.runner is None:
             return Resumption(False, [])
-        logged, saved = (
-            list(_steady_events(await self.runner.events())),
-            list(_steady_events(self._read_file())),
-        )
-        last_logged, last_saved = (
-            max((e.event_id for e in one), default=-1) for one in (logged, saved)
-        )
+        logged = list(_steady_events(await self.runner.events()))
+        saved = list(_steady_events(self._read_file()))
+        last_logged = max((event.event_id for event in logged), default=-1)
+        last_saved = max((event.event_id for event in saved), default=-1)
         self._posted = len(logged)
         for event in logged + [event for event in saved if event.event_id > last_logged]:
             if (event.event_type, event.run_id) == ("agent.start", run_id):
                 event.data["instruction"] = instruction
             self._add(event)
         self.loaded = len(self.events)
-        return Resumption(
-            bool(saved and not logged), [e for e in logged if e.event_id > last_saved]
-        )
+        since_snapshot = [event for event in logged if event.event_id > last_saved]
+        return Resumption(bool(saved and not logged), since_snapshot)
 
     def open_run(self, run_id: str) -> None:
         """Harbor gives each step a folder of logs of its own."""

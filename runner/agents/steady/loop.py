@@ -129,7 +129,7 @@ class Loop:
     async def _files_written(self, call: object, result: ToolResult) -> list[str]:
         """Kept for reminders, since after a resume no file looks new."""
         if isinstance(call, tools.WriteFile):
-            return [] if result.failed else [self._shell.shortest(call.path)]
+            return [] if result.failed else [self._shell.relative_path(call.path)]
         knows_few = len(self._conversation.progress.files) <= prompts.FILES_NAMED
         return await self._shell.changed_files() if self._options.reminders and knows_few else []
 
@@ -170,9 +170,7 @@ class FileRecovery:
 
     def __init__(self, journal: Journal, toolbox: Tools) -> None:
         self.digest: str | None = None  # of the files at the last snapshot
-        self.half_done: str | None = (
-            None  # the label of a call that changed files and gave no result
-        )
+        self.half_done: str | None = None  # a call that changed files and gave no result, by label
         self._journal = journal
         self._runner = journal.runner
         self._tools = toolbox

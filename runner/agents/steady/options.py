@@ -58,5 +58,5 @@ class SteadyOptions(AgentOptions):
 
     def settings(self) -> dict[str, Any]:
         """With the defaults, so that an episode's identity holds what it ran with."""
-        harbor_s = {name for name in AgentOptions.model_fields if not getattr(self, name)}
-        return self.model_dump(mode="json", exclude=harbor_s, exclude_none=True)
+        unset_of_harbor = {name for name in AgentOptions.model_fields if not getattr(self, name)}
+        return self.model_dump(mode="json", exclude=unset_of_harbor, exclude_none=True)

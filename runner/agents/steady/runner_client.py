@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,7 +11,7 @@ from typing import Any, NoReturn
 import aiohttp
 import msgspec
 
-from scoreledger.runner.agents.environment_variables import FEEDBACK, STEP, URL
+from scoreledger.runner.agents.environment_variables import FEEDBACK, STEP
 
 _STOP_SEC = 60.0
 
@@ -52,11 +51,6 @@ class LedgerError(RuntimeError):
 class RunnerClient:
     def __init__(self, url: str) -> None:
         self._url = url
-
-    @classmethod
-    def of_this_episode(cls) -> "RunnerClient | None":
-        """None under plain Harbor."""
-        return cls(os.environ[URL]) if os.environ.get(URL) else None
 
     async def events(self) -> list[Any]:
         return list(await self._request_or_raise("GET", "events"))

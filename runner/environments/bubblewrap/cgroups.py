@@ -36,7 +36,8 @@ class Cgroup:
     def launcher(self) -> list[str]:
         """What the sandbox's command is to begin with. It needs our environment variables."""
         cpus, memory_mb = self._wanted
-        if not (cpus or memory_mb) or _can_make_children() or not (scope := _systemd_scope()):
+        needs_scope = (cpus or memory_mb) and not (_parent("cpu") or _parent("memory"))
+        if not needs_scope or not (scope := _systemd_scope()):
             return []
         limits = [f"CPUQuota={max(1, round(cpus * 100))}%"] if cpus else []
         limits += [f"MemoryMax={memory_mb}M", "MemorySwapMax=0"] if memory_mb else []
@@ -117,21 +118,15 @@ def _limits_in(folder: Path, controller: str) -> Iterator[float]:
         yield number("cpu.cfs_quota_us") / number("cpu.cfs_period_us")
 
 
-def _can_make_children() -> bool:
-    return bool(_parent("cpu") or _parent("memory"))
-
-
 def _parent(controller: str) -> Path | None:
     """Our own cgroup, if we may give a child of it that controller's limit."""
     folder = _folder_of(os.getpid(), controller)
     if folder is None or not os.access(folder, os.W_OK):
         return None
     handed_down = folder / "cgroup.subtree_control"  # only version 2 has it
-    return (
-        None
-        if handed_down.exists() and controller not in handed_down.read_text().split()
-        else folder
-    )
+    if handed_down.exists() and controller not in handed_down.read_text().split():
+        return None
+    return folder
 
 
 def _folder_of(pid: int, controller: str) -> Path | None:

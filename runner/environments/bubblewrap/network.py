@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -90,9 +90,7 @@ class HostPorts:
         self._opening = asyncio.Lock()
 
     async def open(self, endpoint: Endpoint) -> None:
-        async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            await forward(reader, writer, endpoint.host, endpoint.port)
-
+        carry = partial(forward, host=endpoint.host, port=endpoint.port)
         inside = (endpoint.address, endpoint.port)
         async with self._opening:
             if inside not in self._opened:

@@ -46,6 +46,7 @@ async def verify_again(
 ) -> Ending:
     """`files` are the task's. With no reward, the ending's detail says why."""
     from scoreledger.runner.harbor import task_copy
+    from scoreledger.runner.harbor.settings import environment_config
 
     if "session" in ended.partial:  # a verifier would fail the agent for what is missing
         raise InputError("its last snapshot left out some of the trial's files")
@@ -58,7 +59,11 @@ async def verify_again(
         task_copy.adapt(task, is_judged=False)
         if (trial := await _restore_trial(replay, ended, scratch / "source")) is None:
             return Ending("environment", detail="its trial's artifacts are not on the log")
-        config = _settings(ended, access, scratch) | {
+        name = ended.spec.isolation if access.as_logged else "bubblewrap"
+        settings = fill_in(ended.spec.settings or {}) if access.as_logged else {}
+        options = {"scratch": str(scratch), "offline": not access.network}
+        config = settings | {
+            "environment": environment_config(name, settings, **options),
             "task": {"path": str(task)},
             "trial_name": cleanup.trial_name(task.name, owner_id(scratch)),
             "trials_dir": str(scratch / "trials"),
@@ -113,17 +118,6 @@ async def _restore_trial(replay: Replay, ended: Try, folder: Path) -> Path | Non
         if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
             path.unlink()
     return next((found.parent for found in folder.glob(f"{TRIALS}/*/result.json")), None)
-
-
-def _settings(ended: Try, access: VerifierAccess, scratch: Path) -> dict[str, Any]:
-    from scoreledger.runner.harbor.settings import environment_config
-
-    name = ended.spec.isolation if access.as_logged else "bubblewrap"
-    settings: dict[str, Any] = fill_in(ended.spec.settings or {}) if access.as_logged else {}
-    environment = environment_config(
-        name, settings, scratch=str(scratch), offline=not access.network
-    )
-    return settings | {"environment": environment}
 
 
 async def _run(config: dict[str, Any], access: VerifierAccess, scratch: Path) -> Ending:

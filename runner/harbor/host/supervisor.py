@@ -75,7 +75,7 @@ async def _run_on_usable_system(
 
 
 class _Supervisor:
-    """Of one process."""
+    """Runs one trial process to its end. It is also the sandbox that snapshots talk to."""
 
     def __init__(self, context: ExecutionContext, request: m.TrialRequest) -> None:
         self.blames_system = False
@@ -85,7 +85,6 @@ class _Supervisor:
         self._ending: Ending | None = None
         self._has_started_agent = False
         self._ignored_budget = False
-        self._is_gone = asyncio.Event()
         self._agent_stopped = asyncio.Event()
 
     @property
@@ -133,18 +132,12 @@ class _Supervisor:
         return Ending(cause, exit_code, "TrialProcessError", tail_of(log) or None)
 
     async def _watch(self) -> None:
-        async with in_background(self._serve()) as serving:
+        async with in_background(self._channel.serve(self._answer)) as self._serving:
             try:
-                await run_unless(self._enforce_budget(), _result_of(serving))
+                await run_unless(self._enforce_budget(), _result_of(self._serving))
             except asyncio.CancelledError:
                 await self._shut_down()
                 raise
-
-    async def _serve(self) -> None:
-        try:
-            await self._channel.serve(self._answer)
-        finally:
-            self._is_gone.set()
 
     async def _enforce_budget(self) -> None:
         """Returns only if the agent will not stop when its budget is spent."""
@@ -162,7 +155,7 @@ class _Supervisor:
         await asyncio.Future()
 
     async def _keep_interrupting(self) -> None:
-        while not self._is_gone.is_set():
+        while not self._serving.done():
             await asyncio.sleep(_INTERRUPT_EVERY_SEC)
             with suppress(ProcessLookupError):
                 os.kill(self._pid, m.INTERRUPT)
@@ -170,7 +163,7 @@ class _Supervisor:
     async def _shut_down(self) -> None:
         with suppress(ChannelClosedError, TimeoutError):
             await asyncio.wait_for(self._channel.tell(m.Shutdown()), _PING_SEC)
-            await asyncio.wait_for(self._is_gone.wait(), _SHUTDOWN_SEC)
+            await asyncio.wait([self._serving], timeout=_SHUTDOWN_SEC)
 
     async def gather(self, *, pauses: bool) -> CopyReport | None:
         try:
@@ -233,7 +226,6 @@ def _request(context: ExecutionContext, settings: dict[str, Any]) -> m.TrialRequ
         unreported=str(workspace.unreported),
         max_folder_bytes=context.snapshots.max_bytes,
         begins_fork=bool(spec.fork) and not context.epoch.opened.standing.snapshots,
-        restores_system=True,
         halted=context.epoch.spent(),
     )
 

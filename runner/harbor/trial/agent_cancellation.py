@@ -20,7 +20,7 @@ _MARKER = "SCORELEDGER_COMMAND"
 _TRIAL = secrets.token_hex(8)
 TRIAL_MARKER = f"{_MARKER}={_TRIAL}"  # in the variables of all this trial's commands
 _KILL_SEC = 8
-_UNWIND_SEC = {True: 60.0, False: 1.0}  # by whether it may clean up
+_UNWIND_SEC = {True: 60.0, False: 1.0}  # by whether the agent may clean up
 # Of the processes with the marker, those in the oldest one's group. A server that the agent has
 # sent to the background has a group of its own, and stays for the verifier.
 _KILL = r"""

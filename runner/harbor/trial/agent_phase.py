@@ -153,9 +153,8 @@ class AgentPhase:
         if conversation.turns and (began := time.monotonic()) >= self._snapshot_due:
             await self._runner.tell(m.TakeSnapshot())
             cost = time.monotonic() - began
-            self._snapshot_due = (
-                time.monotonic() + (cost > _CHEAP_SNAPSHOT_SEC) * cost * _REST_RATIO
-            )
+            if cost > _CHEAP_SNAPSHOT_SEC:
+                self._snapshot_due = time.monotonic() + cost * _REST_RATIO
         await self._after_call()  # a summary may have been paid for
 
     async def _after_call(self) -> None:

@@ -23,7 +23,7 @@ def main(job: str) -> None:
     if job == "trial":
         runner = socket.socket(fileno=os.dup(0))
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        asyncio.run(_run_trial(runner))
+        asyncio.run(_run_trial(runner))  # it exits
     output = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the user's code may print
     question = json.load(sys.stdin)

@@ -24,9 +24,7 @@ class TrialProgress(msgspec.Struct):
     owners: dict[str, Owners] = {}  # by folder in the sandbox
     systems: list[str] = []  # the names of those that may have been saved, the newest first
     lists_systems: bool = False  # format 1 kept that list only on Docker
-    steps: dict[
-        str, StepProgress
-    ] = {}  # those that have begun; a task without steps has one, named ""
+    steps: dict[str, StepProgress] = {}  # those begun; a task without steps has one, named ""
 
     @classmethod
     def load(cls, session: Path) -> "TrialProgress":

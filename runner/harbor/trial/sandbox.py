@@ -30,7 +30,7 @@ from scoreledger.runner.harbor.trial.progress import TrialProgress
 from scoreledger.runner.harbor.trial.usage import MOVED_RECORDS
 from scoreledger.runner.traces.files import ARTIFACT
 
-MAX_PAUSE_SEC = 30  # after which they go on by themselves, in case this process has died
+MAX_PAUSE_SEC = 30  # then the processes go on by themselves, in case this one has died
 # A process is stopped only once its parent has, and goes on before it, or a shell would put it in
 # the background. One that the agent had stopped stays so.
 _STOP = r"""
@@ -68,6 +68,9 @@ trap - EXIT
 ( sleep $longest & trap "kill $!" TERM; wait; kill -CONT $stopped ) </dev/null >/dev/null &
 echo "$! $stopped"
 """
+
+STATE_DIR = "/scoreledger/state"
+_LOGS = ("/logs/agent", "/logs/artifacts")
 
 
 class TrialSandbox:
@@ -135,53 +138,12 @@ class TrialSandbox:
             await self.bubblewrap.sandbox.open_host_ports(endpoints_in(given))
 
 
-class SandboxPause:
-    """Stops the agent's processes for a moment, so that a snapshot's files are of one moment."""
-
-    def __init__(self, transfer: Transfer, *, has_own_processes: bool) -> None:
-        """Unless a sandbox is known to hold nothing else, only the agent's commands are stopped:
-        a cloud's has the provider's daemon, and another may show the whole host."""
-        self._transfer = transfer
-        self._marker = "" if has_own_processes else agent_cancellation.TRIAL_MARKER
-        self._stopping: asyncio.Task[list[int]] | None = None
-
-    @property
-    def is_on(self) -> bool:
-        return self._stopping is not None
-
-    async def begin(self) -> None:
-        agent_cancellation.may_act.clear()
-        self._stopping = self._stopping or asyncio.create_task(self._stop())
-        await asyncio.shield(self._stopping)
-
-    async def end(self) -> None:
-        stopping, self._stopping = self._stopping, None
-        if stopping is None:
-            return
-        try:
-            if pids := await stopping:
-                watchdog, *stopped = map(str, pids)
-                with suppress(Exception):  # the sandbox may be gone
-                    await self._transfer.run(f"kill -CONT {' '.join(stopped)}; kill {watchdog}")
-        finally:
-            agent_cancellation.may_act.set()
-
-    async def _stop(self) -> list[int]:
-        """A failure is harmless: the copy then notices that files have changed."""
-        with suppress(Exception):
-            settings = f"marker={self._marker} longest={MAX_PAUSE_SEC}"
-            printed = (await self._transfer.run(settings + _STOP)).stdout or ""
-            return [int(word) for word in printed.split() if word.isdecimal()]
-        return []
-
-
-STATE_DIR = "/scoreledger/state"
-_LOGS = ("/logs/agent", "/logs/artifacts")
-
-
 class SandboxFolders:
-    """bubblewrap mounts the work and state folders. Elsewhere they are copied: a remote sandbox
-    has no mounts, and a container's root would leave files that the user cannot read."""
+    """Copies a sandbox's folders out for a snapshot, and back in for a resume.
+
+    bubblewrap mounts the work and state folders. Elsewhere they are copied: a remote sandbox
+    has no mounts, and a container's root would leave files that the user cannot read.
+    """
 
     def __init__(
         self,
@@ -320,3 +282,43 @@ class SandboxFolders:
 def _work_folder(workdir: str) -> str:
     workdir = posixpath.normpath(workdir.strip())
     return "/app" if workdir == "/" else workdir
+
+
+class SandboxPause:
+    """Stops the agent's processes for a moment, so that a snapshot's files are of one moment."""
+
+    def __init__(self, transfer: Transfer, *, has_own_processes: bool) -> None:
+        """Unless a sandbox is known to hold nothing else, only the agent's commands are stopped:
+        a cloud's has the provider's daemon, and another may show the whole host."""
+        self._transfer = transfer
+        self._marker = "" if has_own_processes else agent_cancellation.TRIAL_MARKER
+        self._stopping: asyncio.Task[list[int]] | None = None
+
+    @property
+    def is_on(self) -> bool:
+        return self._stopping is not None
+
+    async def begin(self) -> None:
+        agent_cancellation.may_act.clear()
+        self._stopping = self._stopping or asyncio.create_task(self._stop())
+        await asyncio.shield(self._stopping)
+
+    async def end(self) -> None:
+        stopping, self._stopping = self._stopping, None
+        if stopping is None:
+            return
+        try:
+            if pids := await stopping:
+                watchdog, *stopped = map(str, pids)
+                with suppress(Exception):  # the sandbox may be gone
+                    await self._transfer.run(f"kill -CONT {' '.join(stopped)}; kill {watchdog}")
+        finally:
+            agent_cancellation.may_act.set()
+
+    async def _stop(self) -> list[int]:
+        """A failure is harmless: the copy then notices that files have changed."""
+        with suppress(Exception):
+            settings = f"marker={self._marker} longest={MAX_PAUSE_SEC}"
+            printed = (await self._transfer.run(settings + _STOP)).stdout or ""
+            return [int(word) for word in printed.split() if word.isdecimal()]
+        return []
