@@ -18,7 +18,7 @@ from scoreledger.judge.server import Judge
 from scoreledger.judge.writer import LogWriter
 from scoreledger.lab.embedded_server import EmbeddedServer
 from scoreledger.lab.folder import LabFolder
-from scoreledger.lab.judge_process import judge_service
+from scoreledger.lab.services import judge_service
 from scoreledger.system import locks
 
 

@@ -10,7 +10,7 @@ from scoreledger.errors import InputError, VerificationError
 from scoreledger.files import read_text, replace_file
 from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger.keys import SIGNATURE_BYTES, PublicKey
-from scoreledger.ledger.vrf import VrfKey
+from scoreledger.ledger.series import VrfKey
 
 _OWNER_ONLY = 0o600
 

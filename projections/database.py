@@ -12,11 +12,10 @@ import duckdb
 import msgspec
 
 from scoreledger.errors import InputError, did_you_mean, system_error
-from scoreledger.lab.connection import HeadWatcher
 from scoreledger.lab.folder import LabFolder
-from scoreledger.lab.judge_process import judge_service
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import Source
+from scoreledger.lab.services import HeadWatcher, judge_service
 from scoreledger.lab.trusted_folders import is_trusted, why_untrusted
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.sql import complaint, connect

@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING
 
 from scoreledger import errors
 from scoreledger.judge import protocol as p
-from scoreledger.lab.connection import connect_to, store_in_use
 from scoreledger.lab.embedded_server import EmbeddedServer
 from scoreledger.lab.folder import LabFolder
-from scoreledger.lab.judge_process import judge_service
 from scoreledger.lab.location import RemoteLab
+from scoreledger.lab.services import connect_to, judge_service, store_in_use
 from scoreledger.lab.trusted_folders import trust_if_new
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore

@@ -5,8 +5,9 @@ from functools import cache, partial
 
 from scoreledger.errors import VerificationError
 from scoreledger.ledger import events as ev
-from scoreledger.ledger import series, vrf
-from scoreledger.ledger.bundle import scope
+from scoreledger.ledger import series
+from scoreledger.ledger import series as vrf
+from scoreledger.ledger.bundle import contents
 from scoreledger.ledger.bundle.contents import Excerpt, Inclusion, Stage
 from scoreledger.ledger.checkpoints import Note, heads_root
 from scoreledger.ledger.fold.lab import LabState
@@ -102,8 +103,8 @@ class ExcerptVerifier(LedgerVerifier):
             raise VerificationError(
                 f"an attempt is unreported: the bundle withholds a plan of sweep {partly_shown}"
             )
-        if missing := scope.required(state, sweeps, episodes) - self.episodes:
-            spec = scope.planned(state)[min(missing)]
+        if missing := contents.required_episodes(state, sweeps, episodes) - self.episodes:
+            spec = contents.planned_specs(state)[min(missing)]
             raise VerificationError(
                 f"an attempt is unreported: the bundle lacks episode {spec.id}, "
                 f"attempt {spec.attempt} of {spec.agent} on {spec.task}"

@@ -8,9 +8,9 @@ import duckdb
 
 from scoreledger.errors import VerificationError
 from scoreledger.lab.folder import LabFolder
-from scoreledger.lab.judge_process import is_live
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import Source, replay_lab
+from scoreledger.lab.services import is_live
 from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.replay import ReplayState

@@ -13,9 +13,8 @@ from functools import cached_property
 import pytest
 import typer
 
-from scoreledger.lab.connection import store_in_use
 from scoreledger.lab.folder import LabFolder
-from scoreledger.lab.judge_process import judge_service
+from scoreledger.lab.services import judge_service, store_in_use
 from tests.docs import parsing, snippets
 from tests.docs.blocks import PAGES, blocks_in, commands_in
 from tests.docs.excuses import EXCUSES, RUN_ELSEWHERE, excuse_for

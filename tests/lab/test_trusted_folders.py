@@ -3,10 +3,9 @@ import shutil
 import pytest
 
 from scoreledger import InputError
-from scoreledger.lab.connection import store_in_use
 from scoreledger.lab.folder import LabFolder
-from scoreledger.lab.judge_process import rotate_key
 from scoreledger.lab.location import lab_at
+from scoreledger.lab.services import rotate_key, store_in_use
 from scoreledger.lab.trusted_folders import distrust, is_trusted, trust, trust_if_new
 
 

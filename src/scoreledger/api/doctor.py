@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from scoreledger.errors import ScoreledgerError
-from scoreledger.lab.connection import connect_to
 from scoreledger.lab.embedded_server import find_server, server_version
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import replay_lab
+from scoreledger.lab.services import connect_to
 from scoreledger.ledger.store.jetstream import replicas_of_log
 from scoreledger.ledger.store.remote_connection import own_credentials
 from scoreledger.runner.environments.bubblewrap import cgroups, network

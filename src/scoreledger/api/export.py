@@ -22,9 +22,8 @@ from scoreledger.lab.export import Selection, Written, write_bundle
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab, lab_at
 from scoreledger.lab.reader import Source, read_lab
-from scoreledger.ledger.bundle.contents import CONTENTS, decode_contents
+from scoreledger.ledger.bundle.contents import CONTENTS, decode_contents, other_attempts
 from scoreledger.ledger.bundle.reader import open_archive
-from scoreledger.ledger.bundle.scope import other_attempts
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import (
     episodes_of_sweeps,

@@ -7,9 +7,9 @@ from pathlib import Path
 from scoreledger.errors import InputError
 from scoreledger.files import read_text
 from scoreledger.lab.folder import LabFolder
-from scoreledger.lab.judge_process import rotate_key
 from scoreledger.lab.pinned_keys import public_key_of
 from scoreledger.lab.reader import Source
+from scoreledger.lab.services import rotate_key
 from scoreledger.ledger.checkpoints import Note, find_note
 from scoreledger.ledger.keys import PublicKey
 

@@ -19,7 +19,7 @@ from scoreledger.errors import RedactedError
 from scoreledger.lab.reader import Source, replay_chains
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.blob_references import BlobReferences
-from scoreledger.ledger.bundle.scope import other_attempts
+from scoreledger.ledger.bundle.contents import other_attempts
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.records import Head

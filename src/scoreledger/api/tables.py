@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from scoreledger.api.key_and_checkpoint import parse_checkpoint
 from scoreledger.errors import InputError, did_you_mean
 from scoreledger.lab.reader import Source
-from scoreledger.ledger.bundle.scope import other_attempts
+from scoreledger.ledger.bundle.contents import other_attempts
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.fold.lookup import episodes_of_sweeps, find_sweeps
 from scoreledger.projections.rows import Rows

@@ -8,7 +8,7 @@ from pathlib import Path
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import Source
 from scoreledger.lab.verify import Verified, verified
-from scoreledger.ledger.bundle.scope import other_attempts, planned
+from scoreledger.ledger.bundle.contents import other_attempts, planned_specs
 from scoreledger.ledger.events import sweep_chain
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import short
@@ -120,7 +120,7 @@ def _attempts(state: LabState, left_out: list[str]) -> str:
             f"this bundle LEAVES OUT {counted(len(left_out), 'other attempt')} at the same task, "
             f"by the same agent and on the same budget: {short_ids(left_out)}"
         )
-    rest = len(planned(state)) - len(state.episodes) + state.withheld
+    rest = len(planned_specs(state)) - len(state.episodes) + state.withheld
     return f"none is left out; the lab has planned {counted(rest, 'other episode')}, on other terms"
 
 

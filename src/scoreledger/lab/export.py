@@ -14,8 +14,8 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.blob_references import BlobReferences, WalkResult
 from scoreledger.ledger.bundle import contents as c
+from scoreledger.ledger.bundle.contents import Disclosure, may_reveal_hidden_data, required_episodes
 from scoreledger.ledger.bundle.excerpts import ExcerptProver, is_shown, published_size
-from scoreledger.ledger.bundle.scope import Disclosure, may_reveal_hidden_data, required
 from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.payloads import PayloadReader
@@ -34,7 +34,7 @@ class Selection:
         """None for the whole lab."""
         if not (self.sweeps or self.episodes):
             return None
-        return required(state, self.sweeps, self.episodes)
+        return required_episodes(state, self.sweeps, self.episodes)
 
 
 class Written(NamedTuple):

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import msgspec
 
 from scoreledger.errors import ScoreledgerError, StoreError
-from scoreledger.lab.connection import connect_to
 from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.services import connect_to
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store.log import LogReader
 from scoreledger.ledger.verifier import LogVerifier, Progress

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from scoreledger.errors import InputError, VerificationError
 from scoreledger.files import replace_file
-from scoreledger.lab.connection import connect_to, store_in_use
 from scoreledger.lab.folder import LabFolder
-from scoreledger.lab.judge_process import judge_service, restore_public_key
 from scoreledger.lab.location import RemoteLab
+from scoreledger.lab.services import connect_to, judge_service, restore_public_key, store_in_use
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import LAB_CHAIN
 from scoreledger.ledger.keys import PublicKey

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scoreledger.errors import VerificationError
-from scoreledger.lab.connection import connect_to, store_in_use
 from scoreledger.lab.folder import LabFolder
-from scoreledger.lab.judge_process import is_live
 from scoreledger.lab.location import RemoteLab, lab_at
 from scoreledger.lab.parallel_replay import LogPart, replay_in_parallel
 from scoreledger.lab.pinned_keys import load_anchors, pin
+from scoreledger.lab.services import connect_to, is_live, store_in_use
 from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import LAB_CHAIN, Event

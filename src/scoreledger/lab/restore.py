@@ -6,11 +6,11 @@ from itertools import groupby
 
 from scoreledger.errors import InputError, system_error
 from scoreledger.files import atomic_replace, replace_file
-from scoreledger.lab.connection import connect_to
 from scoreledger.lab.embedded_server import EmbeddedServer
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import Source
+from scoreledger.lab.services import connect_to
 from scoreledger.lab.trusted_folders import trust
 from scoreledger.lab.verify import Verified, verified
 from scoreledger.ledger.payloads import PayloadReader

@@ -1,19 +1,22 @@
-"""Connects to a lab's store, whether that is in a folder or at a URL."""
+"""Reaches a lab's store and its judge, whether the lab is in a folder or at a URL."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from scoreledger.errors import ScoreledgerError, system_error
+from scoreledger.errors import InputError, ScoreledgerError, StoreError, system_error
 from scoreledger.lab.embedded_server import EmbeddedServer, Role
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab
-from scoreledger.lab.trusted_folders import refuse_links_in_store
+from scoreledger.lab.trusted_folders import refuse_links, refuse_links_in_store
 from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.jetstream import last_sequence
 from scoreledger.ledger.store.remote_connection import RemoteNatsConnection, own_credentials
 from scoreledger.system import startup
+from scoreledger.system.shared_service import SharedService
 
 _POLL_SEC = 0.5
 
@@ -63,3 +66,38 @@ class HeadWatcher:
             finally:
                 self._has_polled.set()
             await asyncio.sleep(_POLL_SEC)
+
+
+def judge_service(folder: LabFolder) -> SharedService:
+    return SharedService(
+        "judge", folder.run, folder.store / "judge.lock", lambda: _judge_command(folder)
+    )
+
+
+def is_live(folder: LabFolder) -> bool:
+    """Whether an open epoch may have a runner. A shared lab's judges close those that have none."""
+    return isinstance(folder, RemoteLab) or judge_service(folder).has_users()
+
+
+def restore_public_key(folder: LabFolder) -> None:
+    """Has the public key written again, by a process that may read the private one."""
+    subprocess.run([*_judge_command(folder), "--write-public-key"], capture_output=True)
+
+
+def rotate_key(folder: LabFolder) -> None:
+    if isinstance(folder, RemoteLab):
+        raise InputError(
+            "a key is rotated while nothing else can write, so only in a folder: restore a backup "
+            "there, rotate it, and import that into new servers"
+        )
+    refuse_links(folder, to_run=True)
+    refuse_links_in_store(folder)
+    folder.create()
+    done = subprocess.run([*_judge_command(folder), "--rotate-key"], capture_output=True, text=True)
+    if done.returncode:
+        raise StoreError(done.stderr.strip().rpartition("\n")[2] or "the judge was killed")
+
+
+def _judge_command(folder: LabFolder) -> list[str]:
+    # -P keeps the user's own modules, such as a judge.py in the current folder, off the path.
+    return [sys.executable, "-P", "-m", "scoreledger.judge", str(folder.root)]
