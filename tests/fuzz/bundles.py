@@ -9,7 +9,7 @@ import zlib
 from collections import defaultdict
 from functools import cache
 
-from scoreledger.api.key_and_checkpoint import open_source
+from scoreledger.api.verify import open_source
 from scoreledger.ledger.checkpoints import Checkpoint, heads_root
 from scoreledger.ledger.merkle import MerkleTree, leaf_hash
 from scoreledger.ledger.payloads import SALT_BYTES, Blob

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from scoreledger.api.key_and_checkpoint import open_source
+from scoreledger.api.verify import open_source
 from tests.support.bundles import by_the_example, verify
 from tests.support.golden import GOLDEN, unpack_lab
 

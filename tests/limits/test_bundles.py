@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from scoreledger.api.key_and_checkpoint import open_source
+from scoreledger.api.verify import open_source
 from scoreledger.ledger.bundle.contents import decode_contents
 from scoreledger.ledger.bundle.reader import Archive
 from scoreledger.ledger.payloads import SALT_BYTES, Blob, PayloadReader

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scoreledger.api.key_and_checkpoint import Given, open_source
+from scoreledger.api.verify import Given, open_source
 from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
 from scoreledger.lab.folder import LabFolder

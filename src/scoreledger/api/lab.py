@@ -10,8 +10,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from scoreledger.api import key_and_checkpoint
-from scoreledger.api.key_and_checkpoint import Given, open_source
+from scoreledger.api import verify as key_and_checkpoint
 from scoreledger.api.lab_calls import (
     Texts,
     as_names,
@@ -28,6 +27,7 @@ from scoreledger.api.run import Row, RunObserver, as_row, cancel_episodes, resum
 from scoreledger.api.snapshots import diff_snapshots, write_snapshot
 from scoreledger.api.tables import When, open_database
 from scoreledger.api.trust import set_trust
+from scoreledger.api.verify import Given, open_source
 from scoreledger.api.workers import DetachedSweep, detach_plan, detach_unfinished, why_waiting
 from scoreledger.errors import InputError
 from scoreledger.lab.folder import LabFolder

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from scoreledger.api.key_and_checkpoint import parse_checkpoint
+from scoreledger.api.verify import parse_checkpoint
 from scoreledger.errors import InputError, did_you_mean
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.bundle.contents import other_attempts

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from scoreledger import InputError, Lab, VerificationError
-from scoreledger.api.key_and_checkpoint import open_source
+from scoreledger.api.verify import open_source
 from scoreledger.lab import reader
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import Source

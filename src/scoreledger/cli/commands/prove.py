@@ -26,7 +26,7 @@ def key(
       scoreledger key > lab.key
       scoreledger key --rotate
     """
-    from scoreledger.api.key_and_checkpoint import public_key
+    from scoreledger.api.verify import public_key
     from scoreledger.lab.location import lab_at
 
     in_force = public_key(folder := lab_at(lab), rotate=rotate)
@@ -41,7 +41,7 @@ def checkpoint(lab: o.Lab = o.DEFAULT_LAB) -> None:
     Examples:
       scoreledger checkpoint > lab.checkpoint
     """
-    from scoreledger.api import key_and_checkpoint as api
+    from scoreledger.api import verify as api
     from scoreledger.lab.location import lab_at
 
     folder = lab_at(lab)
@@ -68,7 +68,7 @@ def verify(
       scoreledger verify scores.zip --key lab.key --checkpoint lab.checkpoint
     """
     from scoreledger.api import verify as api
-    from scoreledger.api.key_and_checkpoint import open_source
+    from scoreledger.api.verify import open_source
 
     if bundle and not bundle.exists():
         raise InputError(f"there is no file {bundle}: name a bundle that `export` wrote")
@@ -107,7 +107,7 @@ def audit(
     from rich.progress import Progress
 
     from scoreledger.api import audit as api
-    from scoreledger.api.key_and_checkpoint import open_source
+    from scoreledger.api.verify import open_source
     from scoreledger.cli.render.audit import print_audit
 
     if target and (os.path.isfile(target) or target.lower().endswith(".zip")):

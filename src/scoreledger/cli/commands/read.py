@@ -299,7 +299,7 @@ def view(
     import tempfile
     import threading
 
-    from scoreledger.api.key_and_checkpoint import open_source
+    from scoreledger.api.verify import open_source
     from scoreledger.dashboard.server import listen, serve
     from scoreledger.projections.database import DatabaseWatcher
 
