@@ -12,7 +12,7 @@ from scoreledger.errors import InputError
 from scoreledger.files import SettingsFile
 from scoreledger.ledger.spec import MAX_COUNT, MAX_SECONDS, PACKAGE_PATTERN, PYTHON_PATTERN, Rules
 
-DEFAULT_TIME_SEC = 600.0
+_DEFAULT_TIME_SEC = 600.0
 OUR_SCORER = "tests/score.py"
 TIDE_SCORER = "environment/score.py"
 _RESCALE_ANCHORS = (
@@ -27,7 +27,7 @@ type _Interval = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 
 
 class _AgentTable(msgspec.Struct):
-    timeout_sec: _Seconds = DEFAULT_TIME_SEC
+    timeout_sec: _Seconds = _DEFAULT_TIME_SEC
 
 
 class _StepAgent(msgspec.Struct):
@@ -130,10 +130,6 @@ class TaskToml:
             problem = "without it, name the artifact to grade"
             raise file.error("metadata.scoreledger.feedback", problem)
         return TaskSettings(description, step_times, rules, hidden, _rescale(file))
-
-
-def read_task_toml(folder: Path) -> TaskSettings:
-    return TaskToml.read(folder).settings()
 
 
 def _rescale(file: SettingsFile) -> dict[str, str | float] | None:
