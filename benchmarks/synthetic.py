@@ -10,10 +10,10 @@ import msgspec
 from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.checkpoints import Checkpoint, heads_root
+from scoreledger.ledger.episode_spec import EpisodeSpec, Limits, Pacing, RetryPolicy, Rules
 from scoreledger.ledger.merkle import MerkleTree
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.records import Head, sign_record
-from scoreledger.ledger.spec import EpisodeSpec, Limits, Pacing, RetryPolicy, Rules
 
 KEY = JudgeKey(bytes(32))
 LEDGER = "b" * 32

@@ -6,9 +6,9 @@ import sys
 import threading
 from pathlib import Path
 
-from scoreledger.system import startup
+from scoreledger.system import fast_start
 
-startup.begin()
+fast_start.begin()
 
 from scoreledger.errors import ScoreledgerError, StoreError
 from scoreledger.judge.checkpointer import Checkpointer

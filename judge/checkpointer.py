@@ -8,7 +8,7 @@ from scoreledger.files import replace_file
 from scoreledger.judge.key import make_next_key, switch_to_next_key
 from scoreledger.judge.writer import LogWriter
 from scoreledger.lab.folder import LabFolder
-from scoreledger.ledger import commit_points
+from scoreledger.ledger import fault_injection
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import LAB_CHAIN, CheckpointLogged, KeyRotated, LabCreated
 from scoreledger.ledger.records import Record
@@ -77,7 +77,7 @@ class Checkpointer:
                 logged = CheckpointLogged(self._signed(), published=published)
                 self._log.stage(LAB_CHAIN, logged)
                 await self._log.flush(LAB_CHAIN)
-                commit_points.reached("checkpoint.logged")
+                fault_injection.reached("checkpoint.logged")
                 await self._catch_up()
             await self._save()
         return logged.text

@@ -15,8 +15,8 @@ from scoreledger.judge.episode_context import EpisodeContext, TryIndex, hash_tok
 from scoreledger.judge.rpc import BackgroundTasks
 from scoreledger.judge.starting_state import check_resumable, starting_state
 from scoreledger.judge.submissions import SubmissionHandler
-from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
+from scoreledger.ledger import fault_injection
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.fold.tries import Try
@@ -31,7 +31,7 @@ _CHARS_PER_VERDICT = 100
 _REFS_PER_PAGE = 1000
 
 # Each is reached when the request's events are on disk and its reply is not yet sent.
-_COMMIT_POINTS: dict[type, commit_points.CommitPoint] = {
+_COMMIT_POINTS: dict[type, fault_injection.CommitPoint] = {
     p.ReportUsage: "usage.logged",
     p.LogSnapshot: "snapshot.logged",
     p.End: "episode.sealed",
@@ -63,14 +63,14 @@ class EpisodeHandler:
         async with self._opening:
             reply = await self._open(request)
         await self.context.flush()
-        commit_points.reached("episode.opened")
+        fault_injection.reached("episode.opened")
         return reply
 
     async def answer(self, request: p.EpochRequest) -> p.Reply:
         reply = await self.context.check_in(request.fence) or await self._answer(request)
         await self.context.flush()
         if point := _COMMIT_POINTS.get(type(request)):
-            commit_points.reached(point)
+            fault_injection.reached(point)
         return reply
 
     async def correct(self, request: p.Correction) -> p.Outcome:

@@ -16,10 +16,10 @@ from scoreledger.judge.scoring.scorer import Judgement, Scorer, open_scorer
 from scoreledger.judge.writer import LogWriter
 from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.payloads import Blob, PayloadReader
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.trees.task_files import TaskFiles

@@ -9,11 +9,11 @@ from scoreledger.judge.episode_context import EpisodeContext
 from scoreledger.judge.scoring.scorer import Judgement, Scorer
 from scoreledger.judge.submission_history import History, LoggedSubmission
 from scoreledger.judge.writer import LogWriter
-from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.causes import OUTAGES, Cause
+from scoreledger.ledger import fault_injection
+from scoreledger.ledger.end_causes import OUTAGES, Cause
+from scoreledger.ledger.episode_spec import Rules
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.spec import Rules
 
 _VERDICTS_PER_FLUSH = 100
 
@@ -51,7 +51,7 @@ async def grade(context: EpisodeContext, runtime: str | None) -> None:
     """Of a try that has its ending and all its verdicts. `runtime` is that of its scorer."""
     await context.load()
     await context.flush()
-    commit_points.reached("ending.logged")
+    fault_injection.reached("ending.logged")
     current, submissions = context.episode.current, context.index.submissions
     spec, counted = current.spec, current.counted
     assert current.ending is not None
@@ -120,7 +120,7 @@ async def _final_judgement(
     # A fresh process and fresh files: nothing that a submission did to the scorer carries over.
     async with context.open_scorer(task, rules.final_scorer) as scorer:
         final = await score(scorer, counted.n)
-    commit_points.reached("final.scored")
+    fault_injection.reached("final.scored")
     return final, scorer.runtime
 
 

@@ -7,8 +7,8 @@ from scoreledger.judge import outcomes
 from scoreledger.judge import protocol as p
 from scoreledger.judge.grading import stage_ending, stage_grade_and_seal
 from scoreledger.judge.writer import LogWriter
-from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
+from scoreledger.ledger import fault_injection
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.fold.tries import Try
 
@@ -39,7 +39,7 @@ async def import_episode(log: LogWriter, request: p.Import) -> None:
     if request.source.has_result and not episode.is_sealed:
         _stage_result(log, episode.current, request)
     await log.flush(chain)
-    commit_points.reached("import.logged")
+    fault_injection.reached("import.logged")
 
 
 def _stage_result(log: LogWriter, current: Try, request: p.Import) -> None:

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 
 from scoreledger.judge.scoring.scorer import Judgement
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.causes import (
+from scoreledger.ledger.end_causes import (
     OUTAGES,
     Category,
     Cause,
     failure_category,
     lacks_primary,
 )
+from scoreledger.ledger.episode_spec import Rules
 from scoreledger.ledger.fold.grades import Scores, is_success, is_valid_reward
-from scoreledger.ledger.spec import Rules
 
 REDACTED = Judgement(None, False, "redacted", ev.Notes("not scored: it was redacted"))
 

@@ -9,10 +9,10 @@ from typing import Any, Literal, NamedTuple, Union
 import msgspec
 
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.causes import Category, Cause
+from scoreledger.ledger.end_causes import Category, Cause
+from scoreledger.ledger.episode_spec import EpisodeSpec, Pacing, RetryPolicy
 from scoreledger.ledger.events import Point, Setup, SweepPaused, SweepPlanned, Usage
 from scoreledger.ledger.fold.tries import Refusal, Spent
-from scoreledger.ledger.spec import EpisodeSpec, Pacing, RetryPolicy
 from scoreledger.ledger.store import names
 
 HEARTBEAT_SEC = 1.0

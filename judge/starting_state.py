@@ -7,9 +7,9 @@ from scoreledger.errors import InputError
 from scoreledger.judge.episode_context import EpisodeContext, TryIndex, inherited_index
 from scoreledger.judge.scoring.sandboxes import why_no_sandbox
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.trees.manifest import read_page, read_root
 

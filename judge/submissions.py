@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack
 from scoreledger.judge import protocol as p
 from scoreledger.judge.episode_context import EpisodeContext, IndexedSubmission
 from scoreledger.judge.scoring.scorer import Scorer
-from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
+from scoreledger.ledger import fault_injection
 from scoreledger.ledger.fold.tries import Refusal
 
 
@@ -39,7 +39,7 @@ class SubmissionHandler:
 
         # 4. Log the verdict. The scorer is free for the next submission meanwhile.
         await context.flush()
-        commit_points.reached("verdict.logged")
+        fault_injection.reached("verdict.logged")
 
         # 5. Reply.
         return verdict
@@ -63,7 +63,7 @@ class SubmissionHandler:
         context = self._context
         if stale := await context.check_in(request.fence):
             return stale
-        commit_points.reached("submission.received")
+        fault_injection.reached("submission.received")
 
         if isinstance(request.content, p.Stored):
             ref, size, inline = request.content.ref, 0, []
@@ -106,13 +106,13 @@ class SubmissionHandler:
     async def _score_oldest(self) -> None:
         context, scorer = self._context, await self._warm_scorer()
         oldest = context.index.submissions[next(iter(self._episode.current.unscored))]
-        commit_points.reached("submission.logged")
+        fault_injection.reached("submission.logged")
         try:
             score, valid, error, notes = await context.score(scorer, oldest)
         except BaseException:  # its answer may still come, and pass for the next submission's
             await self._close_scorer()
             raise
-        commit_points.reached("submission.scored")
+        fault_injection.reached("submission.scored")
         payload = context.log.salted_json(notes)
         context.stage(ev.Verdict(oldest.n, score, valid, error, payload.ref), payload)
 

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
 from scoreledger.judge.writer import LogWriter
-from scoreledger.ledger import commit_points
 from scoreledger.ledger import events as ev
+from scoreledger.ledger import fault_injection
+from scoreledger.ledger.attempt_series import series_of
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.sweep_groups import is_overtaken
 from scoreledger.ledger.fold.sweeps import Sweep
-from scoreledger.ledger.series import series_of
-from scoreledger.ledger.spec import EpisodeSpec
 
 _PROOFS_PER_EVENT = 500  # so that the judge is never busy for long
 
@@ -36,7 +36,7 @@ async def plan(log: LogWriter, request: p.Plan) -> None:
             spec = _as_first_planned(log.state, spec)
             log.stage(chain, ev.SweepEpisode(spec, prove(series_of(spec).encode())))
     await log.flush(chain)
-    commit_points.reached("plan.logged")
+    fault_injection.reached("plan.logged")
 
 
 def _as_first_planned(state: LabState, spec: EpisodeSpec) -> EpisodeSpec:

@@ -7,8 +7,8 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from scoreledger.errors import InputError, VerificationError
-from scoreledger.ledger.keys import PublicKey, Signer
 from scoreledger.ledger.merkle import MerkleTree, leaf_hash
+from scoreledger.ledger.public_keys import PublicKey, Signer
 from scoreledger.ledger.records import Head
 
 _HASH = "([A-Za-z0-9+/]{43}=)"

@@ -4,8 +4,16 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
-from scoreledger.ledger.causes import Category, Cause
-from scoreledger.ledger.spec import EpisodeSpec, Fields, Limits, Pacing, Place, RetryPolicy, Rules
+from scoreledger.ledger.end_causes import Category, Cause
+from scoreledger.ledger.episode_spec import (
+    EpisodeSpec,
+    Fields,
+    Limits,
+    Pacing,
+    Place,
+    RetryPolicy,
+    Rules,
+)
 
 LAB_CHAIN = "lab"
 ALWAYS_INLINE = ("notes_ref", "detail_ref", "text_ref")

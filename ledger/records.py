@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 
 from scoreledger.errors import UpgradeNeededError, VerificationError
-from scoreledger.ledger import series
+from scoreledger.ledger import attempt_series
 from scoreledger.ledger.events import (
     BODY_TYPES,
     PAYLOAD_FIELDS,
@@ -17,9 +17,9 @@ from scoreledger.ledger.events import (
     Redaction,
     SweepEpisode,
 )
-from scoreledger.ledger.keys import Signer
 from scoreledger.ledger.merkle import leaf_hash
 from scoreledger.ledger.payloads import SALT_BYTES, Blob
+from scoreledger.ledger.public_keys import Signer
 
 DOMAIN = "scoreledger.event"
 FORMAT_VERSION = 1
@@ -163,7 +163,7 @@ def sign_record(
         time=round(time * 1e6),
         key=signer.public.id,
         body=sha256(body_bytes).hexdigest(),
-        series=series.label(proof) if proof else None,
+        series=attempt_series.label(proof) if proof else None,
         alias=alias,
     )
     signed = msgspec.json.encode(envelope)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.payloads import PayloadReader
+from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.verifier import Progress
 

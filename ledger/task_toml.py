@@ -10,7 +10,13 @@ from msgspec import Meta
 
 from scoreledger.errors import InputError
 from scoreledger.files import SettingsFile
-from scoreledger.ledger.spec import MAX_COUNT, MAX_SECONDS, PACKAGE_PATTERN, PYTHON_PATTERN, Rules
+from scoreledger.ledger.episode_spec import (
+    MAX_COUNT,
+    MAX_SECONDS,
+    PACKAGE_PATTERN,
+    PYTHON_PATTERN,
+    Rules,
+)
 
 _DEFAULT_TIME_SEC = 600.0
 OUR_SCORER = "tests/score.py"

@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from scoreledger.errors import VerificationError
-from scoreledger.ledger.spec import Fields
+from scoreledger.ledger.episode_spec import Fields
 
 MAX_BATCH_BYTES = 16 * 2**20  # unpacked
 RUNTIME_FILE = "agent-runtime.jsonl"

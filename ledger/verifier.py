@@ -7,8 +7,8 @@ from typing import NamedTuple
 from scoreledger.errors import UpgradeNeededError, VerificationError
 from scoreledger.ledger.checkpoints import Checkpoint, Note, heads_root
 from scoreledger.ledger.events import LAB_CHAIN, CheckpointLogged, KeyRotated, LabCreated
-from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.merkle import MerkleTree
+from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import (
     DOMAIN,
     FORMAT_VERSION,

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from hashlib import sha256
 
-from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.rows import Record, Rows

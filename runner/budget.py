@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from scoreledger.errors import InputError
-from scoreledger.ledger.spec import MAX_COUNT, MAX_SECONDS
+from scoreledger.ledger.episode_spec import MAX_COUNT, MAX_SECONDS
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}

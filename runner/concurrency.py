@@ -1,7 +1,7 @@
 """Runs coroutines in the background or to their end, and never leaves one half cancelled."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
@@ -36,13 +36,18 @@ async def run_unless[T](
 
 
 def run_blocking[T](work: Coroutine[Any, Any, T]) -> T:
-    """For a caller that cannot await. In a notebook a loop runs already, so it takes a thread."""
+    """For a caller that cannot await."""
+    # With a factory, it leaves this thread's current loop as it is.
+    return outside_event_loop(asyncio.run, work, loop_factory=asyncio.new_event_loop)
+
+
+def outside_event_loop[**P, T](function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Calls a function that runs a loop of its own. In a notebook that takes another thread."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         pass
     else:
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(asyncio.run, work).result()
-    # With a factory, it leaves this thread's current loop as it is.
-    return asyncio.run(work, loop_factory=asyncio.new_event_loop)
+            return pool.submit(function, *args, **kwargs).result()
+    return function(*args, **kwargs)

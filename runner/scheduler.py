@@ -13,16 +13,16 @@ from typing import Literal
 
 from scoreledger.errors import ScoreledgerError, StoreError
 from scoreledger.judge import protocol as p
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.fold.schedule import Schedule
-from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.runner.episode.epoch import RestartError
-from scoreledger.runner.episode.executor import PlannedEpisode
+from scoreledger.runner.episode.executor_interface import PlannedEpisode
 from scoreledger.runner.episode.start_or_resume import start_or_resume
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.planning.plan import Plan
-from scoreledger.runner.progress import Progress
+from scoreledger.runner.progress_listener import Progress
 
 _BUSY_POLL_SEC = 0.25
 _MAX_RESTARTS = 3

@@ -24,10 +24,10 @@ from scoreledger.judge.audit.sandboxes import AuditSandboxes, Runtime, RuntimeUn
 from scoreledger.judge.scoring.scorer import Judgement, open_scorer
 from scoreledger.judge.submission_history import History, LoggedScore, LoggedSubmission
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.causes import OUTAGES
+from scoreledger.ledger.end_causes import OUTAGES
+from scoreledger.ledger.episode_spec import Rules
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.replay import Replay
-from scoreledger.ledger.spec import Rules
 from scoreledger.ledger.trees.file_names import encode_name
 from scoreledger.ledger.trees.task_files import TaskFiles, open_digest
 

@@ -23,7 +23,7 @@ from scoreledger.judge.scoring.sandboxes import (
     OtherPython,
     Sandbox,
 )
-from scoreledger.ledger.spec import PACKAGE_PATTERN, PYTHON_PATTERN, Rules
+from scoreledger.ledger.episode_spec import PACKAGE_PATTERN, PYTHON_PATTERN, Rules
 from scoreledger.system import bubblewrap, docker_engine
 
 # uv would take other words for options, paths or URLs.

@@ -18,7 +18,7 @@ from scoreledger.ledger.store.remote_connection import (
     RemoteNatsConnection,
     own_credentials,
 )
-from scoreledger.system import startup
+from scoreledger.system import fast_start
 
 _RESTART_AFTER_SEC = 1.0
 
@@ -60,7 +60,7 @@ async def _until_signalled(lab: RemoteLab, home: JudgeHome, host: str, port: int
 
 
 if __name__ == "__main__":
-    startup.begin()
+    fast_start.begin()
     url, root, host, port = sys.argv[1:]
     try:
         asyncio.run(_until_signalled(RemoteLab.of(url), JudgeHome(Path(root)), host, int(port)))

@@ -12,10 +12,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 
+from scoreledger.ledger.episode_spec import RetryPolicy
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.grades import Regrading
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.spec import RetryPolicy
 
 _CACHED_TRIES = 16
 

@@ -13,7 +13,7 @@ from scoreledger.judge.checkpointer import Checkpointer
 from scoreledger.judge.cluster.monitoring import log_event
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.causes import Cause
+from scoreledger.ledger.end_causes import Cause
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.schedule import Schedule
 from scoreledger.ledger.records import Record

@@ -10,7 +10,7 @@ from scoreledger.judge.writer import LogWriter
 from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.store.shared_values import post_checkpoint
+from scoreledger.ledger.store.key_value import post_checkpoint
 
 type Listener = Callable[[Record, bool], None]  # a folded record, and whether another wrote it
 

@@ -15,8 +15,8 @@ import msgspec
 from scoreledger.errors import ScoreledgerError
 from scoreledger.judge.writer import WriteLease
 from scoreledger.ledger.store.connection import NatsConnection
+from scoreledger.ledger.store.key_value import compare_and_set, read_value
 from scoreledger.ledger.store.names import PARTITIONS
-from scoreledger.ledger.store.shared_values import compare_and_set, read_value
 
 _SHARED_NAME: Final = "roster"
 RENEW_EVERY_SEC = 0.5

@@ -32,8 +32,8 @@ from scoreledger.ledger.records import Record
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.jetstream import last_sequence
+from scoreledger.ledger.store.key_value import ensure_shared_values, posted_checkpoint
 from scoreledger.ledger.store.log import ConflictError
-from scoreledger.ledger.store.shared_values import ensure_shared_values, posted_checkpoint
 from scoreledger.ledger.store.work_queue import ensure_queues
 from scoreledger.system import locks
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from scoreledger.errors import InputError
 from scoreledger.files import read_text
-from scoreledger.ledger.spec import Rules
+from scoreledger.ledger.episode_spec import Rules
 from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.system import docker_images
 from scoreledger.system.docker_engine import EngineError, docker

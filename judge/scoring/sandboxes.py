@@ -15,7 +15,7 @@ from typing import IO, NamedTuple
 from scoreledger.errors import StoreError
 from scoreledger.files import remove_folder
 from scoreledger.judge.scoring.docker_image import CONFINED, ScorerImage, scorer_image
-from scoreledger.ledger.spec import Rules
+from scoreledger.ledger.episode_spec import Rules
 from scoreledger.system import bubblewrap, docker_engine
 from scoreledger.system.docker_engine import OWNER_LABEL, TIMEOUT_SEC, EngineError, docker
 from scoreledger.system.processes import ForkServerClient

@@ -8,9 +8,9 @@ from msgspec import Meta
 
 from scoreledger.errors import InputError, UpgradeNeededError
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.episode_spec import EpisodeSpec, Fields
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import Head
-from scoreledger.ledger.spec import EpisodeSpec, Fields
 
 FORMAT = 2
 

@@ -13,9 +13,9 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from scoreledger.ledger.causes import Cause
+from scoreledger.ledger.end_causes import Cause
+from scoreledger.ledger.episode_spec import Evidence
 from scoreledger.ledger.failures.categories import BUILT_IN, REMEDIES_FOR_IMPORTS, Category, Fault
-from scoreledger.ledger.spec import Evidence
 from scoreledger.ledger.sql import connect, literal
 from scoreledger.ledger.traces import MAX_BATCH_BYTES
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.causes import Category, Cause
+from scoreledger.ledger.end_causes import Category, Cause
+from scoreledger.ledger.episode_spec import RetryPolicy
 from scoreledger.ledger.failures.categories import counts_against_agent
 from scoreledger.ledger.fold.grades import Regrading
 from scoreledger.ledger.fold.require import require
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.spec import RetryPolicy
 
 type Status = Literal["planned", "running", "interrupted", "finished", "cancelled"]
 

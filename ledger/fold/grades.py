@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.causes import PASS_MARK
+from scoreledger.ledger.end_causes import PASS_MARK
+from scoreledger.ledger.episode_spec import Rules
 from scoreledger.ledger.fold.require import require
-from scoreledger.ledger.spec import Rules
 
 
 def is_success(score: float | None, valid: bool, rules: Rules | None) -> bool:

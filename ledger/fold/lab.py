@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from scoreledger.errors import VerificationError
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.require import require
 from scoreledger.ledger.fold.sweeps import Sweep
-from scoreledger.ledger.spec import EpisodeSpec
 
 _LAB_BODIES = (
     *(ev.LabCreated, ev.CheckpointLogged, ev.KeyRotated),

@@ -8,9 +8,9 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 
-from scoreledger.ledger.causes import OUTAGES, Cause
+from scoreledger.ledger.end_causes import OUTAGES, Cause
+from scoreledger.ledger.episode_spec import EpisodeSpec, Pacing
 from scoreledger.ledger.events import SweepPaused
-from scoreledger.ledger.spec import EpisodeSpec, Pacing
 
 _LONGEST_RETRY_WAIT_SEC = 600.0
 

@@ -10,11 +10,11 @@ from collections.abc import Hashable, Sequence
 import msgspec
 
 from scoreledger.ledger.canonical_json import digest
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.events import EpisodeImported, ImportedJob
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.sweeps import Sweep
-from scoreledger.ledger.spec import EpisodeSpec
 
 # The names of plans that the user did not name.
 PLAIN_RUN = "run"

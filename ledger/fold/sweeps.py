@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.fold.require import require
-from scoreledger.ledger.spec import EpisodeSpec
 
 
 @dataclass(slots=True)

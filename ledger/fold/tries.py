@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.causes import LOSS_CODES, RESTORED_IN_PART
+from scoreledger.ledger.end_causes import LOSS_CODES, RESTORED_IN_PART
+from scoreledger.ledger.episode_spec import EpisodeSpec, Place, RetryPolicy
 from scoreledger.ledger.fold.grades import Regrading, Scores
 from scoreledger.ledger.fold.require import require
-from scoreledger.ledger.spec import EpisodeSpec, Place, RetryPolicy
 
 type Spent = Literal["time", "tokens", "cost"]
 type Refusal = Literal["ended", "no_feedback", "quota", "too_soon"] | Spent

@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from scoreledger.errors import VerificationError
+from scoreledger.ledger.episode_spec import Fields
 from scoreledger.ledger.payloads import Put
-from scoreledger.ledger.spec import Fields
 from scoreledger.ledger.trees.file_names import as_text, decode_name
 
 MAX_ENTRIES = 200_000

@@ -13,7 +13,7 @@ import msgspec
 from scoreledger.errors import VerificationError
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.bundle.contents import may_reveal_hidden_data
-from scoreledger.ledger.causes import LOSS_CODES
+from scoreledger.ledger.end_causes import LOSS_CODES
 from scoreledger.ledger.failures.classifier import CLUES, built_in_rules, markers_query
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.payloads import PayloadReader, read_ahead

@@ -14,7 +14,7 @@ from aiohttp.typedefs import Handler
 
 from scoreledger.errors import ScoreledgerError
 from scoreledger.judge import protocol as p
-from scoreledger.ledger import commit_points
+from scoreledger.ledger import fault_injection
 from scoreledger.ledger.events import Usage
 from scoreledger.ledger.payloads import MAX_INLINE_BYTES, Blob
 from scoreledger.ledger.secret_masking import Mask
@@ -109,7 +109,7 @@ class AgentApi:
         if isinstance(reply, p.Refused):
             raise _refusal(reply)
         assert isinstance(reply, p.Scored)
-        commit_points.reached("verdict.received")
+        fault_injection.reached("verdict.received")
         self._on_verdict(reply)
         shown = ("n", "score", "reason", "best", "remaining")
         return json_response({name: getattr(reply, name) for name in shown})

@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.causes import OUTAGES, Cause, lacks_primary, passes
-from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.end_causes import OUTAGES, Cause, lacks_primary, passes
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.traces import unpacked_lines
 

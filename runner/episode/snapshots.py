@@ -14,11 +14,11 @@ from msgspec.structs import replace
 from scoreledger.errors import ScoreledgerError
 from scoreledger.files import remove_folder
 from scoreledger.judge import protocol as p
-from scoreledger.ledger import commit_points
+from scoreledger.ledger import fault_injection
+from scoreledger.ledger.episode_spec import Pacing
 from scoreledger.ledger.events import Folder
 from scoreledger.ledger.payloads import Put
 from scoreledger.ledger.secret_masking import Mask
-from scoreledger.ledger.spec import Pacing
 from scoreledger.ledger.trees.capture import Capture, FolderReader, Listing
 from scoreledger.ledger.trees.file_names import as_text
 from scoreledger.ledger.trees.manifest import read_manifest
@@ -125,7 +125,7 @@ class Snapshotter:
             listed = ", ".join(map(str, named[:_NAMED_IN_WARNING]))
             self.problem = f"the snapshot leaves out {listed}" + f" and {more:,} more" * (more > 0)
             await self._warn("snapshot_partial", self.problem)
-        commit_points.reached("snapshot.stored")
+        fault_injection.reached("snapshot.stored")
         work, state, session = self._captures.values()
         return p.Trees(
             request=secrets.token_hex(16),

@@ -14,20 +14,24 @@ from msgspec.structs import replace
 
 from scoreledger.errors import AFTER_FREEING_SPACE, InputError, ScoreledgerError, StoreError
 from scoreledger.judge import protocol as p
-from scoreledger.ledger import commit_points
+from scoreledger.ledger import fault_injection
+from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.fold.schedule import retry_wait_sec
-from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.concurrency import in_background, run_unless
 from scoreledger.runner.episode.epoch import Epoch, LapsedError
-from scoreledger.runner.episode.executor import COULD_NOT_START, ExecutionContext, PlannedEpisode
+from scoreledger.runner.episode.executor_interface import (
+    COULD_NOT_START,
+    ExecutionContext,
+    PlannedEpisode,
+)
 from scoreledger.runner.episode.failure_cause import with_classified_cause
 from scoreledger.runner.episode.live_trace import LiveTrace
 from scoreledger.runner.episode.snapshots import Snapshotter
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.lab_session import Session
-from scoreledger.runner.progress import Progress
+from scoreledger.runner.progress_listener import Progress
 
 _DETAIL_CHARS = 2000
 _FULL_DISK_BYTES = 2**20
@@ -135,7 +139,7 @@ class EpisodeRun:
         if loss := await self._workspace.restore():
             await self._warn(*loss)
         self._is_restored = True
-        commit_points.reached("workspace.restored")
+        fault_injection.reached("workspace.restored")
 
     async def _run_agent(self) -> None:
         """Sets `_ending`, unless the episode is cancelled first."""

@@ -13,7 +13,7 @@ from pathlib import Path
 from scoreledger.errors import InputError
 from scoreledger.files import remove_folder, replace_file
 from scoreledger.judge.protocol import Opened
-from scoreledger.ledger.causes import RESTORED_IN_PART
+from scoreledger.ledger.end_causes import RESTORED_IN_PART
 from scoreledger.ledger.events import Folder
 from scoreledger.ledger.fold.sweep_groups import PLUGIN_EXECUTOR
 from scoreledger.ledger.trees.restore import restore_tree

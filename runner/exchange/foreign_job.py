@@ -10,8 +10,8 @@ import msgspec
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.canonical_json import digest
+from scoreledger.ledger.episode_spec import EpisodeSpec, Rules
 from scoreledger.ledger.events import EpisodeImported, Point, Usage
-from scoreledger.ledger.spec import EpisodeSpec, Rules
 from scoreledger.ledger.traces import TraceEntry
 from scoreledger.runner.foreign_json import MAX_NAME_CHARS, as_amount, as_count, as_name
 from scoreledger.runner.harbor.results import why_no_reward

@@ -21,13 +21,13 @@ from msgspec.structs import asdict, replace
 
 from scoreledger.errors import InputError, RedactedError
 from scoreledger.ledger.canonical_json import digest
-from scoreledger.ledger.causes import OUTAGES, lacks_primary
+from scoreledger.ledger.end_causes import OUTAGES, lacks_primary
+from scoreledger.ledger.episode_spec import EpisodeSpec, Limits
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.fold.sweep_groups import arm_of, sweep_groups
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.replay import Replay
-from scoreledger.ledger.spec import EpisodeSpec, Limits
 from scoreledger.ledger.trees.restore import restore_tree
 from scoreledger.runner.harbor.task_copy import folder_name
 from scoreledger.runner.traces.files import TRIALS

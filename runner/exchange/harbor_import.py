@@ -11,9 +11,9 @@ import msgspec
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.canonical_json import digest
-from scoreledger.ledger.causes import OUTAGES
+from scoreledger.ledger.end_causes import OUTAGES
+from scoreledger.ledger.episode_spec import EpisodeSpec, Limits
 from scoreledger.ledger.events import EpisodeImported, Usage
-from scoreledger.ledger.spec import EpisodeSpec, Limits
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.exchange.foreign_job import (
     OPEN_ENDED,
@@ -35,8 +35,8 @@ from scoreledger.runner.harbor.results import (
     with_error_policy,
 )
 from scoreledger.runner.traces.entries import trial_entries
-from scoreledger.runner.traces.exceptions import exceptions_in, steps_of
 from scoreledger.runner.traces.files import TrialFiles
+from scoreledger.runner.traces.trial_errors import exceptions_in, steps_of
 
 _PATH = re.compile(r"(/|~/|\.\.?/|[A-Za-z]:\\)[^\n]*")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@|(?<=[?&])(\w*(key|token|secret))=[^&\s]*", re.I)

@@ -29,12 +29,12 @@ from scoreledger.judge import protocol as p
 from scoreledger.lab import DEFAULT_LAB
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import lab_at
+from scoreledger.ledger.episode_spec import MAX_SECONDS, Evidence, Limits, Pacing, RetryPolicy
 from scoreledger.ledger.events import Setup, Usage
 from scoreledger.ledger.fold.sweep_groups import PLUGIN_EXECUTOR
-from scoreledger.ledger.spec import MAX_SECONDS, Evidence, Limits, Pacing, RetryPolicy
 from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.budget import Budget
-from scoreledger.runner.episode.executor import ExecutionContext, PlannedEpisode
+from scoreledger.runner.episode.executor_interface import ExecutionContext, PlannedEpisode
 from scoreledger.runner.episode.start_or_resume import EpisodeRun
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.executors.harbor import HarborExecutor
@@ -42,7 +42,7 @@ from scoreledger.runner.harbor import internals, results, settings, task_copy
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.planning.log_plan import log_plan, salt_episodes
 from scoreledger.runner.planning.plan import MAX_RETRIES, Plan, make_plan, plan_episode, with_id
-from scoreledger.runner.progress import Progress
+from scoreledger.runner.progress_listener import Progress
 from scoreledger.runner.tasks.catalogue import Catalogue, TaskLoader
 from scoreledger.runner.tasks.task import Task
 from scoreledger.runner.traces.files import TRIALS

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.canonical_json import digest
+from scoreledger.ledger.episode_spec import EpisodeSpec, Pacing, RetryPolicy
 from scoreledger.ledger.events import AgentEnded, EpisodeImported, ImportedJob, SweepPlanned, Usage
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.sweep_groups import job_key, job_key_of, sweep_groups
-from scoreledger.ledger.spec import EpisodeSpec, Pacing, RetryPolicy
 from scoreledger.runner.agents.description import AgentRecord
 from scoreledger.runner.exchange.foreign_job import ForeignJob, ForeignTrial
 from scoreledger.runner.lab_session import Session

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from scoreledger.errors import InputError
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.canonical_json import digest, plain_json
+from scoreledger.ledger.episode_spec import EpisodeSpec, Limits
 from scoreledger.ledger.events import EpisodeImported, Point, Usage
-from scoreledger.ledger.spec import EpisodeSpec, Limits
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.exchange.foreign_job import (
     OPEN_ENDED,
@@ -37,7 +37,7 @@ from scoreledger.runner.foreign_json import (
 )
 from scoreledger.runner.harbor.results import ending_for, named_rewards
 from scoreledger.runner.traces.entries import exception_entry
-from scoreledger.runner.traces.exceptions import Phase, TrialException
+from scoreledger.runner.traces.trial_errors import Phase, TrialException
 
 _TEXT_FIELDS = {"agent", "model", "stream", "error"}
 _NUMBER_FIELDS = {

@@ -1,9 +1,9 @@
 """Made-up scores, for trying out a plan or a report."""
 
 from scoreledger.judge.protocol import Ending
-from scoreledger.ledger.spec import Evidence, Limits
+from scoreledger.ledger.episode_spec import Evidence, Limits
 from scoreledger.runner.agents.description import Agent
-from scoreledger.runner.episode.executor import ExecutionContext, Executor
+from scoreledger.runner.episode.executor_interface import ExecutionContext, Executor
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.tasks.task import Task
 

@@ -8,12 +8,16 @@ from msgspec.structs import replace
 from scoreledger.errors import InputError
 from scoreledger.judge.protocol import Ending
 from scoreledger.lab.masked_logs import masked_log
-from scoreledger.ledger.causes import Cause
-from scoreledger.ledger.spec import Evidence, Limits
+from scoreledger.ledger.end_causes import Cause
+from scoreledger.ledger.episode_spec import Evidence, Limits
 from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.agents.environment_variables import inherited_variables, proxy_exemption
 from scoreledger.runner.concurrency import run_unless
-from scoreledger.runner.episode.executor import COULD_NOT_START, ExecutionContext, Executor
+from scoreledger.runner.episode.executor_interface import (
+    COULD_NOT_START,
+    ExecutionContext,
+    Executor,
+)
 from scoreledger.runner.episode.processes import kill_processes_working_in
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.tasks.task import Task

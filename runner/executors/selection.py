@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from scoreledger.errors import InputError, UpgradeNeededError
-from scoreledger.ledger.spec import EpisodeSpec
-from scoreledger.runner.episode.executor import Executor
+from scoreledger.ledger.episode_spec import EpisodeSpec
+from scoreledger.runner.episode.executor_interface import Executor
 from scoreledger.runner.executors.fake import FakeExecutor
 from scoreledger.runner.executors.local import LocalExecutor
 

@@ -11,8 +11,8 @@ from typing import Any, Literal
 import msgspec
 
 from scoreledger.judge.protocol import Ending
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.events import Point, Setup, Usage
-from scoreledger.ledger.spec import EpisodeSpec
 
 # The runner's signal that the budget is spent. Windows lacks it, and must still import this.
 INTERRUPT = getattr(signal, "SIGUSR2", signal.SIGTERM)

@@ -7,16 +7,16 @@ from pathlib import Path
 import msgspec
 
 from scoreledger.errors import InputError
+from scoreledger.ledger.episode_spec import EpisodeSpec, Limits, Place, RetryPolicy
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_snapshot, short
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.fold.tries import LoggedSnapshot
 from scoreledger.ledger.replay import Replay
-from scoreledger.ledger.spec import EpisodeSpec, Limits, Place, RetryPolicy
 from scoreledger.runner.agents.description import AgentLauncher, AgentRecord
 from scoreledger.runner.agents.from_log import launcher_for_resume
 from scoreledger.runner.budget import Budget
-from scoreledger.runner.episode.executor import PlannedEpisode
+from scoreledger.runner.episode.executor_interface import PlannedEpisode
 from scoreledger.runner.executors.selection import ExecutorCache
 from scoreledger.runner.planning.plan import Plan, limits_within, make_plan, with_id
 

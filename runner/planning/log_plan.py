@@ -16,13 +16,13 @@ from typing import Any
 import msgspec
 
 from scoreledger.judge import protocol as p
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.events import SweepPlanned
 from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.secret_masking import Mask
-from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.runner.agents.description import Agent, AgentRecord
 from scoreledger.runner.agents.secrets import Scrubber
-from scoreledger.runner.episode.executor import Executor, PlannedEpisode
+from scoreledger.runner.episode.executor_interface import Executor, PlannedEpisode
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.planning.plan import ID_CHARS, Plan, plan_id, with_id
 from scoreledger.runner.tasks.task import Task

@@ -9,12 +9,12 @@ import msgspec
 
 from scoreledger.errors import InputError
 from scoreledger.ledger.canonical_json import digest, plain_json
+from scoreledger.ledger.episode_spec import MAX_COUNT, EpisodeSpec, Limits, Pacing, RetryPolicy
 from scoreledger.ledger.events import SweepPlanned
-from scoreledger.ledger.spec import MAX_COUNT, EpisodeSpec, Limits, Pacing, RetryPolicy
 from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.agents.secrets import refuse_secrets
 from scoreledger.runner.budget import Budget
-from scoreledger.runner.episode.executor import Executor, PlannedEpisode
+from scoreledger.runner.episode.executor_interface import Executor, PlannedEpisode
 from scoreledger.runner.tasks.task import Task
 
 MAX_EPISODES = 100_000

@@ -16,8 +16,8 @@ from scoreledger.ledger.payloads import Put
 from scoreledger.ledger.traces import MAX_BATCH_BYTES, RUNTIME_FILE, Compactor, TraceEntry, pack
 from scoreledger.runner.foreign_json import as_count, as_name, as_time, parse, part
 from scoreledger.runner.lab_session import Session
-from scoreledger.runner.traces.exceptions import TrialException, exceptions_in, steps_of
 from scoreledger.runner.traces.files import TrialFiles
+from scoreledger.runner.traces.trial_errors import TrialException, exceptions_in, steps_of
 
 _KEPT_CHARS = 64 * 2**10  # of what cannot be read
 MAX_LINE_CHARS = 64 * 2**20

@@ -17,17 +17,17 @@ import msgspec
 
 from scoreledger.errors import ScoreledgerError, StoreError, UpgradeNeededError, system_error
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.store import work_queue
 from scoreledger.runner.agents.description import AgentRecord
 from scoreledger.runner.agents.from_log import launcher_on_worker
 from scoreledger.runner.concurrency import in_background
 from scoreledger.runner.episode.epoch import ReplacedError
-from scoreledger.runner.episode.executor import PlannedEpisode
+from scoreledger.runner.episode.executor_interface import PlannedEpisode
 from scoreledger.runner.episode.start_or_resume import start_or_resume
 from scoreledger.runner.executors.selection import ExecutorCache
 from scoreledger.runner.lab_session import Session
-from scoreledger.runner.progress import Progress
+from scoreledger.runner.progress_listener import Progress
 
 _SHORTEST_POLL_SEC, _LONGEST_POLL_SEC = 0.02, 1.0
 _POLL_WITH_PROBLEM_SEC = 5.0  # so that workers which lack nothing get to an episode first

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from scoreledger.api.lab import Lab, Stream
     from scoreledger.api.run import Row
+    from scoreledger.api.secret_check import SecretsFoundError
     from scoreledger.errors import InputError, ScoreledgerError, VerificationError
     from scoreledger.runner.agents.steady.agent import SteadyAgent
     from scoreledger.runner.budget import Budget
@@ -33,6 +34,7 @@ __all__ = [
     "LocalExecutor",
     "Row",
     "ScoreledgerError",
+    "SecretsFoundError",
     "SteadyAgent",
     "Stream",
     "VerificationError",
@@ -50,6 +52,7 @@ _HOMES = {
     "LocalExecutor": "runner.executors.local",
     "Row": "api.run",
     "ScoreledgerError": "errors",
+    "SecretsFoundError": "api.secret_check",
     "SteadyAgent": "runner.agents.steady.agent",
     "Stream": "api.lab",
     "VerificationError": "errors",

@@ -5,7 +5,7 @@ import pytest
 from scoreledger import VerificationError
 from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.keys import PublicKey
+from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.verifier import LogVerifier
 from tests.support.bundles import verify
 from tests.support.logs import KEY, Log

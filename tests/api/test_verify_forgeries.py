@@ -12,7 +12,7 @@ from scoreledger import ScoreledgerError, VerificationError
 from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.checkpoints import Note, heads_root
-from scoreledger.ledger.keys import PublicKey
+from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import Head, parse_record
 from tests.support.bundles import EXAMPLE, Forgery, by_the_example, cut_to, verify
 from tests.support.sandboxes import needs_bubblewrap

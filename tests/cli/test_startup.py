@@ -10,14 +10,14 @@ def loaded_by(code):
 
 
 def test_run_starts_the_judge_before_it_loads_a_slow_library():
-    loaded = loaded_by("import scoreledger.cli.run_plan")
+    loaded = loaded_by("import scoreledger.cli.execute_plan")
     assert not loaded & {"aiohttp", "duckdb", "harbor", "nats"}
 
 
 def test_the_judge_loads_nats_without_aiohttp():
     loaded = loaded_by(
         "import scoreledger.judge.__main__\n"
-        "from scoreledger.system import startup\nstartup.load_nats()"
+        "from scoreledger.system import fast_start\nfast_start.load_nats()"
     )
     assert loaded & {"aiohttp", "nats"} == {"nats"}
 

@@ -1,6 +1,6 @@
 """Durations, counts, dollars and sizes. An input is a limit's name, a space, and its text."""
 
-from scoreledger.ledger.spec import MAX_COUNT, MAX_SECONDS
+from scoreledger.ledger.episode_spec import MAX_COUNT, MAX_SECONDS
 from scoreledger.runner.budget import Budget, as_budget, parse_bytes
 
 

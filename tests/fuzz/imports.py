@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from scoreledger.ledger.traces import Expander, pack, unpack
-from scoreledger.runner.exchange.discovery import discover
+from scoreledger.runner.exchange.find_jobs import discover
 from scoreledger.runner.exchange.harbor_import import read_job
 from scoreledger.runner.exchange.tide_import import open_store
 from scoreledger.runner.traces.entries import compact_batches, read_events, trial_entries

@@ -5,7 +5,7 @@ from functools import cache
 
 from scoreledger.errors import ScoreledgerError, VerificationError
 from scoreledger.ledger.checkpoints import Note, find_note
-from scoreledger.ledger.keys import PublicKey
+from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import Head, parse_record
 from scoreledger.ledger.verifier import ChainVerifier
 from tests.support.logs import KEY, Log, graded, started, submission, verdict

@@ -1,7 +1,7 @@
 import re
 
+from scoreledger.ledger import episode_spec
 from scoreledger.ledger import events as ev
-from scoreledger.ledger import spec
 from scoreledger.ledger.bundle import contents
 from scoreledger.ledger.trees.manifest import Entry
 from tests.support.project import REPOSITORY
@@ -16,10 +16,16 @@ def test_the_format_s_page_names_every_type_and_field():
         ev.Notes,
         ev.Setup,
         Entry,
-        spec.EpisodeSpec,
-        spec.Limits,
+        episode_spec.EpisodeSpec,
+        episode_spec.Limits,
     ]
-    parts += [spec.Rules, spec.RetryPolicy, spec.Pacing, spec.Place, *ev.BODY_TYPES.values()]
+    parts += [
+        episode_spec.Rules,
+        episode_spec.RetryPolicy,
+        episode_spec.Pacing,
+        episode_spec.Place,
+        *ev.BODY_TYPES.values(),
+    ]
     parts += [contents.Contents, contents.Excerpt, contents.Stage, contents.Inclusion]
     fields = {field for part in parts for field in part.__struct_fields__}
     assert (fields | ev.BODY_TYPES.keys()) - named == set()

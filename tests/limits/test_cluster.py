@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from scoreledger.judge.cluster import dispatcher
 from scoreledger.judge.cluster.leases import PartitionTable
-from scoreledger.lab.deployment import parse_nodes
+from scoreledger.lab.cluster_config import parse_nodes
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.spec import Pacing, RetryPolicy
-from scoreledger.runner.workers.detach import parse_labels
+from scoreledger.runner.workers.queue_sweep import parse_labels
 from tests.limits.table import is_the_most, lower, row
 from tests.support.logs import SPEC, Log
 

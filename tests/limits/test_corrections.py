@@ -9,9 +9,9 @@ from scoreledger.api.corrections import author_and_reason
 from scoreledger.api.redact import redact
 from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode
-from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.projections.failure_rules import read_own_rules
 from tests.limits.table import is_the_most, row, takes_and_refuses
 from tests.support.jobs import Job

@@ -6,7 +6,7 @@ import pytest
 import typer
 
 from scoreledger import Budget, FakeExecutor, HarborExecutor, InputError, Lab, ScoreledgerError
-from scoreledger.ledger.spec import Pacing, RetryPolicy
+from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
 from scoreledger.runner.agents.description import describe_agent
 from scoreledger.runner.agents.steady import tools
 from scoreledger.runner.budget import parse_bytes, parse_seconds

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from scoreledger.api import report_evidence, reports, tables
+from scoreledger.api import reports, tables
+from scoreledger.api import score_card as card_contents
 from scoreledger.api.reports import Report
 from scoreledger.api.task_check.checks import Findings
 from scoreledger.cli.options import Format
@@ -222,13 +223,13 @@ def test_groupings(limit):
 def test_score_cards(source, database, monkeypatch, capsys, limit):
     def card():
         score_card.print_score_card(
-            report_evidence.score_card(source, Report(database, Selection())), []
+            card_contents.score_card(source, Report(database, Selection())), []
         )
         return capsys.readouterr().out
 
     lower(monkeypatch, score_card, "_QUOTED_CHARS", limit[1], 1)
     assert re.search(r"It begins:\s+```text\n.\n```", card())
-    lower(monkeypatch, report_evidence, "_MOST_QUOTED_BYTES", limit[0], 0)
+    lower(monkeypatch, card_contents, "_MOST_QUOTED_BYTES", limit[0], 0)
     assert "It begins" not in (without := card()) and "is in the bundle" in without
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from scoreledger.ledger import traces
 from scoreledger.ledger.bundle import contents
-from scoreledger.ledger.spec import Pacing
+from scoreledger.ledger.episode_spec import Pacing
 from scoreledger.runner.tasks.task import load_task
 from scoreledger.runner.traces import entries
 from tests.docs.references import is_a_test

@@ -11,7 +11,7 @@ from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, write_manifest
 from scoreledger.runner import foreign_json
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.exchange import tide_import
-from scoreledger.runner.exchange.discovery import discover
+from scoreledger.runner.exchange.find_jobs import discover
 from scoreledger.runner.harbor import results
 from scoreledger.runner.harbor.host import regrade
 from scoreledger.runner.traces import entries as trace_entries

@@ -12,7 +12,7 @@ from scoreledger.dashboard.pages.overview import overview
 from scoreledger.dashboard.routes import Page, Route
 from scoreledger.judge import outcomes
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.spec import Pacing, RetryPolicy
+from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
 from scoreledger.projections.headline import headlines
 from scoreledger.projections.report import episode_report
 from scoreledger.projections.selection import Selection

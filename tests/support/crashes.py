@@ -3,7 +3,7 @@
 import time
 from typing import get_args
 
-from scoreledger.ledger.commit_points import HOLD_VARIABLE, CommitPoint
+from scoreledger.ledger.fault_injection import HOLD_VARIABLE, CommitPoint
 from tests.support import processes
 from tests.support.bundles import verify
 from tests.support.processes import until

@@ -103,7 +103,7 @@ class HostPorts:
             server.close()
 
     def _listen(self, address: str, port: int) -> socket.socket | None:
-        script = Path(__file__).with_name("listen.py")
+        script = Path(__file__).with_name("open_port.py")
         command = [sys.executable, "-I", "-S", str(script), str(self._pid), address, str(port)]
         ours, theirs = socket.socketpair()
         with ours:

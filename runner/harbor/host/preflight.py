@@ -16,7 +16,7 @@ from harbor.models.task.verifier_mode import resolve_verifier_environment_defini
 
 from scoreledger.errors import InputError
 from scoreledger.ledger.canonical_json import digest
-from scoreledger.ledger.spec import EpisodeSpec, Limits
+from scoreledger.ledger.episode_spec import EpisodeSpec, Limits
 from scoreledger.runner.agents.description import Agent, AgentLauncher
 from scoreledger.runner.agents.environment_variables import inherited_variables
 from scoreledger.runner.agents.steady import options as steady

@@ -15,12 +15,12 @@ from msgspec.structs import replace
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.lab.masked_logs import masked_log
-from scoreledger.ledger.causes import Cause
+from scoreledger.ledger.end_causes import Cause
 from scoreledger.runner.agents.environment_variables import WORK_DIR, inherited_variables
 from scoreledger.runner.concurrency import in_background, run_unless
 from scoreledger.runner.environments.docker import cleanup
 from scoreledger.runner.episode.epoch import RestartError
-from scoreledger.runner.episode.executor import ExecutionContext
+from scoreledger.runner.episode.executor_interface import ExecutionContext
 from scoreledger.runner.episode.processes import kill_processes_working_in
 from scoreledger.runner.episode.sandbox import CopyReport
 from scoreledger.runner.episode.workspace import Workspace

@@ -14,11 +14,11 @@ from typing import Any
 
 import msgspec
 
-from scoreledger.system import startup
+from scoreledger.system import fast_start
 
 
 def main(job: str) -> None:
-    startup.begin()
+    fast_start.begin()
     sys.path.append(os.getcwd())  # last, so that a user's files hide no library
     if job == "trial":
         runner = socket.socket(fileno=os.dup(0))

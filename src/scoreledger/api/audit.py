@@ -23,7 +23,8 @@ from scoreledger.judge.submission_history import History
 from scoreledger.lab.reader import Source
 from scoreledger.lab.verify import verified
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.causes import OUTAGES, lacks_primary
+from scoreledger.ledger.end_causes import OUTAGES, lacks_primary
+from scoreledger.ledger.episode_spec import EpisodeSpec, Rules
 from scoreledger.ledger.failures.categories import counts_against_agent
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lab import LabState
@@ -36,7 +37,6 @@ from scoreledger.ledger.fold.lookup import (
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.payloads import read_ahead
 from scoreledger.ledger.replay import Replay
-from scoreledger.ledger.spec import EpisodeSpec, Rules
 from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.ledger.trees.task_files import TaskFiles
 from scoreledger.runner.harbor.host import regrade as harbor

@@ -15,7 +15,7 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import Source, replay_lab
 from scoreledger.lab.restore import restore_lab
-from scoreledger.runner.exchange.discovery import MAX_DEPTH, TIDE_STORE, discover, is_ours
+from scoreledger.runner.exchange.find_jobs import MAX_DEPTH, TIDE_STORE, discover, is_ours
 from scoreledger.runner.exchange.foreign_job import ForeignJob, told_apart
 from scoreledger.runner.exchange.harbor_import import read_job
 from scoreledger.runner.exchange.recorder import Recorded, Recorder

@@ -10,7 +10,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from scoreledger.api import verify as key_and_checkpoint
+from scoreledger.api.cluster import DetachedSweep, detach_plan, detach_unfinished, why_waiting
 from scoreledger.api.lab_calls import (
     Texts,
     as_names,
@@ -21,26 +21,31 @@ from scoreledger.api.lab_calls import (
     python_warnings,
     wait_for,
 )
-from scoreledger.api.lab_runner import SharedSession
 from scoreledger.api.plans import CallPlanner, plan_fork, plan_sweep
 from scoreledger.api.run import Row, RunObserver, as_row, cancel_episodes, resume_sweeps, run_plan
+from scoreledger.api.shared_session import SharedSession
 from scoreledger.api.snapshots import diff_snapshots, write_snapshot
 from scoreledger.api.tables import When, open_database
 from scoreledger.api.trust import set_trust
-from scoreledger.api.verify import Given, open_source
-from scoreledger.api.workers import DetachedSweep, detach_plan, detach_unfinished, why_waiting
+from scoreledger.api.verify import (
+    Given,
+    Verification,
+    open_source,
+    public_key,
+    publish_checkpoint,
+    verify,
+)
 from scoreledger.errors import InputError
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import lab_at, shared_lab
 from scoreledger.lab.reader import Source
+from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
 from scoreledger.ledger.events import Event, episode_chain
 from scoreledger.ledger.fold.lookup import find_episode
 from scoreledger.ledger.fold.sweep_groups import PYTHON_RUN
-from scoreledger.ledger.spec import Pacing, RetryPolicy
 from scoreledger.ledger.trees.manifest import Change
 from scoreledger.runner.budget import BudgetLike, as_budget
-from scoreledger.runner.concurrency import run_blocking
-from scoreledger.runner.episode.executor import Executor, PlannedEpisode
+from scoreledger.runner.episode.executor_interface import Executor, PlannedEpisode
 from scoreledger.runner.executors.selection import ExecutorChoice
 from scoreledger.runner.planning.plan import (
     MAX_CONCURRENCY,
@@ -56,11 +61,10 @@ if TYPE_CHECKING:
 
     from scoreledger.api.audit import AuditResult
     from scoreledger.api.export import ExportResult
-    from scoreledger.api.frames import ComparisonFrames, FailureFrames, ReportFrames
     from scoreledger.api.import_results import ImportResult
     from scoreledger.api.redact import RedactResult
     from scoreledger.api.regrade import RegradeResult
-    from scoreledger.api.verify import Verification
+    from scoreledger.api.report_frames import ComparisonFrames, FailureFrames, ReportFrames
     from scoreledger.projections.database import Database
 
 
@@ -226,7 +230,7 @@ class Lab:
 
     def status(self, sweep: str | None = None, *, episodes: bool = False) -> "DataFrame":
         """A row for each sweep, or for each episode of one `sweep` or of all."""
-        from scoreledger.api.frames import as_frame
+        from scoreledger.api.report_frames import as_frame
         from scoreledger.api.reports import status
 
         check_name("sweep", sweep)
@@ -243,7 +247,7 @@ class Lab:
         as_of: When = None,
     ) -> "ReportFrames":
         """Scores of the episodes that have all these `tags`, grouped `by` further tags."""
-        from scoreledger.api.frames import ReportFrames, as_frame, tag_filters
+        from scoreledger.api.report_frames import ReportFrames, as_frame, tag_filters
         from scoreledger.api.reports import report
 
         check_name("sweep", sweep)
@@ -263,7 +267,7 @@ class Lab:
         as_of: When = None,
     ) -> "FailureFrames":
         """Why episodes failed, and what to fix first."""
-        from scoreledger.api.frames import FailureFrames, as_frame
+        from scoreledger.api.report_frames import FailureFrames, as_frame
         from scoreledger.api.reports import failures
 
         check_name("sweep", sweep)
@@ -285,7 +289,7 @@ class Lab:
         as_of: When = None,
     ) -> "ComparisonFrames":
         """B against A, paired by task. Each is a sweep, agent, model or NAME=VALUE, or several."""
-        from scoreledger.api.frames import ComparisonFrames, as_frame
+        from scoreledger.api.report_frames import ComparisonFrames, as_frame
         from scoreledger.api.reports import compare
 
         check_name("a", a, is_required=True)
@@ -318,25 +322,23 @@ class Lab:
 
     def events(self, episode: str | None = None) -> list[Event]:
         """The verified events of the lab, or of one episode, in order."""
-        return run_blocking(self._read_events(episode)) if self._exists() else []
+        return wait_for(self._read_events(episode)) if self._exists() else []
 
     def key(self, *, rotate: bool = False) -> str:
         """The lab's public key. With `rotate`, it is first replaced by a new one."""
         if rotate:
             self.close()  # the judge must have left
-        return call(key_and_checkpoint.public_key, self._folder, rotate=rotate)
+        return call(public_key, self._folder, rotate=rotate)
 
     def checkpoint(self) -> str:
         """A signed root of the log, to publish in a paper or a commit."""
-        return call(key_and_checkpoint.checkpoint, self._folder)
+        return call(publish_checkpoint, self._folder)
 
-    def verify(self, *, key: Given = None, checkpoint: Given = None) -> "Verification":
+    def verify(self, *, key: Given = None, checkpoint: Given = None) -> Verification:
         """Checks every signature, chain, rule and stored file, or raises VerificationError.
 
         `key` and `checkpoint` are those that the caller trusts, each as text or as a file.
         """
-        from scoreledger.api.verify import verify
-
         return call(verify, open_source(self._location, key, checkpoint))
 
     def audit(

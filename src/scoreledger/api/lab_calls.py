@@ -1,44 +1,27 @@
 """What `Lab`'s methods share: checking their arguments, and waiting for a use case."""
 
-import asyncio
 import contextlib
 import os
 import warnings
 from collections.abc import Callable, Coroutine, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from scoreledger.errors import InputError, system_error
-from scoreledger.runner.concurrency import run_blocking
+from scoreledger.runner.concurrency import outside_event_loop, run_blocking
 
 type Texts = str | Iterable[str]  # one, or several
 
 
-def wait_for[T](work: Coroutine[Any, Any, T]) -> T:
-    """Works inside a running event loop too."""
-    try:
-        return run_blocking(work)
-    except OSError as error:
-        raise system_error(error) from error
-
-
 def call[**P, T](use_case: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """For a use case that runs an event loop of its own, which a notebook's thread cannot."""
+    """Works inside a running event loop too, and raises only our own errors."""
     try:
-        if not _loop_is_running():
-            return use_case(*args, **kwargs)
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(use_case, *args, **kwargs).result()
+        return outside_event_loop(use_case, *args, **kwargs)
     except OSError as error:
         raise system_error(error) from error
 
 
-def _loop_is_running() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+def wait_for[T](work: Coroutine[Any, Any, T]) -> T:
+    return call(run_blocking, work)
 
 
 @contextlib.contextmanager

@@ -14,13 +14,13 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
 from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger.canonical_json import digest, plain_json
+from scoreledger.ledger.episode_spec import EpisodeSpec, Pacing, RetryPolicy
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode
-from scoreledger.ledger.spec import EpisodeSpec, Pacing, RetryPolicy
 from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.budget import Budget, BudgetLike, as_budget
-from scoreledger.runner.episode.executor import Executor, PlannedEpisode
+from scoreledger.runner.episode.executor_interface import Executor, PlannedEpisode
 from scoreledger.runner.executors.selection import ExecutorChoice
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.planning.from_log import LogPlanner

@@ -14,7 +14,7 @@ from scoreledger.judge import protocol as p
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.causes import lacks_primary
+from scoreledger.ledger.end_causes import lacks_primary
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episodes, short

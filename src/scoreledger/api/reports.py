@@ -1,13 +1,12 @@
 """The reports of a lab or a bundle: `status`, `report`, `failures` and `compare`."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from scoreledger.api.tables import Warn, When, open_database, select
-from scoreledger.errors import InputError, StoreError, did_you_mean
-from scoreledger.judge.protocol import ClusterStatus, WorkerState
-from scoreledger.lab.location import shared_lab
+from scoreledger.errors import InputError, did_you_mean
 from scoreledger.ledger.failures.categories import BUILT_IN
 from scoreledger.ledger.sql import literal
 from scoreledger.projections import comparison
@@ -18,9 +17,6 @@ from scoreledger.projections.report import episode_report, trace_report
 from scoreledger.projections.rows import Rows
 from scoreledger.projections.selection import Selection
 
-_NO_JUDGE = "no judge answers, so nothing can run: start one with `scoreledger serve`"
-_WORKER_COLUMNS = ("worker", "status", "slots", "running", "finished", "labels", "problem")
-
 
 @dataclass(frozen=True)
 class Status:
@@ -28,19 +24,6 @@ class Status:
 
     rows: Rows
     of: Literal["sweeps", "episodes"]
-
-
-@dataclass(frozen=True)
-class Cluster:
-    """The judges and workers of a lab at a URL."""
-
-    judges: int
-    workers: Rows
-    warnings: list[str]  # of episodes that no worker can take
-
-
-class NoJudgeError(StoreError):
-    pass
 
 
 def status(
@@ -53,37 +36,6 @@ def status(
     if sweep is None and not episodes and database.state.held is None:
         return Status(sweep_status(database.state, is_live=database.is_live), "sweeps")
     return Status(episode_status(database, select(database, sweep).episodes), "episodes")
-
-
-def cluster(lab: str) -> Cluster:
-    """Asks a judge of the lab. Raises NoJudgeError if none answers soon."""
-    from scoreledger.runner.lab_session import cluster_status
-
-    if (reply := cluster_status(shared_lab(lab, "--workers"))) is None:
-        raise NoJudgeError(_NO_JUDGE)
-    workers = Rows(_WORKER_COLUMNS, list(map(_worker_row, reply.workers)))
-    return Cluster(len(reply.judges), workers, unmet_need_warnings(reply.needs, reply))
-
-
-def unmet_need_warnings(
-    needs: Collection[tuple[str, ...]], reply: ClusterStatus | None
-) -> list[str]:
-    """Why episodes that need these sets of labels would wait. `reply` is None with no judge."""
-    from scoreledger.runner.workers.detach import unmet_needs
-
-    if reply is None:
-        return [_NO_JUDGE]
-    warnings = []
-    for labels in unmet_needs(needs, reply):
-        having = f" that has {' and '.join(labels)}" if labels else ""
-        flags = "".join(f" --label {one}" for one in labels if one not in ("docker", "bubblewrap"))
-        warnings.append(f"episodes wait for a worker{having}: start `scoreledger worker{flags}`")
-    return warnings
-
-
-def _worker_row(one: WorkerState) -> tuple[object, ...]:
-    state = "idle" if one.status == "working" and not one.running else one.status
-    return one.name, state, one.slots, one.running, one.finished, list(one.labels), one.problem
 
 
 _BUILT_IN_KINDS = {"episode": episode_report, "trace": trace_report, "headline": headlines}
@@ -190,12 +142,33 @@ def compare(
 
 @dataclass(frozen=True)
 class Failures:
-    """The failed episodes of a lab or a sweep."""
+    """The failed episodes of a lab or a sweep. Each part is computed when it is asked for."""
 
-    episodes: Rows  # a row for each, with its evidence
-    categories: Rows  # a row for each agent and category, with the most to win first
+    database: Database
+    selection: Selection
     category: str | None  # the only one that was asked for
-    without_primary: int  # episodes with several rewards, which are listed only if all fail
+
+    @cached_property
+    def episodes(self) -> Rows:
+        """A row for each, with its evidence."""
+        only = f"AND category = {literal(self.category)}" if self.category else ""
+        return self.database.rows(f"FROM failures WHERE {self.selection.condition} {only}")
+
+    @cached_property
+    def categories(self) -> Rows:
+        """A row for each agent and category, with the most to win first."""
+        ranked = remedies(self.database, self.selection)
+        chosen = (one for one in ranked.records() if self.category in (None, one["category"]))
+        return Rows.of(ranked.columns, chosen)
+
+    @cached_property
+    def without_primary(self) -> int:
+        """How many episodes have several rewards, and so are listed only if all of those fail."""
+        [(count,)] = self.database.rows(f"""
+            SELECT count(*) FROM log.outcomes
+            WHERE {self.selection.condition} AND counts AND lacks_primary
+        """).values
+        return int(count)
 
 
 def failures(
@@ -210,14 +183,7 @@ def failures(
     database = open_database(lab, as_of, reward=reward, needs_rules=True, warn=warn)
     selection = select(database, sweep)
     chosen = None if category is None else _category_named(database, category)
-    only = f"AND category = {literal(chosen)}" if chosen else ""
-    episodes = database.rows(f"FROM failures WHERE {selection.condition} {only}")
-    ranked = remedies(database, selection)
-    categories = (one for one in ranked.records() if chosen in (None, one["category"]))
-    [(without_primary,)] = database.rows(f"""
-        SELECT count(*) FROM log.outcomes WHERE {selection.condition} AND counts AND lacks_primary
-    """).values
-    return Failures(episodes, Rows.of(ranked.columns, categories), chosen, without_primary)
+    return Failures(database, selection, chosen)
 
 
 def _category_named(database: Database, name: str) -> str:

@@ -14,7 +14,7 @@ from scoreledger.errors import InputError
 from scoreledger.judge.protocol import Outcome
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
-from scoreledger.ledger.causes import OUTAGES
+from scoreledger.ledger.end_causes import OUTAGES
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.failures.categories import counts_against_agent
 from scoreledger.ledger.fold.lookup import find_sweeps, short
@@ -24,7 +24,7 @@ from scoreledger.runner.lab_session import Session, open_session, services_for
 from scoreledger.runner.planning.from_log import LogPlanner, episodes_left, is_cut_off_import
 from scoreledger.runner.planning.log_plan import log_plan
 from scoreledger.runner.planning.plan import Plan
-from scoreledger.runner.progress import Progress
+from scoreledger.runner.progress_listener import Progress
 from scoreledger.runner.scheduler import Result, Scheduler
 from scoreledger.text import counted
 

@@ -20,7 +20,7 @@ from scoreledger.ledger.checkpoints import Note, find_note
 from scoreledger.ledger.events import sweep_chain
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.ledger.keys import PublicKey
+from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.replay import Replay
 from scoreledger.text import counted, listed, printable, utc_time
 
@@ -35,7 +35,7 @@ def public_key(lab: LabFolder, *, rotate: bool = False) -> str:
     return str(public_key_of(lab))
 
 
-def checkpoint(lab: LabFolder) -> str:
+def publish_checkpoint(lab: LabFolder) -> str:
     """Signs the log's root, and logs that it is published. It begins the lab if there is none."""
     from scoreledger.judge import protocol as p
     from scoreledger.runner.lab_session import ask_judge

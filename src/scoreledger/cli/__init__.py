@@ -9,7 +9,7 @@ import typer
 from scoreledger.cli.app import app
 from scoreledger.cli.render.output import say
 from scoreledger.errors import InputError, ScoreledgerError
-from scoreledger.system import startup
+from scoreledger.system import fast_start
 
 _MISPLACED = {
     "No such option: --lab": "--lab goes after the name of a command that uses a lab",
@@ -18,7 +18,7 @@ _MISPLACED = {
 
 
 def main() -> NoReturn:
-    startup.begin()
+    fast_start.begin()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

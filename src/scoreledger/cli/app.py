@@ -11,8 +11,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 from typer.core import TyperGroup
 
-from scoreledger.cli.commands import admin, correct, exchange, prove, read, run, snapshot, tasks
-from scoreledger.cli.commands import read as view
+from scoreledger.cli.commands import correct, exchange, operate, prove, read, run, snapshot, tasks
 
 type _Command = Callable[..., None]
 
@@ -30,13 +29,13 @@ _COMMANDS_BY_JOB: dict[str, tuple[_Command | _Parent, ...]] = {
         *(run.run, run.sweep, run.stream, run.resume, run.cancel, run.fork),
     ),
     "Read": (
-        *(read.status, read.report, read.failures, read.compare, read.sql, read.log, view.view),
+        *(read.status, read.report, read.failures, read.compare, read.sql, read.log, read.view),
         _Parent(snapshot.snapshot, (snapshot.write, snapshot.diff)),
     ),
     "Prove": (prove.key, prove.checkpoint, prove.verify, prove.audit),
     "Correct": (correct.dispute, correct.regrade, correct.exclude, correct.redact),
     "Exchange": (exchange.export, exchange.import_),
-    "Operate": (admin.doctor, admin.trust, admin.configure, admin.serve, admin.worker),
+    "Operate": (operate.doctor, operate.trust, operate.configure, operate.serve, operate.worker),
 }
 
 

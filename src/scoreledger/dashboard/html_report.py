@@ -10,7 +10,8 @@ from typing import get_args
 from markupsafe import Markup
 from msgspec.structs import replace
 
-from scoreledger.api.report_evidence import EpisodeReader, audit_instructions
+from scoreledger.api.episode_payloads import EpisodeReader
+from scoreledger.api.score_card import audit_instructions
 from scoreledger.dashboard.pages import episode, submission
 from scoreledger.dashboard.pages.timeline import Timeline, abridged_timelines
 from scoreledger.dashboard.render import CONTENT_POLICY, PAGES, asset, render

@@ -14,7 +14,7 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from scoreledger.api.report_evidence import EpisodeReader
+from scoreledger.api.episode_payloads import EpisodeReader
 from scoreledger.dashboard.pages import episode, submission
 from scoreledger.dashboard.render import CONTENT_POLICY, PAGES, asset, render
 from scoreledger.dashboard.routes import SECTIONS, Context, Page, Route, lab_argument, lab_name

@@ -18,7 +18,7 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.connection import OLDEST_SERVER, NatsConnection, Retries
 from scoreledger.ledger.store.jetstream import SERVER_SETTINGS
-from scoreledger.system import startup
+from scoreledger.system import fast_start
 from scoreledger.system.reaper import while_locked
 from scoreledger.system.shared_service import SharedService
 
@@ -51,7 +51,7 @@ class EmbeddedServer(SharedService):
 
     def connect(self, role: Role) -> NatsConnection:
         """A connection that starts the server whenever it finds it gone."""
-        startup.load_nats()
+        fast_start.load_nats()
         return _Connection(self, role)
 
     def login(self, role: Role) -> tuple[str, str] | None:

@@ -9,7 +9,7 @@ from typing import ClassVar
 from scoreledger.errors import InputError, VerificationError
 from scoreledger.files import decode_text, read_text
 from scoreledger.ledger.checkpoints import Note
-from scoreledger.ledger.keys import PublicKey
+from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.store.names import EVENTS
 
 

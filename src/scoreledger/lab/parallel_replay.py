@@ -16,7 +16,7 @@ from scoreledger.lab.services import connect_to
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store.log import LogReader
 from scoreledger.ledger.verifier import LogVerifier, Progress
-from scoreledger.system import startup
+from scoreledger.system import fast_start
 
 _RECORDS_AT_ONCE = 64
 _PIPE_BYTES = 2**20
@@ -95,7 +95,7 @@ def _send(item: object) -> None:
 
 
 if __name__ == "__main__":
-    startup.begin()
+    fast_start.begin()
     try:
         _send(asyncio.run(_read(pickle.load(sys.stdin.buffer))))
     except ScoreledgerError as error:

@@ -15,10 +15,10 @@ from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.services import connect_to, judge_service, restore_public_key, store_in_use
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import LAB_CHAIN
-from scoreledger.ledger.keys import PublicKey
+from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.store.connection import NatsConnection
+from scoreledger.ledger.store.key_value import posted_checkpoint
 from scoreledger.ledger.store.log import read_chain
-from scoreledger.ledger.store.shared_values import posted_checkpoint
 from scoreledger.ledger.verifier import LedgerVerifier
 from scoreledger.system import locks
 

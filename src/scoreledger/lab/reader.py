@@ -17,8 +17,8 @@ from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import LAB_CHAIN, Event
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.keys import PublicKey
 from scoreledger.ledger.payloads import BlobSource, PayloadReader
+from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import Head, Record
 from scoreledger.ledger.replay import Replay, ReplayState, Visit
 from scoreledger.ledger.store import names

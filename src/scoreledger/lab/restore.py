@@ -19,13 +19,13 @@ from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.jetstream import ensure_stream
-from scoreledger.ledger.store.log import MAX_MESSAGE_BYTES, ConflictError, append
-from scoreledger.ledger.store.remote_connection import CREDENTIALS_VARIABLE, own_credentials
-from scoreledger.ledger.store.shared_values import (
+from scoreledger.ledger.store.key_value import (
     ensure_shared_values,
     post_checkpoint,
     posted_checkpoint,
 )
+from scoreledger.ledger.store.log import MAX_MESSAGE_BYTES, ConflictError, append
+from scoreledger.ledger.store.remote_connection import CREDENTIALS_VARIABLE, own_credentials
 
 
 async def restore_lab(source: Source, target: LabFolder) -> Verified:

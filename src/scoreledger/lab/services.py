@@ -15,7 +15,7 @@ from scoreledger.lab.trusted_folders import refuse_links, refuse_links_in_store
 from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.jetstream import last_sequence
 from scoreledger.ledger.store.remote_connection import RemoteNatsConnection, own_credentials
-from scoreledger.system import startup
+from scoreledger.system import fast_start
 from scoreledger.system.shared_service import SharedService
 
 _POLL_SEC = 0.5
@@ -25,7 +25,7 @@ def connect_to(lab: LabFolder, role: Role) -> NatsConnection:
     """At a URL, the process's credentials decide its role. Use it within `store_in_use`."""
     if not isinstance(lab, RemoteLab):
         return EmbeddedServer(lab).connect(role)
-    startup.load_nats()
+    fast_start.load_nats()
     return RemoteNatsConnection(lab.servers, own_credentials())
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from scoreledger.judge.audit.sandboxes import Runtime, RuntimeUnavailableError
-from scoreledger.ledger.spec import Rules
+from scoreledger.ledger.episode_spec import Rules
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from scoreledger.judge.scoring.sandboxes import NoSandbox
 from scoreledger.judge.scoring.scorer import Scorer
-from scoreledger.ledger.spec import Rules
+from scoreledger.ledger.episode_spec import Rules
 from tests.support.sandboxes import Ground, skip_unless_available
 
 SCORER = """

@@ -6,7 +6,7 @@ import pytest
 
 from scoreledger.ledger.failures.classifier import TryEnding, classify
 from scoreledger.ledger.traces import pack, unpacked_lines
-from scoreledger.runner.exchange.discovery import discover
+from scoreledger.runner.exchange.find_jobs import discover
 from scoreledger.runner.exchange.harbor_import import read_job
 from tests.support import jobs
 from tests.support.project import Project

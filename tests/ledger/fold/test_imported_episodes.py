@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from scoreledger.errors import VerificationError
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.episode_spec import EpisodeSpec, Limits, Pacing, RetryPolicy
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.spec import EpisodeSpec, Limits, Pacing, RetryPolicy
 
 NAMES = dict.fromkeys(("task", "task_digest", "agent", "agent_digest", "agent_ref", "executor"), "")
 SPEC = EpisodeSpec(id="e", limits=Limits(0), isolation="none", evidence="imported", **NAMES)

@@ -1,9 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
+from scoreledger.ledger.episode_spec import EpisodeSpec, Limits, Pacing
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.fold.schedule import Schedule, retry_wait_sec
-from scoreledger.ledger.spec import EpisodeSpec, Limits, Pacing
 
 SPEC = EpisodeSpec(
     id="",

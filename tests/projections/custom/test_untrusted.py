@@ -18,7 +18,7 @@ from scoreledger import InputError, Lab
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import Source
 from scoreledger.lab.trusted_folders import is_trusted
-from scoreledger.ledger.commit_points import HOLD_VARIABLE
+from scoreledger.ledger.fault_injection import HOLD_VARIABLE
 from scoreledger.projections.database import Database
 from scoreledger.projections.selection import Selection
 from scoreledger.projections.tables.cache import open_cache

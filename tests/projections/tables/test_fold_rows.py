@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.spec import Pacing, Place, RetryPolicy
+from scoreledger.ledger.episode_spec import Pacing, Place, RetryPolicy
 from tests.support.logs import NOTES, SPEC, Log, graded, started, submission, verdict
 from tests.support.tables import database_of
 

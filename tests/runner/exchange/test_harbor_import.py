@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
+from scoreledger.ledger.episode_spec import Limits
 from scoreledger.ledger.events import Usage
-from scoreledger.ledger.spec import Limits
-from scoreledger.runner.exchange.discovery import discover
+from scoreledger.runner.exchange.find_jobs import discover
 from scoreledger.runner.exchange.harbor_import import read_job
 from tests.support.jobs import TIMEOUT, Job, exception_info, iso, write
 from tests.support.project import REPOSITORY

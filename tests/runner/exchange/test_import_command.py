@@ -7,7 +7,7 @@ import zipfile
 
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
-from scoreledger.ledger.commit_points import HOLD_VARIABLE
+from scoreledger.ledger.fault_injection import HOLD_VARIABLE
 from scoreledger.ledger.traces import unpack
 from scoreledger.runner.cancellation import episodes_to_cancel
 from scoreledger.runner.planning.from_log import is_cut_off_import

@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.runner.exchange.discovery import discover
+from scoreledger.runner.exchange.find_jobs import discover
 from scoreledger.runner.exchange.harbor_import import read_job
 from scoreledger.runner.exchange.recorder import TrialMatcher
 from tests.support.jobs import Job, write

@@ -7,9 +7,9 @@ from contextlib import closing
 import pytest
 
 from scoreledger.errors import InputError
+from scoreledger.ledger.episode_spec import Limits
 from scoreledger.ledger.events import Usage
-from scoreledger.ledger.spec import Limits
-from scoreledger.runner.exchange.discovery import discover
+from scoreledger.runner.exchange.find_jobs import discover
 from scoreledger.runner.exchange.tide_import import open_store
 from tests.support.jobs import Job, tide_rows, tide_store, write
 

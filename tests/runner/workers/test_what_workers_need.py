@@ -9,7 +9,7 @@ from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.agents.description import describe_agent
 from scoreledger.runner.agents.from_log import launcher_on_worker
 from scoreledger.runner.tasks.task import load_task
-from scoreledger.runner.workers.detach import gpu_task_digests
+from scoreledger.runner.workers.queue_sweep import gpu_task_digests
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,10 @@ from scoreledger.api.task_check.checks import CHECKS_FILE, Findings, exactly, re
 from scoreledger.api.task_check.scorers import REPEATABLE, note_cheat
 from scoreledger.errors import InputError
 from scoreledger.judge.audit.findings import agrees
-from scoreledger.ledger.causes import OUTAGES
+from scoreledger.ledger.end_causes import OUTAGES
 from scoreledger.ledger.task_toml import OUR_SCORER
 from scoreledger.runner.budget import Budget
-from scoreledger.runner.episode.executor import Executor, PlannedEpisode
+from scoreledger.runner.episode.executor_interface import Executor, PlannedEpisode
 from scoreledger.runner.harbor.host.preflight import check_task
 from scoreledger.runner.harbor.settings import first_problem
 from scoreledger.runner.harbor.task_copy import folder_name

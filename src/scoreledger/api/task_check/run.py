@@ -18,15 +18,15 @@ from scoreledger.judge.submission_history import History
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import lab_at
 from scoreledger.lab.reader import Source
+from scoreledger.ledger.episode_spec import EpisodeSpec, Pacing, RetryPolicy
 from scoreledger.ledger.replay import Replay
-from scoreledger.ledger.spec import EpisodeSpec, Pacing, RetryPolicy
 from scoreledger.ledger.trees.task_files import TaskFiles
 from scoreledger.projections.database import Database
-from scoreledger.runner.episode.executor import PlannedEpisode
+from scoreledger.runner.episode.executor_interface import PlannedEpisode
 from scoreledger.runner.executors.selection import ExecutorChoice
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.planning.plan import MAX_EPISODES, Plan, check_machine, make_plan
-from scoreledger.runner.progress import Progress
+from scoreledger.runner.progress_listener import Progress
 from scoreledger.runner.tasks.catalogue import Catalogue
 from scoreledger.system import bubblewrap, docker_engine
 

@@ -8,7 +8,7 @@ from scoreledger.api.task_check.checks import Cheat, Findings, exactly
 from scoreledger.judge.audit.findings import agrees
 from scoreledger.judge.scoring.sandboxes import sandbox_for
 from scoreledger.judge.scoring.scorer import Scorer, open_scorer
-from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.trees.task_files import TaskFiles
 
 REPEATABLE = "repeatable"

@@ -90,8 +90,8 @@ def regrade(
       scoreledger regrade nightly --task my-task --reason "check the bounds"
     """
     from scoreledger.api import regrade as api
+    from scoreledger.cli.execute_plan import confirm_trust
     from scoreledger.cli.render.output import show
-    from scoreledger.cli.run_plan import confirm_trust
     from scoreledger.lab.location import lab_at
     from scoreledger.ledger.fold.lookup import short
     from scoreledger.projections.rows import Rows

@@ -46,7 +46,7 @@ def checkpoint(lab: o.Lab = o.DEFAULT_LAB) -> None:
 
     folder = lab_at(lab)
     is_new = not folder.exists()
-    text = api.checkpoint(folder)
+    text = api.publish_checkpoint(folder)
     if is_new:
         say(f"there was no lab at {folder.root}, so this is the checkpoint of a new one")
     sys.stdout.buffer.write(text.encode())

@@ -48,18 +48,23 @@ def status(
       scoreledger status
       scoreledger status nightly --format json
     """
-    from scoreledger.api import reports as api
     from scoreledger.cli.render.status import show_cluster, show_status, show_workers
 
     if workers:
-        show_workers(api.cluster(lab), output)
+        from scoreledger.api.cluster import ask_cluster
+
+        show_workers(ask_cluster(lab), output)
         return
+    from scoreledger.api import reports as api
+
     found = api.status(lab, name, episodes=episodes, warn=warn)
     show_status(found, output)
     if found.of == "sweeps" and "://" in lab and is_for_people(output):
+        from scoreledger.api.cluster import NoJudgeError, ask_cluster
+
         try:
-            show_cluster(api.cluster(lab), output)
-        except api.NoJudgeError as error:
+            show_cluster(ask_cluster(lab), output)
+        except NoJudgeError as error:
             warn(str(error))
 
 
@@ -129,7 +134,7 @@ def report(
             home = Route(sweep=sweep, tag=tags, by=splits)
             sys.stdout.buffer.write(html_report(Source.at(lab), found.database, home).encode())
         elif is_published:
-            from scoreledger.api.report_evidence import score_card
+            from scoreledger.api.score_card import score_card
             from scoreledger.cli.render.score_card import print_score_card
 
             print_score_card(score_card(Source.at(lab), found), tags)

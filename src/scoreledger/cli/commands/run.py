@@ -49,7 +49,7 @@ def _run_tasks(
 ) -> None:
     """What `run` and `stream` both do. Its keyword-only parameters are the options of both."""
     from scoreledger.api.plans import plan_tasks
-    from scoreledger.cli.run_plan import carry_out
+    from scoreledger.cli.execute_plan import carry_out
     from scoreledger.ledger.fold.sweep_groups import PLAIN_RUN
     from scoreledger.runner.budget import Budget
     from scoreledger.runner.executors.selection import ExecutorChoice
@@ -147,7 +147,7 @@ def sweep(
       scoreledger sweep sweep.toml --concurrent 8
     """
     from scoreledger.api.plans import plan_sweep
-    from scoreledger.cli.run_plan import carry_out
+    from scoreledger.cli.execute_plan import carry_out
     from scoreledger.runner.executors.selection import ExecutorChoice
 
     choice = ExecutorChoice(local, fake, env)
@@ -176,9 +176,9 @@ def resume(
     """
     import asyncio
 
+    from scoreledger.api.cluster import detach_unfinished
     from scoreledger.api.run import resume_sweeps
-    from scoreledger.api.workers import detach_unfinished
-    from scoreledger.cli.run_plan import run_and_report, show_detached
+    from scoreledger.cli.execute_plan import run_and_report, show_detached
     from scoreledger.lab.location import lab_at, shared_lab
 
     o.check_labels(label, detach=detach)
@@ -248,7 +248,7 @@ def fork(
     import tempfile
 
     from scoreledger.api.plans import plan_fork
-    from scoreledger.cli.run_plan import carry_out, confirm_trust
+    from scoreledger.cli.execute_plan import carry_out, confirm_trust
     from scoreledger.lab.location import lab_at
     from scoreledger.runner.budget import Budget
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from scoreledger.cli.render.output import say
 from scoreledger.judge import protocol as p
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.ledger.spec import EpisodeSpec
-from scoreledger.runner.progress import Progress
+from scoreledger.runner.progress_listener import Progress
 from scoreledger.text import counted, duration, number
 
 _BEST_EVERY_SEC = 1.0  # an agent may improve a thousand times a second

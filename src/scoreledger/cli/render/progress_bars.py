@@ -13,7 +13,7 @@ from rich.text import Text
 
 from scoreledger.cli.render.progress import ProgressLines, RunningEpisode, title
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.text import counted, duration, number, printable
 
 _MOST_ROWS = 12

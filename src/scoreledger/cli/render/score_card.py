@@ -7,11 +7,11 @@ from hashlib import sha256
 
 from scoreledger import text
 from scoreledger.api import display_names
-from scoreledger.api.report_evidence import (
+from scoreledger.api.episode_payloads import Contents
+from scoreledger.api.score_card import (
     CHECKPOINT_FILE,
     AuditInstructions,
     Claim,
-    Contents,
     ScoreCard,
 )
 from scoreledger.cli.options import Format

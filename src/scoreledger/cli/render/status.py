@@ -1,17 +1,22 @@
 """Prints lists of sweeps, episodes and workers."""
 
+from typing import TYPE_CHECKING
+
 from scoreledger import text
 from scoreledger.api.display_names import name_columns
-from scoreledger.api.reports import Cluster, Status
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.output import show, show_heading, table_of, warn, without_empty_columns
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.rows import Record, Rows
 
+if TYPE_CHECKING:  # each takes a while to import, and a command needs only one
+    from scoreledger.api.cluster import Cluster
+    from scoreledger.api.reports import Status
+
 _MOST_WORKERS_UNDER_SWEEPS = 20
 
 
-def show_status(status: Status, output: Format) -> None:
+def show_status(status: "Status", output: Format) -> None:
     layout = _sweeps_layout if status.of == "sweeps" else episodes_layout
     show(status.rows, output, for_people=layout(status.rows))
 
@@ -62,7 +67,7 @@ def _corrections(episode: Record) -> str:
     return ", ".join(change for change, holds in changes.items() if holds)
 
 
-def show_cluster(cluster: Cluster, output: Format) -> None:
+def show_cluster(cluster: "Cluster", output: Format) -> None:
     """Under the sweeps. Workers that have a problem come first."""
     workers = sorted(cluster.workers.records(), key=lambda one: one["problem"] is None)
     title = f"{text.counted(cluster.judges, 'judge')}, {text.counted(len(workers), 'worker')}"
@@ -75,7 +80,7 @@ def show_cluster(cluster: Cluster, output: Format) -> None:
         warn(warning)
 
 
-def show_workers(cluster: Cluster, output: Format) -> None:
+def show_workers(cluster: "Cluster", output: Format) -> None:
     _show_workers(cluster.workers, output)
     for warning in cluster.warnings:
         warn(warning)

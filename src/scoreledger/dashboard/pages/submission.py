@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from hashlib import sha256
 from typing import Literal, NamedTuple
 
-from scoreledger.api.report_evidence import Contents, EpisodeReader
+from scoreledger.api.episode_payloads import Contents, EpisodeReader
 from scoreledger.dashboard.routes import Context, Page
 from scoreledger.errors import InputError
 from scoreledger.lab.reader import Source

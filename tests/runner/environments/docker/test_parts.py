@@ -10,7 +10,7 @@ import pytest
 
 from scoreledger.judge.scoring.docker_image import task_image
 from scoreledger.judge.scoring.sandboxes import SCORER_PROCESS
-from scoreledger.ledger.spec import Rules
+from scoreledger.ledger.episode_spec import Rules
 from scoreledger.runner.environments.docker.environment import exec_command
 from scoreledger.system.docker_images import Recipe
 

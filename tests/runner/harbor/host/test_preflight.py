@@ -8,7 +8,7 @@ import pytest
 from scoreledger import Budget, HarborExecutor, InputError
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
-from scoreledger.ledger.spec import Pacing, RetryPolicy
+from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
 from scoreledger.runner.agents.from_log import launcher_for_resume
 from scoreledger.runner.harbor.host.preflight import probe_agent
 from scoreledger.runner.harbor.protocol import AgentProbe

@@ -1,6 +1,6 @@
 """Opens a port inside a sandbox, and hands it over the socket that is its standard input.
 
-    listen.py PID ADDRESS PORT
+    open_port.py PID ADDRESS PORT
 
 It hands over nothing where a program in there has the port.
 A process of its own, since one that enters a user namespace can have no threads and no way back.

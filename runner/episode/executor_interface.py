@@ -13,10 +13,10 @@ import msgspec
 
 from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
-from scoreledger.ledger import commit_points
+from scoreledger.ledger import fault_injection
+from scoreledger.ledger.episode_spec import EpisodeSpec, Evidence, Limits
 from scoreledger.ledger.events import Point, Setup, Usage
 from scoreledger.ledger.payloads import Blob
-from scoreledger.ledger.spec import EpisodeSpec, Evidence, Limits
 from scoreledger.runner.agents.description import Agent, AgentLauncher, NamedFile, describe_agent
 from scoreledger.runner.agents.environment_variables import agent_variables
 from scoreledger.runner.episode.epoch import Epoch
@@ -122,12 +122,12 @@ class ExecutionContext:
 
     async def start_clock(self) -> None:
         await self.epoch.start_clock()
-        commit_points.reached("agent.started")
+        fault_injection.reached("agent.started")
 
     def stop_clock(self) -> None:
         if self.epoch.clock_is_running:
             self.epoch.stop_clock()
-            commit_points.reached("agent.exited")
+            fault_injection.reached("agent.exited")
 
     async def log_setup(self, setup: Setup) -> None:
         await self.epoch.ask(lambda fence: p.LogSetup(fence, secrets.token_hex(16), setup))

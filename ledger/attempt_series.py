@@ -5,7 +5,7 @@ from hashlib import sha256, sha512
 from nacl import bindings as sodium
 from nacl.exceptions import CryptoError
 
-from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.episode_spec import EpisodeSpec
 
 # A verifiable random function: ECVRF-EDWARDS25519-SHA512-TAI of RFC 9381, on libsodium's curve.
 #

@@ -1,18 +1,23 @@
-"""A lab at a URL: leaves sweeps to its workers, and lists them."""
+"""A lab at a URL: leaves sweeps to its workers, and asks which judges and workers it has."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from scoreledger.api.reports import unmet_need_warnings
-from scoreledger.lab.location import RemoteLab
+from scoreledger.errors import StoreError
+from scoreledger.judge.protocol import ClusterStatus, WorkerState
+from scoreledger.lab.location import RemoteLab, shared_lab
 from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.fold.lookup import find_sweeps
+from scoreledger.projections.rows import Rows
 from scoreledger.runner.lab_session import cluster_status, open_session, services_for
 from scoreledger.runner.planning.from_log import episodes_left
 from scoreledger.runner.planning.log_plan import log_plan
 from scoreledger.runner.planning.plan import Plan
-from scoreledger.runner.workers.detach import detach, parse_labels
+from scoreledger.runner.workers.queue_sweep import detach, parse_labels, unmet_needs
+
+_NO_JUDGE = "no judge answers, so nothing can run: start one with `scoreledger serve`"
+_WORKER_COLUMNS = ("worker", "status", "slots", "running", "finished", "labels", "problem")
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,19 @@ class DetachedSweep:
     queued: int
     concurrent: int | None  # None leaves it to the workers' slots
     needs: set[tuple[str, ...]]  # each set of labels that some episode needs its worker to have
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The judges and workers of a lab at a URL."""
+
+    judges: int
+    workers: Rows
+    warnings: list[str]  # of episodes that no worker can take
+
+
+class NoJudgeError(StoreError):
+    pass
 
 
 async def detach_plan(lab: RemoteLab, plan: Plan, labels: Iterable[str] | None) -> DetachedSweep:
@@ -71,4 +89,33 @@ async def detach_unfinished(
 async def why_waiting(lab: RemoteLab, sweeps: Iterable[DetachedSweep]) -> list[str]:
     """A warning for each kind of worker that their episodes need, and that is not there."""
     needs = {labels for sweep in sweeps if sweep.queued for labels in sweep.needs}
-    return unmet_need_warnings(needs, await asyncio.to_thread(cluster_status, lab)) if needs else []
+    if not needs:
+        return []
+    return _unmet_need_warnings(needs, await asyncio.to_thread(cluster_status, lab))
+
+
+def ask_cluster(lab: str) -> Cluster:
+    """Asks a judge of the lab. Raises NoJudgeError if none answers soon."""
+    if (reply := cluster_status(shared_lab(lab, "--workers"))) is None:
+        raise NoJudgeError(_NO_JUDGE)
+    workers = Rows(_WORKER_COLUMNS, list(map(_worker_row, reply.workers)))
+    return Cluster(len(reply.judges), workers, _unmet_need_warnings(reply.needs, reply))
+
+
+def _unmet_need_warnings(
+    needs: Collection[tuple[str, ...]], reply: ClusterStatus | None
+) -> list[str]:
+    """Why episodes that need these sets of labels would wait. `reply` is None with no judge."""
+    if reply is None:
+        return [_NO_JUDGE]
+    warnings = []
+    for labels in unmet_needs(needs, reply):
+        having = f" that has {' and '.join(labels)}" if labels else ""
+        flags = "".join(f" --label {one}" for one in labels if one not in ("docker", "bubblewrap"))
+        warnings.append(f"episodes wait for a worker{having}: start `scoreledger worker{flags}`")
+    return warnings
+
+
+def _worker_row(one: WorkerState) -> tuple[object, ...]:
+    state = "idle" if one.status == "working" and not one.running else one.status
+    return one.name, state, one.slots, one.running, one.finished, list(one.labels), one.problem

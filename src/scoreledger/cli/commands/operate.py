@@ -31,7 +31,7 @@ def configure(
     """
     import shlex
 
-    from scoreledger.lab.deployment import parse_nodes, url_of, write_deployment
+    from scoreledger.lab.cluster_config import parse_nodes, url_of, write_deployment
     from scoreledger.lab.embedded_server import find_server
 
     nodes = parse_nodes(servers)
@@ -112,7 +112,7 @@ def worker(
     from scoreledger.cli.signals import until_interrupted
     from scoreledger.lab.location import shared_lab
     from scoreledger.runner.lab_session import open_session, services_for
-    from scoreledger.runner.workers.detach import parse_labels, sandboxes_here
+    from scoreledger.runner.workers.queue_sweep import parse_labels, sandboxes_here
     from scoreledger.runner.workers.worker import Worker
 
     shared = shared_lab(lab, "a worker")

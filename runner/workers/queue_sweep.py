@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.events import SweepDetached
-from scoreledger.ledger.spec import EpisodeSpec
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.ledger.trees.file_names import decode_name

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.spec import EpisodeSpec
+from scoreledger.ledger.episode_spec import EpisodeSpec
 
 
 class Progress:

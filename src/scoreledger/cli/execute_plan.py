@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
+from scoreledger.api.cluster import DetachedSweep, detach_plan, why_waiting
 from scoreledger.api.plans import EpisodePreview, preview
 from scoreledger.api.run import RunObserver, RunResult, run_plan
 from scoreledger.api.trust import require_trust
-from scoreledger.api.workers import DetachedSweep, detach_plan, why_waiting
 from scoreledger.cli.options import DEFAULT_LAB, Format, check_labels
 from scoreledger.cli.render.output import is_for_people, say, show, warn
 from scoreledger.cli.render.progress import ProgressLines
