@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.support.forking import start_fork_server
 from tests.support.processes import leftovers
 from tests.support.project import Project
 
@@ -31,6 +32,7 @@ def user_folders(tmp_path_factory):
 @pytest.fixture
 def project(tmp_path):
     """Every test that uses it also checks that no process is left behind."""
+    start_fork_server()
     project = Project(tmp_path)
     yield project
     project.stop_commands()

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from scoreledger.api import reports, tables
+from scoreledger.api import cluster, tables
 from scoreledger.api import score_card as card_contents
 from scoreledger.api.reports import Report
 from scoreledger.api.task_check.checks import Findings
@@ -269,9 +269,9 @@ def test_audits(limit):
 @row("Workers under `status`")
 def test_workers(capsys, limit):
     workers = Rows(("worker", "labels", "problem"), [("machine", [], None)] * (limit + 1))
-    render_status.show_cluster(reports.Cluster(1, workers, []), Format.TABLE)
+    render_status.show_cluster(cluster.Cluster(1, workers, []), Format.TABLE)
     assert capsys.readouterr().out.count("machine") == limit
-    render_status.show_workers(reports.Cluster(1, workers, []), Format.TABLE)
+    render_status.show_workers(cluster.Cluster(1, workers, []), Format.TABLE)
     assert capsys.readouterr().out.count("machine") == limit + 1
 
 

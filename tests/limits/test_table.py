@@ -33,7 +33,7 @@ SHOWN_ELSEWHERE = {
     ),
     "An entry of a trace, without its repeats": (
         lambda _: entries.MAX_ENTRY_BYTES,
-        "runner/traces/test_trial.py::test_an_entry_that_is_too_large_is_marked_and_nothing_refers_to_it",
+        "runner/traces/test_entries.py::test_an_entry_that_is_too_large_is_marked_and_nothing_refers_to_it",
     ),
     "Blobs": (
         lambda _: contents.MAX_BLOBS,
@@ -41,7 +41,7 @@ SHOWN_ELSEWHERE = {
     ),
     "A batch of a trace, unpacked": (
         lambda _: traces.MAX_BATCH_BYTES,
-        "runner/traces/test_trial.py::test_a_malformed_batch_is_refused",
+        "runner/traces/test_entries.py::test_a_malformed_batch_is_refused",
     ),
 }
 

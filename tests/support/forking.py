@@ -5,7 +5,7 @@ would take a third of the suite's time.
 """
 
 import atexit
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import runpy
 import signal
@@ -19,7 +19,7 @@ _LIBRARIES = (
 )
 # None of them loads DuckDB, which does not survive a fork.
 _OUR_MODULES = (
-    *("cli.run_plan", "api.plans", "api.tasks", "api.audit", "api.verify"),
+    *("cli.execute_plan", "api.plans", "api.tasks", "api.audit", "api.verify"),
     *("runner.executors.selection", "runner.executors.harbor", "runner.executors.local"),
 )
 _PRELOADED = [
@@ -30,6 +30,11 @@ _PRELOADED = [
 # The fork server passes over a name that is not there, and the tests would only get slower.
 assert all(find_spec(f"scoreledger.{name}") for name in _OUR_MODULES)
 _context.set_forkserver_preload(_PRELOADED)
+
+
+def start_fork_server():
+    """Started later, in a test's own folder, it would pass for that test's leftover."""
+    multiprocessing.forkserver.ensure_running()
 
 
 def _run(arguments, folder, env, out, err):

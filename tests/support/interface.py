@@ -1,4 +1,4 @@
-"""The public interface as lines of text. To pin it anew:  python -m tests.support.interface"""
+"""The public interface as lines of text. To pin what is new:  python -m tests.support.interface"""
 
 import dataclasses
 import inspect
@@ -10,8 +10,19 @@ import typer
 
 import scoreledger
 from scoreledger import metrics
+from scoreledger.api import (
+    audit,
+    cluster,
+    export,
+    import_results,
+    redact,
+    regrade,
+    report_frames,
+    verify,
+)
 from scoreledger.cli.app import app
 from scoreledger.ledger import events, task_toml
+from scoreledger.ledger.trees.manifest import Change
 from scoreledger.projections.database import Database
 from scoreledger.projections.metrics import macros
 from scoreledger.projections.tables.schema import TABLES
@@ -30,6 +41,25 @@ _FILES = {
     "sweep.snapshots": sweep_file._Snapshots,
     "task": task_toml._OurTable,
 }
+_RESULTS = {
+    "audit": audit.AuditResult,
+    "audit.scores": audit.AuditedScore,
+    "compare": report_frames.ComparisonFrames,
+    "detach": cluster.DetachedSweep,
+    "diff_snapshots": Change,
+    "export": export.ExportResult,
+    "failures": report_frames.FailureFrames,
+    "import_results": import_results.ImportResult,
+    "redact": redact.RedactResult,
+    "regrade": regrade.RegradeResult,
+    "regrade.changes": regrade.GradeChange,
+    "report": report_frames.ReportFrames,
+    "verify": verify.Verification,
+}
+_PRIVATE = (
+    *("audit.details", "detach.concurrent", "detach.needs"),
+    *("export.summary", "import_results.summary", "verify.summary"),
+)
 
 
 def _call(name, function):
@@ -63,6 +93,12 @@ def _members(owner, kind):
     for name, member in vars(kind).items():
         if not name.startswith("_"):
             yield _call(f"{owner}.{name}", member) if callable(member) else f"{owner}.{name}"
+
+
+def results():
+    for method, kind in _RESULTS.items():
+        names = getattr(kind, "_fields", None) or [one.name for one in dataclasses.fields(kind)]
+        yield from (f"{method}.{name}" for name in names if f"{method}.{name}" not in _PRIVATE)
 
 
 def commands(command=None, path="scoreledger"):
@@ -118,11 +154,13 @@ def steady_options():
 
 def interface():
     parts = (
-        *(python, commands, tables, sql_metrics, agent_routes),
+        *(python, results, commands, tables, sql_metrics, agent_routes),
         *(event_fields, file_keys, steady_options),
     )
     return [f"{part.__name__}: {line}" for part in parts for line in part()]
 
 
 if __name__ == "__main__":
-    PINNED.write_text("\n".join(interface()) + "\n")
+    pinned = PINNED.read_text().splitlines()
+    with PINNED.open("a") as file:
+        file.writelines(f"{line}\n" for line in interface() if line not in pinned)
