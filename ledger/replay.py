@@ -17,7 +17,10 @@ from scoreledger.ledger.verifier import Progress
 type Visit = Callable[[Record, Event, LabState], None]  # the state has taken in the event
 
 # The modules of `ledger` whose classes a saved state may name. Making one of them does nothing.
-_DATA_MODULES = ("replay", "events", "fold", "keys", "merkle", "records", "spec", "verifier")
+_DATA_MODULES = (
+    *("episode_spec", "events", "fold", "merkle"),
+    *("public_keys", "records", "replay", "verifier"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
