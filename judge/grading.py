@@ -172,13 +172,11 @@ async def regrade(context: EpisodeContext, request: p.Regrade) -> None:
 
 async def _read_submissions(context: EpisodeContext, history: History) -> list[LoggedSubmission]:
     """With those that a fork inherits."""
-    log, episode_id = context.log, context.id
-    while True:
-        chain = ev.episode_chain(episode_id)
+    log = context.log
+    for source in log.state.submission_sources(context.id):
+        chain = ev.episode_chain(source.episode_id)
         await log.read_back(chain, lambda record, _: history.note(record.event()))
-        if (fork := log.state.specs[episode_id].fork) is None:
-            return history.submissions(log.state, context.episode.current)
-        episode_id = fork.episode
+    return history.submissions(log.state, context.episode.current)
 
 
 async def _check_new_scorers(

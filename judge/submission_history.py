@@ -63,15 +63,11 @@ class History:
         current = self._tries[episode_id][-1]
         match body:
             case ev.Submission(content_ref=ref):
-                current.submissions.append(
-                    LoggedSubmission(
-                        body.n, body.t, ref, self._spool_content(event.payloads.get(ref))
-                    )
-                )
+                span = self._spool_content(event.payloads.get(ref))
+                current.submissions.append(LoggedSubmission(body.n, body.t, ref, span))
             case ev.Verdict():
-                current.submissions[body.n - current.submissions[0].n].verdict = _logged_score(
-                    event, body.score, body
-                )
+                scored = current.submissions[body.n - current.submissions[0].n]
+                scored.verdict = _logged_score(event, body.score, body)
             case ev.Regrade():
                 current.regraded.append([])
             case ev.RegradeVerdict():
@@ -86,13 +82,11 @@ class History:
 
     def submissions(self, state: LabState, one: Try) -> list[LoggedSubmission]:
         """From number 0, so a fork's begin with those that it inherits."""
-        sent = self.of_try(one).submissions
-        while (fork := one.spec.fork) and (origin := one.start.origin):
-            tries = state.episodes[fork.episode].tries
-            one = [source for source in tries if source.start_index <= fork.index][-1]
-            sent = [
-                early for early in self.of_try(one).submissions if early.n < origin.submissions
-            ] + sent
+        sent: list[LoggedSubmission] = []
+        sources = state.submission_sources(one.spec.id, one.start.try_number)
+        for episode_id, number, below in sources:
+            made = self._tries[episode_id][number].submissions
+            sent = [each for each in made if below is None or each.n < below] + sent
         return sent
 
     async def content(

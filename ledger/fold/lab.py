@@ -119,9 +119,11 @@ class LabState:
         found = (one.fork_origin(fork.index) if fork else one.step_origin() for one in source.tries)
         return [origin for origin in found if origin]
 
-    def submission_sources(self, episode_id: str) -> Iterator[SubmissionSource]:
-        """Its own last try, and for a fork each try that it descends from, the nearest first."""
-        current, below = self.episodes[episode_id].current, None
+    def submission_sources(
+        self, episode_id: str, try_number: int = -1
+    ) -> Iterator[SubmissionSource]:
+        """That try, and for a fork each try that it descends from, the nearest first."""
+        current, below = self.episodes[episode_id].tries[try_number], None
         while True:
             yield SubmissionSource(current.spec.id, current.start.try_number, below)
             if not ((fork := current.spec.fork) and (origin := current.start.origin)):
