@@ -4,13 +4,7 @@ from collections.abc import Mapping
 
 from scoreledger.judge.scoring.scorer import Judgement
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.end_causes import (
-    OUTAGES,
-    Category,
-    Cause,
-    failure_category,
-    lacks_primary,
-)
+from scoreledger.ledger.end_causes import OUTAGES, Category, Cause, lacks_primary
 from scoreledger.ledger.episode_spec import Rules
 from scoreledger.ledger.fold.grades import Scores, is_success, is_valid_reward
 
@@ -44,12 +38,20 @@ def classify(
     is_reward_due = not is_cut_off and (was_verified or ending == "completed")
     lacks_score = final.score is None and (has_submitted if is_judged else is_reward_due)
     scorer_failed = lacks_score or ending == "verifier"
-    category = failure_category(
-        ending,
-        succeeded=is_success(final.score, final.valid, rules),
-        scorer_failed=scorer_failed,
-        restored_in_part=scores.is_restored_in_part,
-        submitted=has_submitted or not is_judged,
-        any_valid=scores.any_valid or final.valid,
-    )
-    return "verifier" if scorer_failed and not is_cut_off else ending, category
+    cause = "verifier" if scorer_failed and not is_cut_off else ending
+    if is_success(final.score, final.valid, rules):
+        return cause, None
+    lacks_submission = is_judged and not has_submitted
+    candidates: list[tuple[Category, bool]] = [  # the first that fits
+        ("cancelled", ending == "cancelled"),
+        ("environment", ending == "environment"),
+        ("verifier", scorer_failed),
+        ("provider", ending == "provider"),
+        ("partial_restore", scores.is_restored_in_part),
+        ("timeout", ending == "timeout"),
+        ("budget_exhausted", ending == "budget_exhausted" and lacks_submission),
+        ("agent_crash", ending == "agent_crash"),
+        ("no_submission", lacks_submission),
+        ("invalid_submission", not (scores.any_valid or final.valid)),
+    ]
+    return cause, next((category for category, fits in candidates if fits), "wrong_answer")

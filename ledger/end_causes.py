@@ -53,30 +53,3 @@ def passes(rewards: Mapping[str, float]) -> bool:
 def lacks_primary(rewards: Mapping[str, float]) -> bool:
     """Whether a verifier gave several rewards, and none that is the episode's."""
     return len(rewards) > 1 and "reward" not in rewards
-
-
-def failure_category(
-    ending: Cause,
-    *,
-    succeeded: bool,
-    scorer_failed: bool,
-    restored_in_part: bool,
-    submitted: bool,
-    any_valid: bool,
-) -> Category | None:
-    """The first category that fits, or None for a success."""
-    if succeeded:
-        return None
-    candidates: list[tuple[Category, bool]] = [
-        ("cancelled", ending == "cancelled"),
-        ("environment", ending == "environment"),
-        ("verifier", scorer_failed),
-        ("provider", ending == "provider"),
-        ("partial_restore", restored_in_part),
-        ("timeout", ending == "timeout"),
-        ("budget_exhausted", ending == "budget_exhausted" and not submitted),
-        ("agent_crash", ending == "agent_crash"),
-        ("no_submission", not submitted),
-        ("invalid_submission", not any_valid),
-    ]
-    return next((category for category, fits in candidates if fits), "wrong_answer")
