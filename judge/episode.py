@@ -22,9 +22,9 @@ from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.fold.tries import Try
 
 _CLOCK_EVERY_SEC = 4.0
-TAKEOVER_AFTER_SEC = 4.0  # of silence, when another runner asks for the episode
-SHARED_TAKEOVER_AFTER_SEC = 15.0  # the same across a network, where a runner may be reconnecting
-ABANDONED_AFTER_SEC = 30.0  # of silence, when none does
+_TAKEOVER_AFTER_SEC = 4.0  # of silence, when another runner asks for the episode
+_SHARED_TAKEOVER_AFTER_SEC = 15.0  # the same across a network, where a runner may be reconnecting
+_ABANDONED_AFTER_SEC = 30.0  # of silence, when none does
 
 _PAGE_CHARS = 100_000  # keeps a page of verdicts within one message
 _CHARS_PER_VERDICT = 100
@@ -82,7 +82,7 @@ class EpisodeHandler:
 
     def interrupt_if_abandoned(self) -> None:
         if not self._is_closed:
-            self._interrupt_if_silent(ABANDONED_AFTER_SEC)
+            self._interrupt_if_silent(_ABANDONED_AFTER_SEC)
 
     async def close(self) -> None:
         """No request may be in progress. What is left undone is for the next judge."""
@@ -129,7 +129,7 @@ class EpisodeHandler:
         if request.detachment is not None and is_withdrawn:
             return p.Cancelled()
         self._interrupt_if_silent(
-            SHARED_TAKEOVER_AFTER_SEC if log.connection.is_shared else TAKEOVER_AFTER_SEC
+            _SHARED_TAKEOVER_AFTER_SEC if log.connection.is_shared else _TAKEOVER_AFTER_SEC
         )
         if episode.epoch_is_open:
             return p.Busy()

@@ -11,7 +11,6 @@ import msgspec
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.end_causes import Category, Cause
 from scoreledger.ledger.episode_spec import EpisodeSpec, Pacing, RetryPolicy
-from scoreledger.ledger.events import Point, Setup, SweepPaused, SweepPlanned, Usage
 from scoreledger.ledger.fold.tries import Refusal, Spent
 from scoreledger.ledger.store import names
 
@@ -20,9 +19,7 @@ PENDING_AFTER_SEC = 0.5  # the judge answers within about this long, if only wit
 POINTS_PER_EVENT = 5000
 WORKER_HEARTBEAT_SEC = 2.0
 
-type TraceBatch = tuple[
-    str, int
-]  # of a trace: the ref of its stored blob, and its number of entries
+type TraceBatch = tuple[str, int]  # the ref of its stored blob, and its number of entries
 
 
 class _Message(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
@@ -114,13 +111,13 @@ class Plan(Request, frozen=True):
     """A long plan comes in several of these."""
 
     sweep: str
-    header: SweepPlanned
+    header: ev.SweepPlanned
     specs: list[EpisodeSpec]
 
 
 class Pause(Request, frozen=True):
     sweep: str
-    pause: SweepPaused
+    pause: ev.SweepPaused
 
 
 class Settle(Request, frozen=True):
@@ -170,9 +167,9 @@ class Import(Request, frozen=True, kw_only=True):
     source: ev.EpisodeImported
     why_unreadable: str | None = None
     t: float = 0.0
-    usage: Usage = Usage()
+    usage: ev.Usage = ev.Usage()
     first_point: int = 0
-    points: tuple[Point, ...] = ()
+    points: tuple[ev.Point, ...] = ()
     ending: Ending | None = None
     was_verified: bool = True
 
@@ -212,7 +209,7 @@ class EpochRequest(Request, frozen=True):
 
 class LogSetup(EpochRequest, frozen=True):
     request: str
-    setup: Setup
+    setup: ev.Setup
 
 
 class AwaitScorer(EpochRequest, frozen=True):
@@ -234,12 +231,12 @@ class Submit(EpochRequest, frozen=True):
 
 class ReportUsage(EpochRequest, frozen=True):
     request: str
-    usage: Usage
+    usage: ev.Usage
 
 
 class ReportSubmissions(EpochRequest, frozen=True):
     first: int
-    points: tuple[Point, ...]
+    points: tuple[ev.Point, ...]
 
 
 class LogSnapshot(EpochRequest, frozen=True):
@@ -340,7 +337,7 @@ class Standing(Reply, frozen=True):
     submissions: int
     remaining: int | None
     best: float | None
-    usage: Usage
+    usage: ev.Usage
     snapshots: int
     trace_entries: int
     spent: Spent | None
@@ -380,7 +377,7 @@ class Outcome(Reply, frozen=True):
     try_number: int
     submissions: int
     t: float
-    usage: Usage
+    usage: ev.Usage
     sealed_at: float
 
 

@@ -76,9 +76,8 @@ class RpcServer:
             await self._send(caller.reply_to, reply)
 
     async def _send(self, reply_to: str, reply: p.Reply) -> None:
-        await self._connection.tell(
-            reply_to, p.encode(reply)
-        )  # if it is lost, the caller asks again
+        """If it is lost, the caller asks again."""
+        await self._connection.tell(reply_to, p.encode(reply))
 
 
 class BackgroundTasks:

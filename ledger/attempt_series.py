@@ -1,4 +1,8 @@
-"""Labels for series of attempts."""
+"""Labels for series of attempts: the episodes whose `conditions` are equal.
+
+A label comes from the lab's verifiable random function (VRF). So a bundle can show that no withheld
+plan has the label of its own episodes, while nobody can guess what another label stands for.
+"""
 
 from hashlib import sha256, sha512
 
@@ -7,17 +11,37 @@ from nacl.exceptions import CryptoError
 
 from scoreledger.ledger.episode_spec import EpisodeSpec
 
-# A verifiable random function: ECVRF-EDWARDS25519-SHA512-TAI of RFC 9381, on libsodium's curve.
-#
-# A key gives exactly one output for each message. Only its holder can compute that output, and a
-# proof lets anyone check it.
-
 _SUITE = b"\x03"
 _ORDER = 2**252 + 27742317777372353535851937790883648493
 _PROOF_BYTES = 80
 
 
+def series_of(spec: EpisodeSpec) -> str:
+    """What the VRF is applied to. It can be guessed, so it is logged only for format 1's plans."""
+    return sha256(spec.conditions()).hexdigest()
+
+
+def label(proof: bytes) -> str:
+    return _derived(proof, "series")
+
+
+def alias(proof: bytes, episode_id: str) -> str:
+    """What checkpoints call an episode, since its id would confirm a guess at its plan."""
+    return _derived(proof, f"episode.{episode_id}")
+
+
+def _derived(proof: bytes, purpose: str) -> str:
+    gamma = proof[:32]  # the point that all sound proofs of a message share
+    return sha256(gamma + purpose.encode()).hexdigest()[:32]
+
+
 class VrfKey:
+    """ECVRF-EDWARDS25519-SHA512-TAI of RFC 9381, on libsodium's curve.
+
+    A key gives exactly one output for each message. Only its holder can compute that output, and a
+    proof lets anyone check it.
+    """
+
     def __init__(self, seed: bytes) -> None:
         expanded = sha512(seed).digest()
         clamped = _number(expanded[:32]) & (2**254 - 8) | 2**254  # as Ed25519 does
@@ -45,11 +69,6 @@ def is_proof(public: bytes, message: bytes, proof: bytes) -> bool:
     except CryptoError:
         return False
     return challenge == _challenge(public, point, gamma, on_base, on_point)
-
-
-def output(proof: bytes) -> bytes:
-    """The point Gamma, which all sound proofs of a message share. Hash it before use."""
-    return proof[:32]
 
 
 def _to_curve(public: bytes, message: bytes) -> bytes:
@@ -89,27 +108,3 @@ def _number(data: bytes) -> int:
 
 def _scalar(number: int) -> bytes:
     return (number % _ORDER).to_bytes(32, "little")
-
-
-# A series is all attempts at the same thing: the episodes whose `conditions` are equal.
-#
-# Its label comes from the lab's VRF. So a bundle can show that no withheld plan has the label of
-# its own episodes, while nobody can guess what another label stands for.
-
-
-def series_of(spec: EpisodeSpec) -> str:
-    """What the VRF is applied to. It can be guessed, so it is logged only for format 1's plans."""
-    return sha256(spec.conditions()).hexdigest()
-
-
-def label(proof: bytes) -> str:
-    return _derived(proof, "series")
-
-
-def alias(proof: bytes, episode_id: str) -> str:
-    """What checkpoints call an episode, since its id would confirm a guess at its plan."""
-    return _derived(proof, f"episode.{episode_id}")
-
-
-def _derived(proof: bytes, purpose: str) -> str:
-    return sha256(output(proof) + purpose.encode()).hexdigest()[:32]

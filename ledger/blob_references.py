@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Container, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import partial
 
 from scoreledger.errors import VerificationError
 from scoreledger.ledger import events as ev
@@ -13,9 +14,7 @@ from scoreledger.ledger.trees.manifest import read_page, read_root
 
 HIDDEN_FIELDS = ("private_tree", "hidden_tree")
 
-type BlobAction = Callable[
-    [PayloadReader, str], Awaitable[object]
-]  # what a walk does with each ref
+type BlobAction = Callable[[PayloadReader, str], Awaitable[object]]  # done for each ref of a walk
 
 
 @dataclass
@@ -37,10 +36,10 @@ class BlobReferences:
         if event.payloads and len(ev.PAYLOAD_FIELDS[event.type]) == 1:
             return  # it carries all that it names, as most do
         body = event.body
+        if isinstance(body, ev.SweepEpisode) and not is_held(body.spec.id):
+            return
         if isinstance(body, ev.SweepEpisode | ev.Regrade):
             task = body.spec if isinstance(body, ev.SweepEpisode) else body
-            if isinstance(body, ev.SweepEpisode) and not is_held(body.spec.id):
-                return
             trees = (task.public_tree, task.private_tree, task.hidden_tree, task.setup_tree)
             self.tasks.setdefault((task.task_digest, *trees), (task, event.place))
         for name, ref in ev.named_payloads(body):
@@ -77,7 +76,7 @@ class _Walk:
         self.redacted: set[str] = set()
         self.at = ""  # the file that is being read, for an error
         self._payloads = payloads
-        self._action = action
+        self._action = partial(action, payloads)
         self._opened: set[str] = set()
 
     async def blobs(self, refs_and_paths: Iterable[tuple[str, str]]) -> None:
@@ -87,9 +86,7 @@ class _Walk:
             if not (ref in self.seen or self._is_redacted(ref))
         }
         self.seen.update(new)
-        async with aclosing(
-            read_ahead(new, lambda ref: self._action(self._payloads, ref))
-        ) as results:
+        async with aclosing(read_ahead(new, self._action)) as results:
             for path in new.values():
                 self.at = path and f"{decode_name(path)} in "
                 await anext(results)

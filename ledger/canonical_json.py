@@ -6,7 +6,7 @@ from typing import Any
 
 from scoreledger.errors import InputError
 
-MAX_SETTINGS_BYTES = 64 * 2**10
+_MAX_BYTES = 64 * 2**10
 _MAX_DEPTH = 16
 
 
@@ -25,8 +25,8 @@ def plain_json(value: object, what: str) -> Any:
         raise InputError(
             f"{what} must be text, finite numbers, booleans, or lists and dicts of those: {error}"
         ) from error
-    if size > MAX_SETTINGS_BYTES:
-        raise InputError(f"{what} must be at most {MAX_SETTINGS_BYTES:,} bytes: use a file instead")
+    if size > _MAX_BYTES:
+        raise InputError(f"{what} must be at most {_MAX_BYTES:,} bytes: use a file instead")
     return copy
 
 

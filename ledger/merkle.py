@@ -55,10 +55,8 @@ class Prover:
             (level := self._levels[height]).extend(node)
             if self.size >> height & 1:
                 return
-            node, height = (
-                _node_hash(bytes(level[-2 * _HASH_BYTES : -_HASH_BYTES]), node),
-                height + 1,
-            )
+            left = bytes(level[-2 * _HASH_BYTES : -_HASH_BYTES])
+            node, height = _node_hash(left, node), height + 1
             if height == len(self._levels):
                 self._levels.append(bytearray())
 

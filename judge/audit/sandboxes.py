@@ -46,7 +46,7 @@ class AuditSandboxes:
     runtimes: "Runtimes"
 
     async def sandbox_for(
-        self, isolation: str, folder: Path, rules: Rules, runtime: "Runtime | None" = None
+        self, isolation: str, folder: Path, rules: Rules, runtime: "Runtime | None"
     ) -> Sandbox:
         """With no `runtime`, it has this machine's Python and packages."""
 

@@ -34,7 +34,7 @@ from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.jetstream import last_sequence
 from scoreledger.ledger.store.key_value import ensure_shared_values, posted_checkpoint
 from scoreledger.ledger.store.log import ConflictError
-from scoreledger.ledger.store.work_queue import ensure_queues
+from scoreledger.ledger.store.work_queue import ensure_queue_stream
 from scoreledger.system import locks
 
 _FOLLOW_EVERY_SEC = 0.2
@@ -111,7 +111,7 @@ class ClusterJudge(Judge):
         connection, home = self._connection, self._folder
         key = home.key(log_has_begun=bool(await last_sequence(connection)))
         await ensure_shared_values(connection)
-        await ensure_queues(connection)
+        await ensure_queue_stream(connection)
         self._log = LogWriter(connection, key, self._lease)
         self._checkpointer = Follower(
             home, self._log, await posted_checkpoint(connection), self._hear

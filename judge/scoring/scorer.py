@@ -39,7 +39,7 @@ _REASONS: dict[ScorerError, str] = {
     "bad_result": "not scored: the scorer gave no finite reward",
 }
 
-_BUSY_SEC = 0.05  # between polls, so a quick submission costs none
+_BUSY_SEC = 0.05  # between polls of a scorer's memory, so a quick submission costs none
 _IDLE_SEC = 1.0
 _POLLS_PER_LISTING = 4
 

@@ -89,9 +89,9 @@ def other_attempts(state: LabState, episodes: Collection[str]) -> list[str]:
 def required_episodes(state: LabState, sweeps: Iterable[str], episodes: Iterable[str]) -> set[str]:
     """A sweep comes with all attempts at what it ran, and an episode with all it builds on."""
     specs = planned_specs(state)
-    needed = {id_ for sweep_id in sweeps for id_ in state.sweeps[sweep_id].specs}
-    waiting = [*needed, *other_attempts(state, needed), *episodes]
-    needed.clear()
+    of_sweeps = {id_ for sweep_id in sweeps for id_ in state.sweeps[sweep_id].specs}
+    waiting = [*of_sweeps, *other_attempts(state, of_sweeps), *episodes]
+    needed = set[str]()
     while waiting:
         if (id_ := waiting.pop()) in specs and id_ not in needed:
             needed.add(id_)

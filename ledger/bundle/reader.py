@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from scoreledger.errors import InputError, VerificationError
-from scoreledger.ledger.bundle import contents as c
+from scoreledger.ledger.bundle import contents
 from scoreledger.ledger.bundle.excerpts import ExcerptVerifier
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import SweepEpisode
@@ -22,10 +22,14 @@ from scoreledger.ledger.records import Record, parse_record
 from scoreledger.ledger.replay import Replay, Visit
 from scoreledger.ledger.verifier import ChainVerifier, LedgerVerifier, LogVerifier
 
-_FILES = {c.CONTENTS: c.MAX_CONTENTS_BYTES, c.CHECKPOINT: c.MAX_CHECKPOINT_BYTES, c.EVENTS: 2**40}
-_BLOB_NAME = re.compile(rf"{c.BLOBS}[0-9a-f]{{64}}")
+_FILES = {
+    contents.CONTENTS: contents.MAX_CONTENTS_BYTES,
+    contents.CHECKPOINT: contents.MAX_CHECKPOINT_BYTES,
+    contents.EVENTS: 2**40,
+}
+_BLOB_NAME = re.compile(rf"{contents.BLOBS}[0-9a-f]{{64}}")
 _DIRECTORY_ENTRY = b"PK\x01\x02"
-_MAX_DIRECTORY_BYTES = 160 * c.MAX_BLOBS
+_MAX_DIRECTORY_BYTES = 160 * contents.MAX_BLOBS
 _READ_BYTES = 2**20
 _ENCRYPTED = 1
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError)
@@ -36,7 +40,7 @@ async def replay_bundle(
     path: Path, visit: Visit, key: PublicKey | None, published: Sequence[Note]
 ) -> AsyncIterator[Replay]:
     with open_archive(path) as archive:
-        excerpt = c.decode_contents(archive.read(c.CONTENTS)).excerpt
+        excerpt = contents.decode_contents(archive.read(contents.CONTENTS)).excerpt
         own = archive.checkpoint()
         verifier: LedgerVerifier
         if excerpt:
@@ -47,7 +51,7 @@ async def replay_bundle(
 
         with closing(archive.lines()) as lines:
             for number, line in enumerate(lines, start=1):
-                record = verifier.add(line, f"line {number} of {c.EVENTS}")
+                record = verifier.add(line, f"line {number} of {contents.EVENTS}")
                 if number > own.checkpoint.size:
                     raise VerificationError(f"{record.place} was added after {own.place}")
                 if not record.is_withheld:
@@ -104,28 +108,28 @@ class Archive:
         self._path = path
         self._members: dict[str, zipfile.ZipInfo] = {}
         for member in zip_file.infolist():
-            if not member.filename == member.orig_filename == c.BLOBS:
+            if not member.filename == member.orig_filename == contents.BLOBS:
                 self._admit(member)
         if lacking := [name for name in _FILES if name not in self._members]:
             raise InputError(f"{path} is no bundle: it has no {lacking[0]}")
 
     def refs(self) -> set[str]:
-        return {name.removeprefix(c.BLOBS) for name in self._members if name not in _FILES}
+        return {name.removeprefix(contents.BLOBS) for name in self._members if name not in _FILES}
 
     def read(self, name: str) -> bytes:
         return b"".join(self._chunks(name))
 
     def checkpoint(self) -> Note:
-        text = self.read(c.CHECKPOINT).decode(errors="replace")
+        text = self.read(contents.CHECKPOINT).decode(errors="replace")
         return Note.parse(text, "the bundle's checkpoint")
 
     def lines(self) -> Generator[bytes]:
-        with self._open(c.EVENTS) as member:
+        with self._open(contents.EVENTS) as member:
             buffered = io.BufferedReader(member, _READ_BYTES)  # type: ignore[type-var]
-            while line := buffered.readline(c.MAX_LINE_BYTES):
-                if len(line) == c.MAX_LINE_BYTES:
+            while line := buffered.readline(contents.MAX_LINE_BYTES):
+                if len(line) == contents.MAX_LINE_BYTES:
                     raise VerificationError(
-                        f"{c.EVENTS} has a line of over {c.MAX_LINE_BYTES:,} bytes"
+                        f"{contents.EVENTS} has a line of over {contents.MAX_LINE_BYTES:,} bytes"
                     )
                 yield line
 
@@ -138,16 +142,16 @@ class Archive:
                 with suppress(ValueError):  # the verifier names the damage
                     if parse_record(line).envelope.chain not in chains:
                         continue
-                visit(verifier.add(line, f"line {number} of {c.EVENTS}"))
+                visit(verifier.add(line, f"line {number} of {contents.EVENTS}"))
         verifier.finish()
 
     async def has(self, ref: str) -> bool:
-        return c.BLOBS + ref in self._members
+        return contents.BLOBS + ref in self._members
 
     async def fetch(self, ref: str, most_bytes: int) -> Blob:
         if self._blob(ref).file_size > most_bytes:
             raise VerificationError(f"blob {ref} is over {most_bytes:,} bytes")
-        blob = Blob.of(self.read(c.BLOBS + ref))
+        blob = Blob.of(self.read(contents.BLOBS + ref))
         _check_ref(ref, blob.ref)
         return blob
 
@@ -158,7 +162,7 @@ class Archive:
         _check_ref(ref, found.hexdigest())
 
     def _blob(self, ref: str) -> zipfile.ZipInfo:
-        if member := self._members.get(c.BLOBS + ref):
+        if member := self._members.get(contents.BLOBS + ref):
             return member
         raise VerificationError(f"blob {ref[:64]} is missing from the bundle")
 
@@ -205,13 +209,12 @@ class _Bounded(io.BufferedReader):
     """zipfile reads a whole directory of members at once, however large it claims to be."""
 
     def read(self, size: int | None = -1, /) -> bytes:
-        is_huge = (size or 0) > _MAX_DIRECTORY_BYTES
-        data = b"" if is_huge else super().read(size)
-        if is_huge or (
-            len(data) > 2 * _READ_BYTES and data.count(_DIRECTORY_ENTRY) > c.MAX_BLOBS + 4
-        ):
-            raise InputError(f"{self.name} has more than {c.MAX_BLOBS:,} members")
-        return data
+        if (size or 0) <= _MAX_DIRECTORY_BYTES:
+            data = super().read(size)
+            is_small = len(data) <= 2 * _READ_BYTES
+            if is_small or data.count(_DIRECTORY_ENTRY) <= contents.MAX_BLOBS + 4:
+                return data
+        raise InputError(f"{self.name} has more than {contents.MAX_BLOBS:,} members")
 
 
 def _check_ref(ref: str, found: str) -> None:

@@ -103,7 +103,7 @@ class LogReader:
         self._last: Record | None = None
 
     async def catch_up(
-        self, visit: Visitor = lambda *_: None, on_message: Callable[[int], None] = lambda _: None
+        self, visit: Visitor, on_message: Callable[[int], None] = lambda _: None
     ) -> None:
         last = await last_sequence(self._connection) or 0
         async for _ in Retries("read the log"):
@@ -183,9 +183,8 @@ async def pull_messages(
     async for _ in Retries("read the log"):
         if after >= last or empty_pulls >= _EMPTY_PULLS_AT_END:
             return
-        consumer = (cursor and cursor.take(after)) or await _create_consumer(
-            connection, chain, after
-        )
+        kept = cursor.take(after) if cursor else None
+        consumer = kept or await _create_consumer(connection, chain, after)
         with suppress(NoAnswerError):
             pulling = _in_background(_pull(connection, consumer, after, last))
             try:
@@ -199,14 +198,13 @@ async def pull_messages(
                 pulling.cancel()
             if batch:
                 yield [message for message in batch if message.seq <= last]
+                delete = f"CONSUMER.DELETE.{names.EVENTS}.{consumer}"
                 if cursor:
                     cursor.keep(consumer, after)
                 elif connection.is_shared:  # it has no need to wait for the cluster to agree
-                    await connection.tell(
-                        f"{connection.api}.CONSUMER.DELETE.{names.EVENTS}.{consumer}", b""
-                    )
+                    await connection.tell(f"{connection.api}.{delete}", b"")
                 else:
-                    await call(connection, f"CONSUMER.DELETE.{names.EVENTS}.{consumer}")
+                    await call(connection, delete)
                 return
             empty_pulls += 1
 

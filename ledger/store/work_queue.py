@@ -51,7 +51,7 @@ def queue_name(labels: Iterable[str]) -> str:
     return sha256(" ".join(sorted(labels)).encode()).hexdigest()[:16]
 
 
-async def ensure_queues(connection: NatsConnection) -> None:
+async def ensure_queue_stream(connection: NatsConnection) -> None:
     await jetstream.create_if_missing(connection, names.QUEUE, _SETTINGS)
 
 

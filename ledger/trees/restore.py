@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from scoreledger.errors import InputError, VerificationError
 from scoreledger.ledger.payloads import read_ahead
-from scoreledger.ledger.trees import file_names
-from scoreledger.ledger.trees.file_names import decode_name
+from scoreledger.ledger.trees.file_names import create_or_alias, decode_name
 from scoreledger.ledger.trees.manifest import Entry, Get, read_manifest
 
 _PERMISSION_BITS = 0o777  # set-user-ID and the like are not restored
@@ -55,9 +54,7 @@ async def _write(entries: list[Entry], get: Get, folder: Path) -> Restored:
         for path, entry in zip(paths, entries, strict=True):
             parent, _, name = path.rpartition("/")
             make = partial(_make, entry)
-            place = (
-                file_names.create_or_alias(places[parent], name, make) if parent in places else None
-            )
+            place = create_or_alias(places[parent], name, make) if parent in places else None
             if place is None:
                 restored.unwritten.append(path)
             else:

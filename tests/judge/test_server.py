@@ -114,7 +114,7 @@ async def test_a_silent_runner_loses_its_epoch_and_its_scorer(lab, monkeypatch):
     runner = await lab.run()
     await runner.submit(1)
     assert await runner.rival().open() == p.Busy()
-    monkeypatch.setattr(episode, "ABANDONED_AFTER_SEC", 0)
+    monkeypatch.setattr(episode, "_ABANDONED_AFTER_SEC", 0)
     await runner.wait_for(ev.EpisodeInterrupted)
     await until(lambda: asyncio.to_thread(lambda: not list(lab.folder.scorers.iterdir())))
     assert await runner.ask(p.Heartbeat) == p.Stale(replaced=False)

@@ -27,7 +27,7 @@ async def test_a_runner_whose_epoch_is_over_submits_nothing(lab, monkeypatch):
     second = await first.rival().start()
     assert await first.submit(2) == p.Stale(replaced=True)
 
-    monkeypatch.setattr(episode, "TAKEOVER_AFTER_SEC", 0)
+    monkeypatch.setattr(episode, "_TAKEOVER_AFTER_SEC", 0)
     third = await second.rival().start()
     assert await second.submit(3) == p.Stale(replaced=True)
     assert (await third.submit(4)).n == 0
