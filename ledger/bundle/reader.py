@@ -177,8 +177,9 @@ class Archive:
             with self._zip.open(self._members[name]) as member:
                 yield member
         except (*_DAMAGE, OSError) as error:
+            why = str(error) or "it ends early"
             raise VerificationError(
-                f"{name} in {self._path} is damaged or cut short ({error or 'it ends early'})"
+                f"{name} in {self._path} is damaged or cut short ({why})"
             ) from error
 
     def _admit(self, member: zipfile.ZipInfo) -> None:
