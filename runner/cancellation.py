@@ -17,19 +17,19 @@ _EPISODES_PER_REQUEST = 1000
 
 def episodes_to_cancel(state: LabState, name: str | None) -> list[str]:
     """Those of a sweep, one episode, or with no name all that are unfinished."""
-    left = {
-        sweep_id: episodes_left(state, sweep, with_cancelled=False)
-        for sweep_id, sweep in state.sweeps.items()
-    }
-    everything = dict.fromkeys(id_ for ids in left.values() for id_ in ids)
-    if name is None:
-        return list(everything)
-    if names_an_episode(state, name):
-        return [id_ for id_ in [find_episode(state, name)] if id_ in everything]
     # An episode belongs to the last sweep that plans it, so cancelling an old plan spares it.
-    owners = {id_: sweep_id for sweep_id, ids in left.items() for id_ in ids}
+    owners = {
+        episode_id: sweep_id
+        for sweep_id, sweep in state.sweeps.items()
+        for episode_id in episodes_left(state, sweep, with_cancelled=False)
+    }
+    if name is None:
+        return list(owners)
+    if names_an_episode(state, name):
+        episode_id = find_episode(state, name)
+        return [episode_id] if episode_id in owners else []
     chosen = find_sweeps(state, name)
-    return [id_ for id_ in everything if owners[id_] in chosen]
+    return [episode_id for episode_id, owner in owners.items() if owner in chosen]
 
 
 async def cancel(session: Session, episodes: list[str]) -> None:

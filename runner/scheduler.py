@@ -48,7 +48,7 @@ class Scheduler:
         slots: asyncio.Semaphore,
         progress: Progress,
         *,
-        revive_cancelled: bool = True,
+        revive_cancelled: bool,
     ) -> None:
         self._session = session
         self._plan = plan

@@ -152,25 +152,17 @@ class AgentApi:
 
     async def _snapshot(self, _: web.Request) -> web.Response:
         trees = await self._snapshots.take()
-        taken = {
-            "n": None,
-            "files": 0,
-            "size": 0,
-            "digest": None,
-            "warning": self._snapshots.problem,
-        }
-        if trees is None:
-            return json_response(taken)
-        n = self._epoch.standing.snapshots - 1
-        digest = sha256(f"{trees.work_tree} {trees.state_tree}".encode()).hexdigest()[:32]
-        stored = {"n": n, "files": trees.files, "size": trees.size, "digest": digest}
-        return json_response(taken | stored)
+        taken: dict[str, object] = {"n": None, "files": 0, "size": 0, "digest": None}
+        if trees:
+            n = self._epoch.standing.snapshots - 1
+            digest = sha256(f"{trees.work_tree} {trees.state_tree}".encode()).hexdigest()[:32]
+            taken = {"n": n, "files": trees.files, "size": trees.size, "digest": digest}
+        return json_response(taken | {"warning": self._snapshots.problem})
 
     async def _report_usage(self, request: web.Request) -> web.Response:
+        body = await read_body(request, _MAX_USAGE_BYTES)
         try:
-            report = msgspec.json.decode(
-                await read_body(request, _MAX_USAGE_BYTES), type=_UsageReport
-            )
+            report = msgspec.json.decode(body, type=_UsageReport)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             fields = ", ".join(_UsageReport.__struct_fields__)
             raise HttpError(400, f"send a JSON object with any of {fields}: {error}") from error
@@ -219,9 +211,8 @@ def _refusal(refused: p.Refused) -> HttpError:
         return HttpError(422, "this Idempotency-Key was already used for other bytes")
     if refused.why == "too_soon":
         # Rounded up, so that an agent that waits this long is admitted.
-        return HttpError(
-            429, "too soon", retry_after_sec=math.ceil(refused.retry_after_sec * 10) / 10
-        )
+        wait = math.ceil(refused.retry_after_sec * 10) / 10
+        return HttpError(429, "too soon", retry_after_sec=wait)
     details = {"used": refused.used} if refused.why == "quota" else {}
     return HttpError(429, _REFUSALS[refused.why], **details)
 

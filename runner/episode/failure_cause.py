@@ -8,12 +8,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.end_causes import OUTAGES, Cause, lacks_primary, passes
+from scoreledger.ledger.end_causes import Cause, lacks_primary, passes
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.traces import unpacked_lines
 
-_ENDINGS_WITHOUT_ERROR = ("completed", "timeout", "budget_exhausted")
+ENDINGS_WITHOUT_ERROR = ("completed", "timeout", "budget_exhausted")
 # A refused key counts as the provider's refusal, so that it pauses a sweep and can be retried.
 _CAUSES: dict[str, Cause] = {
     "environment": "environment",
@@ -31,15 +31,15 @@ async def with_classified_cause(
     blobs: BlobStore,
 ) -> p.Ending:
     """The ending, with the classifier's cause. `batches` are the refs of the try's whole trace."""
+    if ending.cause == "environment":
+        return replace(ending, reward=None)
     is_reported = spec.evidence == "reported"
     rewards = {} if ending.unverified_step else ending.rewards
     has_passed = is_reported and passes(rewards)
     is_unremarkable = has_passed or not (batches or ending.detail or is_reported)
     # After an error the score is not looked at: to retry only the failures would lift the mean.
-    if ending.cause == "environment" or (
-        is_unremarkable and ending.cause in _ENDINGS_WITHOUT_ERROR
-    ):
-        return replace(ending, reward=None) if ending.cause in OUTAGES else ending
+    if is_unremarkable and ending.cause in ENDINGS_WITHOUT_ERROR:
+        return ending
 
     from scoreledger.ledger.failures.classifier import TryEnding, classify
 

@@ -28,7 +28,8 @@ class LiveTrace:
             if entries and not self._is_closed:
                 blob = Blob.salted(pack(entries), self._session.salt_key)
                 await self._session.blobs.put(blob)
-                await self._epoch.ask(lambda c: p.LogTrace(c, request, (blob.ref, len(entries))))
+                batch = blob.ref, len(entries)
+                await self._epoch.ask(lambda fence: p.LogTrace(fence, request, batch))
             return not self._is_closed
 
     async def batches(self) -> list[str]:

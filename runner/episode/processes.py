@@ -21,7 +21,7 @@ _NOT_RUNNING = ("stopped", "tracing-stop", "zombie", "dead")
 _CONTINUE = 'while read -r pid && [ "$pid" ]; do all="$pid $all"; done; kill -CONT $all'
 
 
-def processes_working_in(work_folder: Path) -> "list[psutil.Process]":
+def _processes_working_in(work_folder: Path) -> "list[psutil.Process]":
     """They are known by a variable that they all inherit."""
     import psutil
 
@@ -37,7 +37,7 @@ def kill_processes_working_in(work_folder: Path) -> None:
     """For an agent whose runner is frozen. That of a dead runner ends by itself."""
     import psutil
 
-    while leftovers := processes_working_in(work_folder):
+    while leftovers := _processes_working_in(work_folder):
         for process in leftovers:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
@@ -112,7 +112,7 @@ def _roots(work_folder: Path) -> "tuple[list[psutil.Process], list[psutil.Proces
     them. A reaper also holds those that have dropped the variable and left their parent."""
     import psutil
 
-    marked = {process.pid: process for process in processes_working_in(work_folder)}
+    marked = {process.pid: process for process in _processes_working_in(work_folder)}
     tops, reapers = [], set[psutil.Process]()
     for process in marked.values():
         with suppress(psutil.Error):

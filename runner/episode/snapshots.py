@@ -30,7 +30,7 @@ from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.traces.files import is_record_file
 
-MAX_NAMED = 50  # of the parts that a snapshot left out
+_MAX_NAMED = 50  # of the parts that a snapshot left out
 _NAMED_IN_WARNING = 3
 
 
@@ -50,7 +50,7 @@ class Snapshotter:
         self._session = session
         self._epoch = epoch
         self._workspace = workspace
-        self._pacing = pacing
+        self._period_sec = pacing.snapshot_every_sec
         self._warn = warn
         self._mask = mask
         # Its own, so that a pause waits for no other episode, and work that was cancelled ends
@@ -62,13 +62,8 @@ class Snapshotter:
             name: FolderReader(folder, self._spool / name, self.max_bytes, masks.get(name, mask))
             for name, folder in workspace.folders.items()
         }
-        opened = epoch.opened
-        self._captures: dict[Folder, Capture] = {
-            "work": Capture(opened.work_tree),
-            "state": Capture(opened.state_tree),
-            "session": Capture(opened.session_tree),
-        }
-        self._partial = set(opened.partial)
+        self._captures = {name: Capture(tree) for name, tree in workspace.starting_trees.items()}
+        self._partial = set(epoch.opened.partial)
         self._uncopied: list[LeftOut] = []
         self._logged = self._trees()
         self._taken_at = time.monotonic()
@@ -77,7 +72,7 @@ class Snapshotter:
     async def take_periodically(self) -> None:
         with suppress(ScoreledgerError):  # kept in the epoch's `error`
             while True:
-                due_in = self._taken_at + self._pacing.snapshot_every_sec - time.monotonic()
+                due_in = self._taken_at + self._period_sec - time.monotonic()
                 if due_in > 0:
                     await asyncio.sleep(due_in)
                 else:
@@ -117,7 +112,7 @@ class Snapshotter:
         left_out.sort(key=lambda one: (-one.size, -one.files, one.path))
         named = [
             replace(one, path=as_text(self._mask.for_records.over_name(one.path)))
-            for one in left_out[:MAX_NAMED]
+            for one in left_out[:_MAX_NAMED]
         ]
         self.problem = None
         if named:
@@ -126,12 +121,12 @@ class Snapshotter:
             self.problem = f"the snapshot leaves out {listed}" + f" and {more:,} more" * (more > 0)
             await self._warn("snapshot_partial", self.problem)
         fault_injection.reached("snapshot.stored")
-        work, state, session = self._captures.values()
+        work, state = self._captures["work"], self._captures["state"]
         return p.Trees(
             request=secrets.token_hex(16),
             work_tree=work.tree,
             state_tree=state.tree,
-            session_tree=session.tree,
+            session_tree=self._captures["session"].tree,
             files=work.files + state.files,
             size=work.size + state.size,
             partial=tuple(sorted(self._partial)),

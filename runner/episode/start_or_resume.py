@@ -26,7 +26,7 @@ from scoreledger.runner.episode.executor_interface import (
     ExecutionContext,
     PlannedEpisode,
 )
-from scoreledger.runner.episode.failure_cause import with_classified_cause
+from scoreledger.runner.episode.failure_cause import ENDINGS_WITHOUT_ERROR, with_classified_cause
 from scoreledger.runner.episode.live_trace import LiveTrace
 from scoreledger.runner.episode.snapshots import Snapshotter
 from scoreledger.runner.episode.workspace import Workspace
@@ -204,7 +204,7 @@ class EpisodeRun:
         Raises where the episode is better resumed than ended.
         """
         standing, before = self._epoch.standing, self._opened.standing
-        if ending.cause in ("completed", "timeout", "budget_exhausted"):
+        if ending.cause in ENDINGS_WITHOUT_ERROR:
             return ending
         if standing.spent in ("tokens", "cost") and ending.cause != "environment":
             return replace(

@@ -50,6 +50,11 @@ class Workspace:
             self.folders["state"] = self.state
         if spec.setup_tree or spec.executor == PLUGIN_EXECUTOR:
             self.folders["session"] = self.session
+        self.starting_trees: dict[Folder, str | None] = {
+            "work": opened.work_tree,
+            "state": opened.state_tree,
+            "session": opened.session_tree,
+        }
         # False where its folders are kept only for their secrets, which a resume alone needs.
         self.outlasts_episode = True
         self._marked: set[Folder] = set()  # those that hold more than their snapshots
@@ -61,12 +66,13 @@ class Workspace:
         The marker lists the trees that the folder completes, since another machine may take the
         episode further before it comes back to this one.
         """
-        marker = _marker(self.folders[name])
-        trees = [*[logged] * (name in self._marked), *[new] * keeps]
+        trees = [logged] if name in self._marked else []
+        if keeps:
+            trees.append(new)
         if trees:
             _write_marker(self.folders[name], trees)
         else:
-            marker.unlink(missing_ok=True)
+            _marker(self.folders[name]).unlink(missing_ok=True)
         self._marked = self._marked | {name} if keeps else self._marked - {name}
 
     async def restore(self) -> tuple[str, str] | None:
@@ -74,18 +80,13 @@ class Workspace:
 
         Gives a warning's code and text, where something did not come back.
         """
-        opened, spec = self._opened, self._opened.spec
+        opened, spec, trees = self._opened, self._opened.spec, self.starting_trees
         if not opened.resumed:
             await self._remove(self._root)
         # Closed to other users, for an agent that is root may leave a set-user-ID file.
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._lock = await asyncio.to_thread(locks.acquire, self._root / _LOCK, shared=True)
         await self._remove(self.spool)
-        trees = {
-            "work": opened.work_tree,
-            "state": opened.state_tree,
-            "session": opened.session_tree,
-        }
         whole = {name for name, path in self.folders.items() if _completes(path, trees[name])}
         if "state" in opened.partial and "state" not in whole and await self._take_over_state():
             whole.add("state")

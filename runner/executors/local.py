@@ -24,7 +24,7 @@ from scoreledger.runner.tasks.task import Task
 from scoreledger.runner.traces.files import tail_of
 from scoreledger.system.processes import FORK_SERVER
 
-GRACE_SEC = 2.0  # between SIGTERM and SIGKILL
+_GRACE_SEC = 2.0  # between SIGTERM and SIGKILL
 _TEMPORARY_FAILURE = 75  # EX_TEMPFAIL in sysexits.h
 
 
@@ -81,7 +81,7 @@ class LocalExecutor(Executor):
         ):
             tree = FORK_SERVER.start(
                 ["/bin/sh", "-c", launcher.command],
-                GRACE_SEC,
+                _GRACE_SEC,
                 stdout=stdout,
                 stderr=stderr,
                 cwd=launcher.folder,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import batched, product
-from typing import Any
+from typing import Any, SupportsIndex
 
 import msgspec
 
@@ -57,7 +57,7 @@ def cross(
     agents: Sequence[Agent],
     budgets: Sequence[Budget],
     tags: Mapping[str, Any],
-    attempts: int = 1,
+    attempts: int,
 ) -> list[PlannedEpisode]:
     """Attempt by attempt, so that a sweep that is cut short has covered every task evenly.
 
@@ -115,8 +115,7 @@ def plan_episode(
         if text is not None:
             check_name(text, what)
     most_submissions = task.rules.max_submissions if task.rules else None
-    own = Limits(executor.default_time_sec(task, agent), most_submissions)
-    limits, evidence = limits_within(budget, own, most_submissions), executor.evidence(task)
+    limits = limits_within(budget, Limits(executor.default_time_sec(task, agent)), most_submissions)
     executor.check(task, agent, limits)
     spec = EpisodeSpec(
         id="",
@@ -135,7 +134,7 @@ def plan_episode(
         executor=executor.name,
         settings=executor.settings,
         isolation=executor.isolation,
-        evidence=evidence,
+        evidence=executor.evidence(task),
         agent_ref="",
     )
     refuse_secrets([spec.tags, spec.task, spec.agent, spec.model, key], agent.launcher.mask)
@@ -156,9 +155,8 @@ def limits_within(budget: Budget, defaults: Limits, most_submissions: int | None
 def split_attempt(tags: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
     """The other tags, and the number of the first attempt."""
     attempt = tags.get("attempt")
-    if isinstance(attempt, bool) or not hasattr(attempt, "__index__"):
+    if isinstance(attempt, bool) or not isinstance(attempt, SupportsIndex):
         return dict(tags), 0
-    assert attempt is not None
     if abs(int(attempt)) > MAX_COUNT:  # the tables could never be read again
         raise InputError(f"the tag attempt must be at most {MAX_COUNT:,}")
     return {name: tags[name] for name in tags if name != "attempt"}, int(attempt)

@@ -12,7 +12,7 @@ from scoreledger.ledger.events import SweepDetached
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.ledger.trees.file_names import decode_name
-from scoreledger.ledger.trees.manifest import read_page, read_root
+from scoreledger.ledger.trees.manifest import read_manifest
 from scoreledger.runner.cancellation import revive
 from scoreledger.runner.lab_session import Session
 from scoreledger.system import bubblewrap, docker_engine
@@ -86,9 +86,8 @@ async def gpu_task_digests(blobs: BlobStore, specs: Iterable[EpisodeSpec]) -> tu
 async def _gpus(blobs: BlobStore, spec: EpisodeSpec) -> object:
     if (override := (spec.settings or {}).get("environment", {}).get("override_gpus")) is not None:
         return override
-    for page in await read_root(spec.setup_tree, blobs.get) if spec.setup_tree else ():
-        for entry in await read_page(page, blobs.get):
-            if decode_name(entry.path) == "task.toml":
-                content = b"".join([await blobs.get(piece) for piece in entry.pieces])
-                return TaskToml.parse(content).get("environment", "gpus")
+    for entry in await read_manifest(spec.setup_tree, blobs.get):
+        if decode_name(entry.path) == "task.toml":
+            content = b"".join([await blobs.get(piece) for piece in entry.pieces])
+            return TaskToml.parse(content).get("environment", "gpus")
     return None
