@@ -89,9 +89,8 @@ def describe_agent(
     given: Mapping[str, Any], default_name: str, folder: Path, *others: Mapping[str, Any]
 ) -> Agent:
     """`others` are further settings, whose secrets the agent may come by."""
-    config = {
-        k: v for k, v in plain_json(dict(given), "an agent's settings").items() if v is not None
-    }
+    plain = plain_json(dict(given), "an agent's settings")
+    config = {key: value for key, value in plain.items() if value is not None}
     for key in ("name", "model_name", "command", "import_path", "model_api_key_name"):
         if not isinstance(config.get(key, ""), str) or "\0" in config.get(key, ""):
             raise InputError(f"an agent's {key} must be text")

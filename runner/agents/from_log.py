@@ -38,7 +38,8 @@ def launcher_for_resume(record: AgentRecord, scratch: Path) -> AgentLauncher:
         copy.write_bytes(file.script)
         copy.chmod(0o755)
         command = mention.sub(str(copy).replace("\\", r"\\"), command)
-    config = config | ({"command": command} if command else {})
+    if command:
+        config = config | {"command": command}
     return AgentLauncher.of(config, folder if folder.is_dir() else scratch)
 
 

@@ -202,14 +202,13 @@ def _secrets_in(name: str, text: str) -> dict[str, bool]:
         if not (is_plain or " " in text):
             return {text: looks_generated(data) or any(map(str.isdigit, text))}
     # A name may make a secret of what follows it, as in {"Authorization": "Bearer …"}.
-    line = os.fsencode(f"{name}: ") + data
-    return {
-        os.fsdecode(line[max(one.spans[0][0], len(line) - len(data)) : one.spans[-1][1]]): (
-            one.is_sure
-        )
-        for one in find_secrets(line)
-        if one.spans[-1][1] > len(line) - len(data)
-    }
+    prefix = os.fsencode(f"{name}: ")
+    line, found = prefix + data, {}
+    for secret in find_secrets(line):
+        start, end = max(secret.spans[0][0], len(prefix)), secret.spans[-1][1]
+        if end > len(prefix):
+            found[os.fsdecode(line[start:end])] = secret.is_sure
+    return found
 
 
 def _found_name(key: str, value: str) -> str:

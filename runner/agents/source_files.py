@@ -43,38 +43,32 @@ class AgentFiles:
     hashes: dict[str, str] = field(default_factory=dict)  # likewise
     inputs: set[str] = field(default_factory=set)  # the words of those that it surely only reads
 
-    def add(self, word: str, path: Path) -> str:
-        """Gives what stands for the file in `words`."""
-        self.paths[word], self.hashes[word] = path, hash_file(path)
-        return f"sha256:{self.hashes[word]}"
-
-    def add_module(self, module: str, folder: Path, *, or_installed: bool = False) -> None:
-        for path in (files := _module_files(module, folder)):
-            self.words.append(self.add(os.path.relpath(path, folder), path))
-        self.add_sources(files, folder, folder)
-        if or_installed and module and not files and (found := _installed_file(module)):
-            self.words.append(self.add(str(found), found))
-            if not module.startswith("harbor."):  # its version is logged
-                self.add_sources([found], found.parent, folder)
-
-    def add_sources(self, scripts: list[Path], root: Path, folder: Path) -> None:
-        scripts = [Path(os.path.abspath(script)) for script in scripts]
-        for path in _files_used_by(scripts, Path(os.path.abspath(root)), folder.absolute()):
-            # Other data may be written in a way that the source does not show.
-            self._add_file(path, folder, is_input=path.suffix == ".py")
-
-    def add_files_used_by(self, script: Path, folder: Path) -> None:
-        if script.suffix == ".py":
-            self.add_sources([script], script.parent, folder)
-        elif script.suffix in (".sh", ".bash") and script.stat().st_size <= MAX_SCRIPT_BYTES:
-            self.add_shell_code(script.read_text(errors="replace"), folder, script.parent)
-
-    def add_shell_code(self, code: str, folder: Path, *others: Path) -> None:
-        for path in _files_in_shell_code(code, folder, *others):
-            is_known = any(os.path.samefile(path, one) for one in self.paths.values())
-            if not is_known and os.access(path, os.R_OK):
-                self._add_file(path, folder)
-                self.add_files_used_by(path, folder)
+    def add_command(self, command: str, folder: Path) -> None:
+        words, last_cd = _split(command), None
+        for before, word in zip(["", *words], words, strict=False):
+            option, _, value = word.rpartition("=")
+            known = len(self.hashes)
+            if before == "cd":
+                folder, last_cd = folder / _expanded(word), len(self.words)
+                self.words.append(word)
+            elif re.fullmatch(r"-l?c", before) and any(w.endswith("sh") for w in self.words[-2:]):
+                self.add_command(word, folder)
+            elif before == "-m":
+                self.words.append(word)
+                for root in (folder, *_python_path(words, folder)):
+                    self._add_module(word, root)
+            elif "$(" in word or "`" in word:
+                self.words.append(word)
+                self._add_shell_code(word, folder)
+            elif _is_input(word, before, folder):
+                self.words.append(self._record(word, path := folder / _expanded(word)))
+                self._add_files_used_by(path, folder)
+            elif option and _is_input(value, option, folder):
+                self.words.append(f"{option}={self._record(value, folder / _expanded(value))}")
+            else:
+                self.words.append(word)
+            if last_cd is not None and len(self.hashes) > known:
+                self.words[last_cd] = "."  # the files say which agent it is, wherever they lie
 
     def add_settings(self, value: object, folder: Path, key: str = "") -> None:
         """The files and modules that Harbor's settings name, and the folders of skills."""
@@ -87,7 +81,7 @@ class AgentFiles:
             path = folder / os.path.expanduser(value)
             # Our own classes tell their version. Hashing them would bar a resume after an upgrade.
             if key == "import_path" and (module := value.partition(":")[0]) != "scoreledger":
-                self.add_module(module, folder, or_installed=True)
+                self._add_module(module, folder, or_installed=True)
             elif os.path.isdir(path) and _FOLDER_KEY.search(key):
                 for file in sorted(path.rglob("*")):
                     inner = file.relative_to(path).parts
@@ -96,19 +90,53 @@ class AgentFiles:
                         self._add_file(file, folder)
             elif _is_input(value, "", folder):
                 self._add_file(path, folder)
-                self.add_files_used_by(path, folder)
+                self._add_files_used_by(path, folder)
+
+    def _add_module(self, module: str, folder: Path, *, or_installed: bool = False) -> None:
+        for path in (files := _module_files(module, folder)):
+            self.words.append(self._record(os.path.relpath(path, folder), path))
+        self._add_sources(files, folder, folder)
+        if or_installed and module and not files and (found := _installed_file(module)):
+            self.words.append(self._record(str(found), found))
+            if not module.startswith("harbor."):  # its version is logged
+                self._add_sources([found], found.parent, folder)
+
+    def _add_sources(self, scripts: list[Path], root: Path, folder: Path) -> None:
+        scripts = [Path(os.path.abspath(script)) for script in scripts]
+        for path in _files_used_by(scripts, Path(os.path.abspath(root)), folder.absolute()):
+            # Other data may be written in a way that the source does not show.
+            self._add_file(path, folder, is_input=path.suffix == ".py")
+
+    def _add_files_used_by(self, script: Path, folder: Path) -> None:
+        if script.suffix == ".py":
+            self._add_sources([script], script.parent, folder)
+        elif script.suffix in (".sh", ".bash") and script.stat().st_size <= MAX_SCRIPT_BYTES:
+            self._add_shell_code(script.read_text(errors="replace"), folder, script.parent)
+
+    def _add_shell_code(self, code: str, folder: Path, *others: Path) -> None:
+        for path in _files_in_shell_code(code, folder, *others):
+            is_known = any(os.path.samefile(path, one) for one in self.paths.values())
+            if not is_known and os.access(path, os.R_OK):
+                self._add_file(path, folder)
+                self._add_files_used_by(path, folder)
+
+    def _record(self, word: str, path: Path) -> str:
+        """Gives what stands for the file in `words`."""
+        self.paths[word], self.hashes[word] = path, hash_file(path)
+        return f"sha256:{self.hashes[word]}"
 
     def _add_file(self, path: Path, folder: Path, *, is_input: bool = True) -> None:
         if os.access(path, os.R_OK):
             word = os.path.relpath(path, folder)
-            self.words.append(self.add(word, path))
-            self.inputs |= {word} if is_input else set()
+            self.words.append(self._record(word, path))
+            if is_input:
+                self.inputs.add(word)
 
 
 def named_files(config: Mapping[str, Any], folder: Path, *others: Mapping[str, Any]) -> AgentFiles:
     """Those of an agent's command and settings, and of `others`, such as a trial's settings."""
     found = AgentFiles()
-    _read_words(_split(config.get("command", "")), folder, found)
+    found.add_command(config.get("command", ""), folder)
     found.add_settings([dict(config), *map(dict, others)], folder)
     return found
 
@@ -116,34 +144,6 @@ def named_files(config: Mapping[str, Any], folder: Path, *others: Mapping[str, A
 def is_prompt(path: Path) -> bool:
     """By its name. Such a file is an input, whichever function it is given to."""
     return bool(_PROMPT.search(f"{path.parent.name}/{path.name}"))
-
-
-def _read_words(words: list[str], folder: Path, found: AgentFiles) -> None:
-    last_cd = None
-    for before, word in zip(["", *words], words, strict=False):
-        option, _, value = word.rpartition("=")
-        known = len(found.hashes)
-        if before == "cd":
-            folder, last_cd = folder / _expanded(word), len(found.words)
-            found.words.append(word)
-        elif re.fullmatch(r"-l?c", before) and any(w.endswith("sh") for w in found.words[-2:]):
-            _read_words(_split(word), folder, found)
-        elif before == "-m":
-            found.words.append(word)
-            for root in (folder, *_python_path(words, folder)):
-                found.add_module(word, root)
-        elif "$(" in word or "`" in word:
-            found.words.append(word)
-            found.add_shell_code(word, folder)
-        elif _is_input(word, before, folder):
-            found.words.append(found.add(word, path := folder / _expanded(word)))
-            found.add_files_used_by(path, folder)
-        elif option and _is_input(value, option, folder):
-            found.words.append(f"{option}={found.add(value, folder / _expanded(value))}")
-        else:
-            found.words.append(word)
-        if last_cd is not None and len(found.hashes) > known:
-            found.words[last_cd] = "."  # the files say which agent it is, wherever they lie
 
 
 def _python_path(words: list[str], folder: Path) -> list[Path]:
@@ -276,13 +276,15 @@ class _PythonSource:
                     yield from zip([one.arg for one in names[-len(values) :]], values, strict=False)
 
     def _files(self, node: ast.expr) -> Iterator[Path]:
-        pattern = self._pattern(node, 0)
+        pattern = self._pattern(node)
         if pattern is None or "\n" in pattern or "\0" in pattern or pattern.startswith("*"):
             return
-        if "*" in pattern and not is_prompt(Path(pattern)):
+        starts = {self._folder}
+        if is_prompt(Path(pattern)):
+            # A bare name may be given to a function that looks beside its module.
+            starts.add(self._path.parent)
+        elif "*" in pattern:
             return
-        # A bare name may be given to a function that looks beside its module.
-        starts = {self._folder, *[self._path.parent] * is_prompt(Path(pattern))}
         for found in (at / one for at in starts for one in glob.iglob(pattern, root_dir=at)):
             path = Path(os.path.normpath(found))
             is_own = any(path.is_relative_to(at) for at in (self._folder, self._path.parent.parent))
@@ -294,14 +296,13 @@ class _PythonSource:
         """Those that it lists in a folder of its own, unless it also writes there."""
         match call:
             case ast.Call(ast.Attribute(inner), [ast.Constant(str(name))]):
-                start, own = self._pattern(inner, 0) or "", glob.escape(str(self._path.parent))
-                written = (self._pattern(target, 0) or "" for target in self._written_targets())
-                if start.startswith(f"{own}/") and not any(
-                    one.startswith(start) for one in written
-                ):
+                start = self._pattern(inner) or ""
+                written = (self._pattern(target) or "" for target in self._written_targets())
+                is_own = start.startswith(f"{glob.escape(str(self._path.parent))}/")
+                if is_own and not any(one.startswith(start) for one in written):
                     yield from filter(Path.is_file, map(Path, glob.iglob(f"{start}/{name}")))
 
-    def _pattern(self, node: ast.expr, depth: int) -> str | None:
+    def _pattern(self, node: ast.expr, depth: int = 0) -> str | None:
         """The path that an expression gives, as a glob. None where its start is not known."""
 
         def of(inner: ast.expr) -> str | None:

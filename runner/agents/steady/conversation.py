@@ -194,9 +194,8 @@ def _shortened(message: Message, longest: int) -> Message:
 def _shortened_call(call: Message, longest: int) -> Message:
     if len(arguments := call["function"]["arguments"]) > longest:
         # Half, since escaping may double it.
-        arguments = json.dumps(
-            {"shortened": cut_middle(arguments, longest // 2)}, ensure_ascii=False
-        )
+        short = cut_middle(arguments, longest // 2)
+        arguments = json.dumps({"shortened": short}, ensure_ascii=False)
     return call | {"function": call["function"] | {"arguments": arguments}}
 
 

@@ -14,7 +14,6 @@ from scoreledger.runner.agents.steady.journal import Journal
 from scoreledger.runner.agents.steady.model_calls import GaveUpError, Model, ModelCaller
 from scoreledger.runner.agents.steady.options import SteadyOptions
 from scoreledger.runner.agents.steady.runner_client import LedgerError, RunInfo
-from scoreledger.runner.agents.steady.tools import Shell, ToolResult, Tools, is_coding
 
 _CHEAP_SNAPSHOT_SEC = 1.0
 _REST_PER_SNAPSHOT = 4  # after one that is not cheap, in multiples of its cost
@@ -37,12 +36,12 @@ class Loop:
         self._journal = journal
         self._conversation = journal.conversation
         self._runner = journal.runner
-        self._shell = Shell(environment, options.max_output_chars)
+        self._shell = tools.Shell(environment, options.max_output_chars)
         can_submit = bool(journal.runner and info.can_submit)
-        self._tools = Tools(options, self._shell, journal, can_submit=can_submit)
+        self._tools = tools.Tools(options, self._shell, journal, can_submit=can_submit)
         definitions = list(map(tools.tool_definition, self._tools.offered))
         self._caller = ModelCaller(model, definitions, options, journal)
-        self._files = FileRecovery(journal, self._tools)
+        self._files = _FileRecovery(journal, self._tools)
         self._restarted_at: int | None = None  # the step, until the model is told
 
     async def run(self, instruction: str, *, keeps_conversation: bool) -> None:
@@ -106,11 +105,11 @@ class Loop:
         await journal.flush()
         call = tools.read_call(function, self._tools.offered)
         if isinstance(call, str):
-            result = ToolResult(call, failed=True)
+            result = tools.ToolResult(call, failed=True)
         elif self._conversation.steps == self._restarted_at and _MASKED in function["arguments"]:
-            result = ToolResult(prompts.MASKED, failed=True)
+            result = tools.ToolResult(prompts.MASKED, failed=True)
         elif label == self._files.half_done and isinstance(call, tools.RunCommand | tools.RunCode):
-            result = ToolResult(prompts.HALF_DONE, failed=True)
+            result = tools.ToolResult(prompts.HALF_DONE, failed=True)
         else:
             result = await self._tools.use(call, label)
         changes_files = isinstance(call, tools.ToolCall) and call.CHANGES_FILES
@@ -120,20 +119,20 @@ class Loop:
             name=function["name"],
             **self._with_restart_note(call, result)._asdict(),
             files=await self._files_written(call, result) if changes_files else [],
-            is_coding=is_coding(call),
+            is_coding=tools.is_coding(call),
         )
         if changes_files:
             # Before the result is posted. The snapshot holds it too, so no crash parts the two.
             await self._files.snapshot(after=function["arguments"])
 
-    async def _files_written(self, call: object, result: ToolResult) -> list[str]:
+    async def _files_written(self, call: object, result: tools.ToolResult) -> list[str]:
         """Kept for reminders, since after a resume no file looks new."""
         if isinstance(call, tools.WriteFile):
             return [] if result.failed else [self._shell.relative_path(call.path)]
         knows_few = len(self._conversation.progress.files) <= prompts.FILES_NAMED
         return await self._shell.changed_files() if self._options.reminders and knows_few else []
 
-    def _with_restart_note(self, call: object, result: ToolResult) -> ToolResult:
+    def _with_restart_note(self, call: object, result: tools.ToolResult) -> tools.ToolResult:
         """Only where it may explain a failure, and never in the first request after a resume."""
         since = self._restarted_at
         has_failed = result.failed and isinstance(call, tools.RunCommand | tools.RunCode)
@@ -148,16 +147,15 @@ class Loop:
         due = [at for at in self._options.reminders if progress.reminded_at < at <= budget.share]
         if due:
             files = list(dict.fromkeys([*progress.files, *await self._shell.changed_files()]))
-            judge = self._runner if self._info.can_submit else None
-            status = await judge.status() if judge else None
+            status = await self._runner.status() if self._runner and self._info.can_submit else None
             text = prompts.reminder(budget, files, status)
             self._journal.record("agent.message", text=text, share=due[-1])
 
     async def _run_out_of_steps(self) -> None:
         if not (self._runner and (await self._runner.status())["used"]):
             said = f"step budget exhausted after {self._options.max_steps} steps"
-            missing = {"submit_result": said}
-            self._journal.record("verification.failed", missing=list(missing), reasons=missing)
+            reasons = {"submit_result": said}
+            self._journal.record("verification.failed", missing=list(reasons), reasons=reasons)
         await self._end("out_of_steps")
 
     async def _end(self, status: str, **details: str) -> None:
@@ -165,10 +163,10 @@ class Loop:
         await self._journal.flush()
 
 
-class FileRecovery:
+class _FileRecovery:
     """Keeps the sandbox's files in step with the conversation, across a crash."""
 
-    def __init__(self, journal: Journal, toolbox: Tools) -> None:
+    def __init__(self, journal: Journal, toolbox: tools.Tools) -> None:
         self.digest: str | None = None  # of the files at the last snapshot
         self.half_done: str | None = None  # a call that changed files and gave no result, by label
         self._journal = journal

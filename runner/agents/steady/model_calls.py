@@ -32,6 +32,7 @@ _CACHED_MESSAGES = [{"location": "message", "index": index} for index in (0, -1)
 _CACHE_WRITE_RATIO = 1.25  # to the price of input, in Anthropic's five-minute cache
 _WHOLE_CALL_SEC = 24 * 3600  # the limit on silence is ours
 _MAX_ERROR_CHARS = 2000
+_CLASS_NAMES = re.compile(r"^((litellm\.)?\w+(Error|Exception)(: | - ))+")
 _TRANSIENT_STATUSES = (408, 409, 429)
 _REFUSALS: dict[int, tuple[type[Exception], str]] = {
     401: (harbor.AgentAuthenticationError, " (check the key)"),
@@ -46,13 +47,13 @@ _FAULTS: dict[str, tuple[type[Exception], str]] = {
     "refused": (harbor.AgentSafetyRefusalError, "a content filter refused it"),
     "empty": (harbor.UnknownApiError, "the model's replies were empty"),
 }
-# idle and provider have retries of their own, context is met by a cut, and refused ends the run.
-type FailureKind = Literal["idle", "provider", "context", "refused"]
-
 _LONGEST_WAIT_SEC = 300.0
 _FULL_SHARE = 0.8  # of the context; the rest is for the reply, and for a wrong estimate
 # Far below it, since each cut makes the provider read the whole conversation at full price.
 _SHARE_AFTER_CUT = 0.5
+
+# idle and provider have retries of their own, context is met by a cut, and refused ends the run.
+type FailureKind = Literal["idle", "provider", "context", "refused"]
 
 
 class Reply(NamedTuple):
@@ -224,10 +225,9 @@ class Model:
         self._needs_blocks = is_claude and route in ("openai", "litellm_proxy")
         self._arguments = own | options.llm_kwargs
         self.context_tokens = int(options.model_info.get("max_input_tokens", 0)) or None
-        with suppress(Exception):  # LiteLLM's way to say that it does not know the model
-            self.context_tokens = (
-                self.context_tokens or litellm.get_model_info(name)["max_input_tokens"]
-            )
+        if not self.context_tokens:
+            with suppress(Exception):  # LiteLLM's way to say that it does not know the model
+                self.context_tokens = litellm.get_model_info(name)["max_input_tokens"]
 
     async def ask(
         self, messages: list[Message], tools: list[Message], timing: StreamTiming
@@ -284,10 +284,10 @@ class Model:
         if "output_cost_per_token" in prices:
             fresh = prices.get("input_cost_per_token", 0.0)
             written = getattr(usage.prompt_tokens_details, "cache_creation_tokens", None) or 0
+            to_write = prices.get("cache_creation_input_token_cost", fresh * _CACHE_WRITE_RATIO)
             return float(
                 (usage.prompt_tokens - cached - written) * fresh
-                + written
-                * prices.get("cache_creation_input_token_cost", fresh * _CACHE_WRITE_RATIO)
+                + written * to_write
                 + cached * prices.get("cache_read_input_token_cost", fresh)
                 + usage.completion_tokens * prices["output_cost_per_token"]
             )
@@ -321,9 +321,9 @@ def _call(call: Message, number: int) -> Message:
         given = parse(arguments)
     except ValueError:
         given = None
-    arguments = json.dumps(
-        given if isinstance(given, dict) else {"not_json": arguments}, ensure_ascii=False
-    )
+    if not isinstance(given, dict):
+        given = {"not_json": arguments}
+    arguments = json.dumps(given, ensure_ascii=False)
     return call | {
         "id": call.get("id") or f"call_{number}",
         "function": {"name": function.get("name") or "unnamed", "arguments": arguments},
@@ -333,9 +333,7 @@ def _call(call: Message, number: int) -> Message:
 def _failure(error: Exception) -> CallError:
     error = getattr(error, "original_exception", None) or error
     status = getattr(error, "status_code", None)
-    words = re.sub(
-        r"^((litellm\.)?\w+(Error|Exception)(: | - ))+", "", " ".join(str(error).split())
-    )
+    words = _CLASS_NAMES.sub("", " ".join(str(error).split()))
     said = f"{type(error).__name__}: {words[:_MAX_ERROR_CHARS]}"
     if isinstance(error, litellm.ContextWindowExceededError):
         return CallError("context", harbor.ContextWindowExceededError(said))

@@ -169,9 +169,8 @@ class Tools:
         content = await self._shell.read(path, _MAX_SUBMISSION_BYTES, label)
         if isinstance(content, str):
             return ToolResult(content, failed=True)
-        answer = await self._journal.runner.submit(
-            content, f"steady-{label}-{sha256(content).hexdigest()}"
-        )
+        key = f"steady-{label}-{sha256(content).hexdigest()}"
+        answer = await self._journal.runner.submit(content, key)
         text = cut_middle(json.dumps(answer, ensure_ascii=False), self._options.max_output_chars)
         return ToolResult(text, failed="error" in answer)
 
@@ -188,9 +187,8 @@ class Tools:
             reasons["outputs"] = f"You promised these, and they are not files: {', '.join(missing)}"
         if reasons:
             self._journal.record("verification.failed", missing=list(reasons), reasons=reasons)
-            return "\n".join(
-                ["Not finished. Mend this, then call finish again.", *reasons.values()]
-            )
+            heading = "Not finished. Mend this, then call finish again."
+            return "\n".join([heading, *reasons.values()])
         checked = [*claim.outputs, *filter(None, [claim.verification_command])]
         self._journal.record("verification.passed", checked=checked)
         return None
@@ -293,13 +291,12 @@ class Shell:
             # From standard input, a script imports what is in the working directory.
             command = f"bash {path}.in" if program == "bash" else f"{program} - < {path}.in"
         running = f"({command}) </dev/null >{path}.out 2>&1; code=$?"
+        printing = self._print_clipped(f"{path}.out")
         try:
             async with asyncio.timeout(timeout_sec):
-                return await self.exec(
-                    f"{running}; {self._print_clipped(f'{path}.out')}; exit $code"
-                )
+                return await self.exec(f"{running}; {printing}; exit $code")
         except TimeoutError:
-            return _Output(None, (await self.exec(self._print_clipped(f"{path}.out"))).text)
+            return _Output(None, (await self.exec(printing)).text)
 
     async def exec(self, command: str) -> _Output:
         """For our own commands, which need no timeout and no limit on output."""
