@@ -67,7 +67,7 @@ def read_benchmarks(path: Path) -> dict[str, Benchmark]:
         if not (_NAME.fullmatch(name := written.strip().lower()) and isinstance(table, dict)):
             raise file.error(written, "begin a benchmark with its name, as in [my-benchmark]")
         given = file.convert(table, Benchmark, written)
-        own, *copies = (_clean(pin, file, written) for pin in given.pins)
+        own, *copies = (_checked_pin(pin, file, written) for pin in given.pins)
         beside = path.parent / Path(given.repository).expanduser()
         found[name] = msgspec.structs.replace(
             given,
@@ -136,7 +136,7 @@ class CachedBenchmark:
         if self._lacks_any(choose):
             with self._drafts() as drafts:
                 if self._lacks_any(choose):  # another process may have brought them meanwhile
-                    checkout = self._connect(mirror or self._mirror, drafts)
+                    checkout = self._check_out(mirror or self._mirror, drafts)
                     self._download(checkout, choose(checkout.tasks), drafts)
         folder = self.folder
         return [folder / name for name in choose(self.names)]
@@ -163,16 +163,16 @@ class CachedBenchmark:
                 remove_folder(draft)
             os.close(lock)
 
-    def _connect(self, mirror: str | None, drafts: Path) -> "_Checkout":
+    def _check_out(self, mirror: str | None, drafts: Path) -> "_Checkout":
         own, *copies = self.benchmark.pins
         repository = os.path.expanduser(mirror) if mirror else self.benchmark.repository
-        shown, complaints = _without_credentials(repository), []
+        shown, errors = _without_credentials(repository), []
         _say(f"fetching {self.name} from {shown}")
         for pin in [self.pin] if self.names else [own, *(copies if mirror else ())]:
             try:
                 checkout = _Checkout(repository, pin, Path(tempfile.mkdtemp(dir=drafts)))
             except _GitError as error:
-                complaints.append(error)
+                errors.append(error)
                 continue
             if not checkout.tasks:
                 raise InputError(
@@ -186,7 +186,7 @@ class CachedBenchmark:
             return checkout
         fix = "check the network, or give `fetch` a --mirror that has it"
         raise ScoreledgerError(
-            f"cannot get commit {self.pin.commit[:12]} from {shown} ({complaints[0]}): {fix}"
+            f"cannot get commit {self.pin.commit[:12]} from {shown} ({errors[0]}): {fix}"
         )
 
     def _download(self, checkout: "_Checkout", wanted: list[str], drafts: Path) -> None:
@@ -255,10 +255,11 @@ class _Checkout:
                     os.fsync(file.fileno())
 
     def _find_tasks(self) -> list[str]:
-        tasks = []
-        listing = ""
-        with suppress(_GitError):  # there is no such folder
+        try:
             listing = self._git("ls-tree", "-r", "-z", f"{self._pin.commit}:{self._pin.folder}")
+        except _GitError:  # there is no such folder
+            return []
+        tasks = []
         for entry in filter(None, listing.split("\0")):
             facts, _, path = entry.partition("\t")
             (_, kind, blob), (task, _, rest) = facts.split(), path.partition("/")
@@ -284,7 +285,8 @@ class _Checkout:
         except FileNotFoundError as error:
             raise InputError("benchmarks are fetched with git, so install it") from error
         if done.returncode:
-            raise _GitError(_without_credentials(_complaint(done.stderr.decode(errors="replace"))))
+            said = _first_error(done.stderr.decode(errors="replace"))
+            raise _GitError(_without_credentials(said))
         return os.fsdecode(done.stdout)
 
 
@@ -292,12 +294,12 @@ def _without_credentials(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
-def _complaint(said: str) -> str:
-    found: list[str] = re.findall(r"(?m)^(?:remote: )?(?:fatal|error): (.*\S)", said)
-    return [*found, " ".join(said.split()) or "git failed"][0][:300]
+def _first_error(stderr: str) -> str:
+    found = re.search(r"(?m)^(?:remote: )?(?:fatal|error): (.*\S)", stderr)
+    return (found[1] if found else " ".join(stderr.split()))[:300] or "git failed"
 
 
-def _clean(pin: Pin, file: SettingsFile, name: str) -> Pin:
+def _checked_pin(pin: Pin, file: SettingsFile, name: str) -> Pin:
     if not _COMMIT.fullmatch(commit := pin.commit.strip().lower()):
         raise file.error(f"{name}.commit", "give all 40 digits, as `git rev-parse HEAD` prints")
     parts = PurePosixPath(pin.folder.strip().replace("\\", "/").strip("/")).parts

@@ -56,7 +56,8 @@ class Catalogue:
         paths = [path] if os.path.exists(path) else map(Path, sorted(glob.glob(str(path))))
         if folders := [folder for match in paths for folder in _tasks_under(match)]:
             return folders
-        if folders := _named(self._own_tasks(), wanted):
+        own = self._own_tasks()
+        if folders := _named(own, wanted):
             return folders
         first, _, rest = wanted.partition("/")
         if first in self.benchmarks and "@" not in rest:
@@ -65,7 +66,7 @@ class Catalogue:
         # A glob would mean other tasks as the cache grows.
         if not glob.has_magic(wanted) and (folders := _named(tasks, wanted)):
             return folders
-        is_local = (self._base / first).exists() or bool(matching(self._own_tasks(), f"{first}/*"))
+        is_local = (self._base / first).exists() or matching(own, f"{first}/*")
         if _REGISTRY_ID.fullmatch(target) and not is_local:
             return _download_from_registry(target)
         raise self._not_found(target, path, [*tasks, *self.benchmarks])
@@ -89,10 +90,8 @@ class Catalogue:
         found: dict[str, Path] = {}
         for root in self._roots:
             for folder in _tasks_under(root):
-                name = (
-                    root.resolve().name if folder == root else folder.relative_to(root).as_posix()
-                )
-                found.setdefault(name, folder)
+                name = folder.relative_to(root).as_posix()
+                found.setdefault(root.resolve().name if folder == root else name, folder)
         return found
 
     def _not_found(self, target: str, path: Path, names: list[str]) -> InputError:
@@ -117,12 +116,12 @@ class TaskLoader:
         self._by_folder: dict[Path, Task] = {}
 
     def tasks(self, targets: Iterable[str]) -> list[Task]:
-        return [task for target in targets for task in self._named(target)]
-
-    def _named(self, target: str) -> list[Task]:
-        if target not in self._by_target:
-            self._by_target[target] = list(map(self._load, self._catalogue.resolve(target)))
-        return self._by_target[target]
+        tasks = []
+        for target in targets:
+            if target not in self._by_target:
+                self._by_target[target] = list(map(self._load, self._catalogue.resolve(target)))
+            tasks += self._by_target[target]
+        return tasks
 
     def _load(self, folder: Path) -> Task:
         if (real := folder.resolve()) not in self._by_folder:

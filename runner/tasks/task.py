@@ -6,7 +6,7 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from scoreledger.errors import InputError
 from scoreledger.files import read_text
 from scoreledger.ledger.episode_spec import Rules
-from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.payloads import Blob, Put
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.task_toml import TIDE_SCORER, TaskSettings, TaskToml
 from scoreledger.ledger.trees.file_names import encode_name
@@ -95,13 +95,13 @@ class Task:
             if not any(True for _ in metadata.distributions(name=requirement.partition("==")[0])):
                 raise InputError(f"{self.name}'s scorer needs a package: pip install {requirement}")
 
-    def write_tree(self, paths: list[str], mask: Mask, put: Callable[[bytes], str]) -> str | None:
+    def write_tree(self, paths: list[str], mask: Mask, put: Put) -> str | None:
         """Stores these files with `put`, and gives the ref of their tree."""
         folders = {str(parent) for path in paths for parent in PurePosixPath(path).parents[:-1]}
         entries = [Entry(encode_name(folder), "folder", 0o755) for folder in folders]
         return write_manifest([*entries, *(self._store(path, mask, put) for path in paths)], put)
 
-    def _store(self, path: str, mask: Mask, put: Callable[[bytes], str]) -> Entry:
+    def _store(self, path: str, mask: Mask, put: Put) -> Entry:
         source, content_hash, pieces = self.folder / path, hashlib.sha256(), []
         with source.open("rb") as file:
             while piece := file.read(PIECE_BYTES):
