@@ -68,7 +68,7 @@ def read_benchmarks(path: Path) -> dict[str, Benchmark]:
             raise file.error(written, "begin a benchmark with its name, as in [my-benchmark]")
         given = file.convert(table, Benchmark, written)
         own, *copies = (_checked_pin(pin, file, written) for pin in given.pins)
-        beside = path.parent / Path(given.repository).expanduser()
+        beside = path.parent / os.path.expanduser(given.repository)
         found[name] = msgspec.structs.replace(
             given,
             repository=str(beside) if beside.exists() else given.repository,

@@ -172,3 +172,8 @@ def test_a_mistake_names_its_fix(project, catalogue, pinned):
     define(project, pinned[:7])
     with pytest.raises(InputError, match=r"line 3: mine.commit: give all 40 digits"):
         catalogue().fetch("mine")
+
+
+def test_a_repository_in_the_home_of_a_user_who_is_not_here_is_still_listed(project):
+    define(project, "0" * 40, repository="~no-such-user/tasks")
+    assert "mine" in [row["task"] for row in project.rows("list")]
