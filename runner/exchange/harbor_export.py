@@ -18,6 +18,7 @@ from harbor.models.trial.config import AgentConfig, EnvironmentConfig, TaskConfi
 from harbor.models.trial.result import AgentInfo, ExceptionInfo, ModelInfo, TrialResult
 from harbor.models.verifier.result import VerifierResult
 from msgspec.structs import asdict, replace
+from pydantic import ValidationError
 
 from scoreledger.errors import InputError, RedactedError
 from scoreledger.ledger.canonical_json import digest
@@ -93,26 +94,21 @@ def _pool_of(spec: EpisodeSpec) -> tuple[str, str | None]:
 async def _write_trial(
     replay: Replay, ended: Try, suffix: str, draft: Path, job: Path
 ) -> TrialResult:
-    name = _folder_name(ended.spec.task, ended.spec.id)
-    folder, session = draft / name, draft.with_name(ended.spec.id)
+    spec = ended.spec
+    name = _folder_name(spec.task, spec.id)
+    folder, session = draft / name, draft.with_name(spec.id).resolve()
     with suppress(RedactedError):  # a file's name was redacted, and so the list of them
         await restore_tree(ended.session_tree, replay.blobs.get, session, replay.state.redacted)
-    if found := [path for path in session.glob(f"{TRIALS}/*") if path.is_dir()]:
+    # Through a link, a folder of the user's own would be moved or written to.
+    if found := [p for p in session.glob(f"{TRIALS}/*") if p.is_dir() and p.resolve() == p]:
         found[0].rename(folder)
     folder.mkdir(exist_ok=True)
-    stored = folder / "result.json"
-    is_stored = stored.is_file() and not stored.is_symlink()
-    result = (
-        TrialResult.model_validate_json(stored.read_bytes())
-        if is_stored
-        else _result_without_trial(ended)
-    )
-    _apply_log(result, ended, replay.state.episodes[ended.spec.id])
+    result = _stored_result(folder / "result.json") or _result_without_trial(spec)
+    _apply_log(result, ended, replay.state.episodes[spec.id])
     # Harbor knows an agent by its class, which two of the user's arms may share.
-    result.agent_info.name = ended.spec.agent + suffix
+    result.agent_info.name = spec.agent + suffix
     result.trial_name = result.config.trial_name = name
     result.trial_uri, result.config.trials_dir = (job / name).resolve().as_uri(), job
-    spec = ended.spec
     facts = {"episode_id": spec.id, "task": spec.task, "limits": asdict(spec.limits)}
     facts |= {"evidence": spec.evidence, "isolation": spec.isolation}
     for file, text in {
@@ -125,8 +121,15 @@ async def _write_trial(
     return result
 
 
-def _result_without_trial(ended: Try) -> TrialResult:
-    spec = ended.spec
+def _stored_result(path: Path) -> TrialResult | None:
+    """None also for one that is damaged, or that another version of Harbor wrote."""
+    if path.is_file() and not path.is_symlink():
+        with suppress(ValidationError):
+            return TrialResult.model_validate_json(path.read_bytes())
+    return None
+
+
+def _result_without_trial(spec: EpisodeSpec) -> TrialResult:
     agent = AgentConfig(name=spec.agent, model_name=spec.model)
     model = ModelInfo(name=spec.model) if spec.model else None
     place = EnvironmentConfig(import_path=f"scoreledger:{spec.executor}")  # or it would say Docker
@@ -192,7 +195,12 @@ def _job_result(
 
 
 def _job_config(folder: Path, results: list[TrialResult]) -> str:
-    agents = {one.agent_info.model_dump_json(): one.config.agent for one in results}
+    # Harbor checks these against the job's own concurrency, which is not on the log.
+    unlimited = {"n_concurrent": None, "concurrency_group": None}
+    agents = {
+        one.agent_info.model_dump_json(): one.config.agent.model_copy(update=unlimited)
+        for one in results
+    }
     tasks = [TaskConfig(path=Path(name)) for name in sorted({one.task_name for one in results})]
     config = JobConfig(
         job_name=folder.name, jobs_dir=folder.parent, agents=list(agents.values()), tasks=tasks
