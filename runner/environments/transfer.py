@@ -96,12 +96,12 @@ class Transfer:
             if result.return_code == _ABSENT:
                 return False
             if result.return_code == _TOO_LARGE:
-                raise self.too_large(inside)
+                raise self._too_large(inside)
             _check(result)
             await self.environment.download_file(staged, archive)
         return True
 
-    def too_large(self, inside: str) -> RuntimeError:
+    def _too_large(self, inside: str) -> RuntimeError:
         return RuntimeError(f"{inside} holds more than {self.max_bytes:,} bytes")
 
     @asynccontextmanager

@@ -5,6 +5,7 @@ import base64
 import os
 import re
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -14,6 +15,7 @@ from scoreledger.runner.concurrency import in_background
 if TYPE_CHECKING:
     from harbor.environments.base import BaseEnvironment, ExecResult
 
+SOCKET_FOLDER = "/run/scoreledger"  # in the sandbox
 _PIECE_BYTES = 2**16
 _SOCKET = "host.sock"
 _SCRIPT = "/tmp/.scoreledger-relay.py"
@@ -26,13 +28,11 @@ class Tunnel:
     """The host's end of relay.py, for a sandbox whose network we cannot enter. The relay listens
     on the same port number as the host does, so one URL holds on both sides.
 
-    `shared` is a host folder and where the sandbox sees it. Without one, or where no socket
-    works through it, the bytes travel by commands: slower, but in every environment.
+    `shared` is a host folder that the sandbox sees as SOCKET_FOLDER. Without one, or where no
+    socket works through it, the bytes travel by commands: slower, but in every environment.
     """
 
-    def __init__(
-        self, environment: "BaseEnvironment", url: str, shared: tuple[Path, str] | None
-    ) -> None:
+    def __init__(self, environment: "BaseEnvironment", url: str, shared: Path | None) -> None:
         self._environment = environment
         self._port = urlsplit(url).port or 0
         self._shared = shared
@@ -42,7 +42,7 @@ class Tunnel:
     async def open(self) -> str | None:
         """Gives the reason if it cannot."""
         if self._shared:
-            await self._listen(self._shared[0])
+            await self._listen(self._shared)
         await self._environment.upload_file(Path(__file__).with_name("relay.py"), _SCRIPT)
         result = await self._relay("start")
         if result.return_code:
@@ -61,12 +61,10 @@ class Tunnel:
         descriptor = os.open(folder, os.O_RDONLY)
         with suppress(OSError):
             path = f"/proc/self/fd/{descriptor}/{_SOCKET}"
-            self._server = await asyncio.start_unix_server(self._carry, path)
+            carry = partial(forward, host="127.0.0.1", port=self._port)
+            self._server = await asyncio.start_unix_server(carry, path)
             os.chmod(path, 0o666)
         os.close(descriptor)
-
-    async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        await forward(reader, writer, "127.0.0.1", self._port)
 
     async def _keep_polling(self) -> None:
         """It also starts the relay again after an agent's `pkill python`."""
@@ -102,7 +100,7 @@ class Tunnel:
             await self._relay(f"push {number}:")
 
     async def _relay(self, action: str) -> "ExecResult":
-        socket_path = f"{self._shared[1]}/{_SOCKET}" if self._shared else "/nowhere"
+        socket_path = f"{SOCKET_FOLDER}/{_SOCKET}" if self._shared else "/nowhere"
         command = f"python3 -I -S {_SCRIPT} {self._port} {socket_path} {action}"
         return await self._environment.exec(command, cwd="/", user="root")
 

@@ -23,6 +23,7 @@ from harbor.models.environment_type import EnvironmentType
 from harbor.models.task.config import NetworkMode, NetworkPolicy
 
 from scoreledger.runner.environments.transfer import SandboxError, Transfer
+from scoreledger.runner.environments.tunnel import SOCKET_FOLDER
 from scoreledger.system.docker_engine import EngineError, docker, engine, failure_summary
 from scoreledger.system.docker_images import Recipe, build_image
 
@@ -36,7 +37,6 @@ _TOO_FEW_CPUS = re.compile(r"there are only (\d+) CPUs available")
 _KILLED = (137, 143, 255)
 _PROGRESS = re.compile(r"(?m)^ +(Container|Network|Volume) .*(ing|ed|Healthy)$")
 _MAIN = "main"
-SOCKET_FOLDER = "/run/scoreledger"
 
 type Services = dict[str, dict[str, Any]]  # as Compose has resolved them
 
@@ -293,7 +293,7 @@ class EngineTransfer(Transfer):
             for piece in pieces:
                 file.write(piece)
                 if file.tell() > self._max_archive_bytes:
-                    raise self.too_large(inside)
+                    raise self._too_large(inside)
         return True
 
 

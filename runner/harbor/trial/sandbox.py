@@ -16,7 +16,6 @@ from scoreledger.runner.environments import saved_system
 from scoreledger.runner.environments.bubblewrap.environment import BubblewrapEnvironment
 from scoreledger.runner.environments.bubblewrap.network import endpoints_in
 from scoreledger.runner.environments.docker.environment import (
-    SOCKET_FOLDER,
     EngineTransfer,
     ManagedDockerEnvironment,
 )
@@ -122,8 +121,7 @@ class TrialSandbox:
             await self.bubblewrap.sandbox.open_host_ports(endpoints_in(url))
             return None
         folder = self._docker.overlay.socket_folder if self._docker else None
-        shared = (folder, SOCKET_FOLDER) if folder else None
-        self._tunnel = Tunnel(self.transfer.environment, url, shared)
+        self._tunnel = Tunnel(self.transfer.environment, url, folder)
         return await self._tunnel.open()
 
     async def close_tunnel(self) -> None:

@@ -8,10 +8,10 @@ from harbor.models.task.config import EnvironmentConfig
 from harbor.models.trial.paths import TrialPaths
 
 from scoreledger.runner.environments.docker.environment import (
-    SOCKET_FOLDER,
     EngineTransfer,
     ManagedDockerEnvironment,
 )
+from scoreledger.runner.environments.tunnel import SOCKET_FOLDER
 from scoreledger.runner.harbor.protocol import INTERRUPT
 from scoreledger.runner.harbor.trial.progress import TrialProgress
 from scoreledger.runner.harbor.trial.sandbox import TrialSandbox
