@@ -24,8 +24,7 @@ from scoreledger.runner.episode.executor_interface import ExecutionContext
 from scoreledger.runner.episode.processes import kill_processes_working_in
 from scoreledger.runner.episode.sandbox import CopyReport
 from scoreledger.runner.episode.workspace import Workspace
-from scoreledger.runner.harbor import protocol as m
-from scoreledger.runner.harbor import task_copy
+from scoreledger.runner.harbor import protocol, task_copy
 from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError
 from scoreledger.runner.traces.files import tail_of
 from scoreledger.system.docker_engine import EngineError, owner_id
@@ -59,7 +58,7 @@ def stop_leftovers(workspace: Workspace, isolation: str) -> None:
 
 
 async def _run_on_usable_system(
-    context: ExecutionContext, request: m.TrialRequest
+    context: ExecutionContext, request: protocol.TrialRequest
 ) -> tuple[Ending, bool]:
     """How it ended, and whether it was cut short."""
     ending = await (supervisor := _Supervisor(context, request)).run()
@@ -77,7 +76,7 @@ async def _run_on_usable_system(
 class _Supervisor:
     """Runs one trial process to its end. It is also the sandbox that snapshots talk to."""
 
-    def __init__(self, context: ExecutionContext, request: m.TrialRequest) -> None:
+    def __init__(self, context: ExecutionContext, request: protocol.TrialRequest) -> None:
         self.blames_system = False
         self._context = context
         self._epoch = context.epoch
@@ -94,13 +93,13 @@ class _Supervisor:
 
     async def run(self) -> Ending:
         ours, theirs = socket.socketpair()
-        self._channel: Channel[m.ToRunner] = await Channel.over(ours, m.ToRunner)
+        self._channel: Channel[protocol.ToRunner] = await Channel.over(ours, protocol.ToRunner)
         self._context.snapshots.sandbox = self
         log, isolation = self._context.logs / "stderr.log", self._request.spec.isolation
         async with masked_log(log, self._context.launcher.mask) as output:
             with theirs:
                 tree = FORK_SERVER.start(
-                    m.child_command("trial"),
+                    protocol.child_command("trial"),
                     _SHUTDOWN_SEC,
                     leads=True,  # its sandbox must last until the agent's final usage is read
                     stdin=theirs,
@@ -147,7 +146,7 @@ class _Supervisor:
             try:
                 async with asyncio.timeout(_STOP_SEC), in_background(self._keep_interrupting()):
                     with suppress(ChannelClosedError):
-                        await self._channel.tell(m.BudgetSpent(self._epoch.out_of_budget()))
+                        await self._channel.tell(protocol.BudgetSpent(self._epoch.out_of_budget()))
                     await self._agent_stopped.wait()
             except TimeoutError:
                 self._ignored_budget = True
@@ -158,59 +157,59 @@ class _Supervisor:
         while not self._serving.done():
             await asyncio.sleep(_INTERRUPT_EVERY_SEC)
             with suppress(ProcessLookupError):
-                os.kill(self._pid, m.INTERRUPT)
+                os.kill(self._pid, protocol.INTERRUPT)
 
     async def _shut_down(self) -> None:
         with suppress(ChannelClosedError, TimeoutError):
-            await asyncio.wait_for(self._channel.tell(m.Shutdown()), _PING_SEC)
+            await asyncio.wait_for(self._channel.tell(protocol.Shutdown()), _PING_SEC)
             await asyncio.wait([self._serving], timeout=_SHUTDOWN_SEC)
 
     async def gather(self, *, pauses: bool) -> CopyReport | None:
         try:
             # An agent that blocks its process may be waiting for this very snapshot.
-            await asyncio.wait_for(self._channel.tell(m.Ping()), _PING_SEC)
-            return await self._channel.ask(m.CopyFolders(pauses), _COPY_REPORT)
+            await asyncio.wait_for(self._channel.tell(protocol.Ping()), _PING_SEC)
+            return await self._channel.ask(protocol.CopyFolders(pauses), _COPY_REPORT)
         except (ChannelClosedError, TimeoutError):
             return None
 
     async def end_pause(self) -> None:
         with suppress(ChannelClosedError, TimeoutError):
-            await asyncio.wait_for(self._channel.tell(m.EndPause()), _PING_SEC)
+            await asyncio.wait_for(self._channel.tell(protocol.EndPause()), _PING_SEC)
 
-    async def _answer(self, message: m.ToRunner) -> object:
+    async def _answer(self, message: protocol.ToRunner) -> object:
         context = self._context
         match message:
-            case m.GetRequest():
+            case protocol.GetRequest():
                 self._pid = message.pid
                 return self._request
-            case m.Ready():
+            case protocol.Ready():
                 await context.log_setup(message.setup)
                 return await context.obstacle_to_scorer() or ""
-            case m.Clock():
+            case protocol.Clock():
                 if message.action == "start" and not self._epoch.spent():
                     await context.start_clock()
                     self._has_started_agent = True
                 elif message.action == "stop":
                     context.stop_clock()
                     self._agent_stopped.set()
-                return m.ClockReading(self._epoch.t, self._epoch.spent())
-            case m.ReportUsage():
+                return protocol.ClockReading(self._epoch.t, self._epoch.spent())
+            case protocol.ReportUsage():
                 await context.report_usage(message.request, message.usage)
-                return m.ClockReading(self._epoch.t, self._epoch.spent())
-            case m.TakeSnapshot():
+                return protocol.ClockReading(self._epoch.t, self._epoch.spent())
+            case protocol.TakeSnapshot():
                 await context.snapshots.take(only_if_changed=True)
-            case m.Warn():
+            case protocol.Warn():
                 await context.warn(message.code, message.text)
-            case m.Ended():
+            case protocol.Ended():
                 await context.report_submissions(message.submissions)
                 self._ending, self.blames_system = message.ending, message.blames_system
         return None
 
 
-def _request(context: ExecutionContext, settings: dict[str, Any]) -> m.TrialRequest:
+def _request(context: ExecutionContext, settings: dict[str, Any]) -> protocol.TrialRequest:
     spec, workspace = context.spec, context.workspace
     owner = owner_id(workspace.work)
-    return m.TrialRequest(
+    return protocol.TrialRequest(
         spec=spec,
         trial_name=cleanup.trial_name(task_copy.folder_name(spec.task), owner),
         owner=owner,
@@ -234,7 +233,7 @@ async def _report_late_usage(context: ExecutionContext) -> None:
     """Logs the usage that a trial metered after its runner had died. Each report counts once."""
     with suppress(FileNotFoundError, msgspec.DecodeError):
         for line in context.workspace.unreported.read_bytes().splitlines():
-            used = msgspec.json.decode(line, type=m.ReportUsage)
+            used = msgspec.json.decode(line, type=protocol.ReportUsage)
             await context.report_usage(used.request, used.usage)
 
 

@@ -15,7 +15,7 @@ from scoreledger.ledger.events import Usage
 from scoreledger.runner.agents.environment_variables import SECONDS_LEFT, STEP
 from scoreledger.runner.concurrency import in_background
 from scoreledger.runner.environments.transfer import Transfer
-from scoreledger.runner.harbor import protocol as m
+from scoreledger.runner.harbor import protocol
 from scoreledger.runner.harbor.internals import (
     HarborPhase,
     TerminusAdapter,
@@ -61,7 +61,7 @@ class AgentHandle:
 class AgentPhase:
     def __init__(
         self,
-        runner: Channel[m.ToTrial],
+        runner: Channel[protocol.ToTrial],
         handle: AgentHandle,
         phase: HarborPhase,
         step: StepProgress,
@@ -85,7 +85,7 @@ class AgentPhase:
         if not self._handle.uses_ledger:
             # Restored records were charged when they were first read.
             self._meter = Meter(self._report, await records.usage() if records else Usage())
-        reading = await self._runner.ask(m.Clock("start"), m.ClockReading)
+        reading = await self._runner.ask(protocol.Clock("start"), protocol.ClockReading)
         if reading.spent:
             return reading.spent
         left = allowance_sec and max(allowance_sec - (reading.t - self._step.began_at), 1e-9)
@@ -104,7 +104,7 @@ class AgentPhase:
             has_ended = run.task.done() and not run.was_interrupted
             stopping = asyncio.create_task(asyncio.sleep(0) if has_ended else run.stop())
             try:
-                reading = await self._runner.ask(m.Clock("stop"), m.ClockReading)
+                reading = await self._runner.ask(protocol.Clock("stop"), protocol.ClockReading)
             finally:
                 await asyncio.wait([stopping])
         if not has_ended:
@@ -146,12 +146,13 @@ class AgentPhase:
 
     async def _call_failed(self, error: Exception) -> None:
         said = str(error).strip().partition("\n")[0]
-        await self._runner.tell(m.Warn("model_call_failed", f"a call to the model failed: {said}"))
+        warning = protocol.Warn("model_call_failed", f"a call to the model failed: {said}")
+        await self._runner.tell(warning)
 
     async def _before_call(self, conversation: TerminusState) -> None:
         self._step.conversation = conversation
         if conversation.turns and (began := time.monotonic()) >= self._snapshot_due:
-            await self._runner.tell(m.TakeSnapshot())
+            await self._runner.tell(protocol.TakeSnapshot())
             cost = time.monotonic() - began
             if cost > _CHEAP_SNAPSHOT_SEC:
                 self._snapshot_due = time.monotonic() + cost * _REST_RATIO

@@ -29,8 +29,7 @@ from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.environments.docker.environment import register_as_docker
 from scoreledger.runner.episode.sandbox import CopyReport
 from scoreledger.runner.foreign_json import MAX_NAME_CHARS
-from scoreledger.runner.harbor import internals, results, task_copy
-from scoreledger.runner.harbor import protocol as m
+from scoreledger.runner.harbor import internals, protocol, results, task_copy
 from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError
 from scoreledger.runner.harbor.settings import environment_config
 from scoreledger.runner.harbor.trial.agent_phase import AgentHandle, AgentPhase
@@ -45,7 +44,7 @@ class BudgetExhaustedError(Exception):
 
 
 class TrialController:
-    def __init__(self, runner: Channel[m.ToTrial]) -> None:
+    def __init__(self, runner: Channel[protocol.ToTrial]) -> None:
         self._runner = runner
         self._halted: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         self._phase: AgentPhase | None = None  # from its first snapshot to its last
@@ -63,7 +62,8 @@ class TrialController:
             serving.result()
 
     async def _run_trial(self) -> None:
-        self._request = request = await self._runner.ask(m.GetRequest(os.getpid()), m.TrialRequest)
+        request = await self._runner.ask(protocol.GetRequest(os.getpid()), protocol.TrialRequest)
+        self._request = request
         self._session = Path(request.session)
         self._progress = TrialProgress.load(self._session)
         if request.begins_fork:
@@ -75,14 +75,14 @@ class TrialController:
                 await self._create_trial()
         except Exception as error:
             ending = Ending("environment", None, type(error).__name__, str(error))
-            await self._runner.tell(m.Ended(ending, []))
+            await self._runner.tell(protocol.Ended(ending, []))
             return
         result, folder = await self._trial.run(), self._trial.paths.trial_dir
         of_agent = [step.ending for step in self._progress.steps.values() if step.ending]
         ending = results.trial_ending(result, of_agent, folder, was_set_up=self._is_ready)
         blames_system = self._sandbox.system.is_restored and not self._is_installed
         submissions = results.reported_submissions(folder)
-        await self._runner.tell(m.Ended(ending, submissions, blames_system))
+        await self._runner.tell(protocol.Ended(ending, submissions, blames_system))
 
     async def _create_trial(self) -> None:
         request, progress = self._request, self._progress
@@ -108,17 +108,17 @@ class TrialController:
             self._shut_down()
             await self._end_pause()
 
-    async def _answer(self, message: m.ToTrial) -> object:
+    async def _answer(self, message: protocol.ToTrial) -> object:
         match message:
-            case m.CopyFolders() if self._phase:
+            case protocol.CopyFolders() if self._phase:
                 if message.pauses:
                     await self._sandbox.pause.begin()
                 return await self._copy_folders(with_system=not message.pauses)
-            case m.EndPause():
+            case protocol.EndPause():
                 await self._end_pause()
-            case m.BudgetSpent():
+            case protocol.BudgetSpent():
                 self._halt(message.ending)
-            case m.Shutdown():
+            case protocol.Shutdown():
                 self._shut_down()
         return None
 
@@ -169,7 +169,7 @@ class TrialController:
         await set_up()
         self._is_installed = True
         await self._sandbox.system.watch(ignored=self._folders.paths)
-        if obstacle := await self._runner.ask(m.Ready(self._setup()), str):
+        if obstacle := await self._runner.ask(protocol.Ready(self._setup()), str):
             raise RuntimeError(f"the task's scorer cannot start: {obstacle}")
         self._is_ready = True
 
@@ -178,7 +178,7 @@ class TrialController:
         if not is_resumed:
             if phase.step:
                 await self._sandbox.system.save()  # the step's setup.sh is not run again
-            now = await self._runner.ask(m.Clock("read"), m.ClockReading)
+            now = await self._runner.ask(protocol.Clock("read"), protocol.ClockReading)
             self._progress.steps[phase.step] = StepProgress(began_at=now.t)
         step = self._progress.steps[phase.step]
         if step.ending is None:
@@ -201,7 +201,7 @@ class TrialController:
         if self.has_begun(result.step_name):
             self._progress.steps[result.step_name].result = result.model_dump_json()
             self._progress.save(self._session)
-            await self._runner.tell(m.TakeSnapshot())
+            await self._runner.tell(protocol.TakeSnapshot())
 
     async def _run_agent(
         self, phase: internals.HarborPhase, step: StepProgress, is_resumed: bool
@@ -210,7 +210,7 @@ class TrialController:
         self._phase = AgentPhase(self._runner, self._agent, phase, step, self._halted, self._charge)
         try:
             if ending is None:
-                await self._runner.tell(m.TakeSnapshot())
+                await self._runner.tell(protocol.TakeSnapshot())
                 self._is_agent_running = True
                 seconds = self._step_seconds.get(phase.step)
                 ending = await self._phase.run(seconds, is_resumed=is_resumed)
@@ -233,7 +233,7 @@ class TrialController:
         # Once the agent of a judged task has ended, nothing more runs in its sandbox.
         if not (ending and is_last and self._request.spec.rules):
             # With the runner gone this raises, and unpaid work is not saved.
-            await self._runner.ask(m.Clock("read"), m.ClockReading)
+            await self._runner.ask(protocol.Clock("read"), protocol.ClockReading)
             await (system.save() if ending else system.save_if_due(may_skip=False))
         if ending:
             with suppress(Exception):  # the sandbox may be gone
@@ -243,16 +243,16 @@ class TrialController:
             ending = results.with_models(ending, phase.context())
             async with self._copying:
                 step.ending = ending
-        await self._runner.tell(m.TakeSnapshot())
+        await self._runner.tell(protocol.TakeSnapshot())
         async with self._copying:
             self._phase = None
         if is_last or ending is None:
             await self._sandbox.close_tunnel()
 
     async def _charge(self, usage: Usage) -> None:
-        report = m.ReportUsage(secrets.token_hex(16), usage)
+        report = protocol.ReportUsage(secrets.token_hex(16), usage)
         try:
-            reading = await self._runner.ask(report, m.ClockReading)
+            reading = await self._runner.ask(report, protocol.ClockReading)
         except (ChannelClosedError, asyncio.CancelledError):
             with open(self._request.unreported, "ab") as file:
                 file.write(msgspec.json.encode(report) + b"\n")
@@ -302,10 +302,10 @@ class TrialController:
 
     async def _warn(self, code: str, text: str) -> None:
         with suppress(ChannelClosedError):
-            await self._runner.tell(m.Warn(code, text))
+            await self._runner.tell(protocol.Warn(code, text))
 
 
-def _trial_config(request: m.TrialRequest) -> TrialConfig:
+def _trial_config(request: protocol.TrialRequest) -> TrialConfig:
     """It also puts the task's copy in place, unless an earlier trial of this epoch has."""
     spec, settings, is_judged = request.spec, request.settings, request.spec.evidence == "judged"
     task = Path(request.scratch, "task", task_copy.folder_name(spec.task))
