@@ -195,16 +195,16 @@ def _add_record(listing: _Listing, record: bytes, now: int, *, links: bool) -> N
     mode, size, _, changed_sec, changed, name = record.split(b"|", 5)
     kind, path = stat.S_IFMT(int(mode, 16)), os.fsdecode(name[2:])
     if path and (kind in (stat.S_IFREG, stat.S_IFDIR) or (kind == stat.S_IFLNK and links)):
-        listing.sizes[path] = None if kind == stat.S_IFDIR else int(size) * (kind == stat.S_IFREG)
+        listing.sizes[path] = {stat.S_IFREG: int(size), stat.S_IFLNK: 0, stat.S_IFDIR: None}[kind]
         listing.stamps[path] = record[: -len(name)]
         if b".000000000" in changed and now - int(changed_sec) <= _TIMESTAMP_GRAIN_SEC:
             listing.unsettled.add(path)
 
 
 def _left_out(listing: _Listing, missing: set[str], copy: UnpackedFolder) -> list[LeftOut]:
+    if not missing:
+        return []
     reasons: dict[str, Why] = {
         path: "path too long" if path in copy.too_long else "not copied" for path in missing
     }
-    return (
-        describe_left_out(listing.sizes, listing.sizes.keys() - missing, reasons) if missing else []
-    )
+    return describe_left_out(listing.sizes, listing.sizes.keys() - missing, reasons)

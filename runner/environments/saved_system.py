@@ -140,7 +140,7 @@ class SavedSystem:
         except Exception:  # the sandbox has died, and each environment says so in its own way
             return
         cost = time.monotonic() - began
-        self._due = time.monotonic() + (cost > _CHEAP_SEC) * cost * _REST_RATIO
+        self._due = time.monotonic() + (cost * _REST_RATIO if cost > _CHEAP_SEC else 0)
 
     def _mark_outdated(self) -> None:
         with suppress(OSError):  # with a full disk, the run stops anyway

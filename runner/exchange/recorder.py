@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import batched, count, filterfalse
+from itertools import batched, chain, count, filterfalse
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -78,16 +78,7 @@ class Recorder:
         if has_logged := bool(due or has_changed or is_superseded):
             sweep_id = await self._plan(known.name, facts, matches)
             known.facts, known.recorded = facts if job.is_whole else known.facts, None
-            waiting = iter(due)
-            workers = [
-                asyncio.create_task(self._log_trials(sweep_id, waiting)) for _ in range(_IN_FLIGHT)
-            ]
-            try:
-                await asyncio.gather(*workers)
-            finally:
-                for worker in workers:
-                    worker.cancel()
-                await asyncio.wait(workers)
+            await self._log_trials(sweep_id, iter(due))
         # These include the job's earlier sweeps, from when some of its trials were running.
         for sweep_id, episodes in list(self._unsealed.items()):
             if episodes <= self._matcher.sealed:
@@ -112,10 +103,19 @@ class Recorder:
         return sweep_id
 
     async def _log_trials(self, sweep_id: str, waiting: Iterator[Match]) -> None:
-        for match in waiting:
-            for request in await self._requests(sweep_id, match):
-                await self._session.judge.ask(request)
-            self._matcher.add(match)
+        async def work() -> None:
+            for match in waiting:
+                for request in await self._requests(sweep_id, match):
+                    await self._session.judge.ask(request)
+                self._matcher.add(match)
+
+        workers = [asyncio.create_task(work()) for _ in range(_IN_FLIGHT)]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.wait(workers)
 
     async def _requests(self, sweep_id: str, match: Match) -> list[p.Import]:
         request = p.Import(sweep=sweep_id, episode=match.spec.id, source=match.source)
@@ -302,8 +302,8 @@ class _KnownJobs:
             if (is_key_its_own and known.key == source.job) or known.episodes & episodes:
                 break
         else:
-            numbered = (f"{job.names[0]}-{number}" for number in range(2, len(self._names) + 3))
-            name = next(one for one in (*job.names, *numbered) if one not in self._names)
+            numbered = (f"{job.names[0]}-{number}" for number in count(2))
+            name = next(one for one in chain(job.names, numbered) if one not in self._names)
             self._jobs.append(known := _KnownJob(name, source.job))
             self._names.add(name)
         known.episodes |= episodes

@@ -218,9 +218,9 @@ class TerminusAdapter:
         self.failure: Exception | None = None  # of its last call to the model
         self._agent = agent
         self._litellm, self._complete = litellm, litellm.acompletion
-        self._loop = self._agent._run_agent_loop
-        self._interact = self._agent._handle_llm_interaction
-        self._max_turns: int = self._agent._max_episodes
+        self._loop = agent._run_agent_loop
+        self._interact = agent._handle_llm_interaction
+        self._max_turns: int = agent._max_episodes
         self._earlier_turns = 0
 
     def install_hooks(

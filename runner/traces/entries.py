@@ -20,6 +20,8 @@ from scoreledger.runner.traces.files import TrialFiles
 from scoreledger.runner.traces.trial_errors import TrialException, exceptions_in, steps_of
 
 _KEPT_CHARS = 64 * 2**10  # of what cannot be read
+_BATCH_BYTES = 2 * 2**20
+MAX_ENTRY_BYTES = MAX_BATCH_BYTES - 2 * _BATCH_BYTES
 MAX_LINE_CHARS = 64 * 2**20
 MAX_POST_BYTES = 4 * 2**20
 _MAX_POST_EVENTS = 10_000
@@ -32,9 +34,6 @@ _MAX_AGENT_LOGS = 200  # of one step
 _AGENT_LOGS = ("*.txt", "*.log", "command-*/stdout.txt", "command-*/stderr.txt")
 
 type _Reader = Callable[[TrialFiles, str], Iterator[TraceEntry]]
-
-_BATCH_BYTES = 2 * 2**20
-MAX_ENTRY_BYTES = MAX_BATCH_BYTES - 2 * _BATCH_BYTES
 
 
 def trial_entries(files: TrialFiles) -> Iterator[TraceEntry]:

@@ -42,7 +42,7 @@ from scoreledger.runner.environments.bubblewrap.sandbox import (
 from scoreledger.system import bubblewrap
 
 _MAX_OUTPUT_BYTES = 16 * 2**20  # of one command; its end is kept
-_HARBOR_FOLDERS = ("logs/agent", "logs/verifier", "logs/artifacts", "tmp")
+_HARBOR_FOLDERS = ("/logs/agent", "/logs/verifier", "/logs/artifacts", "/tmp")
 
 
 class BubblewrapOptions(EnvironmentOptions):
@@ -145,7 +145,7 @@ class BubblewrapEnvironment(BaseEnvironment):
             if fill and own.is_dir() and root.resolve() in own.parents:
                 await asyncio.to_thread(_move_contents, own, folder)
             mounts += ["--bind", str(folder), inside]
-        for inside in (*(f"/{name}" for name in _HARBOR_FOLDERS), self.workdir):
+        for inside in (*_HARBOR_FOLDERS, self.workdir):
             mounts += ["--dir", inside]
         if self.restore_root:
             check_mount_points(root, mounts)

@@ -74,9 +74,8 @@ class Image:
     async def _base(self) -> Path:
         if self.source and self.source.is_dir():
             return self.source
-        return await _cached(
-            digest([str(self.source), self._base_version()]), self._make_base, False
-        )
+        name = digest([str(self.source), self._base_version()])
+        return await _cached(name, self._make_base, rebuild=False)
 
     def _base_version(self) -> object:
         return self.source.stat().st_mtime_ns if self.source else host_system.fingerprint()
@@ -147,9 +146,10 @@ def _stage(context: Path, staged: Path) -> None:
         kept = exclude_paths(str(context), [line for line in lines if line[:1] not in ("", "#")])
 
     def left_out(folder: str, names: list[str]) -> list[str]:
-        paths = {name: os.path.relpath(Path(folder, name), context) for name in names}
+        if kept is None:
+            return []
         files = [name for name in names if not Path(folder, name).is_dir()]
-        return [name for name in files if kept is not None and paths[name] not in kept]
+        return [name for name in files if os.path.relpath(Path(folder, name), context) not in kept]
 
     shutil.copytree(context, staged, symlinks=True, ignore=left_out)
 

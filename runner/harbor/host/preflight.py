@@ -176,14 +176,14 @@ def _bubblewrap_options(options: dict[str, Any]) -> BubblewrapOptions:
 
 def _check_environment(name: str, options: dict[str, Any], folder: Path) -> None:
     """There is no fallback to another one, which would isolate less than the user asked for."""
-    if name == "docker" and (obstacle := docker_engine.why_unavailable()):
-        remedy = "start one" if obstacle == docker_engine.NO_ENGINE else "mend that"
-        raise InputError(
-            f"{obstacle}: {remedy}, or choose another way. --env bubblewrap is a sandbox that "
-            "needs no engine, --env also takes Harbor's cloud sandboxes, and --local runs a "
-            "--command with no sandbox"
-        )
     if name == "docker":
+        if obstacle := docker_engine.why_unavailable():
+            remedy = "start one" if obstacle == docker_engine.NO_ENGINE else "mend that"
+            raise InputError(
+                f"{obstacle}: {remedy}, or choose another way. --env bubblewrap is a sandbox that "
+                "needs no engine, --env also takes Harbor's cloud sandboxes, and --local runs a "
+                "--command with no sandbox"
+            )
         with docker_engine.engine():  # its library may lack what the command has, as for ssh://
             pass
     if name == "bubblewrap":
@@ -197,8 +197,7 @@ def _check_environment(name: str, options: dict[str, Any], folder: Path) -> None
     sys.path.append(str(folder))
     importlib.invalidate_caches()
     try:
-        is_path = ":" in name
-        kind, path = (None, name) if is_path else (EnvironmentType(name), None)
+        kind, path = (None, name) if ":" in name else (EnvironmentType(name), None)
         EnvironmentFactory.run_preflight(kind, path, options)
     except (Exception, SystemExit) as error:
         raise InputError(f"cannot use {name}: {' '.join(str(error).split())}") from error

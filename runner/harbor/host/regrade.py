@@ -16,7 +16,7 @@ from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.replay import Replay
 from scoreledger.ledger.task_toml import TaskToml
-from scoreledger.ledger.trees.manifest import PIECE_BYTES, read_manifest
+from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, read_manifest
 from scoreledger.ledger.trees.restore import restore_entries
 from scoreledger.ledger.trees.task_files import MAX_BYTES, TaskFiles
 from scoreledger.runner.agents.environment_variables import inherited_variables
@@ -103,14 +103,16 @@ async def _toml(files: TaskFiles) -> bytes:
 
 
 async def _restore_trial(replay: Replay, ended: Try, folder: Path) -> Path | None:
-    entries = [
-        entry
-        for entry in await read_manifest(ended.session_tree, replay.blobs.get)
-        if (parts := entry.path.split("/"))[0] == TRIALS
-        and {*parts[2:3]} <= {*_NEEDED_FILES}
+    def is_needed(entry: Entry) -> bool:
+        top, *inner = entry.path.split("/")
+        in_trial = inner[1:]
+        if top != TRIALS or (in_trial and in_trial[0] not in _NEEDED_FILES):
+            return False
         # A verifier grades the artifacts, and can do without a log of the agent's.
-        and not ("agent" in parts[2:5:2] and replay.state.redacted.keys() & set(entry.pieces))
-    ]
+        is_log = "agent" in in_trial[:1] + in_trial[2:3]  # agent/, or steps/NAME/agent/
+        return not (is_log and replay.state.redacted.keys() & set(entry.pieces))
+
+    entries = list(filter(is_needed, await read_manifest(ended.session_tree, replay.blobs.get)))
     if sum(len(entry.pieces) - 1 for entry in entries if entry.pieces) * PIECE_BYTES > MAX_BYTES:
         raise InputError(f"a trial's artifacts are over {MAX_BYTES >> 30} GiB")
     await restore_entries(entries, replay.blobs.get, folder)

@@ -20,7 +20,8 @@ _MARKER = "SCORELEDGER_COMMAND"
 _TRIAL = secrets.token_hex(8)
 TRIAL_MARKER = f"{_MARKER}={_TRIAL}"  # in the variables of all this trial's commands
 _KILL_SEC = 8
-_UNWIND_SEC = {True: 60.0, False: 1.0}  # by whether the agent may clean up
+_UNWIND_SEC = 1.0
+_CLEAN_UP_SEC = 60.0
 # Of the processes with the marker, those in the oldest one's group. A server that the agent has
 # sent to the background has a group of its own, and stays for the verifier.
 _KILL = r"""
@@ -50,7 +51,7 @@ class AgentRun:
         for running in (*calls, self.task):
             running.cancel()
         await asyncio.gather(*calls, return_exceptions=True)
-        await asyncio.wait([self.task], timeout=_UNWIND_SEC[self.may_clean_up])
+        await asyncio.wait([self.task], timeout=_CLEAN_UP_SEC if self.may_clean_up else _UNWIND_SEC)
         self.is_abandoned = True
         _abandoned.append(self)
         if self.task.done() and not self.task.cancelled():

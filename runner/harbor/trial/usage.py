@@ -1,7 +1,6 @@
 """Reads an agent's tokens and dollars while it runs, and reports what is new."""
 
 import asyncio
-import math
 import shlex
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator
@@ -43,7 +42,7 @@ class Meter:
 
 
 def _is_amount(value: object) -> bool:
-    return isinstance(value, int | float) and math.isfinite(value) and 0 <= value <= _MAX_AMOUNT
+    return isinstance(value, int | float) and 0 <= value <= _MAX_AMOUNT
 
 
 def usage_in(context: AgentContext | None) -> Usage:

@@ -60,8 +60,10 @@ class Recipe:
 
 
 def _fingerprint(path: Path) -> str:
-    if path.is_symlink() or not path.is_file():
-        return f"link {os.readlink(path)}" if path.is_symlink() else "folder"
+    if path.is_symlink():
+        return f"link {os.readlink(path)}"
+    if not path.is_file():
+        return "folder"
     with path.open("rb") as file:
         return f"{path.stat().st_mode & 0o777:o} {file_digest(file, 'sha256').hexdigest()}"
 

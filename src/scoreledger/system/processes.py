@@ -139,7 +139,7 @@ class ForkServerClient:
 
 
 def _loader_variables() -> dict[str, str]:
-    """What some builds of Python need in request to start."""
+    """What some builds of Python need in order to start."""
     return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
 
 
