@@ -161,6 +161,13 @@ def test_equal_content_goes_from_every_episode_and_a_dry_run_logs_nothing(scored
     assert "[redacted]" not in scored.column("SELECT reason FROM submissions")
 
 
+def test_a_redaction_that_cannot_be_logged_still_lists_what_it_found(scored, scores):
+    (scored.lab / "judge.key").unlink()
+    said = scored.cli("redact", scores.ids[0], "--submission", 0, "--reason", "private", code=1)
+    assert "a submission" in said.out
+    assert not scored.events("redaction")
+
+
 def test_a_regrade_that_could_only_destroy_a_grade_is_refused(scored, scores):
     scored.cli("redact", scores.ids[0], "--submission", 1, "--reason", "private")
     scored.write("numbers/tests/score.py", "def grade(path): return undefined")

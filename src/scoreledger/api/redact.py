@@ -48,12 +48,14 @@ def redact(
     reason: str = "",
     author: str | None = None,
     dry_run: bool = False,
+    announce: Callable[[RedactResult], None] = lambda _: None,
     warn: Callable[[str], None] = lambda _: None,
 ) -> RedactResult:
     """Withholds payloads from every table, bundle and copy. It cannot be undone.
 
     They are the `submissions` of `episode`, and all in the lab that hold one of the texts
-    `containing` or one of the `secrets`, by the ids that the secret check gave them.
+    `containing` or one of the `secrets`, by the ids that the secret check gave them. `announce`
+    is told what was found before anything is logged, since logging may fail or be cut off.
     """
     attribution = () if dry_run else author_and_reason(author, reason)
     secret_ids = parse_secret_ids(secrets, "--secret")
@@ -80,10 +82,12 @@ def redact(
         raise InputError(
             "nothing is left to redact: no payload holds that, or it is redacted already"
         )
+    result = RedactResult(dict(Counter(found.payloads.values())), sorted(found.episodes))
+    announce(result)
     if attribution:
         _log_redaction(lab, found, *attribution)
         _clean_local_files(lab, found.episodes, texts)
-    return RedactResult(dict(Counter(found.payloads.values())), sorted(found.episodes))
+    return result
 
 
 async def _find_secrets(

@@ -155,6 +155,21 @@ def redact(
     from scoreledger.lab.location import lab_at
 
     texts = [] if containing is None else _stdin_lines() if containing == "-" else [containing]
+
+    def announce(found: api.RedactResult) -> None:
+        say("it is in:")
+        for what, count in found.payloads.items():
+            print(printable(what + (f" ({count:,} payloads)" if count > 1 else "")))
+        say(
+            "an audit cannot recompute a score that rests on a redacted submission, "
+            "scorer or artifact"
+        )
+        if submission and not (texts or secret):
+            say(
+                "a copy that differs by a byte, as in a snapshot, stays: "
+                "--containing TEXT finds those"
+            )
+
     result = api.redact(
         lab_at(lab),
         episode,
@@ -164,14 +179,9 @@ def redact(
         reason=reason,
         author=author,
         dry_run=dry_run,
+        announce=announce,
         warn=warn,
     )
-    say("it is in:")
-    for what, count in result.payloads.items():
-        print(printable(what + (f" ({count:,} payloads)" if count > 1 else "")))
-    say("an audit cannot recompute a score that rests on a redacted submission, scorer or artifact")
-    if submission and not (texts or secret):
-        say("a copy that differs by a byte, as in a snapshot, stays: --containing TEXT finds those")
     scope = f"{counted(sum(result.payloads.values()), 'payload')} of {short_ids(result.episodes)}"
     if dry_run:
         say(f"this would redact {scope}. Nothing was logged.")
