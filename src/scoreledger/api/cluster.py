@@ -1,6 +1,5 @@
 """A lab at a URL: leaves sweeps to its workers, and asks which judges and workers it has."""
 
-import asyncio
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -86,12 +85,12 @@ async def detach_unfinished(
     return detached
 
 
-async def why_waiting(lab: RemoteLab, sweeps: Iterable[DetachedSweep]) -> list[str]:
+def why_waiting(lab: RemoteLab, sweeps: Iterable[DetachedSweep]) -> list[str]:
     """A warning for each kind of worker that their episodes need, and that is not there."""
     needs = {labels for sweep in sweeps if sweep.queued for labels in sweep.needs}
     if not needs:
         return []
-    return _unmet_need_warnings(needs, await asyncio.to_thread(cluster_status, lab))
+    return _unmet_need_warnings(needs, cluster_status(lab))
 
 
 def ask_cluster(lab: str) -> Cluster:

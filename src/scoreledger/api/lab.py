@@ -3,7 +3,6 @@
 import asyncio
 import os
 import tempfile
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
@@ -18,8 +17,9 @@ from scoreledger.api.lab_calls import (
     call,
     check_name,
     check_range,
-    python_warnings,
+    deferred_warnings,
     wait_for,
+    warn_user,
 )
 from scoreledger.api.plans import CallPlanner, plan_fork, plan_sweep
 from scoreledger.api.run import Row, RunObserver, as_row, cancel_episodes, resume_sweeps, run_plan
@@ -92,18 +92,15 @@ class Lab:
         check_range("concurrency", concurrency, 1, MAX_CONCURRENCY)
         check_range("max_retries", max_retries, 0, MAX_RETRIES)
         path = Path(os.path.expanduser(root))
-        self._source = Source(path.resolve() if os.path.isfile(path) else lab_at(root))
+        self._place = path.resolve() if os.path.isfile(path) else lab_at(root)  # a Path is a bundle
         self._executor = executor
-        self._default_executor: Executor | None = None  # made on first use: it loads Harbor
         self._pacing = Pacing(concurrency=concurrency)
         self._retry = RetryPolicy(max_retries=max_retries)
-        self._concurrency = concurrency
 
     @property
     def root(self) -> Path:
         """For a lab at a URL, where this machine keeps its own things of it."""
-        place = self._source.place
-        return place if isinstance(place, Path) else place.root
+        return self._place if isinstance(self._place, Path) else self._place.root
 
     async def run(
         self,
@@ -194,13 +191,13 @@ class Lab:
         if sweep is not None and file is not None:
             raise InputError("give a logged sweep or a file, not both")
         lab = shared_lab(self._folder.location, "detach")
-        labels = [label] if isinstance(label, str) else label
+        labels = as_texts("label", label)
         if file is None:
             sweeps = wait_for(detach_unfinished(lab, sweep, labels, concurrent))
         else:
             sweeps = [wait_for(detach_plan(lab, self._plan_sweep(file, concurrent, None), labels))]
-        for problem in wait_for(why_waiting(lab, sweeps)):
-            warnings.warn(problem, stacklevel=2)
+        for problem in call(why_waiting, lab, sweeps):
+            warn_user(problem)
         return sweeps
 
     def trust(self, *, undo: bool = False) -> None:
@@ -216,8 +213,8 @@ class Lab:
         """
         check_name("snapshot", snapshot, is_required=True)
         path = Path(destination).expanduser()
-        with python_warnings() as warn:
-            wait_for(write_snapshot(self._source, snapshot, path, folder, warn))
+        with deferred_warnings() as warn:
+            wait_for(write_snapshot(Source(self._place), snapshot, path, folder, warn))
 
     def diff_snapshots(
         self, before: str, after: str, *, folder: SnapshotFolder = None
@@ -225,8 +222,8 @@ class Lab:
         """The files that differ between two snapshots."""
         check_name("before", before, is_required=True)
         check_name("after", after, is_required=True)
-        with python_warnings() as warn:
-            return wait_for(diff_snapshots(self._source, before, after, folder, warn))
+        with deferred_warnings() as warn:
+            return wait_for(diff_snapshots(Source(self._place), before, after, folder, warn))
 
     def status(self, sweep: str | None = None, *, episodes: bool = False) -> "DataFrame":
         """A row for each sweep, or for each episode of one `sweep` or of all."""
@@ -234,8 +231,8 @@ class Lab:
         from scoreledger.api.reports import status
 
         check_name("sweep", sweep)
-        with python_warnings() as warn:
-            return as_frame(status(self._location, sweep, episodes=episodes, warn=warn).rows)
+        database = open_database(self._location, warn=warn_user)
+        return as_frame(status(database, sweep, episodes=episodes).rows)
 
     def report(
         self,
@@ -251,11 +248,8 @@ class Lab:
         from scoreledger.api.reports import report
 
         check_name("sweep", sweep)
-        lab, only, by = self._location, tag_filters(tags), as_texts("by", by)
-        with python_warnings() as warn:
-            found = report(
-                lab, sweep=sweep, tags=only, by=by, reward=reward, as_of=as_of, warn=warn
-            )
+        only, by = tag_filters(tags), as_texts("by", by)
+        found = report(self._location, sweep, only, by, reward=reward, as_of=as_of, warn=warn_user)
         return ReportFrames(as_frame(found.rows("episode")), as_frame(found.rows("headline")))
 
     def failures(
@@ -272,11 +266,9 @@ class Lab:
 
         check_name("sweep", sweep)
         check_name("category", category)
-        lab = self._location
-        with python_warnings() as warn:
-            found = failures(
-                lab, sweep=sweep, category=category, reward=reward, as_of=as_of, warn=warn
-            )
+        found = failures(
+            self._location, sweep, category, reward=reward, as_of=as_of, warn=warn_user
+        )
         return FailureFrames(as_frame(found.episodes), as_frame(found.categories))
 
     def compare(
@@ -290,14 +282,12 @@ class Lab:
     ) -> "ComparisonFrames":
         """B against A, paired by task. Each is a sweep, agent, model or NAME=VALUE, or several."""
         from scoreledger.api.report_frames import ComparisonFrames, as_frame
-        from scoreledger.api.reports import compare
+        from scoreledger.projections.comparison import compare
 
         check_name("a", a, is_required=True)
         check_name("b", b, is_required=True)
-        with python_warnings() as warn:
-            found = compare(
-                self._location, a, b, as_harbor=as_harbor, reward=reward, as_of=as_of, warn=warn
-            )
+        database = open_database(self._location, as_of, reward=reward, warn=warn_user)
+        found = compare(database, a, b, as_harbor=as_harbor)
         return ComparisonFrames(as_frame(found.summary), as_frame(found.by_task), found.warnings)
 
     def df(
@@ -306,7 +296,7 @@ class Lab:
         """A row for each "episode", for each submission ("trace"), or by default for both."""
         from scoreledger.projections.dataframes import results_frame
 
-        return results_frame(self._database(as_of, reward), kind)
+        return results_frame(self._database_or_empty(as_of, reward), kind)
 
     def sql(
         self,
@@ -317,7 +307,7 @@ class Lab:
         reward: str | None = None,
     ) -> "DataFrame":
         """Runs a DuckDB query on the lab's tables. Nothing that it does changes the log."""
-        database = self._database(as_of, reward)
+        database = self._database_or_empty(as_of, reward)
         return database.frame(database.ready_for(query), parameters)
 
     def events(self, episode: str | None = None) -> list[Event]:
@@ -389,7 +379,7 @@ class Lab:
         from scoreledger.api.regrade import regrade
 
         lab, chosen = self._folder, as_names(names)
-        with python_warnings() as warn:
+        with deferred_warnings() as warn:
             return call(regrade, lab, chosen, task=task, reason=reason, author=author, warn=warn)
 
     def redact(
@@ -410,7 +400,7 @@ class Lab:
         numbers = list(submission) if isinstance(submission, Iterable) else [submission]
         if not all(isinstance(number, Integral) for number in numbers):
             raise InputError("submission must be a number, or a list of numbers")
-        with python_warnings() as warn:
+        with deferred_warnings() as warn:
             return call(
                 redact,
                 self._folder,
@@ -439,7 +429,7 @@ class Lab:
         """Writes sweeps or episodes, by default all. A secret raises SecretsFoundError."""
         from scoreledger.api.export import export
 
-        with python_warnings() as warn:
+        with deferred_warnings() as warn:
             return call(
                 export,
                 self._location,
@@ -461,12 +451,12 @@ class Lab:
         from scoreledger.api.import_results import import_results
 
         lab = self._folder
-        with python_warnings() as warn:
+        with deferred_warnings() as warn:
             return call(import_results, lab, path, key=key, checkpoint=checkpoint, warn=warn)
 
     def close(self) -> None:
         """Lets the lab's server and judge leave now, and not a moment after their last use."""
-        if not isinstance(self._source.place, Path):
+        if not isinstance(self._place, Path):
             self._session.close()
 
     def __enter__(self) -> Self:
@@ -480,28 +470,28 @@ class Lab:
 
     @property
     def _location(self) -> str:
-        place = self._source.place
-        return str(place) if isinstance(place, Path) else place.location
+        return str(self._place) if isinstance(self._place, Path) else self._place.location
 
     @property
     def _folder(self) -> LabFolder:
         """For a bundle it raises InputError, which says that it can only be read."""
-        place = self._source.place
-        return lab_at(place) if isinstance(place, Path) else place
+        return lab_at(self._place) if isinstance(self._place, Path) else self._place
 
     @cached_property
     def _session(self) -> SharedSession:
-        return SharedSession(self._folder, self._concurrency)
+        return SharedSession(self._folder, self._pacing.concurrency)
+
+    @cached_property
+    def _default_executor(self) -> Executor:
+        """Made on first use, since it loads Harbor."""
+        return ExecutorChoice().executor()
 
     def _exists(self) -> bool:
-        return isinstance(self._source.place, Path) or self._folder.exists()
+        return isinstance(self._place, Path) or self._folder.exists()
 
     async def _plan_calls(self, calls: list[Mapping[str, Any]]) -> list[PlannedEpisode]:
         def prepare() -> list[PlannedEpisode]:
-            executor = self._executor or self._default_executor
-            if executor is None:
-                executor = self._default_executor = ExecutorChoice().executor()
-            planner = CallPlanner(executor)
+            planner = CallPlanner(self._executor or self._default_executor)
             episodes = [planner.episode(**arguments) for arguments in calls]
             check_machine(episodes)
             return episodes
@@ -534,17 +524,16 @@ class Lab:
             run = await run_plan(session, plan, RunObserver(), slots)
         return list(map(as_row, run.results))
 
-    def _database(self, as_of: When, reward: str | None) -> "Database":
+    def _database_or_empty(self, as_of: When, reward: str | None) -> "Database":
         from scoreledger.projections.database import Database
 
         if not self._exists():
             return Database.empty()
-        with python_warnings() as warn:
-            return open_database(self._source, as_of, reward=reward, warn=warn)
+        return open_database(self._location, as_of, reward=reward, warn=warn_user)
 
     async def _read_events(self, episode: str | None) -> list[Event]:
         events: list[Event] = []
-        async with self._source.replay(lambda _, event, __: events.append(event)) as replay:
+        async with Source(self._place).replay(lambda _, event, __: events.append(event)) as replay:
             for event in events:
                 for ref in event.payloads.keys() & replay.state.redacted.keys():
                     del event.payloads[ref]
@@ -580,7 +569,7 @@ class Stream:
 
 class _WarningObserver(RunObserver):
     def warn(self, text: str) -> None:
-        warnings.warn(text, stacklevel=2)
+        warn_user(text)
 
 
 def _check_concurrent(value: object) -> None:

@@ -1,4 +1,4 @@
-"""What `Lab`'s methods share: checking their arguments, and waiting for a use case."""
+"""What `Lab`'s methods share: checking their arguments, waiting for a use case, and warning."""
 
 import contextlib
 import os
@@ -24,16 +24,21 @@ def wait_for[T](work: Coroutine[Any, Any, T]) -> T:
     return call(run_blocking, work)
 
 
+def warn_user(text: str) -> None:
+    """A Python warning, at the user's own line."""
+    ours = (os.path.dirname(__file__), os.path.splitext(contextlib.__file__)[0])
+    warnings.warn(text, skip_file_prefixes=ours)
+
+
 @contextlib.contextmanager
-def python_warnings() -> Iterator[Callable[[str], None]]:
-    """Gives a `warn` for any thread. Its texts are raised afterwards, at the user's own line."""
+def deferred_warnings() -> Iterator[Callable[[str], None]]:
+    """Gives a `warn` for `call` and `wait_for`, whose thread may not have the user's line."""
     texts: list[str] = []
     try:
         yield texts.append
     finally:
-        ours = (os.path.dirname(__file__), os.path.splitext(contextlib.__file__)[0])
         for text in texts:
-            warnings.warn(text, skip_file_prefixes=ours)
+            warn_user(text)
 
 
 def as_texts(argument: str, value: Texts | None) -> list[str]:

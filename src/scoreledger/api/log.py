@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from scoreledger.api.tables import Warn, When, open_database
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.events import episode_chain
@@ -21,16 +20,11 @@ if TYPE_CHECKING:
 _POLL_SEC = 0.25
 
 
-def events(
-    lab: str, episode: str | None = None, *, as_of: When = None, warn: Warn | None = None
-) -> Rows:
-    database = open_database(lab, as_of, warn=warn)
+def events(database: "Database", episode: str | None) -> Rows:
     return _event_rows(database, episode and find_episode(database.state, episode))
 
 
-def follow_events(
-    lab: str, episode: str | None = None, *, progress: Callable[[str], None] | None = None
-) -> Iterator[Rows]:
+def follow_events(lab: str, episode: str | None, progress: Callable[[str], None]) -> Iterator[Rows]:
     """The events so far, and then the new ones each time that the log grows.
 
     It waits for a lab that does not exist yet, and ends with the episode or the bundle.
@@ -41,7 +35,7 @@ def follow_events(
     watcher, seen, start = DatabaseWatcher(source), None, 0
     while True:
         version, database = watcher.current()
-        if database is None and seen is None and progress:
+        if database is None and seen is None:
             progress("there is no such lab yet: waiting for one")
         if database and version != seen:
             episode = episode and find_episode(database.state, episode)
@@ -55,7 +49,7 @@ def follow_events(
         time.sleep(_POLL_SEC)
 
 
-def signed_records(lab: str, episode: str | None = None) -> Iterator[bytes]:
+def signed_records(lab: str, episode: str | None) -> Iterator[bytes]:
     """Lines as they are stored, without redacted payloads. The whole log is verified first."""
 
     async def verify(spool: Spool) -> LabState:

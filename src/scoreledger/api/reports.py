@@ -1,21 +1,22 @@
-"""The reports of a lab or a bundle: `status`, `report`, `failures` and `compare`."""
+"""The reports of a lab or a bundle: `status`, `report` and `failures`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from scoreledger.api.tables import Warn, When, open_database, select
+from scoreledger.api.tables import When, open_database, select
 from scoreledger.errors import InputError, did_you_mean
 from scoreledger.ledger.failures.categories import BUILT_IN
 from scoreledger.ledger.sql import literal
-from scoreledger.projections import comparison
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines
 from scoreledger.projections.remedies import remedies
 from scoreledger.projections.report import episode_report, trace_report
 from scoreledger.projections.rows import Rows
 from scoreledger.projections.selection import Selection
+
+_BUILT_IN_KINDS = {"episode": episode_report, "trace": trace_report, "headline": headlines}
 
 
 @dataclass(frozen=True)
@@ -26,19 +27,13 @@ class Status:
     of: Literal["sweeps", "episodes"]
 
 
-def status(
-    lab: str, sweep: str | None = None, *, episodes: bool = False, warn: Warn | None = None
-) -> Status:
+def status(database: Database, sweep: str | None, *, episodes: bool) -> Status:
     """Lists episodes if asked to, for one sweep, and for a bundle that holds a part of its lab."""
     from scoreledger.projections.status import episode_status, sweep_status
 
-    database = open_database(lab, warn=warn)
     if sweep is None and not episodes and database.state.held is None:
         return Status(sweep_status(database.state, is_live=database.is_live), "sweeps")
     return Status(episode_status(database, select(database, sweep).episodes), "episodes")
-
-
-_BUILT_IN_KINDS = {"episode": episode_report, "trace": trace_report, "headline": headlines}
 
 
 @dataclass(frozen=True)
@@ -98,15 +93,15 @@ class Report:
 
 def report(
     lab: str,
+    sweep: str | None,
+    tags: Sequence[str],
+    by: Sequence[str],
     *,
-    sweep: str | None = None,
-    tags: Sequence[str] = (),
-    by: Sequence[str] = (),
-    reward: str | None = None,
-    as_of: When = None,
+    reward: str | None,
+    as_of: When,
     for_others: bool = False,
     allow: Iterable[str] = (),
-    warn: Warn | None = None,
+    warn: Callable[[str], None],
 ) -> Report:
     """`tags` are NAME=VALUE filters, and `by` names the tags to group by as well.
 
@@ -120,24 +115,6 @@ def report(
 
         check_episodes(lab, selection.episodes, allow)
     return Report(database, selection)
-
-
-def compare(
-    lab: str,
-    a: str,
-    b: str,
-    *,
-    as_harbor: bool = False,
-    reward: str | None = None,
-    as_of: When = None,
-    warn: Warn | None = None,
-) -> comparison.Comparison:
-    """Each side is a sweep, an agent, a model or NAME=VALUE, or several of those with commas.
-
-    Failures that were not the agent's fault are left out, unless they count `as_harbor`.
-    """
-    database = open_database(lab, as_of, reward=reward, warn=warn)
-    return comparison.compare(database, a, b, as_harbor=as_harbor)
 
 
 @dataclass(frozen=True)
@@ -173,12 +150,12 @@ class Failures:
 
 def failures(
     lab: str,
+    sweep: str | None,
+    category: str | None,
     *,
-    sweep: str | None = None,
-    category: str | None = None,
-    reward: str | None = None,
-    as_of: When = None,
-    warn: Warn | None = None,
+    reward: str | None,
+    as_of: When,
+    warn: Callable[[str], None],
 ) -> Failures:
     database = open_database(lab, as_of, reward=reward, needs_rules=True, warn=warn)
     selection = select(database, sweep)

@@ -13,7 +13,6 @@ from scoreledger.lab.reader import Source
 from scoreledger.ledger.bundle.contents import other_attempts
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.fold.lookup import episodes_of_sweeps, find_sweeps
-from scoreledger.projections.rows import Rows
 from scoreledger.runner.concurrency import run_blocking
 from scoreledger.text import counted
 
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from scoreledger.projections.selection import Selection
 
 type When = str | os.PathLike[str] | datetime | None  # a checkpoint or its file, or a time
-type Warn = Callable[[str], None]
 
 MOST_TAG_VALUES = 100
 _TAG_TEXT = "coalesce(text, 'null')"
@@ -30,13 +28,13 @@ _UNIX_TIME = re.compile(r"\d{10}(\.\d+)?")
 
 
 def open_database(
-    lab: str | Source,
+    lab: str,
     as_of: When = None,
     *,
     reward: str | None = None,
     needs_rules: bool = False,
     for_others: bool = False,
-    warn: Warn | None = None,
+    warn: Callable[[str], None],
 ) -> "Database":
     """The tables of a lab or a bundle. It can be called inside a running event loop.
 
@@ -45,35 +43,21 @@ def open_database(
     """
     from scoreledger.projections.database import Database
 
-    moment = None if as_of is None else parse_as_of(as_of)
-    source = lab if isinstance(lab, Source) else Source.at(lab)
+    moment = None if as_of is None else _parse_as_of(as_of)
+    source = Source.at(lab)
     database = run_blocking(Database.of(source, moment, reward=reward, for_others=for_others))
-    if warn and database.is_partial:
+    if database.is_partial:
         state = database.state
         if others := other_attempts(state, state.episodes):
             warn(f"this bundle leaves out {counted(len(others), 'other attempt')}")
     if problem := database.own_rules.problem:
         if needs_rules and not database.untrusted:
             raise InputError(problem)
-        if warn:
-            warn(f"the lab's failure rules are left out: {problem}")
+        warn(f"the lab's failure rules are left out: {problem}")
     return database
 
 
-def sql(
-    lab: str,
-    query: str | None,
-    *,
-    reward: str | None = None,
-    as_of: When = None,
-    warn: Warn | None = None,
-) -> Rows:
-    """The result of a user's query. With no query, a row for each table."""
-    database = open_database(lab, as_of, reward=reward, warn=warn)
-    return database.contents() if query is None else database.rows(database.ready_for(query))
-
-
-def parse_as_of(given: str | os.PathLike[str] | datetime) -> Note | datetime:
+def _parse_as_of(given: str | os.PathLike[str] | datetime) -> Note | datetime:
     """A checkpoint, given as text or as a file, or else a time. One with no zone is UTC."""
     if not isinstance(given, datetime):
         text = os.fspath(given)

@@ -85,7 +85,7 @@ def show_detached(sweeps: list[DetachedSweep], lab: str, output: Format) -> None
             say(f"queued {title} for the workers: {one.queued:,} of {planned}{pace}")
         else:
             say(f"nothing is left of {title}")
-    for problem in asyncio.run(why_waiting(RemoteLab.of(lab), sweeps)):
+    for problem in why_waiting(RemoteLab.of(lab), sweeps):
         warn(problem)
     if any(one.queued for one in sweeps):
         flag = "" if lab == os.environ.get("SCORELEDGER_LAB") else f" --lab {shlex.quote(lab)}"

@@ -56,8 +56,9 @@ def status(
         show_workers(ask_cluster(lab), output)
         return
     from scoreledger.api import reports as api
+    from scoreledger.api.tables import open_database
 
-    found = api.status(lab, name, episodes=episodes, warn=warn)
+    found = api.status(open_database(lab, warn=warn), name, episodes=episodes)
     show_status(found, output)
     if found.of == "sweeps" and "://" in lab and is_for_people(output):
         from scoreledger.api.cluster import NoJudgeError, ask_cluster
@@ -118,9 +119,9 @@ def report(
     with printing_to(output):
         found = api.report(
             lab,
-            sweep=sweep,
-            tags=tags,
-            by=splits,
+            sweep,
+            tags,
+            splits,
             reward=reward,
             as_of=as_of,
             for_others=is_published,
@@ -168,7 +169,7 @@ def failures(
     from scoreledger.api import reports as api
     from scoreledger.cli.render.failures import explain_failures
 
-    found = api.failures(lab, sweep=sweep, category=category, reward=reward, as_of=as_of, warn=warn)
+    found = api.failures(lab, sweep, category, reward=reward, as_of=as_of, warn=warn)
     if is_for_people(output):
         explain_failures(found, output, summary=summary)
     else:
@@ -197,10 +198,12 @@ def compare(
       scoreledger compare last-week last-night
       scoreledger compare nightly,agent=codex nightly,agent=steady --tasks
     """
-    from scoreledger.api import reports as api
+    from scoreledger.api.tables import open_database
     from scoreledger.cli.render.report import comparison_layout
+    from scoreledger.projections import comparison
 
-    found = api.compare(lab, a, b, as_harbor=not fair, reward=reward, as_of=as_of, warn=warn)
+    database = open_database(lab, as_of, reward=reward, warn=warn)
+    found = comparison.compare(database, a, b, as_harbor=not fair)
     if tasks:
         show(found.by_task, output)
     else:
@@ -225,12 +228,13 @@ def sql(
       scoreledger sql "select agent, avg(reward) from episodes group by all"
       scoreledger sql - --format csv < query.sql
     """
-    from scoreledger.api import tables
+    from scoreledger.api.tables import open_database
     from scoreledger.files import decode_text
 
     if query == "-":
         query = decode_text(sys.stdin.buffer.read(), errors="replace")
-    show(tables.sql(lab, query, reward=reward, as_of=as_of, warn=warn), output)
+    database = open_database(lab, as_of, reward=reward, warn=warn)
+    show(database.contents() if query is None else database.rows(database.ready_for(query)), output)
 
 
 def log(
@@ -255,6 +259,7 @@ def log(
       scoreledger log --follow
     """
     from scoreledger.api.log import events, follow_events, signed_records
+    from scoreledger.api.tables import open_database
     from scoreledger.cli.render.events import event_lines, print_followed
 
     if follow and (raw or as_of):
@@ -269,7 +274,7 @@ def log(
         sys.stdout.buffer.writelines(signed_records(lab, episode))
         sys.stdout.flush()
     else:
-        rows = events(lab, episode, as_of=as_of, warn=warn)
+        rows = events(open_database(lab, as_of, warn=warn), episode)
         if not rows.values:
             say("that episode is planned, and has not started")
         show(rows, output, for_people=table_of(event_lines(rows)))
