@@ -14,10 +14,11 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
 from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger.canonical_json import digest, plain_json
-from scoreledger.ledger.episode_spec import EpisodeSpec, Pacing, RetryPolicy
+from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode
+from scoreledger.projections.rows import Record
 from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.budget import Budget, BudgetLike, as_budget
 from scoreledger.runner.episode.executor_interface import Executor, PlannedEpisode
@@ -39,8 +40,6 @@ from scoreledger.text import listed
 
 _LOCAL_AGENT_SETTINGS = ("name", "model_name", "command", "env", "override_timeout_sec")
 
-type Action = Literal["run", "resume", "retry", "skip"]
-
 
 def plan_tasks(
     name: str,
@@ -50,13 +49,13 @@ def plan_tasks(
     *,
     budget: Budget,
     tags: Mapping[str, Any],
-    attempts: int = 1,
-    is_stream: bool = False,
-    shuffle: int | None = None,
-    concurrent: int | None = None,
-    max_retries: int | None = None,
-    tasks_dir: Path | None = None,
-    warn: Callable[[str], None] = lambda _: None,
+    attempts: int,
+    is_stream: bool,
+    shuffle: int | None,
+    concurrent: int | None,
+    max_retries: int | None,
+    tasks_dir: Path | None,
+    warn: Callable[[str], None],
 ) -> Plan:
     """One agent on some tasks: side by side, or in order as a stream."""
     if agent.get("command") and not (choice.local or choice.fake):
@@ -106,7 +105,6 @@ async def plan_fork(
     dry_run: bool = False,
 ) -> Plan:
     """`scratch` takes the agent's scripts from the log, so keep it until the plan has run."""
-    lab.must_exist()
     # To check an agent is to import it, which a dry run must not do for an untrusted lab.
     skips_agent = detach or (dry_run and not is_trusted(lab))
     async with replay_lab(lab) as replay:
@@ -187,21 +185,15 @@ class CallPlanner:
         return self._agents[key]
 
 
-class EpisodePreview(NamedTuple):
-    """What running a plan would do with one of its episodes.
+class Preview(NamedTuple):
+    """What running a plan would do."""
 
-    The id and the task's digest are None where they depend on the salt of a lab not yet made.
-    """
-
-    spec: EpisodeSpec
-    episode_id: str | None
-    task_digest: str | None
-    open_digest: str | None
-    action: Action
-    sec_left: float  # of its time budget
+    episodes: list[Record]  # the rows of `--dry-run --format json`
+    sec_left: float  # of all their time budgets
 
 
-async def preview(lab: LabFolder, plan: Plan) -> list[EpisodePreview]:
+async def preview(lab: LabFolder, plan: Plan) -> Preview:
+    """An id or a task's digest is None where it depends on the salt of a lab not yet made."""
     state, episodes, is_new = LabState(), plan.episodes, not lab.exists()
     if not is_new:
         async with replay_lab(lab) as replay:
@@ -210,7 +202,7 @@ async def preview(lab: LabFolder, plan: Plan) -> list[EpisodePreview]:
             with services_for(lab):
                 async with open_session(lab) as session:
                     episodes = await salt_episodes(session, episodes)
-    previews, unknown_ids = [], set[str | None]()
+    records, sec_left, unknown_ids = [], 0.0, set[str | None]()
     for episode in episodes:
         spec, lacks_salt = episode.spec, is_new and _needs_salt(episode)
         if lacks_salt or spec.predecessor in unknown_ids:
@@ -218,24 +210,40 @@ async def preview(lab: LabFolder, plan: Plan) -> list[EpisodePreview]:
         logged = state.episodes.get(spec.id, Episode())
         action = _action(logged, plan.header.retry)
         used_sec = logged.current.t if action == "resume" else 0.0
-        previews.append(
-            EpisodePreview(
-                spec,
-                episode_id=None if spec.id in unknown_ids else spec.id,
-                task_digest=None if lacks_salt else spec.task_digest,
-                open_digest=episode.task.open_digest if episode.task else None,
-                action=action,
-                sec_left=0.0 if action == "skip" else spec.limits.time_sec - used_sec,
-            )
+        if action != "skip":
+            sec_left += spec.limits.time_sec - used_sec
+        records.append(
+            {
+                "episode_id": None if spec.id in unknown_ids else spec.id,
+                "task": spec.task,
+                "task_digest": None if lacks_salt else spec.task_digest,
+                "open_digest": episode.task.open_digest if episode.task else None,
+                "agent": spec.agent,
+                "agent_version": spec.agent_version,
+                "agent_digest": spec.agent_digest,
+                "model": spec.model,
+                "isolation": spec.isolation,
+                "settings": spec.settings,
+                "attempt": None if spec.fork else spec.attempt,
+                "budget_sec": spec.limits.time_sec,
+                "budget_max_submissions": spec.limits.submissions,
+                "budget_max_tokens": spec.limits.tokens,
+                "budget_max_cost_usd": spec.limits.cost_usd,
+                "tags": spec.tags,
+                "stream": spec.stream,
+                "position": spec.position,
+                "fork_of": spec.fork.episode if spec.fork else None,
+                "action": action,
+            }
         )
-    return previews
+    return Preview(records, sec_left)
 
 
 def _needs_salt(episode: PlannedEpisode) -> bool:
     return bool(episode.task and episode.task.needs_salt)
 
 
-def _action(episode: Episode, retry: RetryPolicy) -> Action:
+def _action(episode: Episode, retry: RetryPolicy) -> Literal["run", "resume", "retry", "skip"]:
     if not episode.tries:
         return "run"
     if not episode.is_sealed:

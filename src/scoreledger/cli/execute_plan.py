@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 from scoreledger.api.cluster import DetachedSweep, detach_plan, why_waiting
-from scoreledger.api.plans import EpisodePreview, preview
+from scoreledger.api.plans import Preview, preview
 from scoreledger.api.run import RunObserver, RunResult, run_plan
 from scoreledger.api.trust import require_trust
 from scoreledger.cli.options import DEFAULT_LAB, Format, check_labels
@@ -21,7 +21,7 @@ from scoreledger.lab.location import RemoteLab, lab_at, shared_lab
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.projections.rows import Record, Rows
+from scoreledger.projections.rows import Rows
 from scoreledger.runner.agents.secrets import variables_of_env
 from scoreledger.runner.lab_session import Session, open_session, services_for
 from scoreledger.runner.planning.plan import Plan, check_machine
@@ -168,40 +168,13 @@ def _say_what_workers_need(plan: Plan) -> None:
         say(f"each worker needs {listed([f'${name}' for name in sorted(names)])} to be set")
 
 
-def _show_preview(episodes: list[EpisodePreview], output: Format) -> None:
+def _show_preview(found: Preview, output: Format) -> None:
     from scoreledger.cli.render.status import episodes_layout
 
-    records = list(map(_preview_record, episodes))
-    rows = Rows.of(list(records[0]), records)
+    rows = Rows.of(list(found.episodes[0]), found.episodes)
     show(rows, output, for_people=episodes_layout(rows))
-    actions = Counter(episode.action for episode in episodes)
+    actions = Counter(episode["action"] for episode in found.episodes)
     summary = ", ".join(f"{count:,} to {action}" for action, count in actions.items())
-    if seconds := sum(episode.sec_left for episode in episodes):
-        summary += f"; up to {duration(seconds)} of agent time"
-    say(f"{counted(len(episodes), 'episode')}: {summary}. Nothing was run or logged.")
-
-
-def _preview_record(episode: EpisodePreview) -> Record:
-    spec = episode.spec
-    return {
-        "episode_id": episode.episode_id,
-        "task": spec.task,
-        "task_digest": episode.task_digest,
-        "open_digest": episode.open_digest,
-        "agent": spec.agent,
-        "agent_version": spec.agent_version,
-        "agent_digest": spec.agent_digest,
-        "model": spec.model,
-        "isolation": spec.isolation,
-        "settings": spec.settings,
-        "attempt": None if spec.fork else spec.attempt,
-        "budget_sec": spec.limits.time_sec,
-        "budget_max_submissions": spec.limits.submissions,
-        "budget_max_tokens": spec.limits.tokens,
-        "budget_max_cost_usd": spec.limits.cost_usd,
-        "tags": spec.tags,
-        "stream": spec.stream,
-        "position": spec.position,
-        "fork_of": spec.fork.episode if spec.fork else None,
-        "action": episode.action,
-    }
+    if found.sec_left:
+        summary += f"; up to {duration(found.sec_left)} of agent time"
+    say(f"{counted(len(found.episodes), 'episode')}: {summary}. Nothing was run or logged.")
