@@ -9,6 +9,10 @@ def loaded_by(code):
     return set(subprocess.check_output(command, text=True).split())
 
 
+def test_help_loads_no_library_that_only_commands_need():
+    assert not loaded_by("import scoreledger.cli") & {"asyncio", "duckdb", "msgspec", "rich"}
+
+
 def test_run_starts_the_judge_before_it_loads_a_slow_library():
     loaded = loaded_by("import scoreledger.cli.execute_plan")
     assert not loaded & {"aiohttp", "duckdb", "harbor", "nats"}

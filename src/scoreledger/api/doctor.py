@@ -94,8 +94,8 @@ def _server() -> Iterator[Finding]:
 
 
 def _scorer_network() -> Finding:
-    trial = subprocess.run([sys.executable, "-S", "-c", _TRY_OWN_NETWORK], capture_output=True)
-    if trial.returncode == 0:
+    probe = subprocess.run([sys.executable, "-S", "-c", _TRY_OWN_NETWORK], capture_output=True)
+    if probe.returncode == 0:
         return Finding("scorers", "ok", "run with no network")
     return Finding("scorers", "note", "can reach the network: this system gives them no namespace")
 
@@ -164,7 +164,7 @@ async def _replicas(lab: RemoteLab) -> Finding:
 
 
 def _judges(lab: RemoteLab) -> Finding:
-    if (staff := cluster_status(lab)) is None:
+    if (status := cluster_status(lab)) is None:
         return Finding("judges", "fail", "none answers: start one with `scoreledger serve`")
-    workers = counted(len(staff.workers), "worker")
-    return Finding("judges", "ok", f"{len(staff.judges)} at work, with {workers}")
+    workers = counted(len(status.workers), "worker")
+    return Finding("judges", "ok", f"{len(status.judges)} at work, with {workers}")

@@ -177,9 +177,9 @@ def _trees_to_reveal(state: LabState, selection: Selection) -> set[str]:
 
 
 def _can_sign(lab: LabFolder) -> bool:
-    return (
-        cluster_status(lab) is not None if isinstance(lab, RemoteLab) else lab.private_key.exists()
-    )
+    if isinstance(lab, RemoteLab):
+        return cluster_status(lab) is not None
+    return lab.private_key.exists()
 
 
 def _bundle_remarks(written: Written, selection: Selection) -> Iterator[str]:

@@ -111,9 +111,9 @@ def report(
     database = open_database(lab, as_of, reward=reward, for_others=for_others, warn=warn)
     selection = select(database, sweep, tags, by)
     if for_others:
-        from scoreledger.api.secret_check import check_episodes
+        from scoreledger.api.secret_check import check_episodes, parse_secret_ids
 
-        check_episodes(lab, selection.episodes, allow)
+        check_episodes(lab, selection.episodes, parse_secret_ids(allow, "--allow"))
     return Report(database, selection)
 
 

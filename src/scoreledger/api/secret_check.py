@@ -61,11 +61,13 @@ def parse_secret_ids(given: Iterable[str], flag: str) -> set[str]:
     return ids
 
 
-def check_episodes(lab: str, episodes: Collection[str] | None, allow: Iterable[str] = ()) -> None:
+def check_episodes(lab: str, episodes: Collection[str] | None, allowed: set[str]) -> None:
     """Checks what tables and reports show of the episodes: all but their snapshots and tasks."""
 
     async def check() -> None:
-        async with replay_without_secrets(lab, Source.at(lab), allow, episodes=episodes, trees=()):
+        async with replay_without_secrets(
+            lab, Source.at(lab), allowed, episodes=episodes, trees=()
+        ):
             pass
 
     asyncio.run(check())
@@ -75,16 +77,16 @@ def check_episodes(lab: str, episodes: Collection[str] | None, allow: Iterable[s
 async def replay_without_secrets(
     lab: str,
     source: Source,
-    allow: Iterable[str],
+    allowed: set[str],
     *,
     episodes: Collection[str] | None = None,
     trees: Collection[str] | None = None,
 ) -> AsyncIterator[Replay]:
-    """Raises SecretsFoundError if `source` holds a secret whose id is not in `allow`.
+    """Raises SecretsFoundError if `source` holds a secret whose id is not `allowed`.
 
     `lab` is where the user would redact it. `episodes` and `trees` are as for PayloadSearch.
     """
-    allowed, finder = parse_secret_ids(allow, "--allow"), SecretFinder()
+    finder = SecretFinder()
     search = PayloadSearch(finder, episodes=episodes, trees=trees)
     async with source.replay(search.note) as replay:
         found = await search.finish(replay)

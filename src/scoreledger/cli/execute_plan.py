@@ -28,7 +28,7 @@ from scoreledger.runner.planning.plan import Plan, check_machine
 from scoreledger.text import counted, duration, listed
 
 
-def carry_out(
+def execute_plan(
     plan: Plan, lab: str, output: Format, *, dry_run: bool, detach: bool, labels: list[str] | None
 ) -> int:
     """Gives the command's exit code."""

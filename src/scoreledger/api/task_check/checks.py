@@ -12,7 +12,9 @@ from scoreledger.files import SettingsFile
 from scoreledger.runner.tasks.task import Task
 
 CHECKS_FILE = "tests/checks.toml"
+_MAX_DETAIL_CHARS = 400
 
+type _Result = Literal["pass", "fail", "skip"]
 type _Number = Annotated[float, Meta(ge=-1e300, le=1e300)]
 
 
@@ -82,15 +84,10 @@ def _posix(path: str) -> str:
     return posixpath.normpath(path.strip().replace("\\", "/"))
 
 
-_MAX_DETAIL_CHARS = 400
-
-type Result = Literal["pass", "fail", "skip"]
-
-
 class Finding(NamedTuple):
     task: str
     check: str
-    result: Result
+    result: _Result
     detail: str
 
 
@@ -106,7 +103,7 @@ class Findings:
     def skip(self, check: str, why: str) -> None:
         self._add(check, "skip", why)
 
-    def _add(self, check: str, result: Result, detail: str) -> None:
+    def _add(self, check: str, result: _Result, detail: str) -> None:
         if len(detail := " ".join(detail.split())) > _MAX_DETAIL_CHARS:
             half = _MAX_DETAIL_CHARS // 2  # an error's last line says most
             detail = f"{detail[:half]} ... {detail[-half:]}"

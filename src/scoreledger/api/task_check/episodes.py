@@ -163,7 +163,7 @@ def _has_reference(task: Task) -> bool:
 
 
 def _oracle_episode(
-    executor: Executor, task: Task, tags: Mapping[str, Any], attempt: int = 0
+    executor: Executor, task: Task, tags: Mapping[str, Any], attempt: int
 ) -> PlannedEpisode:
     config = {"name": "oracle"}
     if executor.isolation == "none":

@@ -31,8 +31,8 @@ class Scorers(AsyncExitStack):
         self._rules = rules = spec.rules
         self._scorers: dict[str, Scorer] = {}
         for number, script in enumerate(filter(None, (rules.scorer, rules.final_scorer))):
-            cell = sandbox_for(spec.isolation, scratch / str(number), rules, lab)
-            started = open_scorer(files, cell, script, scratch / "scorer.log")
+            sandbox = sandbox_for(spec.isolation, scratch / str(number), rules, lab)
+            started = open_scorer(files, sandbox, script, scratch / "scorer.log")
             self._scorers[script] = await self.enter_async_context(started)
 
     async def try_cheat(self, cheat: Cheat, findings: Findings) -> None:

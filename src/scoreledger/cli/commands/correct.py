@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.render.output import say, warn
+from scoreledger.cli.render.output import say, show, warn
 from scoreledger.errors import InputError
+from scoreledger.projections.rows import Rows
 from scoreledger.text import counted, number, printable
 
 Episodes = Annotated[
@@ -91,10 +92,8 @@ def regrade(
     """
     from scoreledger.api import regrade as api
     from scoreledger.cli.execute_plan import confirm_trust
-    from scoreledger.cli.render.output import show
     from scoreledger.lab.location import lab_at
     from scoreledger.ledger.fold.lookup import short
-    from scoreledger.projections.rows import Rows
 
     result = api.regrade(
         lab_at(lab),

@@ -11,6 +11,8 @@ from scoreledger.cli import options as o
 from scoreledger.cli.render.output import say, warn
 from scoreledger.text import printable
 
+_PATH_HELP = "A Harbor job or trial, a tide store, a folder of those, a lab, or its whole bundle."
+
 
 class Target(StrEnum):
     BUNDLE = "bundle"
@@ -62,9 +64,6 @@ def export(
     )
     for line in result.summary:
         say(line)
-
-
-_PATH_HELP = "A Harbor job or trial, a tide store, a folder of those, a lab, or its whole bundle."
 
 
 def import_(

@@ -1,13 +1,17 @@
 """The commands that set a lab up: doctor, trust, configure, serve and worker."""
 
+import os
+import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.render.output import say
+from scoreledger.cli.render.output import say, show
 from scoreledger.errors import InputError
+from scoreledger.projections.rows import Rows
 from scoreledger.text import counted
 
 
@@ -29,8 +33,6 @@ def configure(
     Examples:
       scoreledger configure a.example b.example c.example --output deployment
     """
-    import shlex
-
     from scoreledger.lab.cluster_config import parse_nodes, url_of, write_deployment
     from scoreledger.lab.embedded_server import find_server
 
@@ -72,9 +74,6 @@ def serve(
     Examples:
       scoreledger serve --lab tls://a.example:4222 --home judge-home
     """
-    import os
-    import sys
-
     from scoreledger.files import user_data
     from scoreledger.lab.location import shared_lab
 
@@ -151,9 +150,7 @@ def doctor(lab: o.Lab = o.DEFAULT_LAB, output: o.Output = o.Format.TABLE) -> Non
       scoreledger doctor --lab tls://a.example:4222
     """
     from scoreledger.api.doctor import Finding, diagnose
-    from scoreledger.cli.render.output import show
     from scoreledger.lab.location import lab_at
-    from scoreledger.projections.rows import Rows
 
     findings = list(diagnose(lab_at(lab)))
     show(Rows(Finding._fields, findings), output)

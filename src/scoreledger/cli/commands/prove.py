@@ -68,11 +68,10 @@ def verify(
       scoreledger verify scores.zip --key lab.key --checkpoint lab.checkpoint
     """
     from scoreledger.api import verify as api
-    from scoreledger.api.verify import open_source
 
     if bundle and not bundle.exists():
         raise InputError(f"there is no file {bundle}: name a bundle that `export` wrote")
-    print(api.verify(open_source(bundle or lab, trusted, published)))
+    print(api.verify(api.open_source(bundle or lab, trusted, published)))
 
 
 def audit(

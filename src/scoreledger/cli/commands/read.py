@@ -18,6 +18,7 @@ Sweep = Annotated[
     str | None, typer.Option("--sweep", metavar="NAME", help="Only this sweep, stream or job.")
 ]
 _SIDE = "A sweep, agent or model, or NAME=VALUE. Commas join several."
+_SILENT_SEC = 2.0  # before `view` says why the address has not come yet
 
 
 class ReportFormat(StrEnum):
@@ -278,9 +279,6 @@ def log(
         if not rows.values:
             say("that episode is planned, and has not started")
         show(rows, output, for_people=table_of(event_lines(rows)))
-
-
-_SILENT_SEC = 2.0  # before it says why the address has not come yet
 
 
 def view(

@@ -49,7 +49,7 @@ def _run_tasks(
 ) -> None:
     """What `run` and `stream` both do. Its keyword-only parameters are the options of both."""
     from scoreledger.api.plans import plan_tasks
-    from scoreledger.cli.execute_plan import carry_out
+    from scoreledger.cli.execute_plan import execute_plan
     from scoreledger.ledger.fold.sweep_groups import PLAIN_RUN
     from scoreledger.runner.budget import Budget
     from scoreledger.runner.executors.selection import ExecutorChoice
@@ -71,7 +71,7 @@ def _run_tasks(
         tasks_dir=context.obj,
         warn=warn,
     )
-    raise typer.Exit(carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label))
+    raise typer.Exit(execute_plan(plan, lab, output, dry_run=dry_run, detach=detach, labels=label))
 
 
 def _with_task_options[F: Callable[..., None]](command: F) -> F:
@@ -147,14 +147,14 @@ def sweep(
       scoreledger sweep sweep.toml --concurrent 8
     """
     from scoreledger.api.plans import plan_sweep
-    from scoreledger.cli.execute_plan import carry_out
+    from scoreledger.cli.execute_plan import execute_plan
     from scoreledger.runner.executors.selection import ExecutorChoice
 
     choice = ExecutorChoice(local, fake, env)
     plan = plan_sweep(
         file, choice, concurrent=concurrent, max_retries=max_retries, tasks_dir=context.obj
     )
-    raise typer.Exit(carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label))
+    raise typer.Exit(execute_plan(plan, lab, output, dry_run=dry_run, detach=detach, labels=label))
 
 
 def resume(
@@ -248,7 +248,7 @@ def fork(
     import tempfile
 
     from scoreledger.api.plans import plan_fork
-    from scoreledger.cli.execute_plan import carry_out, confirm_trust
+    from scoreledger.cli.execute_plan import confirm_trust, execute_plan
     from scoreledger.lab.location import lab_at
     from scoreledger.runner.budget import Budget
 
@@ -261,5 +261,5 @@ def fork(
             folder, episode, Path(scratch), at, limits, max_retries, detach=detach, dry_run=dry_run
         )
         plan = asyncio.run(planning)
-        code = carry_out(plan, lab, output, dry_run=dry_run, detach=detach, labels=label)
+        code = execute_plan(plan, lab, output, dry_run=dry_run, detach=detach, labels=label)
     raise typer.Exit(code)

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.render.output import say
+from scoreledger.cli.render.output import say, show
+from scoreledger.projections.rows import Rows
 from scoreledger.text import counted
 
 
@@ -69,10 +70,8 @@ def diff(
     import asyncio
 
     from scoreledger.api.snapshots import diff_snapshots
-    from scoreledger.cli.render.output import show
     from scoreledger.lab.reader import Source
     from scoreledger.ledger.trees.manifest import Change
-    from scoreledger.projections.rows import Rows
 
     changes = asyncio.run(diff_snapshots(Source.at(lab), before, after, folder, say))
     if not changes and output == o.Format.TABLE:

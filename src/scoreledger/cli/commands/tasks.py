@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.render.output import say, warn
+from scoreledger.cli.render.output import is_for_people, say, show, warn
+from scoreledger.projections.rows import Rows
 from scoreledger.text import counted
 
 
@@ -26,8 +27,6 @@ def list_(
       scoreledger list 'circle-*'
     """
     from scoreledger.api.tasks import CatalogueEntry, list_tasks
-    from scoreledger.cli.render.output import is_for_people, show
-    from scoreledger.projections.rows import Rows
 
     entries = list_tasks(pattern, context.obj)
     if not is_for_people(output):
@@ -127,9 +126,7 @@ def check(
     """
     from scoreledger.api.task_check.checks import Finding
     from scoreledger.api.task_check.run import TaskCheck
-    from scoreledger.cli.render.output import show
     from scoreledger.cli.signals import INTERRUPTED, until_interrupted
-    from scoreledger.projections.rows import Rows
     from scoreledger.runner.executors.selection import ExecutorChoice
 
     choice = ExecutorChoice(local, False, env, o.harbor_settings(env_args, None, None))

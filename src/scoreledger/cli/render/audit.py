@@ -12,7 +12,6 @@ from scoreledger.judge.audit.findings import Finding, Grading
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.rows import Rows
-from scoreledger.text import utc_time
 
 _MAX_ROWS_ALONE = 200  # of an episode's scores, where it is the only one
 _MAX_ROWS_AMONG_OTHERS = 8
@@ -112,7 +111,7 @@ def _print_episode(episode: AuditedEpisode, max_rows: int) -> None:
     for event in episode.corrections:
         correction = event.body
         assert isinstance(correction, ev.Correction)
-        when = utc_time(event.time)
+        when = text.utc_time(event.time)
         _print(f"{_verb(correction)} by {correction.author} on {when}: {correction.reason}")
         if isinstance(correction, ev.Regrade):
             _print_grading(regrades[correction], max_rows)

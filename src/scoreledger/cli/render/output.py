@@ -13,11 +13,12 @@ from pathlib import Path
 
 from scoreledger.cli.options import Format
 from scoreledger.errors import InputError
-from scoreledger.files import replace_file
 from scoreledger.projections.rows import Record, Rows
 from scoreledger.text import CONTROL_CHARACTER, cell, is_number, printable, spreadsheet_cell
 
 _ZIP_MAGIC = b"PK\x03\x04"
+_PARAGRAPH_WIDTH = 100
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def say(line: str) -> None:
@@ -33,6 +34,8 @@ def warn(problem: str) -> None:
 @contextmanager
 def printing_to(path: Path | None) -> Iterator[None]:
     """Sends what is printed in the block to `path`, whole or not at all."""
+    from scoreledger.files import replace_file  # not for --help, which loads this module
+
     if path is None or str(path) == "-":
         yield
         return
@@ -61,10 +64,6 @@ def _check_writable(path: Path) -> None:
         with path.open("rb") as file:
             if file.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC:
                 raise InputError(f"{path} is a zip file, perhaps a bundle: name another file")
-
-
-_PARAGRAPH_WIDTH = 100
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def show(rows: Rows, output: Format, *, for_people: Rows | None = None) -> None:

@@ -8,12 +8,7 @@ from hashlib import sha256
 from scoreledger import text
 from scoreledger.api import display_names
 from scoreledger.api.episode_payloads import Contents
-from scoreledger.api.score_card import (
-    CHECKPOINT_FILE,
-    AuditInstructions,
-    Claim,
-    ScoreCard,
-)
+from scoreledger.api.score_card import CHECKPOINT_FILE, AuditInstructions, Claim, ScoreCard
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.output import as_markdown, show, table_of, without_empty_columns
 from scoreledger.cli.render.report import show_projections, show_report
