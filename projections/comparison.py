@@ -101,19 +101,18 @@ def _ids_for(database: Database, episodes: list[Record], term: str) -> set[str]:
 
     def fits(one: Record) -> bool:
         found = one["tags"].get(name, one.get(name))
-        return found is not None and (_text(found) == value or _text(found) == f"{value}.0")
+        return found is not None and _text(found) in (value, f"{value}.0")
 
     return {one["episode_id"] for one in episodes if fits(one)}
 
 
 def _refuse_mixed_conditions(side: list[Record], text: str) -> None:
     for name in _CONDITIONS:
+        is_per_task = name in (*BUDGET, "task_digest")
         values = defaultdict(set)
         for one in side:
             if one["reward"] is not None:
-                values[one["task"] if name in (*BUDGET, "task_digest") else ""].add(
-                    _text(one[name])
-                )
+                values[one["task"] if is_per_task else ""].add(_text(one[name]))
         if mixed := next((sorted(found) for found in values.values() if len(found) > 1), None):
             raise InputError(
                 f"{text} pools episodes of more than one {name} ({', '.join(mixed[:3])}): "

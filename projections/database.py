@@ -32,9 +32,6 @@ from scoreledger.projections.tables.segments import LogSegment
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-
-type Parameters = Sequence[object] | Mapping[str, object] | None
-
 _NARROWED = "narrowed"
 
 
@@ -96,10 +93,10 @@ class Database:
         """As of now, whatever the tables are as of."""
         return self._loaded.state()
 
-    def rows(self, query: str, parameters: Parameters = None) -> Rows:
+    def rows(self, query: str) -> Rows:
         """Values of the type JSON come back decoded."""
         with self._explained():
-            relation = self.connection.sql(self._catalog.prepare(query), params=parameters)
+            relation = self.connection.sql(self._catalog.prepare(query))
             if relation is None:
                 return Rows([], [])
             columns, types = relation.columns, list(map(str, relation.types))
@@ -120,7 +117,9 @@ class Database:
         key = (make.__name__, self.is_live, self.own_rules, self.reward, selection.in_order())
         return self._report_cache.cached_report(key, lambda: make(self, selection))
 
-    def frame(self, query: str, parameters: Parameters = None) -> "DataFrame":
+    def frame(
+        self, query: str, parameters: Sequence[object] | Mapping[str, object] | None = None
+    ) -> "DataFrame":
         import pandas
 
         with self._explained():

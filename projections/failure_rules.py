@@ -70,9 +70,9 @@ def _problem_with(pattern: str, connection: Connection) -> str | None:
         [(fits_all,)] = connection.execute("SELECT " + matches("''", pattern)).fetchall()
     except duckdb.Error as error:
         return f"no RE2 pattern: {complaint(error).removeprefix('Invalid Input Error: ')}"
-    return (
-        "it matches even an empty line: look for a | with nothing beside it" if fits_all else None
-    )
+    if fits_all:
+        return "it matches even an empty line: look for a | with nothing beside it"
+    return None
 
 
 def _rules_in(file: SettingsFile) -> list[Rule]:

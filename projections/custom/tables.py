@@ -80,7 +80,7 @@ class CustomTables:
 
     def query(self, name: str) -> str:
         """For all rows of a table in its schema, which may be a built-in one."""
-        return f"FROM {self.schema}.{name if name in TABLES else identifier(name)}"
+        return f"FROM {self.schema}.{identifier(name)}"
 
     def _named_in(self, query: str) -> list[str]:
         """The tables that a query may mean, built-in or custom."""

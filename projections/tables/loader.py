@@ -76,7 +76,8 @@ async def _load_lab(folder: LabFolder, files: ExitStack) -> LoadedLog:
                     cache.mark_current(log)
                 return LoadedLog(cache, [], lambda: cache.replay_state().state, is_live(folder))
             # Servers that were restored number their messages anew. A whole replay will tell.
-            with suppress(_RedactedSinceError, *[VerificationError] * is_remote):
+            renumbered = [VerificationError] if is_remote else []
+            with suppress(_RedactedSinceError, *renumbered):
                 return await _catch_up(folder, cache, log if may_write else None, files)
         first = None
         if may_write:

@@ -2,15 +2,13 @@
 WITH found AS (
     SELECT
         episode_id,
-        list(
-            {category: category, rule: rule, event: seq, file: file, line: line, text: text}
-            ORDER BY rank, number, seq, n, line
-        ) FILTER (decides) AS evidence,
-        list(
-            {category: category, rule: rule, event: seq, file: file, line: line, text: text}
-            ORDER BY rank, number, seq, n, line
-        ) FILTER (NOT decides) AS doubts
-    FROM markers
+        list(marker ORDER BY rank, number, seq, n, line) FILTER (decides) AS evidence,
+        list(marker ORDER BY rank, number, seq, n, line) FILTER (NOT decides) AS doubts
+    FROM (
+        SELECT *,
+            {category: category, rule: rule, event: seq, file: file, line: line, text: text} AS marker
+        FROM markers
+    )
     GROUP BY ALL
 ),
 
