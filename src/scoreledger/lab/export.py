@@ -13,7 +13,7 @@ from scoreledger.errors import InputError
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.blob_references import BlobReferences, WalkResult
-from scoreledger.ledger.bundle import contents as c
+from scoreledger.ledger.bundle import contents
 from scoreledger.ledger.bundle.contents import Disclosure, may_reveal_hidden_data, required_episodes
 from scoreledger.ledger.bundle.excerpts import ExcerptProver, is_shown, published_size
 from scoreledger.ledger.events import Event
@@ -88,7 +88,7 @@ class _Writer:
         state, references, excerpt = self._replay.state, BlobReferences(), None
         skipping = () if with_hidden else ("hidden_tree",)
         if self._is_whole:
-            with self._zip.open(_member(c.EVENTS), "w", force_zip64=True) as lines:
+            with self._zip.open(_member(contents.EVENTS), "w", force_zip64=True) as lines:
                 for record in self._spool.records(state.redacted):
                     lines.write(record.line())
                     references.note(record.event(), self._episodes.__contains__)
@@ -105,17 +105,17 @@ class _Writer:
                 Disclosure(state, self._episodes, walked.redacted | references.absent)
             )
             excerpt = prover.excerpt(self._selection.sweeps, self._episodes)
-        contents = msgspec.json.encode(c.Contents(c.FORMAT, excerpt, backup))
-        if len(contents) > c.MAX_CONTENTS_BYTES:
+        listing = msgspec.json.encode(contents.Contents(contents.FORMAT, excerpt, backup))
+        if len(listing) > contents.MAX_CONTENTS_BYTES:
             raise InputError(
                 "the proofs for that many episodes are too large: export the whole lab"
             )
-        self._zip.writestr(_member(c.CONTENTS), contents)
-        self._zip.writestr(_member(c.CHECKPOINT), self._replay.anchor.text)
+        self._zip.writestr(_member(contents.CONTENTS), listing)
+        self._zip.writestr(_member(contents.CHECKPOINT), self._replay.anchor.text)
         return Written(state, self._episodes, walked)
 
     def _write_excerpt(self, disclosure: Disclosure) -> None:
-        with self._zip.open(_member(c.EVENTS), "w", force_zip64=True) as lines:
+        with self._zip.open(_member(contents.EVENTS), "w", force_zip64=True) as lines:
             for record in self._spool.records(self._replay.state.redacted):
                 if is_shown(record.envelope.chain, self._episodes):
                     shown = record if disclosure.shows(record.event()) else record.withheld()
@@ -125,10 +125,12 @@ class _Writer:
         if ref in self._refs:
             return
         self._refs.add(ref)
-        if len(self._refs) > c.MAX_BLOBS:
-            raise InputError(f"that is over {c.MAX_BLOBS:,} blobs: export fewer sweeps at a time")
+        if len(self._refs) > contents.MAX_BLOBS:
+            raise InputError(
+                f"that is over {contents.MAX_BLOBS:,} blobs: export fewer sweeps at a time"
+            )
         blob = await payloads.blob(ref)
-        self._zip.writestr(_member(c.BLOBS + ref), blob.data)
+        self._zip.writestr(_member(contents.BLOBS + ref), blob.data)
 
 
 def _member(name: str) -> zipfile.ZipInfo:

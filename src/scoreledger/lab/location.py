@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -84,14 +85,12 @@ def _server(url: str) -> str:
             "a lab's URL is printed and logged, so it takes no password: put that in a file, "
             "and name it in $SCORELEDGER_CREDENTIALS"
         )
-    try:
+    with suppress(ValueError):
         parts = urlsplit(url)
         host, port = parts.hostname, parts.port or DEFAULT_PORT
         is_bare = not (parts.path.strip("/") or parts.query or parts.fragment)
         if parts.scheme in ("nats", "tls") and host and is_bare:
             return f"{parts.scheme}://{f'[{host}]' if ':' in host else host}:{port}"
-    except ValueError:
-        pass
     raise InputError(
         f"{url[:100]!r} is no lab's URL: write tls://HOST:PORT or nats://HOST:PORT, "
         "with commas between servers"

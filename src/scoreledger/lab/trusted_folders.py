@@ -31,10 +31,8 @@ def is_trusted(lab: LabFolder) -> bool:
     if not lab.needs_trust:
         return True
     try:
-        recorded, found = (
-            msgspec.json.decode(_record_path(lab).read_bytes(), type=_Record),
-            _identify(lab),
-        )
+        recorded = msgspec.json.decode(_record_path(lab).read_bytes(), type=_Record)
+        found = _identify(lab)
     except (OSError, msgspec.DecodeError):
         return False
     ledgers = {recorded.ledger, found.ledger} - {None}
