@@ -37,8 +37,7 @@ def html_report(source: Source, database: Database, home: Route) -> str:
     def page_at(route: Route) -> Page:
         return Page(database, route, home, anchors.get)
 
-    selection = page_at(home).selection
-    ids = _notable_episodes(database, selection, MOST_EPISODES)
+    ids = _notable_episodes(database, page_at(home).selection)
     timelines = abridged_timelines(database, ids, MOST_ENTRIES)
     submissions = _submissions_to_include(database, timelines)
     refs = {ref for one in submissions for ref in submission.shown_refs(one, _MOST_BYTES_OF_ONE)}
@@ -71,7 +70,7 @@ def html_report(source: Source, database: Database, home: Route) -> str:
     )
 
 
-def _notable_episodes(database: Database, selection: Selection, most: int) -> list[str]:
+def _notable_episodes(database: Database, selection: Selection) -> list[str]:
     """Disputed ones, then each agent's best on each task, then failures, and then the rest."""
     rows = database.rows(f"""
         SELECT episode_id FROM episodes WHERE {selection.condition} AND status <> 'planned'
@@ -80,7 +79,7 @@ def _notable_episodes(database: Database, selection: Selection, most: int) -> li
                 PARTITION BY task, agent, model ORDER BY reward DESC NULLS LAST, episode_id
             ) = 1 DESC,
             failure_category IS NULL, planned_at, episode_id
-        LIMIT {most}
+        LIMIT {MOST_EPISODES}
     """)
     return [id_ for (id_,) in rows.values]
 

@@ -36,7 +36,6 @@ _SERIES = f"""
 _CURVES = """
     SELECT series, position, list(DISTINCT task ORDER BY task) AS tasks,
         favg(reward) AS mean, min(reward) AS low, max(reward) AS high,
-        count(reward) AS scored, count(*) AS episodes,
         favg(cum_mean) FILTER (reward IS NOT NULL) AS cum_mean
     FROM learning_curve('_steps', by := ['run'])
     GROUP BY series, position ORDER BY position

@@ -75,9 +75,7 @@ def shown_refs(found: Record, most_bytes: int) -> set[str]:
     return {ref for ref, size in pairs if ref and size <= most_bytes}
 
 
-def submission_rows(
-    database: Database, episodes: Collection[str], condition: str = "true"
-) -> list[Record]:
+def submission_rows(database: Database, episodes: Collection[str], condition: str) -> list[Record]:
     """Submissions, each with its verdict and the one before it in its try."""
     return database.rows(f"""
         WITH own AS (
@@ -85,7 +83,7 @@ def submission_rows(
             WHERE episode_id IN ({literals(episodes)}) AND type IN ('submission', 'verdict')
         ),
         submitted AS (
-            SELECT episode_id, try_number, index, n, time, (body ->> 't')::DOUBLE AS t,
+            SELECT episode_id, try_number, index, n, (body ->> 't')::DOUBLE AS t,
                 body ->> 'content_ref' AS ref, (body ->> 'size')::BIGINT AS size,
                 lag(index) OVER in_order AS previous, lead(index) OVER in_order AS next,
                 lag(ref) OVER in_order AS previous_ref, lag(size) OVER in_order AS previous_size

@@ -57,7 +57,7 @@ _ENTRIES = """
         FROM corrections WHERE kind = 'redacted' AND episode_id IN (FROM wanted)
     ),
     written AS (
-        SELECT subject AS episode_id, traces.try_number, seq, n, traces.type, step, file, line,
+        SELECT subject AS episode_id, traces.try_number, seq, n, traces.type, step, file,
             data AS body, 'step' AS kind, own.time AS logged_at,
             try(make_timestamp((traces.time * 1e6)::BIGINT)) AS time
         FROM log.traces JOIN own USING (subject, seq)
