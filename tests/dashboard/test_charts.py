@@ -6,6 +6,7 @@ import pytest
 
 from scoreledger.api.display_names import variant_among
 from scoreledger.dashboard.charts import thinned
+from scoreledger.dashboard.pages.timeline import in_words
 from tests.support.dashboard import viewing
 
 CLIMBER = """
@@ -90,3 +91,12 @@ def test_a_long_curve_keeps_its_ends(count):
     kept = thinned(range(count))
     assert len(set(kept)) == min(count, 300)
     assert (kept[:1], kept[-1:]) == ([0][:count], [count - 1][:count])
+
+
+@pytest.mark.parametrize(
+    ("why", "summary"),
+    [("stopped", "its runner was told to stop"), ("silent", "its runner died or fell silent")],
+)
+def test_a_timeline_says_why_an_episode_was_interrupted(why, summary):
+    row = {"kind": "milestone", "type": "episode.interrupted", "body": {"why": why}, "notes": None}
+    assert in_words(row, 100).summary == summary

@@ -164,7 +164,7 @@ def _event(row: Record) -> Entry:
         case "episode.interrupted" if body["why"] == "silent":
             return Entry("fault", "Crash", "its runner died or fell silent")
         case "episode.interrupted":
-            return Entry("pause", "Stopped", "its runner was summary to stop")
+            return Entry("pause", "Stopped", "its runner was told to stop")
         case "episode.resumed":
             return Entry("start", "Resumed")
         case "episode.cancelled":
