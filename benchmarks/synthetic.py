@@ -12,8 +12,8 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.checkpoints import Checkpoint, heads_root
 from scoreledger.ledger.episode_spec import EpisodeSpec, Limits, Pacing, RetryPolicy, Rules
 from scoreledger.ledger.merkle import MerkleTree
-from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.records import Head, sign_record
+from scoreledger.ledger.salted_payloads import Blob
 
 KEY = JudgeKey(bytes(32))
 LEDGER = "b" * 32

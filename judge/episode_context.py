@@ -18,8 +18,8 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.payloads import Blob, PayloadReader
 from scoreledger.ledger.records import Record
+from scoreledger.ledger.salted_payloads import Blob, PayloadReader
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.trees.task_files import TaskFiles

@@ -7,7 +7,7 @@ from scoreledger.judge import outcomes
 from scoreledger.judge import protocol as p
 from scoreledger.judge.episode_context import EpisodeContext
 from scoreledger.judge.scoring.scorer import Judgement, Scorer
-from scoreledger.judge.submission_history import History, LoggedSubmission
+from scoreledger.judge.submissions_to_rescore import History, LoggedSubmission
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import events as ev
 from scoreledger.ledger import fault_injection

@@ -12,8 +12,8 @@ from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import attempt_series
 from scoreledger.ledger.events import Body, Event
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.records import Head, Record, sign_record
+from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.log import MAX_MESSAGE_BYTES, ConflictError, append, read_chain
 from scoreledger.ledger.verifier import ChainVerifier

@@ -18,8 +18,8 @@ from scoreledger.ledger.events import (
     SweepEpisode,
 )
 from scoreledger.ledger.merkle import leaf_hash
-from scoreledger.ledger.payloads import SALT_BYTES, Blob
 from scoreledger.ledger.public_keys import Signer
+from scoreledger.ledger.salted_payloads import SALT_BYTES, Blob
 
 DOMAIN = "scoreledger.event"
 FORMAT_VERSION = 1

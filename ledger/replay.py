@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.payloads import PayloadReader
 from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import Record
+from scoreledger.ledger.salted_payloads import PayloadReader
 from scoreledger.ledger.verifier import Progress
 
 type Visit = Callable[[Record, Event, LabState], None]  # the state has taken in the event

@@ -22,7 +22,7 @@ from scoreledger.judge.audit.findings import (
 )
 from scoreledger.judge.audit.sandboxes import AuditSandboxes, Runtime, RuntimeUnavailableError
 from scoreledger.judge.scoring.scorer import Judgement, open_scorer
-from scoreledger.judge.submission_history import History, LoggedScore, LoggedSubmission
+from scoreledger.judge.submissions_to_rescore import History, LoggedScore, LoggedSubmission
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.end_causes import OUTAGES
 from scoreledger.ledger.episode_spec import Rules

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from scoreledger.judge.scoring.scorer import Judgement
-from scoreledger.judge.submission_history import LoggedScore
+from scoreledger.judge.submissions_to_rescore import LoggedScore
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.tries import Try
 

@@ -20,7 +20,7 @@ from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.trees.task_files import TaskFiles
 from scoreledger.system import docker_engine
 from scoreledger.system.docker_engine import EngineError
-from scoreledger.system.processes import ProcessTree
+from scoreledger.system.process_trees import ProcessTree
 
 if TYPE_CHECKING:
     from psutil import Process

@@ -16,10 +16,10 @@ from scoreledger.ledger.bundle.excerpts import ExcerptVerifier
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import SweepEpisode
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.payloads import MAX_BLOB_BYTES, Blob, PayloadReader
 from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import Record, parse_record
 from scoreledger.ledger.replay import Replay, Visit
+from scoreledger.ledger.salted_payloads import MAX_BLOB_BYTES, Blob, PayloadReader
 from scoreledger.ledger.verifier import ChainVerifier, LedgerVerifier, LogVerifier
 
 _FILES = {

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 
 from scoreledger.errors import VerificationError
-from scoreledger.ledger.payloads import MAX_BLOB_BYTES, Blob, Put
+from scoreledger.ledger.salted_payloads import MAX_BLOB_BYTES, Blob, Put
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.jetstream import Message, get_message, store_once

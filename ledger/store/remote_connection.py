@@ -7,13 +7,12 @@ import re
 import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
 from scoreledger.errors import InputError, StoreError
-from scoreledger.files import SettingsFile
+from scoreledger.files import SettingsFile, user_path
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.connection import (
     OLDEST_SERVER,
@@ -69,7 +68,7 @@ class Credentials(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def own_credentials() -> Credentials:
     if not (name := os.environ.get(CREDENTIALS_VARIABLE)):
         return Credentials()
-    file = SettingsFile.read(Path(name).expanduser())
+    file = SettingsFile.read(user_path(name))
     table = file.table() or {}
     if isinstance(role := table.get("role"), str):
         table["role"] = role.strip().lower()

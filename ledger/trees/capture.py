@@ -20,7 +20,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from scoreledger.ledger.payloads import Put
+from scoreledger.ledger.salted_payloads import Put
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.trees.file_names import encode_name, real_name
 from scoreledger.ledger.trees.manifest import MAX_ENTRIES, PIECE_BYTES, Entry, write_manifest

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from scoreledger.errors import VerificationError
 from scoreledger.ledger.episode_spec import Fields
-from scoreledger.ledger.payloads import Put
+from scoreledger.ledger.salted_payloads import Put
 from scoreledger.ledger.trees.file_names import as_text, decode_name
 
 MAX_ENTRIES = 200_000

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from scoreledger.errors import InputError, VerificationError
-from scoreledger.ledger.payloads import read_ahead
+from scoreledger.ledger.salted_payloads import read_ahead
 from scoreledger.ledger.trees.file_names import create_or_alias, decode_name
 from scoreledger.ledger.trees.manifest import Entry, Get, read_manifest
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from scoreledger.errors import VerificationError
 from scoreledger.ledger.events import TaskVersion
-from scoreledger.ledger.payloads import PayloadReader
+from scoreledger.ledger.salted_payloads import PayloadReader
 from scoreledger.ledger.trees.file_names import decode_name, encode_name
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, read_manifest
 from scoreledger.ledger.trees.restore import restore_entries

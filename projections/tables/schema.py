@@ -187,6 +187,10 @@ def _count_events_by(as_of: AsOf, connection: Connection, events: str) -> int:
                 f"{time:%Y-%m-%dT%H:%M:%S}: give a later time"
             )
         return int(size)
+    logged = f"SELECT body ->> 'text' FROM ({events}) WHERE type = 'checkpoint' LIMIT 1"
+    for (text,) in connection.execute(logged).fetchall():
+        if Note.parse(text, "a logged checkpoint").checkpoint.ledger != as_of.checkpoint.ledger:
+            raise InputError(f"{as_of.place} is a checkpoint of another lab: give this lab's")
     size, tree = as_of.checkpoint.size, MerkleTree()
     connection.execute(f"SELECT unhex(hash) FROM ({events}) WHERE seq < {size} ORDER BY seq")
     while hashes := connection.fetchmany(_HASHES_AT_ONCE):

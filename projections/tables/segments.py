@@ -16,8 +16,8 @@ from scoreledger.ledger.bundle.contents import may_reveal_hidden_data
 from scoreledger.ledger.end_causes import LOSS_CODES
 from scoreledger.ledger.failures.classifier import CLUES, built_in_rules, markers_query
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.payloads import PayloadReader, read_ahead
 from scoreledger.ledger.records import Record
+from scoreledger.ledger.salted_payloads import PayloadReader, read_ahead
 from scoreledger.ledger.sql import Connection, literal, literals
 from scoreledger.ledger.traces import unpack
 from scoreledger.projections.tables.catalog import Catalog, Queries, table_query

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from scoreledger.files import remove_folder
 from scoreledger.runner.environments.docker.cleanup import PROJECT_LABEL
-from scoreledger.runner.episode.sandbox import Warn
+from scoreledger.runner.episode.snapshot_source import Warn
 from scoreledger.system import bubblewrap
 from scoreledger.system.docker_engine import EngineError, docker, no_pause_option
 from scoreledger.system.docker_images import image_id

@@ -16,7 +16,7 @@ from scoreledger.errors import ScoreledgerError
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import fault_injection
 from scoreledger.ledger.events import Usage
-from scoreledger.ledger.payloads import MAX_INLINE_BYTES, Blob
+from scoreledger.ledger.salted_payloads import MAX_INLINE_BYTES, Blob
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.agent_server import HttpError, Route, json_response, read_body
 from scoreledger.runner.episode.epoch import Epoch

@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.payloads import Blob, read_ahead
+from scoreledger.ledger.salted_payloads import Blob, read_ahead
 from scoreledger.ledger.traces import TraceEntry, pack, unpack
 from scoreledger.runner.episode.epoch import Epoch
 from scoreledger.runner.lab_session import Session

@@ -17,7 +17,7 @@ from scoreledger.judge import protocol as p
 from scoreledger.ledger import fault_injection
 from scoreledger.ledger.episode_spec import Pacing
 from scoreledger.ledger.events import Folder
-from scoreledger.ledger.payloads import Put
+from scoreledger.ledger.salted_payloads import Put
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.trees.capture import Capture, FolderReader, Listing
 from scoreledger.ledger.trees.file_names import as_text
@@ -25,7 +25,7 @@ from scoreledger.ledger.trees.manifest import read_manifest
 from scoreledger.ledger.trees.size_limits import LeftOut
 from scoreledger.runner.episode.epoch import Epoch
 from scoreledger.runner.episode.processes import paused
-from scoreledger.runner.episode.sandbox import CopyReport, Sandbox, Warn
+from scoreledger.runner.episode.snapshot_source import CopyReport, Sandbox, Warn
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.traces.files import is_record_file

@@ -22,7 +22,7 @@ from scoreledger.runner.episode.processes import kill_processes_working_in
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.tasks.task import Task
 from scoreledger.runner.traces.files import tail_of
-from scoreledger.system.processes import FORK_SERVER
+from scoreledger.system.process_trees import FORK_SERVER
 
 _GRACE_SEC = 2.0  # between SIGTERM and SIGKILL
 _TEMPORARY_FAILURE = 75  # EX_TEMPFAIL in sysexits.h

@@ -9,6 +9,7 @@ from harbor.models.trial.config import AgentConfig, EnvironmentConfig, TrialConf
 from pydantic import BaseModel, ValidationError
 
 from scoreledger.errors import InputError, did_you_mean
+from scoreledger.files import user_path
 from scoreledger.runner.agents.steady import options as steady
 
 # Fields of TrialConfig that the runner sets, and a user cannot.
@@ -47,7 +48,7 @@ def trial_settings(given: dict[str, Any], folder: Path) -> dict[str, Any]:
         )
         options = settings["environment"].get("kwargs", {})
         for key in options.keys() & {"rootfs", "base"}:
-            options[key] = str((folder / Path(str(options[key])).expanduser()).resolve())
+            options[key] = str((folder / user_path(str(options[key]))).resolve())
     if verifier := settings.get("verifier"):
         known = [key for key in VerifierConfig.model_fields if key != "disable"]
         _check_keys(_table(verifier, "verifier"), known, "verifier.")

@@ -18,7 +18,7 @@ import msgspec
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.events import SweepPlanned
-from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.agents.description import Agent, AgentRecord
 from scoreledger.runner.agents.secrets import Scrubber

@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Meta
 
 from scoreledger.errors import InputError, ScoreledgerError
-from scoreledger.files import SettingsFile, remove_folder, replace_file, user_cache
+from scoreledger.files import SettingsFile, remove_folder, replace_file, user_cache, user_path
 from scoreledger.ledger.canonical_json import digest
 from scoreledger.system import locks
 
@@ -68,7 +68,7 @@ def read_benchmarks(path: Path) -> dict[str, Benchmark]:
             raise file.error(written, "begin a benchmark with its name, as in [my-benchmark]")
         given = file.convert(table, Benchmark, written)
         own, *copies = (_checked_pin(pin, file, written) for pin in given.pins)
-        beside = path.parent / os.path.expanduser(given.repository)
+        beside = path.parent / user_path(given.repository)
         found[name] = msgspec.structs.replace(
             given,
             repository=str(beside) if beside.exists() else given.repository,

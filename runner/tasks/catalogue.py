@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from scoreledger.errors import InputError, did_you_mean
+from scoreledger.files import user_path
 from scoreledger.runner.concurrency import run_blocking
 from scoreledger.runner.tasks.benchmarks import FILE_NAME, CachedBenchmark, read_benchmarks
 from scoreledger.runner.tasks.task import Task, load_task
@@ -50,7 +51,7 @@ class Catalogue:
         """A folder, a name from `list` or a glob of either, a benchmark, or a registry id."""
         if not (wanted := target.strip().strip("/").lower()):
             raise InputError("a task's name is empty: `scoreledger list` shows the tasks")
-        path = self._base / os.path.expanduser(target)
+        path = self._base / user_path(target)
         if path.name == "task.toml":
             path = path.parent
         paths = [path] if os.path.exists(path) else map(Path, sorted(glob.glob(str(path))))

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from scoreledger.errors import InputError
 from scoreledger.files import read_text
 from scoreledger.ledger.episode_spec import Rules
-from scoreledger.ledger.payloads import Blob, Put
+from scoreledger.ledger.salted_payloads import Blob, Put
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.task_toml import TIDE_SCORER, TaskSettings, TaskToml
 from scoreledger.ledger.trees.file_names import encode_name

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from scoreledger.errors import InputError
-from scoreledger.files import read_text
+from scoreledger.files import read_text, user_path
 from scoreledger.runner.tasks.catalogue import BUILT_IN
 from scoreledger.runner.tasks.task import load_task
 
@@ -17,7 +17,7 @@ _NAME_LINE = re.compile(r"""(?ms)(^\[task\][^\[]*?^name\s*=\s*)["'].*?["']""")
 
 
 def copy_task(original: Path, folder: Path) -> None:
-    folder = folder.expanduser()
+    folder = user_path(folder)
     name = (target := folder.resolve()).name
     if not _NAME.fullmatch(name) or ".." in name:
         raise InputError(

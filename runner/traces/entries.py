@@ -12,7 +12,7 @@ import msgspec
 
 from scoreledger.files import decode_text
 from scoreledger.judge.protocol import TraceBatch
-from scoreledger.ledger.payloads import Put
+from scoreledger.ledger.salted_payloads import Put
 from scoreledger.ledger.traces import MAX_BATCH_BYTES, RUNTIME_FILE, Compactor, TraceEntry, pack
 from scoreledger.runner.foreign_json import as_count, as_name, as_time, parse, part
 from scoreledger.runner.lab_session import Session

@@ -13,7 +13,7 @@ from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.ledger.trees.file_names import decode_name
 from scoreledger.ledger.trees.manifest import read_manifest
-from scoreledger.runner.cancellation import revive
+from scoreledger.runner.cancel_episodes import revive
 from scoreledger.runner.lab_session import Session
 from scoreledger.system import bubblewrap, docker_engine
 

@@ -30,6 +30,13 @@ _TYPE_NAMES = {
 }
 
 
+def user_path(given: str | os.PathLike[str]) -> Path:
+    """With `~` expanded as a shell does it: one that names no user stays as it is."""
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"a path must be text or a Path, and not {type(given).__name__}")
+    return Path(os.path.expanduser(given))
+
+
 def read_text(path: Path, *, max_bytes: int | None = _MAX_BYTES, errors: str = "strict") -> str:
     """A user's text, whichever editor or shell wrote it. Every failure is an InputError.
 

@@ -6,8 +6,14 @@ import sys
 
 import pytest
 
-from scoreledger import FakeExecutor, InputError, Lab, LocalExecutor, VerificationError
-from scoreledger.api.secret_check import SecretsFoundError
+from scoreledger import (
+    FakeExecutor,
+    InputError,
+    Lab,
+    LocalExecutor,
+    SecretsFoundError,
+    VerificationError,
+)
 from scoreledger.judge.key import JudgeKey
 from tests.support.bundles import Forgery
 from tests.support.jobs import Job
@@ -47,7 +53,8 @@ def test_a_round_trip_inside_an_event_loop(project, monkeypatch):
         assert audit and audit.not_counted == [id_]
         assert [one.recomputed for one in audit.scores if one.kind == "grade"] == [0.75, 0.875]
 
-        assert lab.redact(id_, submission=0, reason="private").episodes == [id_]
+        with pytest.warns(match="store keeps the redacted bytes"):
+            assert lab.redact(id_, submission=0, reason="private").episodes == [id_]
         audit = lab.audit()
         assert (bool(audit), audit.outcome, audit.mismatched) == (False, "not proved", 0)
         assert lab.key(rotate=True) != published["key"]
@@ -74,6 +81,17 @@ def test_a_bundle_is_read_and_nothing_is_added_to_it(project, scores):
     ):
         with pytest.raises(InputError, match="A bundle can only be read"):
             change()
+
+
+def test_an_export_warns_of_the_attempts_that_it_leaves_out(scored, scores):
+    with pytest.warns(match="leaves out 2 other attempts"):
+        Lab(scored.lab).export("one.zip", scores.ids[0])
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(project):
+    assert Lab("~nobody-here/lab").root == project.root / "~nobody-here/lab"
+    project.cli("task", "new", "~nobody-here/mine")
+    assert (project.root / "~nobody-here/mine/task.toml").exists()
 
 
 def test_another_signer_and_a_changed_score_are_refused(scores):
@@ -104,7 +122,9 @@ def test_an_export_stops_at_a_secret_until_it_is_redacted(scored, monkeypatch, t
     assert description.startswith("$OTHER_API_KEY, in ")
     assert not (scored.root / "out").exists()
     assert lab.export("allowed", to=to, allow=id_).episodes == 4
-    assert lab.redact(secret=id_, dry_run=True) == lab.redact(secret=[id_], reason="a leak")
+    with pytest.warns(match="store keeps the redacted bytes") as warned:
+        assert lab.redact(secret=id_, dry_run=True) == lab.redact(secret=[id_], reason="a leak")
+    assert len(warned) == 1
     lab.export("out", to=to)
 
 
@@ -125,6 +145,10 @@ def test_jobs_are_imported_and_a_backup_is_restored(project):
         (lambda lab, id_: lab.regrade([], task="numbers", reason="why"), "names is empty"),
         (lambda lab, id_: lab.export("x.zip", to="excel"), "takes one of bundle"),
         (lambda lab, id_: lab.export("x.zip", id_, backup=True), "of the whole lab"),
+        (lambda lab, id_: lab.export(None), "a path must be text"),
+        (lambda lab, id_: lab.import_results(["job"]), "a path must be text"),
+        (lambda lab, id_: lab.report(as_of=5), "as_of takes a datetime"),
+        (lambda lab, id_: lab.exclude(None, reason="why"), "episodes must be text"),
         (lambda lab, id_: lab.exclude(7, reason="why"), "episodes must be text"),
         (lambda lab, id_: lab.exclude(id_, reason=None), "reason must be"),
         (lambda lab, id_: lab.dispute(id_, reason="why", settle=True), "no open dispute"),

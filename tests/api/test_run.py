@@ -128,6 +128,7 @@ async def test_a_fork_goes_on_from_a_snapshot_within_a_total_budget(project, lab
     source = await lab.run(project.task(), agent, budget=Budget(max_evals=2))
     fork = await lab.fork(source.episode_id, at=0, budget={"max_evals": 4})
     assert (source.rewards, fork.rewards) == ({"reward": 1}, {"reward": 3})
+    assert source.tags["attempt"] == 0 and "attempt" not in fork.tags
     query = "SELECT count(*) AS n FROM submissions WHERE episode_id = ? AND inherited"
     assert list(lab.sql(query, [fork.episode_id])["n"]) == [1]
     with pytest.raises(InputError, match="a fork's budget is its total"):

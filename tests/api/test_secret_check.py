@@ -8,7 +8,7 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.salted_payloads import Blob
 from tests.support.bundles import Forgery
 from tests.support.jobs import Job, tide_rows, tide_store
 from tests.support.planted import leaks, shapes, text_of

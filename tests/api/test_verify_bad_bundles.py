@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from scoreledger import InputError, ScoreledgerError
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.bundle.reader import open_archive
-from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.trees.manifest import Entry, write_manifest
 from tests.support.bundles import Forgery, verify
 

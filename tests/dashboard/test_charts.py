@@ -5,7 +5,7 @@ import re
 import pytest
 
 from scoreledger.api.display_names import variant_among
-from scoreledger.dashboard.charts import thinned
+from scoreledger.dashboard.chart_data import thinned
 from scoreledger.dashboard.pages.timeline import in_words
 from tests.support.dashboard import viewing
 

@@ -12,8 +12,8 @@ from functools import cache
 from scoreledger.api.verify import open_source
 from scoreledger.ledger.checkpoints import Checkpoint, heads_root
 from scoreledger.ledger.merkle import MerkleTree, leaf_hash
-from scoreledger.ledger.payloads import SALT_BYTES, Blob
 from scoreledger.ledger.records import Head, Record, parse_record
+from scoreledger.ledger.salted_payloads import SALT_BYTES, Blob
 from tests.support.bundles import verify
 from tests.support.golden import GOLDEN
 from tests.support.logs import KEY, Log

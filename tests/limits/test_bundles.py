@@ -9,7 +9,7 @@ import pytest
 from scoreledger.api.verify import open_source
 from scoreledger.ledger.bundle.contents import decode_contents
 from scoreledger.ledger.bundle.reader import Archive
-from scoreledger.ledger.payloads import SALT_BYTES, Blob, PayloadReader
+from scoreledger.ledger.salted_payloads import SALT_BYTES, Blob, PayloadReader
 from scoreledger.ledger.trees import manifest
 from tests.limits.table import is_the_most, lower, row
 from tests.support.logs import KEY

@@ -16,7 +16,7 @@ from scoreledger.cli.render import audit, failures, progress_bars, report, score
 from scoreledger.cli.render import status as render_status
 from scoreledger.cli.render.progress import RunningEpisode
 from scoreledger.dashboard import html_report
-from scoreledger.dashboard.charts import thinned
+from scoreledger.dashboard.chart_data import thinned
 from scoreledger.dashboard.pages import curves, episode, overview, submission
 from scoreledger.dashboard.pages.timeline import abridged_timelines, in_words
 from scoreledger.dashboard.render import PAGES

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from scoreledger import InputError
-from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, write_manifest
 from scoreledger.runner import foreign_json
 from scoreledger.runner.agents.secrets import Scrubber

@@ -15,8 +15,8 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.bundle.excerpts import ExcerptProver, is_shown, published_size
 from scoreledger.ledger.checkpoints import Checkpoint, heads_root
 from scoreledger.ledger.merkle import MerkleTree
-from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.records import Head, alias_in, parse_record, sign_record
+from scoreledger.ledger.salted_payloads import Blob
 from tests.support.project import REPOSITORY
 
 EXAMPLE = REPOSITORY / "examples" / "verify_bundle.py"

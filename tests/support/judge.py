@@ -15,7 +15,7 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.trusted_folders import trust
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.episode_spec import EpisodeSpec, Limits, Pacing, RetryPolicy, Rules
-from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.store.log import LogReader

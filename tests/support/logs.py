@@ -5,8 +5,8 @@ from collections import defaultdict
 from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.episode_spec import EpisodeSpec, Limits, Pacing, RetryPolicy, Rules
-from scoreledger.ledger.payloads import Blob
 from scoreledger.ledger.records import Head, sign_record
+from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.verifier import LogVerifier
 
 KEY = JudgeKey(bytes(32))

@@ -26,7 +26,7 @@ from scoreledger.runner.harbor.protocol import child_command
 from scoreledger.runner.traces.files import TRIALS, tail_of
 from scoreledger.system import bubblewrap
 from scoreledger.system.docker_engine import EngineError, owner_id
-from scoreledger.system.processes import FORK_SERVER
+from scoreledger.system.process_trees import FORK_SERVER
 
 _SHUTDOWN_SEC = 30.0
 _NEEDED_FILES = ("result.json", "artifacts", "agent", "steps")

@@ -22,13 +22,13 @@ from scoreledger.runner.environments.docker import cleanup
 from scoreledger.runner.episode.epoch import RestartError
 from scoreledger.runner.episode.executor_interface import ExecutionContext
 from scoreledger.runner.episode.processes import kill_processes_working_in
-from scoreledger.runner.episode.sandbox import CopyReport
+from scoreledger.runner.episode.snapshot_source import CopyReport
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.harbor import protocol, task_copy
 from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError
 from scoreledger.runner.traces.files import tail_of
 from scoreledger.system.docker_engine import EngineError, owner_id
-from scoreledger.system.processes import FORK_SERVER
+from scoreledger.system.process_trees import FORK_SERVER
 
 _PING_SEC = 5.0
 _INTERRUPT_EVERY_SEC = 0.25

@@ -27,7 +27,7 @@ from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.runner.agents.environment_variables import URL
 from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.environments.docker.environment import register_as_docker
-from scoreledger.runner.episode.sandbox import CopyReport
+from scoreledger.runner.episode.snapshot_source import CopyReport
 from scoreledger.runner.foreign_json import MAX_NAME_CHARS
 from scoreledger.runner.harbor import internals, protocol, results, task_copy
 from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError

@@ -22,7 +22,7 @@ from scoreledger.runner.environments.docker.environment import (
 from scoreledger.runner.environments.folder_sync import FolderCopy, FolderSync
 from scoreledger.runner.environments.transfer import Transfer
 from scoreledger.runner.environments.tunnel import Tunnel
-from scoreledger.runner.episode.sandbox import CopyReport, Warn
+from scoreledger.runner.episode.snapshot_source import CopyReport, Warn
 from scoreledger.runner.harbor.protocol import TrialRequest
 from scoreledger.runner.harbor.trial import agent_cancellation
 from scoreledger.runner.harbor.trial.progress import TrialProgress

@@ -111,7 +111,7 @@ def _export_bundle(
     if unsigned and _can_sign(folder):
         ask_judge(folder, [])  # which ends with a checkpoint
     elif unsigned:
-        warn(f"it leaves out {counted(unsigned, 'event')} that no checkpoint covers")
+        warn(f"the bundle leaves out {counted(unsigned, 'event')} that no checkpoint covers")
 
     async def write(draft: Path) -> Written:
         written = await write_bundle(folder, draft, selection, reveal=reveal, backup=backup)
@@ -137,7 +137,8 @@ def _export_bundle(
         summary.append(f"it holds hidden data, but not the private key: keep {key} safe too")
     else:
         command = f"scoreledger audit {shlex.quote(str(path))} --key {replay.keys[-1]}"
-        summary += [*_bundle_remarks(written, selection), f"anyone can check it with: {command}"]
+        summary += _bundle_remarks(written, selection, warn)
+        summary.append(f"anyone can check it with: {command}")
     return ExportResult(path, len(written.episodes), summary)
 
 
@@ -182,7 +183,9 @@ def _can_sign(lab: LabFolder) -> bool:
     return lab.private_key.exists()
 
 
-def _bundle_remarks(written: Written, selection: Selection) -> Iterator[str]:
+def _bundle_remarks(
+    written: Written, selection: Selection, warn: Callable[[str], None]
+) -> Iterator[str]:
     """What the bundle lacks, and what it shows beyond what was asked for."""
     if written.walked.withheld:
         yield (
@@ -193,7 +196,7 @@ def _bundle_remarks(written: Written, selection: Selection) -> Iterator[str]:
     state, name_of = written.state, sweep_names(written.state)
     if left_out := other_attempts(state, written.episodes):
         which = f"{counted(len(left_out), 'other attempt')} ({short_ids(left_out)})"
-        yield f"warning: it leaves out {which}, and `verify` will say so"
+        warn(f"the bundle leaves out {which}, and `verify` will say so")
     attempts = {*written.episodes, *left_out}
     asked_for, related, format_1 = set(), set(), set()
     for id_, sweep in state.sweeps.items():

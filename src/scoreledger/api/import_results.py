@@ -10,6 +10,7 @@ from pathlib import Path
 
 from scoreledger.api.verify import Given, open_source
 from scoreledger.errors import InputError
+from scoreledger.files import user_path
 from scoreledger.judge import protocol as p
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab
@@ -45,7 +46,7 @@ def import_results(
     A backup or a lab is verified, also against `key` and `checkpoint`, and copied without what was
     redacted. `lab` must then be new. For jobs, `progress` gets the summary's lines as they come.
     """
-    path = Path(os.path.expanduser(location))
+    path = user_path(location)
     if not os.path.exists(path) and path.suffix.lower() != ".zip":
         raise InputError(f"there is nothing at {path}: name a job, a store, a lab or a bundle")
     if os.path.isfile(path / TIDE_STORE) and path.resolve() == lab.root:

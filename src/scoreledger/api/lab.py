@@ -36,6 +36,7 @@ from scoreledger.api.verify import (
     verify,
 )
 from scoreledger.errors import InputError
+from scoreledger.files import user_path
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import lab_at, shared_lab
 from scoreledger.lab.reader import Source
@@ -91,7 +92,7 @@ class Lab:
             )
         check_range("concurrency", concurrency, 1, MAX_CONCURRENCY)
         check_range("max_retries", max_retries, 0, MAX_RETRIES)
-        path = Path(os.path.expanduser(root))
+        path = user_path(root)
         self._place = path.resolve() if os.path.isfile(path) else lab_at(root)  # a Path is a bundle
         self._executor = executor
         self._pacing = Pacing(concurrency=concurrency)
@@ -212,7 +213,7 @@ class Lab:
         `snapshot` is an episode's id or STREAM:POSITION, with @N for one that is not the last.
         """
         check_name("snapshot", snapshot, is_required=True)
-        path = Path(destination).expanduser()
+        path = user_path(destination)
         with deferred_warnings() as warn:
             wait_for(write_snapshot(Source(self._place), snapshot, path, folder, warn))
 
@@ -322,7 +323,8 @@ class Lab:
 
     def checkpoint(self) -> str:
         """A signed root of the log, to publish in a paper or a commit."""
-        return call(publish_checkpoint, self._folder)
+        with deferred_warnings() as warn:
+            return call(publish_checkpoint, self._folder, warn)
 
     def verify(self, *, key: Given = None, checkpoint: Given = None) -> Verification:
         """Checks every signature, chain, rule and stored file, or raises VerificationError.
@@ -433,7 +435,7 @@ class Lab:
             return call(
                 export,
                 self._location,
-                Path(output).expanduser(),
+                user_path(output),
                 as_names(names),
                 to=to,
                 reveal=reveal,
@@ -505,7 +507,7 @@ class Lab:
         _check_concurrent(concurrent)
         if max_retries is not None:
             check_range("max_retries", max_retries, 0, MAX_RETRIES)
-        path, chosen = Path(file).expanduser(), self._executor or ExecutorChoice()
+        path, chosen = user_path(file), self._executor or ExecutorChoice()
         return plan_sweep(path, chosen, concurrent=concurrent, max_retries=max_retries)
 
     async def _run_episodes(self, name: str, episodes: list[PlannedEpisode]) -> list[Row]:

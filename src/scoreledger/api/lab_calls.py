@@ -41,9 +41,7 @@ def deferred_warnings() -> Iterator[Callable[[str], None]]:
             warn_user(text)
 
 
-def as_texts(argument: str, value: Texts | None) -> list[str]:
-    if value is None:
-        return []
+def as_texts(argument: str, value: Texts) -> list[str]:
     texts = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if not all(isinstance(text, str) for text in texts):
         raise InputError(f"{argument} must be text, or a list of texts")
@@ -52,15 +50,16 @@ def as_texts(argument: str, value: Texts | None) -> list[str]:
 
 def as_names(value: Texts | None) -> list[str]:
     """A filter that matched nothing must not come to mean the whole lab."""
-    names = as_texts("names", value)
-    if value is not None and not names:
+    if value is None:
+        return []
+    if not (names := as_texts("names", value)):
         raise InputError("names is empty: leave it out to take the whole lab")
     return names
 
 
 def check_name(argument: str, value: object, *, is_required: bool = False) -> None:
     if not (isinstance(value, str) or (value is None and not is_required)):
-        raise InputError(f"{argument} must be text, such as a row's episode_id or a sweep's name")
+        raise InputError(f"{argument} must be text: a name, or a row's episode_id")
 
 
 def check_range(name: str, value: object, lowest: int, highest: int) -> None:

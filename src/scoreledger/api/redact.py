@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -87,6 +88,10 @@ def redact(
     if attribution:
         _log_redaction(lab, found, *attribution)
         _clean_local_files(lab, found.episodes, texts)
+        warn(
+            "the lab's store keeps the redacted bytes. Copy the lab without them, and delete it: "
+            f"scoreledger import {shlex.quote(lab.location)} --lab NEW"
+        )
     return result
 
 

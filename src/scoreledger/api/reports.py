@@ -11,7 +11,7 @@ from scoreledger.ledger.failures.categories import BUILT_IN
 from scoreledger.ledger.sql import literal
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines
-from scoreledger.projections.remedies import remedies
+from scoreledger.projections.remedy_ranking import remedies
 from scoreledger.projections.report import episode_report, trace_report
 from scoreledger.projections.rows import Rows
 from scoreledger.projections.selection import Selection

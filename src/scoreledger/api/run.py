@@ -19,7 +19,7 @@ from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.failures.categories import counts_against_agent
 from scoreledger.ledger.fold.lookup import find_sweeps, short
 from scoreledger.ledger.fold.sweep_groups import sweep_names
-from scoreledger.runner import cancellation
+from scoreledger.runner.cancel_episodes import cancel, episodes_to_cancel
 from scoreledger.runner.lab_session import Session, open_session, services_for
 from scoreledger.runner.planning.from_log import LogPlanner, episodes_left, is_cut_off_import
 from scoreledger.runner.planning.log_plan import log_plan
@@ -121,8 +121,8 @@ async def cancel_episodes(lab: LabFolder, name: str | None) -> list[str]:
     lab.must_exist()
     with services_for(lab):
         async with open_session(lab) as session, replay_lab(lab) as replay:
-            if chosen := cancellation.episodes_to_cancel(replay.state, name):
-                await cancellation.cancel(session, chosen)
+            if chosen := episodes_to_cancel(replay.state, name):
+                await cancel(session, chosen)
             return chosen
 
 
@@ -185,7 +185,7 @@ def as_row(result: Result) -> Row:
     spec, limits = result.spec, result.spec.limits
     outcome = result.outcome if result.fate in ("ran", "skipped") else None
     labels: dict[str, Any] = {
-        "attempt": spec.attempt,
+        "attempt": None if spec.fork else spec.attempt,
         "budget": limits.time_sec / 3600,
         "budget_time_h": limits.time_sec / 3600,
         "budget_max_submissions": limits.submissions,

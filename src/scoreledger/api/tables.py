@@ -59,6 +59,8 @@ def open_database(
 
 def _parse_as_of(given: str | os.PathLike[str] | datetime) -> Note | datetime:
     """A checkpoint, given as text or as a file, or else a time. One with no zone is UTC."""
+    if not isinstance(given, str | os.PathLike | datetime):
+        raise InputError(f"as_of takes a datetime, text or a path, and not {type(given).__name__}")
     if not isinstance(given, datetime):
         text = os.fspath(given)
         if "\n" in text.strip() or os.path.exists(text):

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,13 +35,16 @@ def public_key(lab: LabFolder, *, rotate: bool = False) -> str:
     return str(public_key_of(lab))
 
 
-def publish_checkpoint(lab: LabFolder) -> str:
+def publish_checkpoint(lab: LabFolder, warn: Callable[[str], None]) -> str:
     """Signs the log's root, and logs that it is published. It begins the lab if there is none."""
     from scoreledger.judge import protocol as p
     from scoreledger.runner.lab_session import ask_judge
 
+    is_new = not lab.exists()
     [reply] = ask_judge(lab, [p.Publish()])
     assert isinstance(reply, p.Published)
+    if is_new:
+        warn(f"there was no lab at {lab.root}, so this is the checkpoint of a new one")
     return reply.text
 
 

@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from scoreledger import text
 from scoreledger.api import display_names
-from scoreledger.dashboard.charts import thinned
+from scoreledger.dashboard.chart_data import thinned
 from scoreledger.dashboard.pages import budgets, curves, lists, overview, streams
 from scoreledger.dashboard.routes import SECTIONS, Context, Page
 from scoreledger.ledger.fold.lookup import short

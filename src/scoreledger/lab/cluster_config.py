@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from scoreledger.errors import InputError
-from scoreledger.files import atomic_replace, replace_file
+from scoreledger.files import atomic_replace, replace_file, user_path
 from scoreledger.lab.location import DEFAULT_PORT
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.jetstream import SERVER_SETTINGS
@@ -104,7 +104,7 @@ def url_of(nodes: Sequence[Node]) -> str:
 
 def write_deployment(nodes: Sequence[Node], folder: Path) -> None:
     """Writes a folder for each server, and a credentials file for each role."""
-    folder = folder.expanduser().resolve()
+    folder = user_path(folder).resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty, and may hold a lab's data: name a new folder")
     authority = _Authority()

@@ -18,9 +18,9 @@ from scoreledger.ledger.bundle.contents import Disclosure, may_reveal_hidden_dat
 from scoreledger.ledger.bundle.excerpts import ExcerptProver, is_shown, published_size
 from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.payloads import PayloadReader
 from scoreledger.ledger.records import Record, Spool
 from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.salted_payloads import PayloadReader
 
 
 @dataclass(frozen=True)

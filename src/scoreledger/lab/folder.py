@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from scoreledger.errors import InputError, VerificationError
-from scoreledger.files import decode_text, read_text
+from scoreledger.files import decode_text, read_text, user_path
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.store.names import EVENTS
@@ -22,7 +22,7 @@ class LabFolder:
     def at(cls, location: str | os.PathLike[str]) -> "LabFolder":
         if "://" in str(location):
             raise InputError(f"a folder is needed here, and {location} is a URL")
-        root = Path(location).expanduser().resolve()
+        root = user_path(location).resolve()
         if root.exists() and not root.is_dir():
             raise InputError(
                 f"the lab {location} is a file: name a folder. A bundle can only be read, "

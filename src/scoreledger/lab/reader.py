@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scoreledger.errors import VerificationError
+from scoreledger.files import user_path
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab, lab_at
 from scoreledger.lab.parallel_replay import LogPart, replay_in_parallel
@@ -17,10 +18,10 @@ from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import LAB_CHAIN, Event
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.payloads import BlobSource, PayloadReader
 from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import Head, Record
 from scoreledger.ledger.replay import Replay, ReplayState, Visit
+from scoreledger.ledger.salted_payloads import BlobSource, PayloadReader
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.store.log import LogReader, read_chain
@@ -47,7 +48,7 @@ class Source:
     ) -> "Source":
         if "://" in str(location):
             return cls(lab_at(location), key, published)
-        path = Path(os.path.expanduser(location))
+        path = user_path(location)
         is_bundle = os.path.isfile(path) or (path.suffix.lower() == ".zip" and not path.is_dir())
         return cls(path if is_bundle else lab_at(path), key, published)
 

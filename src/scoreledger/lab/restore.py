@@ -13,8 +13,8 @@ from scoreledger.lab.reader import Source
 from scoreledger.lab.services import connect_to
 from scoreledger.lab.trusted_folders import trust
 from scoreledger.lab.verify import Verified, verified
-from scoreledger.ledger.payloads import PayloadReader
 from scoreledger.ledger.records import Record, Spool
+from scoreledger.ledger.salted_payloads import PayloadReader
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.store.connection import NatsConnection

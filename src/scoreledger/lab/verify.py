@@ -9,9 +9,9 @@ from scoreledger.lab.reader import Source
 from scoreledger.ledger.blob_references import HIDDEN_FIELDS, BlobReferences, WalkResult
 from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.payloads import PayloadReader
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.replay import Replay, Visit
+from scoreledger.ledger.salted_payloads import PayloadReader
 from scoreledger.ledger.trees.task_files import has_its_digest
 
 

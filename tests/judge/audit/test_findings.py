@@ -2,7 +2,7 @@ import pytest
 
 from scoreledger.judge.audit.findings import compare, runtime_difference
 from scoreledger.judge.scoring.scorer import Judgement
-from scoreledger.judge.submission_history import LoggedScore
+from scoreledger.judge.submissions_to_rescore import LoggedScore
 from scoreledger.ledger.events import Notes
 
 

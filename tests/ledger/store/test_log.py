@@ -3,7 +3,7 @@ import pytest
 from scoreledger.errors import VerificationError
 from scoreledger.lab.embedded_server import EmbeddedServer
 from scoreledger.lab.folder import LabFolder
-from scoreledger.ledger.payloads import SALT_BYTES, Blob
+from scoreledger.ledger.salted_payloads import SALT_BYTES, Blob
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import CHUNK_BYTES, BlobStore
 from scoreledger.ledger.store.connection import NoAnswerError

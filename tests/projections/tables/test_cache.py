@@ -200,6 +200,10 @@ def test_the_tables_as_they_stood_at_a_checkpoint_or_a_time(lab, project):
         python.df(as_of="2020-01-01")
     with pytest.raises(InputError, match="neither a file"):
         python.df(as_of="yesterday")
+    with pytest.warns(match="there was no lab"), Lab(project.root / "other") as other:
+        foreign = other.checkpoint()
+    with pytest.raises(InputError, match="a checkpoint of another lab"):
+        python.df(as_of=foreign)
     lines = published.read_text().split("\n")
     lines[2] = str(int(lines[2]) - 1)
     with pytest.raises(VerificationError, match="rewritten"):

@@ -8,7 +8,7 @@ import pytest
 
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
-from scoreledger.ledger.payloads import Blob
+from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.trees.manifest import Entry, write_manifest
 from scoreledger.runner.exchange.harbor_export import export_jobs
 from tests.support.golden import unpack_lab

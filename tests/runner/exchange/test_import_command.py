@@ -9,7 +9,7 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.fault_injection import HOLD_VARIABLE
 from scoreledger.ledger.traces import unpack
-from scoreledger.runner.cancellation import episodes_to_cancel
+from scoreledger.runner.cancel_episodes import episodes_to_cancel
 from scoreledger.runner.planning.from_log import is_cut_off_import
 from tests.support import processes
 from tests.support.jobs import TIMEOUT, Job, tide_rows, tide_store, write

@@ -14,7 +14,7 @@ from scoreledger.api.task_check.episodes import NOTHING, REFERENCE, CheckedTask,
 from scoreledger.api.task_check.scorers import REPEATABLE, Scorers
 from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
-from scoreledger.judge.submission_history import History
+from scoreledger.judge.submissions_to_rescore import History
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import lab_at
 from scoreledger.lab.reader import Source

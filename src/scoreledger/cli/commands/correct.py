@@ -1,6 +1,5 @@
 """The commands that correct by appending to the log: dispute, exclude, regrade and redact."""
 
-import shlex
 import sys
 from typing import Annotated
 
@@ -185,9 +184,7 @@ def redact(
     if dry_run:
         say(f"this would redact {scope}. Nothing was logged.")
         return
-    say(f"redacted {scope}. No table or bundle shows them now, but the lab's store keeps them.")
-    command = f"scoreledger import {shlex.quote(lab)} --lab NEW"
-    say(f"Copy the lab without them, and delete it: {command}")
+    say(f"redacted {scope}. No table or bundle shows them now.")
 
 
 def _stdin_lines() -> list[str]:

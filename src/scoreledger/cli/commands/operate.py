@@ -74,14 +74,14 @@ def serve(
     Examples:
       scoreledger serve --lab tls://a.example:4222 --home judge-home
     """
-    from scoreledger.files import user_data
+    from scoreledger.files import user_data, user_path
     from scoreledger.lab.location import shared_lab
 
     shared = shared_lab(lab, "`serve`")
     host, _, port = listen.strip().rpartition(":")
     if not (port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 2**16):
         raise InputError(f"--listen takes [HOST:]PORT, such as 0.0.0.0:9464, not {listen[:60]!r}")
-    root = home.expanduser().resolve() if home else user_data() / "judges" / shared.root.name
+    root = user_path(home).resolve() if home else user_data() / "judges" / shared.root.name
     arguments = [shared.location, str(root), host.strip("[]") or "127.0.0.1", port]
     # This process becomes the judge's own, which alone loads the key.
     os.execv(sys.executable, [sys.executable, "-P", "-m", "scoreledger.judge.cluster", *arguments])

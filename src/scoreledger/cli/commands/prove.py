@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from scoreledger.cli import options as o
-from scoreledger.cli.render.output import say
+from scoreledger.cli.render.output import say, warn
 from scoreledger.errors import InputError
 
 _AUDIT_EXIT_CODES = {"proved": 0, "mismatch": 1, "not proved": 3}
@@ -44,12 +44,7 @@ def checkpoint(lab: o.Lab = o.DEFAULT_LAB) -> None:
     from scoreledger.api import verify as api
     from scoreledger.lab.location import lab_at
 
-    folder = lab_at(lab)
-    is_new = not folder.exists()
-    text = api.publish_checkpoint(folder)
-    if is_new:
-        say(f"there was no lab at {folder.root}, so this is the checkpoint of a new one")
-    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.write(api.publish_checkpoint(lab_at(lab), warn).encode())
     sys.stdout.flush()
 
 

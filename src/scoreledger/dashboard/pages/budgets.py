@@ -5,7 +5,7 @@ from itertools import groupby
 
 from scoreledger import text
 from scoreledger.api import display_names
-from scoreledger.dashboard.charts import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
+from scoreledger.dashboard.chart_data import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
 from scoreledger.dashboard.routes import Context, Page
 from scoreledger.projections.report import BUDGET, GROUP_LABELS, make_groups
 from scoreledger.projections.rows import Record

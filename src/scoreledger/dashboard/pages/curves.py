@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from scoreledger import text
 from scoreledger.api import display_names
-from scoreledger.dashboard.charts import (
+from scoreledger.dashboard.chart_data import (
     MOST_SERIES,
     PANELS_PER_PAGE,
     Chart,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
-from scoreledger.dashboard.charts import Chart, Series, time_unit
+from scoreledger.dashboard.chart_data import Chart, Series, time_unit
 from scoreledger.dashboard.pages.timeline import Timeline, in_words, timeline_page
 from scoreledger.dashboard.routes import Context, Page, Pager, lab_argument
 from scoreledger.lab.reader import Source

@@ -7,7 +7,7 @@ from scoreledger.dashboard.routes import Context, Page, Pager
 from scoreledger.ledger.sql import identifier, literal, literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import make_headline_episodes
-from scoreledger.projections.remedies import METHOD, remedies
+from scoreledger.projections.remedy_ranking import METHOD, remedies
 from scoreledger.projections.report import BUDGET
 from scoreledger.projections.rows import Record
 from scoreledger.projections.selection import Selection

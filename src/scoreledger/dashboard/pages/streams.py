@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from scoreledger import text
 from scoreledger.api import display_names
-from scoreledger.dashboard.charts import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
+from scoreledger.dashboard.chart_data import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
 from scoreledger.dashboard.routes import Context, Page
 from scoreledger.projections.database import Database
 from scoreledger.projections.report import AGENT_SETUP, BUDGET, GROUP_LABELS, make_groups
