@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.large_lab import write_lab
 from benchmarks.machine import describe_machine, measured
-from scoreledger.dashboard.routes import SECTIONS
+from scoreledger.dashboard.page_context import SECTIONS
 from scoreledger.lab.folder import LabFolder
 from tests.support.dashboard import chromium
 from tests.support.project import Project

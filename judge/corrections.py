@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
 from scoreledger.judge.episode_context import EpisodeContext
-from scoreledger.judge.grading import regrade
+from scoreledger.judge.final_grading import regrade
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lookup import short

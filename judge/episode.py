@@ -9,11 +9,11 @@ from collections.abc import Callable
 import msgspec
 
 from scoreledger.errors import InputError
-from scoreledger.judge import corrections, grading
+from scoreledger.judge import corrections, final_grading
 from scoreledger.judge import protocol as p
 from scoreledger.judge.episode_context import EpisodeContext, TryIndex, hash_token
-from scoreledger.judge.rpc import BackgroundTasks
-from scoreledger.judge.starting_state import check_resumable, starting_state
+from scoreledger.judge.resume_origin import check_resumable, starting_state
+from scoreledger.judge.rpc_server import BackgroundTasks
 from scoreledger.judge.submissions import SubmissionHandler
 from scoreledger.ledger import events as ev
 from scoreledger.ledger import fault_injection
@@ -104,7 +104,7 @@ class EpisodeHandler:
             await self.submissions.score_unscored()
             if has_ended:
                 await self.submissions.start_scorer()  # a grade names the scorer's runtime
-                await grading.grade(self.context, await self.submissions.stop_scorer())
+                await final_grading.grade(self.context, await self.submissions.stop_scorer())
             elif self._episode.epoch_is_open:
                 await self.submissions.start_scorer()
             else:
@@ -189,7 +189,7 @@ class EpisodeHandler:
             return stale
         if not current.ending:
             self._stage_snapshot(request.trees)
-            grading.stage_ending(context.log, current, context.clock.t, ending, size)
+            final_grading.stage_ending(context.log, current, context.clock.t, ending, size)
             await context.flush()
         await self._catch_up()
         return _outcome(self._episode, current)

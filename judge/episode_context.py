@@ -22,7 +22,7 @@ from scoreledger.ledger.records import Record
 from scoreledger.ledger.salted_payloads import Blob, PayloadReader
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
-from scoreledger.ledger.trees.task_files import TaskFiles
+from scoreledger.ledger.trees.task_from_trees import TaskFiles
 
 _decode_notes = msgspec.json.Decoder(ev.Notes).decode
 

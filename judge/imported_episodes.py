@@ -5,7 +5,7 @@ import msgspec
 from scoreledger.errors import InputError
 from scoreledger.judge import outcomes
 from scoreledger.judge import protocol as p
-from scoreledger.judge.grading import stage_ending, stage_grade_and_seal
+from scoreledger.judge.final_grading import stage_ending, stage_grade_and_seal
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import events as ev
 from scoreledger.ledger import fault_injection

@@ -9,7 +9,7 @@ from nacl.bindings import crypto_sign, crypto_sign_seed_keypair
 from scoreledger.errors import InputError, VerificationError
 from scoreledger.files import read_text, replace_file
 from scoreledger.lab.folder import LabFolder
-from scoreledger.ledger.attempt_series import VrfKey
+from scoreledger.ledger.attempt_proofs import VrfKey
 from scoreledger.ledger.public_keys import SIGNATURE_BYTES, PublicKey
 
 _OWNER_ONLY = 0o600

@@ -6,7 +6,7 @@ from scoreledger.judge.scoring.scorer import Judgement
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.end_causes import OUTAGES, Category, Cause, lacks_primary
 from scoreledger.ledger.episode_spec import Rules
-from scoreledger.ledger.fold.grades import Scores, is_success, is_valid_reward
+from scoreledger.ledger.fold.grading_rules import Scores, is_success, is_valid_reward
 
 REDACTED = Judgement(None, False, "redacted", ev.Notes("not scored: it was redacted"))
 

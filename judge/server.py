@@ -20,7 +20,7 @@ from scoreledger.judge.episode import EpisodeHandler
 from scoreledger.judge.episode_context import EpisodeContext
 from scoreledger.judge.imported_episodes import import_episode
 from scoreledger.judge.key import load_key
-from scoreledger.judge.rpc import BackgroundTasks, RpcServer
+from scoreledger.judge.rpc_server import BackgroundTasks, RpcServer
 from scoreledger.judge.writer import LogWriter
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.trusted_folders import is_trusted, trust

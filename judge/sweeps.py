@@ -11,10 +11,10 @@ from scoreledger.judge import protocol as p
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import events as ev
 from scoreledger.ledger import fault_injection
-from scoreledger.ledger.attempt_series import series_of
+from scoreledger.ledger.attempt_proofs import series_of
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.fold.sweep_groups import is_overtaken
+from scoreledger.ledger.fold.sweep_membership import is_overtaken
 from scoreledger.ledger.fold.sweeps import Sweep
 
 _PROOFS_PER_EVENT = 500  # so that the judge is never busy for long

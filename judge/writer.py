@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from scoreledger.judge.key import JudgeKey
-from scoreledger.ledger import attempt_series
+from scoreledger.ledger import attempt_proofs
 from scoreledger.ledger.events import Body, Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import Head, Record, sign_record
@@ -105,7 +105,7 @@ class LogWriter:
     def _alias(self, chain: str) -> str | None:
         episode_id = chain.removeprefix("episode.")
         proof = self.state.proofs.get(episode_id)
-        return attempt_series.alias(proof, episode_id) if proof else None
+        return attempt_proofs.alias(proof, episode_id) if proof else None
 
     async def flush(self, chain: str, through_index: int | None = None) -> None:
         """Events staged while one message is on its way share the next, and so one fsync."""

@@ -7,7 +7,7 @@ from functools import partial
 
 from scoreledger.errors import VerificationError
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.replay_state import Replay
 from scoreledger.ledger.salted_payloads import PayloadReader, read_ahead
 from scoreledger.ledger.trees.file_names import decode_name
 from scoreledger.ledger.trees.manifest import read_page, read_root

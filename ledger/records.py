@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 
 from scoreledger.errors import UpgradeNeededError, VerificationError
-from scoreledger.ledger import attempt_series
+from scoreledger.ledger import attempt_proofs
 from scoreledger.ledger.events import (
     BODY_TYPES,
     PAYLOAD_FIELDS,
@@ -163,7 +163,7 @@ def sign_record(
         time=round(time * 1e6),
         key=signer.public.id,
         body=sha256(body_bytes).hexdigest(),
-        series=attempt_series.label(proof) if proof else None,
+        series=attempt_proofs.label(proof) if proof else None,
         alias=alias,
     )
     signed = msgspec.json.encode(envelope)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from scoreledger.errors import InputError, did_you_mean
 from scoreledger.ledger.fold.lookup import find_sweeps
-from scoreledger.ledger.fold.sweep_groups import sweep_names
+from scoreledger.ledger.fold.sweep_membership import sweep_names
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
+from scoreledger.projections.query_result import Record, Rows
 from scoreledger.projections.report import BUDGET
-from scoreledger.projections.rows import Record, Rows
 from scoreledger.projections.selection import Selection
 
 _NAMED = ("sweep", "agent", "model")  # what a bare word may be, in this order

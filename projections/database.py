@@ -22,9 +22,9 @@ from scoreledger.ledger.sql import complaint, connect
 from scoreledger.projections.custom.tables import CustomTables, missing_table
 from scoreledger.projections.failure_rules import read_own_rules
 from scoreledger.projections.metrics.macros import define_macros
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.query_result import Rows
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.tables.catalog import Catalog
+from scoreledger.projections.tables.lazy_tables import Catalog
 from scoreledger.projections.tables.loader import LoadedLog, load
 from scoreledger.projections.tables.schema import TABLES, AsOf, define_tables, narrowed_tables
 from scoreledger.projections.tables.segments import LogSegment

@@ -6,10 +6,10 @@ headline in tables/sql/headline_episodes.sql.
 
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
+from scoreledger.projections.query_result import Rows
 from scoreledger.projections.report import BUDGET, USAGE_TOTALS, named_means
-from scoreledger.projections.rows import Rows
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.tables.catalog import table_query
+from scoreledger.projections.tables.lazy_tables import table_query
 
 _OF_EPISODES = f"""
     episode_id, task, task_digest, agent, agent_version, agent_digest, model, settings, evidence,

@@ -2,7 +2,7 @@
 
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import LABELS, ORDER, make_headline_episodes
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.query_result import Rows
 from scoreledger.projections.selection import Selection
 
 METHOD = (

@@ -9,7 +9,7 @@ from hashlib import sha256
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
-from scoreledger.projections.rows import Record, Rows
+from scoreledger.projections.query_result import Record, Rows
 from scoreledger.projections.selection import Selection
 
 BUDGET = ("budget_sec", "budget_max_submissions", "budget_max_tokens", "budget_max_cost_usd")

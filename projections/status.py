@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 from scoreledger.ledger.fold.episodes import Episode, Status
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.fold.sweep_groups import sweep_groups
+from scoreledger.ledger.fold.sweep_membership import sweep_groups
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.projections.database import Database
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.query_result import Rows
 
 COUNTS: tuple[Status, ...] = ("finished", "running", "interrupted", "planned", "cancelled")
 

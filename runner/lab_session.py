@@ -19,7 +19,7 @@ from scoreledger.lab.trusted_folders import trust_if_new
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.store.connection import NatsConnection, NoAnswerError, Retries
-from scoreledger.system.process_trees import FORK_SERVER
+from scoreledger.system.process_launcher import FORK_SERVER
 from scoreledger.system.shared_service import SharedService
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.fold.schedule import Schedule
-from scoreledger.runner.episode.epoch import RestartError
+from scoreledger.runner.episode.epoch_lease import RestartError
 from scoreledger.runner.episode.executor_interface import PlannedEpisode
 from scoreledger.runner.episode.start_or_resume import start_or_resume
 from scoreledger.runner.lab_session import Session

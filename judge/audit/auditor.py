@@ -21,15 +21,15 @@ from scoreledger.judge.audit.findings import (
     unscored,
 )
 from scoreledger.judge.audit.sandboxes import AuditSandboxes, Runtime, RuntimeUnavailableError
+from scoreledger.judge.logged_submissions import History, LoggedScore, LoggedSubmission
 from scoreledger.judge.scoring.scorer import Judgement, open_scorer
-from scoreledger.judge.submissions_to_rescore import History, LoggedScore, LoggedSubmission
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.end_causes import OUTAGES
 from scoreledger.ledger.episode_spec import Rules
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.replay_state import Replay
 from scoreledger.ledger.trees.file_names import encode_name
-from scoreledger.ledger.trees.task_files import TaskFiles, open_digest
+from scoreledger.ledger.trees.task_from_trees import TaskFiles, open_digest
 
 UNFINISHED = "its episode is not finished"
 WITHHELD = "its hidden data is withheld"

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from scoreledger.judge.logged_submissions import LoggedScore
 from scoreledger.judge.scoring.scorer import Judgement
-from scoreledger.judge.submissions_to_rescore import LoggedScore
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.tries import Try
 

@@ -14,7 +14,7 @@ from typing import Any, cast
 
 from scoreledger.ledger.episode_spec import RetryPolicy
 from scoreledger.ledger.fold.episodes import Episode
-from scoreledger.ledger.fold.grades import Regrading
+from scoreledger.ledger.fold.grading_rules import Regrading
 from scoreledger.ledger.fold.tries import Try
 
 _CACHED_TRIES = 16

@@ -16,14 +16,14 @@ import psutil
 from scoreledger.errors import InputError, StoreError
 from scoreledger.files import remove_folder
 from scoreledger.judge import protocol as p
-from scoreledger.judge.cluster.dispatcher import Dispatcher
-from scoreledger.judge.cluster.follower import Follower
-from scoreledger.judge.cluster.leases import RENEW_EVERY_SEC, ClusterLease, Membership
+from scoreledger.judge.cluster.log_follower import Follower
 from scoreledger.judge.cluster.monitoring import Gauges, Monitor, WorkerRegistry, log_event
+from scoreledger.judge.cluster.partition_leases import RENEW_EVERY_SEC, ClusterLease, Membership
 from scoreledger.judge.cluster.sealed_try_spill import Archive
+from scoreledger.judge.cluster.work_dispatcher import Dispatcher
 from scoreledger.judge.episode import EpisodeHandler
 from scoreledger.judge.key import JudgeKey, load_key
-from scoreledger.judge.rpc import BackgroundTasks
+from scoreledger.judge.rpc_server import BackgroundTasks
 from scoreledger.judge.server import Judge
 from scoreledger.judge.writer import LogWriter
 from scoreledger.lab.location import RemoteLogFolder

@@ -18,7 +18,7 @@ from scoreledger.judge.scoring.docker_image import CONFINED, ScorerImage, scorer
 from scoreledger.ledger.episode_spec import Rules
 from scoreledger.system import bubblewrap, docker_engine
 from scoreledger.system.docker_engine import OWNER_LABEL, TIMEOUT_SEC, EngineError, docker
-from scoreledger.system.process_trees import ForkServerClient
+from scoreledger.system.process_launcher import ForkServerClient
 
 SCORER_PROCESS = Path(__file__).resolve().with_name("scorer_process.py")
 _INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")

@@ -17,10 +17,10 @@ from scoreledger.judge.scoring.sandboxes import SCORERS, Sandbox
 from scoreledger.lab.masked_logs import MaskedLog
 from scoreledger.ledger.events import Notes, ScorerError
 from scoreledger.ledger.secret_masking import Mask
-from scoreledger.ledger.trees.task_files import TaskFiles
+from scoreledger.ledger.trees.task_from_trees import TaskFiles
 from scoreledger.system import docker_engine
 from scoreledger.system.docker_engine import EngineError
-from scoreledger.system.process_trees import ProcessTree
+from scoreledger.system.process_launcher import ProcessTree
 
 if TYPE_CHECKING:
     from psutil import Process

@@ -12,13 +12,13 @@ from typing import IO
 
 from scoreledger.errors import InputError, VerificationError
 from scoreledger.ledger.bundle import contents
-from scoreledger.ledger.bundle.excerpts import ExcerptVerifier
+from scoreledger.ledger.bundle.excerpt_proofs import ExcerptVerifier
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import SweepEpisode
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import Record, parse_record
-from scoreledger.ledger.replay import Replay, Visit
+from scoreledger.ledger.replay_state import Replay, Visit
 from scoreledger.ledger.salted_payloads import MAX_BLOB_BYTES, Blob, PayloadReader
 from scoreledger.ledger.verifier import ChainVerifier, LedgerVerifier, LogVerifier
 

@@ -7,7 +7,7 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.end_causes import Category, Cause
 from scoreledger.ledger.episode_spec import RetryPolicy
 from scoreledger.ledger.failures.categories import counts_against_agent
-from scoreledger.ledger.fold.grades import Regrading
+from scoreledger.ledger.fold.grading_rules import Regrading
 from scoreledger.ledger.fold.require import require
 from scoreledger.ledger.fold.tries import Try
 

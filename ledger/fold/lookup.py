@@ -2,7 +2,7 @@
 
 from scoreledger.errors import InputError, did_you_mean
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.fold.sweep_groups import SHORT_ID_CHARS, sweep_names
+from scoreledger.ledger.fold.sweep_membership import SHORT_ID_CHARS, sweep_names
 from scoreledger.ledger.fold.tries import LoggedSnapshot
 
 _SHORTEST_PREFIX = 4

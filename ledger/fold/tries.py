@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.end_causes import LOSS_CODES, RESTORED_IN_PART
 from scoreledger.ledger.episode_spec import EpisodeSpec, Place, RetryPolicy
-from scoreledger.ledger.fold.grades import Regrading, Scores
+from scoreledger.ledger.fold.grading_rules import Regrading, Scores
 from scoreledger.ledger.fold.require import require
 
 type Spent = Literal["time", "tokens", "cost"]

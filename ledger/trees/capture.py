@@ -24,7 +24,7 @@ from scoreledger.ledger.salted_payloads import Put
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.trees.file_names import encode_name, real_name
 from scoreledger.ledger.trees.manifest import MAX_ENTRIES, PIECE_BYTES, Entry, write_manifest
-from scoreledger.ledger.trees.size_limits import LeftOut, Why, is_too_long, select
+from scoreledger.ledger.trees.trim_to_limits import LeftOut, Why, is_too_long, select
 
 _MOST_LISTED = 5 * MAX_ENTRIES
 _KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)

@@ -17,7 +17,7 @@ from scoreledger.projections.custom.python_projection import make_from_fold
 from scoreledger.projections.custom.sql_projection import SqlProjection
 from scoreledger.projections.metrics.macros import define_macros
 from scoreledger.projections.sql_names import names_in
-from scoreledger.projections.tables.catalog import Catalog
+from scoreledger.projections.tables.lazy_tables import Catalog
 from scoreledger.projections.tables.schema import TABLES
 
 ENTRY_POINT_GROUP = "scoreledger.projections"

@@ -24,11 +24,11 @@ from scoreledger.files import replace_file
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.fold.sweep_groups import SweepGroup, sweep_groups
-from scoreledger.ledger.replay import ReplayState
+from scoreledger.ledger.fold.sweep_membership import SweepGroup, sweep_groups
+from scoreledger.ledger.replay_state import ReplayState
 from scoreledger.ledger.sql import connect, literal
-from scoreledger.projections.rows import Rows
-from scoreledger.projections.tables.catalog import Catalog, Queries
+from scoreledger.projections.query_result import Rows
+from scoreledger.projections.tables.lazy_tables import Catalog, Queries
 from scoreledger.projections.tables.segments import (
     EPISODE_TABLES,
     LOG_TABLES,

@@ -13,10 +13,10 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.end_causes import OUTAGES, PASS_MARK, passes
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.fold.episodes import Episode, LoggedCorrection
-from scoreledger.ledger.fold.grades import is_success, is_valid_reward
+from scoreledger.ledger.fold.grading_rules import is_success, is_valid_reward
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.projections.tables.catalog import Queries
+from scoreledger.projections.tables.lazy_tables import Queries
 from scoreledger.projections.tables.row_files import RowFile
 
 

@@ -13,7 +13,7 @@ from scoreledger.lab.reader import Source, replay_lab
 from scoreledger.lab.services import is_live
 from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.replay import ReplayState
+from scoreledger.ledger.replay_state import ReplayState
 from scoreledger.projections.tables.cache import (
     Cache,
     LogFingerprint,

@@ -21,15 +21,15 @@ from scoreledger.ledger.failures.classifier import (
     own_rule,
 )
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.fold.sweep_groups import SweepGroup, sweep_groups
+from scoreledger.ledger.fold.sweep_membership import SweepGroup, sweep_groups
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.merkle import MerkleTree
 from scoreledger.ledger.sql import Connection, literal, literals
 from scoreledger.ledger.verifier import rewritten
 from scoreledger.projections.failure_rules import OwnRules
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.tables.catalog import Catalog, Queries, table_query
 from scoreledger.projections.tables.fold_rows import fold_rows
+from scoreledger.projections.tables.lazy_tables import Catalog, Queries, table_query
 from scoreledger.projections.tables.loader import LoadedLog
 from scoreledger.projections.tables.segments import (
     EPISODE_TABLES,

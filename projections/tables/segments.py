@@ -20,7 +20,7 @@ from scoreledger.ledger.records import Record
 from scoreledger.ledger.salted_payloads import PayloadReader, read_ahead
 from scoreledger.ledger.sql import Connection, literal, literals
 from scoreledger.ledger.traces import unpack
-from scoreledger.projections.tables.catalog import Catalog, Queries, table_query
+from scoreledger.projections.tables.lazy_tables import Catalog, Queries, table_query
 from scoreledger.projections.tables.row_files import RowFile
 
 LOG_TABLES = ("events", "traces")

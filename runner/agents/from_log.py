@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from scoreledger.errors import InputError
 from scoreledger.files import replace_file
-from scoreledger.runner.agents.description import AgentLauncher, AgentRecord, NamedFile
+from scoreledger.runner.agents.from_settings import AgentLauncher, AgentRecord, NamedFile
 from scoreledger.runner.agents.source_files import named_files
 
 

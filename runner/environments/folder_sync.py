@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from scoreledger.files import remove_folder
-from scoreledger.ledger.trees.size_limits import (
+from scoreledger.ledger.trees.trim_to_limits import (
     LeftOut,
     Why,
     describe_left_out,

@@ -19,8 +19,8 @@ from scoreledger.ledger.events import Usage
 from scoreledger.ledger.salted_payloads import MAX_INLINE_BYTES, Blob
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.agent_server import HttpError, Route, json_response, read_body
-from scoreledger.runner.episode.epoch import Epoch
-from scoreledger.runner.episode.live_trace import LiveTrace
+from scoreledger.runner.episode.epoch_lease import Epoch
+from scoreledger.runner.episode.posted_events import LiveTrace
 from scoreledger.runner.episode.snapshots import Snapshotter
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.traces.entries import MAX_POST_BYTES, as_event, read_events

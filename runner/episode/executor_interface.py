@@ -17,10 +17,10 @@ from scoreledger.ledger import fault_injection
 from scoreledger.ledger.episode_spec import EpisodeSpec, Evidence, Limits
 from scoreledger.ledger.events import Point, Setup, Usage
 from scoreledger.ledger.salted_payloads import Blob
-from scoreledger.runner.agents.description import Agent, AgentLauncher, NamedFile, describe_agent
 from scoreledger.runner.agents.environment_variables import agent_variables
-from scoreledger.runner.episode.epoch import Epoch
-from scoreledger.runner.episode.live_trace import LiveTrace
+from scoreledger.runner.agents.from_settings import Agent, AgentLauncher, NamedFile, describe_agent
+from scoreledger.runner.episode.epoch_lease import Epoch
+from scoreledger.runner.episode.posted_events import LiveTrace
 from scoreledger.runner.episode.snapshot_source import Warn
 from scoreledger.runner.episode.snapshots import Snapshotter
 from scoreledger.runner.episode.workspace import Workspace

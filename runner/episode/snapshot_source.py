@@ -5,7 +5,7 @@ from typing import Protocol
 
 import msgspec
 
-from scoreledger.ledger.trees.size_limits import LeftOut
+from scoreledger.ledger.trees.trim_to_limits import LeftOut
 
 
 class CopyReport(msgspec.Struct, frozen=True):

@@ -22,9 +22,9 @@ from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.trees.capture import Capture, FolderReader, Listing
 from scoreledger.ledger.trees.file_names import as_text
 from scoreledger.ledger.trees.manifest import read_manifest
-from scoreledger.ledger.trees.size_limits import LeftOut
-from scoreledger.runner.episode.epoch import Epoch
-from scoreledger.runner.episode.processes import paused
+from scoreledger.ledger.trees.trim_to_limits import LeftOut
+from scoreledger.runner.episode.epoch_lease import Epoch
+from scoreledger.runner.episode.pause_and_kill import paused
 from scoreledger.runner.episode.snapshot_source import CopyReport, Sandbox, Warn
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.lab_session import Session

@@ -20,14 +20,14 @@ from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.fold.schedule import retry_wait_sec
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.concurrency import in_background, run_unless
-from scoreledger.runner.episode.epoch import Epoch, LapsedError
+from scoreledger.runner.episode.epoch_lease import Epoch, LapsedError
 from scoreledger.runner.episode.executor_interface import (
     COULD_NOT_START,
     ExecutionContext,
     PlannedEpisode,
 )
 from scoreledger.runner.episode.failure_cause import ENDINGS_WITHOUT_ERROR, with_classified_cause
-from scoreledger.runner.episode.live_trace import LiveTrace
+from scoreledger.runner.episode.posted_events import LiveTrace
 from scoreledger.runner.episode.snapshots import Snapshotter
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.lab_session import Session

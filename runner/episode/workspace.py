@@ -15,7 +15,7 @@ from scoreledger.files import remove_folder, replace_file
 from scoreledger.judge.protocol import Opened
 from scoreledger.ledger.end_causes import RESTORED_IN_PART
 from scoreledger.ledger.events import Folder
-from scoreledger.ledger.fold.sweep_groups import PLUGIN_EXECUTOR
+from scoreledger.ledger.fold.sweep_membership import PLUGIN_EXECUTOR
 from scoreledger.ledger.trees.restore import restore_tree
 from scoreledger.runner.lab_session import Session
 from scoreledger.system import locks

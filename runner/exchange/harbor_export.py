@@ -26,9 +26,9 @@ from scoreledger.ledger.end_causes import OUTAGES, lacks_primary
 from scoreledger.ledger.episode_spec import EpisodeSpec, Limits
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.ledger.fold.sweep_groups import arm_of, sweep_groups
+from scoreledger.ledger.fold.sweep_membership import arm_of, sweep_groups
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.replay_state import Replay
 from scoreledger.ledger.trees.restore import restore_tree
 from scoreledger.runner.harbor.task_copy import folder_name
 from scoreledger.runner.traces.files import TRIALS

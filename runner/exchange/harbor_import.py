@@ -36,7 +36,7 @@ from scoreledger.runner.harbor.results import (
 )
 from scoreledger.runner.traces.entries import trial_entries
 from scoreledger.runner.traces.files import TrialFiles
-from scoreledger.runner.traces.trial_errors import exceptions_in, steps_of
+from scoreledger.runner.traces.result_exceptions import exceptions_in, steps_of
 
 _PATH = re.compile(r"(/|~/|\.\.?/|[A-Za-z]:\\)[^\n]*")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@|(?<=[?&])(\w*(key|token|secret))=[^&\s]*", re.I)

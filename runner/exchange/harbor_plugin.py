@@ -31,14 +31,14 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import lab_at
 from scoreledger.ledger.episode_spec import MAX_SECONDS, Evidence, Limits, Pacing, RetryPolicy
 from scoreledger.ledger.events import Setup, Usage
-from scoreledger.ledger.fold.sweep_groups import PLUGIN_EXECUTOR
-from scoreledger.runner.agents.description import Agent
+from scoreledger.ledger.fold.sweep_membership import PLUGIN_EXECUTOR
+from scoreledger.runner.agents.from_settings import Agent
 from scoreledger.runner.budget import Budget
 from scoreledger.runner.episode.executor_interface import ExecutionContext, PlannedEpisode
 from scoreledger.runner.episode.start_or_resume import EpisodeRun
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.executors.harbor import HarborExecutor
-from scoreledger.runner.harbor import internals, results, settings, task_copy
+from scoreledger.runner.harbor import private_api, results, settings, task_copy
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.planning.log_plan import log_plan, salt_episodes
 from scoreledger.runner.planning.plan import MAX_RETRIES, Plan, make_plan, plan_episode, with_id
@@ -103,7 +103,7 @@ class LedgerPlugin(BaseJobPlugin):
         episodes, attempts = [], Counter[str]()
         try:
             self._folder = self._lab_of(job.job_dir)
-            for first in map(self._episode_for, internals.planned_trials(job)):
+            for first in map(self._episode_for, private_api.planned_trials(job)):
                 episodes.append(_attempt(first, attempts[first.spec.id]))
                 attempts[first.spec.id] += 1
             self._closing.enter_context(services_for(self._folder))

@@ -37,7 +37,7 @@ from scoreledger.runner.foreign_json import (
 )
 from scoreledger.runner.harbor.results import ending_for, named_rewards
 from scoreledger.runner.traces.entries import exception_entry
-from scoreledger.runner.traces.trial_errors import Phase, TrialException
+from scoreledger.runner.traces.result_exceptions import Phase, TrialException
 
 _TEXT_FIELDS = {"agent", "model", "stream", "error"}
 _NUMBER_FIELDS = {

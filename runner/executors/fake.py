@@ -2,7 +2,7 @@
 
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.episode_spec import Evidence, Limits
-from scoreledger.runner.agents.description import Agent
+from scoreledger.runner.agents.from_settings import Agent
 from scoreledger.runner.episode.executor_interface import ExecutionContext, Executor
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.tasks.task import Task

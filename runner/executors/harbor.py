@@ -13,7 +13,7 @@ from scoreledger.judge.protocol import Ending
 from scoreledger.lab.masked_logs import copy_masked
 from scoreledger.ledger.canonical_json import plain_json
 from scoreledger.ledger.episode_spec import EpisodeSpec, Evidence, Limits
-from scoreledger.runner.agents.description import Agent, AgentLauncher, describe_agent
+from scoreledger.runner.agents.from_settings import Agent, AgentLauncher, describe_agent
 from scoreledger.runner.agents.secrets import Scrubber, fill_in
 from scoreledger.runner.environments.docker import cleanup
 from scoreledger.runner.environments.saved_system import folder_beside

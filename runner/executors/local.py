@@ -10,19 +10,19 @@ from scoreledger.judge.protocol import Ending
 from scoreledger.lab.masked_logs import masked_log
 from scoreledger.ledger.end_causes import Cause
 from scoreledger.ledger.episode_spec import Evidence, Limits
-from scoreledger.runner.agents.description import Agent
 from scoreledger.runner.agents.environment_variables import inherited_variables, proxy_exemption
+from scoreledger.runner.agents.from_settings import Agent
 from scoreledger.runner.concurrency import run_unless
 from scoreledger.runner.episode.executor_interface import (
     COULD_NOT_START,
     ExecutionContext,
     Executor,
 )
-from scoreledger.runner.episode.processes import kill_processes_working_in
+from scoreledger.runner.episode.pause_and_kill import kill_processes_working_in
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.tasks.task import Task
 from scoreledger.runner.traces.files import tail_of
-from scoreledger.system.process_trees import FORK_SERVER
+from scoreledger.system.process_launcher import FORK_SERVER
 
 _GRACE_SEC = 2.0  # between SIGTERM and SIGKILL
 _TEMPORARY_FAILURE = 75  # EX_TEMPFAIL in sysexits.h

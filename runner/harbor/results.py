@@ -18,7 +18,7 @@ from scoreledger.ledger.end_causes import OUTAGES, Cause, lacks_primary
 from scoreledger.ledger.events import ErrorPolicy, Point
 from scoreledger.runner.foreign_json import MAX_NAME_CHARS, as_name, as_number, part
 from scoreledger.runner.traces.files import TrialFiles, tail_of
-from scoreledger.runner.traces.trial_errors import TrialException, agent_fault, steps_of
+from scoreledger.runner.traces.result_exceptions import TrialException, agent_fault, steps_of
 
 if TYPE_CHECKING:
     from harbor.models.agent.context import AgentContext

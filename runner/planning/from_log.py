@@ -12,9 +12,9 @@ from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_snapshot, short
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.fold.tries import LoggedSnapshot
-from scoreledger.ledger.replay import Replay
-from scoreledger.runner.agents.description import AgentLauncher, AgentRecord
+from scoreledger.ledger.replay_state import Replay
 from scoreledger.runner.agents.from_log import launcher_for_resume
+from scoreledger.runner.agents.from_settings import AgentLauncher, AgentRecord
 from scoreledger.runner.budget import Budget
 from scoreledger.runner.episode.executor_interface import PlannedEpisode
 from scoreledger.runner.executors.selection import ExecutorCache

@@ -20,7 +20,7 @@ from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.events import SweepPlanned
 from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.secret_masking import Mask
-from scoreledger.runner.agents.description import Agent, AgentRecord
+from scoreledger.runner.agents.from_settings import Agent, AgentRecord
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.episode.executor_interface import Executor, PlannedEpisode
 from scoreledger.runner.lab_session import Session

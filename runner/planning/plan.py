@@ -11,7 +11,7 @@ from scoreledger.errors import InputError
 from scoreledger.ledger.canonical_json import digest, plain_json
 from scoreledger.ledger.episode_spec import MAX_COUNT, EpisodeSpec, Limits, Pacing, RetryPolicy
 from scoreledger.ledger.events import SweepPlanned
-from scoreledger.runner.agents.description import Agent
+from scoreledger.runner.agents.from_settings import Agent
 from scoreledger.runner.agents.secrets import refuse_secrets
 from scoreledger.runner.budget import Budget
 from scoreledger.runner.episode.executor_interface import Executor, PlannedEpisode

@@ -13,7 +13,7 @@ from scoreledger.errors import InputError
 from scoreledger.files import SettingsFile, normalised
 from scoreledger.ledger.canonical_json import plain_json
 from scoreledger.ledger.episode_spec import InfrastructureCause, Pacing, RetryPolicy
-from scoreledger.runner.agents.description import Agent
+from scoreledger.runner.agents.from_settings import Agent
 from scoreledger.runner.budget import Budget, as_budget, parse_bytes, parse_seconds
 from scoreledger.runner.episode.executor_interface import Executor
 from scoreledger.runner.executors.local import LocalExecutor

@@ -24,7 +24,7 @@ from scoreledger.ledger.secret_masking import Mask
 from scoreledger.ledger.task_toml import TIDE_SCORER, TaskSettings, TaskToml
 from scoreledger.ledger.trees.file_names import encode_name
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, write_manifest
-from scoreledger.ledger.trees.task_files import (
+from scoreledger.ledger.trees.task_from_trees import (
     MAX_BYTES,
     MAX_FILES,
     hidden_digest,

@@ -17,7 +17,7 @@ from scoreledger.ledger.traces import MAX_BATCH_BYTES, RUNTIME_FILE, Compactor, 
 from scoreledger.runner.foreign_json import as_count, as_name, as_time, parse, part
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.traces.files import TrialFiles
-from scoreledger.runner.traces.trial_errors import TrialException, exceptions_in, steps_of
+from scoreledger.runner.traces.result_exceptions import TrialException, exceptions_in, steps_of
 
 _KEPT_CHARS = 64 * 2**10  # of what cannot be read
 _BATCH_BYTES = 2 * 2**20

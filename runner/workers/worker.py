@@ -19,10 +19,10 @@ from scoreledger.errors import ScoreledgerError, StoreError, UpgradeNeededError,
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.store import work_queue
-from scoreledger.runner.agents.description import AgentRecord
 from scoreledger.runner.agents.from_log import launcher_on_worker
+from scoreledger.runner.agents.from_settings import AgentRecord
 from scoreledger.runner.concurrency import in_background
-from scoreledger.runner.episode.epoch import ReplacedError
+from scoreledger.runner.episode.epoch_lease import ReplacedError
 from scoreledger.runner.episode.executor_interface import PlannedEpisode
 from scoreledger.runner.episode.start_or_resume import start_or_resume
 from scoreledger.runner.executors.selection import ExecutorCache

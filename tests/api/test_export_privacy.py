@@ -11,7 +11,7 @@ from scoreledger import VerificationError
 from scoreledger.judge.key import load_key
 from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.attempt_series import VrfKey, series_of
+from scoreledger.ledger.attempt_proofs import VrfKey, series_of
 from scoreledger.ledger.checkpoints import find_note
 from scoreledger.runner.planning.plan import with_id
 from scoreledger.runner.tasks.task import load_task

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.output import show
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.query_result import Rows
 
 HOSTILE = "=cmd|'\x1b[2J<b>\n"
 ROWS = Rows(["text", "number"], [[HOSTILE, -1.5], [None, float("nan")]])

@@ -6,7 +6,7 @@ import pytest
 
 from scoreledger.api.display_names import variant_among
 from scoreledger.dashboard.chart_data import thinned
-from scoreledger.dashboard.pages.timeline import in_words
+from scoreledger.dashboard.pages.episode_timeline import in_words
 from tests.support.dashboard import viewing
 
 CLIMBER = """

@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from scoreledger import Lab
-from scoreledger.api.task_check.checks import read_checks_file
+from scoreledger.api.task_check.declared_checks import read_checks_file
 from scoreledger.files import SettingsFile
 from scoreledger.projections.custom.tables import ENTRY_POINT_GROUP
 from scoreledger.runner.executors.selection import ExecutorChoice

@@ -13,7 +13,7 @@ from scoreledger.ledger.bundle.contents import MAX_LINE_BYTES
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import parse_record
 from scoreledger.ledger.traces import unpack
-from scoreledger.runner.exchange.recorder import Recorder
+from scoreledger.runner.exchange.import_recorder import Recorder
 from tests.support.logs import KEY
 
 

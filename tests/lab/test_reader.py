@@ -4,7 +4,7 @@ import pytest
 
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
-from scoreledger.ledger.replay import ReplayState
+from scoreledger.ledger.replay_state import ReplayState
 from tests.support.golden import unpack_lab
 
 

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from scoreledger.judge.cluster import dispatcher
-from scoreledger.judge.cluster.leases import PartitionTable
+from scoreledger.judge.cluster import work_dispatcher
+from scoreledger.judge.cluster.partition_leases import PartitionTable
 from scoreledger.lab.cluster_config import parse_nodes
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
@@ -35,7 +35,7 @@ def test_labels(limit):
 
 @row("A sweep's episodes on the queue")
 def test_queue(monkeypatch, limit):
-    lower(monkeypatch, dispatcher, "_MOST_QUEUED", limit, 2)
+    lower(monkeypatch, work_dispatcher, "_MOST_QUEUED", limit, 2)
     log, state = Log(), LabState()
     log.add("sweep.long", ev.SweepPlanned("long", 3, RetryPolicy(), Pacing()))
     for name in "abc":
@@ -43,5 +43,5 @@ def test_queue(monkeypatch, limit):
     log.add("sweep.long", ev.SweepDetached(request=""))
     for record in log.records:
         state.apply(record.event())
-    waiting = dispatcher._DetachedSweep(state, "long")
+    waiting = work_dispatcher._DetachedSweep(state, "long")
     assert (len(waiting.due(100)), waiting.schedule.left) == (2, 3)

@@ -6,7 +6,7 @@ import pytest
 
 from scoreledger.judge.scoring import scorer_process
 from scoreledger.ledger.events import Usage
-from scoreledger.ledger.trees import size_limits
+from scoreledger.ledger.trees import trim_to_limits
 from scoreledger.ledger.trees.capture import list_folder
 from scoreledger.runner.environments.bubblewrap import environment
 from scoreledger.runner.harbor.trial.usage import Meter
@@ -115,7 +115,7 @@ def test_nesting_of_diagnostics(limit):
 
 @row("Files, folders and links in one")
 def test_entries_of_a_folder(tmp_path, monkeypatch, limit):
-    lower(monkeypatch, size_limits, "MAX_ENTRIES", limit, 2)
+    lower(monkeypatch, trim_to_limits, "MAX_ENTRIES", limit, 2)
     (tmp_path / "folder").mkdir()
     (tmp_path / "link").symlink_to("folder")
     assert list_folder(tmp_path, 1).left_out == []

@@ -7,24 +7,24 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from scoreledger.api import cluster, tables
+from scoreledger.api import cluster, open_tables
 from scoreledger.api import score_card as card_contents
 from scoreledger.api.reports import Report
-from scoreledger.api.task_check.checks import Findings
+from scoreledger.api.task_check.declared_checks import Findings
 from scoreledger.cli.options import Format
 from scoreledger.cli.render import audit, failures, progress_bars, report, score_card
 from scoreledger.cli.render import status as render_status
 from scoreledger.cli.render.progress import RunningEpisode
 from scoreledger.dashboard import html_report
 from scoreledger.dashboard.chart_data import thinned
+from scoreledger.dashboard.page_context import Page, Route
 from scoreledger.dashboard.pages import curves, episode, overview, submission
-from scoreledger.dashboard.pages.timeline import abridged_timelines, in_words
+from scoreledger.dashboard.pages.episode_timeline import abridged_timelines, in_words
 from scoreledger.dashboard.render import PAGES
-from scoreledger.dashboard.routes import Page, Route
 from scoreledger.judge.audit.findings import Comparison, Finding
 from scoreledger.lab.reader import Source
 from scoreledger.projections.database import Database
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.query_result import Rows
 from scoreledger.projections.selection import Selection
 from tests.limits.table import lower, row
 from tests.support.golden import unpack_lab
@@ -112,10 +112,10 @@ def test_episodes_of_a_category(database, monkeypatch, limit):
 
 @row("Values offered for a tag")
 def test_values_of_a_tag(database, monkeypatch, limit):
-    [name, [value, *_]], *_ = tables.tag_values(database).items()
-    lower(monkeypatch, tables, "MOST_TAG_VALUES", limit, 0)
-    assert tables.tag_values(database)[name] == []
-    assert tables.select(database, None, [f"{name}={value}"]).episodes
+    [name, [value, *_]], *_ = open_tables.tag_values(database).items()
+    lower(monkeypatch, open_tables, "MOST_TAG_VALUES", limit, 0)
+    assert open_tables.tag_values(database)[name] == []
+    assert open_tables.select(database, None, [f"{name}={value}"]).episodes
 
 
 @row("An entry of a timeline")

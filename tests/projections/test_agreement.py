@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from scoreledger.dashboard.page_context import Page, Route
 from scoreledger.dashboard.pages.overview import overview
-from scoreledger.dashboard.routes import Page, Route
 from scoreledger.judge import outcomes
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.episode_spec import Pacing, RetryPolicy

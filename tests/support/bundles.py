@@ -12,7 +12,7 @@ import msgspec
 from scoreledger.lab.reader import Source
 from scoreledger.lab.verify import verified
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.bundle.excerpts import ExcerptProver, is_shown, published_size
+from scoreledger.ledger.bundle.excerpt_proofs import ExcerptProver, is_shown, published_size
 from scoreledger.ledger.checkpoints import Checkpoint, heads_root
 from scoreledger.ledger.merkle import MerkleTree
 from scoreledger.ledger.records import Head, alias_in, parse_record, sign_record

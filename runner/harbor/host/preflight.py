@@ -17,8 +17,8 @@ from harbor.models.task.verifier_mode import resolve_verifier_environment_defini
 from scoreledger.errors import InputError
 from scoreledger.ledger.canonical_json import digest
 from scoreledger.ledger.episode_spec import EpisodeSpec, Limits
-from scoreledger.runner.agents.description import Agent, AgentLauncher
 from scoreledger.runner.agents.environment_variables import inherited_variables
+from scoreledger.runner.agents.from_settings import Agent, AgentLauncher
 from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.environments.bubblewrap import network
 from scoreledger.runner.environments.bubblewrap.dockerfile import NO_SERVICES, is_root, read_recipe
@@ -26,7 +26,7 @@ from scoreledger.runner.environments.bubblewrap.environment import (
     BubblewrapEnvironment,
     BubblewrapOptions,
 )
-from scoreledger.runner.harbor import internals, task_copy
+from scoreledger.runner.harbor import private_api, task_copy
 from scoreledger.runner.harbor.protocol import MODEL_FREE, AgentProbe, child_command
 from scoreledger.runner.tasks.task import Task
 from scoreledger.system import bubblewrap, docker_engine
@@ -126,7 +126,7 @@ def check_task(task: Task, environment: str, options: dict[str, Any]) -> TaskNee
         raise InputError("it needs Windows containers: use plain Harbor with --plugin scoreledger")
     try:
         if not is_judged:
-            internals.check_files(config, paths)
+            private_api.check_files(config, paths)
         elif not (config.steps or paths.instruction_path.is_file()):
             raise InputError("it has no instruction.md: add one")
     except (OSError, ValueError, RuntimeError) as error:

@@ -14,11 +14,11 @@ from scoreledger.errors import InputError
 from scoreledger.files import decode_text, remove_folder
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.replay_state import Replay
 from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, read_manifest
 from scoreledger.ledger.trees.restore import restore_entries
-from scoreledger.ledger.trees.task_files import MAX_BYTES, TaskFiles
+from scoreledger.ledger.trees.task_from_trees import MAX_BYTES, TaskFiles
 from scoreledger.runner.agents.environment_variables import inherited_variables
 from scoreledger.runner.agents.secrets import fill_in
 from scoreledger.runner.environments.docker import cleanup
@@ -26,7 +26,7 @@ from scoreledger.runner.harbor.protocol import child_command
 from scoreledger.runner.traces.files import TRIALS, tail_of
 from scoreledger.system import bubblewrap
 from scoreledger.system.docker_engine import EngineError, owner_id
-from scoreledger.system.process_trees import FORK_SERVER
+from scoreledger.system.process_launcher import FORK_SERVER
 
 _SHUTDOWN_SEC = 30.0
 _NEEDED_FILES = ("result.json", "artifacts", "agent", "steps")

@@ -19,16 +19,16 @@ from scoreledger.ledger.end_causes import Cause
 from scoreledger.runner.agents.environment_variables import WORK_DIR, inherited_variables
 from scoreledger.runner.concurrency import in_background, run_unless
 from scoreledger.runner.environments.docker import cleanup
-from scoreledger.runner.episode.epoch import RestartError
+from scoreledger.runner.episode.epoch_lease import RestartError
 from scoreledger.runner.episode.executor_interface import ExecutionContext
-from scoreledger.runner.episode.processes import kill_processes_working_in
+from scoreledger.runner.episode.pause_and_kill import kill_processes_working_in
 from scoreledger.runner.episode.snapshot_source import CopyReport
 from scoreledger.runner.episode.workspace import Workspace
 from scoreledger.runner.harbor import protocol, task_copy
 from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError
 from scoreledger.runner.traces.files import tail_of
 from scoreledger.system.docker_engine import EngineError, owner_id
-from scoreledger.system.process_trees import FORK_SERVER
+from scoreledger.system.process_launcher import FORK_SERVER
 
 _PING_SEC = 5.0
 _INTERRUPT_EVERY_SEC = 0.25

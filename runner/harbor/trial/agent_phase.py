@@ -16,7 +16,7 @@ from scoreledger.runner.agents.environment_variables import SECONDS_LEFT, STEP
 from scoreledger.runner.concurrency import in_background
 from scoreledger.runner.environments.transfer import Transfer
 from scoreledger.runner.harbor import protocol
-from scoreledger.runner.harbor.internals import (
+from scoreledger.runner.harbor.private_api import (
     HarborPhase,
     TerminusAdapter,
     TerminusState,
@@ -25,7 +25,7 @@ from scoreledger.runner.harbor.internals import (
 )
 from scoreledger.runner.harbor.protocol import Channel
 from scoreledger.runner.harbor.trial import agent_cancellation
-from scoreledger.runner.harbor.trial.progress import StepProgress
+from scoreledger.runner.harbor.trial.resume_state import StepProgress
 from scoreledger.runner.harbor.trial.usage import (
     Meter,
     SessionRecords,

@@ -12,13 +12,13 @@ from harbor.models.trial.config import AgentConfig
 
 from scoreledger.errors import did_you_mean
 from scoreledger.runner.agents.steady import options as steady
-from scoreledger.runner.harbor import internals
+from scoreledger.runner.harbor import private_api
 from scoreledger.runner.harbor.protocol import MODEL_FREE, AgentProbe
 from scoreledger.runner.harbor.trial.usage import keeps_session_records
 
 
 def probe(config: dict[str, Any], *, with_price: bool) -> AgentProbe:
-    internals.avoid_loading_litellm()
+    private_api.avoid_loading_litellm()
     try:
         return _examine(AgentConfig.model_validate(config), with_price=with_price)
     except Exception as failure:
@@ -44,7 +44,7 @@ def _examine(config: AgentConfig, *, with_price: bool) -> AgentProbe:
     late = "it reports its usage only when it has ended"
     no_limit = None if is_priced_by_harbor or is_own or name in MODEL_FREE else late
     # With LiteLLM loaded a price costs nothing, and may save a second probe.
-    looks_up = is_priced_by_harbor and (with_price or internals.has_loaded_litellm())
+    looks_up = is_priced_by_harbor and (with_price or private_api.has_loaded_litellm())
     no_price = _missing_price(config, _calls_litellm(kind)) if looks_up else None
     return AgentProbe(
         no_credentials=no_credentials,
@@ -64,7 +64,7 @@ def _why_unusable(kind: Any, config: AgentConfig) -> str | None:
 
 
 def _calls_litellm(kind: Any) -> bool:
-    return internals.is_terminus(kind) or kind.options_model is steady.SteadyOptions
+    return private_api.is_terminus(kind) or kind.options_model is steady.SteadyOptions
 
 
 def _why_model_unusable(config: AgentConfig) -> str | None:
@@ -84,7 +84,7 @@ def _missing_credentials(config: AgentConfig) -> str | None:
     try:
         AgentFactory.run_preflight(config)
     except (Exception, SystemExit) as error:
-        if internals.has_loaded_litellm() or not config.model_name:
+        if private_api.has_loaded_litellm() or not config.model_name:
             return _one_line(error)
         importlib.import_module("litellm")  # as the trial will: it may find a key in a .env
         return _missing_credentials(config)

@@ -29,11 +29,11 @@ from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.environments.docker.environment import register_as_docker
 from scoreledger.runner.episode.snapshot_source import CopyReport
 from scoreledger.runner.foreign_json import MAX_NAME_CHARS
-from scoreledger.runner.harbor import internals, protocol, results, task_copy
+from scoreledger.runner.harbor import private_api, protocol, results, task_copy
 from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError
 from scoreledger.runner.harbor.settings import environment_config
 from scoreledger.runner.harbor.trial.agent_phase import AgentHandle, AgentPhase
-from scoreledger.runner.harbor.trial.progress import StepProgress, TrialProgress
+from scoreledger.runner.harbor.trial.resume_state import StepProgress, TrialProgress
 from scoreledger.runner.harbor.trial.sandbox import STATE_DIR, SandboxFolders, TrialSandbox
 from scoreledger.runner.traces.files import TRIALS
 from scoreledger.system.docker_engine import OWNER_LABEL
@@ -97,7 +97,7 @@ class TrialController:
         records = agent.records.folder if agent.records else None
         self._folders = SandboxFolders(self._sandbox, request, progress, records)
         self._folders.mount()
-        internals.install_hooks(trial, self)
+        private_api.install_hooks(trial, self)
 
     # The runner's messages
 
@@ -161,7 +161,7 @@ class TrialController:
             text = f"the task's other services ({names}) start afresh, which may change its reward"
             await self._warn("sidecars_restarted", text)
         variables = await self._agent_variables()
-        internals.add_variables(agent, variables)
+        private_api.add_variables(agent, variables)
         if not (self._agent.terminus or request.agent.get("import_path") == steady.IMPORT_PATH):
             # Those two call their model from this process, and others from the sandbox.
             await self._sandbox.open_endpoints(request.agent, agent)
@@ -173,7 +173,7 @@ class TrialController:
             raise RuntimeError(f"the task's scorer cannot start: {obstacle}")
         self._is_ready = True
 
-    async def run_phase(self, phase: internals.HarborPhase) -> None:
+    async def run_phase(self, phase: private_api.HarborPhase) -> None:
         is_resumed = self.has_begun(phase.step)
         if not is_resumed:
             if phase.step:
@@ -204,7 +204,7 @@ class TrialController:
             await self._runner.tell(protocol.TakeSnapshot())
 
     async def _run_agent(
-        self, phase: internals.HarborPhase, step: StepProgress, is_resumed: bool
+        self, phase: private_api.HarborPhase, step: StepProgress, is_resumed: bool
     ) -> None:
         ending = self._halted.result() if self._halted.done() else None
         self._phase = AgentPhase(self._runner, self._agent, phase, step, self._halted, self._charge)
@@ -226,7 +226,7 @@ class TrialController:
                 await self._end_phase(phase, step, ending)
 
     async def _end_phase(
-        self, phase: internals.HarborPhase, step: StepProgress, ending: Ending | None
+        self, phase: private_api.HarborPhase, step: StepProgress, ending: Ending | None
     ) -> None:
         """Saves what a resume needs. With no ending, the agent was interrupted and will go on."""
         system, is_last = self._sandbox.system, phase.step == next(reversed(self._step_seconds), "")
@@ -270,7 +270,7 @@ class TrialController:
         if rules is None:  # a task that Harbor verifies may have a $JUDGE_URL of its own
             return variables
         if (obstacle := await self._sandbox.open_host_url(url)) is None:
-            await internals.bypass_proxy_for_judge_url(self._trial)
+            await private_api.bypass_proxy_for_judge_url(self._trial)
             return {"JUDGE_URL": url} | variables
         problem = f"$JUDGE_URL needs python3 in the task's image ({obstacle})"
         if not rules.artifact:
@@ -285,7 +285,7 @@ class TrialController:
         is_whole = spec.evidence != "judged"  # Harbor's copy of a judged task lacks its tests
         return Setup(
             harbor_version=version("harbor"),
-            harbor_digest=internals.task_digest(trial) if is_whole else None,
+            harbor_digest=private_api.task_digest(trial) if is_whole else None,
             agent=str(trial.agent.name())[:MAX_NAME_CHARS],
             agent_version=str(trial.agent.version() or "")[:MAX_NAME_CHARS] or None,
             resolved={
@@ -296,7 +296,7 @@ class TrialController:
                 **{name: getattr(resources, name) for name in ("cpus", "memory_mb", "gpus")},
                 **{f"held_{name}": limit for name, limit in held.items()},
             },
-            network=internals.agent_network(trial),
+            network=private_api.agent_network(trial),
             substitution=bubblewrap.image.substitution() if bubblewrap else None,
         )
 

@@ -11,7 +11,7 @@ from harbor.environments.base import BaseEnvironment
 from msgspec.structs import replace
 
 from scoreledger.files import remove_folder
-from scoreledger.ledger.trees.size_limits import LeftOut
+from scoreledger.ledger.trees.trim_to_limits import LeftOut
 from scoreledger.runner.environments import saved_system
 from scoreledger.runner.environments.bubblewrap.environment import BubblewrapEnvironment
 from scoreledger.runner.environments.bubblewrap.network import endpoints_in
@@ -25,7 +25,7 @@ from scoreledger.runner.environments.tunnel import Tunnel
 from scoreledger.runner.episode.snapshot_source import CopyReport, Warn
 from scoreledger.runner.harbor.protocol import TrialRequest
 from scoreledger.runner.harbor.trial import agent_cancellation
-from scoreledger.runner.harbor.trial.progress import TrialProgress
+from scoreledger.runner.harbor.trial.resume_state import TrialProgress
 from scoreledger.runner.harbor.trial.usage import MOVED_RECORDS
 from scoreledger.runner.traces.files import ARTIFACT
 

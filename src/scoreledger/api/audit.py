@@ -19,7 +19,7 @@ from scoreledger.errors import InputError
 from scoreledger.judge.audit.auditor import LACKS_FILES, UNFINISHED, WITHHELD, Auditor
 from scoreledger.judge.audit.findings import Comparison, Finding, Grading, Result, agrees, unscored
 from scoreledger.judge.audit.sandboxes import AuditSandboxes, Runtimes
-from scoreledger.judge.submissions_to_rescore import History
+from scoreledger.judge.logged_submissions import History
 from scoreledger.lab.reader import Source
 from scoreledger.lab.verify import verified
 from scoreledger.ledger import events as ev
@@ -35,10 +35,10 @@ from scoreledger.ledger.fold.lookup import (
     names_an_episode,
 )
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.replay_state import Replay
 from scoreledger.ledger.salted_payloads import read_ahead
 from scoreledger.ledger.task_toml import TaskToml
-from scoreledger.ledger.trees.task_files import TaskFiles
+from scoreledger.ledger.trees.task_from_trees import TaskFiles
 from scoreledger.runner.harbor.host import regrade as harbor
 from scoreledger.text import listed
 

@@ -8,7 +8,7 @@ from scoreledger.judge.protocol import ClusterStatus, WorkerState
 from scoreledger.lab.location import RemoteLab, shared_lab
 from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.fold.lookup import find_sweeps
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.query_result import Rows
 from scoreledger.runner.lab_session import cluster_status, open_session, services_for
 from scoreledger.runner.planning.from_log import episodes_left
 from scoreledger.runner.planning.log_plan import log_plan

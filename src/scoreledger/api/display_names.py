@@ -10,8 +10,8 @@ from itertools import groupby
 from scoreledger import text
 from scoreledger.ledger.canonical_json import digest
 from scoreledger.ledger.fold.lookup import short
+from scoreledger.projections.query_result import Record
 from scoreledger.projections.report import BUDGET
-from scoreledger.projections.rows import Record
 
 type _Facet = Callable[[Record], str | None]
 

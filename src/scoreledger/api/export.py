@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from scoreledger.api.open_tables import When, open_database
 from scoreledger.api.secret_check import check_episodes, parse_secret_ids, replay_without_secrets
-from scoreledger.api.tables import When, open_database
 from scoreledger.api.verify import short_ids
 from scoreledger.errors import InputError, ScoreledgerError
 from scoreledger.judge import protocol as p
@@ -33,8 +33,8 @@ from scoreledger.ledger.fold.lookup import (
     names_an_episode,
     short,
 )
-from scoreledger.ledger.fold.sweep_groups import sweep_names
-from scoreledger.projections.rows import Rows
+from scoreledger.ledger.fold.sweep_membership import sweep_names
+from scoreledger.projections.query_result import Rows
 from scoreledger.runner.lab_session import ask_judge, cluster_status
 from scoreledger.runner.planning.from_log import episodes_left
 from scoreledger.text import counted, listed, spreadsheet_cell

@@ -19,7 +19,7 @@ from scoreledger.lab.restore import restore_lab
 from scoreledger.runner.exchange.find_jobs import MAX_DEPTH, TIDE_STORE, discover, is_ours
 from scoreledger.runner.exchange.foreign_job import ForeignJob, told_apart
 from scoreledger.runner.exchange.harbor_import import read_job
-from scoreledger.runner.exchange.recorder import Recorded, Recorder
+from scoreledger.runner.exchange.import_recorder import Recorded, Recorder
 from scoreledger.runner.exchange.tide_import import open_store
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.text import counted

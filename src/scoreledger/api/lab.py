@@ -21,12 +21,12 @@ from scoreledger.api.lab_calls import (
     wait_for,
     warn_user,
 )
+from scoreledger.api.open_tables import When, open_database
 from scoreledger.api.plans import CallPlanner, plan_fork, plan_sweep
 from scoreledger.api.run import Row, RunObserver, as_row, cancel_episodes, resume_sweeps, run_plan
 from scoreledger.api.shared_session import SharedSession
 from scoreledger.api.snapshots import diff_snapshots, write_snapshot
-from scoreledger.api.tables import When, open_database
-from scoreledger.api.trust import set_trust
+from scoreledger.api.trust_folder import set_trust
 from scoreledger.api.verify import (
     Given,
     Verification,
@@ -43,7 +43,7 @@ from scoreledger.lab.reader import Source
 from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
 from scoreledger.ledger.events import Event, episode_chain
 from scoreledger.ledger.fold.lookup import find_episode
-from scoreledger.ledger.fold.sweep_groups import PYTHON_RUN
+from scoreledger.ledger.fold.sweep_membership import PYTHON_RUN
 from scoreledger.ledger.trees.manifest import Change
 from scoreledger.runner.budget import BudgetLike, as_budget
 from scoreledger.runner.episode.executor_interface import Executor, PlannedEpisode
@@ -295,7 +295,7 @@ class Lab:
         self, kind: str | None = None, *, as_of: When = None, reward: str | None = None
     ) -> "DataFrame":
         """A row for each "episode", for each submission ("trace"), or by default for both."""
-        from scoreledger.projections.dataframes import results_frame
+        from scoreledger.projections.results_frame import results_frame
 
         return results_frame(self._database_or_empty(as_of, reward), kind)
 
@@ -355,7 +355,7 @@ class Lab:
         self, episodes: Texts, *, reason: str, author: str | None = None, settle: bool = False
     ) -> list[str]:
         """Marks results as disputed. They still count. Gives the episodes' ids."""
-        from scoreledger.api.corrections import dispute
+        from scoreledger.api.dispute_and_exclude import dispute
 
         names = as_texts("episodes", episodes)
         return call(dispute, self._folder, names, reason=reason, author=author, settle=settle)
@@ -364,7 +364,7 @@ class Lab:
         self, episodes: Texts, *, reason: str, author: str | None = None, undo: bool = False
     ) -> list[str]:
         """Takes results out of every mean. Gives the ids of the episodes that this changed."""
-        from scoreledger.api.corrections import exclude
+        from scoreledger.api.dispute_and_exclude import exclude
 
         names = as_texts("episodes", episodes)
         return call(exclude, self._folder, names, reason=reason, author=author, undo=undo).changed

@@ -11,7 +11,7 @@ from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode
 from scoreledger.ledger.records import Spool
 from scoreledger.ledger.sql import literal
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.query_result import Rows
 from scoreledger.runner.concurrency import run_blocking
 
 if TYPE_CHECKING:

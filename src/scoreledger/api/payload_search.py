@@ -12,12 +12,12 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.blob_references import HIDDEN_FIELDS
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.replay_state import Replay
 from scoreledger.ledger.salted_payloads import PayloadReader
 from scoreledger.ledger.traces import Expander, unpack, unpacked_lines
 from scoreledger.ledger.trees.file_names import decode_name, encode_name
 from scoreledger.ledger.trees.manifest import Entry, read_page, read_root
-from scoreledger.runner.agents.description import AgentRecord
+from scoreledger.runner.agents.from_settings import AgentRecord
 from scoreledger.runner.traces.files import is_record_file
 
 # What a payload is, by the field of an event that names it.

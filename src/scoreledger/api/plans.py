@@ -18,8 +18,8 @@ from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
 from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode
-from scoreledger.projections.rows import Record
-from scoreledger.runner.agents.description import Agent
+from scoreledger.projections.query_result import Record
+from scoreledger.runner.agents.from_settings import Agent
 from scoreledger.runner.budget import Budget, BudgetLike, as_budget
 from scoreledger.runner.episode.executor_interface import Executor, PlannedEpisode
 from scoreledger.runner.executors.selection import ExecutorChoice

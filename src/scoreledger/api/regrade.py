@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from scoreledger.api.corrections import author_and_reason, new_request_id
+from scoreledger.api.dispute_and_exclude import author_and_reason, new_request_id
 from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
 from scoreledger.lab.folder import LabFolder
@@ -19,9 +19,9 @@ from scoreledger.ledger.fold.episodes import Episode
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episodes, short
 from scoreledger.ledger.fold.tries import Try
-from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.replay_state import Replay
 from scoreledger.ledger.secret_masking import Mask
-from scoreledger.ledger.trees.task_files import TaskFiles
+from scoreledger.ledger.trees.task_from_trees import TaskFiles
 from scoreledger.runner.harbor.host import regrade as harbor
 from scoreledger.runner.lab_session import Session, open_session, services_for
 from scoreledger.runner.planning.log_plan import salt_tasks, store_task

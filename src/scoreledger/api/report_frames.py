@@ -13,7 +13,7 @@ from pandas import DataFrame
 from scoreledger.errors import InputError
 from scoreledger.ledger.canonical_json import plain_json
 from scoreledger.ledger.sql import connect
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.query_result import Rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from scoreledger.api.tables import When, open_database, select
+from scoreledger.api.open_tables import When, open_database, select
 from scoreledger.errors import InputError, did_you_mean
 from scoreledger.ledger.failures.categories import BUILT_IN
 from scoreledger.ledger.sql import literal
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines
+from scoreledger.projections.query_result import Rows
 from scoreledger.projections.remedy_ranking import remedies
 from scoreledger.projections.report import episode_report, trace_report
-from scoreledger.projections.rows import Rows
 from scoreledger.projections.selection import Selection
 
 _BUILT_IN_KINDS = {"episode": episode_report, "trace": trace_report, "headline": headlines}

@@ -18,7 +18,7 @@ from scoreledger.ledger.end_causes import OUTAGES
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.failures.categories import counts_against_agent
 from scoreledger.ledger.fold.lookup import find_sweeps, short
-from scoreledger.ledger.fold.sweep_groups import sweep_names
+from scoreledger.ledger.fold.sweep_membership import sweep_names
 from scoreledger.runner.cancel_episodes import cancel, episodes_to_cancel
 from scoreledger.runner.lab_session import Session, open_session, services_for
 from scoreledger.runner.planning.from_log import LogPlanner, episodes_left, is_cut_off_import

@@ -15,9 +15,9 @@ from scoreledger.lab.reader import Source
 from scoreledger.ledger.bundle.contents import other_attempts
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.projections.database import Database
+from scoreledger.projections.query_result import Record
 from scoreledger.projections.report import make_groups
-from scoreledger.projections.rows import Record
-from scoreledger.runner.agents.description import AgentRecord
+from scoreledger.runner.agents.from_settings import AgentRecord
 from scoreledger.runner.concurrency import run_blocking
 
 CHECKPOINT_FILE = "checkpoint.txt"

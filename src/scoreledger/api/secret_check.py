@@ -13,7 +13,7 @@ from scoreledger.api.verify import short_ids
 from scoreledger.errors import InputError, ScoreledgerError
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.replay_state import Replay
 from scoreledger.ledger.secret_detection import CONTEXT_BYTES, find_secrets
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.agents.secrets import Scrubber

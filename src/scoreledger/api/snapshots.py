@@ -17,7 +17,7 @@ from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import find_episode, find_snapshot
 from scoreledger.ledger.trees.manifest import Change, changes, read_manifest
 from scoreledger.ledger.trees.restore import restore_tree
-from scoreledger.ledger.trees.size_limits import LeftOut
+from scoreledger.ledger.trees.trim_to_limits import LeftOut
 from scoreledger.text import counted
 
 

@@ -21,7 +21,7 @@ from scoreledger.ledger.events import sweep_chain
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.public_keys import PublicKey
-from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.replay_state import Replay
 from scoreledger.text import counted, listed, printable, utc_time
 
 type Given = str | os.PathLike[str] | None  # a text, or the file that holds it

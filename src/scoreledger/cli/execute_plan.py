@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from scoreledger.api.cluster import DetachedSweep, detach_plan, why_waiting
 from scoreledger.api.plans import Preview, preview
 from scoreledger.api.run import RunObserver, RunResult, run_plan
-from scoreledger.api.trust import require_trust
+from scoreledger.api.trust_folder import require_trust
 from scoreledger.cli.options import DEFAULT_LAB, Format, check_labels
 from scoreledger.cli.render.output import is_for_people, say, show, warn
 from scoreledger.cli.render.progress import ProgressLines
@@ -21,7 +21,7 @@ from scoreledger.lab.location import RemoteLab, lab_at, shared_lab
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.query_result import Rows
 from scoreledger.runner.agents.secrets import variables_of_env
 from scoreledger.runner.lab_session import Session, open_session, services_for
 from scoreledger.runner.planning.plan import Plan, check_machine

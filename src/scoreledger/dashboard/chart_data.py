@@ -5,8 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from scoreledger.projections.query_result import Record
 from scoreledger.projections.report import AGENT_SETUP, BUDGET
-from scoreledger.projections.rows import Record
 
 MOST_SERIES = 12
 MOST_POINTS = 300

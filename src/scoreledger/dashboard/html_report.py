@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from scoreledger.api.episode_payloads import EpisodeReader
 from scoreledger.api.score_card import audit_instructions
+from scoreledger.dashboard.page_context import Axis, Context, Page, Route, lab_name
 from scoreledger.dashboard.pages import episode, submission
-from scoreledger.dashboard.pages.timeline import Timeline, abridged_timelines
+from scoreledger.dashboard.pages.episode_timeline import Timeline, abridged_timelines
 from scoreledger.dashboard.render import CONTENT_POLICY, PAGES, asset, render
-from scoreledger.dashboard.routes import Axis, Context, Page, Route, lab_name
 from scoreledger.lab.reader import Source
 from scoreledger.projections.database import Database
-from scoreledger.projections.rows import Record
+from scoreledger.projections.query_result import Record
 from scoreledger.projections.selection import Selection
 
 MOST_EPISODES = 200

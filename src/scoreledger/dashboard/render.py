@@ -14,8 +14,8 @@ from markupsafe import Markup
 from scoreledger import text
 from scoreledger.api import display_names
 from scoreledger.dashboard.chart_data import thinned
+from scoreledger.dashboard.page_context import SECTIONS, Context, Page
 from scoreledger.dashboard.pages import budgets, curves, lists, overview, streams
-from scoreledger.dashboard.routes import SECTIONS, Context, Page
 from scoreledger.ledger.fold.lookup import short
 
 PAGES: dict[str, Callable[[Page], Context]] = {

@@ -15,9 +15,16 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from scoreledger.api.episode_payloads import EpisodeReader
+from scoreledger.dashboard.page_context import (
+    SECTIONS,
+    Context,
+    Page,
+    Route,
+    lab_argument,
+    lab_name,
+)
 from scoreledger.dashboard.pages import episode, submission
 from scoreledger.dashboard.render import CONTENT_POLICY, PAGES, asset, render
-from scoreledger.dashboard.routes import SECTIONS, Context, Page, Route, lab_argument, lab_name
 from scoreledger.errors import InputError, ScoreledgerError, system_error
 from scoreledger.ledger.fold.lookup import find_episode, short
 from scoreledger.projections.database import Database, DatabaseWatcher

@@ -15,11 +15,11 @@ from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.blob_references import BlobReferences, WalkResult
 from scoreledger.ledger.bundle import contents
 from scoreledger.ledger.bundle.contents import Disclosure, may_reveal_hidden_data, required_episodes
-from scoreledger.ledger.bundle.excerpts import ExcerptProver, is_shown, published_size
+from scoreledger.ledger.bundle.excerpt_proofs import ExcerptProver, is_shown, published_size
 from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import Record, Spool
-from scoreledger.ledger.replay import Replay
+from scoreledger.ledger.replay_state import Replay
 from scoreledger.ledger.salted_payloads import PayloadReader
 
 

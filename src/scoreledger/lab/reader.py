@@ -20,7 +20,7 @@ from scoreledger.ledger.events import LAB_CHAIN, Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import Head, Record
-from scoreledger.ledger.replay import Replay, ReplayState, Visit
+from scoreledger.ledger.replay_state import Replay, ReplayState, Visit
 from scoreledger.ledger.salted_payloads import BlobSource, PayloadReader
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore

@@ -10,9 +10,9 @@ from scoreledger.ledger.blob_references import HIDDEN_FIELDS, BlobReferences, Wa
 from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.replay import Replay, Visit
+from scoreledger.ledger.replay_state import Replay, Visit
 from scoreledger.ledger.salted_payloads import PayloadReader
-from scoreledger.ledger.trees.task_files import has_its_digest
+from scoreledger.ledger.trees.task_from_trees import has_its_digest
 
 
 @dataclass(frozen=True)

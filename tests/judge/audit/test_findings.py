@@ -1,8 +1,8 @@
 import pytest
 
 from scoreledger.judge.audit.findings import compare, runtime_difference
+from scoreledger.judge.logged_submissions import LoggedScore
 from scoreledger.judge.scoring.scorer import Judgement
-from scoreledger.judge.submissions_to_rescore import LoggedScore
 from scoreledger.ledger.events import Notes
 
 

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scoreledger.judge.cluster.leases import PartitionTable
+from scoreledger.judge.cluster.partition_leases import PartitionTable
 from scoreledger.ledger.store.names import PARTITIONS
 
 STEPS = st.tuples(st.sampled_from("abcd"), st.sampled_from(["beat", "beat", "settle", "die"]))

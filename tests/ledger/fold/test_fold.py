@@ -5,7 +5,7 @@ from scoreledger.errors import VerificationError
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.episode_spec import Limits, Pacing, Place, RetryPolicy
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.fold.sweep_groups import sweep_groups
+from scoreledger.ledger.fold.sweep_membership import sweep_groups
 from tests.support.logs import NOTES, SPEC, Log, graded, started, submission, verdict
 
 BEGUN = [started(), ev.AgentStarted(0)]

@@ -7,7 +7,7 @@ import pytest
 from scoreledger import InputError, Lab
 from scoreledger.ledger.sql import connect
 from scoreledger.projections.custom.tables import CustomTables
-from scoreledger.projections.tables.catalog import Catalog
+from scoreledger.projections.tables.lazy_tables import Catalog
 from tests.support.golden import unpack_lab
 from tests.support.project import REPOSITORY
 

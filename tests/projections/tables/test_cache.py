@@ -11,7 +11,7 @@ from scoreledger.api.verify import open_source
 from scoreledger.lab import reader
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import Source
-from scoreledger.ledger.replay import ReplayState
+from scoreledger.ledger.replay_state import ReplayState
 from scoreledger.ledger.sql import connect
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from scoreledger.errors import InputError
-from scoreledger.runner.agents.description import describe_agent
 from scoreledger.runner.agents.from_log import launcher_for_resume
+from scoreledger.runner.agents.from_settings import describe_agent
 from tests.support.planted import generated, leaks, shapes
 from tests.support.processes import until
 

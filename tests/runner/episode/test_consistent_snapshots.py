@@ -11,7 +11,7 @@ import pytest
 
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.trees.manifest import read_manifest
-from scoreledger.runner.episode.processes import paused
+from scoreledger.runner.episode.pause_and_kill import paused
 from tests.support.processes import leftovers, until
 from tests.support.sandboxes import Ground, skip_unless_available, until_best
 
@@ -114,7 +114,7 @@ async def test_a_pause_takes_only_the_agent_and_leaves_what_it_had_stopped(tmp_p
 def test_a_runner_that_is_killed_in_a_pause_leaves_nothing_stopped(tmp_path, sleepers):
     script = f"""if True:
         import asyncio, pathlib
-        from scoreledger.runner.episode.processes import paused
+        from scoreledger.runner.episode.pause_and_kill import paused
         async def main():
             async with paused(pathlib.Path({str(tmp_path)!r})):
                 await asyncio.sleep(600)

@@ -9,7 +9,7 @@ import pytest
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.runner.exchange.find_jobs import discover
 from scoreledger.runner.exchange.harbor_import import read_job
-from scoreledger.runner.exchange.recorder import TrialMatcher
+from scoreledger.runner.exchange.import_recorder import TrialMatcher
 from tests.support.jobs import Job, write
 
 with_and_without_ids = pytest.mark.parametrize("has_ids", [True, False])

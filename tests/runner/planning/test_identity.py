@@ -1,7 +1,7 @@
 import pytest
 
 from scoreledger import HarborExecutor
-from scoreledger.runner.agents.description import describe_agent
+from scoreledger.runner.agents.from_settings import describe_agent
 
 
 def test_a_simulated_result_never_stands_in_for_a_real_one(project):

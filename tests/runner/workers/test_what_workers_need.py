@@ -6,8 +6,8 @@ import pytest
 
 from scoreledger.errors import InputError
 from scoreledger.ledger.secret_masking import Mask
-from scoreledger.runner.agents.description import describe_agent
 from scoreledger.runner.agents.from_log import launcher_on_worker
+from scoreledger.runner.agents.from_settings import describe_agent
 from scoreledger.runner.tasks.task import load_task
 from scoreledger.runner.workers.queue_sweep import gpu_task_digests
 

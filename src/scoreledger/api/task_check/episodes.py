@@ -14,7 +14,12 @@ from harbor.models.task.task import Task as HarborTask
 from pydantic import ValidationError
 
 from scoreledger.api.task_check import leaks
-from scoreledger.api.task_check.checks import CHECKS_FILE, Findings, exactly, read_checks_file
+from scoreledger.api.task_check.declared_checks import (
+    CHECKS_FILE,
+    Findings,
+    exactly,
+    read_checks_file,
+)
 from scoreledger.api.task_check.scorers import REPEATABLE, note_cheat
 from scoreledger.errors import InputError
 from scoreledger.judge.audit.findings import agrees

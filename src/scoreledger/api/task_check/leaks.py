@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from scoreledger.api.task_check.checks import CHECKS_FILE, ChecksFile
+from scoreledger.api.task_check.declared_checks import CHECKS_FILE, ChecksFile
 from scoreledger.files import read_text
 from scoreledger.runner.tasks.task import Task, copied_by_dockerfile, matches
 

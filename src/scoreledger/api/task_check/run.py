@@ -9,18 +9,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from scoreledger.api.run import RunObserver, run_plan
-from scoreledger.api.task_check.checks import Finding, Findings
+from scoreledger.api.task_check.declared_checks import Finding, Findings
 from scoreledger.api.task_check.episodes import NOTHING, REFERENCE, CheckedTask, EpisodeEnd
 from scoreledger.api.task_check.scorers import REPEATABLE, Scorers
 from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
-from scoreledger.judge.submissions_to_rescore import History
+from scoreledger.judge.logged_submissions import History
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import lab_at
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.episode_spec import EpisodeSpec, Pacing, RetryPolicy
-from scoreledger.ledger.replay import Replay
-from scoreledger.ledger.trees.task_files import TaskFiles
+from scoreledger.ledger.replay_state import Replay
+from scoreledger.ledger.trees.task_from_trees import TaskFiles
 from scoreledger.projections.database import Database
 from scoreledger.runner.episode.executor_interface import PlannedEpisode
 from scoreledger.runner.executors.selection import ExecutorChoice

@@ -8,7 +8,7 @@ import typer
 from scoreledger.cli import options as o
 from scoreledger.cli.render.output import say, show, warn
 from scoreledger.errors import InputError
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.query_result import Rows
 from scoreledger.text import counted, number, printable
 
 Episodes = Annotated[
@@ -38,7 +38,7 @@ def dispute(
       scoreledger dispute 5d6708cc --reason "a circle lies outside the square"
       scoreledger dispute 5d6708cc --settle --reason "upheld"
     """
-    from scoreledger.api import corrections as api
+    from scoreledger.api import dispute_and_exclude as api
     from scoreledger.lab.location import lab_at
 
     ids = api.dispute(lab_at(lab), episodes, reason=reason, author=author, settle=settle)
@@ -60,7 +60,7 @@ def exclude(
       scoreledger exclude 5d6708cc --reason "the agent read the answers"
       scoreledger exclude 5d6708cc --undo --reason "it did not"
     """
-    from scoreledger.api import corrections as api
+    from scoreledger.api import dispute_and_exclude as api
     from scoreledger.lab.location import lab_at
 
     result = api.exclude(lab_at(lab), episodes, reason=reason, author=author, undo=undo)

@@ -11,7 +11,7 @@ import typer
 from scoreledger.cli import options as o
 from scoreledger.cli.render.output import say, show
 from scoreledger.errors import InputError
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.query_result import Rows
 from scoreledger.text import counted
 
 
@@ -171,7 +171,7 @@ def trust(
       scoreledger trust
       scoreledger trust --lab from-ana --undo
     """
-    from scoreledger.api.trust import set_trust
+    from scoreledger.api.trust_folder import set_trust
 
     root = set_trust(lab, undo=undo)
     if undo:

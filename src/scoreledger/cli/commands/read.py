@@ -57,7 +57,7 @@ def status(
         show_workers(ask_cluster(lab), output)
         return
     from scoreledger.api import reports as api
-    from scoreledger.api.tables import open_database
+    from scoreledger.api.open_tables import open_database
 
     found = api.status(open_database(lab, warn=warn), name, episodes=episodes)
     show_status(found, output)
@@ -131,7 +131,7 @@ def report(
         )
         if form == ReportFormat.HTML:
             from scoreledger.dashboard.html_report import html_report
-            from scoreledger.dashboard.routes import Route
+            from scoreledger.dashboard.page_context import Route
 
             home = Route(sweep=sweep, tag=tags, by=splits)
             sys.stdout.buffer.write(html_report(Source.at(lab), found.database, home).encode())
@@ -199,7 +199,7 @@ def compare(
       scoreledger compare last-week last-night
       scoreledger compare nightly,agent=codex nightly,agent=steady --tasks
     """
-    from scoreledger.api.tables import open_database
+    from scoreledger.api.open_tables import open_database
     from scoreledger.cli.render.report import comparison_layout
     from scoreledger.projections import comparison
 
@@ -229,7 +229,7 @@ def sql(
       scoreledger sql "select agent, avg(reward) from episodes group by all"
       scoreledger sql - --format csv < query.sql
     """
-    from scoreledger.api.tables import open_database
+    from scoreledger.api.open_tables import open_database
     from scoreledger.files import decode_text
 
     if query == "-":
@@ -260,7 +260,7 @@ def log(
       scoreledger log --follow
     """
     from scoreledger.api.log import events, follow_events, signed_records
-    from scoreledger.api.tables import open_database
+    from scoreledger.api.open_tables import open_database
     from scoreledger.cli.render.events import event_lines, print_followed
 
     if follow and (raw or as_of):

@@ -50,7 +50,7 @@ def _run_tasks(
     """What `run` and `stream` both do. Its keyword-only parameters are the options of both."""
     from scoreledger.api.plans import plan_tasks
     from scoreledger.cli.execute_plan import execute_plan
-    from scoreledger.ledger.fold.sweep_groups import PLAIN_RUN
+    from scoreledger.ledger.fold.sweep_membership import PLAIN_RUN
     from scoreledger.runner.budget import Budget
     from scoreledger.runner.executors.selection import ExecutorChoice
 

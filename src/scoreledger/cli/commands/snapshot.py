@@ -8,7 +8,7 @@ import typer
 
 from scoreledger.cli import options as o
 from scoreledger.cli.render.output import say, show
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.query_result import Rows
 from scoreledger.text import counted
 
 

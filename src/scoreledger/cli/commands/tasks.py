@@ -8,7 +8,7 @@ import typer
 
 from scoreledger.cli import options as o
 from scoreledger.cli.render.output import is_for_people, say, show, warn
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.query_result import Rows
 from scoreledger.text import counted
 
 
@@ -124,7 +124,7 @@ def check(
       scoreledger task check my-task
       scoreledger task check 'circle-*' --env bubblewrap
     """
-    from scoreledger.api.task_check.checks import Finding
+    from scoreledger.api.task_check.declared_checks import Finding
     from scoreledger.api.task_check.run import TaskCheck
     from scoreledger.cli.signals import INTERRUPTED, until_interrupted
     from scoreledger.runner.executors.selection import ExecutorChoice

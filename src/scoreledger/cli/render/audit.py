@@ -11,7 +11,7 @@ from scoreledger.cli.render.output import as_markdown, say, show, without_empty_
 from scoreledger.judge.audit.findings import Finding, Grading
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.projections.rows import Rows
+from scoreledger.projections.query_result import Rows
 
 _MAX_ROWS_ALONE = 200  # of an episode's scores, where it is the only one
 _MAX_ROWS_AMONG_OTHERS = 8

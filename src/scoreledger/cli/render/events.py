@@ -8,7 +8,7 @@ from scoreledger import text
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.output import json_lines, markdown_line, print_csv_lines
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.projections.rows import Record, Rows
+from scoreledger.projections.query_result import Record, Rows
 
 _COLUMNS = ("seq", "time (UTC)", "chain", "type", "detail")
 _FOLLOWED_LINE = "{:>7}  {:<19}  {:<16}  {:<20}  {}"  # fixed, since later rows cannot be measured

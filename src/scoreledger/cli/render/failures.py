@@ -6,8 +6,8 @@ from scoreledger.api.reports import Failures
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.output import say, show, show_heading, show_paragraph
 from scoreledger.ledger.fold.lookup import short
+from scoreledger.projections.query_result import Record, Rows
 from scoreledger.projections.remedy_ranking import METHOD
-from scoreledger.projections.rows import Record, Rows
 
 _EPISODES_SHOWN = 20  # of each category
 _EVIDENCE_CHARS = 110

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from scoreledger.cli.options import Format
 from scoreledger.errors import InputError
-from scoreledger.projections.rows import Record, Rows
+from scoreledger.projections.query_result import Record, Rows
 from scoreledger.text import CONTROL_CHARACTER, cell, is_number, printable, spreadsheet_cell
 
 _ZIP_MAGIC = b"PK\x03\x04"

@@ -7,8 +7,8 @@ from scoreledger.api.display_names import headline_titles, name_columns
 from scoreledger.api.reports import Report
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.output import is_for_people, show, show_heading, table_of, warn
+from scoreledger.projections.query_result import Record, Rows
 from scoreledger.projections.report import GROUP, NO_PRIMARY
-from scoreledger.projections.rows import Record, Rows
 
 _PROJECTION_ROWS_SHOWN = 20
 _SIGNIFICANT_P = 0.05

@@ -14,7 +14,7 @@ from scoreledger.cli.render.output import as_markdown, show, table_of, without_e
 from scoreledger.cli.render.report import show_projections, show_report
 from scoreledger.dashboard.pages.submission import readable
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.projections.rows import Record, Rows
+from scoreledger.projections.query_result import Record, Rows
 
 _QUOTED_CHARS = 2000
 

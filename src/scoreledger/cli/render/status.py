@@ -7,7 +7,7 @@ from scoreledger.api.display_names import name_columns
 from scoreledger.cli.options import Format
 from scoreledger.cli.render.output import show, show_heading, table_of, warn, without_empty_columns
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.projections.rows import Record, Rows
+from scoreledger.projections.query_result import Record, Rows
 
 if TYPE_CHECKING:  # each takes a while to import, and a command needs only one
     from scoreledger.api.cluster import Cluster

@@ -6,9 +6,9 @@ from itertools import groupby
 from scoreledger import text
 from scoreledger.api import display_names
 from scoreledger.dashboard.chart_data import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
-from scoreledger.dashboard.routes import Context, Page
+from scoreledger.dashboard.page_context import Context, Page
+from scoreledger.projections.query_result import Record
 from scoreledger.projections.report import BUDGET, GROUP_LABELS, make_groups
-from scoreledger.projections.rows import Record
 
 # Panel 0 is over several tasks, and each other panel is of one.
 _SCALED = """

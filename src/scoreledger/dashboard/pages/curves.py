@@ -17,10 +17,10 @@ from scoreledger.dashboard.chart_data import (
     thinned,
     time_unit,
 )
-from scoreledger.dashboard.routes import Axis, Context, Page
+from scoreledger.dashboard.page_context import Axis, Context, Page
 from scoreledger.projections.database import Database
+from scoreledger.projections.query_result import Record
 from scoreledger.projections.report import GROUP_LABELS, make_groups
-from scoreledger.projections.rows import Record
 
 _AXIS_TITLES = {"submissions": "Submissions", "tokens": "Tokens used", "dollars": "Dollars spent"}
 _USED = {

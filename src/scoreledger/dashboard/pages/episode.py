@@ -5,13 +5,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from scoreledger.dashboard.chart_data import Chart, Series, time_unit
-from scoreledger.dashboard.pages.timeline import Timeline, in_words, timeline_page
-from scoreledger.dashboard.routes import Context, Page, Pager, lab_argument
+from scoreledger.dashboard.page_context import Context, Page, Pager, lab_argument
+from scoreledger.dashboard.pages.episode_timeline import Timeline, in_words, timeline_page
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.fold.lookup import find_episode, short
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
-from scoreledger.projections.rows import Record
+from scoreledger.projections.query_result import Record
 
 MOST_DOTS = 1000
 MOST_ENTRY_CHARS = 8000

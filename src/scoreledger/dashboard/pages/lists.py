@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from scoreledger.api import display_names
-from scoreledger.dashboard.routes import Context, Page, Pager
+from scoreledger.dashboard.page_context import Context, Page, Pager
 from scoreledger.ledger.sql import identifier, literal, literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import make_headline_episodes
+from scoreledger.projections.query_result import Record
 from scoreledger.projections.remedy_ranking import METHOD, remedies
 from scoreledger.projections.report import BUDGET
-from scoreledger.projections.rows import Record
 from scoreledger.projections.selection import Selection
 
 

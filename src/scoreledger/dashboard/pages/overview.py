@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from scoreledger import text
 from scoreledger.api import display_names
+from scoreledger.dashboard.page_context import Context, Page
 from scoreledger.dashboard.pages.lists import episode_rows
-from scoreledger.dashboard.routes import Context, Page
 from scoreledger.ledger.fold.lookup import find_sweeps
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import COUNTS, LABELS, ORDER, make_headline_episodes
+from scoreledger.projections.query_result import Record
 from scoreledger.projections.report import BUDGET, USAGE_TOTALS
-from scoreledger.projections.rows import Record
 from scoreledger.projections.selection import Selection
 from scoreledger.projections.status import sweep_status
 

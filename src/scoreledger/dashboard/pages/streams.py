@@ -6,10 +6,10 @@ from typing import NamedTuple
 from scoreledger import text
 from scoreledger.api import display_names
 from scoreledger.dashboard.chart_data import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
-from scoreledger.dashboard.routes import Context, Page
+from scoreledger.dashboard.page_context import Context, Page
 from scoreledger.projections.database import Database
+from scoreledger.projections.query_result import Record
 from scoreledger.projections.report import AGENT_SETUP, BUDGET, GROUP_LABELS, make_groups
-from scoreledger.projections.rows import Record
 
 _MOST_TASK_TICKS = 12
 _TERMS = f"hash(task, task_digest, regraded_by, {', '.join((*AGENT_SETUP, *BUDGET))})"

@@ -8,13 +8,13 @@ from hashlib import sha256
 from typing import Literal, NamedTuple
 
 from scoreledger.api.episode_payloads import Contents, EpisodeReader
-from scoreledger.dashboard.routes import Context, Page
+from scoreledger.dashboard.page_context import Context, Page
 from scoreledger.errors import InputError
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.fold.lookup import find_episode, short
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
-from scoreledger.projections.rows import Record
+from scoreledger.projections.query_result import Record
 
 MOST_CHARS = 200_000
 _MOST_SHOWN_BYTES = 32 * 2**20

@@ -6,7 +6,7 @@ import msgspec
 
 from scoreledger.ledger.events import Usage
 from scoreledger.runner.harbor.protocol import ReportUsage
-from scoreledger.runner.harbor.trial.progress import TrialProgress
+from scoreledger.runner.harbor.trial.resume_state import TrialProgress
 
 
 def test_stored_progress_keeps_its_file_and_its_fields(tmp_path):

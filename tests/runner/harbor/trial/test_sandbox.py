@@ -13,7 +13,7 @@ from scoreledger.runner.environments.docker.environment import (
 )
 from scoreledger.runner.environments.tunnel import SOCKET_FOLDER
 from scoreledger.runner.harbor.protocol import INTERRUPT
-from scoreledger.runner.harbor.trial.progress import TrialProgress
+from scoreledger.runner.harbor.trial.resume_state import TrialProgress
 from scoreledger.runner.harbor.trial.sandbox import TrialSandbox
 
 

@@ -6,11 +6,11 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from scoreledger import text
-from scoreledger.dashboard.routes import Kind
+from scoreledger.dashboard.page_context import Kind
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
-from scoreledger.projections.rows import Record
+from scoreledger.projections.query_result import Record
 
 _SUMMARY_CHARS = 160
 _CAUSES = {

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scoreledger.ledger.trees import capture, size_limits
+from scoreledger.ledger.trees import capture, trim_to_limits
 from scoreledger.ledger.trees import capture as listing
-from scoreledger.ledger.trees.size_limits import select
+from scoreledger.ledger.trees.trim_to_limits import select
 from tests.ledger.trees.test_capture import Blobs, reader_of
 
 SOURCE = {"main.py": 900, "app/src/deep/model.py": 800, "app/README": 700}
@@ -39,7 +39,7 @@ def many(pattern, count, size):
     ],
 )
 def test_no_bulk_pushes_out_the_source(monkeypatch, bulk):
-    monkeypatch.setattr(size_limits, "MAX_ENTRIES", 100)
+    monkeypatch.setattr(trim_to_limits, "MAX_ENTRIES", 100)
     kept, left_out = select(with_folders(bulk | SOURCE), 10_000, {})
     assert kept >= SOURCE.keys()
     assert left_out

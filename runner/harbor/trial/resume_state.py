@@ -7,7 +7,7 @@ import msgspec
 from scoreledger.files import remove_folder, replace_file
 from scoreledger.judge.protocol import Ending
 from scoreledger.runner.environments.transfer import Owners
-from scoreledger.runner.harbor.internals import TerminusState
+from scoreledger.runner.harbor.private_api import TerminusState
 
 _FILE = "bookmark.json"
 

@@ -6,8 +6,8 @@ from scoreledger.errors import InputError
 from scoreledger.judge import outcomes
 from scoreledger.judge import protocol as p
 from scoreledger.judge.episode_context import EpisodeContext
+from scoreledger.judge.logged_submissions import History, LoggedSubmission
 from scoreledger.judge.scoring.scorer import Judgement, Scorer
-from scoreledger.judge.submissions_to_rescore import History, LoggedSubmission
 from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import events as ev
 from scoreledger.ledger import fault_injection

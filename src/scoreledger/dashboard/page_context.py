@@ -12,8 +12,8 @@ from urllib.parse import quote, urlencode
 import msgspec
 from msgspec.structs import replace
 
+from scoreledger.api.open_tables import select, tag_values
 from scoreledger.api.reports import Report
-from scoreledger.api.tables import select, tag_values
 from scoreledger.errors import InputError
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import Source

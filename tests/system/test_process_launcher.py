@@ -7,7 +7,7 @@ import threading
 import psutil
 import pytest
 
-from scoreledger.system.process_trees import ForkServerClient
+from scoreledger.system.process_launcher import ForkServerClient
 from tests.support.processes import until
 
 PATH = {"PATH": os.defpath}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scoreledger.ledger import attempt_series
+from scoreledger.ledger import attempt_proofs
 
 EXAMPLES = [
     (
@@ -18,27 +18,27 @@ EXAMPLES = [
         "d7f2fea45c92a465301b3bbf5e3e54ddf2d935be3b67926da3ef39226bbc355bdc9850112c8f4b02",
     ),
 ]
-KEY = attempt_series.VrfKey(bytes(range(32)))
+KEY = attempt_proofs.VrfKey(bytes(range(32)))
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=["16", "17"])
 def test_the_rfcs_examples(example):
     seed, message, proof = map(bytes.fromhex, example)
-    key = attempt_series.VrfKey(seed)
+    key = attempt_proofs.VrfKey(seed)
     assert key.prove(message) == proof
-    assert attempt_series.is_proof(key.public, message, proof)
+    assert attempt_proofs.is_proof(key.public, message, proof)
 
 
 def test_no_bit_of_a_proof_or_a_key_can_change():
     whole = KEY.public + KEY.prove(b"message")
     for bit in range(len(whole) * 8):
         changed = (int.from_bytes(whole) ^ 1 << bit).to_bytes(len(whole))
-        assert not attempt_series.is_proof(changed[:32], b"message", changed[32:])
+        assert not attempt_proofs.is_proof(changed[:32], b"message", changed[32:])
 
 
 def test_a_proof_is_of_one_message_and_a_weak_key_proves_nothing():
     proof, identity = KEY.prove(b"message"), b"\1" + bytes(31)
-    assert not attempt_series.is_proof(KEY.public, b"another", proof)
-    assert not attempt_series.is_proof(KEY.public, b"message", proof[:-1])
-    assert not attempt_series.is_proof(b"", b"message", proof)
-    assert not attempt_series.is_proof(identity, b"message", identity + proof[32:])
+    assert not attempt_proofs.is_proof(KEY.public, b"another", proof)
+    assert not attempt_proofs.is_proof(KEY.public, b"message", proof[:-1])
+    assert not attempt_proofs.is_proof(b"", b"message", proof)
+    assert not attempt_proofs.is_proof(identity, b"message", identity + proof[32:])

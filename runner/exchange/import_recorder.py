@@ -15,8 +15,8 @@ from scoreledger.ledger.canonical_json import digest
 from scoreledger.ledger.episode_spec import EpisodeSpec, Pacing, RetryPolicy
 from scoreledger.ledger.events import AgentEnded, EpisodeImported, ImportedJob, SweepPlanned, Usage
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.fold.sweep_groups import job_key, job_key_of, sweep_groups
-from scoreledger.runner.agents.description import AgentRecord
+from scoreledger.ledger.fold.sweep_membership import job_key, job_key_of, sweep_groups
+from scoreledger.runner.agents.from_settings import AgentRecord
 from scoreledger.runner.exchange.foreign_job import ForeignJob, ForeignTrial
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.planning.log_plan import log_specs, store_agent

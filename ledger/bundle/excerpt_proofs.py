@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache, partial
 
 from scoreledger.errors import VerificationError
-from scoreledger.ledger import attempt_series
+from scoreledger.ledger import attempt_proofs
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.bundle import contents
 from scoreledger.ledger.bundle.contents import Excerpt, Inclusion, Stage
@@ -126,13 +126,13 @@ class ExcerptVerifier(LedgerVerifier):
 
     def _check_labels(self) -> None:
         # E. Its episodes have the labels that the lab's VRF gives, and no withheld plan has one.
-        is_proof = cache(partial(attempt_series.is_proof, self._series_key))
+        is_proof = cache(partial(attempt_proofs.is_proof, self._series_key))
         for plan, record in self._plans:
             if plan.proof is None and not self._withheld_labels:
                 continue  # as in format 1, every plan is shown
-            of = attempt_series.series_of(plan.spec)
+            of = attempt_proofs.series_of(plan.spec)
             proof = plan.proof or self._earlier_proofs.get(of, b"")
-            label = attempt_series.label(proof) if is_proof(of.encode(), proof) else None
+            label = attempt_proofs.label(proof) if is_proof(of.encode(), proof) else None
             if label is None or record.envelope.series not in (None, label):
                 raise VerificationError(
                     f"{record.place} lacks the label of its series, so attempts could be hidden"
@@ -142,7 +142,7 @@ class ExcerptVerifier(LedgerVerifier):
                     "an attempt is unreported: the bundle withholds the plan of another attempt "
                     f"of {plan.spec.agent} on {plan.spec.task}"
                 )
-            self._names[plan.spec.id].add(attempt_series.alias(proof, plan.spec.id))
+            self._names[plan.spec.id].add(attempt_proofs.alias(proof, plan.spec.id))
 
     def _heads_of(self, note: Note) -> dict[str, Head]:
         size, heads = note.checkpoint.size, dict[str, Head]()
