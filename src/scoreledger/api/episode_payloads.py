@@ -10,6 +10,7 @@ from scoreledger.ledger.blob_references import BlobReferences
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import Head
+from scoreledger.ledger.salted_payloads import PayloadReader
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
 
@@ -60,7 +61,7 @@ class EpisodeReader:
                     contents[ref] = None
             blobs, withheld = set[str](), set[str]()
             if verify:
-                walked = await references.walk(replay, lambda store, ref: store.source.check(ref))
+                walked = await references.walk(replay, PayloadReader.check)
                 blobs, withheld = walked.blobs, walked.withheld
         keys = list(replay.keys)
         return Payloads(contents, keys, replay.anchor, replay.events, len(blobs), bool(withheld))
