@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from scoreledger import InputError
-from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, write_manifest
 from scoreledger.runner import foreign_json
 from scoreledger.runner.agents.secrets import Scrubber
@@ -20,6 +19,7 @@ from scoreledger.runner.traces.entries import trial_entries
 from scoreledger.runner.traces.files import TRIALS
 from scoreledger.system import docker_images
 from tests.limits.table import lower, nested, row
+from tests.support.blobs import MemoryBlobs
 from tests.support.engine import docker, unique
 from tests.support.jobs import START, Job, exception_info, write
 from tests.support.sandboxes import needs_docker
@@ -143,18 +143,10 @@ def test_lines_of_submissions(tmp_path, limit):
 
 @row("A trial's artifacts, to be verified again")
 async def test_artifacts(tmp_path, limit):
-    stored = {}
-
-    def put(content):
-        stored[ref := Blob.of(content).ref] = content
-        return ref
-
-    async def get(ref):
-        return stored[ref]
-
-    pieces = (put(b"x"),) * (limit // PIECE_BYTES + 2)
-    tree = write_manifest([Entry(f"{TRIALS}/a/artifacts/large", "file", pieces=pieces)], put)
-    replay = SimpleNamespace(blobs=SimpleNamespace(get=get))
+    blobs = MemoryBlobs()
+    pieces = (blobs.put(b"x"),) * (limit // PIECE_BYTES + 2)
+    tree = write_manifest([Entry(f"{TRIALS}/a/artifacts/large", "file", pieces=pieces)], blobs.put)
+    replay = SimpleNamespace(blobs=blobs)
     with pytest.raises(InputError, match=f"over {limit >> 30} GiB"):
         await regrade._restore_trial(replay, SimpleNamespace(session_tree=tree), tmp_path)
 

@@ -2,7 +2,6 @@ import asyncio
 import os
 import stat
 import tempfile
-from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -15,13 +14,10 @@ from scoreledger.ledger.trees import capture
 from scoreledger.ledger.trees.capture import FolderReader
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, write_manifest
 from scoreledger.ledger.trees.restore import restore_tree
+from tests.support.blobs import MemoryBlobs
 
 
-class Blobs(dict):
-    def put(self, content):
-        self[ref := sha256(content).hexdigest()] = content
-        return ref
-
+class Blobs(MemoryBlobs):
     def capture(self, folder, reader=None, max_bytes=2**30):
         reader = reader or reader_of(folder, max_bytes)
         reader.begin()
@@ -31,10 +27,7 @@ class Blobs(dict):
         return capture
 
     def restore(self, tree, folder):
-        async def get(ref):
-            return self[ref]
-
-        return asyncio.run(restore_tree(tree, get, folder))
+        return asyncio.run(restore_tree(tree, self.get, folder))
 
 
 def reader_of(folder, max_bytes=2**30):
@@ -89,7 +82,7 @@ def test_a_link_is_not_followed_and_a_pipe_is_left_out(tmp_path):
     blobs.restore(blobs.capture(tmp_path / "in").tree, tmp_path / "out")
     assert sorted(os.listdir(tmp_path / "out")) == ["large", "link"]
     assert (tmp_path / "out" / "large").read_bytes() == large[0]
-    assert b"not the agent's" not in blobs.values()
+    assert b"not the agent's" not in blobs.stored.values()
 
 
 def test_only_changed_files_are_read_even_if_their_size_and_time_were_kept(tmp_path, monkeypatch):
@@ -101,8 +94,8 @@ def test_only_changed_files_are_read_even_if_their_size_and_time_were_kept(tmp_p
         (folder / "edited").write_bytes(b"new")
         os.utime(folder / "edited", ns=(before.st_atime_ns, before.st_mtime_ns))
     (blobs := Blobs()).capture(folder, earlier)
-    assert b"new" in blobs.values()
-    assert b"same" not in blobs.values()
+    assert b"new" in blobs.stored.values()
+    assert b"same" not in blobs.stored.values()
 
 
 def test_what_an_abandoned_snapshot_read_is_stored_by_the_next(tmp_path, monkeypatch):
@@ -110,7 +103,7 @@ def test_what_an_abandoned_snapshot_read_is_stored_by_the_next(tmp_path, monkeyp
     build(folder := tmp_path / "in", {b"file": (b"content", 0o644)})
     (reader := reader_of(folder)).read(reader.listing(), Blobs().put)
     (blobs := Blobs()).capture(folder, reader)
-    assert b"content" in blobs.values()
+    assert b"content" in blobs.stored.values()
 
 
 @pytest.mark.parametrize(

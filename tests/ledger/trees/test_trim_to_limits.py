@@ -133,4 +133,4 @@ def test_a_write_through_a_memory_map_is_noticed(tmp_path, monkeypatch):
         time.sleep(0.02)  # a tick of the kernel's clock
         memory[:] = b"new"
         (blobs := Blobs()).capture(folder, reader)
-    assert b"new" in blobs.values()
+    assert b"new" in blobs.stored.values()

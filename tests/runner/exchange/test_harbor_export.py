@@ -2,15 +2,14 @@
 
 import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
-from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.trees.manifest import Entry, write_manifest
 from scoreledger.runner.exchange.harbor_export import export_jobs
+from tests.support.blobs import MemoryBlobs
 from tests.support.golden import unpack_lab
 
 FOLDERS = [Entry(path, "folder", 0o755) for path in ("trials", "trials/one")]
@@ -26,24 +25,17 @@ RESULT = {
 
 async def exported_trial(project, entries, result=None):
     """The folder, result and spec of an episode whose session has these entries and result.json."""
-    stored = {}
-
-    def put(content):
-        stored[ref := Blob.of(content).ref] = content
-        return ref
-
-    async def get(ref):
-        return stored[ref]
-
+    blobs = MemoryBlobs()
     if result is not None:
-        entries = [*entries, Entry("trials/one/result.json", "file", 0o644, pieces=(put(result),))]
+        stored = Entry("trials/one/result.json", "file", 0o644, pieces=(blobs.put(result),))
+        entries = [*entries, stored]
     unpack_lab(project)
     async with replay_lab(LabFolder.at(project.lab)) as replay:
         tries = [one.current for one in replay.state.episodes.values() if one.is_sealed]
         for ended in tries:
             ended.session_tree = None
-        tries[0].session_tree = write_manifest(entries, put)
-        changed = replace(replay, blobs=SimpleNamespace(get=get))
+        tries[0].session_tree = write_manifest(entries, blobs.put)
+        changed = replace(replay, blobs=blobs)
         await export_jobs(changed, list(replay.state.sweeps), project.root / "jobs")
     [trial] = project.root.glob(f"jobs/*/*__{tries[0].spec.id[:8]}")
     return trial, json.loads((trial / "result.json").read_text()), tries[0].spec

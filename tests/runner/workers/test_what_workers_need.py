@@ -10,6 +10,7 @@ from scoreledger.runner.agents.from_log import launcher_on_worker
 from scoreledger.runner.agents.from_settings import describe_agent
 from scoreledger.runner.tasks.task import load_task
 from scoreledger.runner.workers.queue_sweep import gpu_task_digests
+from tests.support.blobs import MemoryBlobs
 
 
 @pytest.mark.parametrize(
@@ -39,19 +40,12 @@ def test_a_worker_refuses_an_agent_whose_data_file_differs(project):
 
 
 async def test_a_task_that_asks_docker_for_a_gpu_needs_that_label(project):
-    stored = {}
-
-    def put(content):
-        stored[ref := f"{len(stored):064}"] = content
-        return ref
-
-    async def get(ref):
-        return stored[ref]
+    blobs = MemoryBlobs()
 
     def spec(name, toml, settings=None):
         project.write(f"{name}/instruction.md", "Train.")
         task = load_task(project.write(f"{name}/task.toml", toml).parent)
-        tree = task.write_tree(task.setup_paths(), Mask({}), put)
+        tree = task.write_tree(task.setup_paths(), Mask({}), blobs.put)
         return SimpleNamespace(
             task_digest=name, isolation="docker", settings=settings, setup_tree=tree
         )
@@ -62,4 +56,4 @@ async def test_a_task_that_asks_docker_for_a_gpu_needs_that_label(project):
         spec("given", "", {"environment": {"override_gpus": 2}}),
         spec("denied", "[environment]\ngpus = 1", {"environment": {"override_gpus": 0}}),
     ]
-    assert await gpu_task_digests(SimpleNamespace(get=get), specs) == ("asks", "given")
+    assert await gpu_task_digests(blobs, specs) == ("asks", "given")
