@@ -1,6 +1,6 @@
 """Decides which runner has an episode, and logs what that runner reports until the try is sealed.
 
-Its submissions are handled in `submissions.py`.
+Its submissions are handled in `submissions.py`, and its model calls in `model_calls.py`.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ from collections.abc import Callable
 import msgspec
 
 from scoreledger.errors import InputError
-from scoreledger.judge import corrections, final_grading
+from scoreledger.judge import corrections, final_grading, model_calls
 from scoreledger.judge import protocol as p
 from scoreledger.judge.episode_context import EpisodeContext, TryIndex, hash_token
 from scoreledger.judge.resume_origin import check_resumable, starting_state
@@ -31,7 +31,9 @@ _CHARS_PER_VERDICT = 100
 _REFS_PER_PAGE = 1000
 
 # Each is reached when the request's events are on disk and its reply is not yet sent.
-_COMMIT_POINTS: dict[type, fault_injection.CommitPoint] = {
+_COMMIT_POINTS: dict[type, fault_injection.CommitPoint | fault_injection.CallPoint] = {
+    p.LogCall: "call.logged",
+    p.LogReply: "reply.logged",
     p.ReportUsage: "usage.logged",
     p.LogSnapshot: "snapshot.logged",
     p.End: "episode.sealed",
@@ -124,7 +126,7 @@ class EpisodeHandler:
         token_hash = hash_token(request.token)
         if episode.epoch_is_open and episode.token_hash == token_hash:  # a repeated request
             context.reset_clock()
-            return _opened(episode, context.clock.t)
+            return _opened(context)
         is_withdrawn = not sweep.is_detached or request.detachment != sweep.detachments
         if request.detachment is not None and is_withdrawn:
             return p.Cancelled()
@@ -139,6 +141,8 @@ class EpisodeHandler:
             return _outcome(episode, episode.current)
         if episode.cancelled_at is not None and episode.cancelled_at >= request.revive_before:
             return p.Cancelled()
+        if sweep.has_reached_cap:
+            return p.AtCap()
 
         if self._is_unsealed:
             await context.load()
@@ -160,7 +164,7 @@ class EpisodeHandler:
             context.start_try(start, index)
         context.reset_clock()
         self._background.spawn(self._catch_up())
-        return _opened(episode, context.clock.t)
+        return _opened(context)
 
     async def _answer(self, request: p.EpochRequest) -> p.Reply:
         context, current = self.context, self._episode.current
@@ -170,6 +174,8 @@ class EpisodeHandler:
             case p.AwaitScorer() if not current.ending:
                 why = await self.submissions.start_scorer()
                 return p.NoScorer(why) if why else p.Done()
+            case p.LogCall():
+                return model_calls.stage_call(context, request)
             case p.ListVerdicts():
                 return _verdicts(context.index, request.start)
             case p.ListTrace():
@@ -179,7 +185,7 @@ class EpisodeHandler:
                 return _best(context.index, current)
             case _ if not current.ending:
                 self._stage_report(request)
-        return _standing(self._episode, context.clock.t)
+        return _standing(context)
 
     async def _end(self, request: p.End) -> p.Reply:
         context, ending, current = self.context, request.ending, self._episode.current
@@ -207,6 +213,8 @@ class EpisodeHandler:
                 context.stage_once(name, ev.TrialStarted(t, name, request.setup))
             case p.ReportUsage(request=name):
                 context.stage_once(name, ev.UsageReported(t, name, request.usage))
+            case p.LogReply():
+                model_calls.stage_reply(context, request)
             case p.ReportSubmissions(first=first) if current.spec.evidence != "judged":
                 name = str(first)
                 context.stage_once(name, ev.SubmissionsReported(t, name, first, request.points))
@@ -232,7 +240,8 @@ class EpisodeHandler:
             context.stage_once(trees.request, snapshot, *texts)
 
 
-def _standing(episode: Episode, t: float) -> p.Standing:
+def _standing(context: EpisodeContext) -> p.Standing:
+    episode, sweep, t = context.episode, context.sweep, context.clock.t
     current = episode.current
     return p.Standing(
         t=t,
@@ -244,16 +253,19 @@ def _standing(episode: Episode, t: float) -> p.Standing:
         trace_entries=current.trace_entries,
         spent=current.spent(t),
         cancelled=episode.cancelled_at is not None,
+        calls=current.metering.calls,
+        reported=current.metering.reported,
+        sweep_cap="reached" if sweep.has_reached_cap else "below" if sweep.cap_usd else None,
     )
 
 
-def _opened(episode: Episode, t: float) -> p.Opened:
-    current = episode.current
+def _opened(context: EpisodeContext) -> p.Opened:
+    current = context.episode.current
     return p.Opened(
         spec=current.spec,
         try_number=current.start.try_number,
         resumed=current.resumes > 0,
-        standing=_standing(episode, t),
+        standing=_standing(context),
         work_tree=current.work_tree,
         state_tree=current.state_tree,
         session_tree=current.session_tree,
@@ -263,6 +275,7 @@ def _opened(episode: Episode, t: float) -> p.Opened:
 
 def _outcome(episode: Episode, ended: Try) -> p.Outcome:
     assert ended.ending and ended.sealed_at
+    own_tokens = ended.metering.reported.n_total_tokens
     return p.Outcome(
         **episode.result_of(ended)._asdict(),
         graded=ended.latest_reward,
@@ -272,7 +285,8 @@ def _outcome(episode: Episode, ended: Try) -> p.Outcome:
         try_number=ended.start.try_number,
         submissions=ended.submissions,
         t=ended.t,
-        usage=ended.usage,
+        usage=ended.metering.total,
+        own_tokens=None if own_tokens == ended.usage.n_total_tokens else own_tokens,
         sealed_at=ended.sealed_at,
     )
 

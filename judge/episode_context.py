@@ -17,6 +17,7 @@ from scoreledger.judge.writer import LogWriter
 from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.episode_spec import EpisodeSpec
+from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.salted_payloads import Blob, PayloadReader
@@ -45,6 +46,11 @@ class EpisodeContext:
         """Of the current try, after `load`."""
         assert self._index is not None
         return self._index
+
+    @property
+    def sweep(self) -> Sweep:
+        """That of the latest epoch."""
+        return self.log.state.sweeps[self.episode.sweep_id]
 
     async def load(self) -> None:
         """Reads the current try back from the log, once."""
@@ -135,7 +141,7 @@ class _EpochClock:
         self._now = now
         self._limit = limit
         self._heard_at = now()
-        self._has_stopped = False
+        self._has_stopped = self._was_paused = False
 
     @property
     def silence_sec(self) -> float:
@@ -147,8 +153,10 @@ class _EpochClock:
     def hear(self, fence: p.FencingToken, *, agent_has_started: bool) -> None:
         self._has_stopped |= fence.clock_has_stopped
         now = self._now()
-        elapsed = now - self._heard_at if agent_has_started and not self._has_stopped else 0.0
-        self._heard_at = now
+        # Around a pause, only the runner knows how much of the time was the agent's.
+        stands_still = self._has_stopped or self._was_paused or fence.clock_is_paused
+        elapsed = now - self._heard_at if agent_has_started and not stands_still else 0.0
+        self._heard_at, self._was_paused = now, fence.clock_is_paused
         self.t = max(self.t, min(round(max(self.t + elapsed, fence.t), 6), self._limit))
 
 
@@ -170,6 +178,7 @@ class TryIndex:
         self.submissions: list[IndexedSubmission] = []
         self.by_request: dict[str, IndexedSubmission] = {}
         self.other_requests: set[tuple[str, str]] = set()  # event type and request
+        self.calls: dict[str, int] = {}  # their numbers, by request
         self.trace: list[str] = []  # the refs of its batches
         self._may_count: set[int] = set()
 
@@ -183,6 +192,8 @@ class TryIndex:
             case ev.Verdict():
                 notes = event.payloads.get(body.notes_ref, b"{}")  # it may have been redacted
                 self._note_verdict(body, _decode_notes(notes), state)
+            case ev.ModelRequest():
+                self.calls[body.request] = body.n
             case ev.Trace():
                 self.trace.append(body.entries_ref)
                 self.other_requests.add((body.TYPE, body.request))
@@ -228,6 +239,8 @@ async def _read_index(log: LogWriter, episode_id: str, until: int | None) -> Try
         is_owed = isinstance(event.body, ev.Verdict) and event.body.n in state.unscored
         is_of_try = not isinstance(event.body, ev.EpisodeCancelled | ev.EpisodeRevived)
         if is_of_try and (until is None or event.index <= until or is_owed):
+            if isinstance(event.body, ev.EpisodeResumed):
+                state.metering.resume()
             state.apply(event)
             index.note(event, state)
 

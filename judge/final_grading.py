@@ -43,6 +43,7 @@ def stage_ending(
         reward_valid=ending.reward_valid,
         unverified_step=ending.unverified_step,
         error_policy=ending.error_policy,
+        failed_call=ending.failed_call,
     )
     log.stage(chain, ended, *details)
 

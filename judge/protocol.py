@@ -33,6 +33,7 @@ class FencingToken(msgspec.Struct, frozen=True, array_like=True):
     token: str
     t: float
     clock_has_stopped: bool
+    clock_is_paused: bool = False  # the gateway is making the agent wait
 
 
 class Stored(msgspec.Struct, frozen=True):
@@ -71,6 +72,7 @@ class Ending(msgspec.Struct, frozen=True):
     reward_valid: bool | None = None
     unverified_step: str | None = None
     error_policy: ev.ErrorPolicy | None = None
+    failed_call: int | None = None
 
 
 class WorkItem(msgspec.Struct, frozen=True):
@@ -113,6 +115,11 @@ class Plan(Request, frozen=True):
     sweep: str
     header: ev.SweepPlanned
     specs: list[EpisodeSpec]
+
+
+class Cap(Request, frozen=True):
+    sweep: str
+    cost_usd: float
 
 
 class Pause(Request, frozen=True):
@@ -234,6 +241,21 @@ class ReportUsage(EpochRequest, frozen=True):
     usage: ev.Usage
 
 
+class LogCall(EpochRequest, frozen=True):
+    """The judge fills in the event's `t`, `n` and ref."""
+
+    call: ev.ModelRequest
+    body: bytes | Stored
+
+
+class LogReply(EpochRequest, frozen=True):
+    """The judge fills in the event's `t` and refs."""
+
+    reply: ev.ModelReply
+    body: bytes | Stored
+    detail: str | None
+
+
 class ReportSubmissions(EpochRequest, frozen=True):
     first: int
     points: tuple[ev.Point, ...]
@@ -342,6 +364,9 @@ class Standing(Reply, frozen=True):
     trace_entries: int
     spent: Spent | None
     cancelled: bool
+    calls: int
+    reported: ev.Usage  # the agent's own count
+    sweep_cap: Literal["below", "reached"] | None
 
 
 class Opened(Reply, frozen=True):
@@ -363,6 +388,16 @@ class Cancelled(Reply, frozen=True):
     pass
 
 
+class AtCap(Reply, frozen=True):
+    """The sweep has cost all that it may."""
+
+
+class Admitted(Reply, frozen=True):
+    """The call is on the log, and may be sent."""
+
+    n: int
+
+
 class Outcome(Reply, frozen=True):
     """A sealed try."""
 
@@ -378,6 +413,7 @@ class Outcome(Reply, frozen=True):
     submissions: int
     t: float
     usage: ev.Usage
+    own_tokens: int | None  # the agent's count, where the gateway's is another
     sealed_at: float
 
 

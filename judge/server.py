@@ -109,6 +109,8 @@ class Judge:
                 return sweeps.find_logged(log, request)
             case p.Plan():
                 await sweeps.plan(log, request)
+            case p.Cap():
+                await sweeps.cap(log, request)
             case p.Pause():
                 await sweeps.pause(log, request)
             case p.Detach():

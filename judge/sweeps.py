@@ -1,4 +1,4 @@
-"""Logs a sweep's plan, and when it is detached, paused, cancelled or sealed."""
+"""Logs a sweep's plan, and when it is detached, capped, paused, cancelled or sealed."""
 
 import secrets
 from functools import cache
@@ -78,6 +78,13 @@ async def detach(log: LogWriter, request: p.Detach) -> p.Detached:
     left = sum(log.state.episodes[id_].cancelled_at is None for id_ in log.state.unsettled(sweep))
     await log.flush(chain)
     return p.Detached(left)
+
+
+async def cap(log: LogWriter, request: p.Cap) -> None:
+    sweep, chain = log.state.sweeps[request.sweep], ev.sweep_chain(request.sweep)
+    if not sweep.is_sealed and sweep.cap_usd != request.cost_usd:
+        log.stage(chain, ev.SweepCapped(request.cost_usd))
+    await log.flush(chain)
 
 
 async def pause(log: LogWriter, request: p.Pause) -> None:

@@ -20,6 +20,15 @@ ALWAYS_INLINE = ("notes_ref", "detail_ref", "text_ref")
 
 type ScorerError = Literal["timeout", "memory", "exception", "crash", "bad_result", "redacted"]
 type Folder = Literal["work", "state", "session"]
+type ModelApi = Literal["chat_completions", "responses", "messages", "gemini"]
+type CallFault = Literal[
+    "error",  # the provider answered with one, as a status or inside a stream
+    "connection",  # it could not be reached, or its reply broke off
+    "abandoned",  # the agent hung up, and the rest did not come soon after
+    "stopped",  # likewise, since the agent had been stopped
+    "unmetered",  # the reply is whole, and does not say what was used
+]
+type UsageEvidence = Literal["observed", "reported"]
 type Point = tuple[float, float | None]  # a submission's time and score
 
 
@@ -88,6 +97,7 @@ class Origin(Fields, frozen=True, kw_only=True):
     usage: Usage = Usage()
     partial: tuple[Folder, ...] = ()  # of the trees that it inherits
     follows_loss: bool = False  # a fork's source had been restored in part by then
+    is_observed: bool = False  # its `usage`
 
 
 class Notes(Fields, frozen=True):
@@ -202,9 +212,16 @@ class SweepDetached(Body, frozen=True, kw_only=True):
         return tuple(sorted({*self.labels, *sandbox, *gpu}))
 
 
+class SweepCapped(Body, frozen=True):
+    """The dollars that all its episodes may cost together. A later cap replaces it."""
+
+    TYPE = "sweep.capped"
+    cost_usd: float
+
+
 class SweepPaused(Body, frozen=True):
     TYPE = "sweep.paused"
-    cause: Cause
+    cause: Cause  # `budget_exhausted` where it has reached its cap
     failures: int
 
 
@@ -308,6 +325,40 @@ class UsageReported(Timed, frozen=True):
     usage: Usage
 
 
+class ModelRequest(Timed, frozen=True, kw_only=True):
+    """A call to a model, before it is sent. `call_bodies.py` has the formats of both bodies."""
+
+    TYPE = "model.request"
+    n: int
+    request: str
+    api: ModelApi
+    route: str
+    host: str | None  # None for a server of the user's own, whose name may be private
+    model: str | None
+    waited_sec: float  # for a provider's rate limit
+    size: int
+    base: int | None  # the earlier call from whose request this one copies
+    request_ref: str
+
+
+class ModelReply(Timed, frozen=True, kw_only=True):
+    TYPE = "model.reply"
+    n: int
+    status: int | None
+    fault: CallFault | None
+    model: str | None
+    request_id: str | None  # the provider's
+    usage: Usage
+    n_cache_write_tokens: int | None  # a part of the input
+    n_reasoning_tokens: int | None  # a part of the output
+    price: dict[str, float] | None
+    first_byte_sec: float | None
+    latency_sec: float
+    content_type: str | None
+    reply_ref: str
+    detail_ref: str | None  # what went wrong
+
+
 class Trace(Timed, frozen=True):
     TYPE = "trace"
     request: str
@@ -359,6 +410,7 @@ class AgentEnded(Timed, frozen=True):
     reward_valid: bool | None = None  # whether Harbor counts it, in versions that say so
     unverified_step: str | None = None
     error_policy: ErrorPolicy | None = None
+    failed_call: int | None = None  # the model call that the agent did not get past
 
     @property
     def whole_rewards(self) -> dict[str, float]:

@@ -24,12 +24,13 @@ CommitPoint = Literal[
     "episode.sealed",
     "checkpoint.logged",
 ]
+CallPoint = Literal["call.logged", "call.answered", "reply.received", "reply.logged"]
 ImportPoint = Literal["import.logged"]
 
 HOLD_VARIABLE = "SCORELEDGER_TEST_HOLDS"
 
 
-def reached(point: CommitPoint | ImportPoint) -> None:
+def reached(point: CommitPoint | CallPoint | ImportPoint) -> None:
     """If the test left a file named after this point, renames it and waits until that is gone."""
     if (holds := os.environ.get(HOLD_VARIABLE)) is None:
         return

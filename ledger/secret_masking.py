@@ -30,6 +30,9 @@ class Mask:
     def for_records(self) -> "Mask":
         return _RecordMask(self._given)
 
+    def with_secret(self, value: str) -> "Mask":
+        return self if value in self._given else Mask({**self._given, value: "API_KEY"})
+
     def with_records(self, is_record: Callable[[str], bool]) -> "Mask":
         """For a folder that holds both work and records."""
         mixed = Mask(self._given)

@@ -5,7 +5,6 @@ A harness may write the whole conversation into every entry, under a key of its 
 and replaces what they have said with a marker. `Expander` puts that back.
 """
 
-import zlib
 from collections import OrderedDict, deque
 from collections.abc import Iterable
 from hashlib import sha256
@@ -15,12 +14,12 @@ import msgspec
 from msgspec.structs import replace
 
 from scoreledger.errors import VerificationError
+from scoreledger.ledger import gzipped
 from scoreledger.ledger.episode_spec import Fields
 
 MAX_BATCH_BYTES = 16 * 2**20  # unpacked
 RUNTIME_FILE = "agent-runtime.jsonl"
 
-_GZIP = 16 + zlib.MAX_WBITS  # zlib's own gzip header holds no time and no name
 _REPEAT, _PREFIX, _LITERAL = _MARKERS = ("$repeat", "$prefix", "$literal")
 _LEAST_SAVING = 256  # bytes of items, or characters of a text
 _KEPT_PER_PATH = 4  # since the conversations of sub-agents take turns
@@ -44,7 +43,7 @@ _decoder = msgspec.json.Decoder(TraceEntry)
 
 
 def pack(entries: Iterable[TraceEntry]) -> bytes:
-    return zlib.compress(_encoder.encode_lines(entries), wbits=_GZIP)
+    return gzipped.pack(_encoder.encode_lines(entries))
 
 
 def unpack(content: bytes) -> list[TraceEntry]:
@@ -56,16 +55,7 @@ def unpack(content: bytes) -> list[TraceEntry]:
 
 def unpacked_lines(content: bytes) -> bytes:
     """The entries as JSON, one a line."""
-    inflater = zlib.decompressobj(_GZIP)
-    try:
-        lines = inflater.decompress(content, MAX_BATCH_BYTES + 1)
-    except zlib.error as error:
-        raise VerificationError(f"a trace is not gzip: {error}") from error
-    if len(lines) > MAX_BATCH_BYTES:
-        raise VerificationError(f"a trace unpacks to more than {MAX_BATCH_BYTES:,} bytes")
-    if not inflater.eof or inflater.unused_data:
-        raise VerificationError("a trace is cut short, or has bytes after its end")
-    return lines
+    return gzipped.unpack(content, MAX_BATCH_BYTES, "a trace")
 
 
 def _is_compacted(entry: TraceEntry) -> bool:

@@ -28,9 +28,11 @@ GROUP_LABELS = ", ".join(
 _EPISODE_FIGURES = (
     *("episodes", "scored", "mean", "std", "min", "max", "crashed", "resumed", "unscored"),
     *("regraded", "excluded", "superseded", "disputed", "original_mean", "reward_means"),
-    *("tokens", "with_tokens", "cost_usd", "with_cost"),
+    *("tokens", "with_tokens", "cost_usd", "with_cost", "observed"),
 )
 _TRACE_FIGURES = ("episodes", "submissions", "scored", "mean", "max")
+_TOKEN_KINDS = ("n_input_tokens", "n_cache_tokens", "n_cache_write_tokens", "n_output_tokens")
+_SAME_COST = 0.01  # a share, for an agent's rounding
 
 NO_PRIMARY = "no primary reward"
 USAGE_TOTALS = """
@@ -65,6 +67,7 @@ _OF_EPISODES = f"""
     count(*) FILTER (excluded) AS excluded,
     count(*) FILTER (superseded) AS superseded,
     count(*) FILTER (disputed) AS disputed,
+    count(*) FILTER (usage_evidence = 'observed') AS observed,
     {named_means("named_rewards", "is_counted")} AS reward_means,
     {USAGE_TOTALS}
     FROM labelled
@@ -88,6 +91,49 @@ def episode_report(database: Database, selection: Selection) -> Rows:
 def trace_report(database: Database, selection: Selection) -> Rows:
     groups = _grouped(database, selection, _OF_TRACES)
     return Rows.of([*GROUP, *map(_tag_column, selection.by), *_TRACE_FIGURES], groups)
+
+
+def model_report(database: Database, selection: Selection) -> Rows:
+    """What each agent's calls to each model cost, in all tries."""
+    return database.rows(f"""
+        SELECT
+            agent, coalesce(model_answered, answers_as, model_requested) AS model,
+            count(*) AS calls,
+            count(*) FILTER (fault IN ('error', 'connection')) AS failed,
+            count(*) FILTER (
+                fault IS NOT NULL AND n_output_tokens IS NULL AND coalesce(status, 200) < 300
+            ) AS unmetered,
+            count(n_output_tokens) - count(cost_usd) AS unpriced,
+            {", ".join(f"sum({name})::BIGINT AS {name}" for name in _TOKEN_KINDS)},
+            round(fsum(cost_usd), 12) AS cost_usd
+        FROM (
+            -- A call that failed goes with the model that answered the others like it.
+            SELECT *, mode(model_answered) OVER (PARTITION BY agent, model_requested) AS answers_as
+            FROM model_calls JOIN (SELECT episode_id, agent FROM log.results) USING (episode_id)
+            WHERE {selection.condition}
+        )
+        GROUP BY ALL
+        ORDER BY agent, cost_usd DESC, model
+    """)
+
+
+def miscounts(database: Database, selection: Selection) -> Rows:
+    """For each agent whose own count is not the gateway's, both counts in those episodes."""
+    return database.rows(f"""
+        SELECT
+            agent, count(*) AS episodes,
+            sum(used_n_total_tokens)::BIGINT AS observed_tokens,
+            sum(reported_n_total_tokens)::BIGINT AS reported_tokens,
+            fsum(used_cost_usd) AS observed_usd, fsum(reported_cost_usd) AS reported_usd
+        FROM log.results
+        WHERE {selection.condition} AND model_calls > 0 AND status = 'finished' AND (
+            reported_n_total_tokens <> used_n_total_tokens
+            OR abs(reported_cost_usd - used_cost_usd) > {_SAME_COST} * used_cost_usd
+            OR (reported_cost_usd > 0 AND used_cost_usd IS NULL)
+        )
+        GROUP BY agent
+        ORDER BY agent
+    """)
 
 
 def make_groups(database: Database, selection: Selection) -> None:

@@ -1,10 +1,10 @@
-"""The HTTP server behind $JUDGE_URL. A token in the path leads to one epoch's routes."""
+"""The HTTP server behind $JUDGE_URL and the gateway. A token in the path leads to an epoch's."""
 
 import asyncio
 import logging
 import secrets
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import cast
 
@@ -17,17 +17,21 @@ _BACKLOG = 1024
 _QUIET = logging.Logger("scoreledger.agent_server", logging.CRITICAL)
 
 type Route = tuple[str, str, Handler]  # a method, and a path below the token
+type Service = Callable[[web.BaseRequest, str], Awaitable[web.StreamResponse]]  # with that path
 
 
 class HttpError(Exception):
-    def __init__(self, status: int, text: str, **details: object) -> None:
+    def __init__(
+        self, status: int, error: object, headers: Mapping[str, str] = {}, **details: object
+    ) -> None:
         self.status = status
-        self.body = {"error": text, **details}
+        self.headers = headers
+        self.body = {"error": error, **details}
 
 
 class AgentServer:
     def __init__(self) -> None:
-        self._routers: dict[str, web.UrlDispatcher] = {}  # by token
+        self._services: dict[str, Service] = {}  # by token
 
     async def __aenter__(self) -> "AgentServer":
         self._handlers = web.Server(
@@ -45,28 +49,38 @@ class AgentServer:
         await self._handlers.shutdown(0.05)
 
     @contextmanager
-    def serving(self, routes: Iterable[Route]) -> Iterator[str]:
-        """Gives their URL, whose token expires when the block ends."""
-        token, router = secrets.token_hex(16), web.UrlDispatcher()
-        for route in routes:
-            router.add_route(*route)
-        self._routers[token] = router
+    def serving(self, service: Service, token: str | None = None) -> Iterator[str]:
+        """Gives its URL, whose token expires when the block ends."""
+        self._services[token := token or secrets.token_hex(16)] = service
         try:
             yield f"http://127.0.0.1:{self._port}/{token}"
         finally:
-            del self._routers[token]
+            del self._services[token]
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        token, _, path = request.path.strip("/").partition("/")
+        token, _, path = request.rel_url.raw_path.strip("/").partition("/")
         try:
-            if token in self._routers:
-                url = request.rel_url.with_path(f"/{path.strip('/')}")
-                return await _route(self._routers[token], request.clone(rel_url=url))
+            if token in self._services:
+                return await self._services[token](request, f"/{path}")
             if request.path == "/health":
                 return json_response({"ok": True})
-            raise HttpError(403, "wrong or expired token: use $JUDGE_URL as it is given")
+            raise HttpError(403, "wrong or expired token: use the URL as it is given")
         except HttpError as error:
-            return json_response(error.body, error.status)
+            response = json_response(error.body, error.status)
+            response.headers.update(error.headers)
+            return response
+
+
+def by_routes(routes: Iterable[Route]) -> Service:
+    router = web.UrlDispatcher()
+    for route in routes:
+        router.add_route(*route)
+
+    def route_by_path(request: web.BaseRequest, path: str) -> Awaitable[web.StreamResponse]:
+        url = request.rel_url.with_path(f"/{path.strip('/')}", encoded=True)
+        return _route(router, request.clone(rel_url=url))
+
+    return route_by_path
 
 
 async def _route(router: web.UrlDispatcher, request: web.BaseRequest) -> web.StreamResponse:
@@ -86,7 +100,7 @@ def json_response(content: object, status: int = 200) -> web.Response:
     return web.Response(status=status, body=body, content_type="application/json")
 
 
-async def read_body(request: web.Request, max_bytes: int) -> bytes:
+async def read_body(request: web.BaseRequest, max_bytes: int) -> bytes:
     """Refuses a larger one as soon as that shows: by its header, or else at the limit."""
     chunks, size = [], 0
     too_large = HttpError(413, f"the body is over the limit of {max_bytes:,} bytes")

@@ -86,6 +86,11 @@ def parse_seconds(value: object, what: str = "time budget", bare_unit: str = "h"
     return round(seconds, 6)
 
 
+def parse_cap(value: object) -> float | None:
+    """The dollars that a whole sweep may cost."""
+    return None if value is None else _dollars(value)
+
+
 def parse_bytes(value: object) -> int:
     match = re.fullmatch(rf"({_NUMBER}) ?(?:([kmgt])(i?))?b?", _text(value))
     power = "kmgt".index(match[2]) + 1 if match and match[2] else 0

@@ -5,7 +5,7 @@ import itertools
 import secrets
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,7 @@ from scoreledger.system.shared_service import SharedService
 
 if TYPE_CHECKING:
     from scoreledger.runner.agent_server import AgentServer
+    from scoreledger.runner.provider_client import Providers
 
 _TIMEOUT_SEC = 3 * p.PENDING_AFTER_SEC
 _TRY_AGAIN_AFTER_SEC = 5.0  # for a cluster's judges, after it has given up on them
@@ -86,6 +87,7 @@ class Session:
     hidden: BlobStore  # for the files of tasks that only the judge may read
     salt_key: bytes
     agent_server: "AgentServer"
+    providers: "Providers"
 
 
 @contextmanager
@@ -109,15 +111,22 @@ async def open_session(folder: LabFolder) -> AsyncIterator[Session]:
     """Use it within `services_for`."""
     # aiohttp is slow to load, so it is loaded while the judge starts.
     from scoreledger.runner.agent_server import AgentServer
+    from scoreledger.runner.provider_client import Providers
 
     try:
-        async with connect_to(folder, "runner") as connection, AgentServer() as agent_server:
+        async with (
+            connect_to(folder, "runner") as connection,
+            AgentServer() as server,
+            aclosing(Providers()) as providers,
+        ):
             FORK_SERVER.warm_up()  # while a new judge is still starting
             judge = _judge_client(folder, connection)
             welcome = await judge.ask(p.Hello())
             assert isinstance(welcome, p.Welcome)
             blobs, hidden = BlobStore(connection), BlobStore(connection, names.HIDDEN)
-            yield Session(folder, connection, judge, blobs, hidden, welcome.salt_key, agent_server)
+            yield Session(
+                folder, connection, judge, blobs, hidden, welcome.salt_key, server, providers
+            )
     except OSError as error:
         raise errors.system_error(error) from error
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.episode_spec import EpisodeSpec
+from scoreledger.ledger.events import Usage
 
 
 class Progress:
@@ -13,6 +14,9 @@ class Progress:
     def opened(self, opened: p.Opened, clock: Callable[[], float]) -> None: ...
 
     def scored(self, spec: EpisodeSpec, verdict: p.Scored) -> None: ...
+
+    def used(self, spec: EpisodeSpec, usage: Usage) -> None:
+        """The try's totals have risen."""
 
     def warned(self, spec: EpisodeSpec, text: str) -> None: ...
 

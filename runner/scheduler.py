@@ -16,11 +16,12 @@ from scoreledger.judge import protocol as p
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.ledger.fold.schedule import Schedule
-from scoreledger.runner.episode.epoch_lease import RestartError
+from scoreledger.ledger.fold.schedule import AT_CAP, Schedule
 from scoreledger.runner.episode.executor_interface import PlannedEpisode
 from scoreledger.runner.episode.start_or_resume import start_or_resume
+from scoreledger.runner.epoch_lease import RestartError
 from scoreledger.runner.lab_session import Session
+from scoreledger.runner.planning.log_plan import log_cap
 from scoreledger.runner.planning.plan import Plan
 from scoreledger.runner.progress_listener import Progress
 
@@ -71,6 +72,7 @@ class Scheduler:
 
     async def run(self) -> list[Result]:
         """Gives a result for each of the plan's episodes, in its order."""
+        await log_cap(self._session, self._plan.id, self._plan.cap_usd)
         try:
             async with asyncio.TaskGroup() as group:
                 while episode := await self._take_slot():
@@ -131,6 +133,10 @@ class Scheduler:
                     self._seen_busy.add(spec.id)
                     self._progress.busy(spec)
                 self._requeue(spec.id, _BUSY_POLL_SEC)
+            case "at_cap":
+                if self.pause is None:
+                    self._schedule.pause = AT_CAP
+                    await self._session.judge.ask(p.Pause(self._plan.id, AT_CAP))
             case "lapsed":
                 self._requeue(spec.id, 0)
             case "cancelled" | "was_cancelled":

@@ -15,7 +15,7 @@ from scoreledger.judge.writer import LogWriter
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.end_causes import Cause
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.fold.schedule import Schedule
+from scoreledger.ledger.fold.schedule import AT_CAP, Schedule
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store import work_queue
 
@@ -27,7 +27,7 @@ _SWEEP_EVENTS = {one.TYPE for one in (ev.SweepDetached, ev.SweepPaused, ev.Sweep
 _EPISODE_EVENTS = {
     one.TYPE
     for one in (
-        *(ev.EpisodeStarted, ev.EpisodeResumed, ev.EpisodeSealed),
+        *(ev.EpisodeStarted, ev.EpisodeResumed, ev.EpisodeInterrupted, ev.EpisodeSealed),
         *(ev.EpisodeCancelled, ev.EpisodeRevived),
     )
 }
@@ -127,6 +127,8 @@ class Dispatcher:
     async def _advance(self, sweep_id: str) -> None:
         if (detached := await self._follow(sweep_id)) is None:
             return
+        if self._log.state.sweeps[sweep_id].has_reached_cap:
+            detached.schedule.pause = AT_CAP
         if not detached.schedule.left:
             await self._seal_or_pause(detached)
         elif detached.schedule.pause:

@@ -31,6 +31,8 @@ _ENDING_COLUMNS = {
     "submissions": "BIGINT",
     "has_rewards": "BOOLEAN",
     "counts_by_policy": "BOOLEAN",
+    "is_observed": "BOOLEAN",
+    "failed_call": "VARCHAR",
 }
 _TRACE_COLUMNS = {"type": "VARCHAR", "file": "VARCHAR", "line": "BIGINT", "data": "JSON"}
 _MOST_TEXT_CHARS = 400
@@ -73,6 +75,8 @@ class TryEnding(msgspec.Struct, kw_only=True):
     submissions: int
     has_rewards: bool
     counts_by_policy: bool  # the user told Harbor that a reward after this exception is valid
+    is_observed: bool = False  # its model calls went through the gateway
+    failed_call: str | None = None  # what went wrong with the one that it did not get past
 
 
 def classify(ending: TryEnding, first_guess: str, trace: Path) -> str:
@@ -126,7 +130,13 @@ def built_in_rules() -> list[BuiltInRule]:
         included = (other.pattern for other in rules if other.category in rule.includes)
         return msgspec.structs.replace(rule, pattern="\n|".join([rule.pattern, *included]))
 
-    return list(map(with_included, rules))
+    def seen_if_observed(rule: BuiltInRule) -> BuiltInRule:
+        """Where the gateway saw the calls, no other text can put the blame on the provider."""
+        where = f"({rule.where}) AND (kind = 'call' OR NOT is_observed)"
+        is_of_calls = rule.source == "error" and rule.category in ("provider", "configuration")
+        return msgspec.structs.replace(rule, where=where) if is_of_calls else rule
+
+    return [seen_if_observed(with_included(rule)) for rule in rules]
 
 
 def own_rule(rule: Rule) -> BuiltInRule:

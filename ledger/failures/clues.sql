@@ -2,6 +2,7 @@
 -- An instruction, a command or a tool's output may speak of any error, so none is an `error`.
 --   kind   'exception' for an exception's first line. Where a verifier's time ran out,
 --          'installing' for a last line that installs, and 'cut off' for what follows all such.
+--          'call' for what the gateway saw of the model call that the agent did not get past.
 --   doubt  why a marker on this line may not decide: it is an 'earlier' error that may have been
 --          retried; its agent 'stalled', but may have been at work; it names a 'gap' in the evidence
 WITH entries AS NOT MATERIALIZED (
@@ -268,6 +269,17 @@ clues (episode_id, source, text, file, line, seq, n, kind, doubt) AS (
 
     UNION ALL
 
+    SELECT episode_id, 'error', failed_call, NULL, NULL, NULL, NULL, 'call', NULL
+    FROM endings
+
+    UNION ALL
+
+    SELECT episode_id, 'error', exception_type || ': ' || detail, NULL, NULL, NULL, NULL, 'call', NULL
+    FROM endings
+    WHERE exception_type = 'UnmeteredReplyError'
+
+    UNION ALL
+
     SELECT episode_id, 'verifier', text, file, NULL, seq, n, NULL, 'gap'
     FROM gaps
 
@@ -322,7 +334,7 @@ clues (episode_id, source, text, file, line, seq, n, kind, doubt) AS (
     WHERE NOT starts_with(type, 'trial.') AND type NOT IN ('step.user', 'step.system')
 )
 
-SELECT clues.*
+SELECT clues.*, is_observed
 FROM clues
 JOIN endings USING (episode_id)
 WHERE text <> '' AND NOT (source = 'error' AND counts_by_policy)

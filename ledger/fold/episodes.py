@@ -43,6 +43,8 @@ class Episode:
     is_disputed: bool = False
     opened_at: float = 0.0  # when its latest epoch began
     imported: ev.EpisodeImported | None = None
+    sweep_id: str = ""  # of its latest epoch
+    spent_usd: float = 0.0  # in all its tries, without what a fork inherits
 
     @property
     def current(self) -> Try:
@@ -114,6 +116,7 @@ class Episode:
             case ev.EpisodeResumed() as resume:
                 require(self.tries and not self.is_sealed, event, "only an unfinished try resumes")
                 self.current.resumes += 1
+                self.current.metering.resume()
                 self._open_epoch(event, resume)
             case ev.Correction() | ev.RegradeVerdict() | ev.RegradeGraded():
                 require(self.is_sealed, event, "only a finished episode is corrected")
@@ -146,7 +149,7 @@ class Episode:
     def _open_epoch(self, event: ev.Event, body: ev.EpisodeStarted | ev.EpisodeResumed) -> None:
         require(not self.epoch_is_open, event, "one epoch is open at a time")
         require(body.epoch == self.epoch + 1, event, "epochs are numbered in order")
-        self.epoch, self.token_hash = body.epoch, body.token_hash
+        self.epoch, self.token_hash, self.sweep_id = body.epoch, body.token_hash, body.sweep
         self.epoch_is_open, self.opened_at, self.cancelled_at = True, event.time, None
 
     def _apply_to_try(self, event: ev.Event) -> None:
@@ -156,6 +159,8 @@ class Episode:
         if isinstance(body, ev.Timed) and not is_artifact:
             require(self.epoch_is_open, event, "a runner writes only within its epoch")
             require(not isinstance(body, ev.Submission), event, "only a running agent submits")
+        if isinstance(body, ev.ModelRequest):
+            require(self.agent_is_running, event, "only a running agent calls a model")
         self.current.apply(event)
         match body:
             case ev.AgentStarted():

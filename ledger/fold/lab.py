@@ -19,12 +19,16 @@ _LAB_BODIES = (
     *(ev.LabCreated, ev.CheckpointLogged, ev.KeyRotated),
     *(ev.Reveal, ev.Redaction, ev.SweepRepeated, ev.SeriesKey, ev.SeriesProofs),
 )
-_SWEEP_BODIES = (ev.SweepPlanned, ev.SweepEpisode, ev.SweepDetached, ev.SweepPaused, ev.SweepSealed)
+_SWEEP_BODIES = (
+    *(ev.SweepPlanned, ev.SweepEpisode, ev.SweepDetached),
+    *(ev.SweepCapped, ev.SweepPaused, ev.SweepSealed),
+)
 # Where each type belongs. The tables go by type, so one in the wrong chain would escape the rules.
 _CHAIN_KINDS = {body.TYPE: "lab" for body in _LAB_BODIES} | {
     body.TYPE: "sweep." for body in _SWEEP_BODIES
 }
 _OPENINGS = (ev.EpisodeStarted, ev.EpisodeResumed)
+_CHARGES = (ev.UsageReported, ev.ModelRequest, ev.ModelReply)
 _INLINE_FIELDS = {
     name: [field for field in fields if field in ev.ALWAYS_INLINE]
     for name, fields in ev.PAYLOAD_FIELDS.items()
@@ -137,6 +141,8 @@ class LabState:
         episode, body = self.episodes[episode_id], event.body
         if isinstance(body, _OPENINGS):
             self._open_epoch(episode_id, event, body)
+        elif isinstance(body, _CHARGES) and episode.tries:
+            self._charge(episode, event)
         else:
             if isinstance(body, ev.EpisodeImported):
                 is_imported = self.specs[episode_id].evidence == "imported"
@@ -150,6 +156,14 @@ class LabState:
             if (ref := getattr(body, name)) is not None and ref not in event.payloads:
                 hidden_tree = self.scored_by(event).hidden_tree if name == "notes_ref" else None
                 self.lost.setdefault((ref, hidden_tree), event.place)
+
+    def _charge(self, episode: Episode, event: ev.Event) -> None:
+        before = episode.current.usage.cost_usd or 0.0
+        episode.apply(event)
+        added = (episode.current.usage.cost_usd or 0.0) - before
+        episode.spent_usd += added
+        for sweep_id in episode.sweep_ids:
+            self.sweeps[sweep_id].spent_usd += added
 
     def _open_epoch(
         self, episode_id: str, event: ev.Event, body: ev.EpisodeStarted | ev.EpisodeResumed
@@ -190,6 +204,7 @@ class LabState:
                     self.specs[spec.id] = spec
                 episode = self.episodes.setdefault(spec.id, Episode(planned_at=event.time))
                 episode.sweep_ids += (sys.intern(sweep_id),)
+                sweep.spent_usd += episode.spent_usd
             case ev.SweepSealed():
                 for id_ in filter(self.episodes.__contains__, sweep.specs):
                     require(

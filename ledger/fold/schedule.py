@@ -12,6 +12,7 @@ from scoreledger.ledger.end_causes import OUTAGES, Cause
 from scoreledger.ledger.episode_spec import EpisodeSpec, Pacing
 from scoreledger.ledger.events import SweepPaused
 
+AT_CAP = SweepPaused("budget_exhausted", 0)
 _LONGEST_RETRY_WAIT_SEC = 600.0
 
 

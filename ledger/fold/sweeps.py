@@ -19,6 +19,12 @@ class Sweep:
     detachment: ev.SweepDetached | None = None  # the latest
     detachments: int = 0
     is_detached: bool = False
+    cap_usd: float | None = None
+    spent_usd: float = 0.0  # by its episodes, under any plan
+
+    @property
+    def has_reached_cap(self) -> bool:
+        return self.cap_usd is not None and round(self.spent_usd, 9) >= self.cap_usd
 
     @property
     def is_planned(self) -> bool:
@@ -49,6 +55,9 @@ class Sweep:
                 has_room = self.header and not self.is_planned and spec.id not in self.specs
                 require(has_room, event, "a plan lists each of its episodes once")
                 self.specs[spec.id] = spec
+            case ev.SweepCapped(cost_usd=cap):
+                require(self.header, event, "a sweep begins with its plan")
+                self.cap_usd = cap
             case ev.SweepPaused() as pause:
                 require(self.header, event, "a sweep begins with its plan")
                 self.pause, self.is_detached = pause, False

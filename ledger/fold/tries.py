@@ -8,6 +8,7 @@ from scoreledger.ledger.end_causes import LOSS_CODES, RESTORED_IN_PART
 from scoreledger.ledger.episode_spec import EpisodeSpec, Place, RetryPolicy
 from scoreledger.ledger.fold.grading_rules import Regrading, Scores
 from scoreledger.ledger.fold.require import require
+from scoreledger.ledger.fold.usage import Metering
 
 type Spent = Literal["time", "tokens", "cost"]
 type Refusal = Literal["ended", "no_feedback", "quota", "too_soon"] | Spent
@@ -21,6 +22,7 @@ class LoggedSnapshot(NamedTuple):
     submissions: int
     usage: ev.Usage
     follows_loss: bool
+    is_observed: bool
 
 
 @dataclass(slots=True)
@@ -33,7 +35,7 @@ class Try(Scores):
     submissions: int = 0
     last_submitted_t: float | None = None
     unscored: dict[int, ev.Submission] = field(default_factory=dict)
-    usage: ev.Usage = field(default_factory=ev.Usage)
+    metering: Metering = field(default_factory=Metering)
     reported_points: int = 0  # submissions to a task's own judge, which the runner reported
     best_reported: float | None = None
     trace_entries: int = 0
@@ -57,7 +59,8 @@ class Try(Scores):
 
     def __post_init__(self) -> None:
         if origin := self.start.origin:
-            self.t, self.submissions, self.usage = origin.t, origin.submissions, origin.usage
+            self.t, self.submissions = origin.t, origin.submissions
+            self.metering = Metering.inherited(origin)
             self.best, self.last = origin.best, origin.last
             self.any_valid = any(scored and scored.valid for scored in (self.best, self.last))
             self.work_tree, self.state_tree = origin.work_tree, origin.state_tree
@@ -67,6 +70,10 @@ class Try(Scores):
     @property
     def spec(self) -> EpisodeSpec:
         return self.start.spec
+
+    @property
+    def usage(self) -> ev.Usage:
+        return self.metering.usage
 
     @property
     def counted(self) -> ev.Scored | None:
@@ -115,7 +122,7 @@ class Try(Scores):
     def spent(self, t: float) -> Spent | None:
         """The budget, if any, that ends the agent's work at time `t`."""
         limits = self.start.spec.limits
-        return self.usage.spent(limits) or ("time" if t >= limits.time_sec else None)
+        return self.metering.spent(limits) or ("time" if t >= limits.time_sec else None)
 
     def wait_before_submitting(self, t: float) -> float:
         if self.last_submitted_t is None or self.spec.rules is None:
@@ -133,6 +140,10 @@ class Try(Scores):
             return "quota"
         is_early = spec.rules.min_interval_sec and self.wait_before_submitting(t)
         return self.spent(t) or ("too_soon" if is_early else None)
+
+    def call_refusal(self, t: float) -> Literal["ended"] | Spent | None:
+        """Why a model call at time `t` may not be sent."""
+        return "ended" if self.ending else self.spent(t)
 
     @property
     def should_retry(self) -> bool | None:
@@ -160,6 +171,7 @@ class Try(Scores):
             usage=logged.usage,
             partial=logged.snapshot.partial,
             follows_loss=logged.follows_loss,
+            is_observed=logged.is_observed,
         )
 
     def step_origin(self) -> ev.Origin | None:
@@ -184,7 +196,14 @@ class Try(Scores):
             case ev.Verdict():
                 self._score(event, body)
             case ev.UsageReported():
-                self.usage += body.usage
+                self.metering.reported += body.usage
+            case ev.ModelRequest():
+                refusal = self.call_refusal(body.t)
+                require(not refusal, event, f"it had to be refused ({refusal})")
+                self.metering.request(event, body)
+            case ev.ModelReply():
+                require(self.ending is None, event, "a reply comes before the agent's end")
+                self.metering.reply(event, body)
             case ev.SubmissionsReported():
                 self.reported_points += len(body.points)
                 scores = (self.best_reported, *(score for _, score in body.points))
@@ -195,8 +214,9 @@ class Try(Scores):
                 self.trace_entries += body.count
             case ev.Snapshot():
                 require(body.n == len(self.snapshots), event, "snapshots are numbered in order")
-                used = (self.submissions, self.usage)
-                self.snapshots.append(LoggedSnapshot(event.index, body, *used, self.follows_loss))
+                is_observed = self.metering.evidence == "observed"
+                past = (self.submissions, self.usage, self.follows_loss, is_observed)
+                self.snapshots.append(LoggedSnapshot(event.index, body, *past))
                 self._scores_at_snapshot[self.submissions] = (
                     None if self.unscored else (self.best, self.last)
                 )

@@ -62,6 +62,12 @@ class _TryRow(msgspec.Struct, kw_only=True):
     used_n_submissions: int
     usage: ev.Usage
     used_n_total_tokens: int | None
+    usage_evidence: str | None
+    model_calls: int
+    unmetered_calls: int
+    reported_n_total_tokens: int | None
+    reported_cost_usd: float | None
+    served_models: tuple[str, ...] | None
     best: float | None
     ending: ev.AgentEnded | None
     original_reward: float | None
@@ -141,7 +147,8 @@ def _episode_row(rank: int, spec: EpisodeSpec, episode: Episode) -> _EpisodeRow:
 
 def _try_row(one: Try) -> _TryRow:
     regraded, grade, outcome = one.regraded, one.latest_grade, one.latest_outcome
-    counted = regraded or one
+    counted, metering = regraded or one, one.metering
+    claimed_models = one.ending.models if one.ending else None
     bests = (one.best.score if one.best else None, one.best_reported)
     error = grade.error if grade and grade.error else counted.last_error
     return _TryRow(
@@ -154,8 +161,14 @@ def _try_row(one: Try) -> _TryRow:
         restored_in_part=one.is_restored_in_part,
         used_sec=one.t,
         used_n_submissions=one.submissions + one.reported_points,
-        usage=one.usage,
+        usage=metering.total,
         used_n_total_tokens=one.usage.n_total_tokens,
+        usage_evidence=metering.evidence,
+        model_calls=metering.calls,
+        unmetered_calls=metering.unmetered_calls,
+        reported_n_total_tokens=metering.reported.n_total_tokens,
+        reported_cost_usd=metering.reported.cost_usd,
+        served_models=metering.models if metering.calls else claimed_models,
         best=max((score for score in bests if score is not None), default=None),
         ending=one.ending,
         original_reward=one.grade.reward if one.grade else None,

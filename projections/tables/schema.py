@@ -47,6 +47,7 @@ TABLES = {
     "episodes": "each episode, as its last try stands",
     "tries": "each try, also those that were retried",
     "submissions": "each submission, with its score and the best so far",
+    "model_calls": "each call to a model, with its tokens, cost and timing",
     "failures": "each episode that did not succeed, with its evidence",
     "clues": "the lines that failure rules read",
     "agent_events": "what each agent and its harness wrote",
@@ -55,7 +56,10 @@ TABLES = {
     "snapshots": "each snapshot of an agent's files",
     "events": "every event on the log",
 }
-_VIEWS = ("episodes", "failures", "endings", "episode_usage", "agent_events", "episode_tags")
+_VIEWS = (
+    *("episodes", "failures", "endings", "episode_usage"),
+    *("model_calls", "agent_events", "episode_tags"),
+)
 # Each needs the whole lab, and is read many times.
 _COMPUTED_ONCE = ("sweep_episodes", "grades", "outcomes", "try_usage")
 _PUBLIC = {

@@ -117,6 +117,8 @@ class LogSegment:
                 self.has_clues = True
             elif isinstance(body, _WITH_A_CAUSE):
                 self.has_clues |= body.cause != "completed"
+            elif isinstance(body, ev.AgentEnded):
+                self.has_clues |= body.failed_call is not None
             elif isinstance(body, ev.EpisodeImported):
                 self.has_clues = True  # if only that it has no verifier log
         elif isinstance(body, ev.SweepEpisode):

@@ -19,6 +19,7 @@ from scoreledger.runner.agents.source_files import (
     named_files,
 )
 from scoreledger.runner.budget import parse_seconds
+from scoreledger.runner.gateway.prices import check_model_info
 from scoreledger.runner.tasks.task import hash_file
 
 
@@ -94,6 +95,11 @@ def describe_agent(
     for key in ("name", "model_name", "command", "import_path", "model_api_key_name"):
         if not isinstance(config.get(key, ""), str) or "\0" in config.get(key, ""):
             raise InputError(f"an agent's {key} must be text")
+    if not isinstance(config.get("gateway", False), bool):
+        raise InputError("an agent's gateway must be true or false")
+    if config.get("gateway"):
+        del config["gateway"]  # the default, so it is the same agent
+    check_model_info(config.get("kwargs", config).get("model_info", {}))
     timeout = config.pop("override_timeout_sec", None)
     config["env"] = _environment(config.get("env", {}))
     launcher, scrubber = AgentLauncher.of(config, folder, *others), Scrubber(config)

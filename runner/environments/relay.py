@@ -1,4 +1,4 @@
-"""Runs inside a sandbox, and carries its connections to $JUDGE_URL out.
+"""Runs inside a sandbox, and carries its connections to $JUDGE_URL and the gateway out.
 
     relay.py PORT SOCKET start        prints "direct" where the port is the host's own
     relay.py PORT SOCKET poll         waits a while, and prints what clients have sent

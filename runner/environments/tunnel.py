@@ -41,7 +41,7 @@ class Tunnel:
 
     async def open(self) -> str | None:
         """Gives the reason if it cannot."""
-        if self._shared:
+        if self._shared and not hasattr(self, "_server"):
             await self._listen(self._shared)
         await self._environment.upload_file(Path(__file__).with_name("relay.py"), _SCRIPT)
         result = await self._relay("start")

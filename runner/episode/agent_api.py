@@ -19,9 +19,9 @@ from scoreledger.ledger.events import Usage
 from scoreledger.ledger.salted_payloads import MAX_INLINE_BYTES, Blob
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.agent_server import HttpError, Route, json_response, read_body
-from scoreledger.runner.episode.epoch_lease import Epoch
 from scoreledger.runner.episode.posted_events import LiveTrace
 from scoreledger.runner.episode.snapshots import Snapshotter
+from scoreledger.runner.epoch_lease import Epoch
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.traces.entries import MAX_POST_BYTES, as_event, read_events
 
@@ -213,8 +213,9 @@ def _refusal(refused: p.Refused) -> HttpError:
         # Rounded up, so that an agent that waits this long is admitted.
         wait = math.ceil(refused.retry_after_sec * 10) / 10
         return HttpError(429, "too soon", retry_after_sec=wait)
-    details = {"used": refused.used} if refused.why == "quota" else {}
-    return HttpError(429, _REFUSALS[refused.why], **details)
+    if refused.why == "quota":
+        return HttpError(429, _REFUSALS["quota"], used=refused.used)
+    return HttpError(429, _REFUSALS[refused.why])
 
 
 def _usage_response(standing: p.Standing) -> web.Response:

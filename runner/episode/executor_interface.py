@@ -1,13 +1,15 @@
 """What a runner needs of an executor, and what it gives one to run an episode's agent."""
 
+import asyncio
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import batched, chain
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import msgspec
 
@@ -19,17 +21,20 @@ from scoreledger.ledger.events import Point, Setup, Usage
 from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.runner.agents.environment_variables import agent_variables
 from scoreledger.runner.agents.from_settings import Agent, AgentLauncher, NamedFile, describe_agent
-from scoreledger.runner.episode.epoch_lease import Epoch
 from scoreledger.runner.episode.posted_events import LiveTrace
 from scoreledger.runner.episode.snapshot_source import Warn
 from scoreledger.runner.episode.snapshots import Snapshotter
 from scoreledger.runner.episode.workspace import Workspace
+from scoreledger.runner.epoch_lease import Epoch
+from scoreledger.runner.gateway.failed_calls import FailedCalls
+from scoreledger.runner.gateway.upstream import Access, Upstream
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.tasks.task import Task
 from scoreledger.runner.traces.entries import trial_entries
 from scoreledger.runner.traces.files import TRIALS, TrialFiles
 
 COULD_NOT_START = (126, 127)  # a shell's exit codes
+PROVIDER_FAILED = 75  # EX_TEMPFAIL in sysexits.h
 
 
 class Executor(ABC):
@@ -63,6 +68,9 @@ class Executor(ABC):
     @abstractmethod
     def check(self, task: Task, agent: Agent, limits: Limits) -> None:
         """Raises InputError, before anything is logged, for what it cannot run."""
+
+    def check_cap(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:  # noqa: B027
+        """Raises InputError where a sweep's cap on dollars could not hold for this agent."""
 
     def check_machine(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:  # noqa: B027
         """Raises InputError where this machine lacks something, before a start or a resume."""
@@ -117,8 +125,30 @@ class ExecutionContext:
         self.variables = agent_variables(
             epoch.opened, judge_url, workspace.work, workspace.task, workspace.state
         )
+        self.failed_calls = FailedCalls()
         self._session = session
         self._trace = trace
+        self._gateway: Access | None = None
+        self._gateway_exit = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: Any) -> None:
+        self.epoch.stop_clock()
+        await self._gateway_exit.__aexit__(*error)
+
+    async def open_gateway(self, upstream: Upstream) -> Access:
+        """It serves until the epoch's end."""
+        from scoreledger.runner.gateway.proxy import Gateway  # it loads aiohttp
+
+        if self._gateway is None:
+            of_agent = (self.launcher.config, self.launcher.mask, self.failed_calls, self.warn)
+            gateway = await asyncio.to_thread(
+                Gateway, self._session, self.epoch, upstream, *of_agent
+            )
+            self._gateway = await self._gateway_exit.enter_async_context(gateway.serving())
+        return self._gateway
 
     async def start_clock(self) -> None:
         await self.epoch.start_clock()
@@ -147,11 +177,18 @@ class ExecutionContext:
             first = number * p.POINTS_PER_EVENT
             await self.epoch.ask(partial(p.ReportSubmissions, first=first, points=batch))
 
-    async def warn_if_unmetered(self) -> None:
-        limits, standing = self.spec.limits, self.epoch.standing
-        if standing.t and (
-            (limits.tokens and standing.usage.n_total_tokens is None)
-            or (limits.cost_usd and standing.usage.cost_usd is None)
+    async def warn_if_unobserved(self, ending: p.Ending) -> None:
+        limits, standing = self.spec.limits, await self.epoch.refresh()
+        if standing.calls or not standing.t:
+            return
+        if self._gateway and (standing.usage.n_total_tokens or ending.exit_code):
+            await self.warn(
+                "gateway_unused",
+                "no call came through the gateway. If the agent has its provider's address built "
+                "in, have it read the base URL's variable, or give --agent-arg gateway=false",
+            )
+        elif (limits.tokens and standing.usage.n_total_tokens is None) or (
+            (limits.cost_usd or standing.sweep_cap) and standing.usage.cost_usd is None
         ):
             await self.warn(
                 "usage_unreported", "the agent reported no usage, so its limit never bound"

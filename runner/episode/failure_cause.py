@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.end_causes import Cause, lacks_primary, passes
-from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.traces import unpacked_lines
+from scoreledger.runner.episode.executor_interface import PROVIDER_FAILED
+from scoreledger.runner.epoch_lease import Epoch
+from scoreledger.runner.gateway.failed_calls import FailedCall
 
 ENDINGS_WITHOUT_ERROR = ("completed", "timeout", "budget_exhausted")
 # A refused key counts as the provider's refusal, so that it pauses a sweep and can be retried.
@@ -25,25 +27,31 @@ _CAUSES: dict[str, Cause] = {
 
 async def with_classified_cause(
     ending: p.Ending,
-    spec: EpisodeSpec,
-    standing: p.Standing,
+    epoch: Epoch,
+    failed: FailedCall | None,
     batches: Sequence[str],
     blobs: BlobStore,
 ) -> p.Ending:
     """The ending, with the classifier's cause. `batches` are the refs of the try's whole trace."""
     if ending.cause == "environment":
         return replace(ending, reward=None)
+    spec, standing = epoch.spec, epoch.standing
     is_reported = spec.evidence == "reported"
     rewards = {} if ending.unverified_step else ending.rewards
     has_passed = is_reported and passes(rewards)
-    is_unremarkable = has_passed or not (batches or ending.detail or is_reported)
+    is_unremarkable = has_passed or not (batches or ending.detail or is_reported or failed)
     # After an error the score is not looked at: to retry only the failures would lift the mean.
     if is_unremarkable and ending.cause in ENDINGS_WITHOUT_ERROR:
         return ending
 
     from scoreledger.ledger.failures.classifier import TryEnding, classify
 
-    policy = ending.error_policy
+    # Harbor names a failed command's exception by its output. The gateway has seen what happened,
+    # unless it was in an earlier epoch's step.
+    is_guess = ending.cause == "provider" and ending.exit_code not in (None, PROVIDER_FAILED)
+    if is_guess and standing.calls and (failed or not epoch.opened.resumed):
+        ending = replace(ending, cause="agent_crash")
+    ending, policy = replace(ending, failed_call=failed.n if failed else None), ending.error_policy
     facts = TryEnding(
         cause=ending.cause,
         exception_type=ending.exception_type,
@@ -53,6 +61,8 @@ async def with_classified_cause(
         submissions=standing.submissions,
         has_rewards=bool(rewards),
         counts_by_policy=bool(policy and policy.has_valid_reward),
+        is_observed=standing.calls > 0,
+        failed_call=failed.text if failed else None,
     )
     lacks_grade = is_reported and not ("reward" in rewards or lacks_primary(rewards))
     guess: str = ending.cause

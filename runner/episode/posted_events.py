@@ -10,7 +10,7 @@ import msgspec
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.salted_payloads import Blob, read_ahead
 from scoreledger.ledger.traces import TraceEntry, pack, unpack
-from scoreledger.runner.episode.epoch_lease import Epoch
+from scoreledger.runner.epoch_lease import Epoch
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.traces.entries import store_trace
 

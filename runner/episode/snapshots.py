@@ -23,10 +23,10 @@ from scoreledger.ledger.trees.capture import Capture, FolderReader, Listing
 from scoreledger.ledger.trees.file_names import as_text
 from scoreledger.ledger.trees.manifest import read_manifest
 from scoreledger.ledger.trees.trim_to_limits import LeftOut
-from scoreledger.runner.episode.epoch_lease import Epoch
 from scoreledger.runner.episode.pause_and_kill import paused
 from scoreledger.runner.episode.snapshot_source import CopyReport, Sandbox, Warn
 from scoreledger.runner.episode.workspace import Workspace
+from scoreledger.runner.epoch_lease import Epoch
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.traces.files import is_record_file
 

@@ -20,7 +20,6 @@ from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.fold.schedule import retry_wait_sec
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.concurrency import in_background, run_unless
-from scoreledger.runner.episode.epoch_lease import Epoch, LapsedError
 from scoreledger.runner.episode.executor_interface import (
     COULD_NOT_START,
     ExecutionContext,
@@ -30,6 +29,7 @@ from scoreledger.runner.episode.failure_cause import ENDINGS_WITHOUT_ERROR, with
 from scoreledger.runner.episode.posted_events import LiveTrace
 from scoreledger.runner.episode.snapshots import Snapshotter
 from scoreledger.runner.episode.workspace import Workspace
+from scoreledger.runner.epoch_lease import Epoch, LapsedError
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.progress_listener import Progress
 
@@ -42,6 +42,7 @@ class EpochResult(NamedTuple):
     status: Literal[
         "ended",  # its try ran to an end
         "cancelled",  # while it ran
+        "at_cap",  # its sweep may cost no more, so it was interrupted or did not start
         "lapsed",  # the judge stopped waiting for this runner, and it can be resumed at once
         "busy",  # another runner has it
         "was_settled",  # so nothing ran
@@ -71,6 +72,8 @@ async def start_or_resume(
     opened = await session.judge.ask(request)
     if isinstance(opened, p.Outcome):
         return EpochResult("was_settled", opened)
+    if isinstance(opened, p.AtCap):
+        return EpochResult("at_cap")
     if not isinstance(opened, p.Opened):
         return EpochResult("busy" if isinstance(opened, p.Busy) else "was_cancelled")
     try:
@@ -79,6 +82,8 @@ async def start_or_resume(
         return EpochResult("lapsed")
     if isinstance(outcome, p.Cancelled):
         return EpochResult("cancelled")
+    if isinstance(outcome, p.AtCap):
+        return EpochResult("at_cap")
     will_retry = retry.allows(outcome.cause, outcome.try_number, outcome.should_retry)
     progress.ended(episode.spec, outcome, will_retry=will_retry)
     wait = retry_wait_sec(outcome.cause, outcome.try_number, pacing) if will_retry else None
@@ -101,7 +106,7 @@ class EpisodeRun:
         self._episode = episode
         self._opened = opened
         self._progress = progress
-        self._epoch = Epoch(session, token, opened)
+        self._epoch = Epoch(session, token, opened, partial(progress.used, episode.spec))
         self._workspace = Workspace(session, opened)
         self._snapshots = Snapshotter(
             session, self._epoch, self._workspace, episode.launcher.mask, pacing, self._warn
@@ -110,7 +115,7 @@ class EpisodeRun:
         self._ending: p.Ending | None = None
         self._warned: set[str] = set()
 
-    async def run(self) -> p.Outcome | p.Cancelled:
+    async def run(self) -> p.Outcome | p.Cancelled | p.AtCap:
         self._progress.opened(self._opened, lambda: self._epoch.t)
         try:
             async with in_background(self._epoch.keep_alive()):
@@ -143,23 +148,19 @@ class EpisodeRun:
 
     async def _run_agent(self) -> None:
         """Sets `_ending`, unless the episode is cancelled first."""
-        from scoreledger.runner.episode.agent_api import AgentApi  # it loads aiohttp
+        from scoreledger.runner.agent_server import by_routes  # it loads aiohttp
+        from scoreledger.runner.episode.agent_api import AgentApi
 
         session, epoch, episode = self._session, self._epoch, self._episode
         spec, launcher, snapshots = episode.spec, episode.launcher, self._snapshots
         trace, on_verdict = LiveTrace(session, epoch), partial(self._progress.scored, spec)
         api = AgentApi(session, epoch, snapshots, trace, launcher.mask, on_verdict)
-        with session.agent_server.serving(api.routes()) as url:
+        with session.agent_server.serving(by_routes(api.routes())) as url:
             context = ExecutionContext(
                 session, epoch, self._workspace, snapshots, trace, launcher, url, self._warn
             )
-            try:
-                async with in_background(snapshots.take_periodically()):
-                    ending = await run_unless(
-                        epoch.must_leave.wait(), episode.executor.run(context)
-                    )
-            finally:
-                epoch.stop_clock()
+            async with context, in_background(snapshots.take_periodically()):
+                ending = await run_unless(epoch.must_leave.wait(), episode.executor.run(context))
         await api.drained()
         standing = await epoch.refresh()
         if epoch.error:
@@ -169,13 +170,14 @@ class EpisodeRun:
             self._ending = ending = self._checked_against_standing(self._without_secrets(ending))
             posted = await trace.batches() if standing.trace_entries else []
             batches = [*posted, *(ref for ref, _ in ending.trace)]
-            ending = await with_classified_cause(ending, spec, standing, batches, session.blobs)
+            failed = context.failed_calls.behind(ending, standing)
+            ending = await with_classified_cause(ending, epoch, failed, batches, session.blobs)
             self._ending = ending
             if ending.detail or ending.cause == "agent_crash":
                 self._progress.agent_failed(spec, ending, context.logs)
         await self._warn_of_changed_files()
 
-    async def _close(self, *, in_haste: bool = False) -> p.Outcome | p.Cancelled:
+    async def _close(self, *, in_haste: bool = False) -> p.Outcome | p.Cancelled | p.AtCap:
         """Logs a last snapshot, with the agent's ending or else with an interruption."""
         if self._epoch.error:
             raise self._epoch.error
@@ -183,7 +185,7 @@ class EpisodeRun:
         if (ending := self._ending) is None:
             await self._epoch.ask(lambda fence: p.Interrupt(fence, trees))
             await self._workspace.remove_restorable()
-            return p.Cancelled()
+            return p.AtCap() if self._epoch.is_at_cap else p.Cancelled()
         async with asyncio.timeout(_WAIT_FOR_GRADE_SEC if in_haste else None):
             outcome = await self._epoch.ask(lambda fence: p.End(fence, trees, ending))
         assert isinstance(outcome, p.Outcome)
@@ -204,6 +206,11 @@ class EpisodeRun:
         Raises where the episode is better resumed than ended.
         """
         standing, before = self._epoch.standing, self._opened.standing
+        if halted := self._epoch.halted:
+            kind, detail = halted.exception_type, halted.detail
+            return replace(
+                ending, cause=halted.cause, exit_code=None, exception_type=kind, detail=detail
+            )
         if ending.cause in ENDINGS_WITHOUT_ERROR:
             return ending
         if standing.spent in ("tokens", "cost") and ending.cause != "environment":
@@ -216,11 +223,12 @@ class EpisodeRun:
             )
         if ending.cause != "environment" or ending.error_policy:
             return ending
-        if standing.submissions > before.submissions:  # it did start
+        if (standing.submissions, standing.calls) > (before.submissions, before.calls):  # it ran
             # A shell gives 126 and 127 for any command that it cannot run, not only the first.
             is_crash = ending.exit_code in COULD_NOT_START
             return replace(ending, cause="agent_crash") if is_crash else ending
-        has_worked = standing.submissions or (self._opened.session_tree and before.t)
+        has_worked = standing.submissions or standing.calls
+        has_worked = has_worked or bool(self._opened.session_tree and before.t)
         if self._opened.resumed and has_worked:
             # A retry would begin from nothing, and throw away what was paid for.
             raise InputError(

@@ -160,7 +160,7 @@ def _apply_log(result: TrialResult, ended: Try, episode: Episode) -> None:
         rewards = others
     result.verifier_result = VerifierResult(rewards=rewards) if rewards else None
     context = result.agent_result or AgentContext()
-    result.agent_result = context.model_copy(update=asdict(ended.usage))
+    result.agent_result = context.model_copy(update=asdict(ended.metering.total))
     if ended.spec.evidence == "simulated":
         result.source = "simulated"
     kind = ended.ending.exception_type or (None if rewards else why)

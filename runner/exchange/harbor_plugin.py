@@ -82,7 +82,7 @@ class _PluginExecutor(HarborExecutor):
 class _RunningTrial:
     executor: _PluginExecutor
     context: ExecutionContext
-    run: asyncio.Task[p.Outcome | p.Cancelled]
+    run: asyncio.Task[p.Outcome | p.Cancelled | p.AtCap]
     has_setup: bool = False
 
 

@@ -77,6 +77,9 @@ class HarborExecutor(Executor):
     def check(self, task: Task, agent: Agent, limits: Limits) -> None:
         self._preflight.check(task, agent, limits)
 
+    def check_cap(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:
+        self._preflight.check_cap(spec, launcher)
+
     def check_machine(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:
         self._preflight.check_machine(spec, launcher)
 
@@ -84,7 +87,7 @@ class HarborExecutor(Executor):
         ending = await supervisor.run_trial(context, self._with_secrets)
         if ending.detail or ending.cause == "agent_crash":
             await asyncio.to_thread(_keep_logs, context)
-        await context.warn_if_unmetered()
+        await context.warn_if_unobserved(ending)
         ending = await context.with_trace(ending)
         return await context.with_artifact(ending, context.workspace.session / ARTIFACT)
 

@@ -9,23 +9,24 @@ from scoreledger.errors import InputError
 from scoreledger.judge.protocol import Ending
 from scoreledger.lab.masked_logs import masked_log
 from scoreledger.ledger.end_causes import Cause
-from scoreledger.ledger.episode_spec import Evidence, Limits
+from scoreledger.ledger.episode_spec import EpisodeSpec, Evidence, Limits
 from scoreledger.runner.agents.environment_variables import inherited_variables, proxy_exemption
-from scoreledger.runner.agents.from_settings import Agent
+from scoreledger.runner.agents.from_settings import Agent, AgentLauncher
 from scoreledger.runner.concurrency import run_unless
 from scoreledger.runner.episode.executor_interface import (
     COULD_NOT_START,
+    PROVIDER_FAILED,
     ExecutionContext,
     Executor,
 )
 from scoreledger.runner.episode.pause_and_kill import kill_processes_working_in
 from scoreledger.runner.episode.workspace import Workspace
+from scoreledger.runner.gateway.upstream import CommandRoute
 from scoreledger.runner.tasks.task import Task
 from scoreledger.runner.traces.files import tail_of
 from scoreledger.system.process_launcher import FORK_SERVER
 
 _GRACE_SEC = 2.0  # between SIGTERM and SIGKILL
-_TEMPORARY_FAILURE = 75  # EX_TEMPFAIL in sysexits.h
 
 
 class LocalExecutor(Executor):
@@ -49,22 +50,36 @@ class LocalExecutor(Executor):
                 "--agent, or add tests/score.py and a [metadata.scoreledger] table to its task.toml"
             )
         task.check_scorer_packages()
+        if limits.cost_usd:
+            _check_price(agent.launcher, "--max-cost")
+
+    def check_cap(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:
+        _check_price(launcher, "--max-total-cost")
+
+    def check_machine(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:
+        _route(launcher)
 
     async def run(self, context: ExecutionContext) -> Ending:
         epoch, ending = context.epoch, None
         context.logs.mkdir(parents=True, exist_ok=True)
         outputs = [context.logs / "stderr.log", context.logs / "stdout.log"]
         starts = [path.stat().st_size if path.exists() else 0 for path in outputs]
+        env, route = _variables(context.launcher), _route(context.launcher)
+        if route:
+            env = route.variables(await context.open_gateway(route.upstream), env)
         if not epoch.standing.spent:
             await context.start_clock()
             try:
-                ending = await run_unless(epoch.until_spent(), self._run_command(context, *outputs))
+                running = self._run_command(context, env | context.variables, *outputs)
+                ending = await run_unless(epoch.until_spent(), running)
             finally:
                 context.stop_clock()
         ending = ending or epoch.out_of_budget()
         is_fruitless = ending.cause == "timeout" and not epoch.standing.submissions
         if ending.exit_code or is_fruitless:  # its last output may show that it was not at fault
             ending = replace(ending, detail=next(filter(None, map(tail_of, outputs, starts)), None))
+        if route:
+            await context.warn_if_unobserved(ending)
         assert context.spec.rules is not None
         artifact = context.workspace.work / PurePosixPath(context.spec.rules.artifact or "").name
         return await context.with_artifact(ending, artifact)
@@ -72,9 +87,10 @@ class LocalExecutor(Executor):
     async def stop_leftovers(self, workspace: Workspace) -> None:
         await asyncio.to_thread(kill_processes_working_in, workspace.work)
 
-    async def _run_command(self, context: ExecutionContext, errors: Path, output: Path) -> Ending:
+    async def _run_command(
+        self, context: ExecutionContext, env: dict[str, str], errors: Path, output: Path
+    ) -> Ending:
         launcher = context.launcher
-        env = inherited_variables() | launcher.config["env"] | context.variables
         async with (
             masked_log(output, launcher.mask) as stdout,
             masked_log(errors, launcher.mask) as stderr,
@@ -96,7 +112,23 @@ class LocalExecutor(Executor):
         return Ending(_cause(exit_code), exit_code, "NonZeroAgentExitCodeError")
 
 
+def _variables(launcher: AgentLauncher) -> dict[str, str]:
+    return inherited_variables() | dict(launcher.config["env"])
+
+
+def _route(launcher: AgentLauncher) -> CommandRoute | None:
+    has_model = "model_name" in launcher.config
+    return CommandRoute.of(launcher.config, _variables(launcher)) if has_model else None
+
+
+def _check_price(launcher: AgentLauncher, flag: str) -> None:
+    """A command that does not use the gateway reports its own dollars."""
+    model, route = launcher.config.get("model_name"), _route(launcher)
+    if route and (why := route.upstream.why_unpriced(model, launcher.config)):
+        raise InputError(f"{flag} cannot be enforced: {why}")
+
+
 def _cause(exit_code: int) -> Cause:
-    if exit_code == _TEMPORARY_FAILURE:
+    if exit_code == PROVIDER_FAILED:
         return "provider"
     return "environment" if exit_code in COULD_NOT_START else "agent_crash"

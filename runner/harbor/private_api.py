@@ -1,6 +1,7 @@
 """All use of the private names of Harbor's trials and agents. Check it when Harbor's pin moves."""
 
 import asyncio
+import importlib
 import re
 import sys
 from collections.abc import Awaitable, Callable
@@ -17,13 +18,12 @@ from harbor.models.task.config import TaskConfig
 from harbor.models.task.paths import TaskPaths
 from harbor.models.task.task import Task
 from harbor.models.trajectories import Step as TrajectoryStep
-from harbor.models.trial.config import TrialConfig
+from harbor.models.trial.config import AgentConfig, TrialConfig
 from harbor.models.trial.paths import EnvironmentPaths
 from harbor.models.trial.result import StepResult
 from harbor.trial.errors import AgentTimeoutError, VerifierTimeoutError
 
-from scoreledger.ledger.events import Usage
-from scoreledger.runner.agents.environment_variables import NO_PROXY, proxy_exemption
+from scoreledger.runner.agents.environment_variables import NO_PROXY, WORK_DIR, proxy_exemption
 
 if TYPE_CHECKING:
     from harbor.job import Job
@@ -132,8 +132,19 @@ def add_variables(agent: BaseAgent, variables: dict[str, str]) -> None:
     agent._extra_env.update(variables)
 
 
-async def bypass_proxy_for_judge_url(trial: "Trial") -> None:
-    """Adds its host to no_proxy for the agent's commands, wherever Harbor has set that."""
+def change_agent_config(change: Callable[[AgentConfig], AgentConfig]) -> None:
+    """For the trial of this process, whose agent is to call the gateway. The trial's saved settings
+    stay the user's, and Harbor opens the task's network for no provider."""
+    module: Any = importlib.import_module("harbor.trial.trial")
+    create = module.AgentFactory.create_agent_from_config
+    module.AgentFactory.create_agent_from_config = lambda config, **named: create(
+        change(config), **named
+    )
+    module.add_inference_hosts = lambda policy, hosts: policy
+
+
+async def bypass_proxy_for_runner(trial: "Trial") -> None:
+    """Adds the runner's host to no_proxy for the agent's commands, wherever Harbor has set that."""
     environment, given = trial.agent_environment, trial.agent._extra_env
     asked = "".join(f'echo "{name}=${name}"; ' for name in NO_PROXY)
     answer = (await environment.exec(asked, cwd="/")).stdout or ""
@@ -141,7 +152,7 @@ async def bypass_proxy_for_judge_url(trial: "Trial") -> None:
     merge = environment._merge_env
 
     def merge_and_exempt(env: dict[str, str] | None) -> dict[str, str] | None:
-        if not (merged := merge(env)) or "JUDGE_URL" not in merged:
+        if not (merged := merge(env)) or WORK_DIR not in merged:
             return merged
         return merged | proxy_exemption(of_image | merged)
 
@@ -260,18 +271,6 @@ class TerminusAdapter:
 
         self._litellm.acompletion = complete
         agent._run_agent_loop, agent._handle_llm_interaction = loop, interact
-
-    def usage(self) -> Usage:
-        """Includes the calls for summaries, which its AgentContext leaves out until the end."""
-        chat, subagents = self._agent._chat, self._agent._subagent_metrics
-        if chat is None:
-            return Usage()
-        return Usage(
-            chat.total_input_tokens + subagents.total_prompt_tokens,
-            chat.total_output_tokens + subagents.total_completion_tokens,
-            chat.total_cache_tokens + subagents.total_cached_tokens,
-            chat.total_cost + subagents.total_cost_usd or None,
-        )
 
     def _state(self, messages: list[Any], prompt: str) -> TerminusState:
         agent = self._agent

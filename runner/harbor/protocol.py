@@ -13,6 +13,7 @@ import msgspec
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.events import Point, Setup, Usage
+from scoreledger.runner.gateway.upstream import Upstream
 
 # The runner's signal that the budget is spent. Windows lacks it, and must still import this.
 INTERRUPT = getattr(signal, "SIGUSR2", signal.SIGTERM)
@@ -30,10 +31,10 @@ class AgentProbe(msgspec.Struct, frozen=True):
 
     unusable: str | None = None
     no_credentials: str | None = None
+    upstream: Upstream | None = None  # without its key. The gateway meters such an agent.
     no_token_limit: str | None = None  # a limit on tokens cannot be enforced
     no_cost_limit: str | None = None
     runs_in_sandbox: bool = False
-    price_is_unchecked: bool = False  # so a limit on dollars needs another probe
 
 
 class TrialRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,6 +67,12 @@ class GetRequest(Message, frozen=True):
     pid: int
 
 
+class OpenGateway(Message, frozen=True):
+    """The reply is the agent's `Access`."""
+
+    upstream: Upstream
+
+
 class Ready(Message, frozen=True):
     """The agent is set up. The reply is why the judge cannot score, or empty."""
 
@@ -77,6 +84,7 @@ class ClockReading(msgspec.Struct, frozen=True):
 
     t: float
     spent: Ending | None  # once any budget is used up
+    is_observed: bool  # a call has come through the gateway
 
 
 class Clock(Message, frozen=True):
@@ -125,7 +133,7 @@ class Shutdown(Message, frozen=True):
     """Stop without a result: the episode is to be resumed."""
 
 
-type ToRunner = GetRequest | Ready | Clock | ReportUsage | TakeSnapshot | Warn | Ended
+type ToRunner = GetRequest | OpenGateway | Ready | Clock | ReportUsage | TakeSnapshot | Warn | Ended
 type ToTrial = Ping | CopyFolders | EndPause | BudgetSpent | Shutdown
 
 

@@ -80,13 +80,14 @@ def agent_settings(given: Mapping[str, Any]) -> dict[str, Any]:
             "name an agent, such as --agent claude-code, oracle or my_module:MyAgent; "
             'or run a script with --local --command "python agent.py"'
         )
+    ours = {"gateway": config.pop("gateway")} if "gateway" in config else {}
     config = _with_kwargs(config, AgentConfig)
     if config.get("import_path", config.get("name")) in (steady.NAME, steady.IMPORT_PATH):
         config = _as_steady(config)
     _validated(
         AgentConfig, {k: v for k, v in config.items() if k not in ("env", "override_timeout_sec")}
     )
-    return config
+    return config | ours
 
 
 def _as_steady(config: dict[str, Any]) -> dict[str, Any]:

@@ -43,6 +43,12 @@ async def log_plan(session: Session, plan: Plan) -> Plan:
     return logged
 
 
+async def log_cap(session: Session, sweep_id: str, cap_usd: float | None) -> None:
+    """With none given, a logged cap stays."""
+    if cap_usd is not None:
+        await session.judge.ask(p.Cap(sweep_id, cap_usd))
+
+
 async def salt_episodes(
     session: Session, episodes: Sequence[PlannedEpisode]
 ) -> list[PlannedEpisode]:

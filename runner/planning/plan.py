@@ -35,6 +35,15 @@ class Plan:
     header: SweepPlanned
     episodes: list[PlannedEpisode]
     stated_concurrency: int | None = None  # workers heed this, and not the default
+    cap_usd: float | None = None  # for all its episodes together
+
+    def capped(self, cap_usd: float | None) -> "Plan":
+        """Raises InputError for an agent whose dollars cannot be counted as it runs."""
+        if cap_usd is None:
+            return self
+        for episode in {episode.launcher: episode for episode in self.episodes}.values():
+            episode.executor.check_cap(episode.spec, episode.launcher)
+        return replace(self, cap_usd=cap_usd)
 
 
 def make_plan(

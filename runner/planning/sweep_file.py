@@ -14,7 +14,7 @@ from scoreledger.files import SettingsFile, normalised
 from scoreledger.ledger.canonical_json import plain_json
 from scoreledger.ledger.episode_spec import InfrastructureCause, Pacing, RetryPolicy
 from scoreledger.runner.agents.from_settings import Agent
-from scoreledger.runner.budget import Budget, as_budget, parse_bytes, parse_seconds
+from scoreledger.runner.budget import Budget, as_budget, parse_bytes, parse_cap, parse_seconds
 from scoreledger.runner.episode.executor_interface import Executor
 from scoreledger.runner.executors.local import LocalExecutor
 from scoreledger.runner.executors.selection import ExecutorChoice, choose_executor
@@ -46,6 +46,7 @@ class _Sweep(msgspec.Struct, forbid_unknown_fields=True):
     budgets: list[str | float | _Table] = []
     attempts: Annotated[int, Meta(ge=1, le=MAX_EPISODES)] = 1
     concurrency: Annotated[int, Meta(ge=1, le=MAX_CONCURRENCY)] | None = None
+    max_total_cost_usd: str | float | None = None
     local: bool = False
     fake: bool = False
     env: str | None = None
@@ -62,6 +63,8 @@ class _Agent(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     command: str | None = None
     model_name: str | None = None
     env: dict[str, str | int | float] = {}
+    gateway: bool = True
+    model_info: dict[str, float] = {}
 
 
 class _Retry(msgspec.Struct, forbid_unknown_fields=True):
@@ -100,7 +103,9 @@ def read_sweep(
     agents = list(_agents(file, sweep, executor))
     with _at(file, ""):
         episodes = cross(executor, tasks, agents, budgets, sweep.tags, sweep.attempts)
-    return replace(make_plan(name, episodes, policy, pacing), stated_concurrency=sweep.concurrency)
+    plan = replace(make_plan(name, episodes, policy, pacing), stated_concurrency=sweep.concurrency)
+    with _at(file, "max_total_cost_usd"):
+        return plan.capped(parse_cap(sweep.max_total_cost_usd))
 
 
 def _tasks(file: SettingsFile, sweep: _Sweep, tasks_dir: Path | None) -> Iterator[Task]:

@@ -22,9 +22,9 @@ from scoreledger.ledger.store import work_queue
 from scoreledger.runner.agents.from_log import launcher_on_worker
 from scoreledger.runner.agents.from_settings import AgentRecord
 from scoreledger.runner.concurrency import in_background
-from scoreledger.runner.episode.epoch_lease import ReplacedError
 from scoreledger.runner.episode.executor_interface import PlannedEpisode
 from scoreledger.runner.episode.start_or_resume import start_or_resume
+from scoreledger.runner.epoch_lease import ReplacedError
 from scoreledger.runner.executors.selection import ExecutorCache
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.progress_listener import Progress
@@ -169,7 +169,7 @@ class Worker:
                 return 0  # whoever takes it next learns whether it still is
             case "lapsed":
                 return 0
-            case "busy":
+            case "busy" | "at_cap":  # at its cap, the judge withdraws the sweep
                 return _BUSY_WAIT_SEC
             case "was_settled" | "was_cancelled":
                 return None

@@ -10,7 +10,7 @@ from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
 from scoreledger.runner.agents.from_settings import describe_agent
 from scoreledger.runner.agents.steady import tools
 from scoreledger.runner.budget import parse_bytes, parse_seconds
-from scoreledger.runner.episode.epoch_lease import RestartError
+from scoreledger.runner.epoch_lease import RestartError
 from scoreledger.runner.executors.selection import ExecutorChoice
 from scoreledger.runner.harbor.settings import agent_settings
 from scoreledger.runner.harbor.task_copy import read_compose

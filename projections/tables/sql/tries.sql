@@ -5,6 +5,13 @@ WITH texts AS (
     WHERE type IN ('agent.ended', 'episode.graded', 'regrade.graded')
 ),
 
+failed_calls AS (
+    SELECT episode_id, try_number, (body ->> 'n')::BIGINT AS failed_n,
+        notes ->> 'detail' AS failed_call
+    FROM events
+    WHERE type = 'model.reply' AND notes IS NOT NULL
+),
+
 setups AS (
     SELECT episode_id, try_number, arg_max(body, index) -> 'setup' AS setup
     FROM events
@@ -39,7 +46,7 @@ SELECT
     graded.reason,
     coalesce(graded.detail, ended.detail) AS detail,
     setup,
-    ending.models AS served_models,
+    served_models,
     resumes,
     restored_in_part,
     used_sec,
@@ -49,6 +56,11 @@ SELECT
     usage.n_cache_tokens AS used_n_cache_tokens,
     used_n_total_tokens,
     usage.cost_usd AS used_cost_usd,
+    usage_evidence,
+    model_calls,
+    unmetered_calls,
+    reported_n_total_tokens,
+    reported_cost_usd,
     make_timestamp((started_at * 1e6)::BIGINT) AS started_at,
     make_timestamp((finished_at * 1e6)::BIGINT) AS finished_at,
     -- These two are for the tables that are made from this one.
@@ -62,9 +74,11 @@ SELECT
         rewards := folded.rewards::MAP(VARCHAR, DOUBLE),
         reward_valid := ending.reward_valid,
         unverified_step := ending.unverified_step,
-        counts_by_policy := coalesce(ending.error_policy.has_valid_reward, false)
+        counts_by_policy := coalesce(ending.error_policy.has_valid_reward, false),
+        failed_call := failed_call
     ) AS ending
-FROM fold.tries AS folded
+FROM (SELECT *, ending.failed_call AS failed_n FROM fold.tries) AS folded
+LEFT JOIN failed_calls USING (episode_id, try_number, failed_n)
 LEFT JOIN setups USING (episode_id, try_number)
 LEFT JOIN losses USING (episode_id, try_number)
 LEFT JOIN texts AS ended ON ended.episode_id = folded.episode_id AND ended.index = ending_index

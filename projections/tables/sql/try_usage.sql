@@ -13,7 +13,8 @@ WITH reported AS (
             FILTER (cache > 0) OVER (PARTITION BY sweep_name, agent_digest, agent_version)
             AS counts_cache_apart,
         -- Harbor gives 0 for a model that it has no price for. An agent that posts a 0 means it.
-        executor <> 'local' AND (tries.setup ->> 'agent') IS DISTINCT FROM 'steady' AS zero_is_unknown
+        executor <> 'local' AND (tries.setup ->> 'agent') IS DISTINCT FROM 'steady' AS zero_is_unknown,
+        tries.usage_evidence = 'reported' AS is_reported
     FROM tries
     JOIN results USING (episode_id)
     JOIN (SELECT name AS sweep_name, unnest(sweeps) AS id FROM sweep_groups) ON id = tries.sweep_id
@@ -22,7 +23,9 @@ WITH reported AS (
 SELECT
     episode_id,
     try_number,
-    if(counts_cache_apart AND cache > 0, coalesce(input, 0) + cache, input) AS used_n_input_tokens,
+    if(is_reported AND counts_cache_apart AND cache > 0, coalesce(input, 0) + cache, input)
+        AS used_n_input_tokens,
     coalesce(used_n_input_tokens + output, used_n_input_tokens, output) AS used_n_total_tokens,
-    if(cost = 0 AND used_n_total_tokens > 0 AND zero_is_unknown, NULL, cost) AS used_cost_usd
+    if(is_reported AND cost = 0 AND used_n_total_tokens > 0 AND zero_is_unknown, NULL, cost)
+        AS used_cost_usd
 FROM reported

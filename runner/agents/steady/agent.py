@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from harbor.agents.agent_auth_resolution import (
+    PROVIDERS,
     ModelConnectionSpec,
     ResolvedModelConnection,
     require_api_key_for_default_endpoint,
@@ -35,7 +36,11 @@ VERSION = "1"  # raise it with any change to what the model is told or can do
 class SteadyAgent(BaseAgent):
     """An agent whose loop runs on the host. docs/steady.md has its settings."""
 
-    MODEL_CONNECTION = ModelConnectionSpec(base_url_destination_names={"default": None})
+    MODEL_CONNECTION = ModelConnectionSpec(
+        base_url_destination_names={"default": None},
+        # LiteLLM adds no version to Gemini's base URL.
+        base_url_overrides={("gemini", None): f"{PROVIDERS['gemini'].base_url}/v1beta"},
+    )
     capabilities = AgentCapabilities(base_url=True, reasoning_effort=True, atif=True, resume=True)
     options_model = SteadyOptions
     options: SteadyOptions

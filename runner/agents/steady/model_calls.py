@@ -20,6 +20,8 @@ from scoreledger.runner.agents.steady.conversation import Message, plan_cut, siz
 from scoreledger.runner.agents.steady.journal import Journal
 from scoreledger.runner.agents.steady.options import SteadyOptions
 from scoreledger.runner.foreign_json import as_amount, parse, valid_text
+from scoreledger.runner.gateway import prices
+from scoreledger.runner.gateway.apis.interface import Tokens
 
 # Providers check what they signed of a model's reasoning, so it goes back to them.
 _KEPT_OF_REPLY = (
@@ -29,7 +31,6 @@ _KEPT_OF_REPLY = (
     "provider_specific_fields",
 )
 _CACHED_MESSAGES = [{"location": "message", "index": index} for index in (0, -1)]
-_CACHE_WRITE_RATIO = 1.25  # to the price of input, in Anthropic's five-minute cache
 _WHOLE_CALL_SEC = 24 * 3600  # the limit on silence is ours
 _MAX_ERROR_CHARS = 2000
 _CLASS_NAMES = re.compile(r"^((litellm\.)?\w+(Error|Exception)(: | - ))+")
@@ -210,7 +211,7 @@ class Model:
     ) -> None:
         self.name = name
         self._idle_sec = options.idle_timeout_sec
-        self._prices = options.model_info
+        self._model_info = {str(name): value for name, value in options.model_info.items()}
         own: dict[str, Any] = litellm_credential_kwargs(connection, model_kwargs=options.llm_kwargs)
         if base_url := connection.execution_base_url:
             own = {"api_base": base_url, "api_key": "none"} | own  # LiteLLM insists on a key
@@ -280,17 +281,16 @@ class Model:
         return {name: count for name, count in counts.items() if count is not None}
 
     def _cost(self, whole: Any, cached: int) -> float | None:
-        prices, usage = self._prices, whole.usage
-        if "output_cost_per_token" in prices:
-            fresh = prices.get("input_cost_per_token", 0.0)
+        if prices.has_price(self._model_info):
+            usage = whole.usage
             written = getattr(usage.prompt_tokens_details, "cache_creation_tokens", None) or 0
-            to_write = prices.get("cache_creation_input_token_cost", fresh * _CACHE_WRITE_RATIO)
-            return float(
-                (usage.prompt_tokens - cached - written) * fresh
-                + written * to_write
-                + cached * prices.get("cache_read_input_token_cost", fresh)
-                + usage.completion_tokens * prices["output_cost_per_token"]
+            tokens = Tokens(
+                input=usage.prompt_tokens,
+                output=usage.completion_tokens,
+                cache_read=cached,
+                cache_write=written,
             )
+            return prices.given_cost(self._model_info, tokens)
         with suppress(Exception):  # an unknown price is no zero
             return float(litellm.completion_cost(whole, model=self.name)) or None
         return None

@@ -8,7 +8,8 @@ import secrets
 import shlex
 import shutil
 import tempfile
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from harbor.models.trial.config import ResourceMode
 from scoreledger.errors import InputError
 from scoreledger.files import remove_folder
 from scoreledger.runner.environments import transfer
+from scoreledger.runner.environments.bubblewrap import network
 from scoreledger.runner.environments.bubblewrap.cgroups import Resources
 from scoreledger.runner.environments.bubblewrap.dockerfile import (
     NO_SERVICES,
@@ -163,6 +165,25 @@ class BubblewrapEnvironment(BaseEnvironment):
         self._sandbox = self._sandboxes[_is_public(self._phases()[0])]
         self._named_by_user = endpoints_in([os.environ, self._trial_settings()])
         await self._upload_environment_dir_after_start()
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        """Commands meanwhile run in a sandbox with the network, on the same system and with no
+        shared folder. Only for a system that no agent has had."""
+        if not self.image.network or network.missing_program():
+            yield
+            return
+        assert self._folder is not None
+        offline, folders = self.sandbox, (*_HARBOR_FOLDERS, self.workdir)
+        mounts = self.image.mounts() + [word for one in folders for word in ("--dir", one)]
+        self._sandbox = online = Sandbox(self._folder, mounts, is_connected=True)
+        try:
+            await online.start()
+            yield
+        finally:
+            self._sandbox = offline
+            await online.stop()
+            self._sandboxes.get(True, offline).write_network_files()
 
     def _check_demanded_limits(self, held: Resources) -> None:
         for resource, mode, limit in (

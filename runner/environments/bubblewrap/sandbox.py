@@ -50,7 +50,7 @@ class Sandbox:
         if self.is_connected and (problem := network.missing_program()):
             raise SandboxError(problem)
         self.exchange.mkdir(exist_ok=True)
-        self._write_network_files()
+        self.write_network_files()
         self.pid = await self._start_first_process()
         self.held = self._cgroup.hold(self.pid)
         self._host_ports = HostPorts(self.pid)
@@ -159,7 +159,7 @@ class Sandbox:
         if not self._process.stdin.is_closing():
             self._process.stdin.write(job.encode(errors="surrogateescape") + b"\0")
 
-    def _write_network_files(self) -> None:
+    def write_network_files(self) -> None:
         (self.root / "etc").mkdir(exist_ok=True)
         for name, text in network.files(is_connected=self.is_connected).items():
             (inside := self.root / "etc" / name).unlink(missing_ok=True)

@@ -7,8 +7,8 @@ import asyncio
 import json
 import os
 import re
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
@@ -104,6 +104,18 @@ class ManagedDockerEnvironment(DockerEnvironment):
     def start_from_image(self, name: str) -> None:
         """Before it starts: in place of the task's own image."""
         self.overlay.images[_MAIN] = name
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        """Gives a container with no network the engine's own, for a while."""
+        assert self.main is not None
+        await docker("network", "disconnect", "none", self.main)
+        await docker("network", "connect", "bridge", self.main)
+        try:
+            yield
+        finally:
+            await docker("network", "disconnect", "bridge", self.main)
+            await docker("network", "connect", "none", self.main)
 
     @override
     async def start(self, force_build: bool) -> None:

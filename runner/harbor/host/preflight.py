@@ -26,6 +26,7 @@ from scoreledger.runner.environments.bubblewrap.environment import (
     BubblewrapEnvironment,
     BubblewrapOptions,
 )
+from scoreledger.runner.gateway.upstream import Upstream
 from scoreledger.runner.harbor import private_api, task_copy
 from scoreledger.runner.harbor.protocol import MODEL_FREE, AgentProbe, child_command
 from scoreledger.runner.tasks.task import Task
@@ -38,7 +39,7 @@ class TaskNeeds(NamedTuple):
     """What a task that passed still asks of the agent and of the machine."""
 
     unset_variables: list[str]  # by which its Compose file mounts folders
-    agent_is_offline: bool = False  # on bubblewrap, which cannot let the model's host through
+    agent_is_offline: bool = False  # on bubblewrap, which cannot let a provider's host through
     needs_slirp: bool = False  # bubblewrap gives the network to its build, or to some phase
 
 
@@ -70,20 +71,21 @@ class Preflight:
             raise InputError(
                 f"--max-evals cannot be enforced for {task.name}, so leave it out: it has no scorer"
             )
-        probe = self._probe(agent.name, agent.launcher, with_price=bool(limits.cost_usd))
-        for limit, flag, obstacle in (
-            (limits.tokens, "--max-tokens", probe.no_token_limit),
-            (limits.cost_usd, "--max-cost", probe.no_cost_limit),
-        ):
-            if limit and obstacle:
-                raise InputError(
-                    f"{flag} cannot be enforced for {agent.name}, so leave it out: {obstacle}"
-                )
-        if probe.runs_in_sandbox and self._needs[task.digest].agent_is_offline:
+        probe = self._probe(agent.name, agent.launcher)
+        if limits.tokens:
+            _refuse_limit("--max-tokens", agent.name, probe.no_token_limit)
+        if limits.cost_usd:
+            _refuse_limit("--max-cost", agent.name, _why_no_cost_limit(probe, agent.launcher))
+        is_offline = self._needs[task.digest].agent_is_offline
+        if is_offline and probe.runs_in_sandbox and not (probe.upstream or probe.no_credentials):
             raise InputError(
-                f"{agent.name} calls its model from inside the sandbox, and {task.name} allows no "
-                "network: use Docker, which can let that one host through, or --agent steady"
+                f"{task.name} allows no network, and {agent.name} cannot use the gateway as it is "
+                "set up: give it an API key, or use Docker, which can let its provider through"
             )
+
+    def check_cap(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:
+        probe = self._probe(spec.agent, launcher)
+        _refuse_limit("--max-total-cost", spec.agent, _why_no_cost_limit(probe, launcher))
 
     def check_machine(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:
         needs = self._needs.get(spec.task_digest, TaskNeeds([]))  # a resume has checked no task
@@ -103,16 +105,25 @@ class Preflight:
             self._probes.clear()  # it may be fixed before the next call
             raise InputError(f"cannot start {spec.agent}: {problem}")
 
-    def _probe(self, name: str, launcher: AgentLauncher, *, with_price: bool = False) -> AgentProbe:
+    def _probe(self, name: str, launcher: AgentLauncher) -> AgentProbe:
         key = digest([launcher.config, str(launcher.folder)])
         with self._probing:
-            probe = self._probes.get(key)
-            if probe is None or (with_price and probe.price_is_unchecked):
-                probe = probe_agent(launcher, with_price=with_price)
+            probe = self._probes.get(key) or probe_agent(launcher)
             if probe.unusable:
                 raise InputError(f"cannot use the agent {name}: {probe.unusable}")
             self._probes[key] = probe
         return probe
+
+
+def _why_no_cost_limit(probe: AgentProbe, launcher: AgentLauncher) -> str | None:
+    if probe.upstream:
+        return probe.upstream.why_unpriced(launcher.config.get("model_name"), launcher.config)
+    return probe.no_cost_limit
+
+
+def _refuse_limit(flag: str, agent: str, obstacle: str | None) -> None:
+    if obstacle:
+        raise InputError(f"{flag} cannot be enforced for {agent}: {obstacle}")
 
 
 def check_task(task: Task, environment: str, options: dict[str, Any]) -> TaskNeeds:
@@ -214,20 +225,17 @@ def _check_scorer_sandbox() -> None:
         )
 
 
-def probe_agent(launcher: AgentLauncher, *, with_price: bool) -> AgentProbe:
-    """Loading the agent runs the user's code, so that happens in a child process. A model's price
-    is looked up only on request, since it takes seconds to load LiteLLM."""
+def probe_agent(launcher: AgentLauncher) -> AgentProbe:
+    """Loading the agent runs the user's code, so that happens in a child process."""
     config = launcher.config
     if config.get("name") in MODEL_FREE and config.keys() <= {"name", "env", "model_name"}:
         return AgentProbe()
     if _is_steady_on_own_server(config):
-        has_price = "output_cost_per_token" in config.get("kwargs", {}).get("model_info", ())
-        if has_price or not with_price:
-            return AgentProbe(price_is_unchecked=not has_price)
+        return AgentProbe(upstream=Upstream("openai", config["base_url"], None))
     try:
         done = subprocess.run(
             child_command("probe"),
-            input=json.dumps({"config": config, "with_price": with_price}).encode(),
+            input=json.dumps(config).encode(),
             capture_output=True,
             cwd=launcher.folder,
             env=inherited_variables(),

@@ -19,11 +19,11 @@ from scoreledger.ledger.end_causes import Cause
 from scoreledger.runner.agents.environment_variables import WORK_DIR, inherited_variables
 from scoreledger.runner.concurrency import in_background, run_unless
 from scoreledger.runner.environments.docker import cleanup
-from scoreledger.runner.episode.epoch_lease import RestartError
 from scoreledger.runner.episode.executor_interface import ExecutionContext
 from scoreledger.runner.episode.pause_and_kill import kill_processes_working_in
 from scoreledger.runner.episode.snapshot_source import CopyReport
 from scoreledger.runner.episode.workspace import Workspace
+from scoreledger.runner.epoch_lease import RestartError
 from scoreledger.runner.harbor import protocol, task_copy
 from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError
 from scoreledger.runner.traces.files import tail_of
@@ -182,6 +182,8 @@ class _Supervisor:
             case protocol.GetRequest():
                 self._pid = message.pid
                 return self._request
+            case protocol.OpenGateway():
+                return await context.open_gateway(message.upstream)
             case protocol.Ready():
                 await context.log_setup(message.setup)
                 return await context.obstacle_to_scorer() or ""
@@ -192,10 +194,10 @@ class _Supervisor:
                 elif message.action == "stop":
                     context.stop_clock()
                     self._agent_stopped.set()
-                return protocol.ClockReading(self._epoch.t, self._epoch.spent())
+                return self._reading()
             case protocol.ReportUsage():
                 await context.report_usage(message.request, message.usage)
-                return protocol.ClockReading(self._epoch.t, self._epoch.spent())
+                return self._reading()
             case protocol.TakeSnapshot():
                 await context.snapshots.take(only_if_changed=True)
             case protocol.Warn():
@@ -204,6 +206,11 @@ class _Supervisor:
                 await context.report_submissions(message.submissions)
                 self._ending, self.blames_system = message.ending, message.blames_system
         return None
+
+    def _reading(self) -> protocol.ClockReading:
+        epoch = self._epoch
+        has_called = epoch.standing.calls > epoch.opened.standing.calls
+        return protocol.ClockReading(epoch.t, epoch.spent(), has_called)
 
 
 def _request(context: ExecutionContext, settings: dict[str, Any]) -> protocol.TrialRequest:

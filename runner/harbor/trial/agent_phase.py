@@ -99,7 +99,11 @@ class AgentPhase:
         try:
             async with in_background(self._keep_metering()):
                 either: list[asyncio.Future[Any]] = [run.task, self._halted]
-                await asyncio.wait(either, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+                while not any(one.done() for one in either) and (left is None or left > 0):
+                    await asyncio.wait(either, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+                    # The clock stands still while the gateway makes the agent wait.
+                    if allowance_sec and not any(one.done() for one in either):
+                        left = allowance_sec - ((await self._read_clock()).t - self._step.began_at)
         finally:
             has_ended = run.task.done() and not run.was_interrupted
             stopping = asyncio.create_task(asyncio.sleep(0) if has_ended else run.stop())
@@ -160,11 +164,15 @@ class AgentPhase:
 
     async def _after_call(self) -> None:
         await self.read_meter()
-        if self._halted.done():
+        if self._halted.done() or (await self._read_clock()).spent:
             await asyncio.Future()  # until it is cancelled, so that it pays for no further call
 
+    async def _read_clock(self) -> protocol.ClockReading:
+        return await self._runner.ask(protocol.Clock("read"), protocol.ClockReading)
+
     async def _keep_metering(self) -> None:
-        while True:
+        """Once the gateway does that, the agent's own count is read only at snapshots."""
+        while self._meter and not (await self._read_clock()).is_observed:
             began = time.monotonic()
             await self.read_meter()
             least = _RECORDS_POLL_SEC if self._handle.records else _CONTEXT_POLL_SEC
@@ -177,7 +185,7 @@ class AgentPhase:
         if handle.records:
             total = await _or_none(handle.records.usage()) or Usage()
         else:
-            total = handle.terminus.usage() if handle.terminus else usage_in(self._phase.context())
+            total = usage_in(self._phase.context())
         await self._meter.read(total)
 
 

@@ -9,23 +9,27 @@ from harbor.agents.base import BaseAgent
 from harbor.agents.factory import AgentFactory, agent_config_kwargs
 from harbor.agents.installed.base import BaseInstalledAgent
 from harbor.models.trial.config import AgentConfig
+from msgspec.structs import replace
 
 from scoreledger.errors import did_you_mean
 from scoreledger.runner.agents.steady import options as steady
+from scoreledger.runner.gateway.prices import has_price
 from scoreledger.runner.harbor import private_api
 from scoreledger.runner.harbor.protocol import MODEL_FREE, AgentProbe
+from scoreledger.runner.harbor.trial.gateway_route import harbor_config, upstream_of
 from scoreledger.runner.harbor.trial.usage import keeps_session_records
 
 
-def probe(config: dict[str, Any], *, with_price: bool) -> AgentProbe:
+def probe(settings: dict[str, Any]) -> AgentProbe:
     private_api.avoid_loading_litellm()
     try:
-        return _examine(AgentConfig.model_validate(config), with_price=with_price)
+        return _examine(settings)
     except Exception as failure:
         return AgentProbe(unusable=_one_line(failure))
 
 
-def _examine(config: AgentConfig, *, with_price: bool) -> AgentProbe:
+def _examine(settings: dict[str, Any]) -> AgentProbe:
+    config = AgentConfig.model_validate(settings)
     name, known = config.name or "", [*AgentFactory.registered_names(), steady.NAME]
     if not config.import_path and name not in known and not name.startswith("acp:"):
         fix = did_you_mean(name.lower(), known, f"use one of {', '.join(known)}")
@@ -33,26 +37,22 @@ def _examine(config: AgentConfig, *, with_price: bool) -> AgentProbe:
     kind = AgentFactory.get_agent_class_from_config(config)
     if problem := _why_unusable(kind, config):
         return AgentProbe(unusable=problem)
-    arguments = agent_config_kwargs(config)
+    arguments = agent_config_kwargs(config := harbor_config(settings))
     kind.parse_options(
         {k: v for k, v in arguments.items() if not k.startswith("model_api")}, config.env
     )
-    no_credentials = _missing_credentials(config)
     is_installed = issubclass(kind, BaseInstalledAgent)
-    is_priced_by_harbor = keeps_session_records(kind) or _calls_litellm(kind)
+    found = AgentProbe(no_credentials=_missing_credentials(config), runs_in_sandbox=is_installed)
+    if found.no_credentials:  # which decide how it is metered
+        return found
+    if upstream := upstream_of(settings):
+        return replace(found, upstream=replace(upstream, key=None))
     is_own = not (is_installed or kind.__module__.startswith("harbor."))
-    late = "it reports its usage only when it has ended"
-    no_limit = None if is_priced_by_harbor or is_own or name in MODEL_FREE else late
-    # With LiteLLM loaded a price costs nothing, and may save a second probe.
-    looks_up = is_priced_by_harbor and (with_price or private_api.has_loaded_litellm())
-    no_price = _missing_price(config, _calls_litellm(kind)) if looks_up else None
-    return AgentProbe(
-        no_credentials=no_credentials,
-        no_token_limit=no_limit,
-        no_cost_limit=no_limit or no_price,
-        runs_in_sandbox=is_installed,
-        price_is_unchecked=is_priced_by_harbor and not looks_up,
-    )
+    if keeps_session_records(kind) or _calls_litellm(kind):
+        return replace(found, no_cost_limit=_missing_price(config, _calls_litellm(kind)))
+    late = "it cannot use the gateway as it is set up, and reports its usage only at its end"
+    no_limit = None if is_own or name in MODEL_FREE else late
+    return replace(found, no_token_limit=no_limit, no_cost_limit=no_limit)
 
 
 def _why_unusable(kind: Any, config: AgentConfig) -> str | None:
@@ -92,7 +92,8 @@ def _missing_credentials(config: AgentConfig) -> str | None:
 
 
 def _missing_price(config: AgentConfig, takes_model_info: bool) -> str | None:
-    if takes_model_info and "output_cost_per_token" in (config.kwargs.get("model_info") or {}):
+    """Without the gateway, an agent's dollars are LiteLLM's."""
+    if takes_model_info and has_price(config.kwargs.get("model_info") or {}):
         return None
     if not (model := config.model_name):
         return "without a --model its price is not known"

@@ -12,10 +12,13 @@ import shutil
 import signal
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
+from harbor.agents.installed.base import BaseInstalledAgent
+from harbor.environments.base import BaseEnvironment
 from harbor.models.trial.config import TrialConfig
 from harbor.models.trial.result import StepResult
 from harbor.trial.errors import AgentTimeoutError
@@ -29,9 +32,11 @@ from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.environments.docker.environment import register_as_docker
 from scoreledger.runner.episode.snapshot_source import CopyReport
 from scoreledger.runner.foreign_json import MAX_NAME_CHARS
+from scoreledger.runner.gateway.upstream import Access
 from scoreledger.runner.harbor import private_api, protocol, results, task_copy
 from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError
 from scoreledger.runner.harbor.settings import environment_config
+from scoreledger.runner.harbor.trial import gateway_route
 from scoreledger.runner.harbor.trial.agent_phase import AgentHandle, AgentPhase
 from scoreledger.runner.harbor.trial.resume_state import StepProgress, TrialProgress
 from scoreledger.runner.harbor.trial.sandbox import STATE_DIR, SandboxFolders, TrialSandbox
@@ -88,9 +93,16 @@ class TrialController:
         request, progress = self._request, self._progress
         register_as_docker({OWNER_LABEL: request.owner, "scoreledger.episode": request.spec.id})
         progress.reuse_trial_folder(self._session / TRIALS / request.trial_name)
+        self._gateway_url = await self._route_through_gateway()
         self._trial = trial = await Trial.create(_trial_config(request))
         self._step_seconds = _step_seconds(trial, request.spec.limits.time_sec)
-        self._sandbox = TrialSandbox(trial.agent_environment, request, progress, self._warn)
+        self._sandbox = TrialSandbox(
+            trial.agent_environment,
+            request,
+            progress,
+            self._warn,
+            calls_runner=bool(request.spec.rules or self._gateway_url),
+        )
         if request.restores_system:
             await self._sandbox.system.restore()
         self._agent = agent = AgentHandle(trial.agent, self._sandbox.transfer)
@@ -98,6 +110,17 @@ class TrialController:
         self._folders = SandboxFolders(self._sandbox, request, progress, records)
         self._folders.mount()
         private_api.install_hooks(trial, self)
+
+    async def _route_through_gateway(self) -> str | None:
+        """Gives the agent's base URL, unless it has to reach its model by itself."""
+        self._upstream = upstream = gateway_route.upstream_of(self._request.agent)
+        if upstream is None:
+            return None
+        access = await self._runner.ask(protocol.OpenGateway(upstream), Access)
+        private_api.change_agent_config(
+            lambda config: gateway_route.through_gateway(config, upstream, access)
+        )
+        return access.url
 
     # The runner's messages
 
@@ -162,16 +185,59 @@ class TrialController:
             await self._warn("sidecars_restarted", text)
         variables = await self._agent_variables()
         private_api.add_variables(agent, variables)
-        if not (self._agent.terminus or request.agent.get("import_path") == steady.IMPORT_PATH):
-            # Those two call their model from this process, and others from the sandbox.
-            await self._sandbox.open_endpoints(request.agent, agent)
+        # Those two call their model from this process, and others from the sandbox.
+        calls_from_here = (
+            self._agent.terminus or request.agent.get("import_path") == steady.IMPORT_PATH
+        )
+        if not calls_from_here:
+            await self._open_named_ports()
+        if self._gateway_url and isinstance(agent, BaseInstalledAgent):
+            install = partial(self._install, agent, agent.install)
+            setattr(agent, "install", install)  # noqa: B010
         os.environ |= variables | {URL: request.variables[URL]}  # for a loop that runs here
         await set_up()
+        if self._gateway_url and not calls_from_here:
+            await self._open_gateway_in_sandbox(self._gateway_url)
         self._is_installed = True
         await self._sandbox.system.watch(ignored=self._folders.paths)
         if obstacle := await self._runner.ask(protocol.Ready(self._setup()), str):
             raise RuntimeError(f"the task's scorer cannot start: {obstacle}")
         self._is_ready = True
+
+    async def _install(
+        self,
+        agent: BaseInstalledAgent,
+        install: Callable[[BaseEnvironment], Awaitable[None]],
+        environment: BaseEnvironment,
+    ) -> None:
+        """A task with no network has it for the installer. A saved system does not: it has the
+        agent already, and may hold programs of the model's."""
+        if self._sandbox.is_offline and self._sandbox.system.is_restored:
+            return
+        async with self._sandbox.network_for_installer():
+            await install(environment)
+            if not self._sandbox.bubblewrap:  # for the relay
+                await agent.ensure_system_dependencies(environment, ("python3",))
+
+    async def _open_gateway_in_sandbox(self, url: str) -> None:
+        obstacle = None if self._sandbox.reaches_runner else await self._open_runner_url(url)
+        if obstacle and self._agent.is_installed:  # any other may call it from this process
+            raise RuntimeError(
+                f"the gateway needs python3 in the task's image ({obstacle}): add it, or "
+                "give --agent-arg gateway=false"
+            )
+
+    async def _open_named_ports(self) -> None:
+        """A provider on the host's loopback stays closed to an agent that has the gateway."""
+        url = self._trial.agent.model_connection.execution_base_url
+        closed = self._upstream.url if self._upstream else None
+        await self._sandbox.open_endpoints([self._request.agent, url], but=closed)
+
+    async def _open_runner_url(self, url: str) -> str | None:
+        """$JUDGE_URL and the gateway share one port. Gives the reason if it cannot be opened."""
+        if (obstacle := await self._sandbox.open_host_url(url)) is None:
+            await private_api.bypass_proxy_for_runner(self._trial)
+        return obstacle
 
     async def run_phase(self, phase: private_api.HarborPhase) -> None:
         is_resumed = self.has_begun(phase.step)
@@ -269,8 +335,7 @@ class TrialController:
         url = variables.pop("JUDGE_URL")
         if rules is None:  # a task that Harbor verifies may have a $JUDGE_URL of its own
             return variables
-        if (obstacle := await self._sandbox.open_host_url(url)) is None:
-            await private_api.bypass_proxy_for_judge_url(self._trial)
+        if (obstacle := await self._open_runner_url(url)) is None:
             return {"JUDGE_URL": url} | variables
         problem = f"$JUDGE_URL needs python3 in the task's image ({obstacle})"
         if not rules.artifact:
@@ -322,7 +387,7 @@ def _trial_config(request: protocol.TrialRequest) -> TrialConfig:
         "task": {"path": task},
         "trial_name": request.trial_name,
         "trials_dir": Path(request.session, TRIALS),
-        "agent": request.agent | timeouts,
+        "agent": gateway_route.harbor_config(request.agent | timeouts),
         "agent_timeout_multiplier": 1,
         "environment": environment,
         "verifier": settings.get("verifier", {}) | {"disable": is_judged},

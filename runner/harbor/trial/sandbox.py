@@ -2,11 +2,9 @@
 
 import asyncio
 import posixpath
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
 
-from harbor.agents.base import BaseAgent
 from harbor.environments.base import BaseEnvironment
 from msgspec.structs import replace
 
@@ -82,7 +80,10 @@ class TrialSandbox:
         request: TrialRequest,
         progress: TrialProgress,
         warn: Warn,
+        *,
+        calls_runner: bool,
     ) -> None:
+        self.reaches_runner = False
         # A subclass of bubblewrap's may have changed anything, so it counts as any other.
         self.bubblewrap = environment if type(environment) is BubblewrapEnvironment else None
         self._docker = environment if isinstance(environment, ManagedDockerEnvironment) else None
@@ -93,7 +94,7 @@ class TrialSandbox:
         self.transfer = kind(environment, scratch, request.max_folder_bytes)
         self.pause = SandboxPause(self.transfer, has_own_processes=ours is not None)
         agent_cancellation.install(environment, kills_cancelled_commands=bool(self.bubblewrap))
-        if self._docker and request.spec.rules:
+        if self._docker and calls_runner:
             self._docker.overlay.socket_folder = sockets = scratch / "tunnel"
             sockets.mkdir(exist_ok=True)
             sockets.chmod(0o755)
@@ -119,21 +120,36 @@ class TrialSandbox:
         """Makes a URL on the host's loopback work inside too. Gives the reason if it cannot."""
         if self.bubblewrap:
             await self.bubblewrap.sandbox.open_host_ports(endpoints_in(url))
-            return None
-        folder = self._docker.overlay.socket_folder if self._docker else None
-        self._tunnel = Tunnel(self.transfer.environment, url, folder)
-        return await self._tunnel.open()
+            obstacle = None
+        else:
+            folder = self._docker.overlay.socket_folder if self._docker else None
+            self._tunnel = self._tunnel or Tunnel(self.transfer.environment, url, folder)
+            obstacle = await self._tunnel.open()
+        self.reaches_runner = obstacle is None
+        return obstacle
 
     async def close_tunnel(self) -> None:
         if self._tunnel:
             await self._tunnel.close()
 
-    async def open_endpoints(self, settings: dict[str, Any], agent: BaseAgent) -> None:
+    async def open_endpoints(self, settings: object, *, but: str | None) -> None:
         """Opens the host's ports that an agent's settings name. bubblewrap does so by itself for
         a command's variables, but an agent may pass an address on in a file or an argument."""
         if self.bubblewrap and self.bubblewrap.sandbox.is_connected:
-            given = [settings, agent.model_connection.execution_base_url]
-            await self.bubblewrap.sandbox.open_host_ports(endpoints_in(given))
+            await self.bubblewrap.sandbox.open_host_ports(
+                endpoints_in(settings) - endpoints_in(but)
+            )
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether it is one of our two, and has no network at all."""
+        if self.bubblewrap:
+            return not self.bubblewrap.sandbox.is_connected
+        return bool(self._docker and self._docker.overlay.is_offline)
+
+    def network_for_installer(self) -> AbstractAsyncContextManager[None]:
+        ours = self.bubblewrap or self._docker
+        return ours.connected() if ours and self.is_offline else nullcontext()
 
 
 class SandboxFolders:

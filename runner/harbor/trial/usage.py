@@ -1,4 +1,4 @@
-"""Reads an agent's tokens and dollars while it runs, and reports what is new."""
+"""Reads an agent's own count of its tokens and dollars, and reports what is new."""
 
 import asyncio
 import shlex

@@ -11,7 +11,7 @@ from scoreledger.ledger.fold.lookup import find_sweeps
 from scoreledger.projections.query_result import Rows
 from scoreledger.runner.lab_session import cluster_status, open_session, services_for
 from scoreledger.runner.planning.from_log import episodes_left
-from scoreledger.runner.planning.log_plan import log_plan
+from scoreledger.runner.planning.log_plan import log_cap, log_plan
 from scoreledger.runner.planning.plan import Plan
 from scoreledger.runner.workers.queue_sweep import detach, parse_labels, unmet_needs
 
@@ -49,6 +49,7 @@ async def detach_plan(lab: RemoteLab, plan: Plan, labels: Iterable[str] | None) 
     with services_for(lab):
         async with open_session(lab) as session:
             plan = await log_plan(session, plan)
+            await log_cap(session, plan.id, plan.cap_usd)
             specs = [episode.spec for episode in plan.episodes]
             queued, needs = await detach(
                 session, plan.id, specs, wanted, concurrent, revive_cancelled=True
@@ -57,11 +58,15 @@ async def detach_plan(lab: RemoteLab, plan: Plan, labels: Iterable[str] | None) 
 
 
 async def detach_unfinished(
-    lab: RemoteLab, name: str | None, labels: Iterable[str] | None, concurrent: int | None
+    lab: RemoteLab,
+    name: str | None,
+    labels: Iterable[str] | None,
+    concurrent: int | None,
+    cap_usd: float | None = None,
 ) -> list[DetachedSweep]:
     """The named sweep, even if it was cancelled, or else all that the workers do not have yet.
 
-    Labels and a concurrency that are not given stay as they were.
+    Labels, a concurrency and a cap that are not given stay as they were.
     """
     given, is_named, detached = parse_labels(labels), name is not None, []
     with services_for(lab):
@@ -76,6 +81,7 @@ async def detach_unfinished(
                 earlier, specs = sweep.detachment, sweep.specs.values()
                 wanted = given or (earlier.labels if earlier else ())
                 most = concurrent or (earlier.concurrency if earlier else None)
+                await log_cap(session, sweep_id, cap_usd)
                 queued, needs = await detach(
                     session, sweep_id, specs, wanted, most, revive_cancelled=is_named
                 )

@@ -21,6 +21,7 @@ from scoreledger.api.lab_calls import (
     wait_for,
     warn_user,
 )
+from scoreledger.api.model_calls import ModelCall, read_call
 from scoreledger.api.open_tables import When, open_database
 from scoreledger.api.plans import CallPlanner, plan_fork, plan_sweep
 from scoreledger.api.run import Row, RunObserver, as_row, cancel_episodes, resume_sweeps, run_plan
@@ -45,7 +46,7 @@ from scoreledger.ledger.events import Event, episode_chain
 from scoreledger.ledger.fold.lookup import find_episode
 from scoreledger.ledger.fold.sweep_membership import PYTHON_RUN
 from scoreledger.ledger.trees.manifest import Change
-from scoreledger.runner.budget import BudgetLike, as_budget
+from scoreledger.runner.budget import BudgetLike, as_budget, parse_cap
 from scoreledger.runner.episode.executor_interface import Executor, PlannedEpisode
 from scoreledger.runner.executors.selection import ExecutorChoice
 from scoreledger.runner.planning.plan import (
@@ -127,6 +128,7 @@ class Lab:
         *,
         concurrent: int | None = None,
         max_retries: int | None = None,
+        max_total_cost_usd: float | None = None,
     ) -> list[Row]:
         """Runs a sweep file, or what is left of it. Gives a row for each of its episodes.
 
@@ -136,12 +138,19 @@ class Lab:
 
         def prepare() -> Plan:
             plan = self._plan_sweep(file, concurrent, max_retries)
+            plan = plan.capped(parse_cap(max_total_cost_usd))
             check_machine(plan.episodes)
             return plan
 
         return await self._run_plan(await asyncio.to_thread(prepare))
 
-    async def resume(self, sweep: str | None = None, *, concurrent: int | None = None) -> list[Row]:
+    async def resume(
+        self,
+        sweep: str | None = None,
+        *,
+        concurrent: int | None = None,
+        max_total_cost_usd: float | None = None,
+    ) -> list[Row]:
         """Goes on with all that is unfinished, or with one sweep even if it was cancelled.
 
         Gives a row for each episode that it took up. Where a sweep cannot be resumed, it raises
@@ -149,9 +158,10 @@ class Lab:
         """
         check_name("sweep", sweep)
         _check_concurrent(concurrent)
+        cap = parse_cap(max_total_cost_usd)
         self._folder.must_exist()
         async with self._session.use() as (session, _):
-            run = await resume_sweeps(session, sweep, _WarningObserver(), concurrent)
+            run = await resume_sweeps(session, sweep, _WarningObserver(), concurrent, cap)
         if run.not_resumed:
             raise InputError("; ".join(run.not_resumed))
         return [as_row(result) for result in run.results if result.fate != "skipped"]
@@ -251,7 +261,9 @@ class Lab:
         check_name("sweep", sweep)
         only, by = tag_filters(tags), as_texts("by", by)
         found = report(self._location, sweep, only, by, reward=reward, as_of=as_of, warn=warn_user)
-        return ReportFrames(as_frame(found.rows("episode")), as_frame(found.rows("headline")))
+        return ReportFrames(
+            *(as_frame(found.rows(kind)) for kind in ("episode", "headline", "models"))
+        )
 
     def failures(
         self,
@@ -314,6 +326,13 @@ class Lab:
     def events(self, episode: str | None = None) -> list[Event]:
         """The verified events of the lab, or of one episode, in order."""
         return wait_for(self._read_events(episode)) if self._exists() else []
+
+    def model_call(self, episode: str, n: int, *, try_number: int | None = None) -> ModelCall:
+        """The request and the reply of a row of `model_calls`, by default in the last try."""
+        check_name("episode", episode, is_required=True)
+        if not (isinstance(n, Integral) and isinstance(try_number, Integral | None)):
+            raise InputError("n and try_number must be whole numbers")
+        return wait_for(read_call(Source(self._place), episode, int(n), try_number))
 
     def key(self, *, rotate: bool = False) -> str:
         """The lab's public key. With `rotate`, it is first replaced by a new one."""

@@ -8,6 +8,7 @@ from typing import Protocol
 
 import msgspec
 
+from scoreledger.ledger import call_bodies
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.blob_references import HIDDEN_FIELDS
 from scoreledger.ledger.fold.lab import LabState
@@ -28,9 +29,11 @@ _DESCRIPTIONS = {
     "detail_ref": "an agent's last output",
     "agent_ref": "an agent's settings and scripts",
     "entries_ref": "a part of a trace",
+    "request_ref": "a request to a model",
+    "reply_ref": "a model's reply",
 }
 # A record is what an agent printed or logged, as against its work and the task's files.
-_RECORD_FIELDS = ("detail_ref", "text_ref")
+_RECORD_FIELDS = ("detail_ref", "text_ref", "request_ref")
 _WITHOUT_TEXT = (ev.Submission, ev.Verdict, ev.Clock, ev.UsageReported, ev.Trace)
 _ASKED_FOR = b""  # stands for the text in submissions that were named by number
 
@@ -137,9 +140,7 @@ class PayloadSearch:
         for name, ref in ev.named_payloads(body) if is_held else ():
             self._episodes_naming[name, ref].add(episode_id)
             if ref in event.payloads and ref not in self._in_inline:
-                is_record = name in _RECORD_FIELDS
-                found = self._finder.find(event.payloads[ref], is_record=is_record)
-                self._in_inline[ref] = tuple(found)
+                self._in_inline[ref] = self._in_content(name, event.payloads[ref])
         if isinstance(body, ev.Trace):
             if body.first == 0:
                 self._traces[episode_id].append([])
@@ -214,8 +215,19 @@ class PayloadSearch:
             texts = [*find(content, is_record=True)]
             texts += [text for script in _scripts_in(content) for text in find(script)]
         else:
-            texts = find(await payloads.get_submission(ref))
+            texts = self._in_content(name, await payloads.get_submission(ref))
         return {(text, ref): _DESCRIPTIONS.get(name, "a message") for text in texts}
+
+    def _in_content(self, name: str, content: bytes) -> Collection[bytes]:
+        """A later request that copies a text shows it no more once this one is redacted."""
+        parts = [content]
+        if name == "request_ref":
+            parts = [call_bodies.Patch.unpack(None, content).added]
+        elif name == "reply_ref":
+            reply = call_bodies.unpack_reply(content)
+            parts = [reply, *call_bodies.streamed_texts(reply)]
+        is_record = name in _RECORD_FIELDS
+        return {text for part in parts for text in self._finder.find(part, is_record=is_record)}
 
     async def _in_tree(self, payloads: PayloadReader, tree: str, *, is_session: bool) -> _Hits:
         hits: _Hits = {}

@@ -38,7 +38,9 @@ from scoreledger.runner.planning.sweep_file import read_sweep
 from scoreledger.runner.tasks.catalogue import Catalogue, TaskLoader
 from scoreledger.text import listed
 
-_LOCAL_AGENT_SETTINGS = ("name", "model_name", "command", "env", "override_timeout_sec")
+_LOCAL_AGENT_SETTINGS = (
+    *("name", "model_name", "command", "env", "override_timeout_sec", "gateway", "model_info"),
+)
 
 
 def plan_tasks(
@@ -83,6 +85,7 @@ def plan_sweep(
     *,
     concurrent: int | None = None,
     max_retries: int | None = None,
+    cap_usd: float | None = None,
     tasks_dir: Path | None = None,
 ) -> Plan:
     """What is given here takes the place of what the file says."""
@@ -90,7 +93,7 @@ def plan_sweep(
     header, concurrent = plan.header, concurrent or plan.stated_concurrency
     return _paced_plan(
         header.name, plan.episodes, header.retry, header.pacing, concurrent, max_retries
-    )
+    ).capped(cap_usd or plan.cap_usd)
 
 
 async def plan_fork(

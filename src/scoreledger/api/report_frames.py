@@ -22,6 +22,7 @@ class ReportFrames:
 
     groups: DataFrame  # a row for each task, agent, model and budget
     headline: DataFrame  # a row for each sweep and agent, over all its tasks
+    models: DataFrame  # a row for each agent and each model that it called, with the cost
 
 
 @dataclass(frozen=True, eq=False)

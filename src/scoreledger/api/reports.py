@@ -13,10 +13,15 @@ from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines
 from scoreledger.projections.query_result import Rows
 from scoreledger.projections.remedy_ranking import remedies
-from scoreledger.projections.report import episode_report, trace_report
+from scoreledger.projections.report import episode_report, miscounts, model_report, trace_report
 from scoreledger.projections.selection import Selection
 
-_BUILT_IN_KINDS = {"episode": episode_report, "trace": trace_report, "headline": headlines}
+_BUILT_IN_KINDS = {
+    "episode": episode_report,
+    "trace": trace_report,
+    "headline": headlines,
+    "models": model_report,
+}
 
 
 @dataclass(frozen=True)
@@ -63,13 +68,17 @@ class Report:
 
     def rows(self, kind: str) -> Rows:
         """Groups of rewards ("episode") or of submissions' scores ("trace"), a "headline" for each
-        sweep and agent, or all of the custom projection of that name."""
+        sweep and agent, the cost of "models", or all of the custom projection of that name."""
         if compute := _BUILT_IN_KINDS.get(kind):
             return self.database.summary(compute, self.selection)
         custom = self.database.narrowed(self.selection)
         if not custom.make(kind):
             raise InputError(custom.problems[kind])
         return self.database.rows(custom.query(kind))
+
+    def miscounts(self) -> Rows:
+        """The agents whose own count of their usage is not the gateway's."""
+        return self.database.summary(miscounts, self.selection)
 
     def projections(
         self, span: range, only: str | None = None

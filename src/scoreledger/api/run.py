@@ -61,7 +61,7 @@ class RunObserver:
         return nullcontext(Progress())
 
     def paused(self, pause: SweepPaused) -> None:
-        """A sweep has stopped early, after too many failures of infrastructure in a row."""
+        """A sweep has stopped early, at its cap or after too many outages in a row."""
 
 
 @dataclass
@@ -95,11 +95,16 @@ async def run_plan(
 
 
 async def resume_sweeps(
-    session: Session, name: str | None, observer: RunObserver, concurrent: int | None = None
+    session: Session,
+    name: str | None,
+    observer: RunObserver,
+    concurrent: int | None = None,
+    cap_usd: float | None = None,
 ) -> RunResult:
     """Runs what is left of the named sweep, even if it was cancelled or detached.
 
     With no name it runs what is left of every sweep that was neither, one sweep after another.
+    `cap_usd` becomes the cap of each.
     """
     run = RunResult()
     with tempfile.TemporaryDirectory() as scratch:
@@ -109,6 +114,7 @@ async def resume_sweeps(
         if not (plans or run.not_resumed):
             observer.note("nothing to resume")
         slots = asyncio.Semaphore(concurrent) if concurrent else None
+        plans = [await asyncio.to_thread(plan.capped, cap_usd) for plan in plans]
         for plan in plans:
             run.results += await _schedule(
                 session, plan, observer, slots, revive_cancelled=name is not None

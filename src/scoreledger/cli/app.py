@@ -29,7 +29,8 @@ _COMMANDS_BY_JOB: dict[str, tuple[_Command | _Parent, ...]] = {
         *(run.run, run.sweep, run.stream, run.resume, run.cancel, run.fork),
     ),
     "Read": (
-        *(read.status, read.report, read.failures, read.compare, read.sql, read.log, read.view),
+        *(read.status, read.report, read.failures, read.compare, read.sql, read.log, read.call),
+        read.view,
         _Parent(snapshot.snapshot, (snapshot.write, snapshot.diff)),
     ),
     "Prove": (prove.key, prove.checkpoint, prove.verify, prove.audit),

@@ -21,6 +21,7 @@ from scoreledger.lab.location import RemoteLab, lab_at, shared_lab
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.fold.lookup import short
+from scoreledger.ledger.fold.schedule import AT_CAP
 from scoreledger.projections.query_result import Rows
 from scoreledger.runner.agents.secrets import variables_of_env
 from scoreledger.runner.lab_session import Session, open_session, services_for
@@ -125,6 +126,12 @@ class _PrintingObserver(RunObserver):
             say(f"skipped {counted(progress.already_done, 'episode')} that had already finished")
 
     def paused(self, pause: SweepPaused) -> None:
+        if pause == AT_CAP:
+            say(
+                "paused, with nothing lost, since the sweep has cost all that it may. To continue, "
+                f"give a larger total: {self._resume} --max-total-cost USD"
+            )
+            return
         say(
             f"paused after {pause.failures} failures in a row, the last of the {pause.cause}: "
             f"mend the cause, then go on with: {self._resume}"

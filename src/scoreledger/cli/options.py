@@ -83,6 +83,10 @@ Budget = Annotated[
 MaxEvals = Annotated[str | None, Option("--max-evals", metavar="N", help="Most submissions.")]
 MaxTokens = Annotated[str | None, Option("--max-tokens", metavar="N", help="Such as 500k or 2m.")]
 MaxCost = Annotated[str | None, Option("--max-cost", metavar="USD", help="Most dollars.")]
+MaxTotalCost = Annotated[
+    str | None,
+    Option("--max-total-cost", metavar="USD", help="Pause when all episodes together cost this."),
+]
 
 Attempts = Annotated[
     int | None,

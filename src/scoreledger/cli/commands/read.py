@@ -1,4 +1,4 @@
-"""The commands that show results: status, report, failures, compare, sql, log and view."""
+"""The commands that show results: status, report, failures, compare, sql, log, call and view."""
 
 import os
 import signal
@@ -73,7 +73,7 @@ def status(
 def report(
     kind: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Only episode, trace, headline or a custom projection."),
+        typer.Option(metavar="NAME", help="Only episode, trace, headline, models or a projection."),
     ] = None,
     sweep: Sweep = None,
     tag: Annotated[
@@ -279,6 +279,36 @@ def log(
         if not rows.values:
             say("that episode is planned, and has not started")
         show(rows, output, for_people=table_of(event_lines(rows)))
+
+
+def call(
+    episode: o.Episode,
+    n: Annotated[int, typer.Argument(metavar="N", help="Its number in the table model_calls.")],
+    reply: Annotated[bool, typer.Option("--reply", help="Print the model's reply.")] = False,
+    try_number: Annotated[
+        int | None, typer.Option("--try", metavar="N", help="By default, the last try.")
+    ] = None,
+    lab: o.Lab = o.DEFAULT_LAB,
+) -> None:
+    """Print what an agent sent to its model, or the reply.
+
+    Examples:
+      scoreledger call 5d6708cc 0
+      scoreledger call 5d6708cc 12 --reply
+    """
+    import asyncio
+
+    from scoreledger.api.model_calls import read_call
+    from scoreledger.lab.reader import Source
+    from scoreledger.text import printable
+
+    found = asyncio.run(read_call(Source.at(lab), episode, n, try_number))
+    if (body := found.reply if reply else found.request) is None:
+        raise InputError(f"call {n} has no reply: its episode was stopped before one came")
+    if sys.stdout.isatty():
+        print(*map(printable, body.decode(errors="replace").splitlines()), sep="\n")
+    else:
+        sys.stdout.buffer.write(body)
 
 
 def view(

@@ -33,6 +33,7 @@ def _run_tasks(
     max_evals: o.MaxEvals = None,
     max_tokens: o.MaxTokens = None,
     max_cost: o.MaxCost = None,
+    max_total_cost: o.MaxTotalCost = None,
     tags: o.Tags = None,
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="What to call this sweep.")
@@ -51,7 +52,7 @@ def _run_tasks(
     from scoreledger.api.plans import plan_tasks
     from scoreledger.cli.execute_plan import execute_plan
     from scoreledger.ledger.fold.sweep_membership import PLAIN_RUN
-    from scoreledger.runner.budget import Budget
+    from scoreledger.runner.budget import Budget, parse_cap
     from scoreledger.runner.executors.selection import ExecutorChoice
 
     settings = o.harbor_settings(env_args, trial_args, timeout_multiplier)
@@ -70,7 +71,7 @@ def _run_tasks(
         max_retries=max_retries,
         tasks_dir=context.obj,
         warn=warn,
-    )
+    ).capped(parse_cap(max_total_cost))
     raise typer.Exit(execute_plan(plan, lab, output, dry_run=dry_run, detach=detach, labels=label))
 
 
@@ -132,6 +133,7 @@ def sweep(
     env: o.Env = None,
     local: o.Local = False,
     fake: o.Fake = False,
+    max_total_cost: o.MaxTotalCost = None,
     concurrent: o.Concurrent = None,
     max_retries: o.MaxRetries = None,
     detach: o.Detach = False,
@@ -148,11 +150,16 @@ def sweep(
     """
     from scoreledger.api.plans import plan_sweep
     from scoreledger.cli.execute_plan import execute_plan
+    from scoreledger.runner.budget import parse_cap
     from scoreledger.runner.executors.selection import ExecutorChoice
 
-    choice = ExecutorChoice(local, fake, env)
     plan = plan_sweep(
-        file, choice, concurrent=concurrent, max_retries=max_retries, tasks_dir=context.obj
+        file,
+        ExecutorChoice(local, fake, env),
+        concurrent=concurrent,
+        max_retries=max_retries,
+        cap_usd=parse_cap(max_total_cost),
+        tasks_dir=context.obj,
     )
     raise typer.Exit(execute_plan(plan, lab, output, dry_run=dry_run, detach=detach, labels=label))
 
@@ -162,6 +169,7 @@ def resume(
         str | None,
         typer.Argument(metavar="[SWEEP]", help="Only this one, and even if it was cancelled."),
     ] = None,
+    max_total_cost: o.MaxTotalCost = None,
     concurrent: o.Concurrent = None,
     detach: o.Detach = False,
     label: o.Labels = None,
@@ -173,6 +181,7 @@ def resume(
     Examples:
       scoreledger resume
       scoreledger resume nightly --concurrent 2
+      scoreledger resume nightly --max-total-cost 200
     """
     import asyncio
 
@@ -180,17 +189,21 @@ def resume(
     from scoreledger.api.run import resume_sweeps
     from scoreledger.cli.execute_plan import run_and_report, show_detached
     from scoreledger.lab.location import lab_at, shared_lab
+    from scoreledger.runner.budget import parse_cap
 
     o.check_labels(label, detach=detach)
+    cap = parse_cap(max_total_cost)
     if detach:
         shared = shared_lab(lab, "--detach")
-        if not (sweeps := asyncio.run(detach_unfinished(shared, name, label, concurrent))):
+        if not (sweeps := asyncio.run(detach_unfinished(shared, name, label, concurrent, cap))):
             say("nothing to resume")
         show_detached(sweeps, lab, output)
         return
     lab_at(lab).must_exist()
     code = run_and_report(
-        lambda session, observer: resume_sweeps(session, name, observer, concurrent), lab, output
+        lambda session, observer: resume_sweeps(session, name, observer, concurrent, cap),
+        lab,
+        output,
     )
     raise typer.Exit(code)
 

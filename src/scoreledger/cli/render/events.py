@@ -14,7 +14,8 @@ _COLUMNS = ("seq", "time (UTC)", "chain", "type", "detail")
 _FOLLOWED_LINE = "{:>7}  {:<19}  {:<16}  {:<20}  {}"  # fixed, since later rows cannot be measured
 _LEFT_OUT_OF_DETAIL = (
     *("request", "token_hash", "retry", "pacing", "text", "sweep", "spec", "usage", "setup"),
-    *("harbor_digest", "resolved", "points", "refs", "trees", "rules"),
+    *("harbor_digest", "resolved", "points", "refs", "trees", "rules", "price"),
+    *("base", "content_type", "first_byte_sec", "api"),
 )
 _MAX_DETAIL_CHARS = 160
 

@@ -2,21 +2,26 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec.structs import astuple
 
 from scoreledger.cli.render.output import say
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.episode_spec import EpisodeSpec
+from scoreledger.ledger.events import Usage
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.runner.progress_listener import Progress
-from scoreledger.text import counted, duration, number
+from scoreledger.text import compact, counted, dollars, duration, number
 
 _BEST_EVERY_SEC = 1.0  # an agent may improve a thousand times a second
+_USAGE_EVERY_SEC = 30.0
 _ENDINGS = {
     "timeout": "its time ran out",
     "tokens": "its tokens ran out",
     "cost": "its dollars ran out",
+    "budget_exhausted": "its tokens or dollars ran out",
     "agent_crash": "the agent failed",
     "environment": "the agent could not start, or its sandbox failed",
     "provider": "the model's provider failed or refused it",
@@ -30,6 +35,8 @@ class RunningEpisode:
     clock: Callable[[], float]
     submissions: int
     best: float | None
+    usage: Usage
+    usage_told_at: float = field(default_factory=time.monotonic)
     best_told_at: float = 0.0
     untold_best: p.Scored | None = None  # an improvement that came too soon after the last
     was_told_of_null: bool = False
@@ -42,6 +49,7 @@ class ProgressLines(Progress):
         self.total = total
         self.done = 0
         self.already_done = 0
+        self.spent = Usage()  # since this command began
         self.running: dict[str, RunningEpisode] = {}
 
     def tell(self, spec: EpisodeSpec, news: str) -> None:
@@ -49,7 +57,7 @@ class ProgressLines(Progress):
 
     def opened(self, opened: p.Opened, clock: Callable[[], float]) -> None:
         spec, at = opened.spec, opened.standing
-        self.running[spec.id] = RunningEpisode(spec, clock, at.submissions, at.best)
+        self.running[spec.id] = RunningEpisode(spec, clock, at.submissions, at.best, at.usage)
         news = f"started retry {opened.try_number}" if opened.try_number else "started"
         if opened.resumed or spec.fork:
             news = (
@@ -76,6 +84,18 @@ class ProgressLines(Progress):
             running.best_told_at, running.untold_best = time.monotonic(), None
             self.tell(running.spec, f"best {number(verdict.best)} at {duration(verdict.t)}")
 
+    def used(self, spec: EpisodeSpec, usage: Usage) -> None:
+        if running := self.running.get(spec.id):
+            now, before, running.usage = astuple(usage), astuple(running.usage), usage
+            added = (new and new - (old or 0) for new, old in zip(now, before, strict=True))
+            self.spent += Usage(*added)
+            self.tell_usage(running)
+
+    def tell_usage(self, running: RunningEpisode) -> None:
+        if time.monotonic() - running.usage_told_at >= _USAGE_EVERY_SEC:
+            running.usage_told_at = time.monotonic()
+            self.tell(running.spec, f"{spend(running.usage)} at {duration(running.clock())}")
+
     def warned(self, spec: EpisodeSpec, text: str) -> None:
         self.tell(spec, f"warning: {text}")
 
@@ -98,6 +118,8 @@ class ProgressLines(Progress):
         why = _ENDINGS.get(spent or outcome.cause)
         if outcome.category == "partial_restore":
             why = "it failed after it was restored in part, so it does not count"
+        elif outcome.exception_type == "UnmeteredReplyError":
+            why = "a model's reply could not be metered, so its limit could not hold"
         if will_retry:
             self.tell(spec, f"{why}; it will be tried again")
             return
@@ -111,6 +133,9 @@ class ProgressLines(Progress):
             used = f"after {duration(outcome.t)}"
         parts = [reward, "(simulated)" if spec.evidence == "simulated" else used]
         news = " ".join(filter(None, [*parts, self.score_curve(spec, outcome.t)]))
+        if spent_text := spend(outcome.usage, is_exact=outcome.own_tokens is not None):
+            own = outcome.own_tokens
+            news += f", {spent_text}" + ("" if own is None else f" (the agent counted {own:,})")
         self.tell(spec, news + (f"; {why}" if why else "") + self._count())
 
     def score_curve(self, spec: EpisodeSpec, used_sec: float) -> str:
@@ -135,3 +160,10 @@ class ProgressLines(Progress):
 def title(spec: EpisodeSpec) -> str:
     step = f" ({spec.stream}:{spec.position})" if spec.stream else ""
     return f"{short(spec.id)} {spec.task}{step}"
+
+
+def spend(usage: Usage, *, is_exact: bool = False) -> str:
+    """Such as "1.2M tokens, $3.40", with what is known of them."""
+    tokens, cost = usage.n_total_tokens, usage.cost_usd
+    known = [] if tokens is None else [f"{f'{tokens:,}' if is_exact else compact(tokens)} tokens"]
+    return ", ".join(known if cost is None else [*known, dollars(cost)])

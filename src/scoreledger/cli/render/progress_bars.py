@@ -11,10 +11,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from scoreledger.cli.render.progress import ProgressLines, RunningEpisode, title
+from scoreledger.cli.render.progress import ProgressLines, RunningEpisode, spend, title
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.episode_spec import EpisodeSpec
-from scoreledger.text import counted, duration, number, printable
+from scoreledger.text import counted, dollars, duration, number, printable
 
 _MOST_ROWS = 12
 _BAR_CELLS = 12
@@ -68,6 +68,9 @@ class ProgressBars(ProgressLines):
         running.untold_best = None
         self._bests[running.spec.id].rise(verdict.t, verdict.best)
 
+    def tell_usage(self, running: RunningEpisode) -> None:
+        """The episode's row shows it."""
+
     def opened(self, opened: p.Opened, clock: Callable[[], float]) -> None:
         self._bests[opened.spec.id] = bests = BestScores()
         bests.rise(opened.standing.t, opened.standing.best)
@@ -83,7 +86,7 @@ class ProgressBars(ProgressLines):
     def _render(self) -> RenderableType:
         running = list(self.running.values())
         rows = Table.grid(padding=(0, 2))
-        for _ in range(6):
+        for _ in range(7):
             rows.add_column(no_wrap=True)
         for one in running[:_MOST_ROWS]:
             used, limit = one.clock(), one.spec.limits.time_sec
@@ -93,7 +96,10 @@ class ProgressBars(ProgressLines):
                 f"{duration(int(used))}/{duration(limit)}",
                 counted(one.submissions, "eval"),
                 Text(f"best {number(one.best)}", "bold"),
+                spend(one.usage) if one.usage.cost_usd is None else dollars(one.usage.cost_usd),
                 Text(self._sparkline(self._bests.get(one.spec.id, BestScores()), used), "cyan"),
             )
         summary = f"{self.done:,} of {self.total:,} done, {len(running):,} running"
+        if spent := spend(self.spent):
+            summary += f"; {spent} so far"
         return Group(rows, Text(summary, "dim"))

@@ -16,9 +16,16 @@ _SIGNIFICANT_P = 0.05
 
 def show_report(report: Report, output: Format, *, with_headlines: bool = True) -> None:
     """The groups, and for people the headlines that say more than a group's row does."""
-    show_kind(report, "episode", output)
+    groups = report.rows("episode")
+    show(groups, output, for_people=_groups_layout(groups, "episode"))
     if with_headlines and is_for_people(output):
         _show_headlines(report.rows("headline"), output, skip_single_episodes=True)
+    if is_for_people(output) and any(one["observed"] for one in groups.records()):
+        show_heading("Cost by model", output)
+        show_kind(report, "models", output)
+        if (miscounts := report.miscounts()).values:
+            show_heading("Where an agent's own count differs", output)
+            show(_miscounts_layout(miscounts), output)
 
 
 def show_kind(report: Report, kind: str, output: Format) -> None:
@@ -28,7 +35,7 @@ def show_kind(report: Report, kind: str, output: Format) -> None:
     elif kind in ("episode", "trace"):
         show(rows, output, for_people=_groups_layout(rows, kind))
     else:
-        show(rows, output)
+        show(rows, output, for_people=_models_layout(rows) if kind == "models" else None)
 
 
 def show_projections(report: Report, output: Format) -> None:
@@ -88,7 +95,61 @@ def _episode_figures(line: Record) -> Record:
         "cost_usd": None,
         "cost": spent(text.dollars(line["cost_usd"] or 0), line["with_cost"]),
         "with_cost": None,
+        "observed": None,
+        "usage": _usage_evidence(line),
     }
+
+
+def _usage_evidence(line: Record) -> str | None:
+    if not line["observed"]:
+        return "reported" if line["with_tokens"] or line["with_cost"] else None
+    return "observed" + (
+        f" in {line['observed']}" if line["observed"] < line["with_tokens"] else ""
+    )
+
+
+def _models_layout(rows: Rows) -> Rows:
+    def cost(row: Record) -> str:
+        lacking = f" ({row['unpriced']:,} with no price)" if row["unpriced"] else ""
+        return "unknown" if row["cost_usd"] is None else text.dollars(row["cost_usd"]) + lacking
+
+    lines = [
+        {
+            "agent": row["agent"],
+            "model": row["model"],
+            "calls": _count(row["calls"]),
+            "failed": _count(row["failed"]),
+            "usage unknown": _count(row["unmetered"]),
+            "input": _count(row["n_input_tokens"]),
+            "cached": _count(row["n_cache_tokens"]),
+            "cache writes": _count(row["n_cache_write_tokens"]),
+            "output": _count(row["n_output_tokens"]),
+            "cost": cost(row),
+        }
+        for row in rows.records()
+    ]
+    return table_of(lines)
+
+
+def _miscounts_layout(rows: Rows) -> Rows:
+    def amounts(tokens: int | None, usd: float | None) -> str:
+        known = (tokens is not None and f"{tokens:,} tokens", usd is not None and text.dollars(usd))
+        return ", ".join(one for one in known if one) or "unknown"
+
+    lines = [
+        {
+            "agent": row["agent"],
+            "episodes": row["episodes"],
+            "the gateway saw": amounts(row["observed_tokens"], row["observed_usd"]),
+            "the agent reported": amounts(row["reported_tokens"], row["reported_usd"]),
+        }
+        for row in rows.records()
+    ]
+    return table_of(lines)
+
+
+def _count(value: int | None) -> str | None:
+    return f"{value:,}" if value else None
 
 
 def _show_headlines(rows: Rows, output: Format, *, skip_single_episodes: bool = False) -> None:

@@ -136,11 +136,14 @@ def _rises(chosen: str, axis: Axis) -> str:
                 SELECT episode_id, time,
                     sum(amount) OVER (PARTITION BY episode_id ORDER BY time) AS used
                 FROM (
-                    SELECT episode_id, try_number, time, {_REPORTED[axis]} AS amount
-                    FROM events WHERE type = 'usage' AND episode_id IN (SELECT episode_id {chosen})
+                    SELECT episode_id, try_number, time, type, {_REPORTED[axis]} AS amount
+                    FROM events
+                    WHERE type IN ('usage', 'model.reply')
+                        AND episode_id IN (SELECT episode_id {chosen})
                 )
                 JOIN chosen USING (episode_id)
                 WHERE amount IS NOT NULL AND try_number = tries - 1
+                    AND type = if(model_calls > 0, 'model.reply', 'usage')
             )
             -- What was used before the first report is unknown, and at most what that says.
             SELECT rises.*, coalesce(used, first) AS x
@@ -150,7 +153,7 @@ def _rises(chosen: str, axis: Axis) -> str:
                 USING (episode_id)
         """
     return f"""
-        WITH chosen AS (SELECT episode_id, grp, tries {chosen}),
+        WITH chosen AS (SELECT episode_id, grp, tries, model_calls {chosen}),
         rises AS (
             SELECT episode_id, grp, best, min(n) AS n, arg_min(t, n) AS t, arg_min(time, n) AS time
             FROM submissions JOIN chosen USING (episode_id)

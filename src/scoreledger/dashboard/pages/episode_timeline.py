@@ -42,6 +42,7 @@ _ENTRIES = """
             if(type = 'snapshot', 'snapshot', 'milestone') AS kind
         FROM own
         WHERE type NOT IN ('submission', 'verdict', 'regrade.verdict', 'clock', 'usage', 'trace')
+            AND NOT starts_with(type, 'model.')
 
         UNION ALL BY NAME
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from scoreledger.errors import ScoreledgerError, StoreError, system_error
 from scoreledger.judge import protocol as p
+from scoreledger.ledger.events import Usage
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.runner.lab_session import Session
 
@@ -23,25 +24,37 @@ class RestartError(StoreError):
 
 
 class Epoch:
-    def __init__(self, session: Session, token: str, opened: p.Opened) -> None:
+    def __init__(
+        self, session: Session, token: str, opened: p.Opened, on_usage: Callable[[Usage], None]
+    ) -> None:
         self.spec = opened.spec
         self.opened = opened
         self.standing = opened.standing
         self.must_leave = asyncio.Event()  # it was cancelled, or cannot be logged
         self.error: ScoreledgerError | None = None
+        self.halted: p.Ending | None = None  # why the agent was stopped within its budget
+        self.is_at_cap = False  # it is left since the sweep may cost no more
+        self.steps = 0  # how often its clock was started
+        self._on_usage = on_usage
         self._judge = session.judge
         self._now = session.connection.uptime
         self._token = token
         self._t = opened.standing.t
         self._running_since: float | None = None
+        self._paused_since: float | None = None
+        self._paused_sec = 0.0
         self._has_stopped = False
         self._is_spent = asyncio.Event()
 
     @property
     def t(self) -> float:
         """The seconds that the agent has used, in this epoch and the earlier ones of its try."""
-        running = 0.0 if self._running_since is None else self._now() - self._running_since
+        running = 0.0 if self._running_since is None else self._agent_time() - self._running_since
         return min(self._t + running, self.spec.limits.time_sec)
+
+    @property
+    def paused_sec(self) -> float:
+        return self._now() - self._agent_time()
 
     @property
     def time_left(self) -> float:
@@ -53,14 +66,33 @@ class Epoch:
 
     async def start_clock(self) -> None:
         await self.ask(p.Begin)
-        self._running_since, self._has_stopped = self._now(), False
+        self._running_since, self._has_stopped = self._agent_time(), False
+        self.steps += 1
 
     def stop_clock(self) -> None:
         self._t, self._running_since, self._has_stopped = self.t, None, True
 
+    def set_paused(self, is_paused: bool) -> None:
+        """While the agent waits for us, it is not charged."""
+        if is_paused and self._paused_since is None:
+            self._paused_since = self._now()
+        elif not is_paused and self._paused_since is not None:
+            self._paused_sec += self._now() - self._paused_since
+            self._paused_since = None
+
+    def halt(self, ending: p.Ending) -> None:
+        """Stops the agent as a spent budget would."""
+        self.halted = self.halted or ending
+        self._is_spent.set()
+
+    def leave_at_cap(self) -> None:
+        self.is_at_cap = True
+        self.must_leave.set()
+
     async def ask(self, request: Callable[[p.FencingToken], p.EpochRequest]) -> p.Reply:
         """Asks the judge with this epoch's token. Any failure ends the epoch."""
-        fence = p.FencingToken(self.spec.id, self._token, self.t, self._has_stopped)
+        is_paused = self._paused_since is not None
+        fence = p.FencingToken(self.spec.id, self._token, self.t, self._has_stopped, is_paused)
         try:
             reply = await self._judge.ask(request(fence))
         except (ScoreledgerError, OSError) as error:
@@ -68,11 +100,7 @@ class Epoch:
         if isinstance(reply, p.Stale):
             raise self.fail(self._lost(reply))
         if isinstance(reply, p.Standing):
-            self.standing = reply
-            if reply.spent:
-                self._is_spent.set()
-            elif reply.cancelled:
-                self.must_leave.set()
+            self._take(reply)
         return reply
 
     async def refresh(self) -> p.Standing:
@@ -100,12 +128,32 @@ class Epoch:
 
     def spent(self) -> p.Ending | None:
         """The ending, if a limit has been reached."""
-        return self.out_of_budget() if self.standing.spent or self.time_left <= 0 else None
+        is_over = self.halted or self.standing.spent or self.time_left <= 0
+        return self.out_of_budget() if is_over else None
 
     def out_of_budget(self) -> p.Ending:
+        if self.halted:
+            return self.halted
         if self.standing.spent in ("tokens", "cost"):
             return p.Ending("budget_exhausted")
         return p.Ending("timeout", exception_type="AgentTimeoutError")
+
+    def _agent_time(self) -> float:
+        now = self._now() if self._paused_since is None else self._paused_since
+        return now - self._paused_sec
+
+    def _take(self, standing: p.Standing) -> None:
+        has_used_more, self.standing = standing.usage != self.standing.usage, standing
+        if has_used_more:
+            self._on_usage(standing.usage)
+        # The gateway stops an agent at its next call. Any other has to be stopped now.
+        is_unchecked = not standing.calls and standing.usage.cost_usd and self.clock_is_running
+        if standing.spent:
+            self._is_spent.set()
+        elif standing.cancelled:
+            self.must_leave.set()
+        elif standing.sweep_cap == "reached" and is_unchecked:
+            self.leave_at_cap()
 
     def _lost(self, stale: p.Stale) -> ScoreledgerError:
         if stale.replaced:

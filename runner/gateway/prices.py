@@ -1,0 +1,153 @@
+"""What a call costs: by the table of genai-prices, offline, or by the user's `model_info`."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from scoreledger.errors import InputError
+from scoreledger.runner.gateway.apis.interface import Reading, Tokens
+
+if TYPE_CHECKING:  # it takes a quarter of a second to load
+    from genai_prices.types import ModelPrice
+
+HOW_TO_GIVE_A_PRICE = (
+    "give it one with --agent-arg "
+    """'model_info={"input_cost_per_token": 3e-6, "output_cost_per_token": 15e-6}'"""
+)
+_CACHE_WRITE_RATIO = 1.25  # to the price of input, in Anthropic's five-minute cache
+_PRICE_KEYS = (
+    *("input_cost_per_token", "output_cost_per_token"),
+    *("cache_read_input_token_cost", "cache_creation_input_token_cost"),
+)
+_LOGGED_RATES = (
+    *("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok"),
+    *("output_mtok", "output_reasoning_mtok", "web_searches_kcount", "requests_kcount"),
+)
+_TABLE_IDS = {"fireworks_ai": "fireworks", "litellm_proxy": "openai"}  # by LiteLLM's names
+
+
+class Cost(NamedTuple):
+    usd: float
+    rates: dict[str, float] | None  # None where the provider named the amount itself
+
+
+@dataclass(frozen=True)
+class Prices:
+    """For one agent. Its `model_info` prices its own model, and any that the table lacks."""
+
+    provider: str | None
+    url: str
+    own_model: str | None  # as the user named it, perhaps after a provider
+    model_info: Mapping[str, Any]
+
+    def knows(self, model: str | None) -> bool:
+        return self.provider == "openrouter" or self._price([model], {}) is not None
+
+    def is_own(self, model: str | None) -> bool:
+        return f"/{self.own_model}".endswith(f"/{model}")
+
+    def cost(self, requested: str | None, answered: str | None, reading: Reading) -> Cost | None:
+        if reading.billed_usd is not None and not self._is_given(requested):
+            return Cost(reading.billed_usd, None)
+        context = {name: str(value) for name, value in reading.price_context.items() if value}
+        costs = []
+        for tokens in reading.tokens:
+            price = self._price([tokens.model] if tokens.model else [answered, requested], context)
+            if price is None or (cost := _cost_at(price, tokens)) is None:
+                return None
+            costs.append(cost)
+        return Cost(round(sum(cost.usd for cost in costs), 12), costs[0].rates) if costs else None
+
+    def _is_given(self, model: str | None) -> bool:
+        return has_price(self.model_info) and self.is_own(model)
+
+    def _price(self, names: list[str | None], context: dict[str, str]) -> "ModelPrice | None":
+        listed = None if any(map(self._is_given, names)) else self._listed(names, context)
+        return listed or (_given_price(self.model_info) if has_price(self.model_info) else None)
+
+    def _listed(self, names: Iterable[str | None], context: dict[str, str]) -> "ModelPrice | None":
+        from genai_prices import Usage, calc_price
+
+        # A server may speak OpenAI's protocol and be another provider, which its address shows.
+        places: list[dict[str, Any]] = [{"provider_api_url": self.url}]
+        if self.provider:
+            places.append({"provider_id": _TABLE_IDS.get(self.provider, self.provider)})
+        for place in places:
+            for name in filter(None, names):
+                with suppress(LookupError):
+                    found = calc_price(
+                        Usage(),
+                        name.removeprefix("models/"),
+                        genai_request_timestamp=datetime.now(UTC),
+                        price_context=context,
+                        **place,
+                    )
+                    if found.model_price.input_mtok is not None:
+                        return found.model_price
+        return None
+
+
+def provider_of(model: str) -> str | None:
+    """For a name with none in front, such as gpt-5."""
+    from genai_prices import Usage, calc_price
+
+    with suppress(LookupError):
+        provider = calc_price(Usage(), model).provider.id
+        return {"google": "gemini", "x-ai": "xai"}.get(provider, provider)
+    return None
+
+
+def has_price(model_info: Mapping[str, Any]) -> bool:
+    return "output_cost_per_token" in model_info
+
+
+def check_model_info(model_info: object) -> None:
+    if not isinstance(model_info, dict):
+        raise InputError(f"model_info must be a table: {HOW_TO_GIVE_A_PRICE}")
+    for key in model_info.keys() & _PRICE_KEYS:
+        if type(model_info[key]) not in (int, float) or not 0 <= model_info[key] <= 1000:
+            raise InputError(f"model_info's {key} must be dollars for one token, such as 3e-6")
+
+
+def given_cost(model_info: Mapping[str, Any], tokens: Tokens) -> float | None:
+    return cost.usd if (cost := _cost_at(_given_price(model_info), tokens)) else None
+
+
+def _given_price(model_info: Mapping[str, Any]) -> "ModelPrice":
+    from genai_prices.types import ModelPrice
+
+    fresh = model_info.get("input_cost_per_token", 0)
+    per_token = {
+        "input": fresh,
+        "cache_read": model_info.get("cache_read_input_token_cost", fresh),
+        "cache_write": model_info.get(
+            "cache_creation_input_token_cost", fresh * _CACHE_WRITE_RATIO
+        ),
+        "output": model_info["output_cost_per_token"],
+    }
+    rates = {f"{kind}_mtok": Decimal(f"{usd:.12g}") * 10**6 for kind, usd in per_token.items()}
+    return ModelPrice(**rates)
+
+
+def _cost_at(price: "ModelPrice", tokens: Tokens) -> Cost | None:
+    from genai_prices.types import Usage, calc_unit_price
+
+    usage = Usage(
+        input_tokens=tokens.input,
+        cache_read_tokens=tokens.cache_read,
+        cache_write_tokens=tokens.cache_write,
+        cache_write_1h_tokens=tokens.cache_write_1h,
+        output_tokens=tokens.output,
+        output_reasoning_tokens=min(tokens.reasoning, tokens.output),
+        web_searches=tokens.searches,
+    )
+    try:
+        usd = price.calc_price(usage)["total_price"]
+    except ValueError:  # its parts exceed its total
+        return None
+    rates = {name: rate for name in _LOGGED_RATES if (rate := getattr(price, name)) is not None}
+    in_tier = {name: calc_unit_price(rate, 1, tokens.input, 1) for name, rate in rates.items()}
+    return Cost(float(usd), {name: float(rate) for name, rate in in_tier.items()})

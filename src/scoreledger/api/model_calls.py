@@ -1,0 +1,62 @@
+"""Reads the bodies of a model call back from the log."""
+
+from dataclasses import dataclass
+
+from scoreledger.errors import InputError
+from scoreledger.lab.reader import Source, replay_chains
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.call_bodies import Patch, unpack_reply
+from scoreledger.ledger.fold.lookup import find_episode, short
+from scoreledger.ledger.records import Head, Record
+from scoreledger.text import counted
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    """As they were sent, but for secrets. A stream's reply is all its events."""
+
+    request: bytes
+    reply: bytes | None  # None for a call that a crash cut off
+
+
+async def read_call(source: Source, episode: str, n: int, try_number: int | None) -> ModelCall:
+    """By default, of the episode's last try."""
+    heads: dict[str, Head] = {}
+
+    def note_head(record: Record, *_: object) -> None:
+        heads[record.envelope.chain] = record.head
+
+    async with source.replay(note_head) as replay:
+        state = replay.state
+    episode_id = find_episode(state, episode)
+    tries, chain = state.episodes[episode_id].tries, ev.episode_chain(episode_id)
+    number = len(tries) - 1 if try_number is None else try_number
+    calls = tries[number].metering.calls if 0 <= number < len(tries) else 0
+    if not 0 <= n < calls:
+        raise InputError(
+            f"try {max(number, 0)} of episode {short(episode_id)} has {counted(calls, 'model call')}, "
+            "numbered from 0: the table model_calls lists them"
+        )
+
+    events: list[ev.Event] = []
+    async with replay_chains(
+        source, state, {chain: heads[chain]}, events.append, every_signature=False
+    ) as replay:
+        end = tries[number + 1].start_index if number + 1 < len(tries) else len(events)
+        of_try = events[tries[number].start_index : end]
+        requests = {e.body.n: e.body for e in of_try if isinstance(e.body, ev.ModelRequest)}
+        replies = {e.body.n: e.body for e in of_try if isinstance(e.body, ev.ModelReply)}
+        inline = {ref: content for event in of_try for ref, content in event.payloads.items()}
+
+        async def payload(ref: str) -> bytes:
+            is_inline = ref in inline and ref not in state.redacted
+            return inline[ref] if is_inline else await replay.blobs.get_submission(ref)
+
+        lineage = [requests[n]]
+        while (base := lineage[-1].base) is not None:
+            lineage.append(requests[base])
+        body = b""
+        for request in reversed(lineage):
+            body = Patch.unpack(request.base, await payload(request.request_ref)).applied_to(body)
+        reply = unpack_reply(await payload(replies[n].reply_ref)) if n in replies else None
+    return ModelCall(body, reply)

@@ -1,0 +1,52 @@
+"""The real agents, in bubblewrap with no network, against a local endpoint."""
+
+import pytest
+
+from tests.support.bundles import verify
+from tests.support.provider import KEY, Counts, provider, running
+from tests.support.real_agents import AGENTS, real_agent
+from tests.support.sandboxes import OFFLINE, Ground, needs_bubblewrap
+from tests.support.stored import all_stored_text
+
+pytestmark = [needs_bubblewrap, pytest.mark.thorough, pytest.mark.timeout(600)]
+
+_TEST = 'test "$(cat /app/answer)" = 42 && echo 1 > /logs/verifier/reward.txt'
+_SEARCH = "env; cat /proc/*/environ; grep -rsh sk-planted /root /tmp /logs /installed-agent /app"
+_TOTALS = """
+    SELECT sum(n_input_tokens), sum(n_cache_tokens), sum(n_cache_write_tokens),
+        sum(n_output_tokens), sum(n_reasoning_tokens)
+    FROM model_calls
+"""
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_it_finishes_a_task_with_exact_usage_and_a_limit_stops_it(project, name):
+    ground, (agent, dockerfile) = Ground(project), real_agent(name)
+    task = ground.plain_task(
+        "answer", f"{_TEST} || echo 0 > /logs/verifier/reward.txt", OFFLINE, dockerfile
+    )
+    script = running(
+        f"({_SEARCH}) | tr '\\0' '\\n' | grep -i 'sk-\\|scoreledger' > seen", "echo 42 > answer"
+    )
+    with provider(script) as model:
+        project.env |= model.variables
+        project.cli("sweep", ground.sweep([task], [agent]))
+        episode = project.episode()
+        assert (episode["reward"], episode["cause"]) == (1, "completed"), episode["detail"]
+        assert (episode["usage_evidence"], episode["unmetered_calls"]) == ("observed", 0)
+        assert episode["used_n_total_tokens"] == model.tokens.input + model.tokens.output
+        assert episode["reported_n_total_tokens"] > 0, "its own count is kept too"
+        assert all(KEY in str(call.headers) for call in model.calls)
+
+        project.cli("snapshot", "write", episode["episode_id"], "files")
+        seen = (project.root / "files" / "seen").read_text()
+        assert "SCORELEDGER_WORK_DIR" in seen
+        assert KEY not in seen and "*" * len(KEY) not in seen
+
+        model.script, before = running(*(f"echo {n}" for n in range(100))), len(model.billed)
+        project.cli("sweep", ground.sweep([task], [agent], budgets=[{"max_tokens": 3000}]))
+    assert project.column("SELECT cause FROM episodes") == ["completed", "budget_exhausted"]
+    assert len(model.billed) - before == 3, "each call has 1,100 to 1,200 tokens"
+    assert Counts(*project.sql(_TOTALS)[0].values()) == model.tokens
+    assert KEY.encode() not in all_stored_text(project)
+    verify(project.lab)

@@ -1,0 +1,32 @@
+"""A local agent that calls its model a number of times, and keeps its place across a resume."""
+
+_CALLER = """
+    import http.client, sys, threading, urllib.parse
+    url, done = urllib.parse.urlsplit(os.environ["OPENAI_BASE_URL"]), WORK / "done"
+
+    def ask(model="gpt-4o"):
+        connection = http.client.HTTPConnection(url.netloc)
+        body = json.dumps({"model": model, "messages": [], "stream": True})
+        key = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+        connection.request("POST", url.path + "/chat/completions", body, key)
+        with connection.getresponse() as reply:
+            reply.read()
+            return reply.status
+
+    def loop():
+        for n in range(int(done.read_text() or 0) if done.exists() else 0, CALLS):
+            ask()
+            done.write_text(str(n + 1))
+
+    threads = [threading.Thread(target=loop) for _ in range(THREADS)]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+"""
+# About a dollar for the test provider's 100 or so tokens of output.
+DOLLAR_A_CALL = ("--agent-arg", 'model_info={"output_cost_per_token": 0.01}')
+
+
+def caller(project, calls=1, threads=1, model="openai/gpt-4o", then=""):
+    """The command line that runs it. `then` is more code, which can `ask`."""
+    code = f"    CALLS, THREADS = {calls}, {threads}{_CALLER}    {then}\n"
+    return ("run", project.task(), "--model", model, *project.local(code, "caller"))
