@@ -64,7 +64,7 @@ class AgentServer:
                 return await self._services[token](request, f"/{path}")
             if request.path == "/health":
                 return json_response({"ok": True})
-            raise HttpError(403, "wrong or expired token: use the URL as it is given")
+            raise HttpError(403, "wrong or expired token: use $JUDGE_URL or the base URL as given")
         except HttpError as error:
             response = json_response(error.body, error.status)
             response.headers.update(error.headers)

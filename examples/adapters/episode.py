@@ -1,4 +1,4 @@
-"""What an adapter's program learns from its episode, and tells it. It needs no package."""
+"""What an adapter's program learns from its episode. It needs no package."""
 
 import importlib.metadata
 import json
@@ -34,8 +34,6 @@ def require_settings() -> None:
         leave("no model is named: give --model")
     if not os.environ.get("OPENAI_API_KEY"):
         leave("$OPENAI_API_KEY is not set: set it, to any value for a server that needs none")
-    if os.environ.get("SCORELEDGER_MAX_COST_USD"):
-        leave("this adapter knows no prices, so a dollar limit would not bind: use --max-tokens")
 
 
 def model() -> str:
@@ -56,18 +54,10 @@ def task_files() -> Path:
     return copied if copied.is_dir() else work_folder()
 
 
-def ask(route: str, body: object = None) -> dict[str, Any]:
-    """With a body, it posts."""
-    data = None if body is None else json.dumps(body).encode()
-    with urllib.request.urlopen(os.environ["JUDGE_URL"] + route, data) as response:
+def ask(route: str) -> dict[str, Any]:
+    with urllib.request.urlopen(os.environ["JUDGE_URL"] + route) as response:
         answer: dict[str, Any] = json.load(response)
     return answer
-
-
-def report_usage(n_input: int, n_output: int, n_cached: int) -> None:
-    """The cached tokens are among those of the input."""
-    usage = {"n_input_tokens": n_input, "n_output_tokens": n_output, "n_cache_tokens": n_cached}
-    ask("/usage", usage)
 
 
 def budget_is_over() -> bool:

@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from harbor.agents.agent_auth_resolution import ModelConnectionSpec
 from harbor.agents.base import BaseAgent
+from harbor.agents.capabilities import AgentCapabilities
 from harbor.agents.installed.base import NonZeroAgentExitCodeError, UnknownApiError
 from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext
@@ -33,9 +35,12 @@ async def upload_adapters(environment: BaseEnvironment) -> None:
 
 
 class SandboxedProgram(BaseAgent):
-    """The program reports its own usage to the judge, and finds its own state after a resume."""
+    """The program finds its own state after a resume. It takes a base URL, and so the gateway
+    meters it."""
 
     MODULE: str
+    MODEL_CONNECTION = ModelConnectionSpec(default_provider="openai")
+    capabilities = AgentCapabilities(base_url=True)
     uses_ledger = True
 
     @abstractmethod
@@ -43,6 +48,13 @@ class SandboxedProgram(BaseAgent):
 
     @abstractmethod
     def arguments(self) -> list[str]: ...
+
+    @staticmethod
+    def _parse_model_name_for_connection(
+        model_name: str, *, skip_model_parsing: bool = False
+    ) -> tuple[str | None, str]:
+        """The program speaks only OpenAI's protocol, whoever made the model."""
+        return "openai", model_name.removeprefix("openai/")
 
     @classmethod
     def preflight(
@@ -79,5 +91,9 @@ class SandboxedProgram(BaseAgent):
         return f"cd {HOME} && {shlex.join(words)}"
 
     def _variables(self) -> dict[str, str]:
-        given = {name: self._get_env(name) for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL")}
+        connection = self.model_connection
+        given = {
+            "OPENAI_API_KEY": connection.api_key,
+            "OPENAI_BASE_URL": connection.execution_base_url,
+        }
         return {k: v for k, v in given.items() if v} | {"SCORELEDGER_TASK_DIR": HOME}

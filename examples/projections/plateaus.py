@@ -14,16 +14,19 @@ class Plateau:
 
 
 def fold(events):
-    plateaus, sent = {}, {}
+    plateaus, sent, observed = {}, {}, set()
     for event in events:
         body, episode_id = event.body, event.chain.removeprefix("episode.")
         if event.type == "episode.started":  # a retry starts again
             plateaus[episode_id], sent[episode_id] = Plateau(), set()
+        elif event.type == "model.request":  # then the gateway counts, and not the agent
+            observed.add(episode_id)
         plateau = plateaus.get(episode_id)
+        charge = "model.reply" if episode_id in observed else "usage"
         if event.type == "submission":
             plateau.repeats += body.content_ref in sent[episode_id]
             sent[episode_id].add(body.content_ref)
-        elif event.type == "usage" and body.usage.n_total_tokens is not None:
+        elif event.type == charge and body.usage.n_total_tokens is not None:
             plateau.tokens_after = (plateau.tokens_after or 0) + body.usage.n_total_tokens
         elif event.type == "verdict":
             plateau.submissions_after += 1

@@ -65,6 +65,9 @@ class LocalExecutor(Executor):
         outputs = [context.logs / "stderr.log", context.logs / "stdout.log"]
         starts = [path.stat().st_size if path.exists() else 0 for path in outputs]
         env, route = _variables(context.launcher), _route(context.launcher)
+        # Format 1 took a dollar limit for any model, since the command reported its own dollars.
+        if route and context.spec.limits.cost_usd and _why_unpriced(context.launcher):
+            route = None
         if route:
             env = route.variables(await context.open_gateway(route.upstream), env)
         if not epoch.standing.spent:
@@ -78,7 +81,7 @@ class LocalExecutor(Executor):
         is_fruitless = ending.cause == "timeout" and not epoch.standing.submissions
         if ending.exit_code or is_fruitless:  # its last output may show that it was not at fault
             ending = replace(ending, detail=next(filter(None, map(tail_of, outputs, starts)), None))
-        if route:
+        if context.spec.model:
             await context.warn_if_unobserved(ending)
         assert context.spec.rules is not None
         artifact = context.workspace.work / PurePosixPath(context.spec.rules.artifact or "").name
@@ -121,10 +124,14 @@ def _route(launcher: AgentLauncher) -> CommandRoute | None:
     return CommandRoute.of(launcher.config, _variables(launcher)) if has_model else None
 
 
-def _check_price(launcher: AgentLauncher, flag: str) -> None:
+def _why_unpriced(launcher: AgentLauncher) -> str | None:
     """A command that does not use the gateway reports its own dollars."""
     model, route = launcher.config.get("model_name"), _route(launcher)
-    if route and (why := route.upstream.why_unpriced(model, launcher.config)):
+    return route.upstream.why_unpriced(model, launcher.config) if route else None
+
+
+def _check_price(launcher: AgentLauncher, flag: str) -> None:
+    if why := _why_unpriced(launcher):
         raise InputError(f"{flag} cannot be enforced: {why}")
 
 

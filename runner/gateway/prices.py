@@ -1,11 +1,19 @@
-"""What a call costs: by the table of genai-prices, offline, or by the user's `model_info`."""
+"""What a call costs: by the user's `model_info`, the table of genai-prices, or else LiteLLM's.
 
-from collections.abc import Iterable, Mapping
+Both tables are read as they were installed, with no network.
+"""
+
+import importlib.util
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
 
 from scoreledger.errors import InputError
 from scoreledger.runner.gateway.apis.interface import Reading, Tokens
@@ -68,7 +76,7 @@ class Prices:
         listed = None if any(map(self._is_given, names)) else self._listed(names, context)
         return listed or (_given_price(self.model_info) if has_price(self.model_info) else None)
 
-    def _listed(self, names: Iterable[str | None], context: dict[str, str]) -> "ModelPrice | None":
+    def _listed(self, names: list[str | None], context: dict[str, str]) -> "ModelPrice | None":
         from genai_prices import Usage, calc_price
 
         # A server may speak OpenAI's protocol and be another provider, which its address shows.
@@ -87,7 +95,23 @@ class Prices:
                     )
                     if found.model_price.input_mtok is not None:
                         return found.model_price
-        return None
+        known = (_litellm_prices().get(f"{self.provider}/{name}") for name in names)
+        return next((_given_price(one) for one in known if one), None)
+
+
+@cache
+def _litellm_prices() -> dict[str, dict[str, Any]]:
+    """By PROVIDER/MODEL. It has more resellers. Its file is read, since LiteLLM is slow to load."""
+    package = importlib.util.find_spec("litellm")
+    assert package and package.origin
+    table = Path(package.origin).with_name("model_prices_and_context_window_backup.json")
+    return {
+        name if "/" in name else f"{entry.get('litellm_provider')}/{name}": {
+            key: entry[key] for key in _PRICE_KEYS if entry.get(key) is not None
+        }
+        for name, entry in msgspec.json.decode(table.read_bytes()).items()
+        if entry.get("output_cost_per_token")  # 0 stands for unknown
+    }
 
 
 def provider_of(model: str) -> str | None:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from scoreledger.errors import InputError
-from scoreledger.runner.gateway.prices import HOW_TO_GIVE_A_PRICE, Prices, provider_of
+from scoreledger.runner.gateway.prices import HOW_TO_GIVE_A_PRICE, Prices, has_price, provider_of
 
 SHORTEST_KEY = 12  # a shorter one is a placeholder, such as EMPTY, and could be any word
 
@@ -33,8 +33,8 @@ class Upstream(msgspec.Struct, frozen=True):
         return Prices(self.provider, self.url, model, model_info)
 
     def why_unpriced(self, model: str | None, settings: Mapping[str, Any]) -> str | None:
-        prices, names = self.prices(model, settings), [model, (model or "").partition("/")[2]]
-        if any(map(prices.knows, names)):
+        prices, names = self.prices(model, settings), [(model or "").partition("/")[2], model]
+        if any(map(prices.knows, filter(None, names))) or has_price(prices.model_info):
             return None
         if not model:
             return "without a --model its price is not known"
@@ -85,12 +85,21 @@ class CommandRoute(NamedTuple):
         """None where the command finds its provider by itself, or calls no model."""
         if not (model := settings.get("model_name")) or settings.get("gateway") is False:
             return None
-        from harbor.agents.agent_auth_resolution import PROVIDERS, provider_aliases
+        from harbor.agents.agent_auth_resolution import provider_aliases
 
         prefix, slash, _ = model.partition("/")
         provider = provider_aliases().get(prefix, prefix) if slash else provider_of(model)
-        if provider not in PROVIDERS and (env.get("OPENAI_BASE_URL") or env.get("OPENAI_API_BASE")):
-            provider = "openai"  # a server of the user's own, with a name such as Qwen/Qwen3-8B
+        route = cls._to(provider, settings, env)
+        # A server of the user's own, or a proxy, may have any name, such as Qwen/Qwen3-8B.
+        has_server = env.get("OPENAI_BASE_URL") or env.get("OPENAI_API_BASE")
+        return route or (cls._to("openai", settings, env) if has_server else None)
+
+    @classmethod
+    def _to(
+        cls, provider: str | None, settings: Mapping[str, Any], env: Mapping[str, str]
+    ) -> "CommandRoute | None":
+        from harbor.agents.agent_auth_resolution import PROVIDERS
+
         if (known := PROVIDERS.get(provider or "")) is None or known.base_url is None:
             return None
         key_names = [*known.api_key_candidate_names, *_OF_SDK.get((provider, "key"), ())]

@@ -75,12 +75,12 @@ except EOFError as over:
 
 
 @pytest.mark.parametrize(("tool", "pin"), [("openevolve", openevolve.PIN), ("coral", coral.PIN)])
-def test_a_program_refuses_another_version_and_a_limit_that_could_not_bind(tmp_path, tool, pin):
+def test_a_program_refuses_another_version(tmp_path, tool, pin):
     (metadata := tmp_path / f"{tool}-0.dist-info" / "METADATA").parent.mkdir()
 
-    def refusal(version, **env):
+    def refusal(version):
         metadata.write_text(f"Name: {tool}\nVersion: {version}\n")
-        env |= {"JUDGE_URL": "unused", "SCORELEDGER_FEEDBACK": "1"}
+        env = {"JUDGE_URL": "unused", "SCORELEDGER_FEEDBACK": "1"}
         env |= {"SCORELEDGER_MODEL": "m", "OPENAI_API_KEY": KEY}
         done = python("-m", f"examples.adapters.{tool}.run", PYTHONPATH=tmp_path, **env)
         [line] = done.stderr.splitlines()
@@ -88,7 +88,6 @@ def test_a_program_refuses_another_version_and_a_limit_that_could_not_bind(tmp_p
         return line
 
     assert re.search(f"needs {tool} {pin}, .* has 0.0.1", refusal("0.0.1"))
-    assert "dollar limit" in refusal(pin, SCORELEDGER_MAX_COST_USD="5")
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ from tests.support.provider import path_of, provider
 APIS = ("chat", "responses", "messages", "gemini")
 MODELS = {
     **dict.fromkeys(("chat", "responses"), "gpt-4o"),
-    **{"messages": "claude-sonnet-4-5", "gemini": "gemini-2.5-flash"},
+    "messages": "claude-sonnet-4-5",
+    "gemini": "gemini-2.5-flash",
 }
 _KEY_HEADERS = {"messages": "x-api-key", "gemini": "x-goog-api-key"}
 

@@ -15,6 +15,7 @@ from scoreledger.api import (
     cluster,
     export,
     import_results,
+    model_calls,
     redact,
     regrade,
     report_frames,
@@ -42,6 +43,7 @@ _FILES = {
     "task": task_toml._OurTable,
 }
 _RESULTS = {
+    "model_call": model_calls.ModelCall,
     "audit": audit.AuditResult,
     "audit.scores": audit.AuditedScore,
     "compare": report_frames.ComparisonFrames,

@@ -13,8 +13,11 @@ from tests.support.model import keystrokes
 KEY = "sk-planted-7c1e9a4f2b6d8035"
 # The tools that run a command, with the argument that holds it.
 _SHELLS = {
-    **{"Bash": "command", "bash": "command", "run_command": "command"},
-    **{"exec_command": "cmd", "run_shell_command": "command"},
+    "Bash": "command",
+    "bash": "command",
+    "run_command": "command",
+    "exec_command": "cmd",
+    "run_shell_command": "command",
 }
 _PATHS = {"chat": "chat/completions", "responses": "responses", "messages": "messages"}
 
@@ -126,7 +129,8 @@ class Provider:
     def variables(self):
         return {
             **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), KEY),
-            **{"OPENAI_BASE_URL": self.url, "ANTHROPIC_BASE_URL": self.root},
+            "OPENAI_BASE_URL": self.url,
+            "ANTHROPIC_BASE_URL": self.root,
             "GOOGLE_GEMINI_BASE_URL": self.root,
         }
 

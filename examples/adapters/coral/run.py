@@ -10,13 +10,11 @@ import sys
 import sysconfig
 import tempfile
 import threading
-import time
 from pathlib import Path
 
 from examples.adapters import episode
 from examples.adapters.codex import release
 from examples.adapters.coral import workspace
-from examples.adapters.coral.usage import Meter
 
 PIN = "0.5.1"
 _POLL_SEC = 0.5
@@ -55,12 +53,11 @@ def _supervise(arguments: list[str], codex_home: Path) -> None:
     """CORAL has no budget of its own, and never ends by itself."""
     told_to_stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: told_to_stop.set())
-    meter, earlier_logs = Meter(codex_home), set(_logs())
+    earlier_logs = set(_logs())
     command = [sys.executable, "-u", "-m", "coral.cli", *arguments]
     coral = subprocess.Popen(command, cwd=workspace.home(), env=_variables(codex_home))
     try:
         while not told_to_stop.wait(_POLL_SEC):
-            meter.report_new_calls()
             if episode.budget_is_over():
                 return
             if failure := _outage([log for log in _logs() if log not in earlier_logs]):
@@ -69,10 +66,7 @@ def _supervise(arguments: list[str], codex_home: Path) -> None:
                 episode.leave(f"CORAL ended early, with exit code {coral.returncode}", 1)
     finally:
         coral.terminate()
-        while coral.poll() is None:  # its agents spend until they are gone
-            meter.report_new_calls()
-            time.sleep(_POLL_SEC / 5)
-        meter.report_new_calls()
+        coral.wait()
 
 
 def _variables(codex_home: Path) -> dict[str, str]:

@@ -12,7 +12,7 @@ from openevolve.config import Config
 from openevolve.controller import EvolutionFailedError, OpenEvolve
 
 from examples.adapters import episode
-from examples.adapters.openevolve.model import MeteredModel
+from examples.adapters.openevolve.model import BudgetedModel
 from examples.adapters.openevolve.settings import brief
 
 _SAVED = "openevolve-checkpoint.tar.gz"
@@ -42,7 +42,7 @@ def evolve(program: Path, config: Config) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         stop_file, seconds = Path(scratch, "stop"), config.evaluator.timeout
         config.prompt.system_message = brief(seconds)
-        config.llm.update_model_params({"init_client": partial(MeteredModel, stop_file)})
+        config.llm.update_model_params({"init_client": partial(BudgetedModel, stop_file)})
         config.evaluator.evaluator_args = {"seconds": seconds}
         config.evaluator.timeout = _JUDGE_PATIENCE_SEC
         evaluator = Path(__file__).with_name("evaluator.py")

@@ -1,4 +1,4 @@
-"""OpenEvolve's own client for a model, metered, and with no calls once a budget is over."""
+"""OpenEvolve's own client for a model, which makes no call once a budget is over."""
 
 import asyncio
 from pathlib import Path
@@ -12,16 +12,13 @@ from examples.adapters import episode
 _FAILURES_IN_AN_OUTAGE = 3  # in a row, each after OpenEvolve's own retries
 
 
-class MeteredModel(OpenAILLM):
+class BudgetedModel(OpenAILLM):
     """It lives in a worker process. To end the run it writes `stop_file`, with any failure."""
 
     def __init__(self, stop_file: Path, config: LLMModelConfig) -> None:
         super().__init__(config)
         self._stop_file = stop_file
         self._failures = 0
-        self._create = self.client.chat.completions.create
-        # Below the retries, and before a reply is parsed: one that is of no use is paid for too.
-        self.client.chat.completions.create = self._create_and_report
 
     async def generate_with_context(self, *arguments: Any, **named: Any) -> str:
         if episode.budget_is_over():
@@ -35,13 +32,6 @@ class MeteredModel(OpenAILLM):
             raise
         self._failures = 0
         return reply
-
-    async def _create_and_report(self, **request: Any) -> Any:
-        response = await self._create(**request)
-        if usage := getattr(response, "usage", None):
-            cached = usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens
-            episode.report_usage(usage.prompt_tokens, usage.completion_tokens, cached or 0)
-        return response
 
     async def _stop(self, failure: str) -> None:
         with self._stop_file.open("a") as file:

@@ -12,6 +12,8 @@ _MODEL = r"/(?:models|tunedModels)/(?P<model>[\w@-][\w.@-]*(?:/[\w@-][\w.@-]*)*)
 
 def read(documents: Sequence[Document]) -> Reading:
     usage = part(latest(documents, "usageMetadata"))
+    if part(latest(documents, "promptFeedback")).get("blockReason"):
+        usage = {"promptTokenCount": 0} | usage
     return Reading(
         id=latest(documents, "responseId"),
         model=latest(documents, "modelVersion"),

@@ -11,9 +11,15 @@ from scoreledger.runner.gateway.apis.interface import Api, Document, Reading, To
 def read(documents: Sequence[Document]) -> Reading:
     message = part(latest(documents, "message") or next(iter(documents), None))
     # A stream has usage at its start and near its end. The later counts are totals.
-    usage: Document = {}
-    for given in (part(one, "usage") for one in (message, *documents)):
-        usage |= {name: count for name, count in given.items() if count or name not in usage}
+    usage = dict(part(message, "usage"))
+    for given in (part(one, "usage") for one in documents):
+        # Some compatible servers end with 0 for all input, which no call has.
+        has_input = any(count for name, count in given.items() if name.endswith("input_tokens"))
+        usage |= {
+            name: count
+            for name, count in given.items()
+            if count is not None and (has_input or not name.endswith("input_tokens"))
+        }
     return Reading(
         id=message.get("id"),
         model=message.get("model"),

@@ -72,10 +72,7 @@ class Preflight:
                 f"--max-evals cannot be enforced for {task.name}, so leave it out: it has no scorer"
             )
         probe = self._probe(agent.name, agent.launcher)
-        if limits.tokens:
-            _refuse_limit("--max-tokens", agent.name, probe.no_token_limit)
-        if limits.cost_usd:
-            _refuse_limit("--max-cost", agent.name, _why_no_cost_limit(probe, agent.launcher))
+        _check_limits(probe, agent.name, agent.launcher, limits)
         is_offline = self._needs[task.digest].agent_is_offline
         if is_offline and probe.runs_in_sandbox and not (probe.upstream or probe.no_credentials):
             raise InputError(
@@ -101,9 +98,10 @@ class Preflight:
             self._machine_suits.add(is_judged)
         if needs.needs_slirp and (obstacle := network.why_unavailable()):
             raise InputError(f"cannot start {spec.task}: {obstacle}")
-        if problem := self._probe(spec.agent, launcher).no_credentials:
+        if problem := (probe := self._probe(spec.agent, launcher)).no_credentials:
             self._probes.clear()  # it may be fixed before the next call
             raise InputError(f"cannot start {spec.agent}: {problem}")
+        _check_limits(probe, spec.agent, launcher, spec.limits)  # it may sign in another way here
 
     def _probe(self, name: str, launcher: AgentLauncher) -> AgentProbe:
         key = digest([launcher.config, str(launcher.folder)])
@@ -113,6 +111,13 @@ class Preflight:
                 raise InputError(f"cannot use the agent {name}: {probe.unusable}")
             self._probes[key] = probe
         return probe
+
+
+def _check_limits(probe: AgentProbe, name: str, launcher: AgentLauncher, limits: Limits) -> None:
+    if limits.tokens:
+        _refuse_limit("--max-tokens", name, probe.no_token_limit)
+    if limits.cost_usd:
+        _refuse_limit("--max-cost", name, _why_no_cost_limit(probe, launcher))
 
 
 def _why_no_cost_limit(probe: AgentProbe, launcher: AgentLauncher) -> str | None:

@@ -47,8 +47,11 @@ def upstream_of(settings: dict[str, Any]) -> Upstream | None:
     is_keyless_server = connection.user_supplied_base_url and not (
         has_subscription and issubclass(kind, BaseInstalledAgent)
     )
-    can_forward = url and (connection.api_key or is_keyless_server) and _is_known_api(connection)
-    if not (url and can_forward and connection.can_configure_base_url):
+    if not (url and (connection.api_key or is_keyless_server) and _is_known_api(connection)):
+        return None
+    try:
+        resolve_agent_model_connection(config.model_copy(update={"base_url": url}))
+    except ValueError:  # as it is set up, it takes no base URL
         return None
     source = f"${name}" if (name := connection.base_url_source_name) else "the agent's base_url"
     return checked(Upstream(connection.provider, url, connection.api_key), source)
@@ -70,7 +73,8 @@ def through_gateway(config: AgentConfig, upstream: Upstream, access: Access) -> 
     kind, source = AgentFactory.get_agent_class_from_config(config), connection.api_key_source_name
     env = access.in_place_of(upstream, config.env)
     key_name: str | None = _TOKEN_VARIABLE
-    os.environ[_TOKEN_VARIABLE] = access.token
+    # Some agents refuse plain HTTP, which here never leaves the machine or the tunnel.
+    os.environ |= {_TOKEN_VARIABLE: access.token, "HARBOR_ALLOW_INSECURE_MODEL_BASE_URL": "true"}
     if source and issubclass(kind, BaseInstalledAgent):
         # Its name stays, since it may decide in which header the key is sent.
         held = (name for name in connection.api_key_candidate_names if name in os.environ | env)

@@ -34,8 +34,8 @@ async def read_call(source: Source, episode: str, n: int, try_number: int | None
     calls = tries[number].metering.calls if 0 <= number < len(tries) else 0
     if not 0 <= n < calls:
         raise InputError(
-            f"try {max(number, 0)} of episode {short(episode_id)} has {counted(calls, 'model call')}, "
-            "numbered from 0: the table model_calls lists them"
+            f"try {max(number, 0)} of episode {short(episode_id)} has "
+            f"{counted(calls, 'model call')}, numbered from 0: the table model_calls lists them"
         )
 
     events: list[ev.Event] = []

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.bundles import verify
-from tests.support.calls import Client, agent_with_model
 from tests.support.callers import DOLLAR_A_CALL, caller
+from tests.support.calls import Client, agent_with_model
 from tests.support.processes import until
 from tests.support.provider import Raw, Says, error, provider
 

@@ -35,7 +35,7 @@ class RunningEpisode:
     clock: Callable[[], float]
     submissions: int
     best: float | None
-    usage: Usage
+    usage: Usage = field(default_factory=Usage)
     usage_told_at: float = field(default_factory=time.monotonic)
     best_told_at: float = 0.0
     untold_best: p.Scored | None = None  # an improvement that came too soon after the last

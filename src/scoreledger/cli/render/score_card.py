@@ -76,7 +76,7 @@ def _print_conditions(claim: Claim) -> None:
         "Harbor version": _distinct(setup["harbor_version"] for setup in setups),
         "Budget": text.listed(budgets, 8, "; "),
         "Evidence": first["evidence"],
-        "Tokens and cost": _distinct(one["usage_evidence"] for one in episodes),
+        "Tokens and cost": _distinct(filter(None, (one["usage_evidence"] for one in episodes))),
         "Isolation": first["isolation"],
         "Tags": ", ".join(display_names.tags(first["split"])),
     }

@@ -11,7 +11,6 @@ from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
 from scoreledger.runner.agents.from_log import launcher_for_resume
 from scoreledger.runner.harbor.host.preflight import probe_agent
-from scoreledger.runner.harbor.protocol import AgentProbe
 from scoreledger.runner.harbor.task_copy import unset_mount_variables
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.planning.from_log import LogPlanner
@@ -108,7 +107,9 @@ def test_a_user_s_agent_is_known_by_its_code_which_comes_back_from_the_log(proje
         ({"name": "claude-cod"}, {}, "did you mean 'claude-code'"),
         ({"name": "missing:Agent"}, {}, "No module named 'missing'"),
         ({"name": "claude-code", "max_turn": 3}, {}, "Unknown option 'max_turn'"),
-        ({"name": "goose"}, {"budget": Budget(max_tokens=9)}, "--max-tokens cannot.*only when it"),
+        ({"name": "gemini-cli"}, {"budget": Budget(max_tokens=9)}, "--max-tokens cannot.*gateway"),
+        ({"name": "nop", "gateway": "no"}, {}, "gateway must be true or false"),
+        ({"name": "codex", "model_info": {"output_cost_per_token": "$3"}}, {}, "for one token"),
         ({"name": "nop"}, {"budget": Budget(max_submissions=1)}, "--max-evals cannot"),
         ({"name": "oracle"}, {}, "no solution/solve.sh"),
         ({}, {}, "name an agent"),
@@ -133,10 +134,10 @@ def test_a_probe_does_without_litellm_where_the_model_names_its_provider(
     monkeypatch.setenv(f"{provider.upper()}_API_KEY", "any")
     config = {"name": name, "model_name": f"{provider}/mine"}
     launcher = HarborExecutor().describe(config, project.root).launcher
-    # Had it loaded LiteLLM, it would have looked the price up too.
-    assert probe_agent(launcher, with_price=False) == AgentProbe(
-        runs_in_sandbox=name != "steady", price_is_unchecked=True
-    )
+    project.write("litellm.py", "raise SystemExit")
+    monkeypatch.setenv("PYTHONPATH", str(project.root))
+    upstream = probe_agent(launcher).upstream
+    assert (upstream.provider, upstream.key) == (provider, None)
 
 
 @needs_bubblewrap

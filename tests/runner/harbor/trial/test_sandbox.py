@@ -33,7 +33,7 @@ def test_a_judged_container_gets_its_socket_folder_and_can_start_from_a_saved_im
     judged = SimpleNamespace(rules=True)
     trial = SimpleNamespace(spec=judged, owner="owner", max_folder_bytes=1, **folders)
     progress = TrialProgress(has_files=True)  # of format 1, which on Docker had its list
-    sandbox = TrialSandbox(environment, trial, progress, warn=None)
+    sandbox = TrialSandbox(environment, trial, progress, warn=None, calls_runner=True)
     assert isinstance(sandbox.transfer, EngineTransfer)
     assert environment.before_stop == sandbox.system.wait_until_saved
     assert (progress.systems, progress.lists_systems) == ([], True)

@@ -56,8 +56,8 @@ def test_terminus_is_killed_and_resumes_with_files_conversation_and_budget(proje
         project.cli("resume")
 
     before, after = (json.dumps(request["messages"]) for request in requests[2:4])
-    assert KEY in before
-    assert after.startswith(before.replace(KEY, "*" * len(KEY)).rpartition('"}')[0])
+    assert KEY not in before and "scoreledger-" in before, "the sandbox has only a token"
+    assert after.startswith(before.rpartition('"}')[0])
     assert "has been resumed" in after
     assert len(requests) == 6
     seconds, tokens = requests[4]["messages"][-1]["content"].split("\nleft ")[1].split()[:2]
@@ -115,8 +115,10 @@ def task_with(ground, program):
     return task
 
 
-CLAUDE = {"name": "claude-code", "model_name": "anthropic/claude-sonnet-4-5", "skip_install": True}
-CODEX = {"name": "codex", "model_name": "openai/gpt-5", "skip_install": True}
+# As with a subscription, they go past the gateway, and are metered by their own records.
+_UNOBSERVED = {"skip_install": True, "gateway": False}
+CLAUDE = {"name": "claude-code", "model_name": "anthropic/claude-sonnet-4-5"} | _UNOBSERVED
+CODEX = {"name": "codex", "model_name": "openai/gpt-5"} | _UNOBSERVED
 
 
 def test_a_limit_stops_claude_code_though_it_reports_only_at_its_end(project, ground):
@@ -126,7 +128,7 @@ def test_a_limit_stops_claude_code_though_it_reports_only_at_its_end(project, gr
     episode = project.episode()
     calls = episode["used_n_total_tokens"] / 1100
     assert (episode["cause"], episode["agent_version"]) == ("budget_exhausted", "9.8.7")
-    assert 5 <= calls < 1000
+    assert 5 <= calls < 1000 and episode["usage_evidence"] == "reported"
     assert episode["reward"] in (calls, calls - 1), "all that it used before it died is charged"
     assert episode["used_cost_usd"] == pytest.approx(calls * 0.0045)
 
@@ -184,5 +186,5 @@ def test_each_call_of_every_step_and_project_is_charged_once(
 def test_a_limit_that_would_not_bind_fx_is_refused(project, ground):
     flags = ("--agent", "fx", "--model", "openai/gpt-5", "--env", "bubblewrap", "--max-tokens", 9)
     assert "--max-tokens cannot be enforced" in project.error(
-        "run", task_with(ground, "fx"), *flags
+        "run", task_with(ground, "fx"), *flags, "--agent-arg", "gateway=false"
     )
