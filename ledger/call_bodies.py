@@ -7,6 +7,7 @@ adds the rest, so a conversation is stored once.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from heapq import nlargest
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ MAX_BODY_BYTES = 64 * 2**20
 # Requests are compared in pieces that end where an object of a JSON list does, such as a message.
 _PIECE_END = re.compile(rb"\}(?=[,\]])")
 _LEAST_COPY_BYTES = 64
+_PIECES_COMPARED = 32  # to choose a base
 _MOST_BASES = 32  # conversations that take turns, as those of subagents do
 _MOST_BASE_BYTES = 2 * MAX_BODY_BYTES
 # The strings in which the four APIs stream a reply's text, a few characters at a time.
@@ -80,10 +82,12 @@ class RecentRequests:
         self._by_call: dict[int, Request] = {}
 
     def patch(self, request: Request) -> Patch:
-        def shared_bytes(n: int) -> int:
-            return sum(map(len, request.places.keys() & bases[n].places.keys()))
+        """On the base that has most of its largest pieces, and of several such the latest."""
+        bases, largest = self._by_call, nlargest(_PIECES_COMPARED, request.pieces, key=len)
 
-        bases = dict(self._by_call)  # another thread may be adding one
+        def shared_bytes(n: int) -> int:
+            return sum(len(piece) for piece in largest if piece in bases[n].places)
+
         if (n := max(reversed(bases), key=shared_bytes, default=None)) is None:
             return Patch(None, [len(request.body)], request.body)
         steps: list[Step] = []
@@ -99,14 +103,14 @@ class RecentRequests:
 
     def add(self, n: int, request: Request, patch: Patch) -> None:
         """It takes the place of its base, if it has nearly all of that."""
-        if (base := self._by_call.get(-1 if patch.base is None else patch.base)) is not None:
-            copied = len(request.body) - len(patch.added)
-            if copied >= 0.9 * len(base.body) and len(request.body) >= len(base.body):
-                self._by_call = {k: v for k, v in self._by_call.items() if v is not base}
-        kept = self._by_call | {n: request}
+        kept = self._by_call
+        if patch.base in kept:
+            copied, base_size = len(request.body) - len(patch.added), len(kept[patch.base].body)
+            if copied >= 0.9 * base_size and len(request.body) >= base_size:
+                del kept[patch.base]
+        kept[n] = request
         while len(kept) > _MOST_BASES or sum(len(r.body) for r in kept.values()) > _MOST_BASE_BYTES:
             del kept[next(iter(kept))]
-        self._by_call = kept
 
 
 def _copies(request: Request, base: Request) -> Iterable[tuple[int, tuple[int, int]]]:

@@ -34,15 +34,14 @@ class CallLog:
 
     async def request(self, call: Call, waited_sec: float) -> p.Reply:
         """Gives the judge's answer: `Admitted`, or why not."""
+        request = call_bodies.Request(self._mask.over(call.body))
+        patch = self._recent.patch(request)
 
-        def pack() -> tuple[call_bodies.Request, call_bodies.Patch, bytes]:
-            request = call_bodies.Request(self._mask.over(call.body))
-            patch = self._recent.patch(request)
+        def pack() -> bytes:
             # A request is a record of what the agent saw. Only its new part has to be searched.
-            masked = patch._replace(added=self._mask.for_records.over(patch.added))
-            return request, patch, masked.pack()
+            return patch._replace(added=self._mask.for_records.over(patch.added)).pack()
 
-        request, patch, packed = await _without_blocking(pack, len(call.body))
+        packed = await _without_blocking(pack, len(patch.added))
         event = ev.ModelRequest(
             t=0.0,
             n=0,
