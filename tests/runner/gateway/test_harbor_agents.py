@@ -69,7 +69,6 @@ async def test_no_installed_agent_that_takes_a_base_url_is_handed_the_key(env, t
                 continue
             leaks += [(name, model)] * (KEY in handed)
             routed |= {name} if "127.0.0.1:1/" in handed and ACCESS.token in handed else set()
-            if not ("127.0.0.1:1/" in handed and ACCESS.token in handed):
     assert leaks == []
     assert len(routed) >= 25, "a few stop early here, for want of a real command"
 
