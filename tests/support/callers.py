@@ -1,4 +1,6 @@
-"""A local agent that calls its model a number of times, and keeps its place across a resume."""
+"""An agent that calls its model a number of times, and keeps its place across a resume."""
+
+import textwrap
 
 _CALLER = """
     import http.client, sys, threading, urllib.parse
@@ -26,7 +28,18 @@ _CALLER = """
 DOLLAR_A_CALL = ("--agent-arg", 'model_info={"output_cost_per_token": 0.01}')
 
 
-def caller(project, calls=1, threads=1, model="openai/gpt-4o", then=""):
-    """The command line that runs it. `then` is more code, which can `ask`."""
-    code = f"    CALLS, THREADS = {calls}, {threads}{_CALLER}    {then}\n"
-    return ("run", project.task(), "--model", model, *project.local(code, "caller"))
+def _code(calls=1, threads=1, then=""):
+    """`then` is more code, which can `ask`."""
+    more = textwrap.indent(textwrap.dedent(then), "    ")
+    return f"    CALLS, THREADS = {calls}, {threads}{_CALLER}{more}\n"
+
+
+def caller(project, model="openai/gpt-4o", **work):
+    """The command line that runs it."""
+    return ("run", project.task(), "--model", model, *project.local(_code(**work), "caller"))
+
+
+def installed_caller(project, **work):
+    """The same as a sweep's agent, which is installed in a sandbox."""
+    project.agent(_code(**work), "caller")
+    return {"import_path": "harbor_kit:Installed", "model_name": "openai/gpt-4o"}

@@ -7,7 +7,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from harbor.agents.agent_auth_resolution import ModelConnectionSpec
 from harbor.agents.base import BaseAgent
+from harbor.agents.capabilities import AgentCapabilities
+from harbor.agents.installed.base import BaseInstalledAgent
 
 from scoreledger import BubblewrapEnvironment
 
@@ -38,6 +41,28 @@ class Script(BaseAgent):
         result = await environment.exec(command, env={"INSTRUCTION": instruction})
         if result.return_code:
             raise RuntimeError(result.stderr or result.stdout)
+
+
+class Installed(BaseInstalledAgent):
+    """As `Script`, but it calls a model. Each run of its installer notes its networks."""
+
+    MODEL_CONNECTION = ModelConnectionSpec(default_provider="openai")
+    capabilities = AgentCapabilities(base_url=True)
+
+    @staticmethod
+    def name():
+        return "installed"
+
+    async def install(self, environment):
+        await environment.ensure_dirs(["/opt/agent"])
+        for name in ("kit.py", "caller.py"):
+            await environment.upload_file(Path(name).resolve(), f"/opt/agent/{name}")
+        await environment.exec("grep -c : /proc/net/dev >> /opt/agent/interfaces")
+
+    async def run(self, instruction, environment, context):
+        model = self.model_connection
+        env = {"OPENAI_API_KEY": model.api_key, "OPENAI_BASE_URL": model.execution_base_url}
+        await self.exec_as_agent(environment, "python3 /opt/agent/caller.py", env=env)
 
 
 class Socketless(Script):

@@ -11,6 +11,7 @@ import pytest
 from scoreledger import InputError, Lab
 from scoreledger.errors import RedactedError
 from tests.support.bundles import by_the_example, verify
+from tests.support.callers import caller
 from tests.support.calls import APIS, MODELS, Client, agent_with_model, request_for
 from tests.support.processes import until
 from tests.support.provider import KEY, Raw, Says, error, provider, stream, written
@@ -222,6 +223,15 @@ def test_a_reply_that_the_agent_hangs_up_on_is_still_metered(project):
     assert project.sql("SELECT fault, n_output_tokens AS n FROM model_calls") == [
         {"fault": None, "n": 100}
     ]
+
+
+def test_calls_go_by_the_proxy_that_the_agent_would_have_used(project):
+    with provider() as proxy:
+        address = proxy.url.replace("127.0.0.1", "0.0.0.0")  # no proxy is asked for loopback
+        project.env |= proxy.variables | {"OPENAI_BASE_URL": address, "http_proxy": proxy.root}
+        project.cli(*caller(project))
+    assert [call.path for call in proxy.calls] == [f"{address}/chat/completions"]
+    assert project.episode()["used_n_total_tokens"] == 1100
 
 
 def test_no_secret_is_stored_even_where_a_stream_cuts_it_up(project):

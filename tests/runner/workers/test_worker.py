@@ -2,9 +2,11 @@ import shutil
 import signal
 
 from tests.support import kit
+from tests.support.callers import DOLLAR_A_CALL, caller
 from tests.support.cluster import has_logged, http_get
 from tests.support.processes import until
 from tests.support.project import PYTHON
+from tests.support.provider import provider
 
 WAITING_AGENT = """
     note([os.environ["XDG_DATA_HOME"][-7:], RESUMED, (WORK / "mark").exists()])
@@ -117,3 +119,20 @@ def test_scripts_travel_and_a_worker_that_lacks_a_secret_says_so(lab, project):
     lab.worker(TEAM_TOKEN="4")
     until(lambda: has_logged(lab.first_judge, "sealed"))
     assert lab.sql("SELECT reward FROM episodes") == [{"reward": 4}]
+
+
+def test_workers_together_stop_at_a_sweep_s_cap(lab, project):
+    def status():
+        return lab.rows("status")[0]["status"]
+
+    with provider() as model:
+        project.env |= model.variables
+        for _ in range(2):
+            lab.worker("--slots", 1)
+        run = (*caller(project, calls=3), *DOLLAR_A_CALL, "-n", 4, "--detach")
+        lab.cli("submitter", *run, "--max-total-cost", 4)
+        until(lambda: status() == "paused")
+        assert len(model.calls) in (4, 5), "the other worker may have had a call in flight"
+        lab.cli("submitter", "resume", "--detach", "--max-total-cost", 20)
+        until(lambda: status() == "finished")
+    assert len(model.calls) == 12
