@@ -177,9 +177,8 @@ class Gateway:
         return time.monotonic() - began
 
     def _pause_clock_if_only_waiting(self) -> None:
-        """Not for ever, or an agent that retries without end would outlast any outage."""
         epoch = self._epoch
-        may_pause = epoch.paused_sec < max(epoch.spec.limits.time_sec, LONGEST_WAIT_SEC)
+        may_pause = epoch.paused_sec < longest_pause_sec(epoch.spec.limits.time_sec)
         epoch.set_paused(may_pause and 0 < self._waiting == len(self._unlogged))
 
     def _forget(self, task: asyncio.Task[Reply]) -> None:
@@ -239,6 +238,11 @@ class Gateway:
             await self._warn("usage_unknown", f"the usage of call {reply.n} is unknown: {problem}")
         elif reply.fault in ("error", "connection"):
             await self._warn("model_call_failed", f"a call to the model failed: {problem}")
+
+
+def longest_pause_sec(budget_sec: float) -> float:
+    """Without a limit, an agent that retries for ever would outlast any outage."""
+    return max(budget_sec, LONGEST_WAIT_SEC)
 
 
 def _connection_options(upstream: Upstream, agent_env: Mapping[str, str]) -> dict[str, Any]:

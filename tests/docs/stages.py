@@ -103,6 +103,7 @@ STAGES = {
     "cluster.md": Stage((golden_lab, judge_s_home)),
     "dashboard.md": Stage((golden_lab, command("export", "--output", "scores.zip"))),
     "failures.md": Stage((harbor_jobs, command("import", "jobs/last-week"))),
+    "gateway.md": Stage((golden_lab, file("agent.py", ""))),
     "harbor.md": Stage((), "SELECT reward = 0.75 AND isolation = 'bubblewrap' FROM episodes"),
     "importing.md": Stage((harbor_jobs,), "SELECT count(*) = 6 FROM episodes"),
     "metrics.md": Stage((golden_lab, harbor_jobs, command("import", "jobs"))),

@@ -192,6 +192,7 @@ class Lab:
         file: str | os.PathLike[str] | None = None,
         label: str | Iterable[str] = (),
         concurrent: int | None = None,
+        max_total_cost_usd: float | None = None,
     ) -> list[DetachedSweep]:
         """Leaves episodes to the workers of a lab at a URL, and returns at once.
 
@@ -202,11 +203,12 @@ class Lab:
         if sweep is not None and file is not None:
             raise InputError("give a logged sweep or a file, not both")
         lab = shared_lab(self._folder.location, "detach")
-        labels = as_texts("label", label)
+        labels, cap = as_texts("label", label), parse_cap(max_total_cost_usd)
         if file is None:
-            sweeps = wait_for(detach_unfinished(lab, sweep, labels, concurrent))
+            sweeps = wait_for(detach_unfinished(lab, sweep, labels, concurrent, cap))
         else:
-            sweeps = [wait_for(detach_plan(lab, self._plan_sweep(file, concurrent, None), labels))]
+            plan = self._plan_sweep(file, concurrent, None).capped(cap)
+            sweeps = [wait_for(detach_plan(lab, plan, labels))]
         for problem in call(why_waiting, lab, sweeps):
             warn_user(problem)
         return sweeps
