@@ -14,7 +14,7 @@ from scoreledger.ledger import fault_injection
 from scoreledger.ledger.attempt_proofs import series_of
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.fold.sweep_membership import is_overtaken
+from scoreledger.ledger.fold.sweep_membership import inherited_cap, is_overtaken
 from scoreledger.ledger.fold.sweeps import Sweep
 
 _PROOFS_PER_EVENT = 500  # so that the judge is never busy for long
@@ -22,7 +22,7 @@ _PROOFS_PER_EVENT = 500  # so that the judge is never busy for long
 
 async def plan(log: LogWriter, request: p.Plan) -> None:
     chain = ev.sweep_chain(request.sweep)
-    if not log.state.sweeps.get(request.sweep, Sweep()).is_planned:
+    if is_new := not log.state.sweeps.get(request.sweep, Sweep()).is_planned:
         await _log_series_key(log)
     if request.sweep not in log.state.sweeps:
         log.stage(chain, replace(request.header, salt=secrets.token_hex(16)))
@@ -35,6 +35,8 @@ async def plan(log: LogWriter, request: p.Plan) -> None:
         if spec.id not in logged:
             spec = _as_first_planned(log.state, spec)
             log.stage(chain, ev.SweepEpisode(spec, prove(series_of(spec).encode())))
+    if is_new and (cap_usd := inherited_cap(log.state, request.sweep)):
+        log.stage(chain, ev.SweepCapped(cap_usd))
     await log.flush(chain)
     fault_injection.reached("plan.logged")
 

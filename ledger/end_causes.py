@@ -33,6 +33,8 @@ type Category = Literal[
 
 # The agent had no fair chance, so these endings earn no zero and may pause a sweep.
 OUTAGES = ("environment", "provider")
+# The exceptions with which the gateway ends a try whose limit cannot hold.
+UNMETERED, UNPRICED = "UnmeteredReplyError", "UnpricedModelError"
 # The warnings which say that a try went on without something that its agent had made.
 RESTORED_IN_PART = "restored_in_part"
 LOSS_CODES = (

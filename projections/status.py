@@ -32,10 +32,12 @@ def sweep_status(state: LabState, *, is_live: bool) -> Rows:
                 "to_retry": sum(one.is_sealed and one.cancelled_at is None for one in left),
                 "never_begun": absent.get(sweep_id, 0),
                 "planned_at": datetime.fromtimestamp(sweep.planned_at, UTC).replace(tzinfo=None),
+                "cap_usd": sweep.cap_usd,
+                "cap_used_usd": sweep.cap_usd and round(sweep.spent_usd, 9),
             }
         )
     columns = ("sweep", "sweep_id", "status", "episodes", *COUNTS, "to_retry")
-    return Rows.of((*columns, "never_begun", "planned_at"), records)
+    return Rows.of((*columns, "never_begun", "planned_at", "cap_usd", "cap_used_usd"), records)
 
 
 def episode_status(database: Database, only: Collection[str] | None) -> Rows:

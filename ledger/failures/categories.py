@@ -20,7 +20,7 @@ BUILT_IN = (
     Category("cancelled", "operator", "Resume the sweep or the job"),
     Category("environment", "infrastructure", "Fix the image or the agent's set-up, and retry"),
     Category("verifier", "infrastructure", "Fix the verifier, and regrade or run these again"),
-    Category("configuration", "configuration", "Check the API key and the model's name, and retry"),
+    Category("configuration", "configuration", "Mend the key, model or setting, and retry"),
     Category("provider", "provider", "Check the credit; allow more retries and idle time"),
     Category("partial_restore", "infrastructure", "Run these again with a new --tag"),
     Category("timeout", "agent", "Raise the timeout multiplier, or run fewer at once"),

@@ -276,7 +276,7 @@ clues (episode_id, source, text, file, line, seq, n, kind, doubt) AS (
 
     SELECT episode_id, 'error', exception_type || ': ' || detail, NULL, NULL, NULL, NULL, 'call', NULL
     FROM endings
-    WHERE exception_type = 'UnmeteredReplyError'
+    WHERE exception_type IN ('UnmeteredReplyError', 'UnpricedModelError')
 
     UNION ALL
 

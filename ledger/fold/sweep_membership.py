@@ -67,6 +67,14 @@ def is_overtaken(state: LabState, sweep_id: str) -> bool:
     return not group.superseded.isdisjoint(sweep.specs)
 
 
+def inherited_cap(state: LabState, sweep_id: str) -> float | None:
+    """A sweep keeps its cap when it is planned anew, as with more attempts."""
+    if not (state.sweeps[sweep_id].is_planned and any(s.cap_usd for s in state.sweeps.values())):
+        return None
+    group = next(one for one in sweep_groups(state) if sweep_id in one.sweeps)
+    return next(filter(None, (state.sweeps[id_].cap_usd for id_ in reversed(group.sweeps))), None)
+
+
 def job_key(job_id: str, variant: int = 0) -> str:
     """What stands for another tool's job on the log."""
     return digest([job_id, variant])[:32]

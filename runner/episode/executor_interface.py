@@ -179,7 +179,7 @@ class ExecutionContext:
 
     async def warn_if_unobserved(self, ending: p.Ending) -> None:
         limits, standing = self.spec.limits, await self.epoch.refresh()
-        if standing.calls or not standing.t:
+        if standing.calls or self.failed_calls.has_any or not standing.t:
             return
         if self._gateway and (standing.usage.n_total_tokens or ending.exit_code):
             await self.warn(
@@ -190,9 +190,9 @@ class ExecutionContext:
         elif (limits.tokens and standing.usage.n_total_tokens is None) or (
             (limits.cost_usd or standing.sweep_cap) and standing.usage.cost_usd is None
         ):
-            await self.warn(
-                "usage_unreported", "the agent reported no usage, so its limit never bound"
-            )
+            text = "the agent reported no usage, so its limit never bound"
+            fix = "" if self.spec.model else ": with --model, the gateway counts its calls"
+            await self.warn("usage_unreported", text + fix)
 
     async def with_trace(self, ending: p.Ending) -> p.Ending:
         """Stores the trace, from the folders of the Harbor trials in the workspace."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from scoreledger.judge import protocol as p
-from scoreledger.ledger.end_causes import Cause, lacks_primary, passes
+from scoreledger.ledger.end_causes import UNPRICED, Cause, lacks_primary, passes
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.traces import unpacked_lines
 from scoreledger.runner.episode.executor_interface import PROVIDER_FAILED
@@ -39,6 +39,9 @@ async def with_classified_cause(
     is_reported = spec.evidence == "reported"
     rewards = {} if ending.unverified_step else ending.rewards
     has_passed = is_reported and passes(rewards)
+    if failed and failed.n is None and not (has_passed and ending.cause in ENDINGS_WITHOUT_ERROR):
+        ending = replace(ending, cause="provider", exit_code=None, exception_type=UNPRICED)
+        return replace(ending, detail=failed.text, reward=None)
     is_unremarkable = has_passed or not (batches or ending.detail or is_reported or failed)
     # After an error the score is not looked at: to retry only the failures would lift the mean.
     if is_unremarkable and ending.cause in ENDINGS_WITHOUT_ERROR:

@@ -81,8 +81,7 @@ class LocalExecutor(Executor):
         is_fruitless = ending.cause == "timeout" and not epoch.standing.submissions
         if ending.exit_code or is_fruitless:  # its last output may show that it was not at fault
             ending = replace(ending, detail=next(filter(None, map(tail_of, outputs, starts)), None))
-        if context.spec.model:
-            await context.warn_if_unobserved(ending)
+        await context.warn_if_unobserved(ending)
         assert context.spec.rules is not None
         artifact = context.workspace.work / PurePosixPath(context.spec.rules.artifact or "").name
         return await context.with_artifact(ending, artifact)

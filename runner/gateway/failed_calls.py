@@ -9,7 +9,7 @@ _SHARE_OF_A_TIMEOUT = 0.1  # of its time, that an agent must have lost to failin
 
 
 class FailedCall(NamedTuple):
-    n: int
+    n: int | None  # None for one that the gateway did not send, for want of a price
     fault: CallFault
     text: str
     since_t: float  # when the first of the failures in a row was sent
@@ -23,6 +23,13 @@ class FailedCalls:
         self._by_step: dict[int, FailedCall] = {}
         self._latest = -1
         self._has_called_own_model = self._has_an_answer = False
+
+    @property
+    def has_any(self) -> bool:
+        return bool(self._by_step)
+
+    def note_unpriced(self, text: str, *, step: int, t: float) -> None:
+        self._by_step[step] = FailedCall(None, "error", text, t, is_repeated=False)
 
     def note(
         self, reply: ModelReply, text: str | None, *, step: int, t: float, is_own_model: bool

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -30,6 +31,7 @@ _PRICE_KEYS = (
     *("input_cost_per_token", "output_cost_per_token"),
     *("cache_read_input_token_cost", "cache_creation_input_token_cost"),
 )
+_PRICE_STEMS = tuple(f"{key}_" for key in _PRICE_KEYS)
 _LOGGED_RATES = (
     *("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok"),
     *("output_mtok", "output_reasoning_mtok", "web_searches_kcount", "requests_kcount"),
@@ -134,6 +136,13 @@ def check_model_info(model_info: object) -> None:
     for key in model_info.keys() & _PRICE_KEYS:
         if type(model_info[key]) not in (int, float) or not 0 <= model_info[key] <= 1000:
             raise InputError(f"model_info's {key} must be dollars for one token, such as 3e-6")
+    # It may hold any other of LiteLLM's keys, and some of those begin with one of ours.
+    for key in (key for key in map(str, model_info) if not key.startswith(_PRICE_STEMS)):
+        if key not in _PRICE_KEYS and (near := get_close_matches(key, _PRICE_KEYS, 1, 0.92)):
+            raise InputError(f"model_info has no key {key!r}: did you mean {near[0]!r}?")
+    lacking = [key for key in _PRICE_KEYS[:2] if key not in model_info]
+    if lacking and model_info.keys() & _PRICE_KEYS:
+        raise InputError(f"model_info has prices, and lacks {lacking[0]}: add it, or 0 for free")
 
 
 def given_cost(model_info: Mapping[str, Any], tokens: Tokens) -> float | None:

@@ -16,6 +16,7 @@ from yarl import URL
 from scoreledger.errors import ScoreledgerError
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import fault_injection
+from scoreledger.ledger.end_causes import UNMETERED
 from scoreledger.ledger.events import ModelReply
 from scoreledger.ledger.secret_detection import EPOCH_TOKEN_PREFIX, scanner
 from scoreledger.ledger.secret_masking import Mask
@@ -75,7 +76,7 @@ class Gateway:
         self._connection = _connection_options(upstream, settings.get("env", {}))
         self._unlogged: set[asyncio.Task[Reply]] = set()
         self._waiting = 0  # how many of those wait for a rate limit
-        self._is_draining = False
+        self._is_draining = self._is_interrupted = False
         self._is_closed = asyncio.Event()
         self._prices.knows(epoch.spec.model)
         scanner()
@@ -88,13 +89,17 @@ class Gateway:
             with self._server.serving(self._forward, self._token) as url:
                 # With the provider's own path, since some clients look at how a base URL ends.
                 yield Access(url + urlsplit(self._upstream.url).path.rstrip("/"), self._token)
-            if not self._epoch.error:
-                await self._drain()
+        except asyncio.CancelledError:  # as by Ctrl-C
+            self._is_interrupted = True
+            await self._drain()
+            raise
+        else:
+            await self._drain()
         finally:
             self._is_closed.set()
             for task in self._unlogged:
                 task.cancel()
-            await self._drain()
+            await asyncio.gather(*self._unlogged, return_exceptions=True)
 
     async def _forward(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
         # 1. Check the token and the route.
@@ -156,7 +161,9 @@ class Gateway:
         if self._limits_dollars and not call.is_free and not self._prices.knows(call.model):
             problem = f"a dollar limit cannot hold for {call.model}, whose price is not known"
             await self._warn("model_unpriced", f"a call was refused, since {problem}")
-            raise refusal(400, f"{problem}: {HOW_TO_GIVE_A_PRICE}")
+            text = f"{problem}: {HOW_TO_GIVE_A_PRICE}"
+            self._failures.note_unpriced(text, step=self._epoch.steps, t=self._epoch.t)
+            raise refusal(400, text)
 
     async def _wait_for(self, quota: tuple[object, ...], agent: web.BaseRequest) -> float:
         if not self._providers.wait_sec(quota):
@@ -213,14 +220,14 @@ class Gateway:
             await asyncio.sleep(_POLL_SEC)
         was_stopped = not self._epoch.clock_is_running and self._epoch.spent() is not None
         await asyncio.sleep(DRAIN_SEC)
-        if was_stopped:
+        if was_stopped or self._is_interrupted or self._epoch.must_leave.is_set():
             reply.break_off("stopped", "the agent was stopped before the reply had come")
         else:
             reply.break_off("abandoned", "the reply stalled, and the agent gave up on it")
 
     async def _drain(self) -> None:
         self._is_draining = True
-        while self._unlogged:
+        while self._unlogged and not self._epoch.error:
             await asyncio.wait(self._unlogged)
 
     def _is_unwanted(self, agent: web.BaseRequest) -> bool:
@@ -233,7 +240,7 @@ class Gateway:
         if (reply.fault == "unmetered" and is_limited) or (lacks_price and self._limits_dollars):
             why = problem or "the reply's price cannot be worked out"
             detail = f"call {reply.n} cannot be metered, so the limit cannot hold: {why}"
-            self._epoch.halt(p.Ending("provider", None, "UnmeteredReplyError", detail))
+            self._epoch.halt(p.Ending("provider", None, UNMETERED, detail))
         elif reply.fault == "unmetered":
             await self._warn("usage_unknown", f"the usage of call {reply.n} is unknown: {problem}")
         elif reply.fault in ("error", "connection"):

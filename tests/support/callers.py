@@ -25,7 +25,10 @@ _CALLER = """
     [thread.join() for thread in threads]
 """
 # About a dollar for the test provider's 100 or so tokens of output.
-DOLLAR_A_CALL = ("--agent-arg", 'model_info={"output_cost_per_token": 0.01}')
+DOLLAR_A_CALL = (
+    "--agent-arg",
+    'model_info={"input_cost_per_token": 0, "output_cost_per_token": 0.01}',
+)
 
 
 def _code(calls=1, threads=1, then=""):

@@ -31,7 +31,9 @@ async def read_call(source: Source, episode: str, n: int, try_number: int | None
     episode_id = find_episode(state, episode)
     tries, chain = state.episodes[episode_id].tries, ev.episode_chain(episode_id)
     number = len(tries) - 1 if try_number is None else try_number
-    calls = tries[number].metering.calls if 0 <= number < len(tries) else 0
+    if tries and not 0 <= number < len(tries):
+        raise InputError(f"episode {short(episode_id)} has tries 0 to {len(tries) - 1}")
+    calls = tries[number].metering.calls if tries else 0
     if not 0 <= n < calls:
         raise InputError(
             f"try {max(number, 0)} of episode {short(episode_id)} has "

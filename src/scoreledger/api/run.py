@@ -18,6 +18,7 @@ from scoreledger.ledger.end_causes import OUTAGES
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.failures.categories import counts_against_agent
 from scoreledger.ledger.fold.lookup import find_sweeps, short
+from scoreledger.ledger.fold.schedule import AT_CAP
 from scoreledger.ledger.fold.sweep_membership import sweep_names
 from scoreledger.runner.cancel_episodes import cancel, episodes_to_cancel
 from scoreledger.runner.lab_session import Session, open_session, services_for
@@ -60,8 +61,10 @@ class RunObserver:
         """Is entered once the plan is on the log, and left when its episodes have stopped."""
         return nullcontext(Progress())
 
+    def reached_cap(self, spent_usd: float, cap_usd: float) -> None: ...
+
     def paused(self, pause: SweepPaused) -> None:
-        """A sweep has stopped early, at its cap or after too many outages in a row."""
+        """A sweep has stopped early, after too many outages in a row."""
 
 
 @dataclass
@@ -176,7 +179,12 @@ async def _schedule(
         scheduler = Scheduler(session, plan, slots, progress, revive_cancelled=revive_cancelled)
         results = await scheduler.run()
     if scheduler.pause and any(result.fate == "paused" for result in results):
-        observer.paused(scheduler.pause)
+        if scheduler.pause == AT_CAP:
+            async with replay_lab(session.folder) as replay:
+                sweep = replay.state.sweeps[plan.id]
+            observer.reached_cap(sweep.spent_usd, sweep.cap_usd or 0.0)
+        else:
+            observer.paused(scheduler.pause)
     return results
 
 

@@ -21,12 +21,11 @@ from scoreledger.lab.location import RemoteLab, lab_at, shared_lab
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.events import SweepPaused
 from scoreledger.ledger.fold.lookup import short
-from scoreledger.ledger.fold.schedule import AT_CAP
 from scoreledger.projections.query_result import Rows
 from scoreledger.runner.agents.secrets import variables_of_env
 from scoreledger.runner.lab_session import Session, open_session, services_for
 from scoreledger.runner.planning.plan import Plan, check_machine
-from scoreledger.text import counted, duration, listed
+from scoreledger.text import counted, dollars, duration, listed
 
 
 def execute_plan(
@@ -125,13 +124,13 @@ class _PrintingObserver(RunObserver):
         if progress.already_done:
             say(f"skipped {counted(progress.already_done, 'episode')} that had already finished")
 
+    def reached_cap(self, spent_usd: float, cap_usd: float) -> None:
+        say(
+            f"paused, with nothing lost: the sweep has cost {dollars(spent_usd)}, and its cap is "
+            f"{dollars(cap_usd)}. To go on, give a larger one: {self._resume} --max-total-cost USD"
+        )
+
     def paused(self, pause: SweepPaused) -> None:
-        if pause == AT_CAP:
-            say(
-                "paused, with nothing lost, since the sweep has cost all that it may. To continue, "
-                f"give a larger total: {self._resume} --max-total-cost USD"
-            )
-            return
         say(
             f"paused after {pause.failures} failures in a row, the last of the {pause.cause}: "
             f"mend the cause, then go on with: {self._resume}"
@@ -156,8 +155,9 @@ def _show_report(folder: LabFolder, run: RunResult, output: Format) -> None:
 def _explain_gaps(run: RunResult) -> None:
     if lost := run.out_of_retries:
         more = max(outcome.try_number for outcome in lost) + 1
+        what = "provider or its settings" if lost[0].cause == "provider" else lost[0].cause
         say(
-            f"{counted(len(lost), 'episode')} ended in a failure of the {lost[0].cause}, with "
+            f"{counted(len(lost), 'episode')} ended in a failure of the {what}, with "
             f"no retry left: mend the cause, then run it again with --max-retries {more}"
         )
     if blocked := sum(result.fate == "blocked" for result in run.results):

@@ -21,7 +21,7 @@ from scoreledger.projections.database import Database
 from scoreledger.projections.selection import Selection
 
 type Axis = Literal["time", "submissions", "tokens", "dollars"]
-type Kind = Literal["submission", "snapshot", "step", "milestone"]
+type Kind = Literal["submission", "snapshot", "step", "call", "milestone"]
 type Context = dict[str, Any]  # what a template is given
 
 SECTIONS = {

@@ -2,7 +2,9 @@
 
 import json
 import os
+import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import IncompleteRead
 
@@ -223,6 +225,24 @@ def test_a_reply_that_the_agent_hangs_up_on_is_still_metered(project):
     assert project.sql("SELECT fault, n_output_tokens AS n FROM model_calls") == [
         {"fault": None, "n": 100}
     ]
+
+
+def test_a_call_that_is_on_its_way_at_ctrl_c_is_still_metered(project):
+    def script(_):
+        until(lambda: "stopping" in command.err)
+        time.sleep(2)
+        return Says("Hello.")
+
+    with provider(script) as model:
+        project.env |= model.variables
+        command = project.start(*caller(project))
+        until(lambda: model.calls)
+        command.send_signal(signal.SIGINT)
+        command.finish(130)
+    episode = project.episode()
+    assert (episode["status"], episode["used_n_total_tokens"]) == ("interrupted", 1100)
+    page = project.cli("report", "--format", "html").out
+    assert "Model call 0" in page and "1,000 tokens in, 100 out" in page
 
 
 def test_calls_go_by_the_proxy_that_the_agent_would_have_used(project):

@@ -89,6 +89,7 @@ def test_a_reply_with_no_usage_is_passed_on_and_stops_an_episode_that_has_a_limi
 
 def test_a_dollar_limit_refuses_a_model_with_no_price_before_it_is_called(project):
     with agent_with_model(project, "--max-cost", 5) as (model, agent):
+        agent.puppet.submit(1)
         answer = agent.ask(model="unlisted")
         assert (answer.status, model.calls) == (400, [])
         assert b"model_info" in answer.body
@@ -97,22 +98,43 @@ def test_a_dollar_limit_refuses_a_model_with_no_price_before_it_is_called(projec
             assert f"{flag} cannot be enforced: the price of openai/unlisted" in said
 
 
+def test_an_agent_that_fails_for_want_of_a_price_earns_no_zero(project):
+    with provider() as model:
+        project.env |= model.variables
+        run = caller(project, calls=0, then="assert ask('unlisted') == 200")
+        result = project.cli(*run, "--max-cost", 5, "--max-retries", 0, code=1)
+    assert "model_info" in result.err and "gateway=false" not in result.err
+    episode = project.episode()
+    assert (episode["reward"], episode["failure_category"]) == (None, "configuration")
+
+
+def test_a_limit_that_nothing_was_counted_for_is_warned_of(project):
+    result = project.cli("run", project.task(), *project.local("submit(1)"), "--max-tokens", 9)
+    assert "its limit never bound: with --model" in result.err
+
+
 def test_a_sweep_pauses_at_its_cap_and_continues_under_a_larger_one(project):
     with provider() as model:
         project.env |= model.variables
         run = (*caller(project, calls=3), *DOLLAR_A_CALL, "-n", 3, "--concurrent", 1)
         result = project.cli(*run, "--max-total-cost", "$4", code=1)
-        assert "resume" in result.err and "--max-total-cost" in result.err
+        assert (
+            "has cost $4.06, and its cap is $4.00" in result.err
+            and "--max-total-cost" in result.err
+        )
         assert len(model.calls) == 4
         statuses = ["finished", "interrupted", "planned"]
         assert project.column("SELECT status FROM episodes") == statuses
         assert project.rows("status")[0]["status"] == "paused"
 
+        assert "$4.06 of $4.00" in project.cli("status").out
+
         project.cli("resume", code=1)
+        project.cli(*run, "-n", 4, code=1)
         assert len(model.calls) == 4
         project.cli("resume", "--max-total-cost", 20)
-    assert len(model.calls) == 9
-    assert project.column("SELECT cause FROM episodes") == ["completed"] * 3
+    assert len(model.calls) == 12
+    assert project.column("SELECT cause FROM episodes") == ["completed"] * 4
     verify(project.lab)
 
 

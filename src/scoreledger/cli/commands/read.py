@@ -303,8 +303,8 @@ def call(
     from scoreledger.text import printable
 
     found = asyncio.run(read_call(Source.at(lab), episode, n, try_number))
-    if (body := found.reply if reply else found.request) is None:
-        raise InputError(f"call {n} has no reply: its episode was stopped before one came")
+    if not (body := found.reply if reply else found.request):
+        raise InputError(f"call {n} has no reply: its `fault` in the table model_calls says why")
     if sys.stdout.isatty():
         print(*map(printable, body.decode(errors="replace").splitlines()), sep="\n")
     else:

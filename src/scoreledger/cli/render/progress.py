@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 
 from scoreledger.cli.render.output import say
 from scoreledger.judge import protocol as p
+from scoreledger.ledger.end_causes import UNMETERED, UNPRICED
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.events import Usage
 from scoreledger.ledger.fold.lookup import short
@@ -105,7 +106,9 @@ class ProgressLines(Progress):
         what, line = f"the agent exited with code {ending.exit_code}", lines[-1]
         if ending.exit_code is None:
             what, line = ending.exception_type or "the verifier", lines[0]
-        if spec.executor == "local" and ending.exit_code is None:
+        if ending.exception_type in (UNMETERED, UNPRICED):
+            what = "the gateway"
+        elif spec.executor == "local" and ending.exit_code is None:
             what, line = "the agent's last output", lines[-1]
         said = f": {line[:200]}" if line else ""
         self.tell(spec, f"{what}{said} (logs: {logs})")
@@ -118,8 +121,8 @@ class ProgressLines(Progress):
         why = _ENDINGS.get(spent or outcome.cause)
         if outcome.category == "partial_restore":
             why = "it failed after it was restored in part, so it does not count"
-        elif outcome.exception_type == "UnmeteredReplyError":
-            why = "a model's reply could not be metered, so its limit could not hold"
+        elif outcome.exception_type in (UNMETERED, UNPRICED):
+            why = "a model call could not be metered, so its limit could not hold"
         if will_retry:
             self.tell(spec, f"{why}; it will be tried again")
             return

@@ -22,13 +22,13 @@ def show_status(status: "Status", output: Format) -> None:
 
 
 def _sweeps_layout(rows: Rows) -> Rows:
-    return table_of(
-        [
-            {name: value or None for name, value in record.items()}
-            | {"sweep_id": short(record["sweep_id"]), "finished": record["finished"]}
-            for record in rows.records()
-        ]
-    )
+    lines = []
+    for record in rows.records():
+        used, cap = record.pop("cap_used_usd"), record.pop("cap_usd")
+        line = {name: value or None for name, value in record.items()}
+        line |= {"sweep_id": short(record["sweep_id"]), "finished": record["finished"]}
+        lines.append(line | {"cap": cap and f"{text.dollars(used)} of {text.dollars(cap)}"})
+    return table_of(lines)
 
 
 def episodes_layout(rows: Rows) -> Rows:

@@ -39,10 +39,11 @@ _ENTRIES = """
     ),
     logged AS (
         SELECT episode_id, try_number, seq, index, time, type, body, notes,
-            if(type = 'snapshot', 'snapshot', 'milestone') AS kind
+            CASE type WHEN 'snapshot' THEN type WHEN 'model.reply' THEN 'call' ELSE 'milestone' END
+                AS kind
         FROM own
         WHERE type NOT IN ('submission', 'verdict', 'regrade.verdict', 'clock', 'usage', 'trace')
-            AND NOT starts_with(type, 'model.')
+            AND type <> 'model.request'
 
         UNION ALL BY NAME
 
@@ -126,7 +127,7 @@ def abridged_timelines(
 
 
 def in_words(row: Record, most_chars: int) -> Entry:
-    describe = {"step": _step, "submission": _submission}.get(row["kind"], _event)
+    describe = {"step": _step, "submission": _submission, "call": _call}.get(row["kind"], _event)
     icon, title, summary, detail = describe(row)
     line = " ".join(summary[: 4 * _SUMMARY_CHARS].split())
     if len(line) > _SUMMARY_CHARS or len(summary) > 4 * _SUMMARY_CHARS:
@@ -143,6 +144,19 @@ def _submission(row: Record) -> Entry:
         said = [f"no score ({verdict['error']})"]
     icon = "rise" if row["is_rise"] else "fault" if verdict["error"] else "submission"
     return Entry(icon, title, ": ".join(filter(None, [*said, notes.get("reason")])))
+
+
+def _call(row: Record) -> Entry:
+    body, usage, notes = row["body"], row["body"]["usage"], row["notes"] or {}
+    title = f"Model call {body['n']}"
+    if body["fault"]:
+        return Entry("fault", title, notes.get("detail") or notes.get("reason") or body["fault"])
+    said = [body["model"], text.duration(body["latency_sec"])]
+    if usage["n_output_tokens"] is not None:
+        said.append(f"{usage['n_input_tokens']:,} tokens in, {usage['n_output_tokens']:,} out")
+    if usage["cost_usd"] is not None:
+        said.append(text.dollars(usage["cost_usd"]))
+    return Entry("step", title, ", ".join(filter(None, said)))
 
 
 def _event(row: Record) -> Entry:

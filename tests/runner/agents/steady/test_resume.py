@@ -77,7 +77,8 @@ def test_a_stream_carries_its_notes_and_a_limit_on_dollars_stops_it_before_the_n
 
     task = ground.task(artifact="/app/out")
     with streaming_model(reply_to) as (url, requests):
-        flags = steady(ground, url, model_info='{"output_cost_per_token": 0.001}')
+        prices = '{"input_cost_per_token": 0, "output_cost_per_token": 0.001}'
+        flags = steady(ground, url, model_info=prices)
         project.cli("stream", "s", task, task, *flags, "--max-cost", "0.25")
     rows = project.sql("SELECT reward, cause, round(used_cost_usd, 6) FROM episodes")
     assert [tuple(row.values()) for row in rows] == [

@@ -110,6 +110,8 @@ def test_a_user_s_agent_is_known_by_its_code_which_comes_back_from_the_log(proje
         ({"name": "gemini-cli"}, {"budget": Budget(max_tokens=9)}, "--max-tokens cannot.*gateway"),
         ({"name": "nop", "gateway": "no"}, {}, "gateway must be true or false"),
         ({"name": "codex", "model_info": {"output_cost_per_token": "$3"}}, {}, "for one token"),
+        ({"name": "codex", "model_info": {"output_cost_per_token": 1}}, {}, "lacks input_cost"),
+        ({"name": "codex", "model_info": {"input_cost_per_tokn": 1}}, {}, "did you mean 'input_"),
         ({"name": "nop"}, {"budget": Budget(max_submissions=1)}, "--max-evals cannot"),
         ({"name": "oracle"}, {}, "no solution/solve.sh"),
         ({}, {}, "name an agent"),
@@ -118,7 +120,7 @@ def test_a_user_s_agent_is_known_by_its_code_which_comes_back_from_the_log(proje
         ({"name": "nop"}, {"timeout_multiplier": 0}, "above 0"),
         ({"name": "nop"}, {"environment": {"rootfs": "/no/such"}}, "no root filesystem"),
     ],
-    ids=range(11),
+    ids=range(15),
 )
 def test_a_mistake_is_refused_with_its_reason(project, agent, options, message):
     task = Ground(project).plain_task("plain", "true")
