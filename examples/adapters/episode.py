@@ -1,4 +1,4 @@
-"""What an adapter's program learns from its episode. It needs no package."""
+"""What an adapter's program learns from its episode, and asks of it. It needs no package."""
 
 import importlib.metadata
 import json
@@ -54,8 +54,10 @@ def task_files() -> Path:
     return copied if copied.is_dir() else work_folder()
 
 
-def ask(route: str) -> dict[str, Any]:
-    with urllib.request.urlopen(os.environ["JUDGE_URL"] + route) as response:
+def ask(route: str, body: object = None) -> dict[str, Any]:
+    """With a body, it posts."""
+    data = None if body is None else json.dumps(body).encode()
+    with urllib.request.urlopen(os.environ["JUDGE_URL"] + route, data) as response:
         answer: dict[str, Any] = json.load(response)
     return answer
 
