@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from scoreledger.files import replace_file
 from scoreledger.judge.key import make_next_key, switch_to_next_key
@@ -36,6 +37,8 @@ class Checkpointer:
         self._messages_covered = 0
         self._last: Record | None = None
         self._lock = asyncio.Lock()
+        # One thread, since a write goes on after its task is cancelled and has freed the lock.
+        self._file_writer = ThreadPoolExecutor(1)
         self._signing_sec = 0.0
 
     @property
@@ -131,4 +134,5 @@ class Checkpointer:
             self._signed_size = size
 
     async def _write(self, text: str, size: int) -> None:
-        await asyncio.to_thread(replace_file, self._folder.checkpoint, text.encode())
+        writing = self._file_writer.submit(replace_file, self._folder.checkpoint, text.encode())
+        await asyncio.wrap_future(writing)

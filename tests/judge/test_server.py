@@ -1,11 +1,12 @@
 """A judge's start, its failures and its end, and what the next judge makes of the log."""
 
 import asyncio
+import threading
 
 import pytest
 
 from scoreledger.errors import InputError, StoreError, VerificationError
-from scoreledger.judge import episode
+from scoreledger.judge import checkpointer, episode
 from scoreledger.judge import protocol as p
 from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger import events as ev
@@ -146,3 +147,36 @@ async def test_a_judge_that_cannot_open_the_log_tells_its_callers_why(lab):
     lab.folder.private_key.write_text("not a key")
     with pytest.raises(VerificationError, match="missing or damaged"):
         await lab.start_judge()
+
+
+async def test_a_checkpoint_whose_writing_was_cancelled_does_not_replace_a_later_one(
+    lab, monkeypatch
+):
+    await lab.kill_judge()
+    log, write = await lab.writer(), checkpointer.replace_file
+    await (keeper := checkpointer.Checkpointer(lab.folder, log)).open_log()
+    begun, overtaken, ended = (threading.Event() for _ in range(3))
+
+    def slow_at_first(*arguments):
+        if begun.is_set():
+            write(*arguments)
+            overtaken.set()
+        else:
+            begun.set()
+            overtaken.wait(0.5)
+            write(*arguments)
+            ended.set()
+
+    async def log_and_refresh():
+        log.stage(ev.LAB_CHAIN, ev.Reveal(()))
+        await log.flush_all()
+        await keeper.refresh()
+
+    monkeypatch.setattr(checkpointer, "replace_file", slow_at_first)
+    size = lab.folder.read_checkpoint().checkpoint.size
+    first = asyncio.create_task(log_and_refresh())
+    await asyncio.to_thread(begun.wait, 30)
+    first.cancel()
+    await log_and_refresh()
+    await asyncio.to_thread(ended.wait, 30)
+    assert lab.folder.read_checkpoint().checkpoint.size == size + 2
