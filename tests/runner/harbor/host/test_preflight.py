@@ -158,7 +158,7 @@ def test_a_limit_on_dollars_needs_a_price_also_after_a_budget_without_one(projec
     task = load_task(project.root / Ground(project).plain_task("plain", "true"))
     agent = executor.describe({"name": "codex", "model_name": "openai/mine"}, project.root)
     plan_episode(executor, task, agent, Budget(max_tokens=9), {})
-    with pytest.raises(InputError, match="no price"):
+    with pytest.raises(InputError, match="price of openai/mine is not known"):
         plan_episode(executor, task, agent, Budget(max_cost_usd=1), {})
 
 
