@@ -254,7 +254,6 @@ def _standing(context: EpisodeContext) -> p.Standing:
         spent=current.spent(t),
         cancelled=episode.cancelled_at is not None,
         calls=current.metering.calls,
-        reported=current.metering.reported,
         sweep_cap="reached" if sweep.has_reached_cap else "below" if sweep.cap_usd else None,
     )
 

@@ -365,7 +365,6 @@ class Standing(Reply, frozen=True):
     spent: Spent | None
     cancelled: bool
     calls: int
-    reported: ev.Usage  # the agent's own count
     sweep_cap: Literal["below", "reached"] | None
 
 

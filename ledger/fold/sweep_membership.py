@@ -63,16 +63,20 @@ def is_overtaken(state: LabState, sweep_id: str) -> bool:
     )
     if not may_be or next(reversed(state.plan_order)) == sweep_id:
         return False
-    group = next(one for one in sweep_groups(state) if sweep_id in one.sweeps)
-    return not group.superseded.isdisjoint(sweep.specs)
+    return not _group_of(state, sweep_id).superseded.isdisjoint(sweep.specs)
 
 
 def inherited_cap(state: LabState, sweep_id: str) -> float | None:
     """A sweep keeps its cap when it is planned anew, as with more attempts."""
-    if not (state.sweeps[sweep_id].is_planned and any(s.cap_usd for s in state.sweeps.values())):
+    sweep = state.sweeps[sweep_id]
+    # As above: only plans of one name can be one sweep.
+    may_have = any(
+        one.cap_usd and one.plan.name == sweep.plan.name for one in state.sweeps.values()
+    )
+    if not (sweep.is_planned and may_have):
         return None
-    group = next(one for one in sweep_groups(state) if sweep_id in one.sweeps)
-    return next(filter(None, (state.sweeps[id_].cap_usd for id_ in reversed(group.sweeps))), None)
+    caps = (state.sweeps[id_].cap_usd for id_ in reversed(_group_of(state, sweep_id).sweeps))
+    return next(filter(None, caps), None)
 
 
 def job_key(job_id: str, variant: int = 0) -> str:
@@ -94,6 +98,10 @@ def arm_of(spec: EpisodeSpec) -> bytes:
     """The agent and its settings. Not the budget, since editing a task may change that."""
     agent = (spec.agent, spec.agent_digest, spec.model, spec.settings)
     return msgspec.json.encode([agent, spec.isolation, spec.evidence], order="sorted")
+
+
+def _group_of(state: LabState, sweep_id: str) -> SweepGroup:
+    return next(one for one in sweep_groups(state) if sweep_id in one.sweeps)
 
 
 def _group_plans(state: LabState) -> list[SweepGroup]:

@@ -178,7 +178,10 @@ class ExecutionContext:
             await self.epoch.ask(partial(p.ReportSubmissions, first=first, points=batch))
 
     async def warn_if_unobserved(self, ending: p.Ending) -> None:
-        limits, standing = self.spec.limits, await self.epoch.refresh()
+        limits = self.spec.limits
+        if not (self._gateway or limits.tokens or limits.cost_usd or self.epoch.standing.sweep_cap):
+            return
+        standing = await self.epoch.refresh()
         if standing.calls or self.failed_calls.has_any or not standing.t:
             return
         if self._gateway and (standing.usage.n_total_tokens or ending.exit_code):

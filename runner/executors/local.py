@@ -66,7 +66,7 @@ class LocalExecutor(Executor):
         starts = [path.stat().st_size if path.exists() else 0 for path in outputs]
         env, route = _variables(context.launcher), _route(context.launcher)
         # Format 1 took a dollar limit for any model, since the command reported its own dollars.
-        if route and context.spec.limits.cost_usd and _why_unpriced(context.launcher):
+        if context.spec.limits.cost_usd and _why_unpriced(route, context.launcher):
             route = None
         if route:
             env = route.variables(await context.open_gateway(route.upstream), env)
@@ -123,14 +123,14 @@ def _route(launcher: AgentLauncher) -> CommandRoute | None:
     return CommandRoute.of(launcher.config, _variables(launcher)) if has_model else None
 
 
-def _why_unpriced(launcher: AgentLauncher) -> str | None:
+def _why_unpriced(route: CommandRoute | None, launcher: AgentLauncher) -> str | None:
     """A command that does not use the gateway reports its own dollars."""
-    model, route = launcher.config.get("model_name"), _route(launcher)
+    model = launcher.config.get("model_name")
     return route.upstream.why_unpriced(model, launcher.config) if route else None
 
 
 def _check_price(launcher: AgentLauncher, flag: str) -> None:
-    if why := _why_unpriced(launcher):
+    if why := _why_unpriced(_route(launcher), launcher):
         raise InputError(f"{flag} cannot be enforced: {why}")
 
 

@@ -35,6 +35,7 @@ class AgentProbe(msgspec.Struct, frozen=True):
     no_token_limit: str | None = None  # a limit on tokens cannot be enforced
     no_cost_limit: str | None = None
     runs_in_sandbox: bool = False
+    price_is_unchecked: bool = False  # so a limit on dollars needs another probe
 
 
 class TrialRequest(msgspec.Struct, frozen=True, kw_only=True):

@@ -71,7 +71,7 @@ class Preflight:
             raise InputError(
                 f"--max-evals cannot be enforced for {task.name}, so leave it out: it has no scorer"
             )
-        probe = self._probe(agent.name, agent.launcher)
+        probe = self._probe(agent.name, agent.launcher, with_price=bool(limits.cost_usd))
         _check_limits(probe, agent.name, agent.launcher, limits)
         is_offline = self._needs[task.digest].agent_is_offline
         if is_offline and probe.runs_in_sandbox and not (probe.upstream or probe.no_credentials):
@@ -81,7 +81,7 @@ class Preflight:
             )
 
     def check_cap(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:
-        probe = self._probe(spec.agent, launcher)
+        probe = self._probe(spec.agent, launcher, with_price=True)
         _refuse_limit("--max-total-cost", spec.agent, _why_no_cost_limit(probe, launcher))
 
     def check_machine(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:
@@ -98,15 +98,18 @@ class Preflight:
             self._machine_suits.add(is_judged)
         if needs.needs_slirp and (obstacle := network.why_unavailable()):
             raise InputError(f"cannot start {spec.task}: {obstacle}")
-        if problem := (probe := self._probe(spec.agent, launcher)).no_credentials:
+        probe = self._probe(spec.agent, launcher, with_price=bool(spec.limits.cost_usd))
+        if problem := probe.no_credentials:
             self._probes.clear()  # it may be fixed before the next call
             raise InputError(f"cannot start {spec.agent}: {problem}")
         _check_limits(probe, spec.agent, launcher, spec.limits)  # it may sign in another way here
 
-    def _probe(self, name: str, launcher: AgentLauncher) -> AgentProbe:
+    def _probe(self, name: str, launcher: AgentLauncher, *, with_price: bool) -> AgentProbe:
         key = digest([launcher.config, str(launcher.folder)])
         with self._probing:
-            probe = self._probes.get(key) or probe_agent(launcher)
+            probe = self._probes.get(key)
+            if probe is None or (with_price and probe.price_is_unchecked):
+                probe = probe_agent(launcher, with_price=with_price)
             if probe.unusable:
                 raise InputError(f"cannot use the agent {name}: {probe.unusable}")
             self._probes[key] = probe
@@ -230,8 +233,9 @@ def _check_scorer_sandbox() -> None:
         )
 
 
-def probe_agent(launcher: AgentLauncher) -> AgentProbe:
-    """Loading the agent runs the user's code, so that happens in a child process."""
+def probe_agent(launcher: AgentLauncher, *, with_price: bool = False) -> AgentProbe:
+    """Loading the agent runs the user's code, so that happens in a child process. Without the
+    gateway, a price is looked up only on request, since it takes seconds to load LiteLLM."""
     config = launcher.config
     if config.get("name") in MODEL_FREE and config.keys() <= {"name", "env", "model_name"}:
         return AgentProbe()
@@ -240,7 +244,7 @@ def probe_agent(launcher: AgentLauncher) -> AgentProbe:
     try:
         done = subprocess.run(
             child_command("probe"),
-            input=json.dumps(config).encode(),
+            input=json.dumps({"config": config, "with_price": with_price}).encode(),
             capture_output=True,
             cwd=launcher.folder,
             env=inherited_variables(),

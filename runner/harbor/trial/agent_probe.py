@@ -20,15 +20,15 @@ from scoreledger.runner.harbor.trial.gateway_route import harbor_config, upstrea
 from scoreledger.runner.harbor.trial.usage import keeps_session_records
 
 
-def probe(settings: dict[str, Any]) -> AgentProbe:
+def probe(settings: dict[str, Any], *, with_price: bool) -> AgentProbe:
     private_api.avoid_loading_litellm()
     try:
-        return _examine(settings)
+        return _examine(settings, with_price=with_price)
     except Exception as failure:
         return AgentProbe(unusable=_one_line(failure))
 
 
-def _examine(settings: dict[str, Any]) -> AgentProbe:
+def _examine(settings: dict[str, Any], *, with_price: bool) -> AgentProbe:
     config = AgentConfig.model_validate(settings)
     name, known = config.name or "", [*AgentFactory.registered_names(), steady.NAME]
     if not config.import_path and name not in known and not name.startswith("acp:"):
@@ -49,6 +49,9 @@ def _examine(settings: dict[str, Any]) -> AgentProbe:
         return replace(found, upstream=replace(upstream, key=None))
     is_own = not (is_installed or kind.__module__.startswith("harbor."))
     if keeps_session_records(kind) or _calls_litellm(kind):
+        # With LiteLLM loaded a price costs nothing, and may save a second probe.
+        if not (with_price or private_api.has_loaded_litellm()):
+            return replace(found, price_is_unchecked=True)
         return replace(found, no_cost_limit=_missing_price(config, _calls_litellm(kind)))
     late = "it cannot use the gateway as it is set up, and reports its usage only at its end"
     no_limit = None if is_own or name in MODEL_FREE else late

@@ -42,11 +42,11 @@ async def _run_trial(runner: socket.socket) -> None:
     os._exit(0)  # before asyncio waits for a thread or a task that the agent has left
 
 
-def _probe(settings: dict[str, Any]) -> msgspec.Struct:
+def _probe(question: dict[str, Any]) -> msgspec.Struct:
     gc.disable()  # it does little but import, and then it exits
     from scoreledger.runner.harbor.trial.agent_probe import probe
 
-    return probe(settings)
+    return probe(question["config"], with_price=question["with_price"])
 
 
 async def _regrade(config: dict[str, Any]) -> msgspec.Struct:

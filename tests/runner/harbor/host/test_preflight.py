@@ -140,6 +140,8 @@ def test_a_probe_does_without_litellm_where_the_model_names_its_provider(
     monkeypatch.setenv("PYTHONPATH", str(project.root))
     upstream = probe_agent(launcher).upstream
     assert (upstream.provider, upstream.key) == (provider, None)
+    launcher = HarborExecutor().describe(config | {"gateway": False}, project.root).launcher
+    assert probe_agent(launcher).price_is_unchecked
 
 
 @needs_bubblewrap
@@ -159,6 +161,10 @@ def test_a_limit_on_dollars_needs_a_price_also_after_a_budget_without_one(projec
     agent = executor.describe({"name": "codex", "model_name": "openai/mine"}, project.root)
     plan_episode(executor, task, agent, Budget(max_tokens=9), {})
     with pytest.raises(InputError, match="price of openai/mine is not known"):
+        plan_episode(executor, task, agent, Budget(max_cost_usd=1), {})
+    settings = {"name": "codex", "model_name": "openai/mine", "gateway": False}
+    plan_episode(executor, task, agent := executor.describe(settings, project.root), Budget(), {})
+    with pytest.raises(InputError, match="no price"):
         plan_episode(executor, task, agent, Budget(max_cost_usd=1), {})
 
 
