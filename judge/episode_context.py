@@ -239,8 +239,6 @@ async def _read_index(log: LogWriter, episode_id: str, until: int | None) -> Try
         is_owed = isinstance(event.body, ev.Verdict) and event.body.n in state.unscored
         is_of_try = not isinstance(event.body, ev.EpisodeCancelled | ev.EpisodeRevived)
         if is_of_try and (until is None or event.index <= until or is_owed):
-            if isinstance(event.body, ev.EpisodeResumed):
-                state.metering.resume()
             state.apply(event)
             index.note(event, state)
 

@@ -13,6 +13,8 @@ import msgspec
 
 from scoreledger.ledger.secret_detection import CONTEXT_BYTES, find_secrets
 
+SHORTEST_MASKED = 12  # a shorter value could be any word of a file, as in DB_PASSWORD=postgres
+
 _MOST_REMEMBERED = 64
 
 

@@ -115,8 +115,7 @@ class Episode:
                 self._open_epoch(event, start)
             case ev.EpisodeResumed() as resume:
                 require(self.tries and not self.is_sealed, event, "only an unfinished try resumes")
-                self.current.resumes += 1
-                self.current.metering.resume()
+                self.current.apply(event)
                 self._open_epoch(event, resume)
             case ev.Correction() | ev.RegradeVerdict() | ev.RegradeGraded():
                 require(self.is_sealed, event, "only a finished episode is corrected")

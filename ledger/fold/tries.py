@@ -195,6 +195,9 @@ class Try(Scores):
                 self._admit(event, body)
             case ev.Verdict():
                 self._score(event, body)
+            case ev.EpisodeResumed():
+                self.resumes += 1
+                self.metering.resume()
             case ev.UsageReported():
                 self.metering.reported += body.usage
             case ev.ModelRequest():

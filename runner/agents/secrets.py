@@ -17,14 +17,13 @@ from scoreledger.ledger.secret_detection import (
     is_secret_name,
     looks_generated,
 )
-from scoreledger.ledger.secret_masking import Mask
+from scoreledger.ledger.secret_masking import SHORTEST_MASKED, Mask
 
 # Episodes' ids depend on these two, so they cannot grow. New rules go in secret_detection.py.
 _WORDS = r"(API)?KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|AUTHORIZATION"
 _SECRET_NAME = re.compile(rf"(?i)(^|[-_])({_WORDS})([-_](\d+|BEDROCK))?$")
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([A-Z_][A-Z0-9_]*)=("[^"$`]+"|'[^']+'|[^\s"'$`;&|]+)""")
 _SHORTEST_SECRET = 8  # a shorter value could be any word of a command
-_SHORTEST_MASKED = 12  # likewise of a file, as in DB_PASSWORD=postgres
 _TEMPLATE = re.compile(r"\$\{(\w+)\}")
 _FOUND_NAME = re.compile(r"SECRET_\w+_([0-9A-F]{6})")
 _WORDS_ONLY = re.compile(r"[a-z_]+|[A-Z_]+")  # such as auth=service_account
@@ -57,7 +56,7 @@ class Scrubber:
             {
                 value: name
                 for value, name in (self._found | self._names_by_value).items()
-                if len(value) >= _SHORTEST_MASKED and not os.path.exists(value)
+                if len(value) >= SHORTEST_MASKED and not os.path.exists(value)
                 if name in self._chosen or not is_ordinary_key(name, os.fsencode(value))
             }
         )
@@ -110,7 +109,7 @@ class Scrubber:
             value: _variable(name)
             for name, text in self._texts
             for value, is_sure in _secrets_in(name, text).items()
-            if is_sure and len(value) >= _SHORTEST_MASKED
+            if is_sure and len(value) >= SHORTEST_MASKED
         }
 
     def _is_secret(self, name: str) -> bool:

@@ -28,7 +28,7 @@ from scoreledger.runner.gateway.failed_calls import FailedCalls
 from scoreledger.runner.gateway.prices import HOW_TO_GIVE_A_PRICE
 from scoreledger.runner.gateway.reply import Reply
 from scoreledger.runner.gateway.request import Call, CallReader, refusal
-from scoreledger.runner.gateway.upstream import SHORTEST_KEY, Access, Upstream
+from scoreledger.runner.gateway.upstream import Access, Upstream
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.provider_client import LONGEST_WAIT_SEC, proxy_for, trusted_certificates
 
@@ -70,8 +70,7 @@ class Gateway:
         self._warn = warn
         self._reader = CallReader(upstream, self._token)
         self._prices = upstream.prices(epoch.spec.model, settings)
-        key = upstream.key or ""
-        mask = mask.with_secret(key) if len(key) >= SHORTEST_KEY else mask
+        mask = mask.with_secret(upstream.secret) if upstream.secret else mask
         self._log = CallLog(session, epoch, mask, self._prices, upstream.public_host)
         self._connection = _connection_options(upstream, settings.get("env", {}))
         self._unlogged: set[asyncio.Task[Reply]] = set()
@@ -136,7 +135,7 @@ class Gateway:
         n, step, t = await self._admit(call, waited_sec), self._epoch.steps, self._epoch.t
 
         # 4. Send it with the real key, and pass on all of the reply but its end.
-        reply = Reply(call, agent, self._upstream.key, hides_usage=asks_for_usage)
+        reply = Reply(call, agent, self._upstream.secret, hides_usage=asks_for_usage)
         body = chat_completions.asking_for_usage(call.body) if asks_for_usage else call.body
         await run_unless(self._give_up(reply, agent), self._send(call, body, reply))
         fault_injection.reached("reply.received")

@@ -18,7 +18,6 @@ from scoreledger.runner.foreign_json import as_count, parse, part
 from scoreledger.runner.gateway.apis import chat_completions
 from scoreledger.runner.gateway.apis.interface import Document, Reading
 from scoreledger.runner.gateway.request import HOP_HEADERS, Call
-from scoreledger.runner.gateway.upstream import SHORTEST_KEY
 
 _EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 _DATA = re.compile(rb"(?m)^data: ?(.*)")
@@ -43,7 +42,7 @@ class Reply:
         self.latency_sec = 0.0
         self._call = call
         self._agent = agent
-        self._key = key if key and len(key) >= SHORTEST_KEY else None
+        self._key = key
         self._hides_usage = hides_usage
         self._began = time.monotonic()
         self._stream: web.StreamResponse | None = None  # once the agent has the headers
@@ -77,7 +76,7 @@ class Reply:
     def read(self) -> tuple[Reading, CallFault | None, str | None]:
         """What it says, and what went wrong, if anything."""
         reading, api = self._call.api.read(list(self._documents())), self._call.api
-        if self.status and self.status != 200 and not 200 < self.status < 300:
+        if self.status and not 200 <= self.status < 300:
             said = _error_text(reading.error) if reading.error else self._start_of_body()
             return Reading(), "error", f"HTTP {self.status}: {said or _phrase(self.status)}"
         is_whole = not self._broke and (

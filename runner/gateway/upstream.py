@@ -8,15 +8,19 @@ from urllib.parse import urlsplit
 import msgspec
 
 from scoreledger.errors import InputError
+from scoreledger.ledger.secret_masking import SHORTEST_MASKED
 from scoreledger.runner.gateway.prices import HOW_TO_GIVE_A_PRICE, Prices, has_price, provider_of
-
-SHORTEST_KEY = 12  # a shorter one is a placeholder, such as EMPTY, and could be any word
 
 
 class Upstream(msgspec.Struct, frozen=True):
     provider: str | None  # by Harbor's name for it
     url: str  # the base URL that the agent would have used
     key: str | None
+
+    @property
+    def secret(self) -> str | None:
+        """The key, unless it is a placeholder such as EMPTY."""
+        return self.key if self.key and len(self.key) >= SHORTEST_MASKED else None
 
     @property
     def public_host(self) -> str | None:
@@ -53,8 +57,8 @@ class Access(msgspec.Struct, frozen=True):
             return {name: self.in_place_of(upstream, value) for name, value in settings.items()}
         if isinstance(settings, list):
             return [self.in_place_of(upstream, value) for value in settings]
-        if isinstance(settings, str) and upstream.key and len(upstream.key) >= SHORTEST_KEY:
-            settings = settings.replace(upstream.key, self.token)
+        if isinstance(settings, str) and upstream.secret:
+            settings = settings.replace(upstream.secret, self.token)
         return self.url if settings == upstream.url else settings
 
 

@@ -114,6 +114,12 @@ def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.2g}"
 
 
+def spend(tokens: int | None, usd: float | None, *, is_exact: bool = False) -> str:
+    """Such as "1.2M tokens, $3.40", with what is known of them."""
+    known = [] if tokens is None else [f"{f'{tokens:,}' if is_exact else compact(tokens)} tokens"]
+    return ", ".join(known if usd is None else [*known, dollars(usd)])
+
+
 def duration(seconds: float) -> str:
     if seconds < 59.95:
         return f"{round(seconds, 1 if seconds >= 1 else 2):g}s"

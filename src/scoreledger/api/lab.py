@@ -137,8 +137,7 @@ class Lab:
         """
 
         def prepare() -> Plan:
-            plan = self._plan_sweep(file, concurrent, max_retries)
-            plan = plan.capped(parse_cap(max_total_cost_usd))
+            plan = self._plan_sweep(file, concurrent, max_retries, parse_cap(max_total_cost_usd))
             check_machine(plan.episodes)
             return plan
 
@@ -207,7 +206,7 @@ class Lab:
         if file is None:
             sweeps = wait_for(detach_unfinished(lab, sweep, labels, concurrent, cap))
         else:
-            plan = self._plan_sweep(file, concurrent, None).capped(cap)
+            plan = self._plan_sweep(file, concurrent, None, cap)
             sweeps = [wait_for(detach_plan(lab, plan, labels))]
         for problem in call(why_waiting, lab, sweeps):
             warn_user(problem)
@@ -523,13 +522,19 @@ class Lab:
         return await asyncio.to_thread(prepare)
 
     def _plan_sweep(
-        self, file: str | os.PathLike[str], concurrent: int | None, max_retries: int | None
+        self,
+        file: str | os.PathLike[str],
+        concurrent: int | None,
+        max_retries: int | None,
+        cap_usd: float | None,
     ) -> Plan:
         _check_concurrent(concurrent)
         if max_retries is not None:
             check_range("max_retries", max_retries, 0, MAX_RETRIES)
         path, chosen = user_path(file), self._executor or ExecutorChoice()
-        return plan_sweep(path, chosen, concurrent=concurrent, max_retries=max_retries)
+        return plan_sweep(
+            path, chosen, concurrent=concurrent, max_retries=max_retries, cap_usd=cap_usd
+        )
 
     async def _run_episodes(self, name: str, episodes: list[PlannedEpisode]) -> list[Row]:
         """Gives a row for each. One that is asked for twice runs once."""

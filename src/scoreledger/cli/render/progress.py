@@ -14,7 +14,7 @@ from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.events import Usage
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.runner.progress_listener import Progress
-from scoreledger.text import compact, counted, dollars, duration, number
+from scoreledger.text import counted, duration, number, spend
 
 _BEST_EVERY_SEC = 1.0  # an agent may improve a thousand times a second
 _USAGE_EVERY_SEC = 30.0
@@ -95,7 +95,7 @@ class ProgressLines(Progress):
     def tell_usage(self, running: RunningEpisode) -> None:
         if time.monotonic() - running.usage_told_at >= _USAGE_EVERY_SEC:
             running.usage_told_at = time.monotonic()
-            self.tell(running.spec, f"{spend(running.usage)} at {duration(running.clock())}")
+            self.tell(running.spec, f"{spend_of(running.usage)} at {duration(running.clock())}")
 
     def warned(self, spec: EpisodeSpec, text: str) -> None:
         self.tell(spec, f"warning: {text}")
@@ -136,7 +136,7 @@ class ProgressLines(Progress):
             used = f"after {duration(outcome.t)}"
         parts = [reward, "(simulated)" if spec.evidence == "simulated" else used]
         news = " ".join(filter(None, [*parts, self.score_curve(spec, outcome.t)]))
-        if spent_text := spend(outcome.usage, is_exact=outcome.own_tokens is not None):
+        if spent_text := spend_of(outcome.usage, is_exact=outcome.own_tokens is not None):
             own = outcome.own_tokens
             news += f", {spent_text}" + ("" if own is None else f" (the agent counted {own:,})")
         self.tell(spec, news + (f"; {why}" if why else "") + self._count())
@@ -165,8 +165,5 @@ def title(spec: EpisodeSpec) -> str:
     return f"{short(spec.id)} {spec.task}{step}"
 
 
-def spend(usage: Usage, *, is_exact: bool = False) -> str:
-    """Such as "1.2M tokens, $3.40", with what is known of them."""
-    tokens, cost = usage.n_total_tokens, usage.cost_usd
-    known = [] if tokens is None else [f"{f'{tokens:,}' if is_exact else compact(tokens)} tokens"]
-    return ", ".join(known if cost is None else [*known, dollars(cost)])
+def spend_of(usage: Usage, *, is_exact: bool = False) -> str:
+    return spend(usage.n_total_tokens, usage.cost_usd, is_exact=is_exact)

@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from scoreledger.cli.render.progress import ProgressLines, RunningEpisode, spend, title
+from scoreledger.cli.render.progress import ProgressLines, RunningEpisode, spend_of, title
 from scoreledger.judge import protocol as p
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.text import counted, dollars, duration, number, printable
@@ -96,10 +96,10 @@ class ProgressBars(ProgressLines):
                 f"{duration(int(used))}/{duration(limit)}",
                 counted(one.submissions, "eval"),
                 Text(f"best {number(one.best)}", "bold"),
-                spend(one.usage) if one.usage.cost_usd is None else dollars(one.usage.cost_usd),
+                spend_of(one.usage) if one.usage.cost_usd is None else dollars(one.usage.cost_usd),
                 Text(self._sparkline(self._bests.get(one.spec.id, BestScores()), used), "cyan"),
             )
         summary = f"{self.done:,} of {self.total:,} done, {len(running):,} running"
-        if spent := spend(self.spent):
+        if spent := spend_of(self.spent):
             summary += f"; {spent} so far"
         return Group(rows, Text(summary, "dim"))

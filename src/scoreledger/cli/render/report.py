@@ -133,8 +133,7 @@ def _models_layout(rows: Rows) -> Rows:
 
 def _miscounts_layout(rows: Rows) -> Rows:
     def amounts(tokens: int | None, usd: float | None) -> str:
-        known = (tokens is not None and f"{tokens:,} tokens", usd is not None and text.dollars(usd))
-        return ", ".join(one for one in known if one) or "unknown"
+        return text.spend(tokens, usd, is_exact=True) or "unknown"
 
     lines = [
         {
