@@ -12,7 +12,7 @@ from functools import cache
 import aiohttp
 from yarl import URL
 
-from scoreledger.runner.foreign_json import as_amount
+from scoreledger.foreign_json import as_amount
 
 LONGEST_WAIT_SEC = 600.0
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
+from scoreledger.foreign_json import MAX_NAME_CHARS, as_amount, as_count, as_name
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.canonical_json import digest
 from scoreledger.ledger.episode_spec import EpisodeSpec, Rules
 from scoreledger.ledger.events import EpisodeImported, Point, Usage
 from scoreledger.ledger.traces import TraceEntry
-from scoreledger.runner.foreign_json import MAX_NAME_CHARS, as_amount, as_count, as_name
 from scoreledger.runner.harbor.results import why_no_reward
 
 # A task that scores submissions has no pass mark. Its scorer is where tide keeps it.

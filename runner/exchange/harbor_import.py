@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from scoreledger.foreign_json import as_amount, as_count, as_name, as_time, part
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.canonical_json import digest
 from scoreledger.ledger.end_causes import OUTAGES
@@ -25,7 +26,6 @@ from scoreledger.runner.exchange.foreign_job import (
     usage_in,
     with_rewards,
 )
-from scoreledger.runner.foreign_json import as_amount, as_count, as_name, as_time, part
 from scoreledger.runner.harbor.results import (
     SUBMISSIONS_FILE,
     ending_for,

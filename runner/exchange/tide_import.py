@@ -11,6 +11,15 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from scoreledger.errors import InputError
+from scoreledger.foreign_json import (
+    as_amount,
+    as_count,
+    as_name,
+    as_number,
+    as_time,
+    parse,
+    part,
+)
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.canonical_json import digest, plain_json
 from scoreledger.ledger.episode_spec import EpisodeSpec, Limits
@@ -25,15 +34,6 @@ from scoreledger.runner.exchange.foreign_job import (
     names_for,
     usage_in,
     with_rewards,
-)
-from scoreledger.runner.foreign_json import (
-    as_amount,
-    as_count,
-    as_name,
-    as_number,
-    as_time,
-    parse,
-    part,
 )
 from scoreledger.runner.harbor.results import ending_for, named_rewards
 from scoreledger.runner.traces.entries import exception_entry

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from scoreledger.errors import InputError
+from scoreledger.foreign_json import part
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.secret_masking import Mask
@@ -15,7 +16,6 @@ from scoreledger.runner.agents.from_settings import AgentLauncher, AgentRecord
 from scoreledger.runner.agents.secrets import with_stand_ins
 from scoreledger.runner.episode.executor_interface import ExecutionContext
 from scoreledger.runner.executors.harbor import HarborExecutor
-from scoreledger.runner.foreign_json import part
 from scoreledger.runner.harbor import task_copy
 from scoreledger.runner.harbor.host import supervisor
 from scoreledger.runner.harbor.host.preflight import check_task

@@ -4,13 +4,13 @@ import asyncio
 import secrets
 from collections.abc import Callable, Iterable
 
+from scoreledger.foreign_json import as_name
 from scoreledger.judge import protocol as p
 from scoreledger.ledger import call_bodies
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.salted_payloads import MAX_INLINE_BYTES, Blob
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.epoch_lease import Epoch
-from scoreledger.runner.foreign_json import as_name
 from scoreledger.runner.gateway.apis.interface import Reading
 from scoreledger.runner.gateway.prices import Prices
 from scoreledger.runner.gateway.reply import Reply

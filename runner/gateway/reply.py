@@ -11,10 +11,10 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
+from scoreledger.foreign_json import as_count, parse, part
 from scoreledger.ledger.call_bodies import MAX_BODY_BYTES
 from scoreledger.ledger.events import CallFault
 from scoreledger.runner.agent_server import json_response
-from scoreledger.runner.foreign_json import as_count, parse, part
 from scoreledger.runner.gateway.apis import chat_completions
 from scoreledger.runner.gateway.apis.interface import Document, Reading
 from scoreledger.runner.gateway.request import HOP_HEADERS, Call

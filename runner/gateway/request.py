@@ -10,10 +10,10 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
+from scoreledger.foreign_json import as_name, parse, part
 from scoreledger.ledger.call_bodies import MAX_BODY_BYTES
 from scoreledger.ledger.secret_detection import EPOCH_TOKEN_PREFIX
 from scoreledger.runner.agent_server import HttpError, read_body
-from scoreledger.runner.foreign_json import as_name, parse, part
 from scoreledger.runner.gateway.apis import APIS, chat_completions
 from scoreledger.runner.gateway.apis.interface import Api
 from scoreledger.runner.gateway.upstream import Upstream

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from scoreledger.foreign_json import MAX_NAME_CHARS, as_name, as_number, part
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.end_causes import OUTAGES, Cause, lacks_primary
 from scoreledger.ledger.events import ErrorPolicy, Point
-from scoreledger.runner.foreign_json import MAX_NAME_CHARS, as_name, as_number, part
 from scoreledger.runner.traces.files import TrialFiles, tail_of
 from scoreledger.runner.traces.result_exceptions import TrialException, agent_fault, steps_of
 

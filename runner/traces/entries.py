@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 
 from scoreledger.files import decode_text
+from scoreledger.foreign_json import as_count, as_name, as_time, parse, part
 from scoreledger.judge.protocol import TraceBatch
 from scoreledger.ledger.salted_payloads import Put
 from scoreledger.ledger.traces import MAX_BATCH_BYTES, RUNTIME_FILE, Compactor, TraceEntry, pack
-from scoreledger.runner.foreign_json import as_count, as_name, as_time, parse, part
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.traces.files import TrialFiles
 from scoreledger.runner.traces.result_exceptions import TrialException, exceptions_in, steps_of

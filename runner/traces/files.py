@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from scoreledger import foreign_json
 from scoreledger.files import encoding_of
 from scoreledger.ledger.secret_masking import Mask
-from scoreledger.runner import foreign_json
 
 # In an episode's session folder: the file that the agent left for grading, and Harbor's trials.
 ARTIFACT = "artifact"

@@ -3,9 +3,9 @@
 import re
 from typing import Any, Literal, NamedTuple
 
+from scoreledger.foreign_json import as_moment, as_name, as_number, as_time, part
 from scoreledger.ledger.end_causes import Cause, passes
 from scoreledger.runner.agents.secrets import without_assigned_secrets
-from scoreledger.runner.foreign_json import as_moment, as_name, as_number, as_time, part
 
 type Phase = Literal["environment", "agent_setup", "agent", "verifier"]
 

@@ -5,9 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from scoreledger import InputError
+from scoreledger import InputError, foreign_json
 from scoreledger.ledger.trees.manifest import PIECE_BYTES, Entry, write_manifest
-from scoreledger.runner import foreign_json
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.runner.exchange import tide_import
 from scoreledger.runner.exchange.find_jobs import discover

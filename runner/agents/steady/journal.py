@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from scoreledger.foreign_json import parse, valid_text
 from scoreledger.ledger.traces import RUNTIME_FILE
 from scoreledger.runner.agents.steady.conversation import Conversation, Event
 from scoreledger.runner.agents.steady.options import NAME
 from scoreledger.runner.agents.steady.runner_client import RunnerClient
-from scoreledger.runner.foreign_json import parse, valid_text
 
 _POST_BYTES = 2**20
 

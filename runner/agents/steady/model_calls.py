@@ -15,11 +15,11 @@ from harbor.agents.agent_auth_resolution import ResolvedModelConnection
 from harbor.agents.installed import base as harbor
 from harbor.llms.litellm_config import litellm_credential_kwargs
 
+from scoreledger.foreign_json import as_amount, parse, valid_text
 from scoreledger.runner.agents.steady import prompts
 from scoreledger.runner.agents.steady.conversation import Message, plan_cut, size_of
 from scoreledger.runner.agents.steady.journal import Journal
 from scoreledger.runner.agents.steady.options import SteadyOptions
-from scoreledger.runner.foreign_json import as_amount, parse, valid_text
 from scoreledger.runner.gateway import prices
 from scoreledger.runner.gateway.apis.interface import Tokens
 

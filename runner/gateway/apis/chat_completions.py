@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from scoreledger.runner.foreign_json import as_amount, as_count, parse, part
+from scoreledger.foreign_json import as_amount, as_count, parse, part
 from scoreledger.runner.gateway.apis.interface import Api, Document, Reading, Tokens, latest
 
 _USAGE = re.compile(rb'"usage":\s*\{')

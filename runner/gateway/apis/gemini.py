@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from scoreledger.runner.foreign_json import as_count, part
+from scoreledger.foreign_json import as_count, part
 from scoreledger.runner.gateway.apis.interface import Api, Document, Reading, Tokens, latest
 
 # No part of a name begins with a dot, so none leads out of this route.

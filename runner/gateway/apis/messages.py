@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from scoreledger.runner.foreign_json import as_count, as_name, part
+from scoreledger.foreign_json import as_count, as_name, part
 from scoreledger.runner.gateway.apis.chat_completions import billed_by_openrouter
 from scoreledger.runner.gateway.apis.interface import Api, Document, Reading, Tokens, latest
 

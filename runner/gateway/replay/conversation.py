@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from scoreledger.runner.foreign_json import parse, part
+from scoreledger.foreign_json import parse, part
 
 _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 _MESSAGE_KEYS = ("messages", "input", "contents", "prompt")

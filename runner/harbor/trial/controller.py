@@ -24,6 +24,7 @@ from harbor.models.trial.result import StepResult
 from harbor.trial.errors import AgentTimeoutError
 from harbor.trial.trial import Trial
 
+from scoreledger.foreign_json import MAX_NAME_CHARS
 from scoreledger.judge.protocol import Ending
 from scoreledger.ledger.events import Setup, Usage
 from scoreledger.ledger.task_toml import TaskToml
@@ -32,7 +33,6 @@ from scoreledger.runner.agents.steady import options as steady
 from scoreledger.runner.environments.bubblewrap.environment import BubblewrapEnvironment
 from scoreledger.runner.environments.docker.environment import register_as_docker
 from scoreledger.runner.episode.snapshot_source import CopyReport
-from scoreledger.runner.foreign_json import MAX_NAME_CHARS
 from scoreledger.runner.gateway.upstream import Access, Upstream
 from scoreledger.runner.harbor import private_api, protocol, results, task_copy
 from scoreledger.runner.harbor.protocol import Channel, ChannelClosedError

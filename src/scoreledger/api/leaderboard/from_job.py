@@ -13,6 +13,7 @@ from typing import Any
 
 from scoreledger.api.leaderboard.from_log import differs_from, read_results, trials_without_folder
 from scoreledger.errors import InputError
+from scoreledger.foreign_json import as_count, as_name, part
 from scoreledger.judge import protocol as p
 from scoreledger.lab.folder import TemporaryLab
 from scoreledger.lab.reader import Source
@@ -24,7 +25,6 @@ from scoreledger.runner.exchange.find_jobs import discover
 from scoreledger.runner.exchange.foreign_job import ForeignJob, told_apart
 from scoreledger.runner.exchange.harbor_import import read_job
 from scoreledger.runner.exchange.import_recorder import Match, Recorder
-from scoreledger.runner.foreign_json import as_count, as_name, part
 from scoreledger.runner.lab_session import open_session, services_for
 from scoreledger.runner.traces.files import TrialFiles
 from scoreledger.text import counted

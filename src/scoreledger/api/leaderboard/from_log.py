@@ -7,6 +7,7 @@ import msgspec
 
 from scoreledger.api.leaderboard.rules import Board
 from scoreledger.errors import RedactedError
+from scoreledger.foreign_json import part
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.bundle.contents import other_attempts, planned_specs
 from scoreledger.ledger.episode_spec import EpisodeSpec
@@ -22,7 +23,6 @@ from scoreledger.projections.leaderboard.rules_file import PinnedTask
 from scoreledger.projections.leaderboard.trial_settings import settings_in
 from scoreledger.projections.tables.loader import load
 from scoreledger.runner.agents.from_settings import AgentRecord
-from scoreledger.runner.foreign_json import part
 from scoreledger.runner.gateway.prices import has_price
 from scoreledger.text import counted
 
