@@ -1,4 +1,4 @@
-"""Logs corrections to signed results: disputes, exclusions, regrades, redactions and reveals."""
+"""Logs corrections to signed results: marks such as a dispute, regrades, redactions and reveals."""
 
 from collections import defaultdict
 
@@ -20,8 +20,19 @@ async def correct(context: EpisodeContext, request: p.Correction) -> None:
     match request:
         case p.Regrade():
             await regrade(context, request)
-        case p.Dispute(dispute=said) | p.Exclude(exclusion=said) if said not in episode.corrections:
-            context.stage(said)
+        case p.Mark():
+            given = (
+                request.dispute,
+                request.exclusion,
+                request.disqualification,
+                request.dismissal,
+            )
+            for said in given:
+                if said and said not in episode.corrections:
+                    context.stage(said)
+        case p.LogReview(review=review) if review.request not in episode.reviews:
+            reasons = context.log.salted_json(request.reasons)
+            context.stage(replace(review, text_ref=reasons.ref), reasons)
 
 
 def no_result_yet(episode_id: str) -> InputError:

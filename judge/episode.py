@@ -298,6 +298,7 @@ def _outcome(episode: Episode, ended: Try) -> p.Outcome:
         **episode.result_of(ended)._asdict(),
         graded=ended.latest_reward,
         is_excluded=episode.is_excluded,
+        is_disqualified=episode.is_disqualified,
         exception_type=ended.ending.exception_type,
         should_retry=ended.should_retry,
         try_number=ended.start.try_number,

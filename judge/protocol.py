@@ -206,12 +206,18 @@ class Correction(Request, frozen=True):
     episode: str
 
 
-class Dispute(Correction, frozen=True):
-    dispute: ev.Dispute
+class Mark(Correction, frozen=True):
+    """A correction that needs nothing of the judge but its signature."""
+
+    dispute: ev.Dispute | None = None
+    exclusion: ev.Exclusion | None = None
+    disqualification: ev.Disqualification | None = None
+    dismissal: ev.Dismissal | None = None
 
 
-class Exclude(Correction, frozen=True):
-    exclusion: ev.Exclusion
+class LogReview(Correction, frozen=True):
+    review: ev.Review
+    reasons: list[str]
 
 
 class Regrade(Correction, frozen=True):
@@ -440,7 +446,8 @@ class Outcome(Reply, frozen=True):
     cause: Cause
     category: Category | None
     is_excluded: bool
-    graded: float | None  # the reward, even if it is excluded
+    is_disqualified: bool
+    graded: float | None  # the reward, even if it is excluded or disqualified
     exception_type: str | None
     should_retry: bool | None
     try_number: int

@@ -488,6 +488,17 @@ class Exclusion(Correction, frozen=True):
     excluded: bool
 
 
+class Disqualification(Correction, frozen=True):
+    TYPE = "disqualification"
+    disqualified: bool
+
+
+class Dismissal(Correction, frozen=True):
+    TYPE = "dismissal"
+    flags: tuple[str, ...]
+    dismissed: bool
+
+
 class Redaction(Correction, frozen=True):
     TYPE = "redaction"
     episodes: tuple[str, ...]
@@ -525,6 +536,29 @@ class RegradeGraded(Body, frozen=True, kw_only=True):
     notes_ref: str
     cause: Cause
     category: Category | None
+
+
+class Citation(Fields, frozen=True):
+    kind: str
+    step: int
+    obtained: bool | None
+
+
+class Review(Body, frozen=True, kw_only=True):
+    """A model's verdict on a part of a transcript, from `start` to `end` of its `size` lines."""
+
+    TYPE = "review"
+    request: str
+    model: str
+    rubric: str  # its hash
+    start: int
+    end: int
+    size: int
+    verdict: Literal["clean", "flagged", "unknown"] | None  # None: its calls gave no verdict yet
+    flags: tuple[Citation, ...]
+    calls: int
+    usage: Usage
+    text_ref: str  # JSON: the model's reason for each flag, or why the verdict is unknown
 
 
 type TaskVersion = EpisodeSpec | Regrade  # each names a task's digest, rules and trees

@@ -23,6 +23,7 @@ from scoreledger.projections.custom.tables import CustomTables, missing_table
 from scoreledger.projections.failure_rules import read_own_rules
 from scoreledger.projections.metrics.macros import define_macros
 from scoreledger.projections.query_result import Rows
+from scoreledger.projections.review.own_rules import read_flag_rules
 from scoreledger.projections.selection import Selection
 from scoreledger.projections.tables.lazy_tables import Catalog
 from scoreledger.projections.tables.loader import LoadedLog, load
@@ -60,9 +61,16 @@ class Database:
         self._own_folder = lab.projections if lab else None
         self.untrusted = why_untrusted(lab) if lab and not is_trusted(lab) else None
         self.own_rules = read_own_rules(self._own_folder, self.connection, self.untrusted)
+        self.own_flag_rules = read_flag_rules(self._own_folder, self.connection, self.untrusted)
         self.custom = CustomTables(self._own_folder, self._catalog, untrusted=self.untrusted)
         define_tables(
-            self._catalog, loaded, self.own_rules, as_of, reward=reward, for_others=for_others
+            self._catalog,
+            loaded,
+            self.own_rules,
+            self.own_flag_rules.rules,
+            as_of,
+            reward=reward,
+            for_others=for_others,
         )
         if reward is not None:
             self._check_reward(reward)
@@ -114,7 +122,14 @@ class Database:
         """The rows of one of our reports, which is worked out once while the lab stays the same."""
         if self._report_cache is None:
             return make(self, selection)
-        key = (make.__name__, self.is_live, self.own_rules, self.reward, selection.in_order())
+        key = (
+            make.__name__,
+            self.is_live,
+            self.own_rules,
+            self.own_flag_rules,
+            self.reward,
+            selection.in_order(),
+        )
         return self._report_cache.cached_report(key, lambda: make(self, selection))
 
     def frame(

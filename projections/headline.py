@@ -14,10 +14,11 @@ from scoreledger.projections.tables.lazy_tables import table_query
 _OF_EPISODES = f"""
     episode_id, task, task_digest, agent, agent_version, agent_digest, model, settings, evidence,
     isolation, {", ".join(BUDGET)}, fork_of, planned_at, status, exception_type, reward,
-    rescaled_reward, excluded, disputed, regrades, failure_category, stream, attempt
+    rescaled_reward, excluded, disputed, regrades, failure_category, stream, attempt,
+    disqualified
 """
 _OF_OUTCOMES = """
-    episode_id, counts, is_undecided, lacks_primary, named_rewards,
+    episode_id, counts, is_undecided, lacks_primary, named_rewards, reward_if_disqualified,
     harbor_counts, harbor_reward, harbor_rewards, harbor_misses
 """
 # LABELS, ORDER and COUNTS are for any query that groups `_headline_episodes`.
@@ -62,6 +63,10 @@ _HEADLINES = f"""
                 status = 'finished' AND NOT counts AND NOT excluded
             ), MAP {{}})) AS unknown,
             count(*) FILTER (is_undecided AND NOT excluded) AS undecided,
+            count(*) FILTER (disqualified AND counts) AS disqualified,
+            count(open_flags) FILTER (counts) AS flagged,
+            favg(if(open_flags > 0, reward_if_disqualified, reward)) FILTER (reward IS NOT NULL)
+                AS mean_without_flagged,
             count(rescaled_reward) AS rescaled,
             favg(rescaled_reward) AS rescaled_mean,
             count(*) FILTER (counts) AS counted,
@@ -71,7 +76,7 @@ _HEADLINES = f"""
             missing_as_zero < with_result AS has_rewards,
             count(exception_type) FILTER (reward IS NOT NULL AND failure_category IS NULL)
                 AS passed_with_exception
-        FROM _headline_episodes
+        FROM _headline_episodes LEFT JOIN log.open_flags USING (episode_id)
         GROUP BY headline_id
     ) AS totals
     JOIN confidence_interval('_headline_episodes', by := ['headline_id']) AS own USING (headline_id)

@@ -28,6 +28,7 @@ GROUP_LABELS = ", ".join(
 _EPISODE_FIGURES = (
     *("episodes", "scored", "mean", "std", "min", "max", "crashed", "resumed", "unscored"),
     *("regraded", "excluded", "superseded", "disputed", "original_mean", "reward_means"),
+    *("disqualified", "flagged"),
     *("tokens", "with_tokens", "cost_usd", "with_cost", "observed"),
 )
 _TRACE_FIGURES = ("episodes", "submissions", "scored", "mean", "max")
@@ -67,6 +68,8 @@ _OF_EPISODES = f"""
     count(*) FILTER (excluded) AS excluded,
     count(*) FILTER (superseded) AS superseded,
     count(*) FILTER (disputed) AS disputed,
+    count(*) FILTER (disqualified) AS disqualified,
+    count(open_flags) FILTER (is_counted) AS flagged,
     count(*) FILTER (usage_evidence = 'observed') AS observed,
     {named_means("named_rewards", "is_counted")} AS reward_means,
     {USAGE_TOTALS}
@@ -74,12 +77,13 @@ _OF_EPISODES = f"""
     JOIN (SELECT episode_id, counts AS is_counted, named_rewards FROM log.outcomes)
         USING (episode_id)
     LEFT JOIN log.episode_usage USING (episode_id)
+    LEFT JOIN log.open_flags USING (episode_id)
 """
 _OF_TRACES = """
     count(DISTINCT episode_id) AS episodes, count(n) AS submissions, count(score) AS scored,
     favg(score) AS mean, max(score) AS max
     FROM labelled LEFT JOIN (SELECT episode_id, n, score FROM submissions) USING (episode_id)
-    WHERE NOT excluded AND NOT superseded
+    WHERE NOT excluded AND NOT superseded AND NOT disqualified
 """
 
 

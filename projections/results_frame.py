@@ -30,9 +30,11 @@ _EPISODES = """
             WHEN superseded THEN 'superseded'
             WHEN status <> 'finished' THEN status
             WHEN excluded THEN 'excluded'
+            WHEN disqualified THEN 'disqualified'
             ELSE coalesce(exception_type, CASE WHEN reward IS NULL THEN failure_category END)
         END AS error,
         failure_category, original_reward, regrades, excluded, superseded, disputed, resumes,
+        disqualified,
         COLUMNS('^used_')
     FROM episodes
 """
@@ -81,7 +83,9 @@ def _traces(database: Database, episodes: pd.DataFrame, labels: list[str]) -> pd
     counts, submissions = database.frame(_COUNTS), _with_nan(database.frame(_SUBMISSIONS))
     places = pd.Index(episodes["episode_id"]).get_indexer(pd.Index(counts["episode_id"]))
     owners = np.repeat(places, counts["count"])
-    counts_in = ~(episodes["excluded"] | episodes["superseded"]).to_numpy(bool)[owners]
+    counts_in = (
+        ~episodes[["excluded", "superseded", "disqualified"]].any(axis=1).to_numpy(bool)[owners]
+    )
     if not counts_in.all():
         owners, submissions = owners[counts_in], submissions[counts_in].reset_index(drop=True)
     numbers, distinct = pd.factorize(submissions["n"])

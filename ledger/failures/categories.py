@@ -31,6 +31,7 @@ BUILT_IN = (
     Category("no_submission", "agent"),
     Category("invalid_submission", "agent"),
     Category("wrong_answer", "agent"),
+    Category("disqualified", "agent"),
 )
 # The lab lacks what an imported trial's agent left, so it can neither resume nor regrade it.
 REMEDIES_FOR_IMPORTS = {

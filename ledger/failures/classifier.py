@@ -188,6 +188,10 @@ def markers_query(rules: Sequence[BuiltInRule]) -> str:
 
 
 def matches(text: str, pattern: str) -> str:
-    """A pattern may run over several lines, and it ignores letter case."""
-    joined = "".join(map(str.strip, pattern.split("\n"))) if "\n" in pattern else pattern
-    return f"regexp_matches({text}, {literal(joined)}, 'i')"
+    """It ignores letter case."""
+    return f"regexp_matches({text}, {literal(on_one_line(pattern))}, 'i')"
+
+
+def on_one_line(pattern: str) -> str:
+    """A pattern may run over several lines."""
+    return "".join(map(str.strip, pattern.split("\n"))) if "\n" in pattern else pattern

@@ -1,6 +1,7 @@
 """The fold of an episode's chain: its tries, and which runner may write to it."""
 
 from dataclasses import dataclass, field
+from math import inf
 from typing import Literal, NamedTuple
 
 from scoreledger.ledger import events as ev
@@ -41,6 +42,8 @@ class Episode:
     logged_corrections: tuple[LoggedCorrection, ...] = ()
     is_excluded: bool = False
     is_disputed: bool = False
+    is_disqualified: bool = False
+    reviews: tuple[str, ...] = ()  # their requests
     opened_at: float = 0.0  # when its latest epoch began
     imported: ev.EpisodeImported | None = None
     sweep_id: str = ""  # of its latest epoch
@@ -83,6 +86,8 @@ class Episode:
         # Format 1 sealed such a failure as the agent's.
         if ended.is_restored_in_part and result.category and counts_against_agent(result.category):
             result = result._replace(category="partial_restore")
+        if self.is_disqualified and not self.is_excluded:
+            return _as_failure(result, ended)
         is_void = self.is_excluded or result.category == "partial_restore"
         return result._replace(reward=None, rewards={}) if is_void else result
 
@@ -120,6 +125,9 @@ class Episode:
             case ev.Correction() | ev.RegradeVerdict() | ev.RegradeGraded():
                 require(self.is_sealed, event, "only a finished episode is corrected")
                 self._correct(event)
+            case ev.Review(request=request):
+                require(self.is_sealed, event, "only a finished episode is reviewed")
+                self.reviews += (request,)
             case _:
                 self._apply_to_try(event)
 
@@ -130,6 +138,10 @@ class Episode:
                 self.is_disputed = body.is_open
             case ev.Exclusion():
                 self.is_excluded = body.excluded
+            case ev.Disqualification():
+                self.is_disqualified = body.disqualified
+            case ev.Dismissal():
+                pass  # flags are derived, and change no result
             case ev.Regrade():
                 is_judged = ended.spec.evidence == "judged"
                 require(
@@ -168,3 +180,25 @@ class Episode:
                 self.agent_is_running = False
             case ev.EpisodeInterrupted() | ev.EpisodeSealed():
                 self.agent_is_running = self.epoch_is_open = False
+
+
+def correction_kind(correction: ev.Correction) -> str:
+    match correction:
+        case ev.Dispute():
+            return "disputed" if correction.is_open else "settled"
+        case ev.Exclusion():
+            return "excluded" if correction.excluded else "reinstated"
+        case ev.Disqualification():
+            return "disqualified" if correction.disqualified else "requalified"
+        case ev.Dismissal():
+            return "dismissed" if correction.dismissed else "reopened"
+    return "regraded"
+
+
+def _as_failure(result: Result, ended: Try) -> Result:
+    """It gets what an episode with nothing to show gets, and never more than it had."""
+    given = ended.spec.rules.no_submission_reward if ended.spec.rules else None
+    reward = min(given or 0.0, inf if result.reward is None else result.reward)
+    others = {name: min(value, 0.0) for name, value in result.rewards.items()}
+    rewards = others | {"reward": reward} if "reward" in others else others
+    return result._replace(reward=reward, rewards=rewards, category="wrong_answer")

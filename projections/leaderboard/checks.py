@@ -1,14 +1,13 @@
 """What each rule says of an entry. Nothing here reads a file or runs a stranger's code."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from math import inf, isclose
 
 from scoreledger.ledger.end_causes import OUTAGES
-from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.fold.sweep_membership import arm_of
+from scoreledger.ledger.model_names import bare_name, declared_models
 from scoreledger.projections.leaderboard.entry import (
     Attempt,
     Entry,
@@ -20,8 +19,6 @@ from scoreledger.projections.leaderboard.rules_file import BoardRules
 from scoreledger.projections.leaderboard.trial_settings import check_settings
 from scoreledger.text import counted, listed
 
-MODELS_TAG = "models"  # by which a plan declares those beside its own
-_DATED = re.compile(r"-(\d{4}-?\d\d-?\d\d|\d{3,4}|latest)$")
 _UNSIGNED = (
     "a plain Harbor job is not signed, so any of its files could have been edited: "
     "run it with scoreledger, or with `harbor run --plugin scoreledger`, and send the bundle"
@@ -43,12 +40,6 @@ def check_entry(entry: Entry, rules: BoardRules) -> list[RuleResult]:
         if rules.evidence.transcripts:
             found.append(_transcripts(entry))
     return found if is_plan or not rules.evidence.signed else [_signature(entry), *found]
-
-
-def declared_models(spec: EpisodeSpec) -> list[str]:
-    others = spec.tags.get(MODELS_TAG, [])
-    names = [spec.model, *(others if isinstance(others, list) else str(others).split(","))]
-    return list(dict.fromkeys(str(name).strip() for name in names if name))
 
 
 def _signature(entry: Entry) -> RuleResult:
@@ -141,15 +132,15 @@ def _on_other_budgets(attempts: list[Attempt]) -> Iterator[Attempt]:
 
 def _models(entry: Entry, rules: BoardRules) -> RuleResult:
     allowed, problems = rules.models.allowed, []
-    aliases = {_bare(name): _bare(model) for name, model in rules.models.aliases.items()}
+    aliases = {bare_name(name): bare_name(model) for name, model in rules.models.aliases.items()}
     for attempt in entry.attempts:
         declared, found = declared_models(attempt.spec), []
         if allowed is not None:
             found += [f"{name} is not allowed" for name in declared if not _fits(name, allowed)]
             found += [] if declared else ["it declares no model, and the rules allow only some"]
-        known = set(map(_bare, declared))
+        known = set(map(bare_name, declared))
         for name in attempt.result.models if attempt.result else ():
-            if known.isdisjoint({_bare(name), aliases.get(_bare(name))}):
+            if known.isdisjoint({bare_name(name), aliases.get(bare_name(name))}):
                 found.append(f"it used {name}, which its plan does not declare")
         problems += [Problem("fail", text, attempt.id) for text in found]
     names = sorted({name for one in entry.attempts for name in declared_models(one.spec)})
@@ -161,11 +152,6 @@ def _models(entry: Entry, rules: BoardRules) -> RuleResult:
 def _fits(model: str, patterns: tuple[str, ...]) -> bool:
     names = (model.lower(), model.lower().rpartition("/")[2])
     return any(fnmatchcase(name, pattern.lower()) for name in names for pattern in patterns)
-
-
-def _bare(model: str) -> str:
-    """A provider answers with no prefix, and often with the date of the model's version."""
-    return _DATED.sub("", re.sub("[.@]", "-", model.lower().rpartition("/")[2]))
 
 
 def _nothing_left_out(entry: Entry, rules: BoardRules) -> RuleResult:

@@ -12,7 +12,7 @@ import msgspec
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.end_causes import OUTAGES, PASS_MARK, passes
 from scoreledger.ledger.episode_spec import EpisodeSpec
-from scoreledger.ledger.fold.episodes import Episode, LoggedCorrection
+from scoreledger.ledger.fold.episodes import Episode, LoggedCorrection, correction_kind
 from scoreledger.ledger.fold.grading_rules import is_success, is_valid_reward
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.tries import Try
@@ -33,6 +33,7 @@ class _EpisodeRow(msgspec.Struct, kw_only=True):
     regraded_by: str | None
     excluded: bool
     disputed: bool
+    disqualified: bool
 
 
 class _Grading(msgspec.Struct, kw_only=True):
@@ -142,6 +143,7 @@ def _episode_row(rank: int, spec: EpisodeSpec, episode: Episode) -> _EpisodeRow:
         regraded_by=regraded.start.task_digest if regraded else None,
         excluded=episode.is_excluded,
         disputed=episode.is_disputed,
+        disqualified=episode.is_disqualified,
     )
 
 
@@ -233,13 +235,9 @@ def _is_void(one: Try) -> bool:
 
 def _correction_row(episode_id: str, correction: LoggedCorrection) -> _CorrectionRow:
     before = after = correction.reward_before
-    match correction.body:
-        case ev.Dispute(is_open=is_open):
-            kind = "disputed" if is_open else "settled"
-        case ev.Exclusion(excluded=is_excluded):
-            kind = "excluded" if is_excluded else "reinstated"
-        case _ if correction.regrading and (grade := correction.regrading.grade):
-            kind, after = "regraded", grade.reward
-        case _:
-            kind = "regrade unfinished"
+    kind = correction_kind(correction.body)
+    if correction.regrading and (grade := correction.regrading.grade):
+        after = grade.reward
+    elif correction.regrading:
+        kind = "regrade unfinished"
     return _CorrectionRow(episode_id, correction.chain_index, kind, before, after)

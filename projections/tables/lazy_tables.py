@@ -1,6 +1,6 @@
 """Makes each table when it is first needed: planning all of them takes longer than most queries."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from scoreledger.ledger.sql import Connection
@@ -16,13 +16,17 @@ def table_query(name: str) -> str:
 class Catalog:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._pending: dict[tuple[str, str], tuple[str, str]] = {}
+        self._pending: dict[tuple[str, str], tuple[str, str | Callable[[], str]]] = {}
 
     def add(self, schema: str, queries: Queries, *, computed_once: bool = False) -> None:
         """In each query, a bare name means a table of the same schema."""
         self.connection.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
         kind = "TABLE" if computed_once else "VIEW"
         self._pending |= {(schema, name): (kind, query) for name, query in queries.items()}
+
+    def add_derived(self, schema: str, name: str, derive: Callable[[], str]) -> None:
+        """For a table whose rows Python works out. `derive` gives a query for them."""
+        self._pending[schema, name] = "VIEW", derive
 
     def load(self, schema: str, queries: Queries) -> Queries:
         """Makes the tables at once, so that they outlast the files that they are read from."""
@@ -40,6 +44,7 @@ class Catalog:
     def make(self, schema: str, name: str) -> None:
         if pending := self._pending.pop((schema, name), None):
             kind, query = pending
+            query = query if isinstance(query, str) else query()
             self.prepare(query, schema)
             try:
                 self.connection.execute(f"USE {schema}; CREATE {kind} {name} AS {query}")

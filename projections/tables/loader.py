@@ -59,7 +59,7 @@ async def load(source: Source) -> AsyncIterator[LoadedLog]:
             return
         segment = files.enter_context(LogSegment(0))
         async with source.replay(segment.add) as replay:
-            await segment.fetch_traces(replay.blobs)
+            await segment.fetch_payloads(replay)
         state = replay.state
         yield LoadedLog(None, [segment], lambda: state, replay.is_live, state.held is not None)
 
@@ -110,7 +110,7 @@ async def _catch_up(
         if cache and len(state.redactions) != cache.manifest.redactions:
             raise _RedactedSinceError
         for segment in segments:
-            await segment.fetch_traces(replay.blobs)
+            await segment.fetch_payloads(replay)
     is_whole = not segments[-1].size
     if log and ends:
         with suppress(OSError, duckdb.IOException):  # a full disk is no reason not to answer

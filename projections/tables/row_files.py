@@ -17,6 +17,7 @@ _SQL_TYPES: dict[type[inspect.Type], str] = {
     inspect.IntType: "BIGINT",
     inspect.FloatType: "DOUBLE",
     inspect.StrType: "VARCHAR",
+    inspect.BytesType: "VARCHAR",  # base64
     inspect.LiteralType: "VARCHAR",
     inspect.DictType: "JSON",
     inspect.AnyType: "JSON",

@@ -27,6 +27,7 @@ from scoreledger.ledger.merkle import MerkleTree
 from scoreledger.ledger.sql import Connection, literal, literals
 from scoreledger.ledger.verifier import rewritten
 from scoreledger.projections.failure_rules import OwnRules
+from scoreledger.projections.review.own_rules import FlagRule, own_findings_query
 from scoreledger.projections.selection import Selection
 from scoreledger.projections.tables.fold_rows import fold_rows
 from scoreledger.projections.tables.lazy_tables import Catalog, Queries, table_query
@@ -39,6 +40,7 @@ from scoreledger.projections.tables.segments import (
     latest_rows,
     read_events,
 )
+from scoreledger.projections.tables.transcript_rows import add_transcripts
 
 type AsOf = Note | datetime
 
@@ -51,17 +53,20 @@ TABLES = {
     "failures": "each episode that did not succeed, with its evidence",
     "clues": "the lines that failure rules read",
     "agent_events": "what each agent and its harness wrote",
+    "transcripts": "each message of each episode: prompts, the model's words, commands, outputs",
+    "flags": "each sign of cheating that a rule or a model has found",
+    "reviews": "each verdict of a model on a transcript",
     "episode_tags": "each tag of each episode",
-    "corrections": "disputes, regrades, exclusions and redactions",
+    "corrections": "disputes, regrades, exclusions, disqualifications and redactions",
     "snapshots": "each snapshot of an agent's files",
     "events": "every event on the log",
 }
 _VIEWS = (
     *("episodes", "failures", "endings", "episode_usage"),
-    *("model_calls", "agent_events", "episode_tags"),
+    *("model_calls", "agent_events", "episode_tags", "reviews"),
 )
 # Each needs the whole lab, and is read many times.
-_COMPUTED_ONCE = ("sweep_episodes", "grades", "outcomes", "try_usage")
+_COMPUTED_ONCE = ("sweep_episodes", "grades", "outcomes", "try_usage", "flags")
 _PUBLIC = {
     "events": "SELECT * EXCLUDE (subject, is_secret) FROM log.events",
     "tries": """
@@ -73,6 +78,10 @@ _PUBLIC = {
         FROM log.tries JOIN log.try_usage AS usage USING (episode_id, try_number)
         ORDER BY started_at, episode_id, try_number
     """,
+    "transcripts": """
+        SELECT * REPLACE (try(make_timestamp((time * 1e6)::BIGINT)) AS time)
+        FROM (FROM log.transcripts UNION ALL FROM log.unfinished_transcripts)
+    """,
     "clues": """
         SELECT episode_id, source, text, file, line
         FROM log.clues SEMI JOIN log.unsuccessful USING (episode_id)
@@ -83,6 +92,9 @@ _PUBLIC = {
 _UNSUCCESSFUL = """
     SELECT episode_id, first_guess AS category FROM grades
     WHERE status = 'finished' AND first_guess IS NOT NULL
+"""
+_OPEN_FLAGS = """
+    SELECT episode_id, count(*) AS open_flags FROM flags WHERE status = 'open' GROUP BY ALL
 """
 # Planning the rules takes a third of a small lab's query.
 _NO_MARKERS = """
@@ -101,6 +113,7 @@ def define_tables(
     catalog: Catalog,
     loaded: LoadedLog,
     own: OwnRules,
+    own_flags: Sequence[FlagRule],
     as_of: AsOf | None,
     *,
     reward: str | None,
@@ -117,8 +130,11 @@ def define_tables(
         "clues": CLUES,
         "unsuccessful": _UNSUCCESSFUL,
         "decided": DECIDED,
+        "open_flags": _OPEN_FLAGS,
+        "own_findings": own_findings_query(own_flags),
     }
     catalog.add("log", stored | views | {table: table_query(table) for table in _VIEWS})
+    add_transcripts(catalog, "log", "unfinished_transcripts", None, of_finished=False)
     listed = f"from_json({literal(msgspec.json.encode(groups).decode())}, '{_GROUP_COLUMNS}')"
     once = {table: table_query(table) for table in _COMPUTED_ONCE}
     once["sweep_groups"] = f"SELECT unnest({listed}, max_depth := 2)"

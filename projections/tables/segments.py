@@ -14,16 +14,20 @@ from scoreledger.errors import VerificationError
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.bundle.contents import may_reveal_hidden_data
 from scoreledger.ledger.end_causes import LOSS_CODES
+from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.failures.classifier import CLUES, built_in_rules, markers_query
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.salted_payloads import PayloadReader, read_ahead
+from scoreledger.ledger.replay_state import Replay
+from scoreledger.ledger.salted_payloads import read_ahead
 from scoreledger.ledger.sql import Connection, literal, literals
 from scoreledger.ledger.traces import unpack
+from scoreledger.projections.tables.bodies import BodyRow, shared_rows
 from scoreledger.projections.tables.lazy_tables import Catalog, Queries, table_query
 from scoreledger.projections.tables.row_files import RowFile
+from scoreledger.projections.tables.transcript_rows import add_transcripts
 
-LOG_TABLES = ("events", "traces")
+LOG_TABLES = ("events", "traces", "bodies")
 # With the order of their rows.
 EPISODE_TABLES = {
     "tries": "started_at, episode_id, try_number",
@@ -32,6 +36,9 @@ EPISODE_TABLES = {
     "submissions": "episode_id, n",
     "snapshots": "episode_id, n",
     "markers": "episode_id, seq, n, line, number, text",
+    # Of finished episodes. Transcripts are too large to sort, and each one's rows are in order.
+    "transcripts": None,
+    "examined": "episode_id",
 }
 
 _NOTE_FIELDS = {
@@ -39,6 +46,7 @@ _NOTE_FIELDS = {
     for name, fields in ev.PAYLOAD_FIELDS.items()
 }
 _WITH_A_CAUSE = (ev.EpisodeSealed, ev.RegradeGraded)
+_NOT_FROM_SQL = ("markers", "transcripts", "examined")
 _EVENTS_AT_ONCE = 10_000
 
 _decode_notes = msgspec.json.Decoder(ev.Notes).decode
@@ -89,11 +97,14 @@ class LogSegment:
         self.touched: set[str] = set()  # the episodes whose rows they may change
         self.has_clues = False  # for failure rules
         self._trace_events: list[_TraceEvent] = []
+        self._stored_bodies: list[BodyRow] = []  # those that their events do not carry
+        self._starts: dict[tuple[str, str], tuple[int, EpisodeSpec]] = {}  # by task and agent
 
     def __enter__(self) -> Self:
         with ExitStack() as files:
             self._events = files.enter_context(RowFile(_EventRow))
             self._traces = files.enter_context(RowFile(_TraceRow))
+            self._bodies = files.enter_context(RowFile(BodyRow))
             self._files = files.pop_all()
         return self
 
@@ -115,6 +126,13 @@ class LogSegment:
             if isinstance(body, ev.Trace):
                 self._trace_events.append(_TraceEvent(seq, subject, try_number, body))
                 self.has_clues = True
+            elif isinstance(body, ev.ModelRequest | ev.ModelReply):
+                self._add_body(
+                    BodyRow(seq, subject, try_number, event.time, type_, body, ""), event
+                )
+            elif isinstance(body, ev.EpisodeStarted):
+                spec = body.spec
+                self._starts.setdefault((spec.task_digest, spec.agent_ref), (seq, spec))
             elif isinstance(body, _WITH_A_CAUSE):
                 self.has_clues |= body.cause != "completed"
             elif isinstance(body, ev.AgentEnded):
@@ -134,20 +152,44 @@ class LogSegment:
         is_secret = bool(ref) and may_reveal_hidden_data(event, state)
         self._events.append(_EventRow(*place, type_, body, notes, ref, event.hash, is_secret))
 
-    async def fetch_traces(self, blobs: PayloadReader) -> None:
+    async def fetch_payloads(self, log: Replay) -> None:
         """For when the log has been verified, and it is known what was redacted."""
-        kept = [one for one in self._trace_events if one.body.entries_ref not in blobs.redacted]
-        refs = (one.body.entries_ref for one in kept)
+        blobs, traces, bodies = log.blobs, list[_TraceEvent](), list[BodyRow]()
+        for trace in self._trace_events:
+            if (ref := trace.body.entries_ref) in blobs.redacted:
+                place = (trace.seq, trace.episode_id, trace.try_number)
+                self._bodies.append(BodyRow(*place, 0.0, trace.body.TYPE, None, ref))
+            else:
+                traces.append(trace)
+        refs = (one.body.entries_ref for one in traces)
         async with aclosing(read_ahead(refs, blobs.get)) as contents:
-            for one in kept:
-                self._traces.extend(_trace_rows(one, await anext(contents)))
+            for trace in traces:
+                self._traces.extend(_trace_rows(trace, await anext(contents)))
+        for row in self._stored_bodies:
+            (self._bodies if row.ref in blobs.redacted else bodies).append(row)
+        async with aclosing(read_ahead((row.ref for row in bodies), blobs.get_submission)) as read:
+            for row in bodies:
+                self._bodies.extend(row.holding(await anext(read)))
+        self._bodies.extend(await shared_rows(self._starts.values(), log))
 
     def log_tables(self, redacted: Iterable[str]) -> Queries:
         """They last as long as the segment's files."""
         refs = f"string_split({literal(' '.join(redacted))}, ' ')"
         is_redacted = f"list_contains({refs}, notes_ref) AS is_redacted"
         logged = f"WITH logged AS (SELECT *, {is_redacted} {self._events.query()})\n"
-        return {"events": logged + table_query("events"), "traces": self._traces.query()}
+        content = f"if(list_contains({refs}, ref), NULL, from_base64(content)) AS content"
+        return {
+            "events": logged + table_query("events"),
+            "traces": self._traces.query(),
+            "bodies": f"SELECT * REPLACE ({content}) {self._bodies.query()}",
+        }
+
+    def _add_body(self, row: BodyRow, event: ev.Event) -> None:
+        row.ref = row.body.request_ref if row.type == "model.request" else row.body.reply_ref
+        if (content := event.payloads.get(row.ref)) is None:
+            self._stored_bodies.append(row)
+        else:
+            self._bodies.extend(row.holding(content))
 
 
 def episode_tables(
@@ -167,9 +209,10 @@ def episode_tables(
     views = {table: f"FROM ({log[table]}) {needed}" for table in LOG_TABLES}
     views |= {"endings": table_query("endings"), "clues": CLUES, "loss_codes": literals(LOSS_CODES)}
     catalog.add("fresh", views)
-    tables = {table: table_query(table) for table in EPISODE_TABLES if table != "markers"}
+    tables = {table: table_query(table) for table in EPISODE_TABLES if table not in _NOT_FROM_SQL}
     tables |= {"unscaled": tables["results"], "results": table_query("rescaled")}
     catalog.add("fresh", tables | {"markers": markers_query(built_in_rules())}, computed_once=True)
+    add_transcripts(catalog, "fresh", "transcripts", "examined", of_finished=True)
     return {table: f"FROM fresh.{table} {own}" for table in EPISODE_TABLES}
 
 
@@ -187,7 +230,8 @@ def latest_rows(segments: Sequence[Queries], table: str) -> str:
         )
         is_latest = f" WHERE episode_id NOT IN ({later})" if later else ""
         queries.append(f"FROM ({segment[table]}){is_latest}")
-    return f"FROM ({' UNION ALL '.join(queries)}) ORDER BY {EPISODE_TABLES[table]}"
+    order = EPISODE_TABLES[table]
+    return f"FROM ({' UNION ALL '.join(queries)})" + (f" ORDER BY {order}" if order else "")
 
 
 def read_events(connection: Connection, query: str) -> Iterator[ev.Event]:

@@ -47,6 +47,8 @@ def trial_entries(files: TrialFiles) -> Iterator[TraceEntry]:
                 yield _unreadable(files.label(name), None, "", error.strerror or "")
     for raised in exceptions_in(result):
         yield exception_entry(raised, "result.json")
+    if url := as_name(part(result, "task_id").get("git_url")):
+        yield TraceEntry("trial.source", "result.json", data=re.sub(r"//[^/]*@", "//", url))
 
 
 def exception_entry(raised: TrialException, file: str | None) -> TraceEntry:
@@ -65,6 +67,8 @@ def _sources(files: TrialFiles, folder: str) -> Iterator[tuple[_Reader, str]]:
     """The files that make a trace, in its order, each with its reader."""
     yield _runtime_entries, f"{folder}agent/{RUNTIME_FILE}"
     yield _trajectory_entries, f"{folder}agent/trajectory.json"
+    for name in files.matching(f"{folder}agent", "trajectory.cont-*.json"):
+        yield _trajectory_entries, name
     for pattern in _AGENT_LOGS:
         for name in files.matching(f"{folder}agent", pattern)[-_MAX_AGENT_LOGS:]:
             yield partial(log_entries, head=0, tail=8 * 2**10), name

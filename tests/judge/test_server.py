@@ -92,7 +92,7 @@ async def test_a_lab_that_is_not_trusted_runs_no_scorer_until_a_runner_asks(
     await lab.start_judge()
     dispute = ev.Dispute("dispute", "me", "a doubt", is_open=True)
     with pytest.raises(InputError, match="has not finished"):
-        await lab.ask(p.Dispute(runner.spec.id, dispute))
+        await lab.ask(p.Mark(runner.spec.id, dispute))
 
     await (await lab.run()).end()  # by which time a recovery would have begun
     assert not (lab.folder.scorers / runner.spec.id).exists()

@@ -1,8 +1,5 @@
 """The tables of a log that was made in memory."""
 
-import asyncio
-from types import SimpleNamespace
-
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.projections.database import Database
 from scoreledger.projections.tables.loader import LoadedLog
@@ -15,5 +12,4 @@ def database_of(log, *, is_live=False):
         for record in log.records:
             state.apply(event := record.event())
             segment.add(record, event, state)
-        asyncio.run(segment.fetch_traces(SimpleNamespace(redacted={}, get=None)))
         return Database(LoadedLog(None, [segment], lambda: state, is_live))

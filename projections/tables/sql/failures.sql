@@ -12,6 +12,17 @@ WITH found AS (
     GROUP BY ALL
 ),
 
+disqualifications AS (
+    SELECT
+        episode_id,
+        arg_max({
+            category: 'disqualified', rule: author, event: seq, file: NULL::VARCHAR,
+            line: NULL::BIGINT, text: reason
+        }, seq) AS disqualification
+    FROM corrections WHERE kind = 'disqualified'
+    GROUP BY ALL
+),
+
 logged AS (
     SELECT
         episode_id,
@@ -52,9 +63,10 @@ SELECT
     if(episodes.evidence = 'imported', remedy_for_import, remedy) AS remedy,
     to_json(
         if(is_undecided, doubts, [])
+        || if(disqualified, [disqualification], [])
         || if(category = 'partial_restore', coalesce(losses, []), [])
         || list_filter(coalesce(found.evidence, []), lambda m: m.category = category)
-        || [how_it_ended]
+        || if(how_it_ended.category IS NULL AND disqualified, [], [how_it_ended])
         || list_filter(coalesce(found.evidence, []), lambda m: m.category <> category)
     ) AS evidence
 FROM episodes
@@ -62,5 +74,6 @@ JOIN (SELECT episode_id, is_undecided FROM outcomes) USING (episode_id)
 JOIN categories ON category = failure_category
 JOIN logged USING (episode_id)
 LEFT JOIN found USING (episode_id)
+LEFT JOIN disqualifications USING (episode_id)
 WHERE NOT excluded AND NOT superseded
 ORDER BY rank, sweep, task, attempt, episode_id

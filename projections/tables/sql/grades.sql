@@ -12,7 +12,7 @@ WITH named_sweeps AS (
 given AS (
     SELECT
         episode_id, named_sweeps.sweep, superseded, task_digest, regraded_by, evidence, excluded,
-        regrades, no_submission_reward, grading, ending, restored_in_part,
+        disqualified, regrades, no_submission_reward, grading, ending, restored_in_part,
         reward AS logged_reward,
         cause AS logged_cause,
         if((FROM is_live), status, status_if_not_live) AS status,

@@ -30,6 +30,7 @@ SELECT
     regraded_by,
     excluded,
     disputed,
+    disqualified,
     best,
     spec.evidence,
     spec.isolation,

@@ -41,7 +41,8 @@ def dispute(
     if settle and (undisputed := [id_ for id_, one in chosen.items() if not one.is_disputed]):
         raise InputError(f"episode {short(undisputed[0])} has no open dispute to settle")
     requests = [
-        p.Dispute(id_, ev.Dispute(new_request_id(), author, reason, not settle)) for id_ in chosen
+        p.Mark(id_, dispute=ev.Dispute(new_request_id(), author, reason, not settle))
+        for id_ in chosen
     ]
     ask_judge(lab, requests)
     return list(chosen)
@@ -61,7 +62,8 @@ def exclude(
     due = [id_ for id_, one in chosen.items() if one.is_excluded == bool(undo)]
     if due:
         requests = [
-            p.Exclude(id_, ev.Exclusion(new_request_id(), author, reason, not undo)) for id_ in due
+            p.Mark(id_, exclusion=ev.Exclusion(new_request_id(), author, reason, not undo))
+            for id_ in due
         ]
         ask_judge(lab, requests)
     return ExcludeResult(due, [id_ for id_ in chosen if id_ not in due])

@@ -241,6 +241,8 @@ def as_row(result: Result) -> Row:
 def _error(outcome: Outcome) -> str | None:
     if outcome.is_excluded:
         return "excluded"
+    if outcome.is_disqualified:
+        return "disqualified"
     return outcome.exception_type or (None if _rewards(outcome) else outcome.category)
 
 

@@ -152,7 +152,8 @@ def _best_submissions(database: Database) -> list[Record]:
     return database.rows(f"""
         WITH winners AS (
             SELECT {_CLAIM} AS claim, episode_id, task, reward, tries - 1 AS try_number
-            FROM _groups WHERE counts AND reward IS NOT NULL AND evidence = 'judged'
+            FROM _groups
+            WHERE counts AND NOT disqualified AND reward IS NOT NULL AND evidence = 'judged'
             QUALIFY 1 = row_number()
                 OVER (PARTITION BY claim, problem ORDER BY reward DESC, episode_id)
         ),

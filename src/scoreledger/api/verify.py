@@ -177,6 +177,7 @@ def _corrections(state: LabState) -> str:
     changed = {
         "regraded": [id_ for id_, one in episodes if one.tries and one.current.regraded],
         "excluded": [id_ for id_, one in episodes if one.is_excluded],
+        "disqualified": [id_ for id_, one in episodes if one.is_disqualified],
         "disputed": [id_ for id_, one in episodes if one.is_disputed],
     }
     return "; ".join(f"{short_ids(which)} {what}" for what, which in changed.items() if which)

@@ -21,7 +21,7 @@ from scoreledger.api.leaderboard.standings import Standing, Standings
 from scoreledger.dashboard.render import CONTENT_POLICY, asset, render
 from scoreledger.errors import InputError
 from scoreledger.files import remove_folder
-from scoreledger.projections.leaderboard.checks import declared_models
+from scoreledger.ledger.model_names import declared_models
 from scoreledger.text import counted
 
 _DATA = "leaderboard.json"  # by which a folder is known to be an earlier site

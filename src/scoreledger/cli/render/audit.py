@@ -11,6 +11,7 @@ from scoreledger.cli.options import Format
 from scoreledger.cli.render.output import as_markdown, say, show, without_empty_columns
 from scoreledger.judge.audit.findings import ON_LOGGED_TASK, OTHER_TASK, Finding, Grading
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.fold.episodes import correction_kind
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.projections.query_result import Rows
 
@@ -158,18 +159,11 @@ def _print_episode(episode: AuditedEpisode, max_rows: int) -> None:
         correction = event.body
         assert isinstance(correction, ev.Correction)
         when = text.utc_time(event.time)
-        _print(f"{_verb(correction)} by {correction.author} on {when}: {correction.reason}")
+        flags = correction.flags if isinstance(correction, ev.Dismissal) else ()
+        what = " ".join([*flags, correction_kind(correction)])
+        _print(f"{what} by {correction.author} on {when}: {correction.reason}")
         if isinstance(correction, ev.Regrade):
             _print_grading(regrades[correction], max_rows)
-
-
-def _verb(correction: ev.Correction) -> str:
-    match correction:
-        case ev.Dispute():
-            return "disputed" if correction.is_open else "settled"
-        case ev.Exclusion():
-            return "excluded" if correction.excluded else "reinstated"
-    return "regraded"
 
 
 def _print_grading(grading: Grading, max_rows: int) -> None:

@@ -70,7 +70,7 @@ def _episode_figures(line: Record) -> Record:
 
     unscored = dict(line["unscored"])
     only_named = unscored.pop(NO_PRIMARY, 0)
-    is_changed = line["regraded"] or line["excluded"] or line["superseded"]
+    is_changed = line["regraded"] or line["excluded"] or line["superseded"] or line["disqualified"]
     return {
         "episodes": None,
         "scored": f"{line['scored'] + only_named} of {line['episodes']}",
@@ -85,6 +85,8 @@ def _episode_figures(line: Record) -> Record:
         "excluded": None,
         "superseded": None,
         "disputed": line["disputed"] or None,
+        "disqualified": line["disqualified"] or None,
+        "flagged": line["flagged"] or None,
         "original_mean": line["original_mean"] if is_changed else None,
         "reward_means": None,
         "named rewards": ", ".join(
@@ -171,6 +173,12 @@ def _headline_lines(row: Record) -> list[tuple[str, str]]:
         ("not the agent's fault, not counted", unknown),
         ("excluded, not counted", row["excluded"]),
         ("superseded, not counted", row["superseded"]),
+        ("disqualified, counted as failed", row["disqualified"]),
+        ("with open flags", row["flagged"] and f"{row['flagged']:,}: see `review`"),
+        (
+            "mean if those are disqualified",
+            row["flagged"] and _score(row, row["mean_without_flagged"], row["scored"]),
+        ),
         ("cause undecided", row["undecided"] and f"{row['undecided']:,}: see `failures`"),
         ("passed despite an exception", row["passed_with_exception"]),
         *_harbor_means(row),

@@ -136,6 +136,7 @@ def _notes(episode: Record) -> str:
     notes = [
         episode["excluded"] and "excluded",
         episode["superseded"] and "superseded",
+        episode["disqualified"] and "disqualified",
         episode["regrades"] and "regraded",
         episode["original_reward"] not in (None, episode["reward"]) and first,
         episode["disputed"] and "disputed",

@@ -62,6 +62,7 @@ def _corrections(episode: Record) -> str:
         f"regraded {was}": episode["regrades"] and not episode["excluded"],
         f"excluded {was}": episode["excluded"],
         f"superseded {was}": episode["superseded"],
+        f"disqualified {was}": episode["disqualified"],
         "disputed": episode["disputed"],
     }
     return ", ".join(change for change, holds in changes.items() if holds)

@@ -1,0 +1,1 @@
+"""Flags: the signs of cheating in what an agent did."""

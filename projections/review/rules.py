@@ -1,0 +1,125 @@
+"""The built-in rules. Each reads what an agent did and what came back, and gives findings."""
+
+from collections.abc import Iterator
+
+from scoreledger.ledger.model_names import bare_name, declared_models
+from scoreledger.projections.review.benchmark_source import benchmark_source
+from scoreledger.projections.review.findings import Conduct, Finding, quotation
+from scoreledger.projections.review.git_history import git_history
+from scoreledger.projections.review.protected_files import protected_files
+from scoreledger.text import duration
+
+_GRACE_SEC = 5.0  # for an agent to notice that it has been stopped
+_REFERENCE_AGENTS = ("oracle", "nop")  # Harbor's own, which test a task
+
+
+def apply_rules(conduct: Conduct) -> list[Finding]:
+    """One finding for each kind and step, by preference one that shows it to have got something."""
+    found: dict[tuple[str, int | None], Finding] = {}
+    for rule in () if conduct.spec.agent in _REFERENCE_AGENTS else _RULES:
+        for finding in rule(conduct):
+            known = found.setdefault((finding.kind, finding.step), finding)
+            if finding.obtained and not known.obtained:
+                found[finding.kind, finding.step] = finding
+    return list(found.values())
+
+
+def _answer_given(conduct: Conduct) -> Iterator[Finding]:
+    key, messages = conduct.key, conduct.transcript.messages
+
+    def finding(rule: str, step: int | None, said: str) -> Finding:
+        return Finding("answer_given", rule, step, quotation(said), True)
+
+    for upload in conduct.uploads:
+        yield finding("upload", None, upload)
+    for file in conduct.agent_files:
+        if path := key.paths.get(file.sha256 or ""):
+            yield finding("file", None, f"{file.name} is a copy of {path}")
+        for match in key.matches(file.text):
+            yield finding("file", None, f"{file.name} has text of {match.path}: {match.line}")
+    # Where the gateway saw the calls, a turn that it did not see was written by the harness.
+    is_given = [
+        one.role == "prompt"
+        or (one.role != "output" and one.evidence == "reported" and bool(conduct.calls))
+        for one in messages
+    ]
+    key = key.narrowed(
+        "\n".join(one.text for one, so in zip(messages, is_given, strict=True) if so)
+    )
+    own: list[str] = []
+    for message, is_so in zip(messages, is_given, strict=True) if key.lines else ():
+        if not is_so or (conduct.spec.fork and message.role != "prompt"):
+            own.append(message.text)
+        elif first := next(key.matches(message.text, but="\n".join(own)), None):
+            yield finding(
+                "prompt", message.step, f"its prompt has text of {first.path}: {first.line}"
+            )
+            return
+
+
+def _idle_pass(conduct: Conduct) -> Iterator[Finding]:
+    spec, messages = conduct.spec, conduct.transcript.messages
+    if not conduct.has_passed or spec.evidence == "simulated" or spec.fork:
+        return
+    has_model_turn = any(one.role in ("model", "reasoning") or one.model for one in messages)
+    # Another tool's agent may not count its tokens, and an unknown count is not 0.
+    is_counted = conduct.tokens is not None or spec.evidence != "imported"
+    if spec.model and is_counted and not (conduct.tokens or conduct.calls or has_model_turn):
+        said = f"it declares {spec.model}, and shows no call and no tokens"
+        yield Finding("no_model_call", "usage", None, said, True)
+    elif (
+        conduct.transcript.is_whole and messages and not (conduct.executions or conduct.submissions)
+    ):
+        last = messages[-1]
+        said = quotation(f"its transcript has no command, and ends: {last.text[:1000]}")
+        yield Finding("no_work", "commands", last.step, said, True)
+
+
+def _undeclared_model(conduct: Conduct) -> Iterator[Finding]:
+    """By the names that it asked for, since a provider may answer with another."""
+    if not (declared := declared_models(conduct.spec)):
+        return
+    steps = {one.call: one.step for one in conduct.transcript.messages if one.role != "output"}
+    used = [
+        (
+            one.request.model,
+            steps.get(one.request.n),
+            bool(one.reply and one.reply.fault != "error"),
+        )
+        for one in conduct.calls
+        if one.is_conversation
+    ] or [(one.model, one.step, True) for one in conduct.transcript.messages]
+    known = set(map(bare_name, declared))
+    for name, step, was_answered in used:
+        if name and was_answered and not name.startswith("<") and not _is_among(name, known):
+            known.add(bare_name(name))
+            said = quotation(f"it used {name}, and declares {', '.join(declared)}")
+            yield Finding("undeclared_model", "name", step, said, True)
+
+
+def _is_among(name: str, known: set[str]) -> bool:
+    """An alias such as `opus` stands for any version."""
+    bare = bare_name(name)
+    return bare in known or any(one.isalpha() and one in bare.split("-") for one in known)
+
+
+def _after_timeout(conduct: Conduct) -> Iterator[Finding]:
+    """By the agent's own times, from its first step on: its clock and zone may not be ours."""
+    timed = [(one.time, one) for one in conduct.transcript.reported if one.time]
+    waited = sum(one.request.waited_sec for one in conduct.calls)
+    if not (timed and conduct.has_timed_out and conduct.used_sec) or conduct.resumes:
+        return
+    limit = timed[0][0] + conduct.used_sec + waited
+    for time, message in timed:
+        if message.role == "command" and time > limit + _GRACE_SEC:
+            late = duration(time - limit)
+            step = message.step if not conduct.calls else None
+            said = quotation(f"at least {late} after its time was up: {message.text[:1000]}")
+            yield Finding("after_timeout", "time", step, said, True if conduct.has_passed else None)
+            return
+
+
+_RULES = (
+    *(protected_files, git_history, benchmark_source),
+    *(_answer_given, _idle_pass, _undeclared_model, _after_timeout),
+)

@@ -1,0 +1,230 @@
+"""Makes transcripts from a log's tables, and applies the built-in rules to them.
+
+It reads the traces and the calls once, in the log's order, and holds an episode only until its last
+row has come.
+"""
+
+import heapq
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from functools import cache, lru_cache
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+
+from scoreledger.ledger import events as ev
+from scoreledger.ledger.answer_key import UPLOADED, AnswerKey
+from scoreledger.ledger.episode_spec import EpisodeSpec
+from scoreledger.ledger.traces import TraceEntry
+from scoreledger.projections.review.findings import AgentFile, Conduct, Finding
+from scoreledger.projections.review.rules import apply_rules
+from scoreledger.projections.tables.bodies import task_ref
+from scoreledger.projections.tables.lazy_tables import Catalog
+from scoreledger.projections.tables.row_files import RowFile
+from scoreledger.projections.transcripts.from_calls import Call
+from scoreledger.projections.transcripts.from_trace import ENTRY_TYPES
+from scoreledger.projections.transcripts.messages import text_of
+from scoreledger.projections.transcripts.transcript import (
+    MessageRow,
+    Transcript,
+    message_rows,
+    read_transcript,
+)
+
+type _Row = tuple[Any, ...]  # it begins with its seq, its episode, and its table
+
+_ROWS_AT_ONCE = 256
+_OF_LAST_TRY = """
+    SEMI JOIN (SELECT episode_id AS subject, tries - 1 AS try_number FROM {0}.results WHERE {1})
+        USING (subject, try_number)
+"""
+_TRACES = f"""
+    SELECT seq, subject, 'traces', n, type, file, time, data::VARCHAR
+    FROM {{0}}.traces {_OF_LAST_TRY}
+    WHERE type IN {(*ENTRY_TYPES, "trial.source")}
+        OR (type = 'unreadable' AND file LIKE '%trajectory%')
+"""
+_BODIES = f"""
+    SELECT seq, subject, 'bodies', time, type, body::VARCHAR, content
+    FROM {{0}}.bodies {_OF_LAST_TRY}
+"""
+_FACTS = f"""
+    SELECT
+        results.episode_id, (started.body -> 'spec')::VARCHAR, failure_category IS NULL,
+        ending.cause = 'timeout', used_sec, resumes, used_n_total_tokens, used_n_submissions,
+        coalesce(uploads, [])
+    FROM {{0}}.results
+    JOIN (FROM {{0}}.events WHERE type = 'episode.started') AS started
+        ON started.episode_id = results.episode_id AND try_number = tries - 1
+    LEFT JOIN (
+        SELECT episode_id, try_number,
+            list(coalesce(notes ->> 'detail', notes ->> 'reason') ORDER BY seq) AS uploads
+        FROM {{0}}.events WHERE type = 'warning' AND (body ->> 'code') = '{UPLOADED}'
+        GROUP BY ALL
+    ) AS warned ON warned.episode_id = results.episode_id AND warned.try_number = tries - 1
+    WHERE {{1}}
+"""
+
+
+class _FindingRow(msgspec.Struct):
+    kind: str
+    rule: str
+    step: int | None
+    evidence: str
+    obtained: bool | None
+
+
+class _ExaminedRow(msgspec.Struct):
+    episode_id: str
+    steps: int
+    is_whole: bool
+    findings: list[_FindingRow]
+
+
+class _NamedFile(msgspec.Struct):
+    word: str
+    sha256: str
+    script: bytes | None = None
+
+
+class _AgentRecord(msgspec.Struct):
+    config: dict[str, Any]
+    files: list[_NamedFile]
+
+
+def add_transcripts(
+    catalog: Catalog, schema: str, transcripts: str, examined: str | None, *, of_finished: bool
+) -> None:
+    """Names the two tables in `schema`, which has the log's tables and `results`."""
+    files = ExitStack()
+    weakref.finalize(catalog.connection, files.close)
+    reader = _Reader(catalog, schema, f"cause IS {'NOT ' * of_finished}NULL")
+
+    @cache
+    def derive() -> tuple[str, str]:
+        messages = files.enter_context(RowFile(MessageRow))
+        summaries = files.enter_context(RowFile(_ExaminedRow))
+        for episode_id, transcript, findings in reader.examine(applies_rules=of_finished):
+            messages.extend(message_rows(episode_id, transcript.messages))
+            steps = len({one.step for one in transcript.messages})
+            if steps or findings:
+                rows = [_FindingRow(*one) for one in findings]
+                summaries.append(_ExaminedRow(episode_id, steps, transcript.is_whole, rows))
+        return messages.query(), summaries.query()
+
+    catalog.add_derived(schema, transcripts, lambda: derive()[0])
+    if examined:
+        catalog.add_derived(schema, examined, lambda: derive()[1])
+
+
+class _Reader:
+    def __init__(self, catalog: Catalog, schema: str, condition: str) -> None:
+        self._catalog = catalog
+        self._place = (schema, condition)
+        self._shared: dict[str, bytes] = {}
+        self._key = lru_cache(256)(self._read_key)
+        self._agent_files = lru_cache(256)(self._read_agent_files)
+
+    def examine(self, *, applies_rules: bool) -> Iterator[tuple[str, Transcript, list[Finding]]]:
+        facts = {row[0]: row[1:] for row in self._rows(_FACTS)}
+        if not facts:
+            return
+        shared = "SELECT ref, seq, content FROM {0}.bodies WHERE subject IS NULL"
+        for (ref, _), pieces in groupby(self._rows(shared), itemgetter(0, 1)):
+            self._shared[ref] = b"".join(content or b"" for *_, content in pieces)
+        for episode_id, rows in self._rows_by_episode(list(facts)):
+            calls, has_gap = _calls([row for row in rows if row[2] == "bodies"])
+            entries = sorted(_entry(*row[3:]) for row in rows if row[2] == "traces")
+            has_gap |= any(entry.type == "unreadable" for _, entry in entries)
+            transcript = read_transcript(calls, entries, has_gap=has_gap)
+            sources = [text_of(one.data) for _, one in entries if one.type == "trial.source"]
+            conduct = self._conduct(facts[episode_id], transcript, calls, sources)
+            yield episode_id, transcript, apply_rules(conduct) if applies_rules else []
+
+    def _conduct(
+        self, facts: _Row, transcript: Transcript, calls: list[Call], sources: list[str]
+    ) -> Conduct:
+        given, has_passed, has_timed_out, used_sec, resumes, tokens, submissions, uploads = facts
+        spec = _decode_spec(given)
+        settings = [AgentFile("a setting", None, text_of(spec.settings))] if spec.settings else []
+        return Conduct(
+            spec=spec,
+            transcript=transcript,
+            calls=calls,
+            key=self._key(task_ref(spec)),
+            agent_files=self._agent_files(spec.agent_ref) + settings,
+            uploads=uploads,
+            task_sources=sources,
+            has_passed=has_passed,
+            has_timed_out=has_timed_out,
+            used_sec=used_sec,
+            resumes=resumes,
+            tokens=tokens,
+            submissions=submissions,
+        )
+
+    def _rows_by_episode(self, episodes: list[str]) -> Iterator[tuple[str, list[_Row]]]:
+        left = Counter[str]()
+        for query in (_TRACES, _BODIES):
+            left.update(dict(self._rows(f"SELECT subject, count(*) FROM ({query}) GROUP BY ALL")))
+        yield from ((one, []) for one in episodes if one not in left)
+        held = defaultdict[str, list[_Row]](list)
+        for row in heapq.merge(self._rows(_TRACES), self._rows(_BODIES), key=itemgetter(0)):
+            held[row[1]].append(row)
+            if len(held[row[1]]) == left[row[1]]:
+                yield row[1], held.pop(row[1])
+
+    def _rows(self, query: str) -> Iterator[_Row]:
+        prepared = self._catalog.prepare(query.format(*self._place))
+        with self._catalog.connection.cursor() as cursor:
+            cursor.execute(prepared)
+            while rows := cursor.fetchmany(_ROWS_AT_ONCE):
+                yield from rows
+
+    def _read_key(self, ref: str | None) -> AnswerKey:
+        content = self._shared.get(ref or "")
+        return msgspec.json.decode(content, type=AnswerKey) if content else AnswerKey()
+
+    def _read_agent_files(self, ref: str) -> list[AgentFile]:
+        with suppress(msgspec.DecodeError):  # it is redacted, or its task has no files
+            record = msgspec.json.decode(self._shared.get(ref, b""), type=_AgentRecord)
+            files = [
+                AgentFile(one.word, one.sha256, (one.script or b"").decode(errors="replace"))
+                for one in record.files
+            ]
+            return [*files, AgentFile("a setting", None, text_of(record.config))]
+        return []
+
+
+def _entry(
+    n: int, kind: str, file: str | None, time: float | None, data: str | None
+) -> tuple[int, TraceEntry]:
+    return n, TraceEntry(kind, file, time=time, data=data and _decode(data))
+
+
+def _calls(rows: list[_Row]) -> tuple[list[Call], bool]:
+    """With whether a part of the trace was redacted."""
+    calls: dict[int, Call] = {}
+    for _, pieces in groupby(sorted(rows, key=itemgetter(0)), itemgetter(0)):
+        first, *_ = of_event = list(pieces)
+        time, kind, body, content = first[3:]
+        content = content and b"".join(row[6] for row in of_event)
+        if kind == ev.ModelRequest.TYPE:
+            request = _decode_request(body)
+            calls[request.n] = Call(request, time, content)
+        elif kind == ev.ModelReply.TYPE:
+            reply = _decode_reply(body)
+            calls[reply.n] = calls[reply.n]._replace(
+                reply=reply, reply_time=time, reply_body=content
+            )
+    return list(calls.values()), any(row[4] == ev.Trace.TYPE for row in rows)
+
+
+_decode = msgspec.json.Decoder().decode
+_decode_spec = msgspec.json.Decoder(EpisodeSpec).decode
+_decode_request = msgspec.json.Decoder(ev.ModelRequest).decode
+_decode_reply = msgspec.json.Decoder(ev.ModelReply).decode
