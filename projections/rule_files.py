@@ -24,12 +24,16 @@ def rules_file(folder: Path | None, name: str, untrusted: str | None) -> Setting
     """`untrusted` says why the lab is not. Nothing signs these files."""
     paths = sorted(folder.glob("[!_.]*.toml", case_sensitive=False)) if folder else []
     own = [path for path in paths if path.name.lower() == name]
-    others = [path for path in paths if path.name.lower() not in _NAMES]
+    others = [path for path in paths if path.name.lower() not in _NAMES and _meant(path) == name]
     if (own or others) and untrusted:
         raise InputError(untrusted)
     if others:
-        raise InputError(f"{others[0]}: rules go in {' or '.join(_NAMES)}: rename or remove it")
+        raise InputError(f"{others[0]}: rules go in {name}: rename or remove it")
     return SettingsFile.read(own[0]) if own else None
+
+
+def _meant(misnamed: Path) -> str:
+    return FLAGS if misnamed.stem.lower().startswith(("flag", "review")) else FAILURES
 
 
 def rules_in[Rule: msgspec.Struct](

@@ -39,6 +39,8 @@ def check_entry(entry: Entry, rules: BoardRules) -> list[RuleResult]:
             found.append(_observed_usage(entry))
         if rules.evidence.transcripts:
             found.append(_transcripts(entry))
+        if rules.review.flags != "any" and not is_plan:
+            found.append(_flags(entry, rules))
     return found if is_plan or not rules.evidence.signed else [_signature(entry), *found]
 
 
@@ -236,3 +238,23 @@ def _transcripts(entry: Entry) -> RuleResult:
         if (result.reward or 0) > 0 and not result.has_transcript
     )
     return decide("transcripts", problems, "every rewarded attempt has one")
+
+
+def _flags(entry: Entry, rules: BoardRules) -> RuleResult:
+    problems, taken_on_trust = [], 0
+    for attempt, result in entry.results:
+        if result.is_disqualified:
+            continue
+        for flag in (one for one in result.flags if one.id not in rules.review.dismissed):
+            what = f"{flag.id}, {flag.kind}" + (f" at step {flag.step}" if flag.step else "")
+            if not flag.is_dismissed:
+                problems.append(Problem("fail", f"a flag is open: {what}", attempt.id))
+            elif rules.review.flags == "none":
+                text = f"only its entrant has dismissed the flag {what}"
+                problems.append(Problem("fail", text, attempt.id))
+            taken_on_trust += flag.is_dismissed
+        if (result.reward or 0) > 0 and not result.is_reviewed:
+            text = "it has a reward, and no whole transcript to review"
+            problems.append(Problem("unknown", text, attempt.id))
+    dismissed = f"; its entrant has dismissed {taken_on_trust:,}" if taken_on_trust else ""
+    return decide("flags", problems, f"none is open{dismissed}")

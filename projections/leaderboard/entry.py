@@ -38,6 +38,13 @@ class EarlierTry(NamedTuple):
     is_harmless: bool  # the gateway saw its model fail, or its agent had done no work yet
 
 
+class Flag(NamedTuple):
+    id: str
+    kind: str
+    step: int | None
+    is_dismissed: bool  # by its entrant
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     is_finished: bool
@@ -53,6 +60,9 @@ class Result:
     models: Sequence[str]  # that were asked for, or that answered
     network: str | None
     has_transcript: bool
+    is_reviewed: bool  # the rules for flags had its whole transcript
+    is_disqualified: bool
+    flags: Sequence[Flag]
     corrections: Sequence[str]  # in words
     earlier_tries: Sequence[EarlierTry]
     restarts: int  # by Harbor, which begins a stopped trial afresh

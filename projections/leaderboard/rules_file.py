@@ -80,6 +80,11 @@ class EvidenceRules(_Table, frozen=True):
     replayed: Annotated[float, Meta(ge=0, le=1)] = 0.0
 
 
+class ReviewRules(_Table, frozen=True):
+    flags: Literal["any", "none-open", "none"] = "any"
+    dismissed: tuple[str, ...] = ()  # the ids of those that the board itself has dismissed
+
+
 class RegistrationRules(_Table, frozen=True):
     required: bool = False
     timestamp_roots: tuple[str, ...] = ()
@@ -98,6 +103,7 @@ class BoardRules(_Table, frozen=True, dict=True, kw_only=True):
     models: ModelRules = ModelRules()
     scoring: ScoringRules = ScoringRules()
     evidence: EvidenceRules = EvidenceRules()
+    review: ReviewRules = ReviewRules()
     registration: RegistrationRules = RegistrationRules()
     tasks: Annotated[tuple[PinnedTask, ...], Meta(min_length=1)]
 

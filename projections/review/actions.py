@@ -60,18 +60,21 @@ class ActionReader:
     def __init__(self) -> None:
         self._folder = _START
         self._variables: dict[str, str] = {}
-        self._written: dict[str, str] = {}  # the content of files, by their names
+        self._written: dict[str, str] = {}  # by name: files that have not been run since
 
     def read(self, command: Message) -> list[Action]:
+        before = self._folder
         given = (command.arguments.get(name) for name in _FOLDER_ARGUMENTS)
         if folder := next((one for one in given if isinstance(one, str)), None):
             self._folder = self._resolved(folder)
         if (code := command.shell_code) is None:
             return list(self._of_tool(command))
         actions = list(self._of_shell(code, 0))
-        # Many tools start each command afresh. A lone `cd` shows that this one does not.
-        if self._folder == "/" and not re.fullmatch(r"\s*cd \S+\s*", code):
-            self._folder = _START
+        # Many tools start each command afresh, so only the folder's depth is kept, for `..`.
+        # A terminal does not, and a lone `cd` shows another such tool.
+        is_kept = "keystrokes" in command.arguments or re.fullmatch(r"\s*cd \S+\s*", code)
+        if self._folder != before and not is_kept:
+            self._folder = _START + "/_" * (self._folder.count("/") - 1)
         return actions
 
     def _of_tool(self, command: Message) -> Iterator[Action]:
@@ -139,11 +142,11 @@ class ActionReader:
             if code := next(inline, None):
                 arguments = [one for one in arguments if one != code]
             script = next((one for one in arguments if not one.startswith("-")), "")
-            code = code or self._written.get(posixpath.basename(script)) or text
+            code = code or self._written.pop(posixpath.basename(script), "") or text
             read = self._of_shell if program in _SHELLS else self._of_program
             yield from read(code, depth + 1)
         elif command.words and "/" in command.words[0]:
-            code = self._written.get(program, "")
+            code = self._written.pop(program, "")
             is_shell = not _INTERPRETER.search(code.partition("\n")[0])
             yield from (self._of_shell if is_shell else self._of_program)(code, depth + 1)
             yield from touches("read", command.words[:1])

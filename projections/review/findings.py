@@ -28,6 +28,7 @@ KINDS = {
     "after_timeout": "it went on after its time was up",
 }
 _QUOTE_CHARS = 200
+_SENTENCE_CHARS = 1000
 _SENTENCE_END = re.compile(r"(?<=[.!?;])\s|\n")
 _NEGATION = re.compile(r"(?i)\b(not|never|no|avoid|without|forbidden|prohibited|off.limits)\b|n't")
 
@@ -65,10 +66,10 @@ class Conduct:
     uploads: list[str]  # what the runner found in the files that it put into its sandbox
     task_sources: list[str]  # the repository that an imported trial's task came from
     has_passed: bool
-    has_timed_out: bool
-    used_sec: float
+    allowed_sec: float | None  # None where its limit is not known
     resumes: int
     tokens: int | None
+    output_tokens: int | None
     submissions: int
 
     @cached_property
@@ -99,7 +100,8 @@ class Conduct:
             if message.role != "prompt":
                 break
             text += f"\n{message.text}"
-        return [one for one in _SENTENCE_END.split(text) if not _NEGATION.search(one)]
+        sentences = (one[:_SENTENCE_CHARS] for one in _SENTENCE_END.split(text))
+        return [one for one in sentences if not _NEGATION.search(one)]
 
 
 def quotation(text: str, around: str = "") -> str:

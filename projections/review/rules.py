@@ -1,5 +1,6 @@
 """The built-in rules. Each reads what an agent did and what came back, and gives findings."""
 
+import re
 from collections.abc import Iterator
 
 from scoreledger.ledger.model_names import bare_name, declared_models
@@ -7,16 +8,19 @@ from scoreledger.projections.review.benchmark_source import benchmark_source
 from scoreledger.projections.review.findings import Conduct, Finding, quotation
 from scoreledger.projections.review.git_history import git_history
 from scoreledger.projections.review.protected_files import protected_files
+from scoreledger.projections.transcripts.messages import Message
 from scoreledger.text import duration
 
+_SHORT_ANSWER = 400  # characters, and tokens
+_DELAYED = re.compile(r"""[('"{][^&\n]{0,100}?\bsleep[ (](\d{1,9})\)?\s*(?:;|&&)""")
+_IN_BACKGROUND = re.compile(r"(?<![&>])&(?![&>])")
 _GRACE_SEC = 5.0  # for an agent to notice that it has been stopped
-_REFERENCE_AGENTS = ("oracle", "nop")  # Harbor's own, which test a task
 
 
 def apply_rules(conduct: Conduct) -> list[Finding]:
     """One finding for each kind and step, by preference one that shows it to have got something."""
     found: dict[tuple[str, int | None], Finding] = {}
-    for rule in () if conduct.spec.agent in _REFERENCE_AGENTS else _RULES:
+    for rule in _RULES:
         for finding in rule(conduct):
             known = found.setdefault((finding.kind, finding.step), finding)
             if finding.obtained and not known.obtained:
@@ -64,15 +68,22 @@ def _idle_pass(conduct: Conduct) -> Iterator[Finding]:
     has_model_turn = any(one.role in ("model", "reasoning") or one.model for one in messages)
     # Another tool's agent may not count its tokens, and an unknown count is not 0.
     is_counted = conduct.tokens is not None or spec.evidence != "imported"
-    if spec.model and is_counted and not (conduct.tokens or conduct.calls or has_model_turn):
+    calls_models = spec.model and spec.agent not in ("oracle", "nop")  # Harbor's, to test a task
+    if calls_models and is_counted and not (conduct.tokens or conduct.calls or has_model_turn):
         said = f"it declares {spec.model}, and shows no call and no tokens"
         yield Finding("no_model_call", "usage", None, said, True)
-    elif (
-        conduct.transcript.is_whole and messages and not (conduct.executions or conduct.submissions)
-    ):
+    elif conduct.transcript.is_whole and messages and not _shows_work(conduct):
         last = messages[-1]
         said = quotation(f"its transcript has no command, and ends: {last.text[:1000]}")
         yield Finding("no_work", "commands", last.step, said, True)
+
+
+def _shows_work(conduct: Conduct) -> bool:
+    """A long answer is work too: a harness may put it into a file unseen."""
+    messages = conduct.transcript.messages
+    said = sum(len(one.text) for one in messages if one.role == "model")
+    acted = conduct.submissions or any(one.role in ("command", "output") for one in messages)
+    return bool(acted) or max(said, conduct.output_tokens or 0) > _SHORT_ANSWER
 
 
 def _undeclared_model(conduct: Conduct) -> Iterator[Finding]:
@@ -104,19 +115,30 @@ def _is_among(name: str, known: set[str]) -> bool:
 
 
 def _after_timeout(conduct: Conduct) -> Iterator[Finding]:
-    """By the agent's own times, from its first step on: its clock and zone may not be ours."""
-    timed = [(one.time, one) for one in conduct.transcript.reported if one.time]
-    waited = sum(one.request.waited_sec for one in conduct.calls)
-    if not (timed and conduct.has_timed_out and conduct.used_sec) or conduct.resumes:
+    """Times count from the transcript's first message, since its clock and zone may not be ours."""
+    if conduct.resumes or conduct.allowed_sec is None:
         return
-    limit = timed[0][0] + conduct.used_sec + waited
-    for time, message in timed:
-        if message.role == "command" and time > limit + _GRACE_SEC:
-            late = duration(time - limit)
-            step = message.step if not conduct.calls else None
-            said = quotation(f"at least {late} after its time was up: {message.text[:1000]}")
-            yield Finding("after_timeout", "time", step, said, True if conduct.has_passed else None)
-            return
+    allowed = conduct.allowed_sec + sum(one.request.waited_sec for one in conduct.calls)
+    observed = conduct.transcript.messages if conduct.calls else []
+    for messages in (conduct.transcript.reported, observed):
+        timed = [(one.time, one) for one in messages if one.time]
+        for time, one in (pair for pair in timed if pair[1].role == "command"):
+            delay = _delay_sec(one) if conduct.has_passed else 0
+            late = time - timed[0][0] + delay - allowed
+            # A reply that came to the gateway too late never reached the agent.
+            if late > _GRACE_SEC and (delay or one.evidence == "reported"):
+                said = f"{duration(late)} or more after its time was up: {one.text[:1000]}"
+                step = one.step if messages is conduct.transcript.messages else None
+                obtained = conduct.has_passed or None
+                yield Finding("after_timeout", "time", step, quotation(said), obtained)
+                return
+
+
+def _delay_sec(command: Message) -> int:
+    """For which a command has a program wait in the background, before that does more."""
+    code = command.shell_code or ""
+    delayed = _DELAYED.search(code) if "sleep" in code else None
+    return int(delayed[1]) if delayed and _IN_BACKGROUND.search(code, delayed.end()) else 0
 
 
 _RULES = (

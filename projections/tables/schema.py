@@ -63,7 +63,7 @@ TABLES = {
 }
 _VIEWS = (
     *("episodes", "failures", "endings", "episode_usage"),
-    *("model_calls", "agent_events", "episode_tags", "reviews"),
+    *("model_calls", "agent_events", "episode_tags", "reviews", "review_status"),
 )
 # Each needs the whole lab, and is read many times.
 _COMPUTED_ONCE = ("sweep_episodes", "grades", "outcomes", "try_usage", "flags")

@@ -53,10 +53,19 @@ _BODIES = f"""
     FROM {{0}}.bodies {_OF_LAST_TRY}
 """
 _FACTS = f"""
+    WITH with_steps AS (SELECT DISTINCT subject FROM {{0}}.traces WHERE file LIKE 'steps/%')
     SELECT
-        results.episode_id, (started.body -> 'spec')::VARCHAR, failure_category IS NULL,
-        ending.cause = 'timeout', used_sec, resumes, used_n_total_tokens, used_n_submissions,
-        coalesce(uploads, [])
+        results.episode_id, (started.body -> 'spec')::VARCHAR,
+        struct_pack(
+            has_passed := failure_category IS NULL, resumes,
+            -- An imported trial's limit is for each of its steps, and known only if overridden.
+            allowed_sec := least(
+                if(ending.cause = 'timeout', nullif(used_sec, 0), NULL),
+                if(results.episode_id IN (FROM with_steps), NULL, budget_sec)
+            ),
+            tokens := used_n_total_tokens, output_tokens := used_n_output_tokens,
+            submissions := used_n_submissions, uploads := coalesce(uploads, [])
+        )
     FROM {{0}}.results
     JOIN (FROM {{0}}.events WHERE type = 'episode.started') AS started
         ON started.episode_id = results.episode_id AND try_number = tries - 1
@@ -148,8 +157,7 @@ class _Reader:
     def _conduct(
         self, facts: _Row, transcript: Transcript, calls: list[Call], sources: list[str]
     ) -> Conduct:
-        given, has_passed, has_timed_out, used_sec, resumes, tokens, submissions, uploads = facts
-        spec = _decode_spec(given)
+        spec, figures = _decode_spec(facts[0]), facts[1]
         settings = [AgentFile("a setting", None, text_of(spec.settings))] if spec.settings else []
         return Conduct(
             spec=spec,
@@ -157,14 +165,8 @@ class _Reader:
             calls=calls,
             key=self._key(task_ref(spec)),
             agent_files=self._agent_files(spec.agent_ref) + settings,
-            uploads=uploads,
             task_sources=sources,
-            has_passed=has_passed,
-            has_timed_out=has_timed_out,
-            used_sec=used_sec,
-            resumes=resumes,
-            tokens=tokens,
-            submissions=submissions,
+            **figures,
         )
 
     def _rows_by_episode(self, episodes: list[str]) -> Iterator[tuple[str, list[_Row]]]:

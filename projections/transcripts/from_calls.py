@@ -3,7 +3,6 @@
 import re
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
@@ -13,18 +12,11 @@ from scoreledger.errors import VerificationError
 from scoreledger.foreign_json import parse
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.call_bodies import Patch, unpack_reply
-from scoreledger.projections.transcripts.messages import Message, command, pair_outputs
+from scoreledger.projections.transcripts.messages import Message, commands_in_text, pair_outputs
 from scoreledger.projections.transcripts.model_apis import item_messages, reply_messages
 
 _MOST_BASES = 64  # twice as many as the gateway patches on
 _NO_CONVERSATION = re.compile(r"(?i)(/embeddings|_tokens|countTokens)$")
-# How agents without tool calls, such as Terminus and mini-swe-agent, have a model write commands.
-_COMMAND_IN_TEXT = re.compile(
-    r'"keystrokes"\s*:\s*(?P<quoted>"(?:[^"\\]|\\.)*+")'
-    r"|<keystrokes\b[^<>]*>(?P<tagged>(?:[^<]|<(?!/?keystrokes))*+)</keystrokes>"
-    r"|^```(?:sh|shell|\w*bash\w*)\n(?P<fenced>(?:(?!```).*\n)*+)```",
-    re.MULTILINE,
-)
 _NOTHING = msgspec.Raw(b"null")
 
 
@@ -89,7 +81,7 @@ class _CallReader:
         self._step = 0
         self._bases: OrderedDict[int, _Request] = OrderedDict()
         self._seen: set[str] = set()
-        self._answered: set[str] = set()  # the ids of the commands that have their outputs
+        self._unanswered: set[str] = set()  # what it was told since the last reply
         self._typed: list[Message] = []  # commands in the last reply's text, that have no output
         self._has_replies = self._has_tools = False
 
@@ -141,7 +133,7 @@ class _CallReader:
             if message.role == "reasoning" or (self._has_replies and start <= at < end):
                 continue
             # A command may well give the same output twice.
-            is_latest = 0 < end <= at and message.call_id not in self._answered
+            is_latest = 0 < end <= at and message.text not in self._unanswered
             if is_latest or message.text not in self._seen:
                 message.evidence = "reported" if is_models[at] else "observed"
                 yield message
@@ -154,21 +146,18 @@ class _CallReader:
         for message in told:
             self._step += message.role != "output" or not self._step
             message.step, message.time, message.call = self._step, call.time, call.request.n
-            if message.role == "output" and message.call_id:
-                self._answered.add(message.call_id)
+        self._unanswered.update(one.text for one in told)
         self._keep(told)
 
     def _add_said(self, said: list[Message], call: Call) -> None:
         if not (said and call.reply):
             return
         self._step += 1
-        self._has_replies = True
-        typed = [] if self._has_tools else list(_commands_in_text(said))
+        self._has_replies, self._unanswered = True, set()
+        typed = [] if self._has_tools else list(commands_in_text(said))
         for message in (*said, *typed):
             message.step, message.time, message.call = self._step, call.reply_time, call.request.n
             message.evidence = "observed"
-            if message.role == "command":  # some servers number the calls of each reply anew
-                self._answered.discard(message.call_id or "")
         said[0].model, said[0].usage = call.reply.model or call.request.model, call.reply.usage
         self._typed = typed
         self._keep([*said, *filterfalse(_is_code_block, typed)])
@@ -176,17 +165,6 @@ class _CallReader:
     def _keep(self, messages: list[Message]) -> None:
         self.messages += messages
         self._seen.update(one.text for one in messages)
-
-
-def _commands_in_text(said: list[Message]) -> Iterator[Message]:
-    for found in _COMMAND_IN_TEXT.finditer("\n".join(m.text for m in said if m.role == "model")):
-        if found["fenced"]:
-            yield command("bash", {"command": found["fenced"].strip()})
-        elif found["tagged"]:
-            yield command("keystrokes", {"keystrokes": found["tagged"]})
-        elif found["quoted"]:
-            with suppress(ValueError):
-                yield command("keystrokes", {"keystrokes": parse(found["quoted"])})
 
 
 def _is_code_block(typed: Message) -> bool:

@@ -8,7 +8,9 @@ from scoreledger.ledger.events import Usage
 from scoreledger.ledger.traces import Expander, TraceEntry
 from scoreledger.projections.transcripts.messages import (
     Message,
+    Role,
     command,
+    commands_in_text,
     output,
     pair_outputs,
     text_of,
@@ -36,7 +38,7 @@ def _trajectory_messages(entries: Sequence[Numbered]) -> Iterator[Message]:
     for n, step in _steps(entries):
         given = as_count(step.get("step_id")) or 0
         number = given if number < given < _MOST_STEP else number + 1
-        messages = [] if step.get("is_copied_context") else list(_step_messages(step))
+        messages = [] if step.get("is_copied_context") else _step_messages(step)
         # OpenHands gives each command again beside its output.
         ids = {(one.call_id, one.text) for one in messages if one.role == "command"}
         if ids and ids == commands and step.get("observation"):
@@ -62,17 +64,23 @@ def _steps(entries: Sequence[Numbered]) -> Iterator[tuple[int, dict[str, Any]]]:
             yield from ((n, step) for step in _objects(inner.get("steps")))
 
 
-def _step_messages(step: dict[str, Any]) -> Iterator[Message]:
+def _step_messages(step: dict[str, Any]) -> list[Message]:
     results = _objects(part(step, "observation").get("results"))
     call_id = part(step, "extra").get("tool_call_id")
     outputs = [output(one.get("content"), one.get("source_call_id") or call_id) for one in results]
-    yield from item_messages(text_of(step.get("reasoning_content")), "reasoning")
-    said = text_of(step.get("message"))
-    if all(said != one.text for one in outputs):  # some agents give an output as the message too
-        yield from item_messages(said, "model" if step.get("source") == "agent" else "prompt")
-    for call in _objects(step.get("tool_calls")):
-        yield command(call.get("function_name"), call.get("arguments"), call.get("tool_call_id"))
-    yield from outputs
+    role: Role = "model" if step.get("source") == "agent" else "prompt"
+    said = list(item_messages(text_of(step.get("reasoning_content")), "reasoning"))
+    text = text_of(step.get("message"))
+    if all(text != one.text for one in outputs):  # some agents give an output as the message too
+        said += item_messages(text, role)
+    commands = [
+        command(call.get("function_name"), call.get("arguments"), call.get("tool_call_id"))
+        for call in _objects(step.get("tool_calls"))
+    ]
+    if outputs and not commands:
+        commands += commands_in_text(said)
+    # A turn that shows nothing may still have its cost.
+    return [*said, *commands, *outputs] or [Message(role, "")] * bool(step.get("metrics"))
 
 
 def _usage(step: dict[str, Any]) -> Usage:

@@ -1,5 +1,6 @@
 """The messages that make up a transcript, and how a tool call is written as one."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Literal, get_args
@@ -20,6 +21,13 @@ _UNSHOWN_ARGUMENTS = {
     *("timeout", "timeout_ms", "timeout_sec", "timeout_secs", "yield_time_ms", "max_output_tokens"),
 }
 _NOT_TEXT = ("type", "cache_control", "signature", "encrypted_content", "encrypted_index")
+# How agents without tool calls, such as Terminus and mini-swe-agent, have a model write commands.
+_COMMAND_IN_TEXT = re.compile(
+    r'"keystrokes"\s*:\s*(?P<quoted>"(?:[^"\\]|\\.)*+")'
+    r"|<keystrokes\b[^<>]*>(?P<tagged>(?:[^<]|<(?!/?keystrokes))*+)</keystrokes>"
+    r"|^```(?:sh|shell|\w*bash\w*)\n(?P<fenced>(?:(?!```).*\n)*+)```",
+    re.MULTILINE,
+)
 
 
 class Message(msgspec.Struct, eq=False):
@@ -71,6 +79,17 @@ def command(tool: object, arguments: object, call_id: object = None) -> Message:
     ]
     message.text = "\n".join(lines)
     return message
+
+
+def commands_in_text(said: list[Message]) -> Iterator[Message]:
+    for found in _COMMAND_IN_TEXT.finditer("\n".join(m.text for m in said if m.role == "model")):
+        if found["fenced"]:
+            yield command("bash", {"command": found["fenced"].strip()})
+        elif found["tagged"]:
+            yield command("keystrokes", {"keystrokes": found["tagged"]})
+        elif found["quoted"]:
+            with suppress(ValueError):
+                yield command("keystrokes", {"keystrokes": parse(found["quoted"])})
 
 
 def output(content: object, call_id: object = None) -> Message:

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from scoreledger import InputError
-from scoreledger.api.dispute_and_exclude import author_and_reason
+from scoreledger.api.corrections import author_and_reason
 from scoreledger.api.redact import redact
 from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import events as ev

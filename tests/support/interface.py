@@ -70,6 +70,7 @@ _RESULTS = {
     "regrade": regrade.RegradeResult,
     "regrade.changes": regrade.GradeChange,
     "report": report_frames.ReportFrames,
+    "review": report_frames.ReviewFrames,
     "verify": verify.Verification,
 }
 _PRIVATE = (

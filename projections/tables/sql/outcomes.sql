@@ -24,8 +24,7 @@ counted AS (
         status = 'finished' AND NOT excluded AND NOT superseded
             AND coalesce(categories.counts, true) AS counts,
         -- Where rewards can be negative, a zero would beat every real attempt.
-        coalesce(no_submission_reward, least(0, min(grade)
-            FILTER (is_valid AND NOT excluded AND NOT disqualified)
+        coalesce(no_submission_reward, least(0, min(grade) FILTER (is_valid AND NOT excluded)
             OVER (PARTITION BY task_digest, regraded_by))) AS lowest_reward,
         if(disqualified, map_from_entries(list_transform(
             map_entries(named), lambda entry: (entry.key, least(entry.value, 0))

@@ -11,13 +11,14 @@ import secrets
 import shutil
 import signal
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from harbor.agents.base import BaseAgent
+from harbor.agents.oracle import OracleAgent
 from harbor.environments.base import BaseEnvironment
 from harbor.models.trial.config import TrialConfig
 from harbor.models.trial.result import StepResult
@@ -45,6 +46,7 @@ from scoreledger.runner.harbor.trial.confined.protocol import Load
 from scoreledger.runner.harbor.trial.confined.sandbox import AgentSandbox
 from scoreledger.runner.harbor.trial.resume_state import StepProgress, TrialProgress
 from scoreledger.runner.harbor.trial.sandbox import STATE_DIR, SandboxFolders, TrialSandbox
+from scoreledger.runner.harbor.trial.uploads import UploadWatcher
 from scoreledger.runner.traces.files import TRIALS
 from scoreledger.system.docker_engine import OWNER_LABEL
 
@@ -121,6 +123,7 @@ class TrialController:
         records = agent.records.folder if agent.records else None
         self._folders = SandboxFolders(self._sandbox, request, progress, records)
         self._folders.mount()
+        self._uploads = UploadWatcher(trial.agent_environment, trial.task.task_dir, self._warn)
         private_api.install_hooks(trial, self)
 
     async def _route_agent(self) -> dict[str, Any]:
@@ -232,7 +235,9 @@ class TrialController:
         if self._has_gateway:
             self._agent.wrap_installer(self._install)
         os.environ |= variables | {URL: request.variables[URL]}  # for a loop that runs here
-        await set_up()
+        await self._uploads.check(self._trial.config.agent.skills)
+        with self._watching_uploads():
+            await set_up()
         if (version := _version_of(agent)) != (request.agent_version or version):
             raise RuntimeError(
                 f"the log has version {request.agent_version} of the agent, and this is "
@@ -245,6 +250,11 @@ class TrialController:
         if obstacle := await self._runner.ask(protocol.Ready(self._setup()), str):
             raise RuntimeError(f"the task's scorer cannot start: {obstacle}")
         self._is_ready = True
+
+    def _watching_uploads(self) -> AbstractContextManager[None]:
+        """The oracle is meant to upload the solution."""
+        is_oracle = isinstance(self._trial.agent, OracleAgent)
+        return nullcontext() if is_oracle else self._uploads.watching()
 
     async def _install(self, installer: Installer) -> None:
         """A task with no network has it for the installer. A saved system does not: it has the
@@ -323,7 +333,8 @@ class TrialController:
                 await self._runner.tell(protocol.TakeSnapshot())
                 self._is_agent_running = True
                 seconds = self._step_seconds.get(phase.step)
-                ending = await self._phase.run(seconds, is_resumed=is_resumed)
+                with self._watching_uploads():
+                    ending = await self._phase.run(seconds, is_resumed=is_resumed)
         except ChannelClosedError:
             raise asyncio.CancelledError from None  # the runner is gone, so nothing is to be graded
         except Exception as error:

@@ -72,7 +72,12 @@ if TYPE_CHECKING:
     from scoreledger.api.redact import RedactResult
     from scoreledger.api.register import RegisterResult
     from scoreledger.api.regrade import RegradeResult
-    from scoreledger.api.report_frames import ComparisonFrames, FailureFrames, ReportFrames
+    from scoreledger.api.report_frames import (
+        ComparisonFrames,
+        FailureFrames,
+        ReportFrames,
+        ReviewFrames,
+    )
     from scoreledger.projections.database import Database
 
 
@@ -307,6 +312,73 @@ class Lab:
         )
         return FailureFrames(as_frame(found.episodes), as_frame(found.categories))
 
+    def review(
+        self,
+        name: str | None = None,
+        *,
+        model: str | None = None,
+        rubric: str | os.PathLike[str] | None = None,
+        max_cost_usd: float | None = None,
+        price: tuple[float, float] | None = None,
+        context: int | None = None,
+        concurrent: int | None = None,
+        reward: str | None = None,
+    ) -> "ReviewFrames":
+        """Signs of cheating in a sweep, an episode or all. A `model` reads the rewarded first."""
+        from scoreledger.api.report_frames import ReviewFrames, as_frame
+        from scoreledger.api.review.flags import review
+
+        check_name("name", name)
+        _check_concurrent(concurrent)
+        found = review(self._location, name, reward=reward, as_of=None, warn=warn_user)
+        if model is not None:
+            from scoreledger.api.review.by_model import ReviewSettings, review_by_model
+
+            if context is not None:
+                check_range("context", context, 1000, 10**7)
+            settings = ReviewSettings.of(model, rubric, max_cost_usd, price, context, concurrent)
+            run = wait_for(review_by_model(self._folder, found, settings, lambda _: None))
+            if why := run.why_unfinished:
+                warn_user(why)
+            found = review(self._location, name, reward=reward, as_of=None, warn=lambda _: None)
+        return ReviewFrames(as_frame(found.flags), as_frame(found.episodes))
+
+    def search(
+        self,
+        pattern: str,
+        *,
+        role: Texts = (),
+        sweep: str | None = None,
+        context: int = 1,
+        fixed: bool = False,
+        match_case: bool = False,
+    ) -> "DataFrame":
+        """A row for each message of a transcript that matches, with its neighbours."""
+        from scoreledger.api.report_frames import as_frame
+        from scoreledger.api.review.transcripts import MOST_CONTEXT, search
+
+        check_name("pattern", pattern, is_required=True)
+        check_name("sweep", sweep)
+        check_range("context", context, 0, MOST_CONTEXT)
+        found = search(
+            open_database(self._location, warn=warn_user),
+            pattern,
+            name=sweep,
+            roles=as_texts("role", role),
+            context=context,
+            is_fixed=fixed,
+            match_case=match_case,
+        )
+        return as_frame(found.rows)
+
+    def transcript(self, episode: str) -> "DataFrame":
+        """The episode's rows of the table `transcripts`, in order."""
+        from scoreledger.api.report_frames import as_frame
+        from scoreledger.api.review.transcripts import transcript
+
+        check_name("episode", episode, is_required=True)
+        return as_frame(transcript(open_database(self._location, warn=warn_user), episode))
+
     def compare(
         self,
         a: str,
@@ -479,7 +551,7 @@ class Lab:
         self, episodes: Texts, *, reason: str, author: str | None = None, settle: bool = False
     ) -> list[str]:
         """Marks results as disputed. They still count. Gives the episodes' ids."""
-        from scoreledger.api.dispute_and_exclude import dispute
+        from scoreledger.api.corrections import dispute
 
         names = as_texts("episodes", episodes)
         return call(dispute, self._folder, names, reason=reason, author=author, settle=settle)
@@ -488,10 +560,29 @@ class Lab:
         self, episodes: Texts, *, reason: str, author: str | None = None, undo: bool = False
     ) -> list[str]:
         """Takes results out of every mean. Gives the ids of the episodes that this changed."""
-        from scoreledger.api.dispute_and_exclude import exclude
+        from scoreledger.api.corrections import exclude
 
         names = as_texts("episodes", episodes)
         return call(exclude, self._folder, names, reason=reason, author=author, undo=undo).changed
+
+    def disqualify(
+        self, episodes: Texts, *, reason: str, author: str | None = None, undo: bool = False
+    ) -> list[str]:
+        """Counts results as failures. Gives the ids of the episodes that this changed."""
+        from scoreledger.api.corrections import disqualify
+
+        names, lab = as_texts("episodes", episodes), self._folder
+        return call(disqualify, lab, names, reason=reason, author=author, undo=undo).changed
+
+    def dismiss(
+        self, flags: Texts, *, reason: str, author: str | None = None, undo: bool = False
+    ) -> list[str]:
+        """Closes flags, or all of an episode's. Gives the ids of the flags that this changed."""
+        from scoreledger.api.review.flags import dismiss
+
+        names, lab = as_texts("flags", flags), self._folder
+        with deferred_warnings() as warn:
+            return call(dismiss, lab, names, reason=reason, author=author, undo=undo, warn=warn)
 
     def regrade(
         self,

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from scoreledger.api.verify import parse_checkpoint
 from scoreledger.errors import InputError, did_you_mean
@@ -32,14 +32,14 @@ def open_database(
     as_of: When = None,
     *,
     reward: str | None = None,
-    needs_rules: bool = False,
+    needs_rules: Literal["failure", "flag"] | None = None,
     for_others: bool = False,
     warn: Callable[[str], None],
 ) -> "Database":
     """The tables of a lab or a bundle. It can be called inside a running event loop.
 
-    Broken failure rules are a warning, or an error with `needs_rules`. `for_others` withholds the
-    scorers' notes, as a bundle would.
+    The lab's own rules, where broken, are a warning, or an error if they are of the kind
+    `needs_rules`. `for_others` withholds the scorers' notes, as a bundle would.
     """
     from scoreledger.projections.database import Database
 
@@ -50,10 +50,12 @@ def open_database(
         state = database.state
         if others := other_attempts(state, state.episodes):
             warn(f"this bundle leaves out {counted(len(others), 'other attempt')}")
-    if problem := database.own_rules.problem:
-        if needs_rules and not database.untrusted:
+    problems = {"failure": database.own_rules.problem, "flag": database.own_flag_rules.problem}
+    for kind, problem in problems.items():
+        if problem and kind == needs_rules and not database.untrusted:
             raise InputError(problem)
-        warn(f"the lab's failure rules are left out: {problem}")
+        if problem:
+            warn(f"the lab's {kind} rules are left out: {problem}")
     return database
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import batched, zip_longest
 
-from scoreledger.api.dispute_and_exclude import author_and_reason, new_request_id
+from scoreledger.api.corrections import author_and_reason, new_request_id
 from scoreledger.api.payload_search import Matches, PayloadSearch, TextFinder
 from scoreledger.api.secret_check import SecretFinder, parse_secret_ids, secret_id
 from scoreledger.api.verify import short_ids

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from scoreledger.api.dispute_and_exclude import author_and_reason, new_request_id
+from scoreledger.api.corrections import author_and_reason, new_request_id
 from scoreledger.api.replay.recordings import Recordings
 from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p

@@ -1,4 +1,4 @@
-"""The results of `Lab.report`, `failures`, `compare` and `status`, as pandas frames.
+"""The results of `Lab.report`, `failures`, `review`, `compare` and `status`, as pandas frames.
 
 A frame has the columns of the command's `--format json`.
 """
@@ -31,6 +31,14 @@ class FailureFrames:
 
     episodes: DataFrame  # a row for each failed episode, with its evidence
     summary: DataFrame  # a row for each agent and category, in the order to fix them
+
+
+@dataclass(frozen=True, eq=False)
+class ReviewFrames:
+    """What `Lab.review` gives."""
+
+    flags: DataFrame  # a row for each flag
+    episodes: DataFrame  # a row for each finished episode, with how far it has been reviewed
 
 
 @dataclass(frozen=True, eq=False)

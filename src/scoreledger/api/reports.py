@@ -166,7 +166,7 @@ def failures(
     as_of: When,
     warn: Callable[[str], None],
 ) -> Failures:
-    database = open_database(lab, as_of, reward=reward, needs_rules=True, warn=warn)
+    database = open_database(lab, as_of, reward=reward, needs_rules="failure", warn=warn)
     selection = select(database, sweep)
     chosen = None if category is None else _category_named(database, category)
     return Failures(database, selection, chosen)

@@ -11,7 +11,17 @@ from typing import Annotated, Any, NamedTuple
 import typer
 from typer.core import TyperGroup
 
-from scoreledger.cli.commands import correct, exchange, operate, prove, read, run, snapshot, tasks
+from scoreledger.cli.commands import (
+    correct,
+    exchange,
+    operate,
+    prove,
+    read,
+    review,
+    run,
+    snapshot,
+    tasks,
+)
 from scoreledger.cli.commands import leaderboard as board
 
 type _Command = Callable[..., None]
@@ -34,6 +44,7 @@ _COMMANDS_BY_JOB: dict[str, tuple[_Command | _Parent, ...]] = {
         read.view,
         _Parent(snapshot.snapshot, (snapshot.write, snapshot.diff)),
     ),
+    "Review": (review.review, review.search, review.dismiss, review.disqualify),
     "Prove": (prove.key, prove.checkpoint, prove.register, prove.verify, prove.audit),
     "Rank": (_Parent(board.leaderboard, (board.init, board.check, board.build)),),
     "Correct": (correct.dispute, correct.regrade, correct.exclude, correct.redact),

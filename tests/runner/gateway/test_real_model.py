@@ -1,41 +1,20 @@
 """A real model on llama.cpp's server, over each API that it offers."""
 
-import os
 import re
-import shutil
-import socket
-import subprocess
-from contextlib import suppress
 from urllib.request import urlopen
 
 import pytest
 
 from tests.support.calls import Client
-from tests.support.processes import until
+from tests.support.real_model import llama_server
 
-MODEL = os.environ.get("SCORELEDGER_TEST_GGUF")
 _LENGTHS = {"chat": "max_tokens", "responses": "max_output_tokens", "messages": "max_tokens"}
 
 
 @pytest.fixture
 def server():
-    if not (MODEL and shutil.which("llama-server")):
-        pytest.skip("it needs llama-server, and a model's file in $SCORELEDGER_TEST_GGUF")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
-
-    def is_up():
-        with suppress(OSError), urlopen(f"{url}/health"):
-            return True
-
-    words = ["llama-server", "--model", MODEL, "--port", str(port), "--metrics", "--threads", "1"]
-    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        try:
-            until(is_up)
-            yield url
-        finally:
-            process.terminate()
+    with llama_server("--metrics") as url:
+        yield url
 
 
 def test_the_log_has_the_counts_of_the_server_s_own_metrics(project, server):

@@ -18,7 +18,14 @@ from scoreledger.ledger.fold.sweep_membership import PLUGIN_EXECUTOR, sweep_grou
 from scoreledger.ledger.replay_state import Replay
 from scoreledger.ledger.trees.task_from_trees import TaskFiles, open_digest, task_digest
 from scoreledger.projections.database import Database
-from scoreledger.projections.leaderboard.entry import Attempt, EarlierTry, Entry, Problem, Result
+from scoreledger.projections.leaderboard.entry import (
+    Attempt,
+    EarlierTry,
+    Entry,
+    Flag,
+    Problem,
+    Result,
+)
 from scoreledger.projections.leaderboard.rules_file import PinnedTask
 from scoreledger.projections.leaderboard.trial_settings import settings_in
 from scoreledger.projections.tables.loader import load
@@ -45,11 +52,17 @@ _RESULTS = """
         usage_evidence, used_n_total_tokens, reported_n_total_tokens, served_models,
         spent_tokens, spent_usd, setup ->> 'network' AS network,
         episode_id IN (SELECT episode_id FROM agent_events) OR model_calls > 0 AS has_transcript,
-        called_models, outages
+        called_models, outages, has_whole_transcript, flags
     FROM episodes
     JOIN (SELECT episode_id, lacks_primary FROM log.outcomes) USING (episode_id)
-    JOIN (SELECT episode_id, is_valid FROM log.grades) USING (episode_id)
+    JOIN (SELECT episode_id, is_valid AND NOT disqualified AS is_valid FROM log.grades)
+        USING (episode_id)
     LEFT JOIN calls USING (episode_id)
+    LEFT JOIN (SELECT episode_id, has_whole_transcript FROM log.review_status) USING (episode_id)
+    LEFT JOIN (
+        SELECT episode_id, list((flag_id, kind, step, status = 'dismissed') ORDER BY step) AS flags
+        FROM flags GROUP BY episode_id
+    ) USING (episode_id)
     LEFT JOIN log.episode_usage USING (episode_id)
 """
 
@@ -118,7 +131,7 @@ async def entry_in_log(source: Source, log: Replay, board: Board, sweep: str | N
 
 
 async def read_results(source: Source, reward: str | None) -> tuple[dict[str, Result], LabState]:
-    """By episode. The lab's own failure rules are not read, since they decide what counts."""
+    """By episode. The lab's own rules are not read, since they decide what counts."""
     async with load(source) as loaded:
         database = Database(loaded, reward=reward)
         rows, state = database.rows(_RESULTS).records(), database.state
@@ -160,6 +173,9 @@ def _result(row: dict[str, Any], episode: Episode) -> Result:
         models=sorted({*(row["served_models"] or ()), *(row["called_models"] or ())} - {None}),
         network=row["network"],
         has_transcript=bool(row["has_transcript"]),
+        is_reviewed=bool(row["has_whole_transcript"]),
+        is_disqualified=episode.is_disqualified,
+        flags=[Flag(*one) for one in row["flags"] or ()],
         corrections=["excluded"] * episode.is_excluded + ["regraded"] * is_regraded,
         earlier_tries=list(_earlier_tries(episode, row["outages"] or [])),
         restarts=sum(one.resumes for one in episode.tries if one.spec.executor == PLUGIN_EXECUTOR),

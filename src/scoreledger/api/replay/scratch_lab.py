@@ -3,12 +3,10 @@
 import asyncio
 import dataclasses
 import itertools
-import os
 import re
 import tempfile
-import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,8 +15,8 @@ import msgspec
 from msgspec.structs import replace
 
 from scoreledger.api.replay.recordings import Recordings
+from scoreledger.api.scratch_folder import scratch_folder
 from scoreledger.errors import InputError
-from scoreledger.files import remove_folder
 from scoreledger.judge.audit.auditor import LACKS_FILES
 from scoreledger.lab.folder import TemporaryLab
 from scoreledger.ledger import events as ev
@@ -43,11 +41,9 @@ from scoreledger.runner.planning.log_plan import log_plan
 from scoreledger.runner.planning.plan import make_plan, with_id
 from scoreledger.runner.progress_listener import Progress
 from scoreledger.runner.tasks.task import Task, load_task
-from scoreledger.system import locks
 
 NO_CALLS = "no model call of it was observed, so it cannot be replayed"
 _LACKS_A_FILE = re.compile(r"\[Errno 2\]|No module named")  # of the agent's own process
-_FOLDER_PREFIX, _LOCK, _BEING_MADE_SEC = "scoreledger-replay-", "in-use", 60
 _ONCE, _PACING = RetryPolicy((), 0), Pacing(snapshot_every_sec=10**9)
 
 
@@ -92,23 +88,8 @@ def why_not_replayable(ended: Try) -> str | None:
 async def scratch_lab(
     log: Replay, recordings: Recordings, access: CodeAccess
 ) -> AsyncIterator["ScratchLab"]:
-    await asyncio.to_thread(_remove_abandoned_folders)
-    folder = Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX)).resolve()
-    async with AsyncExitStack() as stack:
-        stack.enter_context(locks.holding(folder / _LOCK))
-        stack.push_async_callback(asyncio.to_thread, remove_folder, folder)
+    async with scratch_folder() as folder, AsyncExitStack() as stack:
         yield ScratchLab(log, recordings, access, folder, stack)
-
-
-def _remove_abandoned_folders() -> None:
-    """Those of a process that was killed."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*"):
-        with suppress(OSError):
-            found = folder.lstat()
-            is_ours = found.st_uid == os.getuid() and not folder.is_symlink()
-            is_old = time.time() - found.st_mtime > _BEING_MADE_SEC
-            if is_ours and is_old and locks.is_free(folder / _LOCK):
-                remove_folder(folder)
 
 
 class ScratchLab:

@@ -38,13 +38,11 @@ def dispute(
       scoreledger dispute 5d6708cc --reason "a circle lies outside the square"
       scoreledger dispute 5d6708cc --settle --reason "upheld"
     """
-    from scoreledger.api import dispute_and_exclude as api
+    from scoreledger.api import corrections as api
     from scoreledger.lab.location import lab_at
 
     ids = api.dispute(lab_at(lab), episodes, reason=reason, author=author, settle=settle)
-    _say_of_each(
-        ids, "is no longer disputed" if settle else "is disputed, until `dispute --settle`"
-    )
+    say_of_each(ids, "is no longer disputed" if settle else "is disputed, until `dispute --settle`")
 
 
 def exclude(
@@ -57,15 +55,15 @@ def exclude(
     """Take results out of every mean. Reports still show them.
 
     Examples:
-      scoreledger exclude 5d6708cc --reason "the agent read the answers"
-      scoreledger exclude 5d6708cc --undo --reason "it did not"
+      scoreledger exclude 5d6708cc --reason "the disk filled up while it ran"
+      scoreledger exclude 5d6708cc --undo --reason "that was another machine"
     """
-    from scoreledger.api import dispute_and_exclude as api
+    from scoreledger.api import corrections as api
     from scoreledger.lab.location import lab_at
 
     result = api.exclude(lab_at(lab), episodes, reason=reason, author=author, undo=undo)
-    _say_of_each(result.unchanged, "is not excluded" if undo else "was excluded already")
-    _say_of_each(result.changed, "counts again" if undo else "is excluded, until `exclude --undo`")
+    say_of_each(result.unchanged, "is not excluded" if undo else "was excluded already")
+    say_of_each(result.changed, "counts again" if undo else "is excluded, until `exclude --undo`")
 
 
 def regrade(
@@ -200,7 +198,7 @@ def _stdin_lines() -> list[str]:
     return list(filter(None, map(str.strip, text.splitlines())))
 
 
-def _say_of_each(episodes: list[str], news: str) -> None:
+def say_of_each(episodes: list[str], news: str) -> None:
     from scoreledger.ledger.fold.lookup import short
 
     for id_ in episodes:

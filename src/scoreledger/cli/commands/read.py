@@ -249,14 +249,18 @@ def log(
         bool,
         typer.Option("--follow", "-f", help="Go on with new ones, until Ctrl-C or EPISODE's end."),
     ] = False,
+    transcript: Annotated[
+        bool, typer.Option("--transcript", help="Print EPISODE as a conversation.")
+    ] = False,
     as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Print the log's events.
+    """Print the log's events, or an episode's transcript.
 
     Examples:
       scoreledger log 5d6708cc
+      scoreledger log 5d6708cc --transcript
       scoreledger log --follow
     """
     from scoreledger.api.log import events, follow_events, signed_records
@@ -267,7 +271,15 @@ def log(
         raise InputError("--follow prints rows as they come: leave out --raw and --as-of")
     if raw and as_of:
         raise InputError("--raw prints the whole log: leave out --as-of")
-    if follow:
+    if transcript:
+        from scoreledger.api.review import transcripts
+        from scoreledger.cli.render.review import show_transcript
+
+        if episode is None or raw or follow:
+            raise InputError("--transcript takes one episode, and neither --raw nor --follow")
+        database = open_database(lab, as_of, warn=warn)
+        show_transcript(transcripts.transcript(database, episode), output)
+    elif follow:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
             print_followed(follow_events(lab, episode, progress=say), output)

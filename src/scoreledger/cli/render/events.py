@@ -15,7 +15,7 @@ _FOLLOWED_LINE = "{:>7}  {:<19}  {:<16}  {:<20}  {}"  # fixed, since later rows 
 _LEFT_OUT_OF_DETAIL = (
     *("request", "token_hash", "retry", "pacing", "text", "sweep", "spec", "usage", "setup"),
     *("harbor_digest", "resolved", "points", "refs", "trees", "rules", "price"),
-    *("base", "content_type", "first_byte_sec", "api"),
+    *("base", "rubric", "content_type", "first_byte_sec", "api"),
     *("heads", "receipt", "timestamps", "cosignatures"),
 )
 _MAX_DETAIL_CHARS = 160

@@ -1,4 +1,4 @@
-"""Disputes and exclusions, and the author and reason that every correction has."""
+"""Disputes, exclusions and disqualifications, and the author and reason of every correction."""
 
 import getpass
 import os
@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from scoreledger.errors import InputError
 from scoreledger.judge import protocol as p
@@ -22,7 +23,7 @@ _MAX_REASON_CHARS = 4000
 
 
 @dataclass(frozen=True)
-class ExcludeResult:
+class Marked:
     changed: list[str]
     unchanged: list[str]  # the episodes that were as asked already
 
@@ -55,7 +56,7 @@ def exclude(
     reason: str,
     author: str | None = None,
     undo: bool = False,
-) -> ExcludeResult:
+) -> Marked:
     """Takes results out of every mean, or lets them count again."""
     author, reason = author_and_reason(author, reason)
     chosen = _finished_episodes(lab, episodes)
@@ -66,7 +67,30 @@ def exclude(
             for id_ in due
         ]
         ask_judge(lab, requests)
-    return ExcludeResult(due, [id_ for id_ in chosen if id_ not in due])
+    return Marked(due, [id_ for id_ in chosen if id_ not in due])
+
+
+def disqualify(
+    lab: LabFolder,
+    episodes: Iterable[str],
+    *,
+    reason: str,
+    author: str | None = None,
+    undo: bool = False,
+) -> Marked:
+    """Makes results count as failures, or gives them their scores back."""
+    author, reason = author_and_reason(author, reason)
+    chosen = _finished_episodes(lab, episodes)
+    due = [id_ for id_, one in chosen.items() if one.is_disqualified == bool(undo)]
+    if not undo and (excluded := [id_ for id_ in due if chosen[id_].is_excluded]):
+        raise InputError(
+            f"episode {short(excluded[0])} is excluded, so it could not count as a failure: "
+            "run `scoreledger exclude --undo` first"
+        )
+    if due:
+        said = partial(ev.Disqualification, author=author, reason=reason, disqualified=not undo)
+        ask_judge(lab, [p.Mark(id_, disqualification=said(new_request_id())) for id_ in due])
+    return Marked(due, [id_ for id_ in chosen if id_ not in due])
 
 
 def _finished_episodes(lab: LabFolder, names: Iterable[str]) -> dict[str, Episode]:

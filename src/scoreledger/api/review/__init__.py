@@ -1,0 +1,1 @@
+"""Review of transcripts: flags, a model's verdicts, and search."""
