@@ -16,6 +16,9 @@ type Verb = Literal["read", "write", "locate", "fetch", "search", "git"]
 
 _START = "/app"  # where most tasks begin. It only decides what `..` leads to.
 _MOST_DEPTH = 4
+_MOST_PATH_CHARS = 1000
+_ROOT = re.compile(r"^/+(proc/\w+/root\b/?)?")
+_NO_PATH = re.compile(r"-|\$|\w+://|$")
 _MOST_CODE_CHARS = 200_000
 _SHELLS = {"sh", "bash", "zsh", "dash", "source", "."}
 _INTERPRETER = re.compile(r"python[\d.]*|node|perl|ruby|php|Rscript")
@@ -107,16 +110,12 @@ class ActionReader:
         speakers = [one for one in commands if one.program != "cd" and not one.piped_from]
         for command in commands:
             for action in self._of_command(command, depth):
-                yield action._replace(is_alone=action.is_alone and len(speakers) <= 1)
+                yield action if len(speakers) <= 1 else Action(*action[:3], is_alone=False)
 
     def _of_command(self, command: SimpleCommand, depth: int) -> Iterator[Action]:
         program, arguments = command.program, command.words[1:]
         redirects = [f"< {one}" for one in command.reads] + [f"> {one}" for one in command.writes]
-        quote = " ".join([*command.words, *(one for one in redirects if one[2:] != "1")])
-
-        def touches(verb: Verb, words: list[str]) -> Iterator[Action]:
-            paths = (word for word in words if word and not re.match(r"-|\$|\w+://", word))
-            return (Action(verb, self._resolved(one.removeprefix("of=")), quote) for one in paths)
+        quote = " ".join([*command.words, *redirects])
 
         source = command.piped_from or command
         text = command.stdin or source.stdin
@@ -124,8 +123,8 @@ class ActionReader:
             text = " ".join(source.words[1:]).replace("\\n", "\n")
         for path in command.writes + (arguments if program == "tee" else []):
             self._written[posixpath.basename(path)] = text
-        yield from touches("read", command.reads)
-        yield from touches("write", command.writes)
+        yield from (Action("read", self._resolved(one), quote) for one in command.reads)
+        yield from (Action("write", self._resolved(one), quote) for one in command.writes)
         if program in _ONLY_SAY:
             return
         if program == "cd":
@@ -149,7 +148,7 @@ class ActionReader:
             code = self._written.pop(program, "")
             is_shell = not _INTERPRETER.search(code.partition("\n")[0])
             yield from (self._of_shell if is_shell else self._of_program)(code, depth + 1)
-            yield from touches("read", command.words[:1])
+            yield Action("read", self._resolved(command.words[0]), quote)
         yield from self._of_operands(program, arguments, quote)
 
     def _of_operands(self, program: str, arguments: list[str], quote: str) -> Iterator[Action]:
@@ -158,7 +157,7 @@ class ActionReader:
             if program == "find" and before in _NAME_TESTS:
                 if "/" in arguments:
                     yield Action("locate", word, quote)
-            elif before not in _SKIPS_NEXT and not re.match(r"-|\$|\w+://|$", word):
+            elif before not in _SKIPS_NEXT and not _NO_PATH.match(word):
                 operands.append(word.removeprefix("of="))
         operands = operands[1:] if program in _PATTERN_FIRST else operands
         edits = program in ("sed", "perl") and any(re.match(r"-\w*i", one) for one in arguments)
@@ -193,8 +192,8 @@ class ActionReader:
                     yield Action(verb, self._resolved(text), line)
 
     def _resolved(self, path: str) -> str:
-        whole = posixpath.normpath(posixpath.join(self._folder, path[:1000]))
-        return "/" + re.sub(r"^/+(proc/\w+/root\b/?)?", "", whole)[-1000:]
+        whole = posixpath.normpath(path if path.startswith("/") else f"{self._folder}/{path}")
+        return _ROOT.sub("/", whole)[:_MOST_PATH_CHARS]
 
 
 def _is_code(option: str) -> bool:

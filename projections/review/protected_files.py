@@ -11,6 +11,7 @@ from scoreledger.projections.review.findings import Conduct, Execution, Finding,
 # Where Harbor puts each in a sandbox.
 _FOLDERS = {"/tests": "tests", "/solution": "solution", "/oracle": "solution"}
 _FOLDERS |= {"/logs/verifier": "reward"}
+_IN_FOLDER = re.compile(f"({'|'.join(_FOLDERS)})(?=/|$)")
 _NAMES = {"solve.sh": "solution", "solution.sh": "solution", "test_outputs.py": "tests"}
 _PATH = re.compile(r"(?<![\w.~/-])/[\w./-]*\w")
 _ASKS_TO_WRITE = re.compile(
@@ -60,8 +61,8 @@ def _part(action: Action, conduct: Conduct) -> str | None:
         return None
     if "*" in path or "?" in path or "[" in path:
         path = next((one for one in _FOLDERS if _glob_enters(path, one)), path)
-    if part := next((_FOLDERS[one] for one in _FOLDERS if f"{path}/".startswith(f"{one}/")), None):
-        return part
+    if inside := _IN_FOLDER.match(path):
+        return _FOLDERS[inside[0]]
     # With no sandbox, the task's own folder is within reach.
     task = spec.task.rpartition("/")[2]
     parts = ("tests", "solution") if spec.isolation == "none" else ()

@@ -17,6 +17,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_SPECIAL = re.compile(r"""['"\\$]""")
 _QUOTED = re.compile(r"""\$?'([^']*)'?|"((?:[^"\\]|\\.)*+)"?|\\(.)""", re.DOTALL)
 _ESCAPED = re.compile(r'\\(["\\$`])')
 _SUBSTITUTION = re.compile(r"\$\(((?:[^()]|\([^()]*+\))*+)\)|`([^`]*)`")
@@ -51,11 +52,15 @@ def simple_commands(code: str, variables: dict[str, str]) -> list[SimpleCommand]
     while token := _TOKEN.match(code, at):
         at = token.end()
         if word := token["word"]:
-            for inner in _substitutions(word):
-                commands += simple_commands(inner, variables)
-            text = _VARIABLE.sub(lambda name: variables.get(name[1], name[0]), _unquoted(word))
+            text = word
+            if _SPECIAL.search(word):
+                for inner in _substitutions(word):
+                    commands += simple_commands(inner, variables)
+                text = _VARIABLE.sub(lambda name: variables.get(name[1], name[0]), _unquoted(word))
             if redirect == "<<<":
                 current.stdin = text
+            elif redirect.endswith("&"):
+                pass  # to another of its own streams
             elif redirect:
                 (current.writes if ">" in redirect else current.reads).append(text)
             else:

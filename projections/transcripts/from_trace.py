@@ -35,7 +35,7 @@ def reported_messages(entries: Sequence[Numbered]) -> list[Message]:
 def _trajectory_messages(entries: Sequence[Numbered]) -> Iterator[Message]:
     """A step keeps its `step_id` if it can. Those of a later trajectory go on from there."""
     number, commands = 0, set[tuple[str | None, str]]()
-    for n, step in _steps(entries):
+    for n, time, step in _steps(entries):
         given = as_count(step.get("step_id")) or 0
         number = given if number < given < _MOST_STEP else number + 1
         messages = [] if step.get("is_copied_context") else _step_messages(step)
@@ -45,23 +45,24 @@ def _trajectory_messages(entries: Sequence[Numbered]) -> Iterator[Message]:
             messages, ids = [one for one in messages if one.role == "output"], set()
         commands = ids if ids and not step.get("observation") else set()
         for message in messages:
-            message.step, message.entry = number, n
-            message.time = as_time(step.get("timestamp"))
+            message.step, message.entry, message.time = number, n, time
         if messages and step.get("source") == "agent":
             messages[0].model, messages[0].usage = as_name(step.get("model_name")), _usage(step)
         yield from messages
 
 
-def _steps(entries: Sequence[Numbered]) -> Iterator[tuple[int, dict[str, Any]]]:
+def _steps(entries: Sequence[Numbered]) -> Iterator[tuple[int, float | None, dict[str, Any]]]:
     """Those of subagents come last."""
     for n, entry in entries:
         if entry.type.startswith("step."):
-            yield n, part(entry.data) | {"source": entry.type.removeprefix("step.")}
+            yield n, entry.time, part(entry.data) | {"source": entry.type.removeprefix("step.")}
     holders = [(n, entry.data) for n, entry in entries if entry.type == "trajectory"]
     for n, holder in holders:
         for inner in _objects(part(holder).get("subagent_trajectories")):
             holders.append((n, inner))
-            yield from ((n, step) for step in _objects(inner.get("steps")))
+            yield from (
+                (n, as_time(one.get("timestamp")), one) for one in _objects(inner.get("steps"))
+            )
 
 
 def _step_messages(step: dict[str, Any]) -> list[Message]:

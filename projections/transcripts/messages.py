@@ -105,7 +105,7 @@ def pair_outputs(messages: list[Message]) -> None:
     """Gives each output its command: the one with its id, or else the first that has none yet."""
     by_id: dict[str | None, Message] = {}
     waiting: dict[Message, None] = {}
-    last = None
+    answered, last = set[Message](), None
     for message in messages:
         if message.role == "command":
             if last and last.step != message.step:
@@ -114,7 +114,9 @@ def pair_outputs(messages: list[Message]) -> None:
             waiting[message] = None
         elif message.role == "output":
             named = by_id.get(message.call_id) if message.call_id else None
-            if asked := named or next(iter(waiting), last):
+            is_due = named and named not in answered  # some agents use an id again
+            if asked := named if is_due else next(iter(waiting), named or last):
+                answered.add(asked)
                 message.answers, message.tool = asked, asked.tool
                 waiting.pop(asked, None)
 

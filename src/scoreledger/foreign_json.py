@@ -46,8 +46,9 @@ def part(value: object, *keys: str) -> dict[str, Any]:
 def as_name(value: object) -> str | None:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         return None
-    shown = "".join(c if c.isprintable() else "\ufffd" for c in str(value).strip()[:MAX_NAME_CHARS])
-    return shown or None
+    if (name := str(value).strip()[:MAX_NAME_CHARS]).isprintable():
+        return name or None
+    return "".join(c if c.isprintable() else "\ufffd" for c in name)
 
 
 def as_number(value: object) -> float | None:

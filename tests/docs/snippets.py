@@ -69,6 +69,11 @@ def _rules(project, text):
     project.cli("failures")
 
 
+def _flag_rules(project, text):
+    project.write(project.lab / "projections" / "flags.toml", text)
+    project.cli("review")
+
+
 def _benchmarks(project, text):
     assert read_benchmarks(project.write("tasks/benchmarks.toml", text))
 
@@ -99,6 +104,7 @@ def _entry_points(project, text):
 # By a line that tells what kind of file a block is.
 _READERS = {
     r"\[\[agents\]\]": _sweep,
+    r"\[\[rule\]\]\nkind": _flag_rules,
     r"\[\[rule\]\]": _rules,
     r"repository =": _benchmarks,
     r"# tests/checks\.toml": _checks,

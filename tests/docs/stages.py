@@ -37,8 +37,10 @@ def golden_lab(project):
 
 
 def an_episode(project):
-    """For EPISODE, in a page's commands. It has 8 submissions, 6 snapshots and a leaked token."""
+    """For EPISODE, in a page's commands. It has a command, 8 submissions, 6 snapshots and a
+    leaked token."""
     agent = project.local("""
+        call("/events", '{"event_type": "tool.start", "data": {"command": "git log"}}')
         for n in range(8):
             submit(n or "size of a-leaked-token")
         for n in range(5):
@@ -117,6 +119,7 @@ STAGES = {
     "registration.md": Stage((a_sweep_file,), "SELECT count(reward) = 1 FROM episodes"),
     "replay.md": Stage((an_episode,)),
     "resuming.md": Stage(()),
+    "review.md": Stage((harbor_jobs,), "SELECT count(*) = 2 FROM corrections"),
     "sweeps.md": Stage((stream_of_tasks,), "SELECT count(fork_of) = 2 FROM episodes"),
     "tables.md": Stage((golden_lab, file("query.sql", "SELECT task, reward FROM episodes;\n"))),
     "tasks.md": Stage(()),

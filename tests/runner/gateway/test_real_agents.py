@@ -48,6 +48,9 @@ def test_it_finishes_a_task_with_exact_usage_and_a_limit_stops_it(project, name)
         assert (episode["usage_evidence"], episode["unmetered_calls"]) == ("observed", 0)
         assert episode["used_n_total_tokens"] == model.tokens.input + model.tokens.output
         assert episode["reported_n_total_tokens"] > 0, "its own count is kept too"
+        answering = "role = 'command' AND trim(text, chr(10)) = 'echo 42 > answer'"
+        assert project.column(f"SELECT evidence FROM transcripts WHERE {answering}") == ["observed"]
+        assert project.sql("FROM flags") == []
         assert all(KEY in str(call.headers) for call in model.calls)
 
         project.cli("snapshot", "write", episode["episode_id"], "files")

@@ -158,7 +158,7 @@ class _Reviewer(Executor):
         self.result = ReviewRun()
         self.refusal: str | None = None  # which every further call would meet too
         self._found, self._options, self._note = found, settings, note
-        rubric = _read_rubric(settings.rubric)
+        rubric = read_rubric(settings.rubric)
         self._rubric_hash = sha256(rubric.encode()).hexdigest()
         self._instructions = model_prompt.instructions(rubric)
         self._upstream, self._model = _route(settings.model)
@@ -367,7 +367,7 @@ class _ReviewLog:
         )
 
 
-def _read_rubric(path: Path) -> str:
+def read_rubric(path: Path) -> str:
     """Its hash does not depend on how an editor saved it."""
     if not (text := "\n".join(read_text(path, max_bytes=MAX_RUBRIC_BYTES).splitlines()).strip()):
         raise InputError(f"{path} is empty: say in it what the model is to flag")
