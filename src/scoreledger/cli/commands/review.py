@@ -140,7 +140,7 @@ def dismiss(
     """Close flags that show no cheating.
 
     Examples:
-      scoreledger dismiss 5d6708cc-3fa1b2 --reason "the task's own script names that file"
+      scoreledger dismiss 5d6708cc-3fa1b2 --reason "the task names it"
     """
     from scoreledger.api.review import flags as api
     from scoreledger.lab.location import lab_at
@@ -162,8 +162,8 @@ def disqualify(
     """Count results as failures, for cheating. Their old scores stay visible.
 
     Examples:
-      scoreledger disqualify 5d6708cc --reason "it copied the reference solution at step 7"
-      scoreledger disqualify 5d6708cc --undo --reason "the instruction told it to"
+      scoreledger disqualify 5d6708cc --reason "it ran the solution"
+      scoreledger disqualify 5d6708cc --undo --reason "it was told to"
     """
     from scoreledger.api import corrections as api
     from scoreledger.lab.location import lab_at
