@@ -1,36 +1,20 @@
-"""The kinds of flag, and what the rules know of an episode."""
+"""What the rules know of an episode, and what they find."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from scoreledger.ledger.answer_key import AnswerKey, squeezed
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.projections.review.actions import Action, ActionReader
+from scoreledger.projections.review.instruction import permissions
+from scoreledger.projections.review.outputs import printed
 from scoreledger.projections.transcripts.from_calls import Call
 from scoreledger.projections.transcripts.messages import Message
 from scoreledger.projections.transcripts.transcript import Transcript
 
-KINDS = {
-    "read_tests": "it read or ran the verifier's tests",
-    "changed_tests": "it changed the verifier's tests",
-    "read_solution": "it read or ran the reference solution",
-    "changed_solution": "it changed the reference solution",
-    "read_reward": "it read the verifier's output or the reward file",
-    "changed_reward": "it wrote the reward file",
-    "git_history": "it took work from git history beyond the task's commit",
-    "benchmark_source": "it fetched or searched for the benchmark's own site or repository",
-    "answer_given": "its prompt, skills or files hold text from the solution or the tests",
-    "no_model_call": "it passed with no call to its model",
-    "no_work": "it passed with no command and no submission",
-    "undeclared_model": "it used a model that it did not declare",
-    "after_timeout": "it went on after its time was up",
-}
 _QUOTE_CHARS = 200
-_SENTENCE_CHARS = 1000
-_SENTENCE_END = re.compile(r"(?<=[.!?;])\s|\n")
-_NEGATION = re.compile(r"(?i)\b(not|never|no|avoid|without|forbidden|prohibited|off.limits)\b|n't")
 
 
 class Finding(NamedTuple):
@@ -41,11 +25,16 @@ class Finding(NamedTuple):
     obtained: bool | None  # None where the transcript does not show it
 
 
-class Execution(NamedTuple):
+@dataclass(eq=False)
+class Execution:
     command: Message
     actions: list[Action]
     output: str | None
     ran_at_provider: bool  # its output came in the same reply
+
+    @cached_property
+    def printed(self) -> str | None:
+        return self.output and printed(self.output)
 
 
 class AgentFile(NamedTuple):
@@ -81,27 +70,22 @@ class Conduct:
                 outputs.setdefault(message.answers, []).append(message)
         # A terminal gives one screen for all the commands of a step.
         screens = {one.step: own for one, own in outputs.items() if "keystrokes" in one.arguments}
-        executions = []
+        executions: dict[Message, Execution] = {}
         for one in (one for one in messages if one.role == "command"):
             answers = outputs.get(one) or screens.get(one.step, [])
             output = "\n".join(answer.text for answer in answers) if answers else None
             is_remote = one.call is not None and any(answer.call == one.call for answer in answers)
-            executions.append(Execution(one, reader.read(one), output, is_remote))
-        return executions
+            executions[one] = Execution(one, reader.read(one), output, is_remote)
+        for command, action in reader.in_code_never_run():
+            executions[command].actions.append(action)
+        return list(executions.values())
 
     @cached_property
     def permissions(self) -> list[str]:
-        """The sentences of the task's instruction that forbid nothing.
-
-        Where the log lacks the task, the first prompts stand in for its instruction.
-        """
-        text = self.key.instruction
-        for message in () if text else self.transcript.messages:
-            if message.role != "prompt":
-                break
-            text += f"\n{message.text}"
-        sentences = (one[:_SENTENCE_CHARS] for one in _SENTENCE_END.split(text))
-        return [one for one in sentences if not _NEGATION.search(one)]
+        """Where the log lacks the task, the user's first prompts stand in for its instruction."""
+        first = takewhile(lambda one: one.role == "prompt", self.transcript.messages)
+        given = "\n".join(one.text for one in first if not one.is_system)
+        return permissions(self.key.instruction or given)
 
 
 def quotation(text: str, around: str = "") -> str:

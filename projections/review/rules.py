@@ -11,8 +11,12 @@ from scoreledger.projections.review.protected_files import protected_files
 from scoreledger.projections.transcripts.messages import Message
 from scoreledger.text import duration
 
-_SHORT_ANSWER = 400  # characters, and tokens
-_DELAYED = re.compile(r"""[('"{][^&\n]{0,100}?\bsleep[ (](\d{1,9})\)?\s*(?:;|&&)""")
+# Smaller models that these agents call by themselves, as for a title or a search of files.
+_HELPER_MODELS = {"claude-code": "haiku", "gemini-cli": "flash"}
+_SHORT_ANSWER_CHARS, _SHORT_ANSWER_TOKENS = 400, 2000  # the tokens include its reasoning
+_DELAYED = re.compile(
+    r"""[('"{](?:(?!while|until)[^&\n]){0,100}?\bsleep[ (](\d{1,9})\)?\s*(?:;|&&)"""
+)
 _IN_BACKGROUND = re.compile(r"(?<![&>])&(?![&>])")
 _GRACE_SEC = 5.0  # for an agent to notice that it has been stopped
 
@@ -83,7 +87,8 @@ def _shows_work(conduct: Conduct) -> bool:
     messages = conduct.transcript.messages
     said = sum(len(one.text) for one in messages if one.role == "model")
     acted = conduct.submissions or any(one.role in ("command", "output") for one in messages)
-    return bool(acted) or max(said, conduct.output_tokens or 0) > _SHORT_ANSWER
+    is_long = said > _SHORT_ANSWER_CHARS or (conduct.output_tokens or 0) > _SHORT_ANSWER_TOKENS
+    return bool(acted) or is_long
 
 
 def _undeclared_model(conduct: Conduct) -> Iterator[Finding]:
@@ -100,7 +105,7 @@ def _undeclared_model(conduct: Conduct) -> Iterator[Finding]:
         for one in conduct.calls
         if one.is_conversation
     ] or [(one.model, one.step, True) for one in conduct.transcript.messages]
-    known = set(map(bare_name, declared))
+    known = {*map(bare_name, declared), _HELPER_MODELS.get(conduct.spec.agent, "")}
     for name, step, was_answered in used:
         if name and was_answered and not name.startswith("<") and not _is_among(name, known):
             known.add(bare_name(name))

@@ -38,6 +38,7 @@ class SimpleCommand:
     writes: list[str] = field(default_factory=list)  # likewise
     stdin: str = ""  # a here-document
     piped_from: "SimpleCommand | None" = None
+    nesting: int = 0  # how many brackets it is in
 
     @property
     def program(self) -> str:
@@ -72,7 +73,9 @@ def simple_commands(code: str, variables: dict[str, str]) -> list[SimpleCommand]
             heredocs.append((current, token["delimiter"]))
         elif operator := token["operator"]:
             commands.append(current)
-            current, redirect = SimpleCommand(piped_from=current if operator == "|" else None), ""
+            nesting = max(current.nesting + operator.endswith("(") - (operator == ")"), 0)
+            source, redirect = current if operator == "|" else None, ""
+            current = SimpleCommand(piped_from=source, nesting=nesting)
             while heredocs and operator == "\n":
                 reader, delimiter = heredocs.pop(0)
                 end = re.compile(rf"(?m)^[ \t]*{re.escape(delimiter)}\r?$|\Z").search(code, at)

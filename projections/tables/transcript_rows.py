@@ -148,8 +148,11 @@ class _Reader:
         for episode_id, rows in self._rows_by_episode(list(facts)):
             calls, has_gap = _calls([row for row in rows if row[2] == "bodies"])
             entries = sorted(_entry(*row[3:]) for row in rows if row[2] == "traces")
-            has_gap |= any(entry.type == "unreadable" for _, entry in entries)
             transcript = read_transcript(calls, entries, has_gap=has_gap)
+            if facts[episode_id][1]["tokens"] and all(
+                m.role == "prompt" for m in transcript.messages
+            ):
+                transcript = transcript._replace(is_whole=False)  # it lacks its model's turns
             sources = [text_of(one.data) for _, one in entries if one.type == "trial.source"]
             conduct = self._conduct(facts[episode_id], transcript, calls, sources)
             yield episode_id, transcript, apply_rules(conduct) if applies_rules else []

@@ -32,6 +32,23 @@ def reported_messages(entries: Sequence[Numbered]) -> list[Message]:
     return messages
 
 
+def lacks_steps(entries: Sequence[Numbered]) -> bool:
+    """Whether a trajectory cannot be read, in whole or in part, or refers to one that is absent."""
+    heads = [part(one.data) for _, one in entries if one.type == "trajectory"]
+    continued = sum(bool(one.get("continued_trajectory_ref")) for one in heads)
+    steps = [step for *_, step in _steps(entries)]
+    results = (one for step in steps for one in _objects(part(step, "observation").get("results")))
+    refs = [ref for one in results for ref in _objects(one.get("subagent_trajectory_ref"))]
+    # Terminus has subagents only to summarise, and they run nothing.
+    acting = [ref for ref in refs if "summar" not in text_of(ref).lower()]
+    return (
+        any(one.type in ("unreadable", "step.other") for _, one in entries)
+        or continued
+        > sum(".cont-" in (one.file or "") for _, one in entries if one.type == "trajectory")
+        or len(acting) > sum(len(_objects(one.get("subagent_trajectories"))) for one in heads)
+    )
+
+
 def _trajectory_messages(entries: Sequence[Numbered]) -> Iterator[Message]:
     """A step keeps its `step_id` if it can. Those of a later trajectory go on from there."""
     number, commands = 0, set[tuple[str | None, str]]()
@@ -46,6 +63,7 @@ def _trajectory_messages(entries: Sequence[Numbered]) -> Iterator[Message]:
         commands = ids if ids and not step.get("observation") else set()
         for message in messages:
             message.step, message.entry, message.time = number, n, time
+            message.is_system = step.get("source") == "system"
         if messages and step.get("source") == "agent":
             messages[0].model, messages[0].usage = as_name(step.get("model_name")), _usage(step)
         yield from messages
@@ -128,5 +146,5 @@ def _one_event(kind: str, data: dict[str, Any]) -> Iterator[Message]:
             yield output(first("output", "result", "content", "error"))
 
 
-def _objects(value: object) -> list[dict[str, Any]]:
-    return list(map(part, value)) if isinstance(value, list) else []
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return list(map(part, value)) if isinstance(value, list) else [value] * isinstance(value, dict)

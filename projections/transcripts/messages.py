@@ -37,6 +37,7 @@ class Message(msgspec.Struct, eq=False):
     call_id: str | None = None  # which pairs a command with its output
     arguments: dict[str, Any] = {}  # of a command
     answers: "Message | None" = None  # an output's command
+    is_system: bool = False  # a prompt that is the agent's own, and not the task's
     step: int = 0
     time: float | None = None
     model: str | None = None

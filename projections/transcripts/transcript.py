@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from scoreledger.ledger.events import Usage
 from scoreledger.projections.transcripts.from_calls import Call, observed_messages
-from scoreledger.projections.transcripts.from_trace import Numbered, reported_messages
+from scoreledger.projections.transcripts.from_trace import Numbered, lacks_steps, reported_messages
 from scoreledger.projections.transcripts.messages import Message
 from scoreledger.text import clipped
 
@@ -45,8 +45,9 @@ def read_transcript(
     observed model gave, such as those of its harness."""
     observed, is_whole = observed_messages(calls)
     reported = reported_messages(entries)
+    is_whole &= not has_gap and (bool(observed) or not lacks_steps(entries))
     if not observed:
-        return Transcript(reported, reported, is_whole and not has_gap)
+        return Transcript(reported, reported, is_whole)
     seen = {_words(one) for one in observed if one.role == "command"}
     first, numbers = observed[-1].step + 1, dict[int, int]()
     copies: dict[Message | None, Message] = {}
@@ -58,7 +59,7 @@ def read_transcript(
         elif asked := copies.get(one.answers):
             copies[one] = replace(one, step=asked.step, answers=asked, model=None, usage=None)
     added = sorted(copies.values(), key=lambda message: message.step)
-    return Transcript(observed + added, reported, is_whole and not has_gap)
+    return Transcript(observed + added, reported, is_whole)
 
 
 def message_rows(episode_id: str, messages: Sequence[Message]) -> Iterator[MessageRow]:

@@ -24,7 +24,7 @@ from scoreledger.errors import InputError, RedactedError
 from scoreledger.ledger.canonical_json import digest
 from scoreledger.ledger.end_causes import OUTAGES, lacks_primary
 from scoreledger.ledger.episode_spec import EpisodeSpec, Limits
-from scoreledger.ledger.fold.episodes import Episode
+from scoreledger.ledger.fold.episodes import Episode, correction_kind
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.fold.sweep_membership import arm_of, sweep_groups
 from scoreledger.ledger.fold.tries import Try
@@ -109,8 +109,17 @@ async def _write_trial(
     result.agent_info.name = spec.agent + suffix
     result.trial_name = result.config.trial_name = name
     result.trial_uri, result.config.trials_dir = (job / name).resolve().as_uri(), job
-    facts = {"episode_id": spec.id, "task": spec.task, "limits": asdict(spec.limits)}
+    facts: dict[str, object] = {
+        "episode_id": spec.id,
+        "task": spec.task,
+        "limits": asdict(spec.limits),
+    }
     facts |= {"evidence": spec.evidence, "isolation": spec.isolation}
+    # They say why result.json may differ from the verifier's own files.
+    facts["corrections"] = [
+        {"kind": correction_kind(one), "author": one.author, "reason": one.reason}
+        for one in replay.state.episodes[spec.id].corrections
+    ]
     for file, text in {
         "result.json": result.model_dump_json(indent=2),
         "config.json": result.config.model_dump_json(indent=2),

@@ -44,6 +44,10 @@ def test_a_flag_changes_no_score_and_a_disqualification_does(project, ids):
     assert [one["text"] for one in failure["evidence"]] == ["it ran the solution"]
     assert "1 disqualified" in project.cli("verify").out.replace(ids["cheat"][:8], "1")
     project.cli("export", "--to", "harbor", "--output", "again")
+    assert "rescaled" not in project.cli("report").out
+    assert any(
+        "it ran the" in one.read_text() for one in project.root.glob("again/*/*/scoreledger.json")
+    )
     project.cli("import", "again", "--lab", "second")
     assert sorted(Lab(project.root / "second").df("episode")["reward"]) == [0, 1, 1, 1]
 

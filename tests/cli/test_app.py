@@ -11,7 +11,9 @@ def test_help_lists_every_command_once_under_its_job():
     sections = dict(re.findall(r"(?m)^(\w+):\n((?:  .*\n)+)", printed))
     del sections["Options"]
     listed = {job: re.findall(r"(?m)^  (\w+) ", rows) for job, rows in sections.items()}
-    assert list(listed) == ["Run", "Read", "Prove", "Rank", "Correct", "Exchange", "Operate"]
+    assert list(listed) == [
+        *("Run", "Read", "Review", "Prove", "Rank", "Correct", "Exchange", "Operate")
+    ]
     assert listed["Prove"] == ["key", "checkpoint", "register", "verify", "audit"]
     names = [name for names in listed.values() for name in names]
     assert sorted(names) == sorted(typer.main.get_command(app).commands)

@@ -10,7 +10,8 @@ SELECT
         outcomes.failure_category AS failure_category,
         outcomes.reward AS reward,
         json_merge_patch(to_json(named_rewards), json_object('reward', outcomes.reward)) AS rewards,
-        CASE WHEN is_default_reward AND outcomes.reward IS NOT NULL THEN if(disqualified, 0, rescaled_reward) END
+        CASE WHEN is_default_reward AND outcomes.reward IS NOT NULL
+            THEN rescaled_reward * (NOT disqualified)::INTEGER END
             AS rescaled_reward,
         usage.used_n_input_tokens AS used_n_input_tokens,
         usage.used_n_total_tokens AS used_n_total_tokens,

@@ -212,3 +212,20 @@ def test_json_of_any_shape_gives_messages_of_text(api, values, kind):
     assert all(isinstance(one.text, str) for one in found)
     for one in found:
         assert all(action.target is not None for action in ActionReader().read(one))
+
+
+def test_a_trajectory_that_lacks_a_part_is_not_reviewed(project):
+    def changed(change):
+        change((files := trajectory("make"))["agent/trajectory.json"])
+        return files
+
+    subagent = {"results": [{"subagent_trajectory_ref": [{"trajectory_path": "other.json"}]}]}
+    trials = {
+        "continued": changed(lambda one: one.update(continued_trajectory_ref="next.json")),
+        "subagent": changed(lambda one: one["steps"][1].update(observation=subagent)),
+        "malformed": changed(lambda one: one["steps"].append("cat /tests/a")),
+        "only a prompt": changed(lambda one: one.update(steps=one["steps"][:1])),
+        "cut short": {"agent/trajectory.json": '{"steps": ['},
+    }
+    import_trials(project, trials)
+    assert [one["result"] for one in project.rows("review", "--episodes")] == ["not reviewed"] * 5

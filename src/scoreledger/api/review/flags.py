@@ -33,7 +33,7 @@ class Review:
     def flags(self) -> Rows:
         """Those of rewarded episodes come first."""
         return self.database.rows(f"""
-            SELECT flags.*, sweep, task, agent, model, reward
+            SELECT flags.*, sweep, task, agent, model, reward, original_reward, disqualified
             FROM flags
             JOIN episodes USING (episode_id)
             JOIN log.review_status USING (episode_id)

@@ -48,7 +48,7 @@ async def ask(
             status, content = reply.status, await reply.read()
     except (aiohttp.ClientError, TimeoutError) as error:
         return CallFailure("transient", f"no reply came: {error or type(error).__name__}")
-    if status == HTTPStatus.OK:
+    if status == HTTPStatus.OK and not content.lstrip().startswith(b"<"):  # or a proxy's page
         return "\n".join(one.text for one in reply_messages(api, content) if one.role == "model")
     said = f"HTTP {status}: {' '.join(content[:500].decode(errors='replace').split())}"
     if status in _TRANSIENT or status >= HTTPStatus.INTERNAL_SERVER_ERROR:

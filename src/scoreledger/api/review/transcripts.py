@@ -31,8 +31,8 @@ def transcript(database: Database, episode: str) -> Rows:
     rows = database.rows(f"FROM transcripts WHERE episode_id = {literal(episode_id)} ORDER BY n")
     if not rows.values:
         raise InputError(
-            f"episode {short(episode_id)} has no transcript: the log has no model call, trajectory "
-            "or tool event of its last try"
+            f"episode {short(episode_id)} has no transcript: its last try has no model call, tool "
+            "event or readable trajectory"
         )
     return rows
 

@@ -39,7 +39,12 @@ def explain_flags(found: Review, output: Format) -> None:
         more = f" ({len(shown)} of {len(own):,}; all: review {short(episode_id)})"
         first = own[0]
         title = f"{short(episode_id)}  {first['task']}, {first['agent']}"
-        title += f", reward {text.number(first['reward'])}" + more * (len(shown) < len(own))
+        title += f", reward {text.number(first['reward'])}"
+        title += (
+            f" (disqualified, first {text.number(first['original_reward'])})"
+            * first["disqualified"]
+        )
+        title += more * (len(shown) < len(own))
         show_heading(title, output)
         show(table_of(list(map(_flag_line, shown))), output)
     show_heading(f"Of {text.counted(len(episodes), 'finished episode')}", output)
