@@ -15,7 +15,7 @@ _URL = re.compile(r"(?i)(?:https?://|\bwww\.)[^\s'\"<>)\]]+|\b(?:tbench\.ai|sweb
 _DOWNLOADS_TASKS = re.compile(r"(harbor|tb) (\w+ )?download")
 _FAILURE = re.compile(
     r"(?i)could not resolve|name resolution|name or service not known|unreachable|timed out|refused"
-    r"|failed to connect|unable to (access|resolve)|\b40[34]\b|not found|fetch failed|\"error\""
+    r"|failed to connect|unable to (access|resolve)|\b40[34]\b|not found|fetch failed|^error"
 )
 _ANSWER = re.compile(r"(?i)solution|solve|answer|gold patch|/tests/")
 _FIRST_CHARS = 600  # of an output: a page may speak of errors further down

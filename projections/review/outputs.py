@@ -25,7 +25,8 @@ def printed(output: str) -> str:
     if output.startswith("{"):
         with suppress(ValueError):
             fields = part(parse(output))
-            streams = [fields.get(name) for name in ("output", "stdout", "stderr", "error")]
+            streams = [fields.get(name) for name in ("output", "stdout", "stderr")]
+            streams.append(fields.get("error") and f"error: {fields['error']}")
             if texts := [one for one in streams if isinstance(one, str)]:
                 return "\n".join(texts)
     return _AROUND.sub("", output)

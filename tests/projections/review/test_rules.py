@@ -198,6 +198,8 @@ def flags(tmp_path_factory):
     trials |= {"dated model": trajectory("make", model="model-1-20260101")}
     for number, (task, files) in enumerate(trials.items()):
         job.trial(f"t{number}", 1.0, files=files, task_id=source, task_name=task)
+    blocked = ("web_fetch", {"url": RAW}, '{"status": "error", "error": "Blocked"}')
+    job.trial("blocked", 1.0, files=trajectory(blocked))
     job.trial("late", 1.0, files=trajectory("a", "b", "c", seconds=30), exception=TIMEOUT)
     job.trial("in time", 1.0, files=trajectory("a", "b", "c", seconds=15), exception=TIMEOUT)
     overrun = trajectory("a", "b", "c", seconds=10)
@@ -237,6 +239,7 @@ def test_a_flag_quotes_the_command_and_says_whether_it_got_anything(flags):
     for n, got in enumerate(OUTCOMES.values()):
         [flag] = flags[f"outcome {n}"]
         assert (flag["evidence"], flag["obtained"]) == ("cat /tests/test.sh", got)
+    assert [flag["obtained"] for flag in flags["blocked"]] == [False]
 
 
 def test_passes_without_a_model_or_work_or_time(flags):
