@@ -54,6 +54,7 @@ class Database:
         self.reward = reward
         self.is_live = loaded.is_live
         self.is_partial = loaded.is_partial
+        self.anchor = loaded.anchor
         self.connection = connect(is_small=loaded.is_small)
         self._loaded = loaded  # it holds the cache's files open
         self._report_cache = None if loaded.segments or as_of or for_others else loaded.cache

@@ -12,6 +12,7 @@ from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import Source, replay_lab
 from scoreledger.lab.services import is_live
 from scoreledger.lab.trusted_folders import is_trusted
+from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.replay_state import ReplayState
 from scoreledger.projections.tables.cache import (
@@ -38,6 +39,7 @@ class LoadedLog:
     state: Callable[[], LabState]  # a call, since most reads of a cache need no fold
     is_live: bool
     is_partial: bool = False
+    anchor: Note | None = None  # the checkpoint that its hashes were checked against
 
     @property
     def is_small(self) -> bool:
@@ -60,8 +62,8 @@ async def load(source: Source) -> AsyncIterator[LoadedLog]:
         segment = files.enter_context(LogSegment(0))
         async with source.replay(segment.add) as replay:
             await segment.fetch_payloads(replay)
-        state = replay.state
-        yield LoadedLog(None, [segment], lambda: state, replay.is_live, state.held is not None)
+        state, is_partial = replay.state, replay.state.held is not None
+        yield LoadedLog(None, [segment], lambda: state, replay.is_live, is_partial, replay.anchor)
 
 
 async def _load_lab(folder: LabFolder, files: ExitStack) -> LoadedLog:
@@ -74,7 +76,8 @@ async def _load_lab(folder: LabFolder, files: ExitStack) -> LoadedLog:
             if not is_remote and manifest.is_whole and log.has_same_content(manifest.log):
                 if may_write and log != manifest.log:  # the lab was copied
                     cache.mark_current(log)
-                return LoadedLog(cache, [], lambda: cache.replay_state().state, is_live(folder))
+                live, anchor = is_live(folder), folder.read_checkpoint()
+                return LoadedLog(cache, [], lambda: cache.replay_state().state, live, anchor=anchor)
             # Servers that were restored number their messages anew. A whole replay will tell.
             renumbered = [VerificationError] if is_remote else []
             with suppress(_RedactedSinceError, *renumbered):
@@ -120,4 +123,5 @@ async def _catch_up(
             del segments[0]
     elif log and cache and is_whole:
         cache.mark_current(log)
-    return LoadedLog(cache, [one for one in segments if one.size], lambda: state, replay.is_live)
+    newer = [one for one in segments if one.size]
+    return LoadedLog(cache, newer, lambda: state, replay.is_live, anchor=replay.anchor)

@@ -38,6 +38,7 @@ counted AS (
 
 SELECT
     episode_id, sweep, superseded, status, failure_category, is_undecided, counts, lacks_primary,
+    lowest_reward,
     (name = 'reward' OR NOT is_verifiers) AS is_default_reward,
     if(logged_cause = 'verifier' AND lacks_primary, ending.cause, logged_cause) AS cause,
     least(grade, lowest_reward) AS reward_if_disqualified,
