@@ -11,7 +11,7 @@ import msgspec
 from scoreledger.errors import InputError
 from scoreledger.judge import corrections, final_grading, model_calls
 from scoreledger.judge import protocol as p
-from scoreledger.judge.episode_context import EpisodeContext, TryIndex, hash_token
+from scoreledger.judge.episode_context import EpisodeContext, TryIndex
 from scoreledger.judge.resume_origin import check_resumable, starting_state
 from scoreledger.judge.rpc_server import BackgroundTasks
 from scoreledger.judge.submissions import SubmissionHandler
@@ -25,6 +25,7 @@ _CLOCK_EVERY_SEC = 4.0
 _TAKEOVER_AFTER_SEC = 4.0  # of silence, when another runner asks for the episode
 _SHARED_TAKEOVER_AFTER_SEC = 15.0  # the same across a network, where a runner may be reconnecting
 _ABANDONED_AFTER_SEC = 30.0  # of silence, when none does
+_LOOK_AT_LOCK_AFTER_SEC = 2 * p.HEARTBEAT_SEC
 
 _PAGE_CHARS = 100_000  # keeps a page of verdicts within one message
 _CHARS_PER_VERDICT = 100
@@ -85,8 +86,11 @@ class EpisodeHandler:
         return reply
 
     def interrupt_if_abandoned(self) -> None:
-        if not self._is_closed:
-            self._interrupt_if_silent(_ABANDONED_AFTER_SEC)
+        if self._is_closed or not self._episode.epoch_is_open:
+            return
+        is_late = self.context.clock.silence_sec >= _LOOK_AT_LOCK_AFTER_SEC
+        is_dead = is_late and self.context.has_dead_runner()
+        self._interrupt_if_silent(0 if is_dead else _ABANDONED_AFTER_SEC)
 
     async def close(self) -> None:
         """No request may be in progress. What is left undone is for the next judge."""
@@ -125,7 +129,7 @@ class EpisodeHandler:
         sweep = log.state.sweeps.get(request.sweep, Sweep())
         if not sweep.is_planned or request.episode not in sweep.specs:
             raise InputError(f"episode {request.episode} is not in the plan of {request.sweep}")
-        token_hash = hash_token(request.token)
+        token_hash = p.hash_token(request.token)
         if episode.epoch_is_open and episode.token_hash == token_hash:  # a repeated request
             context.reset_clock()
             return _opened(context)

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from hashlib import sha256
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -24,6 +24,7 @@ from scoreledger.ledger.salted_payloads import Blob, PayloadReader
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.trees.task_from_trees import TaskFiles
+from scoreledger.system import locks
 
 _decode_notes = msgspec.json.Decoder(ev.Notes).decode
 
@@ -88,7 +89,7 @@ class EpisodeContext:
 
     def staleness(self, fence: p.FencingToken) -> p.Stale | None:
         """Ask again after each wait, since another runner may have taken the episode."""
-        if self.episode.token_hash != hash_token(fence.token):
+        if self.episode.token_hash != p.hash_token(fence.token):
             return p.Stale(replaced=True)
         if self.episode.epoch_is_open or self.episode.current.ending:
             return None
@@ -100,9 +101,19 @@ class EpisodeContext:
         t, limit = (tries[-1].t, tries[-1].spec.limits.time_sec) if tries else (0.0, 0.0)
         self.clock = _EpochClock(self.log.lease.uptime, t, limit)
 
+    def has_dead_runner(self) -> bool:
+        """Whether the open epoch's runner has left its lock behind."""
+        return self._epoch_lock.exists() and locks.is_free(self._epoch_lock)
+
     def interrupt(self, reason: Literal["silent", "stopped"]) -> None:
         if self.episode.epoch_is_open:
             self.stage(ev.EpisodeInterrupted(self.clock.t, reason))
+            with suppress(OSError):
+                self._epoch_lock.unlink()
+
+    @property
+    def _epoch_lock(self) -> Path:
+        return self._folder.epoch_lock(self.episode.token_hash or "")
 
     @asynccontextmanager
     async def open_scorer(self, task: ev.TaskVersion, script: str) -> AsyncIterator[Scorer]:
@@ -124,10 +135,6 @@ class EpisodeContext:
         if ref in self.log.state.redacted and not await self.blobs.has(ref):
             return outcomes.REDACTED
         return await scorer.judge(await self.blobs.get(ref))
-
-
-def hash_token(token: str) -> str:
-    return sha256(token.encode()).hexdigest()
 
 
 class _EpochClock:

@@ -4,6 +4,7 @@ Every request may be sent again, to the same judge or to its successor, and has 
 """
 
 from collections.abc import Callable
+from hashlib import sha256
 from typing import Any, Literal, NamedTuple, Union
 
 import msgspec
@@ -21,6 +22,11 @@ POINTS_PER_EVENT = 5000
 WORKER_HEARTBEAT_SEC = 2.0
 
 type TraceBatch = tuple[str, int]  # the ref of its stored blob, and its number of entries
+
+
+def hash_token(token: str) -> str:
+    """What stands for an epoch's token on the log."""
+    return sha256(token.encode()).hexdigest()
 
 
 class _Message(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):

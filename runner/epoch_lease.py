@@ -2,16 +2,19 @@
 
 import asyncio
 import math
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from msgspec.structs import astuple
 
 from scoreledger.errors import ScoreledgerError, StoreError, system_error
 from scoreledger.judge import protocol as p
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.location import RemoteLab
 from scoreledger.ledger.events import Usage
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.runner.lab_session import Session
+from scoreledger.system import locks
 
 _REPLAY_POLL_SEC = 0.1
 
@@ -26,6 +29,19 @@ class LapsedError(ScoreledgerError):
 
 class RestartError(StoreError):
     """What ran the agent was killed from outside. The episode can be resumed at once."""
+
+
+@contextmanager
+def holding_epoch_lock(folder: LabFolder, token: str) -> Iterator[None]:
+    """The kernel frees it if this runner is killed, so a judge on the same machine need not wait
+    out its silence. Without the lock it only waits longer."""
+    lock = folder.epoch_lock(p.hash_token(token))
+    with ExitStack() as stack:
+        if not isinstance(folder, RemoteLab):
+            with suppress(OSError):
+                stack.enter_context(locks.holding(lock))
+                stack.callback(lock.unlink, missing_ok=True)
+        yield
 
 
 class Epoch:

@@ -37,7 +37,7 @@ from scoreledger.runner.episode.failure_cause import ENDINGS_WITHOUT_ERROR, with
 from scoreledger.runner.episode.posted_events import LiveTrace
 from scoreledger.runner.episode.snapshots import Snapshotter
 from scoreledger.runner.episode.workspace import Workspace
-from scoreledger.runner.epoch_lease import Epoch, LapsedError
+from scoreledger.runner.epoch_lease import Epoch, LapsedError, holding_epoch_lock
 from scoreledger.runner.lab_session import Session
 from scoreledger.runner.progress_listener import Progress
 
@@ -90,7 +90,8 @@ async def start_or_resume(
     if not isinstance(opened, p.Opened):
         return EpochResult("busy" if isinstance(opened, p.Busy) else "was_cancelled")
     try:
-        outcome = await EpisodeRun(session, episode, token, opened, pacing, progress).run(rerun)
+        with holding_epoch_lock(session.folder, token):
+            outcome = await EpisodeRun(session, episode, token, opened, pacing, progress).run(rerun)
     except LapsedError:
         return EpochResult("lapsed")
     if isinstance(outcome, p.Cancelled):

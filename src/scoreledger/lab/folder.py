@@ -104,6 +104,10 @@ class LabFolder:
     def logs(self, episode_id: str) -> Path:
         return self.all_logs / episode_id
 
+    def epoch_lock(self, token_hash: str) -> Path:
+        """Held by the epoch's runner, so that the judge can tell a dead one from a slow one."""
+        return self.run / f"epoch-{token_hash[:32]}.lock"
+
     def log_blocks(self) -> list[Path]:
         return sorted(self.store.glob(f"jetstream/*/streams/{EVENTS}/msgs/*.blk"))
 
