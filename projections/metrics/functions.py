@@ -51,6 +51,36 @@ def anytime(
     return df.take(result["row"].to_numpy()).assign(best_so_far=best.array)
 
 
+def mean_curve(
+    df: pd.DataFrame,
+    *,
+    time: str = "t",
+    score: str = "score",
+    attempt: str = "episode_id",
+    before: float = 0.0,
+    points: int | None = None,
+    by: By = None,
+) -> pd.DataFrame:
+    """At each time `t`, the `mean`, `low` and `high` of the best scores of a group's `attempts`.
+
+    Only `scored` of them have a score by then, and the others stand at `before`. An attempt that
+    never submitted needs a row with no score. `points` keeps at most so many of the `times`.
+    """
+    times, scores, groups = Axis(column(df, time)), numbers(column(df, score)), Groups(df, by)
+    attempts, most = (
+        codes(column(df, attempt)),
+        "NULL" if points is None else count("points", points),
+    )
+    result = run(
+        f"FROM mean_curve('trace', before := {finite('before', before)}, points := {most}, "
+        f"by := {groups.keys})",
+        trace={"group": groups.ranks, "t": times.ranks, "score": scores, "episode_id": attempts},
+    )
+    warn_of_pooled_conditions("mean_curve", df, groups)
+    figures = (result[name] for name in result.columns.drop([*groups.keys, "t"]))
+    return groups.labelled(result, [times.values_at(result["t"]).rename("t"), *figures])
+
+
 @overload
 def auc(
     curve: pd.DataFrame,

@@ -26,6 +26,7 @@ NAMES = (
     "rank_ranges",
     "attempts_needed",
     "worst_case_attempts",
+    "mean_curve",
 )
 _FOLDER = Path(__file__).with_name("sql")
 

@@ -13,7 +13,7 @@ WITH _metric_attempts AS (
 ),
 
 _metric_units AS (
-    SELECT _keys, _attempt, avg(_score) AS _unit
+    SELECT _keys, _attempt, avg(_score) AS _unit, bool_and(_score BETWEEN 0 AND 1) AS _is_share
     FROM _metric_attempts
     GROUP BY _keys, _axis, _attempt
 ),
@@ -26,6 +26,7 @@ _metric_moments AS (
         stddev_samp(_unit) AS _deviation,
         max(abs(_unit)) AS _magnitude,
         count(_attempt) > 0 AS _is_one_task,
+        bool_and(_is_share) AS _are_shares,
         count(_unit) > 1 AND bool_and(_unit IN (0, 1)) AS _is_binary
     FROM _metric_units
     GROUP BY _keys
@@ -47,8 +48,11 @@ SELECT
     _keys,
     _mean,
     -- Rounding would leave Wilson's limits a hair from 0 and 1.
-    CASE WHEN _is_binary AND _mean = 0 THEN 0 ELSE _centre - _margin END AS _low,
-    CASE WHEN _is_binary AND _mean = 1 THEN 1 ELSE _centre + _margin END AS _high,
+    CASE WHEN _is_binary AND _mean = 0 THEN 0 ELSE _metric_clip(_centre - _margin, _are_shares) END
+        AS _low,
+    CASE WHEN _is_binary AND _mean = 1 THEN 1 ELSE _metric_clip(_centre + _margin, _are_shares) END
+        AS _high,
+    _are_shares,
     _units,
     CASE WHEN _is_one_task THEN 'attempt' ELSE 'task' END AS _unit,
     CASE WHEN _is_binary THEN 'wilson' WHEN _margin IS NOT NULL THEN 't' END AS _method

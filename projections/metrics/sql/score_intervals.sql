@@ -7,10 +7,10 @@ SELECT
     _mean AS mean,
     _tasks AS tasks,
     _attempts AS attempts,
-    _metric_clip(_mean - _margin, _is_pass_fail) AS rerun_low,
-    _metric_clip(_mean + _margin, _is_pass_fail) AS rerun_high,
-    CASE WHEN _unit = 'task' THEN _metric_clip(_low, _is_pass_fail) END AS similar_low,
-    CASE WHEN _unit = 'task' THEN _metric_clip(_high, _is_pass_fail) END AS similar_high
+    _metric_clip(_mean - _margin, _are_shares) AS rerun_low,
+    _metric_clip(_mean + _margin, _are_shares) AS rerun_high,
+    CASE WHEN _unit = 'task' THEN _low END AS similar_low,
+    CASE WHEN _unit = 'task' THEN _high END AS similar_high
 FROM _metric_interval(source, task, score, "by")
 JOIN (
     SELECT
@@ -18,8 +18,7 @@ JOIN (
         count(_mean) AS _tasks,
         sum(_scored)::BIGINT AS _attempts,
         -- Terminal-Bench's formula, with its rounded 1.96. One attempt has no variance to add.
-        _metric_number(1.96 * sqrt(sum(_variance / _scored)) / count(_mean)) AS _margin,
-        bool_and(_is_pass_fail) AS _is_pass_fail
+        _metric_number(1.96 * sqrt(sum(_variance / _scored)) / count(_mean)) AS _margin
     FROM _metric_task_moments(source, task, score, "by")
     GROUP BY _keys
 ) ON _keys IS NOT DISTINCT FROM _group

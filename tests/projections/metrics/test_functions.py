@@ -159,6 +159,7 @@ def test_sql_with_its_defaults_agrees_with_the_frames():
         "forgetting('episodes')": metrics.forgetting(EPISODES, **agents),
         "pass_at_k('episodes', 2)": metrics.pass_at_k(EPISODES, 2, **agents),
         "confidence_interval('episodes')": metrics.confidence_interval(EPISODES, **agents),
+        "mean_curve('submissions')": metrics.mean_curve(TRACES),
         "compare('x', 'y')": metrics.compare(x, y),
         "score_intervals('episodes')": metrics.score_intervals(EPISODES, **agents),
         "rank_ranges('episodes')": metrics.rank_ranges(EPISODES),
@@ -189,3 +190,15 @@ def test_sql_with_its_defaults_agrees_with_the_frames():
         with pytest.raises(duckdb.CatalogException):  # no query has named it
             connection.sql("SELECT rescale_anchored(1, 0, 2)")
     assert sorted(NAMES) == metrics.__all__
+
+
+def test_a_mean_curve_counts_every_attempt_at_every_time():
+    rows = [("a", 2, 0.9), ("a", 3, 0.3), ("b", 4, 0.6), ("b", 1, nan), ("never", nan, nan)]
+    trace = pd.DataFrame(rows, columns=["episode_id", "t", "score"])
+    expected = {"t": [1, 2, 3, 4], "mean": [0, 0.3, 0.3, 0.5], "low": 0, "high": [0, 0.9, 0.9, 0.9]}
+    expected |= {"attempts": 3, "scored": [0, 1, 1, 2], "times": 4}
+    assert_same(metrics.mean_curve(trace), pd.DataFrame(expected))
+    ends = metrics.mean_curve(trace, before=-3, points=2)
+    assert_same(ends[["t", "mean"]], pd.DataFrame({"t": [1, 4], "mean": [-3, -0.5]}))
+    with pytest.raises(InputError, match="points must be 2 or more"):
+        metrics.mean_curve(trace, points=1)

@@ -76,7 +76,8 @@ def test_the_statistics_agree_with_a_naive_reference():
         assert passes[run] == pytest.approx({"run": run, "pass_at_k": mean(chances), **counts})
         units = [mean(scores) for scores in scored(attempts).values()]
         labels = {"run": run, "units": len(units), "unit": "task", "method": "t"}
-        expected = {"mean": mean(units), **limits(units), **labels}
+        cut = {end: min(max(value, 0), 1) for end, value in limits(units).items()}
+        expected = {"mean": mean(units), **cut, **labels}
         assert intervals[run] == pytest.approx(expected, abs=1e-4)
 
     for _ in range(2):
