@@ -1,5 +1,7 @@
 """A synthetic log, stored as a lab."""
 
+from itertools import chain, pairwise
+
 from benchmarks import synthetic
 from scoreledger.lab.embedded_server import EmbeddedServer
 from scoreledger.lab.trusted_folders import trust
@@ -18,20 +20,25 @@ class HastyServer(EmbeddedServer):
 
 
 async def write_lab(folder, episodes, submissions):
+    log = synthetic.SyntheticLog()
+    return await store_log(folder, log, log.records(episodes, submissions))
+
+
+async def store_log(folder, log, records):
     """Each event is a message of its own, which is the slowest kind of log to read."""
     trust(folder)
-    log, last_messages = synthetic.SyntheticLog(), {}
+    last_messages = {}
     with (server := HastyServer(folder)).in_use():
         async with server.connect("judge") as connection:
             for stream in (names.EVENTS, *names.BLOB_STREAMS):
                 await ensure_stream(connection, stream)
             await BlobStore(connection).put(synthetic.AGENT)
             client = await connection.client()
-            for number, record in enumerate(log.records(episodes, submissions), start=1):
+            for number, (record, following) in enumerate(pairwise(chain(records, [None])), start=1):
                 subject = names.chain_subject(record.envelope.chain)
                 after = str(last_messages.get(subject, 0))
                 headers = {"Nats-Expected-Last-Subject-Sequence": after}
-                if number % MESSAGES_IN_FLIGHT and record.envelope.type != "sweep.sealed":
+                if number % MESSAGES_IN_FLIGHT and following is not None:
                     await client.publish(subject, record.line(), headers=headers)
                 else:
                     await client.request(subject, record.line(), 60, headers=headers)

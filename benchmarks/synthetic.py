@@ -65,21 +65,22 @@ class SyntheticLog:
         self._heads, self._tree = defaultdict(Head), MerkleTree()
 
     def records(self, episodes, submissions):
-        yield self._signed("lab", ev.LabCreated(str(KEY.public)))
-        yield self._signed("sweep.s", ev.SweepPlanned("large", episodes, RetryPolicy(), Pacing()))
+        yield self.signed("lab", ev.LabCreated(str(KEY.public)))
+        yield self.signed("sweep.s", ev.SweepPlanned("large", episodes, RetryPolicy(), Pacing()))
         for number in range(episodes):
-            yield self._signed("sweep.s", ev.SweepEpisode(planned(number)))
+            yield self.signed("sweep.s", ev.SweepEpisode(planned(number)))
         for number in range(episodes):
             chain = ev.episode_chain(planned(number).id)
             for body, payloads in _episode(number, submissions):
-                yield self._signed(chain, body, payloads)
-        yield self._signed("sweep.s", ev.SweepSealed())
+                yield self.signed(chain, body, payloads)
+        yield self.signed("sweep.s", ev.SweepSealed())
 
     def checkpoint(self):
         return Checkpoint(LEDGER, self._tree.size, self._tree.root())
 
-    def _signed(self, chain, body, payloads=()):
-        record = sign_record(KEY, LEDGER, chain, self._heads[chain], time.time(), body, payloads)
+    def signed(self, chain, body, payloads=(), at=None):
+        at = time.time() if at is None else at
+        record = sign_record(KEY, LEDGER, chain, self._heads[chain], at, body, payloads)
         self._heads[chain] = record.head
         self._tree.append(record.hash)
         return record

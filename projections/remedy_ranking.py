@@ -12,8 +12,8 @@ METHOD = (
 )
 _REMEDIES = f"""
     WITH groups AS (
-        SELECT {LABELS}, count(*) FILTER (NOT excluded) AS of_episodes,
-            count(*) FILTER (counts) AS scored,
+        SELECT {LABELS}, count(*) AS of_episodes, count(reward) AS scored,
+            count(*) FILTER (excluded) AS excluded,
             min(reward) AS lowest, max(reward) AS highest
         FROM _headline_episodes
         GROUP BY headline_id
@@ -43,7 +43,7 @@ _REMEDIES = f"""
         GROUP BY headline_id, category, fault
     )
     SELECT groups.* EXCLUDE (headline_id, lowest, highest),
-        gains.* EXCLUDE (headline_id) RENAME (advice AS remedy)
+        gains.* EXCLUDE (headline_id) RENAME (advice AS remedy), headline_id
     FROM gains
     JOIN groups USING (headline_id)
     ORDER BY {ORDER}, points_low + points_high DESC NULLS LAST, episodes DESC, category
@@ -51,5 +51,11 @@ _REMEDIES = f"""
 
 
 def remedies(database: Database, selection: Selection) -> Rows:
+    found = remedies_by_headline(database, selection)
+    return Rows(found.columns[:-1], [row[:-1] for row in found.values])
+
+
+def remedies_by_headline(database: Database, selection: Selection) -> Rows:
+    """With a last column `headline_id`, which means something only in `_headline_episodes`."""
     make_headline_episodes(database, selection)
     return database.rows(database.with_metrics(_REMEDIES))

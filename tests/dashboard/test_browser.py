@@ -1,44 +1,12 @@
-"""The pages in a real Chromium. The tests are long and few, since a browser is slow to start."""
+"""The pages in a real Chromium, as someone goes from one to the next."""
 
 import json
 from contextlib import contextmanager
 
-import pytest
 from playwright.sync_api import expect
 
-from tests.support.dashboard import CHROMIUM, chromium, viewing
+from tests.support.dashboard import MARKUP, shows_as_text, tab_to, viewing
 from tests.support.jobs import IDLE_STREAM, Job, turns
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH")
-expect.set_options(timeout=30_000)
-
-MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b id=planted>{}</b>"
-
-
-@pytest.fixture
-def page():
-    """It also checks that no script fails, and that no page asks for anything from elsewhere."""
-    problems = []
-
-    def check(request):
-        if not request.url.startswith(("http://127.0.0.1:", "file:", "data:")):
-            problems.append(request.url)
-
-    with chromium() as browser:
-        page = browser.new_page()
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", check)
-        yield page
-    assert problems == []
-
-
-def tab_to(page, text):
-    for _ in range(40):
-        page.keyboard.press("Tab")
-        if text in page.evaluate("document.activeElement.textContent"):
-            assert page.evaluate("getComputedStyle(document.activeElement).outlineStyle") != "none"
-            return
-    pytest.fail(f"no key reaches {text!r}")
 
 
 @contextmanager
@@ -50,12 +18,6 @@ def two_seconds_after(page):
     for _ in range(20):
         page.clock.run_for(100)
         page.wait_for_timeout(20)
-
-
-def shows_as_text(page, what):
-    expect(page.locator("main")).to_contain_text(MARKUP.format(what), use_inner_text=True)
-    assert page.locator("#planted, main img").count() == 0
-    assert page.title() != "ran"
 
 
 def test_the_keyboard_leads_from_the_overview_to_an_episodes_evidence(project, page):

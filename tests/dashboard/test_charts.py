@@ -30,7 +30,7 @@ def test_anytime_curves_and_budget_scaling(project):
     run = ("run", project.task(), *project.local(CLIMBER), "-n", 2)
     project.cli(*run, "--max-evals", 3, "--tag", "size=large")
     project.cli(*run, "--max-evals", 2, "--tag", "size=small")
-    expected = [(None, 1, 1), (3.5, 2, 5), (7, 5, 9)]
+    expected = [(0.5, 0, 1), (3.5, 2, 5), (7, 5, 9)]
     with viewing(project) as dashboard:
         for axis, step in {"submissions": 1, "tokens": 100, "dollars": 0.5}.items():
             [chart] = dashboard.get(f"curves?x={axis}&tag=size=large").charts
@@ -53,8 +53,8 @@ def test_a_leaderboard_row_leads_to_its_own_episodes(project):
         project.cli("run", project.task(), *project.local(f"submit({score})", f"a{score}"))
     by_reward = project.column("SELECT episode_id FROM episodes ORDER BY reward DESC")
     with viewing(project) as dashboard:
-        links = re.findall(r'href="(episodes\?cohort=\d+)"', dashboard.get().text)
-        lists = [dashboard.get(link) for link in links]
+        links = re.findall(r'href="(episodes\?cohort=\d+[^"]*)"', dashboard.get().text)
+        lists = [dashboard.get(link.replace("&amp;", "&")) for link in links]
     assert [[id_ for id_ in by_reward if id_ in page.text] for page in lists] == [
         [id_] for id_ in by_reward
     ]

@@ -94,9 +94,7 @@ def test_an_altered_bundle_is_not_shown_as_verified(project):
     forgery = Forgery(BUNDLE)
     forgery.members[forgery.blob_with("learnt")] += b"!"
     forged = forgery.save(project.root / "file.zip")
-    [step] = project.rows("sql", "FROM episodes WHERE position = 0", "--lab", BUNDLE)
-    with viewing(project, forged) as dashboard:
-        assert "Does not verify" in dashboard.get(f"proof?id={step['episode_id']}").words
+    project.error("view", forged, code=1)
     project.error("report", "--format", "html", "--lab", forged, code=1)
 
     forgery = Forgery(BUNDLE)

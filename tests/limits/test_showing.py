@@ -18,13 +18,14 @@ from scoreledger.cli.render.progress import RunningEpisode
 from scoreledger.dashboard import html_report
 from scoreledger.dashboard.chart_data import thinned
 from scoreledger.dashboard.page_context import Page, Route
-from scoreledger.dashboard.pages import curves, episode, overview, submission
+from scoreledger.dashboard.pages import curves, episode, leaderboards, overview, submission
 from scoreledger.dashboard.pages.episode_timeline import abridged_timelines, in_words
 from scoreledger.dashboard.render import PAGES
 from scoreledger.judge.audit.findings import Comparison, Finding
 from scoreledger.lab.reader import Source
 from scoreledger.projections.database import Database
 from scoreledger.projections.query_result import Rows
+from scoreledger.projections.ranking import rankings, standings
 from scoreledger.projections.selection import Selection
 from tests.limits.table import lower, row
 from tests.support.golden import unpack_lab
@@ -75,6 +76,7 @@ def test_series(database, monkeypatch, limit):
 
 @row("Points of a curve")
 def test_points(limit):
+    assert limit == curves.MOST_POINTS
     kept = thinned(range(limit + 1))
     assert (len(kept), kept[0], kept[-1]) == (limit, 0, limit)
 
@@ -88,8 +90,8 @@ def test_dots(database, searched, monkeypatch, limit):
 
 @row("Rows of a leaderboard")
 def test_standings(database, limit):
-    board = overview._leaderboards(database, Selection())[0]
-    shown = overview._board_context(board._replace(standings=board.standings[:1] * (limit + 1)))
+    board, *_ = standings(database, rankings(database, Selection()))
+    shown = leaderboards.leaderboard(board._replace(rows=board.rows[:1] * (limit + 1)))
     assert (len(shown["rows"]), shown["left_out"]) == (limit, 1)
 
 
@@ -97,7 +99,7 @@ def test_standings(database, limit):
 def test_running_episodes(database, monkeypatch, limit):
     totals, listing = overview._totals, overview.episode_rows
     monkeypatch.setattr(overview, "_totals", lambda *given: totals(*given) | {"running": 1})
-    monkeypatch.setattr(overview, "episode_rows", lambda a, b, _, span: listing(a, b, {}, span))
+    monkeypatch.setattr(overview, "episode_rows", lambda a, b, _, span: listing(a, b, [], span))
     lower(monkeypatch, overview, "_MOST_RUNNING", limit, 2)
     assert len(page(database, "overview")["running"]) == 2
 
@@ -144,8 +146,8 @@ def test_contents(limit):
 @row("Lines compared with the submission before")
 def test_differences(limit):
     def last_line(count):
-        rest = "".join(f"{n}\n" for n in range(count - 1))
-        before, after = (submission.readable(f"{first}\n{rest}".encode()) for first in "ab")
+        rest = "".join(f"{n}\n" for n in range(count - 2))
+        before, after = (submission.readable(f"{end}\n{rest}{end}".encode()) for end in "ab")
         return submission.difference(before, after)[-1].text
 
     assert last_line(limit) != last_line(limit + 1) == "the rest is not compared"

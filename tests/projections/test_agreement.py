@@ -127,7 +127,10 @@ def test_every_view_of_a_log_gives_the_same_counts(planned, is_live, data):
         )
         assert [status[name] for name in COUNTS] == [counts[name] for name in COUNTS]
 
-    boards = [row for board in page["boards"] for row in board["rows"]]
+    # A headline is also listed where it shares only some of its tasks.
+    listed = [row for board in page["boards"] for row in board["rows"]]
+    listed.sort(key=lambda row: row["episodes"])
+    boards = list({row["headline_id"]: row for row in listed}.values())
     tops = headlines(database, Selection()).records()
     for shown in (tops, boards):
         assert sorted((one["sweep"], one["agent"]) for one in shown) == sorted(arms)

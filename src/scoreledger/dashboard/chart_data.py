@@ -1,17 +1,18 @@
 """Charts as data. assets/charts.js draws them, and a template gives their numbers as a table."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 
+from scoreledger.projections.database import Database
 from scoreledger.projections.query_result import Record
-from scoreledger.projections.report import AGENT_SETUP, BUDGET
+from scoreledger.projections.report import AGENT_SETUP
 
 MOST_SERIES = 12
 MOST_POINTS = 300
 PANELS_PER_PAGE = (6, 48)  # in the dashboard, and in a report
-_IDENTITY = (*AGENT_SETUP, "agent_version", "split", "position")
 
 type Numbers = Sequence[float | None]
 
@@ -25,6 +26,7 @@ class Series(msgspec.Struct, omit_defaults=True):
     low: Numbers = ()
     high: Numbers = ()
     note: str = ""
+    of_points: int = 0  # how many it had before it was thinned
 
 
 class Chart(msgspec.Struct, omit_defaults=True):
@@ -32,7 +34,8 @@ class Chart(msgspec.Struct, omit_defaults=True):
     y_title: str
     series: list[Series]
     is_log: bool = False
-    is_whole: bool = False  # whether x counts something
+    # A duration is in seconds, and is drawn in a unit that suits it. A date is in Unix seconds.
+    x_kind: Literal["number", "count", "duration", "date"] = "number"
     ticks: Sequence[tuple[float, str]] = ()
     marks: Sequence[tuple[float, str]] = ()
 
@@ -42,29 +45,30 @@ class Chart(msgspec.Struct, omit_defaults=True):
 
 
 class Styles:
-    """An agent keeps its style in every chart of a page, whatever it is called there."""
+    """An agent has one style on every page and under every filter: its place among the lab's."""
 
-    def __init__(self) -> None:
-        self._known: dict[str, int] = {}
+    def __init__(self, database: Database) -> None:
+        agents = database.rows(f"""
+            SELECT {", ".join(AGENT_SETUP)} FROM log.results GROUP BY ALL ORDER BY min(plan_rank)
+        """)
+        self._agents = {_agent(one): number for number, one in enumerate(agents.records())}
+        self._others: dict[tuple[str, int], int] = {}
 
     def of(self, records: Sequence[Record]) -> list[int]:
-        """For the series of one chart. A budget tells series apart only where an agent has several
-        there, since it otherwise differs from task to task."""
-        agents = [ascii([one[name] for name in _IDENTITY]) for one in records]
-        keys = [
-            ascii([agent, one["history"], *(one[name] for name in BUDGET)])
-            if agents.count(agent) > 1
-            else agent
-            for agent, one in zip(agents, records, strict=True)
-        ]
-        return [self._known.setdefault(key, len(self._known)) for key in keys]
+        """For the series of one chart. An agent's further series get styles that no agent has."""
+        seen, styles = Counter[str](), []
+        for agent in map(_agent, records):
+            style = self._agents[agent]
+            if seen[agent]:
+                unused = len(self._agents) + len(self._others)
+                style = self._others.setdefault((agent, seen[agent]), unused)
+            seen[agent] += 1
+            styles.append(style)
+        return styles
 
 
-def time_unit(longest: float) -> tuple[float, str]:
-    """A unit for an axis that runs to `longest` seconds: its length in seconds, and its name."""
-    if longest >= 3 * 3600:
-        return 3600, "hours"
-    return (60, "minutes") if longest >= 300 else (1, "seconds")
+def _agent(record: Record) -> str:
+    return ascii([record[name] for name in AGENT_SETUP])
 
 
 def thinned[T](points: Sequence[T], most: int = MOST_POINTS) -> list[T]:

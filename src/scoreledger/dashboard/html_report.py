@@ -11,6 +11,7 @@ from markupsafe import Markup
 from msgspec.structs import replace
 
 from scoreledger.api.episode_payloads import EpisodeReader
+from scoreledger.api.score_basis import score_basis, verify_if_bundle
 from scoreledger.api.score_card import audit_instructions
 from scoreledger.dashboard.page_context import Axis, Context, Page, Route, lab_name
 from scoreledger.dashboard.pages import episode, submission
@@ -37,6 +38,7 @@ def html_report(source: Source, database: Database, home: Route) -> str:
     def page_at(route: Route) -> Page:
         return Page(database, route, home, anchors.get)
 
+    verify_if_bundle(source)
     ids = _notable_episodes(database, page_at(home).selection)
     timelines = abridged_timelines(database, ids, MOST_ENTRIES)
     submissions = _submissions_to_include(database, timelines)
@@ -53,8 +55,8 @@ def html_report(source: Source, database: Database, home: Route) -> str:
         anchors[route := replace(home, name="episode", id=id_)] = f"episode-{id_}"
         contexts[route] = episode.episode_context(details, timelines[id_], most_chars)
     for one in submissions:
-        route = replace(home, name="submission", id=one["episode_id"], event=one["index"])
-        anchors[route] = f"submission-{one['episode_id']}-{one['index']}"
+        route = replace(home, name="submission", id=one["episode_id"], event=one["seq"])
+        anchors[route] = f"submission-{one['episode_id']}-{one['seq']}"
         contexts[route] = submission.submission_context(database, one, payloads.contents)
 
     pages = [
@@ -66,7 +68,8 @@ def html_report(source: Source, database: Database, home: Route) -> str:
         "report",
         _assets(has_charts)
         | {"lab": lab_name(source), "page": page_at(home), "pages": pages, "n_episodes": len(ids)}
-        | {"audit": audit_instructions(source, page_at(home).report, payloads)},
+        | {"audit": audit_instructions(source, page_at(home).report, payloads)}
+        | {"basis": score_basis(source, page_at(home).report)},
     )
 
 
@@ -104,6 +107,8 @@ def _has_content(route: Route, context: Context) -> bool:
             return any(panel["chart"].series for panel in context["panels"])
         case "budgets" | "streams":
             return bool(context["pager"].total)
+        case "spend":
+            return bool(context["over_time"])
         case "projections":
             return bool(context["tables"] or context["problems"])
     return True
@@ -115,15 +120,15 @@ def _submissions_to_include(database: Database, timelines: dict[str, Timeline]) 
     for id_, timeline in timelines.items():
         shown = [row for row in timeline.entries[::-1] if row["kind"] == "submission"]
         shown.sort(key=lambda row: not row["is_rise"])
-        ranks |= {(id_, row["index"]): rank for rank, row in enumerate(shown)}
+        ranks |= {(id_, row["seq"]): rank for rank, row in enumerate(shown)}
     wanted = sorted(ranks, key=ranks.__getitem__)[:MOST_SUBMISSIONS]
     if not wanted:
         return []
     # An id on the log is hexadecimal, so it is safe within quotes.
     rows = submission.submission_rows(
-        database, timelines, f"(episode_id, index) IN (VALUES {', '.join(map(str, wanted))})"
+        database, timelines, f"(episode_id, seq) IN (VALUES {', '.join(map(str, wanted))})"
     )
-    rows.sort(key=lambda row: ranks[row["episode_id"], row["index"]])
+    rows.sort(key=lambda row: ranks[row["episode_id"], row["seq"]])
     room, kept = _SUBMISSION_BYTES, []
     for row in rows:
         if (cost := row["size"] if row["size"] <= _MOST_BYTES_OF_ONE else 0) <= room:

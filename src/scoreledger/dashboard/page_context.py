@@ -29,6 +29,7 @@ SECTIONS = {
     "curves": "Anytime",
     "budgets": "Budgets",
     "streams": "Streams",
+    "spend": "Spend",
     "failures": "Failures",
     "episodes": "Episodes",
     "projections": "Projections",
@@ -47,6 +48,8 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True):
     x: Axis = "time"
     scale: Literal["linear", "log"] = "linear"
     cohort: str | None = None  # the headline_id of a leaderboard's row
+    board: str | None = None  # the id of that leaderboard's ranking
+    q: Annotated[str, msgspec.Meta(max_length=1000)] | None = None  # what to search for
     task: str | None = None
     agent: str | None = None
     model: str | None = None
@@ -54,7 +57,7 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True):
     status: str | None = None
     table: str | None = None
     id: str | None = None
-    event: Annotated[int, msgspec.Meta(ge=0, le=10**12)] | None = None
+    event: Annotated[int, msgspec.Meta(ge=0, le=10**12)] | None = None  # its `seq`
     kind: Kind | None = None
     order: Literal["newest", "oldest"] = "newest"
 
@@ -112,6 +115,10 @@ class Page:
     def is_live(self) -> bool:
         return self.home is None
 
+    @property
+    def is_filtered(self) -> bool:
+        return bool(self.route.sweep or self.route.tag)
+
     @cached_property
     def selection(self) -> Selection:
         return select(self.database, self.route.sweep, self.route.tag, self.route.by)
@@ -147,7 +154,7 @@ class Page:
 
     def here(self, **changes: Any) -> str | None:
         """The address of this page with other parameters, by default at its first items."""
-        return self._address(replace(self.route, **{"page": 1} | changes))
+        return self._address(replace(self.route, **{"page": 1, "event": None} | changes))
 
     def _address(self, route: Route) -> str | None:
         if self.is_live:
@@ -168,3 +175,8 @@ def lab_argument(source: Source) -> str:
         return shlex.quote(source.place.location)
     place = source.place if isinstance(source.place, Path) else source.place.root
     return shlex.quote(min(str(place), os.path.relpath(place), key=len))
+
+
+def view_command(source: Source) -> str:
+    key = "" if source.key is None else f" --key {source.key}"
+    return f"scoreledger view --lab {lab_argument(source)}{key}"

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
@@ -13,9 +14,8 @@ from markupsafe import Markup
 
 from scoreledger import text
 from scoreledger.api import display_names
-from scoreledger.dashboard.chart_data import thinned
 from scoreledger.dashboard.page_context import SECTIONS, Context, Page
-from scoreledger.dashboard.pages import budgets, curves, lists, overview, streams
+from scoreledger.dashboard.pages import budgets, curves, lists, overview, spend, streams
 from scoreledger.ledger.fold.lookup import short
 
 PAGES: dict[str, Callable[[Page], Context]] = {
@@ -23,6 +23,7 @@ PAGES: dict[str, Callable[[Page], Context]] = {
     "curves": curves.curves,
     "budgets": budgets.budgets,
     "streams": streams.streams,
+    "spend": spend.spend,
     "failures": lists.failures,
     "episodes": lists.episodes,
     "projections": lists.projections,
@@ -50,6 +51,15 @@ def _shown(value: Any) -> Any:
     return text.visible(value) if isinstance(value, str) else "" if value is None else value
 
 
+def _exact(value: float) -> str:
+    """A place on an axis. Were it rounded, a row could claim a score before it was reached."""
+    return f"{value:,.9f}".rstrip("0").removesuffix(".")
+
+
+def _date(seconds: float) -> str:
+    return (datetime(1970, 1, 1) + timedelta(seconds=seconds)).isoformat(" ", "microseconds")
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -64,9 +74,9 @@ def _environment() -> Environment:
     helpers: list[Callable[..., Any]] = [
         *(text.score, text.dollars, text.compact, text.size, text.clipped),
         *(text.counted, text.duration, text.number, text.cell, text.listed, text.utc_time),
-        *(display_names.isolation, display_names.budget, short, thinned),
+        *(display_names.isolation, display_names.budget, short, _exact, _date),
     ]
-    environment.filters |= {helper.__name__: helper for helper in helpers}
+    environment.filters |= {helper.__name__.lstrip("_"): helper for helper in helpers}
     environment.filters |= {
         "commas": "{:,}".format,
         "key": lambda value: sha256(ascii(value).encode()).hexdigest()[:12],

@@ -15,6 +15,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from scoreledger.api.episode_payloads import EpisodeReader
+from scoreledger.api.reports import Report
+from scoreledger.api.score_basis import VerifiedTables, score_basis
 from scoreledger.dashboard.page_context import (
     SECTIONS,
     Context,
@@ -22,12 +24,14 @@ from scoreledger.dashboard.page_context import (
     Route,
     lab_argument,
     lab_name,
+    view_command,
 )
 from scoreledger.dashboard.pages import episode, submission
 from scoreledger.dashboard.render import CONTENT_POLICY, PAGES, asset, render
-from scoreledger.errors import InputError, ScoreledgerError, system_error
+from scoreledger.errors import InputError, ScoreledgerError, VerificationError, system_error
 from scoreledger.ledger.fold.lookup import find_episode, short
-from scoreledger.projections.database import Database, DatabaseWatcher
+from scoreledger.projections.database import Database
+from scoreledger.projections.selection import Selection
 
 HOST = "127.0.0.1"
 _OWN_NAMES = (HOST, "localhost", "[::1]")
@@ -51,7 +55,7 @@ _HEADERS = {
 
 
 class _Handlers:
-    def __init__(self, watcher: DatabaseWatcher) -> None:
+    def __init__(self, watcher: VerifiedTables) -> None:
         self._watcher, self._source = watcher, watcher.source
         self._lock = threading.Lock()  # the tables have one connection
 
@@ -76,8 +80,8 @@ class _Handlers:
                 "payloads": payloads,
                 "is_covered": reader.end <= payloads.anchor.checkpoint.size,
             }
-        except ScoreledgerError as error:
-            context["problem"] = str(error)
+        except (ScoreledgerError, OSError) as error:
+            context |= {"problem": str(error), "is_damaged": isinstance(error, VerificationError)}
         return web.Response(text=render("proof", context), content_type="text/html")
 
     async def download(self, request: web.Request) -> web.Response:
@@ -140,8 +144,20 @@ class _Handlers:
         return {
             "page": page,
             "title": title,
+            "basis": score_basis(self._source, _in_view(page), self._watcher.audited),
+            "command": view_command(self._source),
             "content": render(route.name, context | {"page": page}),
         }
+
+
+def _in_view(page: Page) -> Report:
+    """The episodes that a page is of."""
+    if page.route.name in PAGES:
+        return page.report
+    named = filter(None, [page.route.id])
+    return Report(
+        page.database, Selection({find_episode(page.database.state, id_) for id_ in named})
+    )
 
 
 def _status(error: Exception) -> int:
@@ -216,7 +232,9 @@ def listen(port: int) -> socket.socket:
 
 
 async def serve(
-    watcher: DatabaseWatcher, listener: socket.socket, announce: Callable[[str], None]
+    watcher: VerifiedTables,
+    listener: socket.socket,
+    announce: Callable[[str], None],
 ) -> None:
     """Until SIGINT or SIGTERM."""
     login, handlers = _Login(listener.getsockname()[1]), _Handlers(watcher)

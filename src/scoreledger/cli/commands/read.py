@@ -336,6 +336,13 @@ def view(
     # Accepted and ignored, since the address always has a token.
     _always_secret: Annotated[bool, typer.Option("--secret", hidden=True)] = False,
     trusted: o.Key = None,
+    audit: Annotated[
+        bool, typer.Option("--audit", help="Recompute the scores first, and show how many match.")
+    ] = False,
+    replay: Annotated[
+        bool, typer.Option("--replay", help="As --audit, and replay the agents too.")
+    ] = False,
+    allow_network: o.AllowNetwork = False,
     reward: o.Reward = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
@@ -343,19 +350,19 @@ def view(
 
     Examples:
       scoreledger view
-      scoreledger view scores.zip --key lab.key --no-open
+      scoreledger view scores.zip --key lab.key --audit --no-open
     """
     import asyncio
     import tempfile
     import threading
 
+    from scoreledger.api.score_basis import VerifiedTables, audited_gradings
     from scoreledger.api.verify import open_source
     from scoreledger.dashboard.server import listen, serve
-    from scoreledger.projections.database import DatabaseWatcher
 
     if bundle is not None and not os.path.exists(bundle):
         raise InputError(f"there is no file {bundle}: name a bundle that `export` wrote")
-    watcher = DatabaseWatcher(open_source(bundle or lab, trusted, None), reward)
+    watcher = VerifiedTables(open_source(bundle or lab, trusted, None), reward)
 
     def announce(url: str) -> None:
         print(url, flush=True)
@@ -371,6 +378,12 @@ def view(
                 say(f"there is no lab at {lab} yet: waiting for one")
         finally:
             waiting.cancel()
+        if audit or replay:
+            from scoreledger.api.audit import audit as run_audit
+
+            say("auditing")
+            found = run_audit(watcher.source, replay=replay, allow_network=allow_network, note=say)
+            watcher.audited = audited_gradings(found)
         asyncio.run(serve(watcher, listener, announce))
 
 

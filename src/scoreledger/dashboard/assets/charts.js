@@ -14,9 +14,25 @@ function chartDrawer(loadPlotly) {
   const asText = (words) => words.replace(/[&<>%]/g, (sign) => `&#${sign.charCodeAt(0)};`);
   const brief = (value) => (value == null ? "none" : String(Number(value.toPrecision(6))));
 
+  // Puts durations in a unit that suits them.
+  function inUnits(chart) {
+    if (chart.x_kind !== "duration") return chart;
+    const longest = Math.max(...chart.series.map((series) => series.x.at(-1)));
+    const [unit, name] = longest >= 3 * 3600 ? [3600, "hours"] : longest >= 300 ? [60, "minutes"] : [1, "seconds"];
+    return {
+      ...chart,
+      x_title: `${chart.x_title} (${name})`,
+      series: chart.series.map((series) => ({ ...series, x: series.x.map((at) => at / unit) })),
+      marks: chart.marks?.map(([at, words]) => [at / unit, words]),
+    };
+  }
+
+  // With no zone, which Plotly would not read.
+  const asDate = (seconds) => new Date(seconds * 1000).toISOString().replace("T", " ").slice(0, -1);
+
   // Moves each series a little aside, so that error bars do not hide one another.
   function dodged(chart, series) {
-    const barred = chart.series.filter((one) => one.shape === "line" && one.low);
+    const barred = chart.series.filter((one) => one.shape === "line" && one.low && one.x.length > 1);
     if (!barred.includes(series)) return series.x;
     const [onto, back] = chart.is_log ? [Math.log, Math.exp] : [Number, Number];
     const places = [...new Set(barred.flatMap((one) => one.x))].map(onto).sort((a, b) => a - b);
@@ -26,13 +42,15 @@ function chartDrawer(loadPlotly) {
   }
 
   function tracesOf(chart, series) {
-    const { x, y, low, high, shape } = series;
+    const { y, low, high, shape } = series;
+    const isDated = chart.x_kind === "date";
+    const x = isDated ? series.x.map(asDate) : series.x;
     const color = variable(`--series-${series.style % COLOURS}`);
     const isSteps = shape === "steps";
     const name = asText(series.name.length > 60 ? `${series.name.slice(0, 60)}…` : series.name);
     const spread = (i) => (low?.[i] == null ? "" : ` (${brief(low[i])} to ${brief(high[i])})`);
     const main = {
-      x: dodged(chart, series),
+      x: isDated ? x : dodged(chart, series),
       y,
       mode: shape === "dots" ? "markers" : "lines+markers",
       line: { color, width: 2, shape: isSteps ? "hv" : "linear", dash: DASHES[series.style % DASHES.length] },
@@ -44,7 +62,7 @@ function chartDrawer(loadPlotly) {
         line: { width: 0 },
       },
       cliponaxis: true,
-      text: x.map((_, i) => `${name}<br>${brief(y[i])}${spread(i)}, at ${brief(x[i])}`),
+      text: x.map((_, i) => `${name}<br>${brief(y[i])}${spread(i)}, at ${isDated ? x[i].slice(0, 19) : brief(x[i])}`),
       hoverinfo: "text",
     };
     if (!low) return [main];
@@ -69,19 +87,21 @@ function chartDrawer(loadPlotly) {
     });
     const xaxis = { ...axis(chart.x_title), type: chart.is_log ? "log" : "linear", showline: true, linecolor: variable("--line") };
     const furthest = Math.max(...chart.series.flatMap((series) => series.x.slice(-1)));
-    if (chart.ticks?.length) {
+    if (chart.x_kind === "date") {
+      xaxis.type = "date";
+    } else if (chart.ticks?.length) {
       xaxis.tickvals = chart.ticks.map(([at]) => at);
       xaxis.ticktext = chart.ticks.map(([, words]) => asText(words));
     } else if (chart.is_log) {
       xaxis.minorloglabels = "complete";
     } else {
       xaxis.rangemode = "tozero";
-      if (chart.is_whole && furthest < 8) xaxis.dtick = 1;
+      if (chart.x_kind === "count" && furthest < 8) xaxis.dtick = 1;
     }
     const marks = chart.marks ?? [];
     return {
       xaxis,
-      yaxis: axis(chart.y_title),
+      yaxis: { ...axis(chart.y_title), rangemode: chart.x_kind === "date" ? "tozero" : "normal" },
       font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: variable("--soft") },
       paper_bgcolor: variable("--card"),
       plot_bgcolor: variable("--card"),
@@ -106,7 +126,7 @@ function chartDrawer(loadPlotly) {
     const state = JSON.stringify([plot.dataset.chart, shown, variable("--card"), plot.clientWidth, plot.clientHeight]);
     if (!plot.clientWidth || drawnAs.get(plot) === state) return;
     drawnAs.set(plot, state);
-    const chart = JSON.parse(plot.dataset.chart);
+    const chart = inUnits(JSON.parse(plot.dataset.chart));
     const layout = { ...layoutOf(chart), width: plot.clientWidth, height: plot.clientHeight };
     await Plotly.react(plot, chart.series.filter((_, i) => shown[i]).flatMap((series) => tracesOf(chart, series)), layout, {
       displaylogo: false,

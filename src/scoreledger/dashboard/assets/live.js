@@ -4,6 +4,8 @@
 const POLL_MS = 300;
 const RETRY_MS = 2000;
 const READERS_OWN = ["open", "aria-pressed"];
+const NOT_CHECKED = `<p class="verdict unknown">Not checked</p><p>The dashboard does not answer.</p>
+  <button type="button">Check again</button>`;
 
 const drawCharts = chartDrawer(
   () =>
@@ -55,7 +57,8 @@ async function prove(again = false) {
   if (!box || (provedAs === box.dataset.status && box.querySelector(".verdict") && !again)) return;
   provedAs = box.dataset.status;
   const hadFocus = box.contains(document.activeElement);
-  box.innerHTML = await (await fetch(box.dataset.proof)).text();
+  const reply = await fetch(box.dataset.proof).catch(() => null);
+  box.innerHTML = (reply?.ok && (await reply.text().catch(() => null))) || NOT_CHECKED;
   if (hadFocus) box.querySelector("button").focus();
 }
 
@@ -94,6 +97,8 @@ document.addEventListener("formdata", ({ formData }) => {
   for (const name of new Set(formData.keys())) formData.delete(name);
   for (const pair of chosen) formData.append(...pair);
 });
+// A page that Back brings from the browser's memory still has what was chosen in order to leave it.
+addEventListener("pageshow", () => [...document.forms].forEach((form) => form.reset()));
 tell("live");
 prove();
 setTimeout(follow, POLL_MS);

@@ -15,7 +15,7 @@ _SCALED = """
     CREATE OR REPLACE TEMP TABLE _scaled AS
     WITH varied AS (
         SELECT *, hash(contender, split) AS series
-        FROM _groups WHERE counts AND stream IS NULL
+        FROM _groups WHERE fork_of IS NULL AND NOT superseded AND stream IS NULL
         QUALIFY count(DISTINCT budget) OVER (PARTITION BY problem, series) > 1
     ),
     -- A mean over tasks takes only those that every series has scored under every budget.
@@ -50,7 +50,7 @@ def budgets(page: Page) -> Context:
     every = [list(one) for _, one in groupby(found, lambda point: point["panel"])]
     titles = display_names.task_names([points[0] for points in every])
     shown, pager = page.paginate(list(zip(every, titles, strict=True)), PANELS_PER_PAGE, "chart")
-    styles = Styles()
+    styles = Styles(page.database)
     return {"panels": [_panel_context(*one, styles) for one in shown], "pager": pager}
 
 

@@ -1,57 +1,34 @@
 """The page of anytime curves: the best score so far, with its spread over a group's attempts."""
 
-import math
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from scoreledger import text
 from scoreledger.api import display_names
 from scoreledger.dashboard.chart_data import (
+    MOST_POINTS,
     MOST_SERIES,
     PANELS_PER_PAGE,
     Chart,
     Series,
     Styles,
-    thinned,
-    time_unit,
 )
 from scoreledger.dashboard.page_context import Axis, Context, Page
 from scoreledger.projections.database import Database
 from scoreledger.projections.query_result import Record
 from scoreledger.projections.report import GROUP_LABELS, make_groups
+from scoreledger.projections.spend import TRY_TOTALS, usage_so_far
 
-_AXIS_TITLES = {"submissions": "Submissions", "tokens": "Tokens used", "dollars": "Dollars spent"}
-_USED = {
-    "time": "used_sec",
-    "submissions": "used_n_submissions",
-    "tokens": "used_n_total_tokens",
-    "dollars": "used_cost_usd",
+_TITLES = {
+    "time": "Budget used",
+    "submissions": "Submissions",
+    "tokens": "Tokens used",
+    "dollars": "Dollars spent",
 }
-_REPORTED = {
-    "tokens": """
-        list_sum([(body ->> '$.usage.n_input_tokens')::DOUBLE,
-            (body ->> '$.usage.n_output_tokens')::DOUBLE])
-    """,
-    "dollars": "(body ->> '$.usage.cost_usd')::DOUBLE",
-}
+_USED = dict([("time", "used_sec"), ("submissions", "used_n_submissions"), *TRY_TOTALS.items()])
 _PANEL = "hash(problem, stream)"
-_IS_KNOWN = "(status <> 'finished' OR reward IS NOT NULL)"
-
-
-class _Curve(NamedTuple):
-    group: Record
-    x: list[float]
-    mean: list[float | None]  # None until every attempt that ever scores has done so
-    low: list[float]
-    high: list[float]
-    attempts: int
-
-
-class _Attempt(NamedTuple):
-    x: list[float]
-    best: list[float]
+_IS_UNFINISHED = "status IN ('running', 'interrupted')"
+_IS_KNOWN = f"(reward IS NOT NULL OR {_IS_UNFINISHED})"
 
 
 def curves(page: Page) -> Context:
@@ -61,8 +38,8 @@ def curves(page: Page) -> Context:
         panel["title"] = title + (f", in the stream {panel['stream']}" if panel["stream"] else "")
     chosen = [one for one in every if page.route.task in (None, one["task"])]
     panels, pager = page.paginate(chosen, PANELS_PER_PAGE, "task")
-    styles = Styles()
-    found = _anytime_curves(page.database, [one["panel"] for one in panels], page.route.x)
+    styles = Styles(page.database)
+    found = _groups_with_curves(page.database, [one["panel"] for one in panels], page.route.x)
     return {
         "panels": [
             one | _panel_context(found[one["panel"]], page.route.x, page.route.scale, styles)
@@ -73,77 +50,79 @@ def curves(page: Page) -> Context:
     }
 
 
-def _panel_context(found: list[_Curve], axis: Axis, scale: str, styles: Styles) -> Context:
-    unit, unit_name = time_unit(max((one.x[-1] for one in found if one.x), default=0))
-    unit = unit if axis == "time" else 1
+def _panel_context(groups: list[Record], axis: Axis, scale: str, styles: Styles) -> Context:
     series, missing = [], []
-    groups = [one.group for one in found]
-    for curve, name, style in zip(
-        found, display_names.series_names(groups), styles.of(groups), strict=True
-    ):
-        group = curve.group
-        if not curve.x:
+    named = zip(groups, display_names.series_names(groups), styles.of(groups), strict=True)
+    for group, name, style in named:
+        if not (curve := group["curve"]):
             missing.append(name)
             continue
         note = text.counted(group["episodes"], "attempt")
-        note = f"{curve.attempts} of {note}" if curve.attempts < group["episodes"] else note
-        note += f", {group['unfinished']} unfinished" if group["unfinished"] else ""
-        x = [one / unit for one in curve.x]
-        low, high = (curve.low, curve.high) if curve.attempts > 1 else ([], [])
-        series.append(Series(name, style, "steps", x, curve.mean, low, high, note))
-    x_title = _AXIS_TITLES.get(axis, f"Budget used ({unit_name})")
-    is_log, is_whole = scale == "log", axis == "submissions"
-    chart = Chart(x_title, "Best score so far", series[:MOST_SERIES], is_log, is_whole)
+        note = f"{curve['attempts']:,} of {note}" if curve["attempts"] < group["episodes"] else note
+        for what in ("unfinished", "excluded"):
+            note += f", {group[what]:,} {what}" if group[what] else ""
+        low, high = (curve["low"], curve["high"]) if curve["attempts"] > 1 else ((), ())
+        x, y = curve["x"], curve["mean"]
+        series.append(Series(name, style, "steps", x, y, low, high, note, curve["times"]))
+    chart = Chart(_TITLES[axis], "Best score so far", series[:MOST_SERIES], scale == "log")
+    chart.x_kind = "duration" if axis == "time" else "number" if axis == "dollars" else "count"
     return {"chart": chart, "missing": missing, "left_out": len(series[MOST_SERIES:])}
 
 
 def _panels(database: Database) -> list[Record]:
-    """Each version of a task in `_groups` that has a score to draw. A stream's are apart."""
+    """Each version of a task in `_groups` that takes submissions. A stream's are apart."""
     return database.rows(f"""
         SELECT {_PANEL} AS panel, task, task_digest, regraded_by, stream
-        FROM _groups WHERE counts AND {_IS_KNOWN} AND best IS NOT NULL
+        FROM _groups WHERE counts AND {_IS_KNOWN} AND (best IS NOT NULL OR evidence = 'judged')
         GROUP BY ALL ORDER BY stream NULLS FIRST, task, min(planned_at)
     """).records()
 
 
-def _anytime_curves(
+def _groups_with_curves(
     database: Database, panels: Sequence[int], axis: Axis
-) -> dict[int, list[_Curve]]:
-    """By panel. A group none of whose attempts can be placed on the axis has no points."""
-    chosen = f"FROM _groups WHERE counts AND list_contains({list(panels)}::UBIGINT[], {_PANEL})"
+) -> dict[int, list[Record]]:
+    """By panel. A group's `curve` is None if its attempts cannot be placed on the axis."""
+    chosen = f"""
+        FROM _groups JOIN (SELECT episode_id, lowest_reward FROM log.outcomes) USING (episode_id)
+        WHERE fork_of IS NULL AND NOT superseded
+            AND list_contains({list(panels)}::UBIGINT[], {_PANEL})
+    """
     groups = database.rows(f"""
         SELECT {_PANEL} AS panel, grp, {GROUP_LABELS}, count(*) AS episodes,
-            count(*) FILTER (status IN ('running', 'interrupted')) AS unfinished,
-            max({_USED[axis]})::DOUBLE AS used,
-            list(reward) FILTER (best IS NULL AND reward IS NOT NULL) AS scoreless
+            count(*) FILTER ({_IS_UNFINISHED}) AS unfinished,
+            count(*) FILTER (excluded) AS excluded, min(lowest_reward) AS lowest_reward
         {chosen} GROUP BY panel, grp ORDER BY agent, model, position, min(planned_at)
     """).records()
-    attempts = defaultdict[int, list[_Attempt]](list)
-    for grp, x, best in database.rows(_rises(f"{chosen} AND {_IS_KNOWN}", axis)).values:
-        attempts[grp].append(_Attempt(x, best))
-    curves = defaultdict[int, list[_Curve]](list)
+    _make_curve_rows(database, f"{chosen} AND {_IS_KNOWN}", axis)
+    curves: dict[int, Record] = {}
+    for lowest in {group["lowest_reward"] for group in groups}:
+        alike = [group["grp"] for group in groups if group["lowest_reward"] == lowest]
+        query = f"""
+            WITH alike AS (FROM _curve_rows WHERE list_contains({alike}::UBIGINT[], grp))
+            SELECT grp, any_value(attempts) AS attempts, any_value(times) AS times,
+                list(t ORDER BY t) AS x, list(mean ORDER BY t) AS mean,
+                list(low ORDER BY t) AS low, list(high ORDER BY t) AS high
+            FROM mean_curve('alike', time := 'x', before := '{lowest!r}'::DOUBLE,
+                points := {MOST_POINTS}, by := ['grp'])
+            GROUP BY grp
+        """
+        curves |= {one["grp"]: one for one in database.rows(database.with_metrics(query)).records()}
+    by_panel = defaultdict[int, list[Record]](list)
     for group in groups:
-        curves[group["panel"]].append(_curve(group, attempts[group["grp"]]))
-    return curves
+        by_panel[group["panel"]].append(group | {"curve": curves.get(group["grp"])})
+    return by_panel
 
 
-def _rises(chosen: str, axis: Axis) -> str:
-    """A query for where each attempt's best score rose."""
+def _make_curve_rows(database: Database, chosen: str, axis: Axis) -> None:
+    """The temporary table `_curve_rows`: where each attempt's best score rose, and for each attempt
+    a row with no score at the furthest that any of its group went."""
     placed = f"SELECT *, {'t' if axis == 'time' else 'n + 1'} AS x FROM rises"
-    if axis in _REPORTED:
+    if axis == "tokens" or axis == "dollars":
         placed = f"""
             WITH reports AS (
-                SELECT episode_id, time,
-                    sum(amount) OVER (PARTITION BY episode_id ORDER BY time) AS used
-                FROM (
-                    SELECT episode_id, try_number, time, type, {_REPORTED[axis]} AS amount
-                    FROM events
-                    WHERE type IN ('usage', 'model.reply')
-                        AND episode_id IN (SELECT episode_id {chosen})
-                )
-                JOIN chosen USING (episode_id)
-                WHERE amount IS NOT NULL AND try_number = tries - 1
-                    AND type = if(model_calls > 0, 'model.reply', 'usage')
+                SELECT episode_id, time, max(used) AS used
+                FROM ({usage_so_far("FROM chosen", axis)}) JOIN chosen USING (episode_id)
+                WHERE try_number = tries - 1 GROUP BY ALL
             )
             -- What was used before the first report is unknown, and at most what that says.
             SELECT rises.*, coalesce(used, first) AS x
@@ -152,33 +131,30 @@ def _rises(chosen: str, axis: Axis) -> str:
             JOIN (SELECT episode_id, min(used) AS first FROM reports GROUP BY ALL)
                 USING (episode_id)
         """
-    return f"""
-        WITH chosen AS (SELECT episode_id, grp, tries, model_calls {chosen}),
+    database.rows(f"""
+        CREATE OR REPLACE TEMP TABLE _curve_rows AS
+        WITH chosen AS (
+            SELECT episode_id, grp, tries, {_USED[axis]}::DOUBLE AS spent,
+                best IS NOT NULL AS scores
+            {chosen}
+                -- A reward that no submission earned has no place on a curve.
+                AND (scores OR reward IS NULL OR reward = lowest_reward)
+        ),
         rises AS (
             SELECT episode_id, grp, best, min(n) AS n, arg_min(t, n) AS t, arg_min(time, n) AS time
             FROM submissions JOIN chosen USING (episode_id)
             WHERE best IS NOT NULL
             GROUP BY ALL
+        ),
+        placed AS (SELECT episode_id, grp, x::DOUBLE AS x, best AS score FROM ({placed})),
+        -- Where no score can be placed, the attempts that have none would make the mean alone.
+        drawn AS (
+            SELECT *, episode_id IN (SELECT episode_id FROM placed) AS is_placed FROM chosen
+            WINDOW own AS (PARTITION BY grp)
+            QUALIFY is_placed
+                OR (NOT scores AND bool_or(is_placed) OVER own = bool_or(scores) OVER own)
         )
-        SELECT grp, list(x::DOUBLE ORDER BY n), list(best ORDER BY n)
-        FROM ({placed}) WHERE x IS NOT NULL GROUP BY episode_id, grp ORDER BY episode_id
-    """
-
-
-def _curve(group: Record, attempts: list[_Attempt]) -> _Curve:
-    """An attempt that has ended keeps its best, so a curve never falls."""
-    places = sorted({x for one in attempts for x in one.x})
-    # One that failed without a single score counts with its reward throughout.
-    attempts = [*attempts, *(_Attempt([0], [reward]) for reward in group["scoreless"] or ())]
-    curve = _Curve(group, [], [], [], [], len(attempts))
-    if places and (group["used"] or 0) > places[-1]:
-        places.append(group["used"])
-    all_scored_at = max((one.x[0] for one in attempts), default=None)
-    for x in sorted({*thinned(places), *filter(None, [all_scored_at])}):
-        bests = [one.best[at - 1] for one in attempts if (at := bisect_right(one.x, x))]
-        mean = math.fsum(best / len(bests) for best in bests)
-        curve.x.append(x)
-        curve.mean.append(mean if len(bests) == len(attempts) else None)
-        curve.low.append(min(bests))
-        curve.high.append(max(bests))
-    return curve
+        FROM placed
+        UNION ALL BY NAME
+        SELECT episode_id, grp, max(spent) OVER (PARTITION BY grp) AS x FROM drawn
+    """)

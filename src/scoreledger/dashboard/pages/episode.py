@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
-from scoreledger.dashboard.chart_data import Chart, Series, time_unit
+from scoreledger.dashboard.chart_data import Chart, Series
 from scoreledger.dashboard.page_context import Context, Page, Pager, lab_argument
 from scoreledger.dashboard.pages.episode_timeline import Timeline, in_words, timeline_page
 from scoreledger.lab.reader import Source
@@ -26,8 +26,10 @@ class EpisodeDetails(NamedTuple):
 
 def episode(page: Page, source: Source) -> Context:
     database, route = page.database, page.route
-    id_, span = find_episode(database.state, route.id or ""), page.span(100, 0)
-    timeline = timeline_page(database, id_, route.kind, span, newest_first=route.order == "newest")
+    id_, is_newest_first = find_episode(database.state, route.id or ""), route.order == "newest"
+    timeline, span = timeline_page(
+        database, id_, route.kind, page.span(100, 0), newest_first=is_newest_first, at=route.event
+    )
     audit = f"scoreledger audit {short(id_)} --lab {lab_argument(source)}"
     found = episode_context(episode_details(database, [id_])[id_], timeline, MOST_ENTRY_CHARS)
     return found | {"pager": Pager(span, timeline.total, "entry"), "audit": audit}
@@ -87,13 +89,11 @@ def _by_episode(database: Database, query: str) -> defaultdict[str, list[Record]
 
 
 def _chart(details: EpisodeDetails) -> Chart:
-    scores, used = details.scores, details.episode["used_sec"] or 0
-    end = max(used, scores[-1]["t"])
-    unit, unit_name = time_unit(end)
-    x, best = [one["t"] / unit for one in scores], [one["best"] for one in scores]
+    x, best, scores = ([one[name] for one in details.scores] for name in ("t", "best", "score"))
+    end = max(details.episode["used_sec"] or 0, x[-1])
     series = [
-        Series("Best so far", 0, "steps", [*x, end / unit], [*best, best[-1]]),
-        Series("Each submission", 1, "dots", x, [one["score"] for one in scores]),
+        Series("Best so far", 0, "steps", [*x, end], [*best, best[-1]]),
+        Series("Each submission", 1, "dots", x, scores),
     ]
-    marks = [(mark["t"] / unit, "interrupted") for mark in details.marks]
-    return Chart(f"Budget used ({unit_name})", "Score", series, marks=marks)
+    marks = [(mark["t"], "interrupted") for mark in details.marks]
+    return Chart("Budget used", "Score", series, x_kind="duration", marks=marks)

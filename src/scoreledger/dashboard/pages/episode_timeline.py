@@ -25,30 +25,51 @@ _CAUSES = {
 }
 _SPEAKERS = {"step.agent": "Agent", "step.user": "User", "step.system": "System"}
 _SUMMARY_FIELDS = ("message", "text", "error", "output", "arguments", "command", "status")
-_ENTRIES = """
-    WITH own AS (FROM log.events WHERE subject IN (FROM wanted) AND episode_id IS NOT NULL),
-    verdicts AS (
-        SELECT episode_id, try_number, (body ->> 'n')::BIGINT AS n, body AS verdict, notes,
-            (body ->> 'score')::DOUBLE AS score,
-            coalesce(score > coalesce(max(score) OVER earlier, '-inf'), false) AS is_rise
-        FROM own WHERE type = 'verdict'
-        WINDOW earlier AS (
-            PARTITION BY episode_id, try_number ORDER BY (body ->> 'n')::BIGINT
-            ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
-        )
+# Of the episodes in `wanted`. The table `submissions` has a last try's, after any regrade.
+VERDICTS = """
+    WITH last_tries AS (
+        SELECT episode_id, tries - 1 AS try_number
+        FROM log.results WHERE episode_id IN (FROM wanted)
     ),
+    judged AS (
+        SELECT episode_id, try_number, n, score, original_score, valid, error, reason, detail,
+            diagnostics
+        FROM submissions JOIN last_tries USING (episode_id)
+        WHERE episode_id IN (FROM wanted) AND valid IS NOT NULL
+
+        UNION ALL
+
+        SELECT episode_id, try_number, (body ->> 'n')::BIGINT, (body ->> 'score')::DOUBLE AS score,
+            score, (body ->> 'valid')::BOOLEAN, body ->> 'error', notes ->> 'reason',
+            notes ->> 'detail', notes -> 'diagnostics'
+        FROM events ANTI JOIN last_tries USING (episode_id, try_number)
+        WHERE type = 'verdict' AND episode_id IN (FROM wanted)
+    )
+    SELECT episode_id, try_number, n, to_json(judged) AS verdict,
+        coalesce(score > coalesce(max(score) OVER earlier, '-inf'), false) AS is_rise
+    FROM judged
+    WINDOW earlier AS (
+        PARTITION BY episode_id, try_number ORDER BY n
+        ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+    )
+"""
+_ENTRIES = f"""
+    WITH own AS (FROM log.events WHERE subject IN (FROM wanted) AND episode_id IS NOT NULL),
+    verdicts AS ({VERDICTS}),
     logged AS (
         SELECT episode_id, try_number, seq, index, time, type, body, notes,
             CASE type WHEN 'snapshot' THEN type WHEN 'model.reply' THEN 'call' ELSE 'milestone' END
-                AS kind
+                AS kind,
+            seq < max(seq) FILTER (type = 'regrade.graded')
+                OVER (PARTITION BY episode_id, try_number) AS is_overturned
         FROM own
         WHERE type NOT IN ('submission', 'verdict', 'regrade.verdict', 'clock', 'usage', 'trace')
             AND type <> 'model.request'
 
         UNION ALL BY NAME
 
-        SELECT episode_id, try_number, seq, index, time, type, body, verdicts.notes, verdict,
-            is_rise, 'submission' AS kind
+        SELECT episode_id, try_number, seq, index, time, type, body, verdict, is_rise,
+            'submission' AS kind
         FROM (SELECT *, (body ->> 'n')::BIGINT AS n FROM own WHERE type = 'submission')
         LEFT JOIN verdicts USING (episode_id, try_number, n)
 
@@ -97,14 +118,33 @@ class Entry(NamedTuple):
 
 
 def timeline_page(
-    database: Database, episode_id: str, kind: Kind | None, span: range, *, newest_first: bool
-) -> Timeline:
+    database: Database,
+    episode_id: str,
+    kind: Kind | None,
+    span: range,
+    *,
+    newest_first: bool,
+    at: int | None = None,
+) -> tuple[Timeline, range]:
+    """The entries in `span`, or in the span of that size which holds the event `at`."""
+    size = len(span)
+    found = f"min(place) FILTER (seq = {'NULL' if at is None else at}) OVER ()"
     rows = database.rows(f"""
         WITH wanted AS ({literals([episode_id])})
-        FROM ({_ENTRIES}) WHERE {"true" if kind is None else f"kind = '{kind}'"}
-        ORDER BY number {"DESC" if newest_first else ""} LIMIT {len(span)} OFFSET {span.start}
+        SELECT *, coalesce({found} // {size} * {size}, {span.start}) AS start
+        FROM (
+            SELECT * REPLACE (
+                row_number() OVER (ORDER BY number {"DESC" if newest_first else ""}) - 1 AS place
+            )
+            FROM ({_ENTRIES}) WHERE {"true" if kind is None else f"kind = '{kind}'"}
+        )
+        QUALIFY place - start BETWEEN 0 AND {size - 1}
+        ORDER BY place
     """).records()
-    return Timeline(rows, rows[0]["total" if kind is None else "of_kind"] if rows else 0)
+    if not rows:
+        return Timeline([], 0), span
+    total, first = rows[0]["total" if kind is None else "of_kind"], rows[0]["start"]
+    return Timeline(rows, total), range(first, first + size)
 
 
 def abridged_timelines(
@@ -136,14 +176,16 @@ def in_words(row: Record, most_chars: int) -> Entry:
 
 
 def _submission(row: Record) -> Entry:
-    title, verdict, notes = f"Submission {row['body']['n']}", row["verdict"], row["notes"] or {}
+    title, verdict = f"Submission {row['body']['n']}", row["verdict"]
     if verdict is None:
         return Entry("submission", title, "waiting for its verdict")
     said = [f"scored {text.number(verdict['score'])}" + (", a new best" if row["is_rise"] else "")]
     if verdict["score"] is None:
         said = [f"no score ({verdict['error']})"]
+    if verdict["original_score"] != verdict["score"]:
+        said[0] += f" ({text.number(verdict['original_score'])} before the regrade)"
     icon = "rise" if row["is_rise"] else "fault" if verdict["error"] else "submission"
-    return Entry(icon, title, ": ".join(filter(None, [*said, notes.get("reason")])))
+    return Entry(icon, title, ": ".join(filter(None, [*said, verdict["reason"]])))
 
 
 def _call(row: Record) -> Entry:
@@ -213,6 +255,8 @@ def _event(row: Record) -> Entry:
             )
             summary = f"reward {text.number(body['reward'])}{counted}" + (reason and f": {reason}")
             title = "Graded" if row["type"] == "episode.graded" else "Graded again"
+            if row["is_overturned"]:
+                return Entry("step", f"{title}, and later overturned", summary, detail)
             return Entry("end", title, summary, detail)
         case "episode.sealed":
             return Entry("end", "Sealed")

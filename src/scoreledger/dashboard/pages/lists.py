@@ -1,27 +1,34 @@
 """The pages that are lists: of episodes, of failures, and of the lab's custom projections."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from scoreledger.api import display_names
 from scoreledger.dashboard.page_context import Context, Page, Pager
 from scoreledger.ledger.sql import identifier, literal, literals
 from scoreledger.projections.database import Database
-from scoreledger.projections.headline import make_headline_episodes
 from scoreledger.projections.query_result import Record
-from scoreledger.projections.remedy_ranking import METHOD, remedies
+from scoreledger.projections.ranking import episodes_of, rankings
+from scoreledger.projections.remedy_ranking import METHOD, remedies_by_headline
 from scoreledger.projections.report import BUDGET
 from scoreledger.projections.selection import Selection
 
 
 def episodes(page: Page) -> Context:
     route, span = page.route, page.span(100, 2000)
-    equal = {"task": route.task, "agent": route.agent, "model": route.model}
-    equal |= {"failure_category": route.category, "status": route.status}
+    equal = {"task": route.task, "agent": route.agent, "model": route.model, "status": route.status}
     database, selection = page.database, page.selection
     variant_of = display_names.variant_among(_agent_variants(database, selection))
     if route.cohort:
-        selection = _only_headline(database, selection, route.cohort)
-    rows, total = episode_rows(database, selection, equal, span)
+        ranking = next(
+            (one for one in rankings(database, selection) if one.id == route.board), None
+        )
+        selection = selection._replace(episodes=episodes_of(database, route.cohort, ranking))
+    tests = [f"{identifier(name)} = {literal(value)}" for name, value in equal.items() if value]
+    if route.category:  # as under Failures
+        tests += [f"failure_category = {literal(route.category)}", "NOT excluded", "NOT superseded"]
+    if route.q:
+        tests.append(f"contains(lower(task), lower({literal(route.q.strip())}))")
+    rows, total = episode_rows(database, selection, tests, span)
     for row in rows:
         row["variant"] = variant_of(row)
     [choices] = database.rows(f"""
@@ -36,10 +43,9 @@ def episodes(page: Page) -> Context:
 
 
 def episode_rows(
-    database: Database, selection: Selection, equal: Mapping[str, str | None], span: range
+    database: Database, selection: Selection, tests: Sequence[str], span: range
 ) -> tuple[list[Record], int]:
-    """Those in `span` whose columns have the values in `equal`, and how many there are in all."""
-    tests = (f"{identifier(name)} = {literal(value)}" for name, value in equal.items() if value)
+    """Those in `span` that meet the conditions in `tests`, and how many there are in all."""
     rows = database.rows(f"""
         SELECT * EXCLUDE (detail), count(*) OVER () AS total
         FROM episodes WHERE {" AND ".join([selection.condition, *tests])}
@@ -48,14 +54,6 @@ def episode_rows(
         LIMIT {len(span)} OFFSET {span.start}
     """).records()
     return rows, rows[0]["total"] if rows else 0
-
-
-def _only_headline(database: Database, selection: Selection, id_: str) -> Selection:
-    make_headline_episodes(database, selection)
-    rows = database.rows(
-        f"SELECT episode_id FROM _headline_episodes WHERE headline_id::VARCHAR = {literal(id_)}"
-    )
-    return selection._replace(episodes=[one for (one,) in rows.values])
 
 
 def _agent_variants(database: Database, selection: Selection) -> list[Record]:
@@ -67,7 +65,7 @@ def _agent_variants(database: Database, selection: Selection) -> list[Record]:
 
 def failures(page: Page) -> Context:
     database, selection = page.database, page.selection
-    every = display_names.by_headline_title(remedies(database, selection).records())
+    every = display_names.by_headline_title(remedies_by_headline(database, selection).records())
     agents, pager = page.paginate(every, (10, 100), "agent")
     categories, most = [one for _, own in agents for one in own], len(page.span(50, 200))
     ids = [id_ for one in categories for id_ in one["episode_ids"][:most]]

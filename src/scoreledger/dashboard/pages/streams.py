@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from scoreledger import text
 from scoreledger.api import display_names
+from scoreledger.api.open_tables import select
 from scoreledger.dashboard.chart_data import MOST_SERIES, PANELS_PER_PAGE, Chart, Series, Styles
 from scoreledger.dashboard.page_context import Context, Page
 from scoreledger.projections.database import Database
 from scoreledger.projections.query_result import Record
 from scoreledger.projections.report import AGENT_SETUP, BUDGET, GROUP_LABELS, make_groups
+from scoreledger.projections.selection import Selection
 
 _MOST_TASK_TICKS = 12
 _TERMS = f"hash(task, task_digest, regraded_by, {', '.join((*AGENT_SETUP, *BUDGET))})"
@@ -40,20 +42,6 @@ _CURVES = """
     FROM learning_curve('_steps', by := ['run'])
     GROUP BY series, position ORDER BY position
 """
-_TRANSFER = f"""
-    WITH pairs AS (SELECT DISTINCT series, terms FROM _steps),
-    -- From the whole lab, since the runs alone are in other sweeps.
-    alone AS (
-        SELECT series, terms, reward
-        FROM (SELECT {_TERMS} AS terms, reward FROM episodes
-            WHERE stream IS NULL AND fork_of IS NULL)
-        JOIN pairs USING (terms)
-    ),
-    streamed AS (SELECT series, terms, reward FROM _steps)
-    FROM transfer('streamed', 'alone', task := 'terms', by := ['series'])
-    JOIN (SELECT terms, any_value(task) AS task FROM _steps GROUP BY terms) USING (terms)
-    WHERE transfer IS NOT NULL ORDER BY task
-"""
 _FORGETTING = """
     SELECT series, task, min(first) AS first, max(last) AS last,
         favg(forgetting) AS forgetting, count(forgetting) AS runs
@@ -73,10 +61,12 @@ class _Learner(NamedTuple):
 
 def streams(page: Page) -> Context:
     make_groups(page.database, page.selection)
-    by_stream = groupby(_learners(page.database), lambda one: one.labels["stream"])
+    # The runs alone are in other sweeps than the stream, so only the tags choose among them.
+    tagged = select(page.database, None, page.route.tag, page.route.by)
+    by_stream = groupby(_learners(page.database, tagged), lambda one: one.labels["stream"])
     every = [(name, list(group)) for name, group in by_stream]
     shown, pager = page.paginate(every, PANELS_PER_PAGE, "stream")
-    styles = Styles()
+    styles = Styles(page.database)
     return {"streams": [_stream_context(*one, styles) for one in shown], "pager": pager}
 
 
@@ -94,8 +84,9 @@ def _stream_context(stream: str, found: list[_Learner], styles: Styles) -> Conte
             for key in ("position", "mean", "low", "high", "cum_mean")
         )
         runs = text.counted(one.labels["runs"], "run")
-        low, high = (low, high) if one.labels["runs"] > 1 else ([], [])
-        each.append(Series(name, style, "line", x, mean, low, high, runs))
+        each.append(Series(name, style, "line", x, mean, note=runs))
+        if one.labels["runs"] > 1:
+            each[-1].low, each[-1].high = low, high
         so_far.append(Series(name, style, "line", x, cum_mean, note=runs))
         for step in one.steps:
             tasks.setdefault(step["position"], set()).update(step["tasks"])
@@ -104,18 +95,36 @@ def _stream_context(stream: str, found: list[_Learner], styles: Styles) -> Conte
     return {
         "name": stream,
         "learners": named,
-        "each": Chart("Step", "Reward", each, is_whole=True, ticks=ticks),
-        "so_far": Chart("Step", "Mean reward so far", so_far, is_whole=True, ticks=ticks),
+        "each": Chart("Step", "Reward", each, x_kind="count", ticks=ticks),
+        "so_far": Chart("Step", "Mean reward so far", so_far, x_kind="count", ticks=ticks),
         "left_out": len(named[MOST_SERIES:]),
     }
 
 
-def _learners(database: Database) -> list[_Learner]:
+def _learners(database: Database, tagged: Selection) -> list[_Learner]:
     """Of `_groups`, in the order of their streams."""
     database.rows(_MAKE_STEPS)
     found = {one["series"]: _Learner(one, [], [], []) for one in database.rows(_SERIES).records()}
-    parts = {"steps": _CURVES, "transfer": _TRANSFER, "forgetting": _FORGETTING}
+    parts = {"steps": _CURVES, "transfer": _transfer(tagged), "forgetting": _FORGETTING}
     for part, query in parts.items() if found else ():
         for row in database.rows(database.with_metrics(query)).records():
             getattr(found[row["series"]], part).append(row)
     return list(found.values())
+
+
+def _transfer(tagged: Selection) -> str:
+    """A query that compares each series of `_steps` with the runs alone that have its tags."""
+    return f"""
+        WITH alone AS (
+            SELECT series, terms, reward
+            FROM (
+                SELECT {_TERMS} AS terms, {tagged.tags} AS split, reward FROM episodes
+                WHERE {tagged.condition} AND stream IS NULL AND fork_of IS NULL
+            )
+            JOIN (SELECT DISTINCT series, terms, split FROM _steps) USING (terms, split)
+        ),
+        streamed AS (SELECT series, terms, reward FROM _steps)
+        FROM transfer('streamed', 'alone', task := 'terms', by := ['series'])
+        JOIN (SELECT terms, any_value(task) AS task FROM _steps GROUP BY terms) USING (terms)
+        WHERE transfer IS NOT NULL ORDER BY task
+    """

@@ -2,32 +2,42 @@
 
 import asyncio
 import json
+from bisect import bisect_right
 from collections.abc import Collection
 from difflib import SequenceMatcher
 from hashlib import sha256
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from scoreledger.api.episode_payloads import Contents, EpisodeReader
 from scoreledger.dashboard.page_context import Context, Page
+from scoreledger.dashboard.pages.episode_timeline import VERDICTS
 from scoreledger.errors import InputError
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.fold.lookup import find_episode, short
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.query_result import Record
+from scoreledger.text import clipped
 
 MOST_CHARS = 200_000
 _MOST_SHOWN_BYTES = 32 * 2**20
 _MOST_COMPARED_LINES = 3000  # difflib's time can grow with their square
+_CONTEXT_LINES = 3
 _HEX_BYTES = 512
 _BYTES_A_LINE = 16
 
 
 class Content(NamedTuple):
-    text: str
+    whole: str
     form: Literal["text", "json", "binary"]
     is_cut: bool
     sha256: str
+
+    @property
+    def text(self) -> str:
+        """What is shown of it."""
+        return self.whole[:MOST_CHARS]
 
 
 class Line(NamedTuple):
@@ -64,7 +74,7 @@ def submission_context(database: Database, found: Record, contents: Contents) ->
 
 def find_submission(database: Database, episode_id: str | None, event: int | None) -> Record:
     id_ = find_episode(database.state, episode_id or "")
-    if event is None or not (found := submission_rows(database, [id_], f"index = {event}")):
+    if event is None or not (found := submission_rows(database, [id_], f"seq = {event}")):
         raise InputError(f"episode {short(id_)} has no such submission: choose one in its timeline")
     return found[0]
 
@@ -78,22 +88,19 @@ def shown_refs(found: Record, most_bytes: int) -> set[str]:
 def submission_rows(database: Database, episodes: Collection[str], condition: str) -> list[Record]:
     """Submissions, each with its verdict and the one before it in its try."""
     return database.rows(f"""
-        WITH own AS (
-            SELECT *, (body ->> 'n')::BIGINT AS n FROM events
-            WHERE episode_id IN ({literals(episodes)}) AND type IN ('submission', 'verdict')
-        ),
+        WITH wanted AS ({literals(episodes)}),
         submitted AS (
-            SELECT episode_id, try_number, index, n, (body ->> 't')::DOUBLE AS t,
+            SELECT episode_id, try_number, seq, (body ->> 'n')::BIGINT AS n,
+                (body ->> 't')::DOUBLE AS t,
                 body ->> 'content_ref' AS ref, (body ->> 'size')::BIGINT AS size,
-                lag(index) OVER in_order AS previous, lead(index) OVER in_order AS next,
+                lag(seq) OVER in_order AS previous, lead(seq) OVER in_order AS next,
                 lag(ref) OVER in_order AS previous_ref, lag(size) OVER in_order AS previous_size
-            FROM own WHERE type = 'submission'
-            WINDOW in_order AS (PARTITION BY episode_id, try_number ORDER BY index)
+            FROM events WHERE episode_id IN (FROM wanted) AND type = 'submission'
+            WINDOW in_order AS (PARTITION BY episode_id, try_number ORDER BY seq)
         )
-        SELECT submitted.*, verdicts.body AS verdict, verdicts.notes
-        FROM (FROM submitted WHERE {condition}) AS submitted
-        LEFT JOIN (FROM own WHERE type = 'verdict') AS verdicts USING (episode_id, try_number, n)
-        ORDER BY episode_id, submitted.index
+        FROM (FROM submitted WHERE {condition})
+        LEFT JOIN ({VERDICTS}) USING (episode_id, try_number, n)
+        ORDER BY episode_id, seq
     """).records()
 
 
@@ -109,24 +116,36 @@ def readable(data: bytes) -> Content:
         lines = (f"{at:04x}  {data[at : at + _BYTES_A_LINE].hex(' ')}" for at in starts)
         return Content("\n".join(lines), "binary", len(data) > _HEX_BYTES, digest)
     if len(text) <= MOST_CHARS and "\n" not in text.strip() and (indented := _indent_json(text)):
-        return Content(indented[:MOST_CHARS], "json", len(indented) > MOST_CHARS, digest)
-    return Content(text[:MOST_CHARS], "text", len(text) > MOST_CHARS, digest)
+        return Content(indented, "json", len(indented) > MOST_CHARS, digest)
+    return Content(text, "text", len(text) > MOST_CHARS, digest)
 
 
 def difference(before: Content, after: Content) -> list[Line]:
-    old, new = before.text.splitlines(), after.text.splitlines()
-    head = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
-    start = max(head - 3, 0)
-    old, new = (lines[start : start + _MOST_COMPARED_LINES + 1] for lines in (old, new))
+    """Empty only if they have the same lines."""
+    old, new = before.whole.splitlines(), after.whole.splitlines()
+    head = _count_equal(old, new)
+    tail = _count_equal(old[head:][::-1], new[head:][::-1])
+    start, unchanged_end = max(head - _CONTEXT_LINES, 0), max(tail - _CONTEXT_LINES, 0)
+    old, new = (lines[start : len(lines) - unchanged_end] for lines in (old, new))
     is_cut = max(len(old), len(new)) > _MOST_COMPARED_LINES
+    matcher = SequenceMatcher(None, old[:_MOST_COMPARED_LINES], new[:_MOST_COMPARED_LINES])
     lines = []
-    for hunk in SequenceMatcher(None, old, new).get_grouped_opcodes():
+    for hunk in matcher.get_grouped_opcodes(_CONTEXT_LINES):
         if skipped := start + hunk[0][3]:
             lines.append(Line("…", f"from line {skipped + 1:,}"))
         for change, i, j, k, m in hunk:
             lines += [Line(" " if change == "equal" else "-", line) for line in old[i:j]]
             lines += [Line("+", line) for line in new[k:m] if change != "equal"]
-    return lines + [Line("…", "the rest is not compared")] * (is_cut and bool(lines))
+    lines = [Line(sign, clipped(line, MOST_CHARS // 10)) for sign, line in lines]
+    fitting = bisect_right(list(accumulate(len(line.text) for line in lines)), 2 * MOST_CHARS)
+    is_cut |= fitting < len(lines)
+    return lines[:fitting] + [Line("…", "the rest is not compared")] * is_cut
+
+
+def _count_equal(old: list[str], new: list[str]) -> int:
+    """How many lines they begin with alike."""
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((number for number, (a, b) in pairs if a != b), min(len(old), len(new)))
 
 
 class _Verbatim(str):

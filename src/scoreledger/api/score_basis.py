@@ -1,0 +1,112 @@
+"""What a page's scores rest on: the log's key and checkpoint, and how far each score is proved."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from scoreledger.api.reports import Report
+from scoreledger.api.verify import verify
+from scoreledger.lab.reader import Source
+from scoreledger.ledger.checkpoints import Note
+from scoreledger.projections.database import Database, DatabaseWatcher
+
+if TYPE_CHECKING:
+    from scoreledger.api.audit import AuditResult
+
+# In the order in which a page names them.
+KINDS = (
+    *("mismatched", "recomputed", "replayed"),
+    *("judged", "replayable", "reported", "simulated"),
+)
+_BY_AUDIT = {"mismatch": "mismatched", "matches": "recomputed", "reproduced": "replayed"}
+
+
+class Grading(NamedTuple):
+    """A retry or a regrade makes a new one, which an earlier audit says nothing of."""
+
+    episode_id: str
+    tries: int
+    regrades: int
+
+
+type Audited = Mapping[Grading, str]  # with one of KINDS
+
+
+@dataclass(frozen=True)
+class ScoreBasis:
+    key: str
+    is_key_checked: bool  # against one that the reader gave
+    checkpoint: Note
+    later_events: int  # which only their signatures vouch for
+    has_checked_files: bool
+    scores: dict[str, int]  # by each of KINDS
+
+
+class VerifiedTables(DatabaseWatcher):
+    """Tables need only a log's events. A stranger's bundle must also hold the right files."""
+
+    audited: Audited | None = None
+    _verified: str | None = None
+
+    def current(self) -> tuple[str, Database | None]:
+        version, database = super().current()
+        if version != self._verified:
+            verify_if_bundle(self.source)
+            if self._verified and isinstance(self.source.place, Path):
+                self.audited = None  # that was of another file
+            self._verified = version
+        return version, database
+
+
+def verify_if_bundle(source: Source) -> None:
+    if isinstance(source.place, Path):
+        verify(source)
+
+
+def audited_gradings(result: "AuditResult") -> Audited:
+    """A reward is proved only with every score that it was chosen from."""
+    found: dict[Grading, str] = {}
+    for id_, episode in result.details.items():
+        graded = [one for one in episode.gradings if one.grade and one.reward]
+        if not graded:
+            continue
+        last = graded[-1]
+        results = {one.comparison.result for one in last.findings}
+        assert last.reward
+        kind = _BY_AUDIT.get(last.reward.result) if results <= _BY_AUDIT.keys() else None
+        if kind := "mismatched" if "mismatch" in results else kind:
+            regrades = sum(bool(one.regrade) and one.of is last.of for one in graded)
+            found[Grading(id_, last.of.start.try_number + 1, regrades)] = kind
+    return found
+
+
+def score_basis(source: Source, report: Report, audited: Audited | None = None) -> ScoreBasis:
+    """For a bundle, after `verify_if_bundle`."""
+    database = report.database
+    [(key, events)] = database.rows("""
+        SELECT
+            (SELECT arg_max(body ->> 'public_key', seq) FROM events
+                WHERE chain = 'lab' AND type IN ('lab.created', 'key.rotated')),
+            (SELECT max(seq) + 1 FROM events)
+    """).values
+    rewards = database.rows(f"""
+        SELECT episode_id, tries, regrades, CASE
+            WHEN evidence IN ('judged', 'simulated') THEN evidence
+            WHEN evidence = 'reported' AND model_calls > 0 THEN 'replayable'
+            ELSE 'reported'
+        END
+        FROM episodes WHERE {report.selection.condition} AND reward IS NOT NULL
+    """).values
+    counts = Counter((audited or {}).get(Grading(*grading), kind) for *grading, kind in rewards)
+    checkpoint = database.as_of if isinstance(database.as_of, Note) else database.anchor
+    assert checkpoint is not None
+    return ScoreBasis(
+        key=key,
+        is_key_checked=source.key is not None,
+        checkpoint=checkpoint,
+        later_events=max(events - checkpoint.checkpoint.size, 0),
+        has_checked_files=isinstance(source.place, Path),
+        scores={kind: counts[kind] for kind in KINDS},
+    )
