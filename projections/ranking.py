@@ -44,9 +44,10 @@ _STANDINGS = f"""
             count(DISTINCT attempt) AS attempts,
             count(*) FILTER (disputed) AS disputed,
             count(*) FILTER (regrades > 0) AS regraded,
-            count(*) FILTER (failure_category = 'disqualified') AS disqualified,
+            count(*) FILTER (disqualified AND counts) AS disqualified,
+            count(open_flags) FILTER (counts) AS flagged,
             list(DISTINCT ({", ".join(BUDGET)})) AS budgets
-        FROM _ranking_episodes
+        FROM _ranking_episodes LEFT JOIN log.open_flags USING (episode_id)
         GROUP BY ranking, headline_id
     ) AS totals
     LEFT JOIN confidence_interval('shared', task := 'task_id', by := ['ranking', 'headline_id'])

@@ -86,6 +86,16 @@ def test_learning_curves_transfer_and_forgetting(project):
     assert "Runs Forgetting local-command first 0 to 2 1 +1" in page.words
 
 
+@pytest.mark.thorough
+def test_a_stream_that_is_run_again_with_fewer_and_other_tasks(project):
+    first, second, third = map(project.task, ("first", "second", "third"))
+    for tasks in ((first, second, first), (first, third)):
+        project.cli("stream", "lessons", *tasks, *project.local(LEARNER))
+    with viewing(project) as dashboard:
+        each, _ = dashboard.get("streams").charts
+    assert (each["ticks"], each["series"][0]["y"]) == ([[0, "0 first"], [1, "1 third"]], [4, 8])
+
+
 @pytest.mark.parametrize("count", [0, 5, 300, 301, 10_000])
 def test_a_long_curve_keeps_its_ends(count):
     kept = thinned(range(count))

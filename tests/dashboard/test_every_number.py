@@ -37,6 +37,7 @@ def random_lab(seed):
             one.usage = [(chance.randint(1, 90), chance.randint(1, 9) / 8) for _ in times]
         if fate == "finished":
             one.excluded = chance.random() < 0.12
+            one.disqualified = not one.excluded and chance.random() < 0.08
             one.regraded = [score() for _ in times] if times and chance.random() < 0.12 else None
         return one
 
@@ -88,7 +89,9 @@ class Scope(NamedTuple):
 
 
 def numbers(element):
-    found = re.findall(r"(?<![\w.])([-+]?\d[\d,]*(?:\.\d+)?)([%k]?)(?![\da-jl-z])", words(element))
+    found = re.findall(
+        r"(?<![\w.])([-+]?\d[\d,]*(?:\.\d+)?)([%k]?)(?![\da-jl-z]|\.\d)", words(element)
+    )
     return [float(n.replace(",", "")) * {"": 1, "%": 0.01, "k": 1000}[unit] for n, unit in found]
 
 
@@ -138,7 +141,12 @@ def spent(episodes, column):
 
 
 def has_failed(one):
-    return one.fate in ("finished", "outage") and not (one.scores or one.excluded or one.superseded)
+    is_failure = one.fate in ("finished", "outage") and (one.disqualified or not one.scores)
+    return is_failure and not (one.excluded or one.superseded)
+
+
+def count_of(episodes, name):
+    return sum(bool(getattr(one, name)) for one in episodes)
 
 
 def cards(page):
@@ -247,7 +255,7 @@ class Checks:
             costs = spent(own, 2)
             beneath = [len(costs), len(own)] if len(costs) < len(own) else [sum(spent(own, 1))]
             same(cell(row, "Cost"), *([sum(costs), *beneath] if costs else []), digits=2)
-            corrected = sum(bool(one.regraded) for one in own), sum(one.excluded for one in own)
+            corrected = (count_of(own, name) for name in ("regraded", "excluded", "disqualified"))
             same(cell(row, "Evidence, isolation"), *(count or None for count in corrected))
         for task, (_, *cells) in zip(tasks, by_task[0], strict=True) if by_task else ():
             for shown, own in zip(cells, members, strict=False):
@@ -393,6 +401,8 @@ class Checks:
         def category(one):
             if one.fate == "interrupted":
                 return "cancelled"
+            if one.disqualified:
+                return "disqualified"
             return has_failed(one) and ("provider" if one.fate == "outage" else "no_submission")
 
         listed = 0
@@ -417,6 +427,17 @@ class Checks:
                 )
             listed += count
         assert listed == sum(map(bool, map(category, self.current)))
+
+    def review(self, page):
+        finished = [one for one in self.current if one.fate in ("finished", "outage")]
+        barred, count = count_of(finished, "disqualified"), len(finished)
+        same(page.find("dl"), 0, count, barred, count, 0, count, count - barred, count)
+
+    def submission(self, page, one):
+        (t, first), (_, last) = one.scores[0], one.final_scores[0]
+        lead = page.find("p[@class='lead']")
+        same(lead, last, None if first == last else first, len(str(first)))
+        assert f"at {round(t, 1 if t >= 1 else 2):g}s" in words(lead)
 
     def episodes(self, page):
         rows = page.findall(".//tbody/tr")
@@ -454,11 +475,14 @@ class Checks:
 def mean_curve(group, axis):
     """Its note, places, means, lows and highs. None if it has no place on the axis."""
 
+    def has_scores(one):
+        return one.scores and not one.disqualified
+
     def rises(one):
         column = AXES.index(axis) - 2
         places = {"time": [t for t, _ in one.scores], "submissions": range(1, len(one.scores) + 1)}
         at = places.get(axis) or list(accumulate(usage[column] for usage in one.usage))
-        scores = [score for _, score in one.final_scores]
+        scores = [score for _, score in one.final_scores if not one.disqualified]
         found = [
             (x, s)
             for n, (x, s) in enumerate(zip(at, scores, strict=False))
@@ -469,8 +493,8 @@ def mean_curve(group, axis):
         ] if at else 0 if axis == "submissions" else None
 
     known = [one for one in group if one.reward is not None or one.fate == "interrupted"]
-    drawn = [rises(one) for one in known if rises(one)[0] or not one.scores]
-    if any(one.scores for one in known) and not any(found for found, _ in drawn):
+    drawn = [rises(one) for one in known if rises(one)[0] or not has_scores(one)]
+    if any(map(has_scores, known)) and not any(found for found, _ in drawn):
         return None
     ends = [end for _, end in drawn if end is not None]
     if not ends:
@@ -481,8 +505,9 @@ def mean_curve(group, axis):
     ]
     note = f"{len(drawn)} of " * (len(drawn) < len(group)) + f"{len(group)} attempt"
     note += "s" * (len(group) > 1)
-    counts = sum(one.fate == "interrupted" for one in group), sum(one.excluded for one in group)
-    for count, what in zip(counts, ("unfinished", "excluded"), strict=True):
+    counts = {"unfinished": sum(one.fate == "interrupted" for one in group)}
+    counts |= {name: count_of(group, name) for name in ("excluded", "disqualified")}
+    for what, count in counts.items():
         note += f", {count} {what}" * bool(count)
     return note, places, *([round(f(at), 9) for at in heights] for f in (fmean, min, max))
 
@@ -512,10 +537,14 @@ def check_dashboard(dashboard, lab, scope):
     checks.overview(whole(""))
     for axis in AXES:
         checks.curves(whole("curves", x=axis), axis)
-    for name in ("budgets", "streams", "spend", "failures", "episodes"):
+    for name in ("budgets", "streams", "spend", "failures", "review", "episodes"):
         getattr(checks, name)(whole(name))
     for one in sorted(checks.all, key=lambda one: (not one.regraded, -len(one.scores)))[:2]:
-        checks.episode(whole("episode", id=one.id), one)
+        checks.episode(page := whole("episode", id=one.id), one)
+        for link in [a for a in page.iter("a") if a.text == "Submission 0"]:
+            checks.submission(
+                parse(dashboard.get(link.get("href")).text).find(".//div[@class='page']"), one
+            )
 
 
 def check_report(project, lab, scope):

@@ -222,3 +222,29 @@ def tide_store(folder, *episodes):
         for rows in episodes:
             store.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
     return path
+
+
+def trajectory(turns, instruction="Do the task."):
+    """An ATIF file's content. Each turn is a command and its output, and comes a second later."""
+    steps = [{"source": "user", "message": instruction}]
+    for number, (command, output) in enumerate(turns):
+        call = {"function_name": "bash", "arguments": {"command": command}}
+        steps.append(
+            {
+                "source": "agent",
+                "model_name": "model-1",
+                "message": f"Now for part {number}.",
+                "tool_calls": [call | {"tool_call_id": f"c{number}"}],
+                "observation": {"results": [{"source_call_id": f"c{number}", "content": output}]},
+                "metrics": {
+                    "prompt_tokens": 1000 + number,
+                    "completion_tokens": 20,
+                    "cost_usd": 0.25,
+                },
+            }
+        )
+    numbered = [
+        one | {"step_id": n + 1, "timestamp": iso(START + n)} for n, one in enumerate(steps)
+    ]
+    agent = {"name": "synthetic", "version": "1.0"}
+    return {"schema_version": "ATIF-v1.6", "session_id": "s", "agent": agent, "steps": numbered}

@@ -33,6 +33,7 @@ class Facts:
     after: "Facts | None" = None  # a stream's step before it
     regraded: list | None = None  # a new score for each
     excluded: bool = False
+    disqualified: bool = False
     is_retried: bool = False
     usage: list = field(default_factory=list)  # tokens and dollars, reported before each score
     texts: list = field(default_factory=list)  # of its submissions
@@ -58,7 +59,8 @@ class Facts:
     @property
     def reward(self):
         if self.fate == "finished" and not self.excluded and not self.superseded:
-            return max((score for _, score in self.final_scores), default=0)
+            scores = [] if self.disqualified else self.final_scores
+            return max((score for _, score in scores), default=0)
         return None
 
     def spec(self):
@@ -156,6 +158,8 @@ class MadeUpLab:
             for n, score in enumerate(one.regraded):
                 add(ev.RegradeVerdict(n, score, True, None, NOTES.ref))
             add(ev.RegradeGraded(cause="completed", category=None, **_grade(one.regraded)))
+        if one.disqualified:
+            add(ev.Disqualification(disqualified=True, **_WHO))
         if one.excluded:
             add(ev.Exclusion(excluded=True, **_WHO))
 

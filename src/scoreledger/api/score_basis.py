@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from scoreledger.api.reports import Report
 from scoreledger.api.verify import verify
+from scoreledger.judge.audit.findings import PROVING, Comparison
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.projections.database import Database, DatabaseWatcher
@@ -31,7 +32,7 @@ class Grading(NamedTuple):
     regrades: int
 
 
-type Audited = Mapping[Grading, str]  # with one of KINDS
+type Audited = Mapping[Grading, Comparison]
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,9 @@ class VerifiedTables(DatabaseWatcher):
         version, database = super().current()
         if version != self._verified:
             verify_if_bundle(self.source)
-            if self._verified and isinstance(self.source.place, Path):
-                self.audited = None  # that was of another file
+            if database and isinstance(self.source.place, Path):
+                self.audited = None  # if there was an audit, it was of another file
+                database.rows("FROM transcripts LIMIT 0")  # with no cache, a page would wait
             self._verified = version
         return version, database
 
@@ -67,30 +69,29 @@ def verify_if_bundle(source: Source) -> None:
 
 def audited_gradings(result: "AuditResult") -> Audited:
     """A reward is proved only with every score that it was chosen from."""
-    found: dict[Grading, str] = {}
+    found: dict[Grading, Comparison] = {}
     for id_, episode in result.details.items():
-        graded = [one for one in episode.gradings if one.grade and one.reward]
-        if not graded:
-            continue
-        last = graded[-1]
-        results = {one.comparison.result for one in last.findings}
-        assert last.reward
-        kind = _BY_AUDIT.get(last.reward.result) if results <= _BY_AUDIT.keys() else None
-        if kind := "mismatched" if "mismatch" in results else kind:
+        if graded := [one for one in episode.gradings if one.grade and one.reward]:
+            last = graded[-1]
             regrades = sum(bool(one.regrade) and one.of is last.of for one in graded)
-            found[Grading(id_, last.of.start.try_number + 1, regrades)] = kind
+            comparisons = (one.comparison for one in reversed(last.findings))
+            found[Grading(id_, last.of.start.try_number + 1, regrades)] = min(
+                comparisons, key=lambda one: (one.result != "mismatch", one.result in PROVING)
+            )
     return found
 
 
 def score_basis(source: Source, report: Report, audited: Audited | None = None) -> ScoreBasis:
     """For a bundle, after `verify_if_bundle`."""
     database = report.database
-    [(key, events)] = database.rows("""
+    database.rows("""
+        CREATE TEMP TABLE IF NOT EXISTS _signer AS
         SELECT
             (SELECT arg_max(body ->> 'public_key', seq) FROM events
                 WHERE chain = 'lab' AND type IN ('lab.created', 'key.rotated')),
             (SELECT max(seq) + 1 FROM events)
-    """).values
+    """)
+    [(key, events)] = database.rows("FROM _signer").values
     rewards = database.rows(f"""
         SELECT episode_id, tries, regrades, CASE
             WHEN evidence IN ('judged', 'simulated') THEN evidence
@@ -99,7 +100,8 @@ def score_basis(source: Source, report: Report, audited: Audited | None = None) 
         END
         FROM episodes WHERE {report.selection.condition} AND reward IS NOT NULL
     """).values
-    counts = Counter((audited or {}).get(Grading(*grading), kind) for *grading, kind in rewards)
+    results = {grading: one.result for grading, one in (audited or {}).items()}
+    counts = Counter(_BY_AUDIT.get(results.get(Grading(*one), ""), kind) for *one, kind in rewards)
     checkpoint = database.as_of if isinstance(database.as_of, Note) else database.anchor
     assert checkpoint is not None
     return ScoreBasis(

@@ -19,6 +19,7 @@ from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import Source
 from scoreledger.projections.database import Database
 from scoreledger.projections.selection import Selection
+from scoreledger.projections.transcripts.messages import Role
 
 type Axis = Literal["time", "submissions", "tokens", "dollars"]
 type Kind = Literal["submission", "snapshot", "step", "call", "milestone"]
@@ -31,10 +32,13 @@ SECTIONS = {
     "streams": "Streams",
     "spend": "Spend",
     "failures": "Failures",
+    "review": "Review",
     "episodes": "Episodes",
+    "search": "Search",
     "projections": "Projections",
 }
 _LISTS = ("tag", "by")
+_Number = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
 
 
 class Route(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -57,9 +61,16 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True):
     status: str | None = None
     table: str | None = None
     id: str | None = None
-    event: Annotated[int, msgspec.Meta(ge=0, le=10**12)] | None = None  # its `seq`
+    event: _Number | None = None  # its `seq`
     kind: Kind | None = None
     order: Literal["newest", "oldest"] = "newest"
+    role: Role | None = None
+    beside: str | None = None  # another episode, whose transcript is shown too
+    step: _Number | None = None
+    message: _Number | None = None  # its `n`
+    file: str | None = None
+    line: _Number | None = None
+    part: Annotated[int, msgspec.Meta(ge=1, le=10**9)] | None = None
 
     @classmethod
     def parse(cls, page_name: str, query: Iterable[tuple[str, str]]) -> "Route":
@@ -110,6 +121,7 @@ class Page:
     # Only a report has these: its one scope, and the anchors of the pages that it holds.
     home: Route | None = None
     anchor_of: Callable[[Route], str | None] = lambda _: None
+    lab: str | None = None  # for --lab, where the pages are of one that can be written to
 
     @property
     def is_live(self) -> bool:
@@ -154,7 +166,9 @@ class Page:
 
     def here(self, **changes: Any) -> str | None:
         """The address of this page with other parameters, by default at its first items."""
-        return self._address(replace(self.route, **{"page": 1, "event": None} | changes))
+        return self._address(
+            replace(self.route, **{"page": 1, "event": None, "step": None} | changes)
+        )
 
     def _address(self, route: Route) -> str | None:
         if self.is_live:

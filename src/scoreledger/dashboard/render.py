@@ -1,6 +1,7 @@
 """Renders a page's template as HTML, in which all that came from the log is escaped."""
 
 import json
+import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import cache
@@ -18,6 +19,7 @@ from scoreledger.dashboard.page_context import SECTIONS, Context, Page
 from scoreledger.dashboard.pages import budgets, curves, lists, overview, spend, streams
 from scoreledger.ledger.fold.lookup import short
 
+# Those that a report has too.
 PAGES: dict[str, Callable[[Page], Context]] = {
     "overview": overview.overview,
     "curves": curves.curves,
@@ -56,6 +58,11 @@ def _exact(value: float) -> str:
     return f"{value:,.9f}".rstrip("0").removesuffix(".")
 
 
+def _split_at(words: str, sought: str | None) -> list[str]:
+    """Every second piece is what was sought."""
+    return re.split(f"({re.escape(sought)})", words, flags=re.IGNORECASE) if sought else [words]
+
+
 def _date(seconds: float) -> str:
     return (datetime(1970, 1, 1) + timedelta(seconds=seconds)).isoformat(" ", "microseconds")
 
@@ -74,7 +81,7 @@ def _environment() -> Environment:
     helpers: list[Callable[..., Any]] = [
         *(text.score, text.dollars, text.compact, text.size, text.clipped),
         *(text.counted, text.duration, text.number, text.cell, text.listed, text.utc_time),
-        *(display_names.isolation, display_names.budget, short, _exact, _date),
+        *(display_names.isolation, display_names.budget, short, _exact, _date, _split_at),
     ]
     environment.filters |= {helper.__name__.lstrip("_"): helper for helper in helpers}
     environment.filters |= {

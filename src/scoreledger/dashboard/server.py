@@ -8,6 +8,7 @@ import socket
 import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version as release_of
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from scoreledger.dashboard.page_context import (
     lab_name,
     view_command,
 )
-from scoreledger.dashboard.pages import episode, submission
+from scoreledger.dashboard.pages import episode, long_text, review, search, submission, transcript
 from scoreledger.dashboard.render import CONTENT_POLICY, PAGES, asset, render
 from scoreledger.errors import InputError, ScoreledgerError, VerificationError, system_error
 from scoreledger.ledger.fold.lookup import find_episode, short
@@ -35,9 +36,8 @@ from scoreledger.projections.selection import Selection
 
 HOST = "127.0.0.1"
 _OWN_NAMES = (HOST, "localhost", "[::1]")
-_EPISODE_PAGES = {"episode": episode.episode, "submission": submission.submission}
 _ASSETS = {"style.css": "text/css"} | dict.fromkeys(
-    ("charts.js", "live.js", "plotly.js"), "text/javascript"
+    ("charts.js", "live.js", "reading.js", "plotly.js"), "text/javascript"
 )
 _NO_TOKEN = """This dashboard needs its token.
 
@@ -57,6 +57,14 @@ _HEADERS = {
 class _Handlers:
     def __init__(self, watcher: VerifiedTables) -> None:
         self._watcher, self._source = watcher, watcher.source
+        self._pages: dict[str, Callable[[Page], Context]] = PAGES | {
+            "review": review.review,
+            "search": search.search,
+            "episode": partial(episode.episode, tables=watcher),
+            "submission": partial(submission.submission, source=self._source),
+            "transcript": transcript.transcript,
+            "text": long_text.long_text,
+        }
         self._lock = threading.Lock()  # the tables have one connection
 
     async def page(self, request: web.Request) -> web.Response:
@@ -130,17 +138,15 @@ class _Handlers:
             return status, render("dashboard", frame | {"version": version})
 
     def _content(self, route: Route, database: Database | None) -> Context:
-        if route.name not in PAGES and route.name not in _EPISODE_PAGES:
+        if route.name not in self._pages:
             raise InputError(f"there is no page {route.name!r}")
         if database is None or not database.rows("FROM log.results LIMIT 1").values:
             advice = render("empty", {"lab": lab_argument(self._source)})
             return {"title": "No results yet", "content": advice}
-        page = Page(database, route)
-        if make := PAGES.get(route.name):
-            title, context = SECTIONS[route.name], make(page)
-        else:
-            context = _EPISODE_PAGES[route.name](page, self._source)
-            title = f"Episode {short(route.id or '')}"
+        is_bundle = isinstance(self._source.place, Path)
+        page = Page(database, route, lab=None if is_bundle else lab_argument(self._source))
+        context = self._pages[route.name](page)
+        title = SECTIONS.get(route.name) or f"Episode {short(route.id or '')}"
         return {
             "page": page,
             "title": title,
@@ -152,9 +158,9 @@ class _Handlers:
 
 def _in_view(page: Page) -> Report:
     """The episodes that a page is of."""
-    if page.route.name in PAGES:
+    if page.route.name in SECTIONS:
         return page.report
-    named = filter(None, [page.route.id])
+    named = filter(None, [page.route.id, page.route.beside])
     return Report(
         page.database, Selection({find_episode(page.database.state, id_) for id_ in named})
     )

@@ -59,7 +59,7 @@ def _panel_context(groups: list[Record], axis: Axis, scale: str, styles: Styles)
             continue
         note = text.counted(group["episodes"], "attempt")
         note = f"{curve['attempts']:,} of {note}" if curve["attempts"] < group["episodes"] else note
-        for what in ("unfinished", "excluded"):
+        for what in ("unfinished", "excluded", "disqualified"):
             note += f", {group[what]:,} {what}" if group[what] else ""
         low, high = (curve["low"], curve["high"]) if curve["attempts"] > 1 else ((), ())
         x, y = curve["x"], curve["mean"]
@@ -90,7 +90,9 @@ def _groups_with_curves(
     groups = database.rows(f"""
         SELECT {_PANEL} AS panel, grp, {GROUP_LABELS}, count(*) AS episodes,
             count(*) FILTER ({_IS_UNFINISHED}) AS unfinished,
-            count(*) FILTER (excluded) AS excluded, min(lowest_reward) AS lowest_reward
+            count(*) FILTER (excluded) AS excluded,
+            count(*) FILTER (disqualified AND counts) AS disqualified,
+            min(lowest_reward) AS lowest_reward
         {chosen} GROUP BY panel, grp ORDER BY agent, model, position, min(planned_at)
     """).records()
     _make_curve_rows(database, f"{chosen} AND {_IS_KNOWN}", axis)
@@ -135,15 +137,15 @@ def _make_curve_rows(database: Database, chosen: str, axis: Axis) -> None:
         CREATE OR REPLACE TEMP TABLE _curve_rows AS
         WITH chosen AS (
             SELECT episode_id, grp, tries, {_USED[axis]}::DOUBLE AS spent,
-                best IS NOT NULL AS scores
+                best IS NOT NULL AND NOT disqualified AS scores
             {chosen}
                 -- A reward that no submission earned has no place on a curve.
-                AND (scores OR reward IS NULL OR reward = lowest_reward)
+                AND (scores OR reward IS NULL OR reward <= lowest_reward)
         ),
         rises AS (
             SELECT episode_id, grp, best, min(n) AS n, arg_min(t, n) AS t, arg_min(time, n) AS time
             FROM submissions JOIN chosen USING (episode_id)
-            WHERE best IS NOT NULL
+            WHERE best IS NOT NULL AND scores
             GROUP BY ALL
         ),
         placed AS (SELECT episode_id, grp, x::DOUBLE AS x, best AS score FROM ({placed})),

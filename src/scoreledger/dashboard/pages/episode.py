@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
+from scoreledger.api.score_basis import Grading, VerifiedTables
 from scoreledger.dashboard.chart_data import Chart, Series
 from scoreledger.dashboard.page_context import Context, Page, Pager, lab_argument
 from scoreledger.dashboard.pages.episode_timeline import Timeline, in_words, timeline_page
-from scoreledger.lab.reader import Source
+from scoreledger.dashboard.pages.evidence import locate_evidence
 from scoreledger.ledger.fold.lookup import find_episode, short
 from scoreledger.ledger.sql import literals
 from scoreledger.projections.database import Database
@@ -24,15 +25,22 @@ class EpisodeDetails(NamedTuple):
     marks: list[Record]  # where it was interrupted
 
 
-def episode(page: Page, source: Source) -> Context:
+def episode(page: Page, tables: VerifiedTables) -> Context:
     database, route = page.database, page.route
     id_, is_newest_first = find_episode(database.state, route.id or ""), route.order == "newest"
     timeline, span = timeline_page(
         database, id_, route.kind, page.span(100, 0), newest_first=is_newest_first, at=route.event
     )
-    audit = f"scoreledger audit {short(id_)} --lab {lab_argument(source)}"
+    audit = f"scoreledger audit {short(id_)} --lab {lab_argument(tables.source)}"
     found = episode_context(episode_details(database, [id_])[id_], timeline, MOST_ENTRY_CHARS)
-    return found | {"pager": Pager(span, timeline.total, "entry"), "audit": audit}
+    if found["failure"]:
+        locate_evidence(database, [found["failure"]])
+    grading = Grading(id_, found["episode"]["tries"], found["episode"]["regrades"])
+    return found | {
+        "pager": Pager(span, timeline.total, "entry"),
+        "audit": audit,
+        "audited": (tables.audited or {}).get(grading),
+    }
 
 
 def episode_context(details: EpisodeDetails, timeline: Timeline, most_chars: int) -> Context:

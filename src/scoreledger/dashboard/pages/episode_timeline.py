@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from scoreledger import text
@@ -23,6 +24,10 @@ _CAUSES = {
     "verifier": "it could not be graded",
     "cancelled": "it was cancelled",
 }
+_AMONG_STEPS = (
+    *("submission", "submissions.reported"),
+    *("episode.interrupted", "episode.resumed", "replay"),
+)
 _SPEAKERS = {"step.agent": "Agent", "step.user": "User", "step.system": "System"}
 _SUMMARY_FIELDS = ("message", "text", "error", "output", "arguments", "command", "status")
 # Of the episodes in `wanted`. The table `submissions` has a last try's, after any regrade.
@@ -53,7 +58,7 @@ VERDICTS = """
         ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
     )
 """
-_ENTRIES = f"""
+_WITH_LOGGED = f"""
     WITH own AS (FROM log.events WHERE subject IN (FROM wanted) AND episode_id IS NOT NULL),
     verdicts AS ({VERDICTS}),
     logged AS (
@@ -78,7 +83,10 @@ _ENTRIES = f"""
         SELECT episode_id, seq, time, 'redaction' AS type, 'milestone' AS kind,
             json_object('author', author, 'reason', reason) AS body
         FROM corrections WHERE kind = 'redacted' AND episode_id IN (FROM wanted)
-    ),
+    )
+"""
+_ENTRIES = f"""
+    {_WITH_LOGGED},
     written AS (
         SELECT subject AS episode_id, traces.try_number, seq, n, traces.type, step, file,
             data AS body, 'step' AS kind, own.time AS logged_at,
@@ -145,6 +153,21 @@ def timeline_page(
         return Timeline([], 0), span
     total, first = rows[0]["total" if kind is None else "of_kind"], rows[0]["start"]
     return Timeline(rows, total), range(first, first + size)
+
+
+def entries_among_steps(
+    database: Database, episode: Record, since: datetime | None, until: datetime | None, most: int
+) -> Timeline:
+    """A last try's submissions, crashes and resumes in that time, which a transcript shows."""
+    bounds = [f"time {sign} '{at}'" for sign, at in ((">=", since), ("<", until)) if at]
+    rows = database.rows(f"""
+        WITH wanted AS ({literals([episode["episode_id"]])})
+        SELECT *, count(*) OVER () AS found FROM ({_WITH_LOGGED} FROM logged)
+        WHERE {" AND ".join([f"try_number = {episode['tries'] - 1}", *bounds])}
+            AND type IN {_AMONG_STEPS}
+        ORDER BY seq LIMIT {most}
+    """).records()
+    return Timeline(rows, rows[0]["found"] if rows else 0)
 
 
 def abridged_timelines(
@@ -264,6 +287,15 @@ def _event(row: Record) -> Entry:
             return Entry("flag", "Disputed" if body["is_open"] else "Dispute settled", by)
         case "exclusion":
             return Entry("flag", "Excluded" if body["excluded"] else "Reinstated", by)
+        case "disqualification":
+            return Entry("flag", "Disqualified" if body["disqualified"] else "Requalified", by)
+        case "dismissal":
+            flags = text.counted(len(body["flags"]), "flag")
+            return Entry("flag", f"{'Dismissed' if body['dismissed'] else 'Reopened'} {flags}", by)
+        case "review":
+            return Entry(
+                "step", "Reviewed", f"by {body['model']}: {body['verdict'] or 'unfinished'}"
+            )
         case "regrade" | "redaction":
             return Entry("flag", row["type"].capitalize(), by)
     return Entry("step", row["type"], "", _json(body))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from scoreledger.api import display_names
 from scoreledger.dashboard.page_context import Context, Page, Pager
+from scoreledger.dashboard.pages.evidence import locate_evidence
+from scoreledger.dashboard.pages.search import contains
 from scoreledger.ledger.sql import identifier, literal, literals
 from scoreledger.projections.database import Database
 from scoreledger.projections.query_result import Record
@@ -27,7 +29,7 @@ def episodes(page: Page) -> Context:
     if route.category:  # as under Failures
         tests += [f"failure_category = {literal(route.category)}", "NOT excluded", "NOT superseded"]
     if route.q:
-        tests.append(f"contains(lower(task), lower({literal(route.q.strip())}))")
+        tests.append(contains("task", route.q))
     rows, total = episode_rows(database, selection, tests, span)
     for row in rows:
         row["variant"] = variant_of(row)
@@ -70,6 +72,8 @@ def failures(page: Page) -> Context:
     categories, most = [one for _, own in agents for one in own], len(page.span(50, 200))
     ids = [id_ for one in categories for id_ in one["episode_ids"][:most]]
     rows = database.rows(f"FROM failures WHERE episode_id IN ({literals(ids)})").records()
+    if page.is_live:
+        locate_evidence(database, rows)
     by_id = {row["episode_id"]: row for row in rows}
     for one in categories:
         one["shown"] = [by_id[id_] for id_ in one["episode_ids"][:most]]
