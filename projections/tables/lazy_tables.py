@@ -16,7 +16,7 @@ def table_query(name: str) -> str:
 class Catalog:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._pending: dict[tuple[str, str], tuple[str, str | Callable[[], str]]] = {}
+        self._pending: dict[tuple[str, str], tuple[str, str | Callable[[Catalog], str]]] = {}
 
     def add(self, schema: str, queries: Queries, *, computed_once: bool = False) -> None:
         """In each query, a bare name means a table of the same schema."""
@@ -24,7 +24,7 @@ class Catalog:
         kind = "TABLE" if computed_once else "VIEW"
         self._pending |= {(schema, name): (kind, query) for name, query in queries.items()}
 
-    def add_derived(self, schema: str, name: str, derive: Callable[[], str]) -> None:
+    def add_derived(self, schema: str, name: str, derive: Callable[["Catalog"], str]) -> None:
         """For a table whose rows Python works out. `derive` gives a query for them."""
         self._pending[schema, name] = "VIEW", derive
 
@@ -44,7 +44,7 @@ class Catalog:
     def make(self, schema: str, name: str) -> None:
         if pending := self._pending.pop((schema, name), None):
             kind, query = pending
-            query = query if isinstance(query, str) else query()
+            query = query if isinstance(query, str) else query(self)
             self.prepare(query, schema)
             try:
                 self.connection.execute(f"USE {schema}; CREATE {kind} {name} AS {query}")

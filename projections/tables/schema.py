@@ -40,7 +40,7 @@ from scoreledger.projections.tables.segments import (
     latest_rows,
     read_events,
 )
-from scoreledger.projections.tables.transcript_rows import add_transcripts
+from scoreledger.projections.tables.transcript_rows import add_transcripts, with_times
 
 type AsOf = Note | datetime
 
@@ -78,10 +78,7 @@ _PUBLIC = {
         FROM log.tries JOIN log.try_usage AS usage USING (episode_id, try_number)
         ORDER BY started_at, episode_id, try_number
     """,
-    "transcripts": """
-        SELECT * REPLACE (try(make_timestamp((time * 1e6)::BIGINT)) AS time)
-        FROM (FROM log.transcripts UNION ALL FROM log.unfinished_transcripts)
-    """,
+    "transcripts": with_times("FROM log.transcripts UNION ALL FROM log.unfinished_transcripts"),
     "clues": """
         SELECT episode_id, source, text, file, line
         FROM log.clues SEMI JOIN log.unsuccessful USING (episode_id)

@@ -9,7 +9,7 @@ import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from functools import cache, lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -20,7 +20,7 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.answer_key import UPLOADED, AnswerKey
 from scoreledger.ledger.episode_spec import EpisodeSpec
 from scoreledger.ledger.traces import TraceEntry
-from scoreledger.projections.review.findings import AgentFile, Conduct, Finding
+from scoreledger.projections.review.findings import AgentFile, Conduct
 from scoreledger.projections.review.rules import apply_rules
 from scoreledger.projections.tables.bodies import task_ref
 from scoreledger.projections.tables.lazy_tables import Catalog
@@ -30,7 +30,6 @@ from scoreledger.projections.transcripts.from_trace import ENTRY_TYPES
 from scoreledger.projections.transcripts.messages import text_of
 from scoreledger.projections.transcripts.transcript import (
     MessageRow,
-    Transcript,
     message_rows,
     read_transcript,
 )
@@ -52,6 +51,7 @@ _BODIES = f"""
     SELECT seq, subject, 'bodies', time, type, body::VARCHAR, content
     FROM {{0}}.bodies {_OF_LAST_TRY}
 """
+_SHARED = "SELECT ref, seq, content FROM {0}.bodies WHERE subject IS NULL"
 _FACTS = f"""
     WITH with_steps AS (SELECT DISTINCT subject FROM {{0}}.traces WHERE file LIKE 'steps/%')
     SELECT
@@ -105,72 +105,69 @@ class _AgentRecord(msgspec.Struct):
     files: list[_NamedFile]
 
 
+def with_times(rows: str) -> str:
+    """The public form of a query for `MessageRow`s."""
+    return f"SELECT * REPLACE (try(make_timestamp((time * 1e6)::BIGINT)) AS time) FROM ({rows})"
+
+
 def add_transcripts(
     catalog: Catalog, schema: str, transcripts: str, examined: str | None, *, of_finished: bool
 ) -> None:
     """Names the two tables in `schema`, which has the log's tables and `results`."""
     files = ExitStack()
     weakref.finalize(catalog.connection, files.close)
-    reader = _Reader(catalog, schema, f"cause IS {'NOT ' * of_finished}NULL")
+    made: list[str] = []
 
-    @cache
-    def derive() -> tuple[str, str]:
-        messages = files.enter_context(RowFile(MessageRow))
-        summaries = files.enter_context(RowFile(_ExaminedRow))
-        for episode_id, transcript, findings in reader.examine(applies_rules=of_finished):
-            messages.extend(message_rows(episode_id, transcript.messages))
-            steps = len({one.step for one in transcript.messages})
-            if steps or findings:
-                rows = [_FindingRow(*one) for one in findings]
-                summaries.append(_ExaminedRow(episode_id, steps, transcript.is_whole, rows))
-        return messages.query(), summaries.query()
+    def derive(which: int, catalog: Catalog) -> str:
+        """It is given the catalog, which would otherwise outlive its database in a cycle."""
+        if not made:
+            messages = files.enter_context(RowFile(MessageRow))
+            summaries = files.enter_context(RowFile(_ExaminedRow))
+            reader = _Reader(catalog, schema, f"cause IS {'NOT ' * of_finished}NULL")
+            for episode_id, conduct in reader.conducts():
+                transcript = conduct.transcript
+                messages.extend(message_rows(episode_id, transcript.messages))
+                steps = len({one.step for one in transcript.messages})
+                findings = [_FindingRow(*one) for one in apply_rules(conduct)] if examined else []
+                if steps or findings:
+                    summaries.append(_ExaminedRow(episode_id, steps, transcript.is_whole, findings))
+            made.extend([messages.query(), summaries.query()])
+        return made[which]
 
-    catalog.add_derived(schema, transcripts, lambda: derive()[0])
-    if examined:
-        catalog.add_derived(schema, examined, lambda: derive()[1])
+    for which, name in enumerate(filter(None, (transcripts, examined))):
+        catalog.add_derived(schema, name, partial(derive, which))
 
 
 class _Reader:
     def __init__(self, catalog: Catalog, schema: str, condition: str) -> None:
         self._catalog = catalog
         self._place = (schema, condition)
-        self._shared: dict[str, bytes] = {}
-        self._key = lru_cache(256)(self._read_key)
-        self._agent_files = lru_cache(256)(self._read_agent_files)
 
-    def examine(self, *, applies_rules: bool) -> Iterator[tuple[str, Transcript, list[Finding]]]:
+    def conducts(self) -> Iterator[tuple[str, Conduct]]:
         facts = {row[0]: row[1:] for row in self._rows(_FACTS)}
         if not facts:
             return
-        shared = "SELECT ref, seq, content FROM {0}.bodies WHERE subject IS NULL"
-        for (ref, _), pieces in groupby(self._rows(shared), itemgetter(0, 1)):
-            self._shared[ref] = b"".join(content or b"" for *_, content in pieces)
+        pieces = groupby(self._rows(_SHARED), itemgetter(0, 1))
+        shared = {ref: b"".join(row[2] or b"" for row in rows) for (ref, _), rows in pieces}
+        read_key, read_files = lru_cache(256)(_answer_key), lru_cache(256)(_agent_files)
         for episode_id, rows in self._rows_by_episode(list(facts)):
+            spec, figures = _decode_spec(facts[episode_id][0]), facts[episode_id][1]
             calls, has_gap = _calls([row for row in rows if row[2] == "bodies"])
             entries = sorted(_entry(*row[3:]) for row in rows if row[2] == "traces")
             transcript = read_transcript(calls, entries, has_gap=has_gap)
-            if facts[episode_id][1]["tokens"] and all(
-                m.role == "prompt" for m in transcript.messages
-            ):
+            if figures["tokens"] and all(one.role == "prompt" for one in transcript.messages):
                 transcript = transcript._replace(is_whole=False)  # it lacks its model's turns
-            sources = [text_of(one.data) for _, one in entries if one.type == "trial.source"]
-            conduct = self._conduct(facts[episode_id], transcript, calls, sources)
-            yield episode_id, transcript, apply_rules(conduct) if applies_rules else []
-
-    def _conduct(
-        self, facts: _Row, transcript: Transcript, calls: list[Call], sources: list[str]
-    ) -> Conduct:
-        spec, figures = _decode_spec(facts[0]), facts[1]
-        settings = [AgentFile("a setting", None, text_of(spec.settings))] if spec.settings else []
-        return Conduct(
-            spec=spec,
-            transcript=transcript,
-            calls=calls,
-            key=self._key(task_ref(spec)),
-            agent_files=self._agent_files(spec.agent_ref) + settings,
-            task_sources=sources,
-            **figures,
-        )
+            settings = AgentFile("a setting", None, text_of(spec.settings))
+            conduct = Conduct(
+                spec=spec,
+                transcript=transcript,
+                calls=calls,
+                key=read_key(shared.get(task_ref(spec))),
+                agent_files=[*read_files(shared.get(spec.agent_ref)), settings],
+                task_sources=[text_of(e.data) for _, e in entries if e.type == "trial.source"],
+                **figures,
+            )
+            yield episode_id, conduct
 
     def _rows_by_episode(self, episodes: list[str]) -> Iterator[tuple[str, list[_Row]]]:
         left = Counter[str]()
@@ -190,19 +187,20 @@ class _Reader:
             while rows := cursor.fetchmany(_ROWS_AT_ONCE):
                 yield from rows
 
-    def _read_key(self, ref: str | None) -> AnswerKey:
-        content = self._shared.get(ref or "")
-        return msgspec.json.decode(content, type=AnswerKey) if content else AnswerKey()
 
-    def _read_agent_files(self, ref: str) -> list[AgentFile]:
-        with suppress(msgspec.DecodeError):  # it is redacted, or its task has no files
-            record = msgspec.json.decode(self._shared.get(ref, b""), type=_AgentRecord)
-            files = [
-                AgentFile(one.word, one.sha256, (one.script or b"").decode(errors="replace"))
-                for one in record.files
-            ]
-            return [*files, AgentFile("a setting", None, text_of(record.config))]
-        return []
+def _answer_key(content: bytes | None) -> AnswerKey:
+    return msgspec.json.decode(content, type=AnswerKey) if content else AnswerKey()
+
+
+def _agent_files(content: bytes | None) -> list[AgentFile]:
+    with suppress(msgspec.DecodeError):  # it is redacted, or its task has no files
+        record = msgspec.json.decode(content or b"", type=_AgentRecord)
+        files = [
+            AgentFile(one.word, one.sha256, (one.script or b"").decode(errors="replace"))
+            for one in record.files
+        ]
+        return [*files, AgentFile("a setting", None, text_of(record.config))]
+    return []
 
 
 def _entry(

@@ -64,6 +64,9 @@ class Message(msgspec.Struct, eq=False):
         return None
 
 
+type Transcripts = dict[str, list[Message]]  # by episode
+
+
 def command(tool: object, arguments: object, call_id: object = None) -> Message:
     """A shell command is shown as it was typed, and any other argument as `name: value`."""
     if isinstance(arguments, str):

@@ -219,3 +219,18 @@ def test_a_fork_is_read_beside_the_episode_that_it_replays(project, page):
         page.get_by_role("link", name="Read side by side").click()
         page.locator("[data-key=difference] a").click()
         expect(page.locator(".turn:target .card")).to_contain_text(["echo 42", "echo 41"])
+
+
+@pytest.mark.thorough
+def test_an_episode_is_read_beside_its_replay(project, page):
+    publisher = Publisher(project)
+    publisher.task("answer", "echo first", "echo token $RANDOM$RANDOM", "echo 42 > answer")
+    publisher.run()
+    [episode] = project.rows("sql", "SELECT episode_id FROM episodes")
+    with viewing(project, "--replay") as dashboard:
+        dashboard.open(page, f"episode?id={episode['episode_id']}")
+        page.get_by_role("link", name="Read it beside its replay").click()
+        expect(page.locator(".likeness .tag")).to_have_text(
+            ["the same", "the same", "other output", "the same", "the same"]
+        )
+        expect(page.locator("#ending h2")).to_have_text(["Reward 1", "Reward 1"])

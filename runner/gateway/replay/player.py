@@ -59,7 +59,7 @@ class Player:
 
     One that `is_paced` waits as long as the model took, whenever another conversation or a program
     is at work meanwhile. With an `earlier` run of the same calls, it excuses what differs in every
-    run.
+    run. `on_call` is told of each call, with any reply that it gets.
     """
 
     def __init__(
@@ -69,6 +69,7 @@ class Player:
         *,
         is_paced: bool,
         earlier: "Player | None" = None,
+        on_call: Callable[[Call, ModelReply | None, bytes], None] = lambda *_: None,
     ) -> None:
         self.divergence: Divergence | None = None  # the first
         self.replies = sum(one.call.is_answered and not one.is_spare for one in expected)
@@ -77,6 +78,7 @@ class Player:
         self.is_closed = False  # so a reply that is still on its way leaves the clock alone
         self._expected = expected
         self._get = get
+        self._on_call = on_call
         self._differences: dict[Expected, Difference] = {}
         self._earlier = earlier._differences if earlier else {}
         self._varied: dict[Expected, dict[str, Difference]] = {}
@@ -127,6 +129,7 @@ class Player:
             serves_error = serves_last_error or bool(self._matcher.due)
             if (response := await self._serve(match[0], call, serves_error)) is not None:
                 return response
+        self._on_call(call, None, b"")
         if self._matcher.is_side(call.route, conversation):
             return None
         self.has_unrecorded_call |= match is None
@@ -189,6 +192,7 @@ class Player:
         self.served += 1
         self._move_clock(reply.t if one.is_due else 0.0)
         body = with_renames(body, self._matcher.renames)
+        self._on_call(call, reply, body)
         return web.Response(
             status=reply.status or 502,
             body=without_usage_event(body) if call.lacks_usage else body,

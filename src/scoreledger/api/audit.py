@@ -53,6 +53,7 @@ from scoreledger.ledger.replay_state import Replay
 from scoreledger.ledger.salted_payloads import read_ahead
 from scoreledger.ledger.task_toml import TaskToml
 from scoreledger.ledger.trees.task_from_trees import TaskFiles
+from scoreledger.projections.transcripts.messages import Transcripts
 from scoreledger.runner.harbor.host import regrade as harbor
 from scoreledger.runner.harbor.host.code_access import access_for
 from scoreledger.runner.harbor.protocol import CodeAccess
@@ -126,9 +127,10 @@ def audit(
     concurrent: int | None = None,
     progress: Callable[[str, int, int], None] = lambda *_: None,
     note: Callable[[str], None] = lambda _: None,
+    transcripts: Transcripts | None = None,
 ) -> AuditResult:
     """Of the sweep or episode `name`, of these finished `episodes`, or of all. `progress` gets
-    what is being done, and the episodes done and due.
+    what is being done, and the episodes done and due. `transcripts` gets those of the replays.
 
     Unless the lab is the caller's own and trusted, its code runs only in a sandbox, and offline.
     """
@@ -143,7 +145,9 @@ def audit(
         from scoreledger.api.replay.own_tasks import OwnTasks
 
         own_tasks = OwnTasks(tasks) if tasks else None
-        options = ReplayOptions(own_tasks, sample, at_once, partial(progress, "replaying"), note)
+        options = ReplayOptions(
+            own_tasks, sample, at_once, partial(progress, "replaying"), note, transcripts
+        )
 
     def visit(record: Record, event: ev.Event, state: LabState) -> None:
         history.note(event)

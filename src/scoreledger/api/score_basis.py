@@ -12,6 +12,7 @@ from scoreledger.judge.audit.findings import PROVING, Comparison
 from scoreledger.lab.reader import Source
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.projections.database import Database, DatabaseWatcher
+from scoreledger.projections.transcripts.messages import Transcripts
 
 if TYPE_CHECKING:
     from scoreledger.api.audit import AuditResult
@@ -48,15 +49,18 @@ class ScoreBasis:
 class VerifiedTables(DatabaseWatcher):
     """Tables need only a log's events. A stranger's bundle must also hold the right files."""
 
-    audited: Audited | None = None
-    _verified: str | None = None
+    def __init__(self, source: Source, reward: str | None = None) -> None:
+        super().__init__(source, reward)
+        self.audited: Audited | None = None
+        self.replays: Transcripts = {}
+        self._verified: str | None = None
 
     def current(self) -> tuple[str, Database | None]:
         version, database = super().current()
         if version != self._verified:
             verify_if_bundle(self.source)
             if database and isinstance(self.source.place, Path):
-                self.audited = None  # if there was an audit, it was of another file
+                self.audited, self.replays = None, {}  # any audit was of another file
                 database.rows("FROM transcripts LIMIT 0")  # with no cache, a page would wait
             self._verified = version
         return version, database

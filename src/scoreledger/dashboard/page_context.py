@@ -65,7 +65,7 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: Kind | None = None
     order: Literal["newest", "oldest"] = "newest"
     role: Role | None = None
-    beside: str | None = None  # another episode, whose transcript is shown too
+    beside: str | None = None  # another episode or `replay`, whose transcript is shown too
     step: _Number | None = None
     message: _Number | None = None  # its `n`
     file: str | None = None

@@ -62,7 +62,7 @@ class _Handlers:
             "search": search.search,
             "episode": partial(episode.episode, tables=watcher),
             "submission": partial(submission.submission, source=self._source),
-            "transcript": transcript.transcript,
+            "transcript": partial(transcript.transcript, tables=watcher),
             "text": long_text.long_text,
         }
         self._lock = threading.Lock()  # the tables have one connection
@@ -160,9 +160,10 @@ def _in_view(page: Page) -> Report:
     """The episodes that a page is of."""
     if page.route.name in SECTIONS:
         return page.report
-    named = filter(None, [page.route.id, page.route.beside])
+    named = set(filter(None, [page.route.id, page.route.beside]))
     return Report(
-        page.database, Selection({find_episode(page.database.state, id_) for id_ in named})
+        page.database,
+        Selection({find_episode(page.database.state, id_) for id_ in named - {transcript.REPLAY}}),
     )
 
 

@@ -28,6 +28,7 @@ from scoreledger.judge.audit.findings import (
 from scoreledger.ledger.canonical_json import digest
 from scoreledger.ledger.fold.lookup import short
 from scoreledger.ledger.replay_state import Replay
+from scoreledger.projections.transcripts.messages import Transcripts
 from scoreledger.runner.harbor.protocol import CodeAccess
 from scoreledger.text import counted, listed
 
@@ -41,6 +42,7 @@ class ReplayOptions:
     concurrent: int
     progress: Callable[[int, int], None]
     note: Callable[[str], None]
+    transcripts: Transcripts | None
 
 
 async def audit_by_replay(
@@ -77,7 +79,7 @@ async def audit_by_replay(
         options.note(f"episode {short(episode_id)}: {found.result} [{count:,}/{len(chosen):,}]")
 
     options.progress(0, len(chosen))
-    async with scratch_lab(log, recordings, access) as lab:
+    async with scratch_lab(log, recordings, access, options.transcripts) as lab:
         try:
             async with asyncio.TaskGroup() as group:
                 for episode_id in chosen:

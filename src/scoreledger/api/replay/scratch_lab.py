@@ -15,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from scoreledger.api.replay.recordings import Recordings
+from scoreledger.api.replay.transcript import ReplayedCalls
 from scoreledger.api.scratch_folder import scratch_folder
 from scoreledger.errors import InputError
 from scoreledger.judge.audit.auditor import LACKS_FILES
@@ -27,6 +28,7 @@ from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.recording import Recording, lineage
 from scoreledger.ledger.replay_state import Replay
 from scoreledger.ledger.trees.task_from_trees import TaskFiles
+from scoreledger.projections.transcripts.messages import Transcripts
 from scoreledger.runner.agents.from_settings import AgentRecord
 from scoreledger.runner.episode.executor_interface import PlannedEpisode
 from scoreledger.runner.episode.replay import Rerun
@@ -86,10 +88,11 @@ def why_not_replayable(ended: Try) -> str | None:
 
 @asynccontextmanager
 async def scratch_lab(
-    log: Replay, recordings: Recordings, access: CodeAccess
+    log: Replay, recordings: Recordings, access: CodeAccess, transcripts: Transcripts | None = None
 ) -> AsyncIterator["ScratchLab"]:
+    """`transcripts` gets that of each episode's latest replay."""
     async with scratch_folder() as folder, AsyncExitStack() as stack:
-        yield ScratchLab(log, recordings, access, folder, stack)
+        yield ScratchLab(log, recordings, access, folder, stack, transcripts)
 
 
 class ScratchLab:
@@ -103,6 +106,7 @@ class ScratchLab:
         access: CodeAccess,
         folder: Path,
         stack: AsyncExitStack,
+        transcripts: Transcripts | None,
     ) -> None:
         self._log = log
         self._get = partial(recordings.payload, log)
@@ -110,6 +114,7 @@ class ScratchLab:
         self._access = access
         self._folder = folder
         self._stack = stack
+        self._transcripts = transcripts
         self._session: Session | None = None
         self._numbers = itertools.count()
         self._lock = asyncio.Lock()
@@ -170,11 +175,13 @@ class ScratchLab:
         planned = dataclasses.replace(prepared.episode, spec=spec)
         plan = await log_plan(session, make_plan("replay", [planned], _ONCE, _PACING))
         [episode], players = plan.episodes, list[Player]()
+        calls = ReplayedCalls()
+        playing = {} if self._transcripts is None else {"on_call": calls.add}
         before = itertools.chain(earlier.players if earlier else (), itertools.repeat(None))
         for segment, expected, last in zip(
             recording.segments, prepared.expected, before, strict=False
         ):
-            players.append(Player(expected, self._get, is_paced=is_paced, earlier=last))
+            players.append(Player(expected, self._get, is_paced=is_paced, earlier=last, **playing))
             rerun = Rerun(recording, segment, players[-1])
             try:
                 result = await start_or_resume(
@@ -184,6 +191,8 @@ class ScratchLab:
                 raise InputError(str(error)) from error
             if result.outcome:
                 break
+        if self._transcripts is not None:
+            self._transcripts[prepared.episode.spec.id] = calls.messages()
         if not (result.outcome and rerun.ending):
             raise InputError("its replay was interrupted")
         outcome, ending = result.outcome, rerun.ending

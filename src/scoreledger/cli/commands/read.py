@@ -382,7 +382,13 @@ def view(
             from scoreledger.api.audit import audit as run_audit
 
             say("auditing")
-            found = run_audit(watcher.source, replay=replay, allow_network=allow_network, note=say)
+            found = run_audit(
+                watcher.source,
+                replay=replay,
+                allow_network=allow_network,
+                note=say,
+                transcripts=watcher.replays,
+            )
             watcher.audited = audited_gradings(found)
         asyncio.run(serve(watcher, listener, announce))
 

@@ -39,6 +39,7 @@ def episode(page: Page, tables: VerifiedTables) -> Context:
     return found | {
         "pager": Pager(span, timeline.total, "entry"),
         "audit": audit,
+        "has_replay": bool(tables.replays.get(id_)),
         "audited": (tables.audited or {}).get(grading),
     }
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import zip_longest
 
+from scoreledger.api.score_basis import Grading, VerifiedTables
 from scoreledger.dashboard.page_context import Context, Page, Pager
 from scoreledger.dashboard.pages.episode_timeline import Entry, entries_among_steps, in_words
 from scoreledger.dashboard.pages.long_text import log_files
@@ -15,10 +16,15 @@ from scoreledger.ledger.fold.lookup import find_episode, short
 from scoreledger.ledger.sql import literal
 from scoreledger.projections.database import Database
 from scoreledger.projections.query_result import Record
+from scoreledger.projections.tables.row_files import RowFile
+from scoreledger.projections.tables.transcript_rows import with_times
+from scoreledger.projections.transcripts.messages import Message
+from scoreledger.projections.transcripts.transcript import MessageRow, message_rows
 
 TURNS_PER_PAGE = 50
 MOST_MESSAGE_CHARS = 4000
 _MOST_MESSAGES = 20  # of a turn, which otherwise goes on as another
+REPLAY, _REPLAYED = "replay", "_replayed"  # in an address, and its table
 _MOST_MATCHES = 100
 _MOST_OTHERS = 200
 _MOST_EVENTS = 500  # on a page
@@ -41,19 +47,27 @@ class Turn:
         return [(one["role"], one["hash"]) for one in self.messages if one["role"] in roles]
 
 
-def transcript(page: Page) -> Context:
+def transcript(page: Page, tables: VerifiedTables) -> Context:
     database, route = page.database, page.route
-    ids = [
-        find_episode(database.state, name)
-        for name in (route.id or "", route.beside)
-        if name is not None
+    ids = [find_episode(database.state, route.id or "")]
+    sources, replay = ["transcripts"], tables.replays.get(ids[0])
+    if route.beside == REPLAY:
+        ids, sources = ids * 2, [*sources, _replay_table(database, ids[0], replay)]
+    elif route.beside is not None:
+        ids, sources = [*ids, find_episode(database.state, route.beside)], sources * 2
+    every = [
+        _turns(database, source, id_, with_hashes=len(ids) > 1)
+        for source, id_ in zip(sources, ids, strict=True)
     ]
-    every = [_turns(database, id_, with_hashes=len(ids) > 1) for id_ in ids]
     span = page.span(TURNS_PER_PAGE, 0)
     if route.step is not None:
         start = _place_of(every[0], route.step, ids[0]) // len(span) * len(span)
         span = range(start, start + len(span))
-    sides = [_side(database, id_, turns, span) for id_, turns in zip(ids, every, strict=True)]
+    sides = [_side(database, ids[0], every[0], span)]
+    if route.beside == REPLAY:
+        sides.append(_replay_side(database, sides[0]["episode"], every[1], span, tables))
+    elif ids[1:]:
+        sides.append(_side(database, ids[1], every[1], span))
     pairs = list(zip_longest(*every))
     context = {
         "sides": sides,
@@ -62,6 +76,7 @@ def transcript(page: Page) -> Context:
         ],
         "pager": Pager(span, len(pairs), "turn"),
         "others": _others(database, sides[0]["episode"]),
+        "has_replay": bool(replay),
         "first_difference": _first_difference(pairs) if ids[1:] else None,
     }
     if route.q:
@@ -70,11 +85,37 @@ def transcript(page: Page) -> Context:
     return context
 
 
-def _turns(database: Database, episode_id: str, *, with_hashes: bool) -> list[Turn]:
+def _replay_table(database: Database, episode_id: str, messages: list[Message] | None) -> str:
+    if not messages:
+        raise InputError(f"episode {short(episode_id)} was not replayed: run `view --replay`")
+    with RowFile(MessageRow) as rows:
+        rows.extend(message_rows(episode_id, messages))
+        database.rows(f"CREATE OR REPLACE TEMP TABLE {_REPLAYED} AS {with_times(rows.query())}")
+    return _REPLAYED
+
+
+def _replay_side(
+    database: Database, episode: Record, turns: list[Turn], span: range, tables: VerifiedTables
+) -> Context:
+    if shown := [message for turn in turns[span.start : span.stop] for message in turn.messages]:
+        _add_texts(database, _REPLAYED, "true", None, shown)
+    grading = Grading(episode["episode_id"], episode["tries"], episode["regrades"])
+    return {
+        "episode": episode,
+        "is_replay": True,
+        "is_observed": False,
+        "audited": (tables.audited or {}).get(grading),
+        "began": turns[0].began,
+        "ends_here": span.stop >= len(turns),
+        "events_left_out": 0,
+    }
+
+
+def _turns(database: Database, source: str, episode_id: str, *, with_hashes: bool) -> list[Turn]:
     """All of them, without their texts."""
     rows = database.rows(f"""
         SELECT * EXCLUDE (text, episode_id, entry) {", hash(text) AS hash" if with_hashes else ""}
-        FROM transcripts WHERE episode_id = {literal(episode_id)} ORDER BY n
+        FROM {source} WHERE episode_id = {literal(episode_id)} ORDER BY n
     """).records()
     turns: list[Turn] = []
     for row in rows:
@@ -110,7 +151,8 @@ def _side(database: Database, episode_id: str, turns: list[Turn], span: range) -
     flags = database.rows(f"FROM flags WHERE {own}").records()
     shown, events_left_out = turns[span.start : span.stop], 0
     if shown:
-        _add_texts(database, own, episode["tries"] - 1, [m for one in shown for m in one.messages])
+        messages = [message for turn in shown for message in turn.messages]
+        _add_texts(database, "transcripts", own, episode["tries"] - 1, messages)
         since = shown[0].began if span.start else None
         until = turns[span.stop].began if span.stop < len(turns) else None
         events, total = entries_among_steps(database, episode, since, until, _MOST_EVENTS)
@@ -126,6 +168,7 @@ def _side(database: Database, episode_id: str, turns: list[Turn], span: range) -
     times = (one["time"] for turn in turns for one in turn.messages)
     return {
         "episode": episode,
+        "is_replay": False,
         "flags": flags,
         "has_gap": bool(database.rows(f"FROM log.examined WHERE {own} AND NOT is_whole").values),
         "steps": len({step for turn in turns for step in turn.steps}),
@@ -138,16 +181,19 @@ def _side(database: Database, episode_id: str, turns: list[Turn], span: range) -
     }
 
 
-def _add_texts(database: Database, own: str, try_number: int, messages: list[Record]) -> None:
+def _add_texts(
+    database: Database, source: str, own: str, try_number: int | None, messages: list[Record]
+) -> None:
     """Of a long one, only its start and its end leave the database."""
     half = MOST_MESSAGE_CHARS // 2
+    of_try = "false" if try_number is None else f"try_number = {try_number}"
     rows = database.rows(f"""
         SELECT length(text) AS length, latency_sec,
             if(length > {2 * half}, left(text, {half}), text) AS head,
             if(length > {2 * half}, right(text, {half}), '') AS tail
-        FROM transcripts
+        FROM {source}
         LEFT JOIN (
-            SELECT n AS call, latency_sec FROM model_calls WHERE {own} AND try_number = {try_number}
+            SELECT n AS call, latency_sec FROM model_calls WHERE {own} AND {of_try}
         ) USING (call)
         WHERE {own} AND n BETWEEN {messages[0]["n"]} AND {messages[-1]["n"]} ORDER BY n
     """).records()
