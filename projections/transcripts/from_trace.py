@@ -104,8 +104,13 @@ def _step_messages(step: dict[str, Any]) -> list[Message]:
 
 def _usage(step: dict[str, Any]) -> Usage:
     metrics = part(step, "metrics")
-    counts = (as_count(metrics.get(f"{kind}_tokens")) for kind in ("prompt", "completion"))
-    return Usage(next(counts), next(counts), cost_usd=as_amount(metrics.get("cost_usd")) or None)
+    sent, cached, received = (
+        as_count(metrics.get(f"{kind}_tokens")) for kind in ("prompt", "cached", "completion")
+    )
+    # The cached tokens are a part of the input, but older agents count them apart.
+    if cached and cached > (sent or 0):
+        sent = cached + (sent or 0)
+    return Usage(sent, received, cost_usd=as_amount(metrics.get("cost_usd")) or None)
 
 
 def _event_messages(entries: Sequence[Numbered]) -> Iterator[Message]:

@@ -1,12 +1,14 @@
 """The numbers that the pages draw, against ones worked out by hand."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from scoreledger.api.display_names import variant_among
-from scoreledger.dashboard.chart_data import thinned
+from scoreledger.dashboard.chart_data import Styles, thinned
 from scoreledger.dashboard.pages.episode_timeline import in_words
+from scoreledger.projections.report import AGENT_SETUP
 from tests.support.dashboard import viewing
 
 CLIMBER = """
@@ -46,6 +48,14 @@ def test_anytime_curves_and_budget_scaling(project):
         board = dashboard.get("?by=size").words
         assert board.index("size=large 7") < board.index("size=small 3.5")
         assert "Cost $3.00 reported by 2 of 2" in dashboard.get("?tag=size=large").words
+
+
+def test_an_agents_series_keep_their_styles_from_chart_to_chart():
+    agent = dict.fromkeys(AGENT_SETUP, "ada")
+    styles = Styles(SimpleNamespace(rows=lambda _: SimpleNamespace(records=lambda: [agent])))
+    charts = [["small", "large"], ["large", "small"], ["large"], ["new", "small"], ["new", "large"]]
+    expected = [[0, 1], [1, 0], [1], [1, 0], [1, 0]]
+    assert [styles.of([agent] * len(names), names) for names in charts] == expected
 
 
 def test_a_leaderboard_row_leads_to_its_own_episodes(project):

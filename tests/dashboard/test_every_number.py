@@ -389,7 +389,9 @@ class Checks:
                     assert words(row[0]) == f"{datetime.fromtimestamp(x, UTC):%F %T.%f}"
                     same(row[1], y, digits=6)
         for card in cards(page)[2:]:
-            priced = [own for own in self.boards[card.get("data-key")] if spent(own, 2)]
+            rows = self.boards[card.get("data-key")]
+            kept = ([one for one in own if not one.excluded] for own in rows)
+            priced = [own for own in kept if spent(own, 2)]
             dots = [one for chart in charts(card) for one in chart["series"]]
             for row, own, dot in zip(card.iterfind(".//tbody/tr"), priced, dots, strict=True):
                 costs = spent(own, 2)
@@ -446,7 +448,7 @@ class Checks:
             one = self.lab.episodes[row.get("data-key")]
             best = max((score for _, score in one.scores), default=None)
             same(cell(row, "Reward"), best if one.fate == "interrupted" else one.reward)
-            same(cell(row, "Submissions"), len(one.scores) or None)
+            same(cell(row, "Submissions"), None if one.fate == "planned" else len(one.scores))
             same(cell(row, "Cost"), sum(usd for _, usd in one.usage) or None, digits=2)
             used = [] if one.fate == "planned" else [round(one.used_sec, 1)]
             assert [float(n) for n in re.findall(r"[\d.]+", words(cell(row, "Time used")))] == used

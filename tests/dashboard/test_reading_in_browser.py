@@ -74,6 +74,8 @@ def test_a_transcript_is_read_by_keyboard_and_any_step_has_a_link(site, page):
     page.goto("about:blank")
     page.goto(address)
     expect(page.locator(".turn.named").get_by_text("make part108")).to_be_in_viewport()
+    page.keyboard.press("j")
+    expect(page.locator(".turn:focus-within")).to_contain_text("Step 111")
     page.get_by_role("link", name="← Previous").first.click()
     expect(page.locator(".pager").first).to_contain_text("100 of 121 turns")
     page.get_by_role("link", name="Ending").click()
@@ -167,6 +169,7 @@ def test_the_queue_leads_to_a_flags_step_and_its_commands_work(site, page):
         site.project.cli(*(command := shlex.split(shown)[1:]))
         expect(page.get_by_role("link", name=count)).to_be_visible()
         expect(page.locator("main")).to_contain_text("No flag is open")
+        assert "step 72" not in site.dashboard.ask("failures").words
         site.project.cli(*command, "--undo")
         expect(page.get_by_role("link", name="Open (1)")).to_be_visible()
 

@@ -1,7 +1,7 @@
 """Charts as data. assets/charts.js draws them, and a template gives their numbers as a table."""
 
-from collections import Counter
 from collections.abc import Sequence
+from itertools import chain, count
 from typing import Literal
 
 import msgspec
@@ -53,18 +53,23 @@ class Styles:
         """)
         self._agents = {_agent(one): number for number, one in enumerate(agents.records())}
         self._others: dict[tuple[str, int], int] = {}
+        self._places: dict[tuple[str, str], int] = {}  # of a named series, among its agent's
 
-    def of(self, records: Sequence[Record]) -> list[int]:
-        """For the series of one chart. An agent's further series get styles that no agent has."""
-        seen, styles = Counter[str](), []
-        for agent in map(_agent, records):
-            style = self._agents[agent]
-            if seen[agent]:
-                unused = len(self._agents) + len(self._others)
-                style = self._others.setdefault((agent, seen[agent]), unused)
-            seen[agent] += 1
-            styles.append(style)
-        return styles
+    def of(self, records: Sequence[Record], names: Sequence[str]) -> list[int]:
+        """For the series of one chart. An agent's further series get styles that no agent has,
+        and keep them in the page's later charts."""
+        series = list(zip(map(_agent, records), names, strict=True))
+        taken, styles = set[tuple[str, int]](), {}
+        for n, (agent, name) in sorted(enumerate(series), key=lambda s: s[1] not in self._places):
+            wanted = chain([self._places.get((agent, name), 0)], count())
+            place = next(one for one in wanted if (agent, one) not in taken)
+            taken.add((agent, place))
+            self._places.setdefault((agent, name), place)
+            unused = len(self._agents) + len(self._others)
+            styles[n] = (
+                self._others.setdefault((agent, place), unused) if place else self._agents[agent]
+            )
+        return [styles[n] for n in range(len(series))]
 
 
 def _agent(record: Record) -> str:

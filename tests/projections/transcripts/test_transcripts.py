@@ -92,6 +92,14 @@ def test_each_api_gives_the_same_transcript_streamed_or_not(project):
     assert total == project.episode()["used_n_total_tokens"]
 
 
+@pytest.mark.parametrize(("prompt", "cached", "total"), [(900, 800, 900), (12, 800, 812)])
+def test_a_step_s_input_holds_its_cached_tokens(prompt, cached, total):
+    metrics = {"prompt_tokens": prompt, "cached_tokens": cached}
+    step = TraceEntry(type="step.agent", data={"message": "Go.", "metrics": metrics})
+    [message] = reported_messages([(0, step)])
+    assert message.usage.n_input_tokens == total
+
+
 def test_commands_in_a_reply_s_text_count_and_an_example_does_not(project):
     replies = [
         keystrokes("ls /tests"),

@@ -1,11 +1,17 @@
 // The keys and buttons of a transcript, and of the review queue.
 "use strict";
 
+function isOnScreen(element) {
+  const { top, bottom } = element.getBoundingClientRect();
+  return bottom > 0 && top < innerHeight;
+}
+
 function goToTurn(by) {
   const turns = [...document.querySelectorAll(".turn")];
   const focused = turns.findIndex((turn) => turn.contains(document.activeElement));
-  const first = turns.findIndex((turn) => turn.getBoundingClientRect().bottom > 0);
-  const turn = turns[focused < 0 ? first : focused + by];
+  const linked = turns.findIndex((turn) => turn.matches(".named") && isOnScreen(turn));
+  const from = focused < 0 ? linked : focused;
+  const turn = from < 0 ? turns.find((turn) => turn.getBoundingClientRect().bottom > 0) : turns[from + by];
   turn?.focus({ preventScroll: true });
   turn?.scrollIntoView({ block: "nearest" });
 }

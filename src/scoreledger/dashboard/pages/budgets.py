@@ -70,7 +70,7 @@ def _panel_context(points: list[Record], title: str, styles: Styles) -> Context:
     series = []
     firsts = [line[0] for line in lines]
     named = display_names.series_names(firsts, with_budget=False)
-    for line, name, style in zip(lines, named, styles.of(firsts), strict=True):
+    for line, name, style in zip(lines, named, styles.of(firsts, named), strict=True):
         line.sort(key=lambda point: point["x"])
         columns = ([point[key] for point in line] for key in ("x", "mean", "low", "high"))
         x, mean, low, high = columns

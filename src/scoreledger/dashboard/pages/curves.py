@@ -52,8 +52,8 @@ def curves(page: Page) -> Context:
 
 def _panel_context(groups: list[Record], axis: Axis, scale: str, styles: Styles) -> Context:
     series, missing = [], []
-    named = zip(groups, display_names.series_names(groups), styles.of(groups), strict=True)
-    for group, name, style in named:
+    names = display_names.series_names(groups)
+    for group, name, style in zip(groups, names, styles.of(groups, names), strict=True):
         if not (curve := group["curve"]):
             missing.append(name)
             continue

@@ -10,7 +10,8 @@ from scoreledger.projections.query_result import Record
 def locate_evidence(database: Database, failures: Sequence[Record]) -> None:
     """Gives each marker of these rows of `failures` a `step` and an `is_in_log`.
 
-    One that is in no step, such as how the agent ended, gets the last step before it.
+    One that is in no step, such as how the agent ended, gets the last step before it. A
+    disqualification is a person's word, and gets none.
     """
     if not failures:
         return
@@ -37,4 +38,5 @@ def locate_evidence(database: Database, failures: Sequence[Record]) -> None:
         for one in failure["evidence"]:
             key = (failure["episode_id"], one["event"], one["line"], one["text"])
             is_in_log, step = places.get(key, (False, None))
-            one |= {"is_in_log": bool(is_in_log), "step": step or last_step}
+            step = None if one["category"] == "disqualified" else step or last_step
+            one |= {"is_in_log": bool(is_in_log), "step": step}

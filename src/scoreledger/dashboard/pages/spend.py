@@ -58,7 +58,7 @@ def _over_time(database: Database, unit: Unit, styles: Styles) -> Context:
         one | {"position": None, "history": None} for one in agents[:MOST_SERIES]
     ]
     names, series = display_names.series_names(shown, with_budget=False), []
-    for one, name, style in zip(shown, names, styles.of(shown), strict=True):
+    for one, name, style in zip(shown, names, styles.of(shown, names), strict=True):
         x, y = zip(*thinned(one["points"]), strict=True)
         total = text.dollars(y[-1]) if unit == "dollars" else text.compact(y[-1])
         note = f"{total}, from {one['known']:,} of {text.counted(one['episodes'], 'episode')}"
@@ -78,8 +78,8 @@ def _against_score(found: Standings, styles: Styles) -> Context:
         return " · ".join(filter(None, terms))
 
     priced: list[Record] = [row | {"name": name(row)} for row in ranked if row["shared_with_cost"]]
-    series = []
-    for row, style in zip(priced[:MOST_SERIES], styles.of(priced), strict=False):
+    shown, series = priced[:MOST_SERIES], []
+    for row, style in zip(shown, styles.of(shown, [row["name"] for row in shown]), strict=True):
         x, y, low, high = ([row[key]] for key in ("shared_cost_usd", "shared_mean", "low", "high"))
         series.append(Series(row["name"], style, "line", x, y, low, high))
     return {

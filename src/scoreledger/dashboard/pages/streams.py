@@ -73,12 +73,11 @@ def streams(page: Page) -> Context:
 def _stream_context(stream: str, found: list[_Learner], styles: Styles) -> Context:
     firsts = [one.labels | {"position": None, "history": None} for one in found]
     has_budgets = all(one["budgets"] == 1 for one in firsts)
-    named = list(
-        zip(display_names.series_names(firsts, with_budget=has_budgets), found, strict=True)
-    )
+    names = display_names.series_names(firsts, with_budget=has_budgets)
+    named = list(zip(names, found, strict=True))
     tasks: dict[int, set[str]] = {}
     each, so_far = [], []
-    for (name, one), style in zip(named[:MOST_SERIES], styles.of(firsts), strict=False):
+    for (name, one), style in zip(named[:MOST_SERIES], styles.of(firsts, names), strict=False):
         x, mean, low, high, cum_mean = (
             [step[key] for step in one.steps]
             for key in ("position", "mean", "low", "high", "cum_mean")

@@ -220,7 +220,7 @@ def _others(database: Database, episode: Record) -> list[Record]:
     """The episodes of its task that have begun. Its source and its forks come first."""
     id_, source = literal(episode["episode_id"]), literal(episode["fork_of"] or "")
     return database.rows(f"""
-        SELECT episode_id, agent, model, attempt, reward, status,
+        SELECT episode_id, sweep, agent, model, attempt, reward, status,
             if(episode_id = {source}, 'its source', if(fork_of = {id_}, 'its fork', NULL))
                 AS relation
         FROM episodes
