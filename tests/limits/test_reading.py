@@ -1,6 +1,7 @@
 """What the pages of transcripts and reviews leave out, with lowered limits."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -39,10 +40,14 @@ def page(database, **route):
     return Page(database, Route(id=id_, **route))
 
 
+def transcript_page(database, **route):
+    return transcript.transcript(page(database, **route), SimpleNamespace(replays={}))
+
+
 @row("A message in a transcript")
 def test_messages(database, monkeypatch, limit):
     lower(monkeypatch, transcript, "MOST_MESSAGE_CHARS", limit, 4)
-    ([turn], _), _ = transcript.transcript(page(database))["rows"]
+    ([turn], _), _ = transcript_page(database)["rows"]
     assert [(one["head"], one["tail"]) for one in turn.messages] == [("ls", ""), ("ab", "de")]
 
 
@@ -56,22 +61,22 @@ def test_parts(database, monkeypatch, limit):
 @row("Matches listed in one transcript")
 def test_matches(database, monkeypatch, limit):
     lower(monkeypatch, transcript, "_MOST_MATCHES", limit, 1)
-    found = transcript.transcript(page(database, q="abc"))["matches"]
+    found = transcript_page(database, q="abc")["matches"]
     assert (len(found.rows), found.messages) == (1, 2)
 
 
 @row("Episodes offered to read beside one")
 def test_others(database, monkeypatch, limit):
-    _, last = transcript.transcript(page(database))["others"]
+    _, last = transcript_page(database)["others"]
     lower(monkeypatch, transcript, "_MOST_OTHERS", limit, 1)
-    shown = transcript.transcript(page(database, beside=last["episode_id"]))
+    shown = transcript_page(database, beside=last["episode_id"])
     assert last not in shown["others"] and len(shown["sides"]) == 2
 
 
 @row("Submissions and resumes among a page's turns")
 def test_events(database, monkeypatch, limit):
     lower(monkeypatch, transcript, "_MOST_EVENTS", limit, 1)
-    assert transcript.transcript(page(database))["sides"][0]["events_left_out"] == 1
+    assert transcript_page(database)["sides"][0]["events_left_out"] == 1
 
 
 @row("Episodes listed as not reviewed")
