@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.bundles import Forgery, by_the_example
 from tests.support.project import REPOSITORY
 from tests.support.sandboxes import Ground, needs_bubblewrap
@@ -123,6 +125,7 @@ def test_a_separate_verifier_is_audited_and_regraded_by_harbor(project):
     )
 
 
+@pytest.mark.thorough
 @needs_bubblewrap
 def test_the_worked_dispute_goes_as_its_page_says(project):
     page = (REPOSITORY / "docs" / "auditing.md").read_text()

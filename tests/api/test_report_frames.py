@@ -46,6 +46,7 @@ def as_printed(frame):
     return json.loads(json.dumps([{k: plain(v) for k, v in one.items()} for one in records]))
 
 
+@pytest.mark.thorough
 def test_each_frame_has_the_rows_that_its_command_prints(golden):
     lab = Lab(golden.lab)
     for command, read in SAME_ROWS.items():

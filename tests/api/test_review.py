@@ -24,6 +24,7 @@ def statuses(project):
     return project.column("SELECT status FROM flags")
 
 
+@pytest.mark.thorough
 def test_a_flag_changes_no_score_and_a_disqualification_does(project, ids):
     results = {one["task"]: one["result"] for one in project.rows("review", "--episodes")}
     assert [results[task] for task in ("cheat", "honest", "bare")] == [
@@ -100,6 +101,7 @@ def test_own_rules(project, ids):
     assert "flag rules are left out" in project.cli("report").err
 
 
+@pytest.mark.thorough
 def test_a_leaderboard_can_require_that_no_flag_is_open(project):
     board = Maintainer(project, plain=True, attempts=1)
     board.rule("evidence", "signed = false")

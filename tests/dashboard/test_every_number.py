@@ -566,6 +566,7 @@ def check_report(project, lab, scope):
             checks.episode(pages[f"episode-{one.id}"], one)
 
 
+@pytest.mark.thorough
 def test_every_number_under_all_filters_at_once_and_in_a_report(project):
     (lab := random_lab(0)).store(project.lab)
     with viewing(project) as dashboard:

@@ -3,6 +3,7 @@ import re
 from urllib.parse import urlsplit
 
 import psutil
+import pytest
 
 from tests.support.bundles import Forgery
 from tests.support.dashboard import viewing
@@ -26,6 +27,7 @@ def crawl(dashboard):
     return pages
 
 
+@pytest.mark.thorough
 def test_every_link_leads_to_a_page_and_nothing_changes(project):
     unpack_lab(project)
     before, episodes = project.events(), project.column("SELECT episode_id FROM episodes")

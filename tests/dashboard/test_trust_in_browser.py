@@ -14,6 +14,7 @@ from tests.support.jobs import DEAD_MIRROR, Job
 from tests.support.sandboxes import needs_bubblewrap
 
 
+@pytest.mark.thorough
 def test_a_page_says_what_it_rests_on_and_only_while_that_holds(project, page):
     project.cli("run", project.task(), *project.local("submit(3)"), "-n", 2)
     job = Job(project.root / "night")

@@ -100,6 +100,7 @@ def mean_of(values):
     return pytest.approx(statistics.mean(known)) if known else None
 
 
+@pytest.mark.thorough
 @settings(max_examples=25)
 @given(st.lists(plans, min_size=1, max_size=4), st.booleans(), st.data())
 def test_every_view_of_a_log_gives_the_same_counts(planned, is_live, data):

@@ -37,6 +37,7 @@ def contents(bundle):
     return b"".join([*files.values(), *payloads])
 
 
+@pytest.mark.thorough
 def test_a_committed_seed_set_is_withheld_and_then_audited(project, copy):
     (copy / "tests" / "seeds" / "public.toml").write_text('release = "public"\ngames = 1')
     with (copy / "environment" / "kit" / "tetris" / "limits.py").open("a") as limits:

@@ -33,6 +33,7 @@ def run(project, *flags, tasks=("tasks",), code=COUNTING, attempts=2, exits=0):
     project.cli("run", *tasks, *project.local(code), *pace, *flags, code=exits)
 
 
+@pytest.mark.thorough
 @needs_bubblewrap
 def test_an_honest_entry_passes_and_a_forged_or_damaged_one_does_not(project, maintainer):
     run(project, "--rules", "rules.toml")

@@ -4,6 +4,8 @@ import signal
 import time
 from contextlib import suppress
 
+import pytest
+
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.connection import NoAnswerError
 from scoreledger.ledger.store.jetstream import ensure_stream, last_sequence, send
@@ -25,6 +27,7 @@ def told_since(project, moment):
     return {one["attempt"] for one in project.notes("told") if one["at"] > moment}
 
 
+@pytest.mark.thorough
 def test_a_sweep_outlives_the_leader_a_judge_and_a_worker(deploy, project):
     cluster = deploy(3)
     judges = [cluster.judge(), cluster.judge()]
@@ -53,6 +56,7 @@ def test_a_sweep_outlives_the_leader_a_judge_and_a_worker(deploy, project):
     assert all(one["step"] > 0 for one in moved)
 
 
+@pytest.mark.thorough
 async def test_only_a_leader_is_believed_on_where_the_log_ends(deploy):
     """A replica that was cut off answers too, with an end that would look like a lost tail."""
 
@@ -78,6 +82,7 @@ async def test_only_a_leader_is_believed_on_where_the_log_ends(deploy):
         assert await asking == last
 
 
+@pytest.mark.thorough
 def test_a_worker_that_was_cut_off_writes_nothing_stale(lab, project):
     with Cable(lab.ports) as cable:
         cut_off = lab.worker(SCORELEDGER_LAB=cable.url)
@@ -98,6 +103,7 @@ def test_a_worker_that_was_cut_off_writes_nothing_stale(lab, project):
     assert workers == sorted(workers)  # the first was told nothing once the second had begun
 
 
+@pytest.mark.thorough
 def test_judges_come_go_and_freeze_without_an_agent_noticing(lab, project):
     first = lab.first_judge
     lab.worker()

@@ -77,6 +77,7 @@ def test_a_lab_moves_from_a_folder_to_servers_and_back(deploy, project):
     assert "2 rewards" in project.cli("audit", "--lab", "again", "--unsafe-no-sandbox").out
 
 
+@pytest.mark.thorough
 def test_a_reader_with_a_cache_sees_news_and_refuses_a_rollback_or_another_lab(lab, project):
     def stop_all(judge):
         judge.send_signal(signal.SIGTERM)

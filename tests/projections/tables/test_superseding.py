@@ -3,6 +3,8 @@
 import asyncio
 import shutil
 
+import pytest
+
 from scoreledger import FakeExecutor, Lab
 from tests.support import jobs
 
@@ -79,6 +81,7 @@ def test_a_replaced_trial_is_superseded_and_one_that_is_only_missing_is_not(proj
     assert not project.rows("failures", "--category", "environment")
 
 
+@pytest.mark.thorough
 def test_a_trial_s_present_result_counts_however_often_it_changes(project):
     job = jobs.Job(project.root / "night")
     job.trial("control", 0.75)
@@ -96,6 +99,7 @@ def test_a_trial_s_present_result_counts_however_often_it_changes(project):
     assert standing(project) == ([0.5, 0.75], [0, 0.25])
 
 
+@pytest.mark.thorough
 def test_after_a_task_is_fixed_the_obvious_query_gives_the_headline_s_answer(project):
     scorer = project.root / project.task("edited") / "tests" / "score.py"
     first_version = scorer.read_text()

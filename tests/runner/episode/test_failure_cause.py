@@ -52,6 +52,7 @@ def test_a_local_agent_s_last_output_decides(project):
     }
 
 
+@pytest.mark.thorough
 @needs_bubblewrap
 def test_a_harbor_agent_s_exception_decides_unless_the_user_overrides_it(project):
     project.write("raiser.py", RAISER)

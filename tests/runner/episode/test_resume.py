@@ -58,6 +58,7 @@ def test_an_agent_sees_only_a_delay_when_a_service_is_killed_while_it_waits(proj
     assert (episode["reward"], episode["resumes"]) == (7, 0)
 
 
+@pytest.mark.thorough
 def test_a_silent_agent_regains_at_most_ten_seconds_when_everything_dies(project):
     agent = project.start_puppet("run", project.task())
     ticks = project.root / "lab" / "checkpoint"  # it is renewed soon after each event

@@ -10,6 +10,7 @@ from tests.support.stored import all_stored_text
 _PASSES = "echo 1 > /logs/verifier/reward.txt"
 
 
+@pytest.mark.thorough
 def test_a_task_with_no_network_has_it_only_for_the_installer_and_only_once(project, ground):
     then = """
         [installer] = map(int, Path("/opt/agent/interfaces").read_text().split())
@@ -45,6 +46,7 @@ def test_a_task_that_harbor_verifies_gets_the_relay_too(project, kind):
     assert episode["used_n_total_tokens"] == model.tokens.input + model.tokens.output > 2000
 
 
+@pytest.mark.thorough
 def test_a_limit_holds_across_a_task_s_steps(project, ground):
     steps = ("one", "two", "three")
     task = ground.plain_task("steps", _PASSES, "".join(f'[[steps]]\nname = "{s}"\n' for s in steps))

@@ -22,6 +22,7 @@ from tests.support.sandboxes import needs_bubblewrap
 pytestmark = [needs_bubblewrap, pytest.mark.timeout(600)]
 
 
+@pytest.mark.thorough
 def test_rewards_are_reproduced_through_times_names_pids_steps_and_parallel_subagents(project):
     publisher = Publisher(project)
     for name in ("wrong", "names", "process", "steps"):

@@ -150,6 +150,7 @@ def test_a_fork_at_a_call_goes_on_from_that_turn_also_with_another_model(project
     assert [row["recomputed"] for row in audit] == [0, 1, 1]
 
 
+@pytest.mark.thorough
 def test_a_fork_that_diverges_says_where_and_asks_no_provider(project):
     publisher = Publisher(project)
     publisher.task("chance", "tr -dc a-z < /dev/urandom | head -c 40 | fold -w 2")

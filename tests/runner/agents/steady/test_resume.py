@@ -27,6 +27,7 @@ def steady(ground, url, **settings):
     return [*flags, *(f"--agent-arg={k}={v}" for k, v in {"base_url": url, **settings}.items())]
 
 
+@pytest.mark.thorough
 def test_killed_in_a_command_and_then_in_a_call_it_goes_on_with_the_same_request(project, ground):
     stalled = threading.Event()
 
@@ -67,6 +68,7 @@ def test_killed_in_a_command_and_then_in_a_call_it_goes_on_with_the_same_request
     assert (len(requests), project.column(forked)) == (8, [7 * 1100])
 
 
+@pytest.mark.thorough
 def test_a_stream_carries_its_notes_and_a_limit_on_dollars_stops_it_before_the_next_call(
     project, ground
 ):

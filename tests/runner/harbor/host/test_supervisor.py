@@ -1,5 +1,7 @@
 """An agent's own code runs in its trial's process, and may do anything to it."""
 
+import pytest
+
 from tests.support.processes import leftovers, processes_of
 from tests.support.sandboxes import Ground, needs_bubblewrap, until_best
 
@@ -7,6 +9,7 @@ pytestmark = needs_bubblewrap
 _TRIAL = "scoreledger.runner.harbor.trial.main"
 
 
+@pytest.mark.thorough
 def test_an_unruly_agent_is_graded_on_what_it_had_done_when_its_budget_ran_out(project):
     ground = Ground(project)
     task = ground.plain_task("plain", "sleep 3; cat /app/answer > /logs/verifier/reward.txt")

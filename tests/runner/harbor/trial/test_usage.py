@@ -121,6 +121,7 @@ CLAUDE = {"name": "claude-code", "model_name": "anthropic/claude-sonnet-4-5"} | 
 CODEX = {"name": "codex", "model_name": "openai/gpt-5"} | _UNOBSERVED
 
 
+@pytest.mark.thorough
 def test_a_limit_stops_claude_code_though_it_reports_only_at_its_end(project, ground):
     agent = CLAUDE | {"env": {"CALLS": 1000, "WAITS": 1}}
     task = task_with(ground, "claude")

@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from tests.support.processes import until
 from tests.support.sandboxes import Ground, needs_bubblewrap
 
@@ -80,6 +82,7 @@ test "$(cat turns given)" = 122mine && echo 1 > /logs/verifier/reward.txt
 sleep ${HOLD:-0}"""
 
 
+@pytest.mark.thorough
 def test_steps_resume_where_they_were_and_a_crash_in_the_verifier_costs_no_turn(project):
     ground = Ground(project)
     toml = '[verifier.env]\nHOLD = "${HOLD:-0}"\n[[steps]]\nname = "one"\n[[steps]]\nname = "two"'
