@@ -61,13 +61,8 @@ def exclude(
     author, reason = author_and_reason(author, reason)
     chosen = _finished_episodes(lab, episodes)
     due = [id_ for id_, one in chosen.items() if one.is_excluded == bool(undo)]
-    if due:
-        requests = [
-            p.Mark(id_, exclusion=ev.Exclusion(new_request_id(), author, reason, not undo))
-            for id_ in due
-        ]
-        ask_judge(lab, requests)
-    return Marked(due, [id_ for id_ in chosen if id_ not in due])
+    said = partial(ev.Exclusion, author=author, reason=reason, excluded=not undo)
+    return _mark(lab, chosen, {id_: p.Mark(id_, exclusion=said(new_request_id())) for id_ in due})
 
 
 def disqualify(
@@ -87,10 +82,15 @@ def disqualify(
             f"episode {short(excluded[0])} is excluded, so it could not count as a failure: "
             "run `scoreledger exclude --undo` first"
         )
-    if due:
-        said = partial(ev.Disqualification, author=author, reason=reason, disqualified=not undo)
-        ask_judge(lab, [p.Mark(id_, disqualification=said(new_request_id())) for id_ in due])
-    return Marked(due, [id_ for id_ in chosen if id_ not in due])
+    said = partial(ev.Disqualification, author=author, reason=reason, disqualified=not undo)
+    marks = {id_: p.Mark(id_, disqualification=said(new_request_id())) for id_ in due}
+    return _mark(lab, chosen, marks)
+
+
+def _mark(lab: LabFolder, chosen: Iterable[str], marks: dict[str, p.Mark]) -> Marked:
+    if marks:
+        ask_judge(lab, list(marks.values()))
+    return Marked(list(marks), [id_ for id_ in chosen if id_ not in marks])
 
 
 def _finished_episodes(lab: LabFolder, names: Iterable[str]) -> dict[str, Episode]:
