@@ -26,6 +26,11 @@ def merkle_root(nodes):
     return sha256(b"\1" + b"".join(halves)).digest() if left else nodes[0]
 
 
+def heads_root(heads):
+    tips = [sha256(f"\0{n} {heads[n][0]} {heads[n][1]}".encode()).digest() for n in sorted(heads)]
+    return b64encode(merkle_root(tips)).decode()
+
+
 def verify(bundle: zipfile.ZipFile, trusted_key: str) -> int:
     def content(ref):
         return json.loads(bundle.read(f"blobs/{ref}")[16:]) if ref in blobs else []
@@ -37,7 +42,7 @@ def verify(bundle: zipfile.ZipFile, trusted_key: str) -> int:
     names -= set(filter(re.compile(r"projections/[a-z0-9][a-z0-9_ -]*\.sql").fullmatch, names))
     blobs = {sha(bundle.read(name)) for name in names}
     keys, leaves, chains, removed, redacted, hiding = [], [], {}, set(), set(), set()
-    aliases, parts, shown = {}, {}, ("lab", "sweep.")
+    aliases, parts, signed_heads, shown = {}, {}, [], ("lab", "sweep.")
     layout = rb'{"envelope":({.*?}),"signature":"(.*?)","body":({.*}|null),"payloads":\[(.*)\]}\n'
     for line in bundle.open("events.jsonl"):
         require(record := re.fullmatch(layout, line), "a line is not a record")
@@ -54,14 +59,19 @@ def verify(bundle: zipfile.ZipFile, trusted_key: str) -> int:
         key = bytes.fromhex(keys[-1].removeprefix("ed25519:"))
         Ed25519PublicKey.from_public_bytes(key).verify(signature, record[1])
         index, prev = chains.get(event["chain"], (0, "0" * 64))
-        expected = {"domain": "scoreledger.event", "version": 1, "index": index, "prev": prev}
-        expected |= {"key": sha(key)[:16], "body": body_hash}
+        expected = {"domain": "scoreledger.event", "index": index, "prev": prev}
+        expected |= {
+            "version": 1 if event["version"] == 1 else 2,
+            "key": sha(key)[:16],
+            "body": body_hash,
+        }
         require(event | expected == event, f"wrong envelope on line {len(leaves) + 1}")
         require(0 <= event["time"] < 253402214400000000, "a time outside the calendar")
         require(origin == f"scoreledger/{event['ledger']}", "another ledger")
-        leaves.append(sha256(b"\0" + record[1]).digest())
+        leaves.append(sha256(b"\0" + record[1] + signature * (event["version"] - 1)).digest())
         chains[event["chain"]] = [index + 1, leaves[-1].hex()]
         keys += [body["public_key"]] if event["type"] == "key.rotated" else []
+        signed_heads += [body["heads"]] if body.get("heads") else []
         aliases |= {event["chain"]: f"episode.{event['alias']}"} if "alias" in event else {}
         redacted.update(body.get("refs", []) if event["type"] == "redaction" else [])
         fields = body | body.get("spec", {}) | (body.get("origin") or {})
@@ -96,10 +106,13 @@ def verify(bundle: zipfile.ZipFile, trusted_key: str) -> int:
     Ed25519PublicKey.from_public_bytes(key).verify(signed[0][4:], f"{text}\n".encode())
     if excerpt and not heads_line:  # the last event logs the checkpoint, and has its heads
         require((event["type"], body.get("text")) == ("checkpoint", note), "no closing event")
-        chains["lab"], heads_line = [event["index"], event["prev"]], f"heads {body['heads']}"
+        chains["lab"] = [event["index"], event["prev"]]
     heads = listed = {aliases.get(name, name): head for name, head in chains.items()}
     if excerpt:
-        heads = {name: head for stage in excerpt["stages"] for name, head in stage["heads"].items()}
+        logged = excerpt.get("heads", [])
+        require(list(map(heads_root, logged)) == signed_heads, "wrong heads")
+        lists = [stage["heads"] for stage in excerpt["stages"]] if heads_line else logged
+        heads = {name: head for one in lists for name, head in one.items()}
         shown += tuple(f"episode.{episode}" for episode in excerpt["episodes"])
         require(listed == {n: heads[n] for n in heads if n.startswith(shown)}, "wrong chains shown")
         for name, (_, head) in chains.items():
@@ -110,8 +123,7 @@ def verify(bundle: zipfile.ZipFile, trusted_key: str) -> int:
             require(node == b64decode(root), f"{name} does not lead to the root")
     else:
         require((len(leaves), merkle_root(leaves)) == (int(size), b64decode(root)), "wrong root")
-    tips = [sha256(f"\0{n} {heads[n][0]} {heads[n][1]}".encode()).digest() for n in sorted(heads)]
-    require(heads_line in ("", f"heads {b64encode(merkle_root(tips)).decode()}"), "wrong heads")
+    require(heads_line in ("", f"heads {heads_root(heads)}"), "wrong heads")
     return len(leaves)
 
 

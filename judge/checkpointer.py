@@ -19,7 +19,7 @@ from scoreledger.ledger.records import Record
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.jetstream import ensure_stream
 from scoreledger.ledger.store.log import Cursor, LogReader
-from scoreledger.ledger.verifier import LogVerifier, logged_heads
+from scoreledger.ledger.verifier import LogVerifier
 
 _MAX_RECEIPT_BYTES = 400_000
 
@@ -31,17 +31,12 @@ class Checkpointer:
         self._folder = folder
         self._log = log
         self._checkpoints = list(filter(None, (posted, folder.read_checkpoint())))
-        verifier = LogVerifier(log.key.public, self._checkpoints, every_signature=False)
+        verifier = LogVerifier(log.key.public, self._checkpoints)
         self._reader = LogReader(
             log.connection, verifier, cursor=Cursor() if log.connection.is_shared else None
         )
         self._signed_size = self._checkpoints[-1].checkpoint.size if self._checkpoints else 0
         self._messages_covered = 0
-        self._bound: dict[Checkpoint, None] = {}  # those whose last leaf has heads, in order
-        self._heads_size = -1  # of the log that the latest of those heads are of
-        self._changed_size = 0  # of the log at its last event that is no checkpoint
-        self._published: str | None = None  # the latest, if it covers that event
-        self._receipt_bodies: set[str] = set()  # their hashes
         self._lock = asyncio.Lock()
         # One thread, since a write goes on after its task is cancelled and has freed the lock.
         self._file_writer = ThreadPoolExecutor(1)
@@ -72,7 +67,7 @@ class Checkpointer:
             await self.refresh()
 
     async def log_checkpoint(self) -> str:
-        """Logs a checkpoint with the chains' heads, unless the log ends with one of all before it.
+        """Logs a checkpoint with the heads that changed, unless the log ends with such a one.
 
         Gives the checkpoint whose last leaf is that event, and which thereby binds those heads.
         """
@@ -85,7 +80,8 @@ class Checkpointer:
         """Logs that such a checkpoint is published. While nothing happens, it is the same one."""
         async with self._lock:
             await self._catch_up()
-            if (text := self._published) is None:
+            verifier = self._reader.verifier
+            if (text := verifier.history.still_published(verifier.size)) is None:
                 text = (await self._log_heads()).signed_by(self._log.key)
                 await self._append(CheckpointLogged(text, published=True))
             await self._save()
@@ -97,11 +93,13 @@ class Checkpointer:
         checkpoint = Note.parse(receipt.text, "the receipt's checkpoint").checkpoint
         async with self._lock:
             await self._catch_up()
-            if checkpoint not in self._bound or receipt.text != checkpoint.signed_by(self._log.key):
+            history = self._reader.verifier.history
+            is_ours = receipt.text == checkpoint.signed_by(self._log.key)
+            if not (is_ours and history.binds_heads(checkpoint)):
                 raise InputError("that receipt is for no checkpoint of this lab: get another")
             if len(encoded) > _MAX_RECEIPT_BYTES:
                 raise InputError(f"a receipt has at most {_MAX_RECEIPT_BYTES:,} bytes")
-            if sha256(encoded).hexdigest() not in self._receipt_bodies:
+            if sha256(encoded).hexdigest() not in history.receipts:
                 await self._append(receipt)
 
     async def rotate_key(self) -> None:
@@ -121,13 +119,14 @@ class Checkpointer:
         while verifier.heads[LAB_CHAIN] != log.head(LAB_CHAIN):
             await log.flush(LAB_CHAIN)
             await self._catch_up()
-        if self._heads_size != verifier.size - 1:
+        if verifier.history.heads_size != verifier.size - 1:
             await self._append(self._with_heads())
             fault_injection.reached("checkpoint.logged")
-        return next(reversed(self._bound))
+        return Checkpoint(log.ledger, *next(reversed(verifier.history.bound.items())))
 
     def _with_heads(self, *, reanchored: bool = False) -> CheckpointLogged:
-        heads = heads_root(self._reader.verifier.listed_heads())
+        verifier = self._reader.verifier
+        heads = heads_root(verifier.listed_heads(verifier.changed))
         return CheckpointLogged(self._signed(), reanchored=reanchored, heads=heads)
 
     async def _append(self, body: CheckpointLogged | Receipt) -> None:
@@ -137,7 +136,6 @@ class Checkpointer:
 
     def _on_replay(self, record: Record, sequence: int) -> None:
         self._log.recall(record, sequence)
-        self._remember(record)
 
     def _reanchor(self) -> None:
         """The checkpoint file is lost, so the log records that it may have lost its tail."""
@@ -154,19 +152,8 @@ class Checkpointer:
         await self._reader.catch_up(self._on_read)
         self._messages_covered = written
 
-    def _on_read(self, record: Record, _: int) -> None:
-        self._remember(record)
-
-    def _remember(self, record: Record) -> None:
-        if record.envelope.type != CheckpointLogged.TYPE:
-            self._published, self._changed_size = None, self._reader.verifier.size
-            if record.envelope.type == Receipt.TYPE:
-                self._receipt_bodies.add(record.envelope.body)
-        elif heads := logged_heads(record):
-            self._heads_size = heads.note.checkpoint.size
-            self._bound[self._reader.verifier.checkpoint()] = None
-        elif isinstance(body := record.event().body, CheckpointLogged) and body.published:
-            self._published = body.text if self._changed_size <= self._heads_size else None
+    def _on_read(self, record: Record, sequence: int) -> None:
+        """A lab's only judge has folded the record already."""
 
     def _signed(self) -> str:
         return self._reader.verifier.checkpoint().signed_by(self._log.key)

@@ -128,7 +128,7 @@ class LogWriter:
     async def read_back(self, chain: str, visit: Callable[[Record, int], None]) -> None:
         """Verifies the chain as it is on disk, with all that was staged."""
         await self.flush(chain)
-        verifier = ChainVerifier(self.keys, self.ledger, every_signature=False)
+        verifier = ChainVerifier(self.keys, self.ledger)
         await read_chain(self.connection, verifier, chain, visit)
 
     async def _send(self, chain: str, tail: _Tail, outbox: _Outbox) -> None:

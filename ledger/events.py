@@ -151,7 +151,7 @@ class CheckpointLogged(Body, frozen=True):
     text: str
     reanchored: bool = False
     published: bool = False
-    heads: bytes | None = None  # the root over the chains' heads, at the size of `text`
+    heads: bytes | None = None  # the root over those that changed since the last such event
 
 
 class Receipt(Body, frozen=True):

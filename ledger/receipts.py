@@ -7,9 +7,6 @@ from typing import NamedTuple
 
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.checkpoints import Note
-from scoreledger.ledger.merkle import MerkleTree
-from scoreledger.ledger.records import Record
-from scoreledger.ledger.verifier import logged_heads, rewritten
 
 
 class LoggedReceipt(NamedTuple):
@@ -45,23 +42,18 @@ class ReceiptIndex:
 
 
 class WholeLogReceipts:
-    """Takes every record of a whole log. A partial bundle's are proved by `ExcerptVerifier`."""
+    """Takes every event of a whole log. A partial bundle's are proved by `ExcerptVerifier`."""
 
     def __init__(self) -> None:
         self.index = ReceiptIndex()
-        self._tree = MerkleTree()
-        self._roots: dict[int, bytes] = {}  # by size: of the checkpoints that bind heads
+        self._size = 0
         self._grown: dict[str, int] = {}
 
-    def add(self, record: Record, event: ev.Event) -> None:
-        self._tree.append(record.hash)
+    def add(self, event: ev.Event) -> None:
+        self._size += 1
         self._grown[event.chain] = event.index + 1
         if isinstance(event.body, ev.Receipt):
-            receipt = LoggedReceipt.of(event)
-            if self._roots.get(receipt.size) != receipt.note.checkpoint.root:
-                raise rewritten(receipt.note)
-            self.index.receipts.append(receipt)
-        elif logged_heads(record):
-            self._roots[self._tree.size] = self._tree.root()
-            self.index.note_lengths(self._tree.size, self._grown)
+            self.index.receipts.append(LoggedReceipt.of(event))
+        elif isinstance(event.body, ev.CheckpointLogged) and event.body.heads:
+            self.index.note_lengths(self._size, self._grown)
             self._grown = {}

@@ -22,7 +22,8 @@ from scoreledger.ledger.public_keys import Signer
 from scoreledger.ledger.salted_payloads import SALT_BYTES, Blob
 
 DOMAIN = "scoreledger.event"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+KNOWN_VERSIONS = (1, FORMAT_VERSION)
 
 _WITHHELD = b"null"
 _LAST_MICROSECOND = 253_402_214_400 * 10**6  # of the calendar, less a day for time zones
@@ -167,8 +168,8 @@ def sign_record(
         alias=alias,
     )
     signed = msgspec.json.encode(envelope)
-    inline = [blob.data for blob in payloads]
-    return Record(envelope, signed, signer.sign(signed), body_bytes, inline, leaf_hash(signed))
+    signature, inline = signer.sign(signed), [blob.data for blob in payloads]
+    return Record(envelope, signed, signature, body_bytes, inline, leaf_hash(signed + signature))
 
 
 def parse_record(line: bytes) -> Record:
@@ -180,10 +181,11 @@ def parse_record(line: bytes) -> Record:
         raise ValueError("it is nested too deeply") from None
     if _encode_line(parts) + b"\n" != line:
         raise ValueError("it is not laid out as a record")
-    if envelope.version == FORMAT_VERSION and not 0 <= envelope.time < _LAST_MICROSECOND:
+    if envelope.version in KNOWN_VERSIONS and not 0 <= envelope.time < _LAST_MICROSECOND:
         raise ValueError("it has a time outside the years 1970 to 9999")
     signed, body = bytes(parts.envelope), bytes(parts.body)
-    return Record(envelope, signed, parts.signature, body, parts.payloads, leaf_hash(signed))
+    hashed = signed if envelope.version == 1 else signed + parts.signature
+    return Record(envelope, signed, parts.signature, body, parts.payloads, leaf_hash(hashed))
 
 
 class Spool:

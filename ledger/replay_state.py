@@ -19,7 +19,7 @@ type Visit = Callable[[Record, Event, LabState], None]  # the state has taken in
 
 # The modules of `ledger` whose classes a saved state may name. Making one of them does nothing.
 _DATA_MODULES = (
-    *("episode_spec", "events", "fold", "merkle"),
+    *("checkpoint_history", "episode_spec", "events", "fold", "merkle"),
     *("public_keys", "records", "replay_state", "verifier"),
 )
 

@@ -1,17 +1,19 @@
 """Checks a log's records in order. The numbered steps are those of docs/log-format.md."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from contextlib import contextmanager
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from scoreledger.errors import UpgradeNeededError, VerificationError
+from scoreledger.ledger.checkpoint_history import CheckpointHistory
 from scoreledger.ledger.checkpoints import Checkpoint, Note, heads_root
 from scoreledger.ledger.events import LAB_CHAIN, CheckpointLogged, KeyRotated, LabCreated, Receipt
 from scoreledger.ledger.merkle import MerkleTree
 from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import (
     DOMAIN,
-    FORMAT_VERSION,
+    KNOWN_VERSIONS,
     Head,
     Record,
     alias_in,
@@ -22,23 +24,28 @@ from scoreledger.ledger.records import (
 _NO_EVENTS = Head()
 
 
-class ChainVerifier:
-    """Checks that records form signed chains. Trust none of them until `finish` has returned.
+# Which signatures are checked, besides those of the lab's chain:
+# - "last": that of each chain's last event, unless an anchor covers it. This proves the content.
+# - "unhashed": also those of format 1, which no hash covers. This proves every byte.
+# - "every": all. This also finds one that the key's holder had logged wrong.
+type Signatures = Literal["last", "unhashed", "every"]
+_VERSIONS_ON_CREDIT = {"last": KNOWN_VERSIONS, "unhashed": KNOWN_VERSIONS[1:], "every": ()}
 
-    Without `every_signature`, only the last record of each chain has its signature checked,
-    which vouches for the content of all before it at a fraction of the cost.
-    """
+
+class ChainVerifier:
+    """Checks that records form signed chains. Trust none of them until `finish` has returned."""
 
     may_withhold = False  # only a partial bundle leaves bodies out
 
     def __init__(
-        self, keys: Iterable[PublicKey], ledger: str | None, *, every_signature: bool
+        self, keys: Iterable[PublicKey], ledger: str | None, signatures: Signatures = "last"
     ) -> None:
         self.ledger = ledger
-        self.heads: dict[str, Head] = {}
-        self.aliases: dict[str, str] = {}  # by chain: its name in checkpoints, if that differs
+        self.heads: MutableMapping[str, Head] = {}
+        # By chain: its name in checkpoints, if that differs.
+        self.aliases: MutableMapping[str, str] = {}
         self._signers = {key.id: key for key in keys}
-        self._every_signature = every_signature
+        self._on_credit = _VERSIONS_ON_CREDIT[signatures]
         self._unchecked: dict[str, tuple[Record, str, PublicKey]] = {}
 
     def add(self, line: bytes, where: str) -> Record:
@@ -51,13 +58,25 @@ class ChainVerifier:
         return record
 
     def finish(self) -> None:
+        self._check_last_signatures()
+
+    @contextmanager
+    def naming_damage(self) -> Iterator[None]:
+        """For a whole reading. A record that was changed first shows as some other fault."""
+        try:
+            yield
+        except (VerificationError, UpgradeNeededError):
+            self._check_last_signatures()
+            raise
+
+    def listed_heads(self, chains: Iterable[str]) -> dict[str, Head]:
+        """As a checkpoint has them."""
+        return {self.aliases.get(chain, chain): self.heads[chain] for chain in chains}
+
+    def _check_last_signatures(self) -> None:
         for signed in self._unchecked.values():
             _check_signature(*signed)
         self._unchecked.clear()
-
-    def listed_heads(self) -> dict[str, Head]:
-        """As a checkpoint has them."""
-        return {self.aliases.get(chain, chain): head for chain, head in self.heads.items()}
 
     def _check(self, record: Record, where: str) -> None:
         envelope = record.envelope
@@ -67,14 +86,12 @@ class ChainVerifier:
             signers = " or ".join(map(str, self._signers.values()))
             raise _fault(record, where, f"is not signed by the key {signers}")
         # The lab's chain names the keys, so none of it is taken on credit.
-        is_known = envelope.version == FORMAT_VERSION
-        if self._every_signature or envelope.chain == LAB_CHAIN or not is_known:
+        is_on_credit = envelope.version in self._on_credit and envelope.chain != LAB_CHAIN
+        if not is_on_credit:
             _check_signature(record, where, key)
-        else:
-            self._unchecked[envelope.chain] = (record.withheld(), where, key)
 
         # 3. It belongs to this ledger, in a known format.
-        if not is_known:
+        if envelope.version not in KNOWN_VERSIONS:
             raise UpgradeNeededError(
                 f"{record.place} is in format {envelope.version}: upgrade scoreledger"
             )
@@ -99,6 +116,8 @@ class ChainVerifier:
             )
         if envelope.prev != head.hash:
             raise _fault(record, where, "does not follow the event before it")
+        if is_on_credit:
+            self._unchecked[envelope.chain] = (record.withheld(), where, key)
         self.heads[envelope.chain] = record.head
         if alias := alias_in(envelope):
             self.aliases[envelope.chain] = alias
@@ -107,8 +126,8 @@ class ChainVerifier:
 class LedgerVerifier(ChainVerifier):
     """Follows the lab's keys from its creation. `trusted`, if given, must be one of them."""
 
-    def __init__(self, trusted: PublicKey | None, *, every_signature: bool) -> None:
-        super().__init__([], None, every_signature=every_signature)
+    def __init__(self, trusted: PublicKey | None, signatures: Signatures = "last") -> None:
+        super().__init__([], None, signatures)
         self.keys: list[PublicKey] = []
         self.size = 0
         self.last_time = 0.0
@@ -117,8 +136,9 @@ class LedgerVerifier(ChainVerifier):
 
     def anchored(self, notes: Iterable[Note]) -> dict[str, int]:
         """By chain, how many events the latest of these anchors covers."""
-        latest = max(notes, key=lambda note: note.checkpoint.size, default=None)
-        heads = self._heads_at[latest] if latest else {}
+        if (latest := max(notes, key=lambda note: note.checkpoint.size, default=None)) is None:
+            return {}
+        heads = self._heads_at[latest]
         listed = ((chain, heads.get(self.aliases.get(chain, chain))) for chain in self.heads)
         return {chain: head.length for chain, head in listed if head}
 
@@ -146,7 +166,7 @@ class LedgerVerifier(ChainVerifier):
         self.last_time = record.envelope.time / 1e6
 
     def _begin(self, record: Record, where: str) -> None:
-        if record.envelope.version != FORMAT_VERSION:
+        if record.envelope.version not in KNOWN_VERSIONS:
             raise UpgradeNeededError(
                 f"the log is in format {record.envelope.version}: upgrade scoreledger"
             )
@@ -181,8 +201,10 @@ class Progress(NamedTuple):
 
     ledger: str | None
     keys: list[PublicKey]
-    heads: dict[str, Head]
-    aliases: dict[str, str]
+    heads: MutableMapping[str, Head]
+    aliases: MutableMapping[str, str]
+    changed: MutableMapping[str, int]
+    history: CheckpointHistory
     tree: MerkleTree
     last_time: float
 
@@ -191,9 +213,12 @@ class LogVerifier(LedgerVerifier):
     """Checks a whole log, and that it extends each of the `anchors`. Its own comes last."""
 
     def __init__(
-        self, trusted: PublicKey | None, anchors: Sequence[Note], *, every_signature: bool
+        self, trusted: PublicKey | None, anchors: Sequence[Note], signatures: Signatures = "last"
     ) -> None:
-        super().__init__(trusted, every_signature=every_signature)
+        super().__init__(trusted, signatures)
+        # The chains that have grown since the latest logged heads, with their last positions.
+        self.changed: MutableMapping[str, int] = {}
+        self.history = CheckpointHistory()
         self._anchors = anchors
         self._anchor_sizes = {anchor.checkpoint.size for anchor in anchors}
         self._tree = MerkleTree()
@@ -205,13 +230,13 @@ class LogVerifier(LedgerVerifier):
 
     def progress(self) -> Progress:
         """It changes with the next record."""
-        return Progress(
-            self.ledger, self.keys, self.heads, self.aliases, self._tree, self.last_time
-        )
+        chains = self.heads, self.aliases, self.changed
+        return Progress(self.ledger, self.keys, *chains, self.history, self._tree, self.last_time)
 
     def resume(self, progress: Progress) -> None:
         """From what a verifier that then finished had seen. No anchor may lie before that."""
-        self.ledger, self.keys, self.heads, self.aliases, self._tree, self.last_time = progress
+        self.ledger, self.keys, self.heads, self.aliases, self.changed = progress[:5]
+        self.history, self._tree, self.last_time = progress[5:]
         self.size, self._signers = self._tree.size, {self.keys[-1].id: self.keys[-1]}
         assert all(size >= self.size for size in self._anchor_sizes)
         self._check_anchors()
@@ -238,8 +263,34 @@ class LogVerifier(LedgerVerifier):
         super()._check(record, where)
         self._tree.append(record.hash)
         self._last = record
+        if record.envelope.chain == LAB_CHAIN:
+            self._check_history(record)
+        self.changed[record.envelope.chain] = self.size - 1
         if self.size in self._anchor_sizes:
             self._check_anchors()
+
+    def _check_history(self, record: Record) -> None:
+        # Logged heads are those of the chains that changed, and a receipt's checkpoint binds some.
+        match body := record.event().body:
+            case CheckpointLogged():
+                note = Note.parse(body.text, record.place)
+                if body.heads:
+                    self._check_heads(body.heads, note, record)
+                self.history.add(body, note.checkpoint, self.checkpoint())
+            case Receipt():
+                note = Note.parse(body.text, record.place)
+                if not self.history.binds_heads(note.checkpoint):
+                    raise rewritten(note)
+                self.history.receipts.add(record.envelope.body)
+
+    def _check_heads(self, claimed: bytes, note: Note, record: Record) -> None:
+        size = note.checkpoint.size
+        if size == self.size - 1:  # or else other chains went on while it was written
+            before = {LAB_CHAIN: Head(record.envelope.index, record.envelope.prev)}
+            if claimed != heads_root(self.listed_heads(self.changed) | before):
+                raise rewritten(note)
+        for chain in [chain for chain, position in self.changed.items() if position < size]:
+            del self.changed[chain]
 
     def _check_anchors(self) -> None:
         # 7. At an anchor's size, the log has that anchor's key and roots.
@@ -247,19 +298,17 @@ class LogVerifier(LedgerVerifier):
             if self.size == anchor.checkpoint.size:
                 self._check_ledger_of(anchor)
                 anchor.check_signature(self.keys[-1])
-                if self._tree.root() != anchor.checkpoint.root or not self._has_heads_of(anchor):
-                    raise rewritten(anchor)
-                self._heads_at[anchor] = self.listed_heads()
+                self._check_roots(anchor)
+                self._unchecked.clear()
+                if anchor is not self._anchors[-1]:
+                    self._heads_at[anchor] = self.listed_heads(self.heads)
 
-    def _has_heads_of(self, anchor: Note) -> bool:
-        """Those in its fourth line, or those of its last leaf if that covers all before it."""
-        if claimed := anchor.checkpoint.heads_root:
-            return claimed == heads_root(self.listed_heads())
-        logged = self._last and logged_heads(self._last)
-        if not (self._last and logged and logged.note.checkpoint.size == self.size - 1):
-            return True
-        before = Head(self._last.envelope.index, self._last.envelope.prev)
-        return logged.root == heads_root(self.listed_heads() | {LAB_CHAIN: before})
+    def _check_roots(self, note: Note) -> None:
+        _, _, root, heads = note.checkpoint
+        if root != self._tree.root() or (
+            heads and heads != heads_root(self.listed_heads(self.heads))
+        ):
+            raise rewritten(note)
 
     def _check_logged(self, note: Note, *, must_be_latest: bool) -> None:
         super()._check_logged(note, must_be_latest=must_be_latest)
@@ -276,7 +325,7 @@ class LogVerifier(LedgerVerifier):
 
 class LoggedHeads(NamedTuple):
     note: Note
-    root: bytes  # over the chains' heads, at the size of the note
+    root: bytes  # over the heads that changed since the last such event, at the note's size
 
 
 def logged_heads(record: Record) -> LoggedHeads | None:

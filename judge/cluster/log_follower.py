@@ -63,7 +63,6 @@ class Follower(Checkpointer):
         self._listener(record, True)
 
     def _on_read(self, record: Record, sequence: int) -> None:
-        super()._on_read(record, sequence)
         self._unfolded.append((record, sequence))
 
     def _reanchor(self) -> None:

@@ -28,7 +28,6 @@ MAX_CHECKPOINT_BYTES = 2**16
 MAX_LINE_BYTES = 2**20
 MAX_PROJECTIONS = 100
 MAX_PROJECTION_BYTES = 2**16
-MAX_HEADS_CHECKED = 20_000_000  # in a partial bundle: its chains, once for each receipt
 
 type _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 type _Path = Annotated[list[bytes], Meta(max_length=128)]
@@ -42,10 +41,10 @@ class Inclusion(Fields, frozen=True):
 
 
 class Stage(Fields, frozen=True):
-    """The log at a checkpoint. `heads` has the chains that changed since the stage before."""
+    """The log at a checkpoint that outsiders may hold."""
 
     size: _Count
-    heads: dict[str, Head]
+    heads: dict[str, Head]  # if it has a fourth line: those that changed since the stage before
     consistency: _Path
     path: _Path = []  # of the checkpoint's last leaf, which binds the heads
 
@@ -56,6 +55,7 @@ class Excerpt(Fields, frozen=True):
     stages: list[Stage]
     inclusions: dict[str, Inclusion]
     registration: str | None = None  # the sweep whose plan it shows, with none of its episodes
+    heads: list[dict[str, Head]] = []  # those of each `checkpoint` event that has any
 
 
 class Contents(Fields, frozen=True):

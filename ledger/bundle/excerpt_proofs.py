@@ -1,21 +1,28 @@
 """Makes and checks the proofs that some chains are whole, and part of a log that is not shown."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache, partial
 
-from scoreledger.errors import InputError, VerificationError
+from scoreledger.errors import VerificationError
 from scoreledger.ledger import attempt_proofs
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.bundle import contents
 from scoreledger.ledger.bundle.contents import Excerpt, Inclusion, Stage
-from scoreledger.ledger.checkpoints import Checkpoint, Note, heads_root
+from scoreledger.ledger.checkpoints import Note, heads_root
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.merkle import Prover, is_consistent, root_from_inclusion
 from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.receipts import LoggedReceipt, ReceiptIndex
 from scoreledger.ledger.records import Head, Record, alias_in
-from scoreledger.ledger.verifier import LedgerVerifier, LoggedHeads, logged_heads, rewritten
+from scoreledger.ledger.verifier import (
+    LedgerVerifier,
+    LoggedHeads,
+    Signatures,
+    logged_heads,
+    rewritten,
+)
 
 
 def is_shown(chain: str, episodes: Collection[str]) -> bool:
@@ -31,22 +38,22 @@ class LoggedCheckpoints:
         self.size = 0
         # The latest checkpoint whose heads are signed, and in format 2 the event that has them.
         self.latest: tuple[Note, Record | None] | None = None
-        self.to_prove: dict[int, int] = {}  # by the size that its heads are of: a checkpoint's own
-        self._heads_sizes: dict[int, int] = {}  # the other way round, for all that bind heads
+        self.heads_sizes: set[int] = set()  # of the logs that `checkpoint` events have heads of
+        self.to_prove: dict[int, Note] = {}  # by size: the checkpoints that outsiders may hold
 
     def add(self, record: Record) -> None:
         self.size += 1
         if heads := logged_heads(record):
             self.latest = heads.note, record
-            self._heads_sizes[self.size] = heads.note.checkpoint.size
+            self.heads_sizes.add(heads.note.checkpoint.size)
         elif record.envelope.type in (ev.CheckpointLogged.TYPE, ev.Receipt.TYPE):
             body = record.event().body
             assert isinstance(body, ev.CheckpointLogged | ev.Receipt)
-            size = (note := Note.parse(body.text, record.place)).checkpoint.size
+            note = Note.parse(body.text, record.place)
             if note.checkpoint.heads_root:
                 self.latest = note, None
             if isinstance(body, ev.Receipt) or body.published:
-                self.to_prove[self._heads_sizes.get(size, size)] = size
+                self.to_prove[note.checkpoint.size] = note
 
     def end(self, anchor: Note) -> tuple[Note, Record | None] | None:
         """`anchor` is the lab's own checkpoint, which will do only in format 1."""
@@ -57,40 +64,49 @@ class ExcerptProver:
     """Takes every record that the bundle's checkpoint covers."""
 
     def __init__(self, checkpoints: LoggedCheckpoints) -> None:
-        self._to_prove = checkpoints.to_prove
+        self._checkpoints = checkpoints
         self._tree = Prover()
         self._aliases: dict[str, str] = {}
         self._positions: dict[str, int] = {}
-        self._stages: dict[int, dict[str, Head]] = {}
-        self._paths: dict[int, list[bytes]] = {}
-        self._changed: dict[str, Head] = {}
+        self._stages: dict[int, tuple[dict[str, Head], list[bytes]]] = {}  # heads, and a path
+        self._logged: list[dict[str, Head]] = []
+        self._since_logged: dict[str, Head] = {}
+        self._since_stage: dict[str, Head] = {}
 
     def add(self, record: Record) -> None:
         chain, tree = record.envelope.chain, self._tree
         if alias := alias_in(record.envelope):
             self._aliases[chain] = alias
         self._positions[chain] = tree.size
-        self._changed[self._aliases.get(chain, chain)] = record.head
+        name = self._aliases.get(chain, chain)
+        self._since_logged[name] = self._since_stage[name] = record.head
         tree.append(record.hash)
-        if tree.size in self._stages:
-            self._paths[tree.size] = tree.inclusion(tree.size - 1)
-        if size := self._to_prove.get(tree.size):
-            self._stages[size], self._changed = self._changed, {}
+        if tree.size in self._checkpoints.heads_sizes:
+            self._logged.append(self._since_logged)
+            self._since_logged = {}
+        if (note := self._checkpoints.to_prove.get(tree.size)) and note.checkpoint.heads_root:
+            self._stages[tree.size], self._since_stage = (self._since_stage, []), {}
+        elif note:
+            self._stages[tree.size] = {}, tree.inclusion(tree.size - 1)
 
     def excerpt(
         self, sweeps: Collection[str], episodes: Collection[str], registration: str | None = None
     ) -> Excerpt:
         tree = self._tree
+        if not self._logged:  # it ends at a checkpoint with a fourth line
+            self._stages.setdefault(tree.size, (self._since_stage, []))
         stages = [
-            Stage(size, heads, tree.consistency(size), self._paths.get(size, []))
-            for size, heads in sorted(({tree.size: self._changed} | self._stages).items())
+            Stage(size, heads, tree.consistency(size), path)
+            for size, (heads, path) in self._stages.items()
         ]
         inclusions = {
             chain: Inclusion(position, tree.inclusion(position))
             for chain, position in self._positions.items()
             if is_shown(chain, episodes)
         }
-        return Excerpt(sorted(sweeps), sorted(episodes), stages, inclusions, registration)
+        return Excerpt(
+            sorted(sweeps), sorted(episodes), stages, inclusions, registration, self._logged
+        )
 
 
 class ExcerptVerifier(LedgerVerifier):
@@ -99,31 +115,40 @@ class ExcerptVerifier(LedgerVerifier):
     may_withhold = True
 
     def __init__(
-        self, trusted: PublicKey | None, own: Note, published: Sequence[Note], excerpt: Excerpt
+        self,
+        trusted: PublicKey | None,
+        own: Note,
+        published: Sequence[Note],
+        excerpt: Excerpt,
+        signatures: Signatures = "last",
     ) -> None:
-        super().__init__(trusted, every_signature=True)
+        super().__init__(trusted, signatures)
         self.episodes = frozenset(excerpt.episodes)
         self._own = own
         self._published = published
         self._excerpt = excerpt
+        self._stages = {stage.size: stage for stage in excerpt.stages}
         self.receipts = ReceiptIndex()
-        self._heads = {name: head for stage in excerpt.stages for name, head in stage.heads.items()}
-        self._unmet = {pair for stage in excerpt.stages for pair in stage.heads.items()}
-        self._heads_leaves: dict[bytes, bytes] = {}  # by a root over heads: the event that has it
+        listed = [*(stage.heads for stage in excerpt.stages), *excerpt.heads]
+        self._unmet = {pair for heads in listed for pair in heads.items()}
+        self._heads_events: list[tuple[LoggedHeads, bytes]] = []  # with their hashes
         self._closing: tuple[LoggedHeads, Head] | None = None  # with the lab's head before it
         self._plans: list[tuple[ev.SweepEpisode, Record]] = []  # of its episodes
         self._earlier_proofs: dict[str, bytes] = {}
         self._withheld_labels: set[str] = set()
         self._series_key = b""
-        self._names = {id_: {id_} for id_ in self.episodes}  # what a checkpoint may call each
+        # By each name that a checkpoint may give it: the chain of one of its episodes.
+        self._chains = {chain: chain for chain in map(ev.episode_chain, self.episodes)}
 
     def finish(self) -> None:
-        super().finish()
         if not self.keys:
             raise VerificationError("the bundle's events were removed: it has none")
         self._check_labels()
         self._check_own()
-        self._check_earlier([*self._published, *(one.note for one in self.receipts.receipts)])
+        self._unchecked.clear()  # the signed root covers each chain's head
+        super().finish()
+        self._check_published()
+        self._check_receipts()
 
     def check_scope(self, state: LabState) -> None:
         # D. It holds all that its sweeps and episodes call for.
@@ -147,7 +172,7 @@ class ExcerptVerifier(LedgerVerifier):
         self._unmet.discard((self.aliases.get(envelope.chain, envelope.chain), record.head))
         self._closing = None
         if heads := logged_heads(record):
-            self._heads_leaves[heads.root] = record.hash
+            self._heads_events.append((heads, record.hash))
             self._closing = heads, Head(envelope.index, envelope.prev)
         elif record.is_withheld:
             self._withheld_labels.update(filter(None, [envelope.series]))
@@ -180,14 +205,15 @@ class ExcerptVerifier(LedgerVerifier):
                     "an attempt is unreported: the bundle withholds the plan of another attempt "
                     f"of {plan.spec.agent} on {plan.spec.task}"
                 )
-            self._names[plan.spec.id].add(attempt_proofs.alias(proof, plan.spec.id))
+            alias = attempt_proofs.alias(proof, plan.spec.id)
+            self._chains[ev.episode_chain(alias)] = ev.episode_chain(plan.spec.id)
 
     def _of_shown_chains(self, heads: dict[str, Head]) -> dict[str, dict[str, Head]]:
         """By chain, its heads under each of its names. A sound log has one."""
-        found = {chain: {chain: head} for chain, head in heads.items() if is_shown(chain, ())}
-        for episode_id, names in self._names.items():
-            if own := {one: heads[one] for one in map(ev.episode_chain, names) if one in heads}:
-                found[ev.episode_chain(episode_id)] = own
+        found = defaultdict[str, dict[str, Head]](dict)
+        for name, head in heads.items():
+            if chain := name if is_shown(name, ()) else self._chains.get(name):
+                found[chain][name] = head
         return found
 
     def _check_own(self) -> None:
@@ -196,17 +222,21 @@ class ExcerptVerifier(LedgerVerifier):
         # A. The last key signed the bundle's checkpoint, and the heads are that checkpoint's.
         self._check_ledger_of(own)
         own.check_signature(self.keys[-1])
-        if (signed_heads := own.checkpoint.heads_root) is None:
+        if own.checkpoint.heads_root:
+            heads = _merged(stage.heads for stage in self._excerpt.stages)
+            listed, signed = [heads, *self._excerpt.heads], [own.checkpoint.heads_root]
+        else:
             if self._closing is None or self._closing[0].note.checkpoint != own.checkpoint:
                 raise VerificationError(
                     f"the bundle was cut short or added to: its last event must log {own.place}"
                 )
-            (_, signed_heads), ends[ev.LAB_CHAIN] = self._closing
-        if heads_root(self._heads) != signed_heads:
+            ends[ev.LAB_CHAIN], heads = self._closing[1], _merged(self._excerpt.heads)
+            listed, signed = self._excerpt.heads, []
+        if list(map(heads_root, listed)) != signed + [one.root for one, _ in self._heads_events]:
             raise VerificationError(f"the bundle's list of chains is not that of {own.place}")
 
         # B. Each chain that is shown ends at its head, and that event is in the Merkle tree.
-        due = self._of_shown_chains(self._heads)
+        due = self._of_shown_chains(heads)
         for chain in {*due, *ends}:
             found, name = ends.get(chain, Head()), self.aliases.get(chain, chain)
             if (wanted := due.get(chain, {})) != {name: found}:
@@ -221,30 +251,28 @@ class ExcerptVerifier(LedgerVerifier):
             if root_from_inclusion(leaf, proof.position, size, proof.path) != own.checkpoint.root:
                 raise VerificationError(f"{chain} is not part of the log that {own.place} covers")
 
-    def _check_earlier(self, notes: Sequence[Note]) -> None:
+    def _check_published(self) -> None:
         # C. The log extends each published or receipted checkpoint, and so does each shown chain.
-        if len(self.receipts.receipts) * len(self._heads) > contents.MAX_HEADS_CHECKED:
-            raise InputError(
-                "the lab has too many receipts and episodes for a partial bundle: "
-                "it takes a bundle of the whole lab"
-            )
-        waiting, heads = defaultdict[int, list[Note]](list), dict[str, Head]()
-        for note in notes:
-            self._check_signed_earlier(note)
-            waiting[note.checkpoint.size].append(note)
-        for stage in self._excerpt.stages:
-            heads |= stage.heads
-            # In format 2 the bundle's own checkpoint has no path, since it binds no heads.
-            if stage.path or all(one.checkpoint.heads_root for one in waiting.get(stage.size, ())):
-                for note in waiting.pop(stage.size, ()):
-                    self._check_stage(note, stage, heads)
-        for unproved, *_ in waiting.values():
-            raise VerificationError(
-                f"this log never published {unproved.place}, so history was rewritten. If that did "
-                "not come from `scoreledger checkpoint`, check it against a bundle of the whole lab"
-            )
+        for note in self._published:
+            stage = self._stage_of(note)
+            if signed := note.checkpoint.heads_root:
+                earlier = (one for one in self._excerpt.stages if one.size <= stage.size)
+                heads = _merged(one.heads for one in earlier)
+                if heads_root(heads) != signed:
+                    raise rewritten(note)
+            else:
+                heads = _merged(self._excerpt.heads[: self._count_bound(note, stage)])
+            self._lengths_met(heads, note)
+            self._heads_at[note] = heads
 
-    def _check_signed_earlier(self, note: Note) -> None:
+    def _check_receipts(self) -> None:
+        done = 0
+        for receipt in sorted(self.receipts.receipts, key=lambda one: one.size):
+            count = self._count_bound(receipt.note, self._stage_of(receipt.note))
+            heads, done = _merged(self._excerpt.heads[done:count]), count
+            self.receipts.note_lengths(receipt.size, self._lengths_met(heads, receipt.note))
+
+    def _stage_of(self, note: Note) -> Stage:
         size, own_size = note.checkpoint.size, self._own.checkpoint.size
         self._check_ledger_of(note)
         if not any(map(note.is_signed_by, self.keys)):
@@ -254,22 +282,35 @@ class ExcerptVerifier(LedgerVerifier):
                 f"the log's tail is lost: {note.place} covers {size} events, and the "
                 f"bundle's log only {own_size}; ask for a newer bundle"
             )
+        if (stage := self._stages.get(size)) is None:
+            raise VerificationError(
+                f"this log never published {note.place}, so history was rewritten. If that did "
+                "not come from `scoreledger checkpoint`, check it against a bundle of the whole lab"
+            )
+        roots = note.checkpoint.root, self._own.checkpoint.root
+        if not is_consistent(size, roots[0], own_size, roots[1], stage.consistency):
+            raise rewritten(note)
+        return stage
 
-    def _check_stage(self, note: Note, stage: Stage, heads: dict[str, Head]) -> None:
-        earlier, own, shown = note.checkpoint, self._own.checkpoint, self._of_shown_chains(heads)
-        if not (
-            is_consistent(earlier.size, earlier.root, own.size, own.root, stage.consistency)
-            and self._binds(earlier, heads_root(heads), stage.path)
-            and all(self._unmet.isdisjoint(one.items()) for one in shown.values())
+    def _count_bound(self, note: Note, stage: Stage) -> int:
+        """How many events have heads, up to the one that is the checkpoint's last leaf."""
+        _, size, root, _ = note.checkpoint
+        events = self._heads_events
+        count = bisect_left(events, size, key=lambda one: one[0].note.checkpoint.size)
+        if (
+            not count
+            or root_from_inclusion(events[count - 1][1], size - 1, size, stage.path) != root
         ):
             raise rewritten(note)
-        lengths = {chain: head.length for chain, one in shown.items() for head in one.values()}
-        self.receipts.note_lengths(earlier.size, lengths)
-        if note in self._published:
-            self._heads_at[note] = dict(heads)
+        return count
 
-    def _binds(self, checkpoint: Checkpoint, heads: bytes, path: Sequence[bytes]) -> bool:
-        if checkpoint.heads_root:
-            return checkpoint.heads_root == heads
-        leaf, size = self._heads_leaves.get(heads), checkpoint.size
-        return bool(leaf and root_from_inclusion(leaf, size - 1, size, path) == checkpoint.root)
+    def _lengths_met(self, heads: dict[str, Head], note: Note) -> dict[str, int]:
+        """Of the chains that are shown, each of which must pass through its head."""
+        shown = self._of_shown_chains(heads)
+        if not all(self._unmet.isdisjoint(one.items()) for one in shown.values()):
+            raise rewritten(note)
+        return {chain: head.length for chain, one in shown.items() for head in one.values()}
+
+
+def _merged(lists: Iterable[dict[str, Head]]) -> dict[str, Head]:
+    return {name: head for heads in lists for name, head in heads.items()}

@@ -20,7 +20,7 @@ from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import Record, parse_record
 from scoreledger.ledger.replay_state import Replay, Visit
 from scoreledger.ledger.salted_payloads import MAX_BLOB_BYTES, Blob, PayloadReader
-from scoreledger.ledger.verifier import ChainVerifier, LedgerVerifier, LogVerifier
+from scoreledger.ledger.verifier import ChainVerifier, LedgerVerifier, LogVerifier, Signatures
 
 _FILES = {
     contents.CONTENTS: contents.MAX_CONTENTS_BYTES,
@@ -40,19 +40,23 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueE
 
 @asynccontextmanager
 async def replay_bundle(
-    path: Path, visit: Visit, key: PublicKey | None, published: Sequence[Note]
+    path: Path,
+    visit: Visit,
+    key: PublicKey | None,
+    published: Sequence[Note],
+    signatures: Signatures,
 ) -> AsyncIterator[Replay]:
     with open_archive(path) as archive:
         excerpt = contents.decode_contents(archive.read(contents.CONTENTS)).excerpt
         own = archive.checkpoint()
         verifier: LedgerVerifier
         if excerpt:
-            verifier = ExcerptVerifier(key, own, published, excerpt)
+            verifier = ExcerptVerifier(key, own, published, excerpt, signatures)
             state = LabState(held=verifier.episodes)
         else:
-            verifier, state = LogVerifier(key, [*published, own], every_signature=True), LabState()
+            verifier, state = LogVerifier(key, [*published, own], signatures), LabState()
 
-        with closing(archive.lines()) as lines:
+        with closing(archive.lines()) as lines, verifier.naming_damage():
             for number, line in enumerate(lines, start=1):
                 record = verifier.add(line, f"line {number} of {contents.EVENTS}")
                 if not excerpt and number > own.checkpoint.size:
@@ -63,7 +67,7 @@ async def replay_bundle(
                     visit(record, event, state)
                 elif record.envelope.type == SweepEpisode.TYPE:
                     state.count_withheld_plan(record.envelope.chain)
-        verifier.finish()
+            verifier.finish()
         refs = archive.refs()
         state.finish(lambda hidden_tree: hidden_tree not in refs)
         if isinstance(verifier, ExcerptVerifier):
@@ -151,7 +155,7 @@ class Archive:
         self, verifier: ChainVerifier, chains: Collection[str], visit: Callable[[Record], None]
     ) -> None:
         """What `visit` gathers is trustworthy once this returns."""
-        with closing(self.lines()) as lines:
+        with closing(self.lines()) as lines, verifier.naming_damage():
             for number, line in enumerate(lines if chains else (), start=1):
                 with suppress(ValueError):  # the verifier names the damage
                     if parse_record(line).envelope.chain not in chains:

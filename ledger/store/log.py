@@ -107,7 +107,8 @@ class LogReader:
     ) -> None:
         last = await last_sequence(self._connection) or 0
         async for _ in Retries("read the log"):
-            await self._read_to(last, visit, on_message)
+            with self.verifier.naming_damage():
+                await self._read_to(last, visit, on_message)
             if self._sequence == last:
                 break
             if not await _only_lags(self._connection, self._sequence + 1, last):
@@ -144,12 +145,13 @@ async def read_chain(
     reached = 0
     async for _ in Retries("read the log"):
         async for batch in pull_messages(connection, chain, reached, last.seq):
-            for message in batch:
-                for record in _records(verifier, message):
-                    if record.envelope.chain != chain:
-                        raise VerificationError(f"{record.place} is stored under {chain}")
-                    visit(record, message.seq)
-                reached = message.seq
+            with verifier.naming_damage():
+                for message in batch:
+                    for record in _records(verifier, message):
+                        if record.envelope.chain != chain:
+                            raise VerificationError(f"{record.place} is stored under {chain}")
+                        visit(record, message.seq)
+                    reached = message.seq
         if reached == last.seq:
             break
         if not await _only_lags(connection, last.seq, last.seq):

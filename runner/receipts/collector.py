@@ -32,7 +32,7 @@ class ReceiptCollector:
     def __init__(self, session: Session, parties: Sequence[Party]) -> None:
         self.parties = parties
         self._session = session
-        self._verifier = LogVerifier(None, [], every_signature=False)
+        self._verifier = LogVerifier(None, [])
         self._tree = Prover()
         self._last_message = 0
         self._reading = asyncio.Lock()

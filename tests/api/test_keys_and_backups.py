@@ -71,7 +71,7 @@ def rotated(*signers, then=SUCCESSOR, stale=False):
     log.add("lab", ev.KeyRotated(str(SUCCESSOR.public), text))
     log.key = then
     log.add("episode.e", ev.EpisodeCancelled())
-    verifier = LogVerifier(SUCCESSOR.public, [], every_signature=False)
+    verifier = LogVerifier(SUCCESSOR.public, [])
     for line in log.lines():
         verifier.add(line, "the log")
     verifier.finish()

@@ -173,10 +173,15 @@ class TestAnEntry:
 
     def test_a_partial_bundle_cannot_claim_that_a_receipt_covers_more(self, entry, tmp_path):
         forgery = Forgery(entry.partial)
-        first, *later = forgery.contents["excerpt"]["stages"]
-        for stage in later:
-            first["heads"] |= {c: head for c, head in stage["heads"].items() if c != "lab"}
+        first, *_, last = forgery.contents["excerpt"]["stages"]
+        first["path"] = last["path"]
         with pytest.raises(VerificationError, match="history was rewritten"):
+            verify(forgery.save(tmp_path / "x.zip"))
+        forgery = Forgery(entry.partial)
+        first, *later = forgery.contents["excerpt"]["heads"]
+        for heads in later:
+            first |= {chain: head for chain, head in heads.items() if chain != "lab"}
+        with pytest.raises(VerificationError, match="list of chains is not that of"):
             verify(forgery.save(tmp_path / "x.zip"))
 
     def test_a_registration_cannot_hide_a_part_of_its_plan(self, entry, tmp_path):

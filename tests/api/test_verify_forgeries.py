@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from scoreledger import ScoreledgerError, VerificationError
 from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.checkpoints import Note, find_note, heads_root
+from scoreledger.ledger.checkpoints import Note, find_note
 from scoreledger.ledger.public_keys import PublicKey
-from scoreledger.ledger.records import Head, parse_record, sign_record
+from scoreledger.ledger.records import parse_record
 from tests.support.bundles import EXAMPLE, Forgery, by_the_example, cut_to, verify
 from tests.support.sandboxes import needs_bubblewrap
 
@@ -31,7 +31,7 @@ def test_both_verifiers_accept_a_sound_bundle_even_repacked(scores, kind, tmp_pa
 
 def test_the_example_is_short_and_stands_alone():
     lines = EXAMPLE.read_text().splitlines()
-    assert len(lines) < 120
+    assert len(lines) < 135
     assert not [line for line in lines if "import" in line and "scoreledger" in line]
 
 
@@ -168,23 +168,17 @@ def test_a_history_signed_again_fails_against_a_published_checkpoint(scores, is_
 
 
 def test_a_published_episode_cannot_be_hidden_behind_an_honest_root(scores, tmp_path):
-    """The key's holder keeps the Merkle tree, and lies only in the list of chains."""
+    """The event that lists its head is in the Merkle tree, so not even the key would help."""
     forgery, hidden = Forgery(scores.sweep), f"episode.{scores.ids[2]}"
-    plan, alias, heads = f"sweep.{scores.other_sweep}", forgery.listed_as(scores.ids[2]), {}
-    for stage in forgery.contents["excerpt"]["stages"]:
-        heads |= {chain: Head(*head) for chain, head in stage["heads"].items()}
-        stage["heads"] = {c: h for c, h in stage["heads"].items() if c not in (alias, plan)}
-    del heads[alias], heads[plan]
-    closing = parse_record(forgery.lines.pop())
-    lie, at = replace(closing.event().body, heads=heads_root(heads)), closing.envelope
-    forgery.lines.append(sign_record(scores.key, at.ledger, "lab", heads["lab"], 0, lie).line())
+    plan, alias = f"sweep.{scores.other_sweep}", forgery.listed_as(scores.ids[2])
+    for heads in forgery.contents["excerpt"]["heads"]:
+        heads.pop(alias, None)
+        heads.pop(plan, None)
     for chain in (hidden, plan):
         forgery.drop(f'"chain":"{chain}"')
     forgery.contents["excerpt"]["episodes"].remove(scores.ids[2])
-    path = forgery.save(tmp_path / "x.zip")
-    verify(path, scores.key.public)
-    with pytest.raises(VerificationError, match="history was rewritten"):
-        verify(path, scores.key.public, scores.published)
+    with pytest.raises(VerificationError, match="list of chains is not that of"):
+        verify(forgery.save(tmp_path / "x.zip"), scores.key.public)
 
 
 def test_a_report_of_a_partial_bundle_gives_a_checkpoint_that_the_bundle_proves(scores, project):

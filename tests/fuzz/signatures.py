@@ -18,7 +18,7 @@ def record_seeds():
 
 
 def read_record(line, _):
-    verifier = ChainVerifier([KEY.public], None, every_signature=True)
+    verifier = ChainVerifier([KEY.public], None, "every")
     with suppress(ValueError):  # the verifier says so
         record = parse_record(line)
         verifier.heads[record.envelope.chain] = Head(record.envelope.index, record.envelope.prev)

@@ -1,11 +1,14 @@
 from itertools import combinations
+from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from scoreledger.errors import UpgradeNeededError, VerificationError
 from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.checkpoints import Note, find_note
+from scoreledger.ledger.checkpoints import Checkpoint, Note, find_note
+from scoreledger.ledger.merkle import MerkleTree
 from scoreledger.ledger.verifier import LogVerifier
 from tests.support.logs import KEY, Log, started, submission, verdict
 
@@ -14,9 +17,10 @@ LOG = Log(*OPENING, verdict(0, 0.5))
 ANCHOR = Note.parse(LOG.checkpoint().signed_by(KEY), "the checkpoint")
 
 
-def verify(lines, *, every_signature=True):
-    verifier = LogVerifier(KEY.public, [ANCHOR], every_signature=every_signature)
-    events = [verifier.add(line, f"line {n}").event() for n, line in enumerate(lines)]
+def verify(lines, signatures="last", anchor=ANCHOR):
+    verifier = LogVerifier(KEY.public, [anchor], signatures)
+    with verifier.naming_damage():
+        events = [verifier.add(line, f"line {n}").event() for n, line in enumerate(lines)]
     verifier.finish()
     return events
 
@@ -25,13 +29,45 @@ def test_a_whole_log_verifies():
     assert verify(LOG.lines())[-1].body == verdict(0, 0.5)
 
 
-def test_no_byte_of_a_record_can_change():
-    *before, line = LOG.lines()
-    for position in range(len(line)):
-        changed = bytearray(line)
-        changed[position] ^= 1
+@pytest.mark.parametrize("number", [4, 6], ids=["within its chain", "last"])
+@pytest.mark.parametrize("covered", [3, 7], ids=["in the tail", "under the checkpoint"])
+def test_no_byte_of_a_record_can_change(number, covered):
+    (start := Log()).records = LOG.records[:covered]
+    anchor = Note.parse(start.checkpoint().signed_by(KEY), "the checkpoint")
+    for position in range(len(LOG.lines()[number])):
+        lines = list(map(bytearray, LOG.lines()))
+        lines[number][position] ^= 1
         with pytest.raises(VerificationError):
-            verify([*before, bytes(changed)], every_signature=position % 2)
+            verify(map(bytes, lines), anchor=anchor)
+
+
+@pytest.mark.parametrize("number", [4, 6])
+def test_a_changed_signature_is_named_though_a_hash_finds_it(number):
+    lines = LOG.lines()
+    lines[number] = replace(LOG.records[number], signature=bytes(64)).line()
+    with pytest.raises(VerificationError, match=f"in line {number}, has a bad signature"):
+        verify(lines)
+
+
+def test_only_a_check_of_every_signature_finds_one_that_the_key_s_holder_vouched_for():
+    log = Log(started())
+    log.key = SimpleNamespace(public=KEY.public, sign=lambda _: bytes(64))
+    log.add("episode.e", ev.AgentStarted(0))
+    tree = MerkleTree(record.hash for record in log.records)
+    anchor = Note.parse(Checkpoint("a" * 32, tree.size, tree.root()).signed_by(KEY), "it")
+    assert len(verify(log.lines(), "unhashed", anchor)) == 5
+    with pytest.raises(VerificationError, match="has a bad signature"):
+        verify(log.lines(), "every", anchor)
+
+
+def test_logged_heads_are_those_that_changed_since_the_last():
+    log = Log(*OPENING)
+    log.add("lab", first := log.with_heads())
+    log.add("episode.e", verdict(0, 0.5))
+    assert set(log.verifier().changed) == {"lab", "episode.e"}
+    log.add("lab", replace(log.with_heads(), heads=first.heads))
+    with pytest.raises(VerificationError, match="history was rewritten"):
+        log.verifier()
 
 
 def test_no_record_can_be_dropped_repeated_or_moved():

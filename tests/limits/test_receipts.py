@@ -4,12 +4,11 @@ import threading
 
 import pytest
 
-from scoreledger.ledger.bundle import contents
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.runner.receipts import clients
 from scoreledger.runner.receipts.parties import Party, parse_parties
 from tests.limits.table import is_the_most, lower, row
-from tests.support.logs import KEY, Log, excerpt_with_receipts
+from tests.support.logs import KEY, Log
 from tests.support.receipts import http_server
 
 NOTE = Note.parse(Log().checkpoint().signed_by(KEY), "the checkpoint")
@@ -41,9 +40,3 @@ async def test_time(limit, monkeypatch):
         with pytest.raises(clients.NoReceiptError, match="did not answer"):
             await clients.get_timestamp(Party("timestamp", url), NOTE)
         given_up.set()
-
-
-@row("A lab's receipts times its chains, in a partial bundle")
-def test_heads(limit, monkeypatch):
-    lower(monkeypatch, contents, "MAX_HEADS_CHECKED", limit, 6)
-    is_the_most(lambda receipts: excerpt_with_receipts(receipts).finish(), 2, "whole lab")

@@ -99,6 +99,7 @@ class Forgery:
     def sign_again(self, key, change=lambda event: event.body):
         """What the key's holder can do. `change` gives an event's new body, or None to drop it."""
         heads, tree, lines, aliases = defaultdict(Head), MerkleTree(), [], {}
+        changed = set()
 
         def checkpoint():
             return Checkpoint(ledger, tree.size, tree.root()).signed_by(key)
@@ -106,8 +107,8 @@ class Forgery:
         for old in map(parse_record, self.lines):
             ledger, event = old.envelope.ledger, old.event()
             if isinstance(body := change(event), ev.CheckpointLogged):
-                listed = {aliases.get(chain, chain): head for chain, head in heads.items()}
-                root = body.heads and heads_root(listed)
+                root = body.heads and heads_root({aliases.get(c, c): heads[c] for c in changed})
+                changed = set() if root else changed
                 body = ev.CheckpointLogged(checkpoint(), published=body.published, heads=root)
             elif isinstance(body, ev.LabCreated):
                 body = ev.LabCreated(str(key.public))
@@ -119,6 +120,7 @@ class Forgery:
                 if alias := alias_in(record.envelope):
                     aliases[event.chain] = alias
                 heads[event.chain] = record.head
+                changed.add(event.chain)
                 tree.append(record.hash)
                 lines.append(record.line())
         self.lines, self.members["checkpoint"] = lines, checkpoint().encode()

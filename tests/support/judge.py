@@ -128,7 +128,7 @@ class JudgedLab:
     async def on_disk(self, episode_id):
         """The episode's events, verified, each with the number of the append that stored it."""
         found, chain = [], ev.episode_chain(episode_id)
-        verifier = LogVerifier(self.key.public, [], every_signature=True)
+        verifier = LogVerifier(self.key.public, [], "every")
         await LogReader(self.connection, verifier).catch_up(
             lambda record, append: found.append((record.event(), append))
         )

@@ -73,15 +73,18 @@ class Log:
     def lines(self):
         return [record.line() for record in self.records]
 
-    def checkpoint(self):
-        verifier = LogVerifier(self.key.public, [], every_signature=True)
+    def verifier(self):
+        verifier = LogVerifier(self.key.public, [], "every")
         for line in self.lines():
             verifier.add(line, "the log")
-        return verifier.checkpoint()
+        return verifier
+
+    def checkpoint(self):
+        return self.verifier().checkpoint()
 
     def with_heads(self):
         """A `checkpoint` event for the log as it is."""
-        heads = heads_root({chain: head for chain, head in self._heads.items() if head.length})
+        heads = heads_root({chain: self._heads[chain] for chain in self.verifier().changed})
         return ev.CheckpointLogged(self.checkpoint().signed_by(self.key), heads=heads)
 
 

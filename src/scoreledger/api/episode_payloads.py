@@ -42,7 +42,7 @@ class EpisodeReader:
         self.end: int = max((seq + 1 for *_, seq in heads), default=0)
 
     async def read(self, refs: Collection[str] = (), *, verify: bool = False) -> Payloads:
-        """Fetches payloads. With `verify`, it checks every signature and stored file too."""
+        """Fetches payloads. With `verify`, it checks every byte of its events and files too."""
         contents: dict[str, bytes | None] = {}
         references, wanted = BlobReferences(), set(refs)
 
@@ -51,7 +51,11 @@ class EpisodeReader:
             contents.update((ref, data) for ref, data in event.payloads.items() if ref in wanted)
 
         reading = replay_chains(
-            self._source, self._state, self._heads, visit, every_signature=verify
+            self._source,
+            self._state,
+            self._heads,
+            visit,
+            signatures="unhashed" if verify else "last",
         )
         async with reading as replay:
             for ref in wanted:

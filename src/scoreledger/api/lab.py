@@ -518,14 +518,16 @@ class Lab:
         checkpoint: Given = None,
         timestamp_root: TextsOrPaths = (),
         witness_key: TextsOrPaths = (),
+        every_signature: bool = False,
     ) -> Verification:
-        """Checks every signature, chain, rule and stored file, or raises VerificationError.
+        """Checks every hash, chain, rule and stored file, or raises VerificationError.
 
         The arguments are those that the caller trusts, each as text or as a file. A timestamp
-        authority's root is always a file.
+        authority's root is always a file. `every_signature` also checks the signatures that a
+        signed checkpoint covers.
         """
         trusted = _trusted_parties(timestamp_root, witness_key)
-        return call(verify, open_source(self._location, key, checkpoint), trusted)
+        return call(verify, open_source(self._location, key, checkpoint), trusted, every_signature)
 
     def audit(
         self,

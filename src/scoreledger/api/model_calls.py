@@ -35,9 +35,7 @@ async def read_call(source: Source, episode: str, n: int, try_number: int | None
     find_call(state, episode_id, n, number)
 
     events: list[ev.Event] = []
-    async with replay_chains(
-        source, state, {chain: heads[chain]}, events.append, every_signature=False
-    ) as replay:
+    async with replay_chains(source, state, {chain: heads[chain]}, events.append) as replay:
         end = tries[number + 1].start_index if number + 1 < len(tries) else len(events)
         of_try = events[tries[number].start_index : end]
         requests = {e.body.n: e.body for e in of_try if isinstance(e.body, ev.ModelRequest)}

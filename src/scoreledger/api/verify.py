@@ -80,11 +80,13 @@ class Verification:
         return "\n".join(printable(summary_text(line)) for line in self.summary)
 
 
-def verify(source: Source, trusted: TrustedParties | None = None) -> Verification:
-    """Checks every signature, chain, rule and stored file. It runs nobody's code."""
+def verify(
+    source: Source, trusted: TrustedParties | None = None, every_signature: bool = False
+) -> Verification:
+    """Checks every hash, chain, rule and stored file. It runs nobody's code."""
 
     async def check() -> Verification:
-        async with verified(source, needs_scorers=False) as found:
+        async with verified(source, needs_scorers=False, every_signature=every_signature) as found:
             return summarize(source, found, trusted)
 
     result = asyncio.run(check())

@@ -72,7 +72,7 @@ async def write_bundle(
         checkpoints.add(record)
 
     with Spool() as spool:
-        async with replay_lab(folder, note, every_signature=True, to_checkpoint=True) as replay:
+        async with replay_lab(folder, note, signatures="unhashed", to_checkpoint=True) as replay:
             try:
                 path.touch(0o600 if backup else 0o666)
                 with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as zip_file:

@@ -15,7 +15,7 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.services import connect_to
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store.log import LogReader
-from scoreledger.ledger.verifier import LogVerifier, Progress
+from scoreledger.ledger.verifier import LogVerifier, Progress, Signatures
 from scoreledger.system import fast_start
 
 _RECORDS_AT_ONCE = 64
@@ -28,7 +28,7 @@ class LogPart(NamedTuple):
     after: int  # the last message that was read before
     progress: Progress | None
     until: int  # it stops with the message that brings the log to this size, or at the log's end
-    every_signature: bool
+    signatures: Signatures
 
 
 class _FarEnoughError(Exception):
@@ -66,7 +66,7 @@ async def replay_in_parallel(
 
 
 async def _read(part: LogPart) -> tuple[int, Progress]:
-    verifier = LogVerifier(None, [], every_signature=part.every_signature)
+    verifier = LogVerifier(None, [], part.signatures)
     if part.progress:
         verifier.resume(part.progress)
     records, reached = list[Record](), part.after

@@ -69,7 +69,7 @@ async def _key_in_force(lab: RemoteLab) -> PublicKey:
     with store_in_use(lab):
         async with connect_to(lab, "auditor") as connection:
             anchors = await load_anchors(lab, connection, None)
-            signers = LedgerVerifier(anchors.key, every_signature=True)
+            signers = LedgerVerifier(anchors.key)
             await read_chain(connection, signers, LAB_CHAIN, lambda *_: None)
         if not signers.keys:
             raise VerificationError("the log's beginning is lost: it names no key")

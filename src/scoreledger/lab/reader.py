@@ -26,7 +26,7 @@ from scoreledger.ledger.salted_payloads import BlobSource, PayloadReader
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.store.log import LogReader, read_chain
-from scoreledger.ledger.verifier import ChainVerifier, LedgerVerifier, LogVerifier
+from scoreledger.ledger.verifier import ChainVerifier, LedgerVerifier, LogVerifier, Signatures
 
 _WORTH_A_SECOND_PROCESS = 30_000  # events
 _MOST_IN_A_MESSAGE = 4000  # events
@@ -66,19 +66,19 @@ class Source:
         return not isinstance(self.place, Path | RemoteLab) and is_trusted(self.place)
 
     def replay(
-        self, visit: Visit = lambda *_: None, *, every_signature: bool = False
+        self, visit: Visit = lambda *_: None, *, signatures: Signatures = "last"
     ) -> AbstractAsyncContextManager[Replay]:
         """What `visit` gathers can be trusted once the block is entered, and no sooner."""
         if isinstance(self.place, Path):
             from scoreledger.ledger.bundle.reader import replay_bundle
 
-            return replay_bundle(self.place, visit, self.key, self.published)
+            return replay_bundle(self.place, visit, self.key, self.published, signatures)
         return replay_lab(
             self.place,
             visit,
             key=self.key,
             published=self.published,
-            every_signature=every_signature,
+            signatures=signatures,
         )
 
 
@@ -99,7 +99,7 @@ async def replay_lab(
     *,
     key: PublicKey | None = None,
     published: Sequence[Note] = (),
-    every_signature: bool = False,
+    signatures: Signatures = "last",
     to_checkpoint: bool = False,
     start: ReplayState | None = None,
     at_checkpoint: Callable[[ReplayState], None] = lambda _: None,
@@ -129,12 +129,12 @@ async def replay_lab(
         trusted, anchor, earlier = await load_anchors(folder, connection, key)
         known = progress.tree.size if progress else 0
         anchors = [*published, *(one for one in earlier if one.checkpoint.size >= known), anchor]
-        verifier = LogVerifier(trusted, anchors, every_signature=every_signature)
+        verifier = LogVerifier(trusted, anchors, signatures)
         was_live = is_live(folder)
         # Each checkpoint is checked here, so the second process stops short of the first.
         until = min(note.checkpoint.size for note in anchors) - _MOST_IN_A_MESSAGE
         if until - known >= _WORTH_A_SECOND_PROCESS:
-            part = LogPart(folder, after, progress, until, every_signature)
+            part = LogPart(folder, after, progress, until, signatures)
             after, progress = await replay_in_parallel(part, on_record)
         if progress and progress.keys:
             verifier.resume(progress)
@@ -164,7 +164,7 @@ async def replay_chains(
     heads: Mapping[str, Head],
     visit: Callable[[Event], None],
     *,
-    every_signature: bool,
+    signatures: Signatures = "last",
 ) -> AsyncIterator[Replay]:
     """Reads a few chains again, each up to its head, without the rest of the log.
 
@@ -200,13 +200,13 @@ async def replay_chains(
             key, anchor, _ = await load_anchors(place, connection, source.key)
             read = read_from_store
             sources = BlobStore(connection), BlobStore(connection, names.HIDDEN)
-        signers = LedgerVerifier(key, every_signature=True)
+        signers = LedgerVerifier(key)
         signers.may_withhold = state.held is not None
         await read(signers, {LAB_CHAIN})
         if not signers.keys:
             raise VerificationError("the log's beginning is lost: it names no key")
         anchor.check_signature(signers.keys[-1])
-        verifier = ChainVerifier(signers.keys, signers.ledger, every_signature=every_signature)
+        verifier = ChainVerifier(signers.keys, signers.ledger, signatures)
         await read(verifier, heads.keys())
         if pending:
             raise VerificationError(f"{min(pending)} was cut short or rewritten since it was read")

@@ -143,7 +143,7 @@ async def _copy_log(lab: LabFolder, draft: LabFolder, surveyed: Survey) -> None:
                 lines = b"".join(record.without(surveyed.inline).line() for record in records)
                 chain = records[0].envelope.chain
                 last_messages[chain] = await append(new, chain, lines, last_messages.get(chain, 0))
-        verifier = LogVerifier(replay.keys[-1], [replay.anchor], every_signature=True)
+        verifier = LogVerifier(replay.keys[-1], [replay.anchor], "unhashed")
         await LogReader(new, verifier).catch_up(lambda *_: None)
     if verifier.size != replay.events:
         raise InputError(_IN_USE)

@@ -74,7 +74,7 @@ async def survey(
     def note(_: Record, event: ev.Event, state: LabState) -> None:
         references.note(event, state.specs.__contains__)
 
-    async with replay_lab(lab, note, every_signature=checks_blobs) as replay:
+    async with replay_lab(lab, note, signatures="unhashed" if checks_blobs else "last") as replay:
         drops, due_before = choose(replay.state), references.due()
         for episode_id, indexes in drops.items():
             references.drop(ev.episode_chain(episode_id), indexes)

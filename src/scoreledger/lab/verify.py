@@ -1,4 +1,4 @@
-"""Checks all that a lab or a bundle holds: every signature, rule, checkpoint and blob."""
+"""Checks all that a lab or a bundle holds: every byte, rule, checkpoint and blob."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -25,7 +25,11 @@ class Verified:
 
 @asynccontextmanager
 async def verified(
-    source: Source, visit: Visit = lambda *_: None, *, needs_scorers: bool = True
+    source: Source,
+    visit: Visit = lambda *_: None,
+    *,
+    needs_scorers: bool = True,
+    every_signature: bool = False,
 ) -> AsyncIterator[Verified]:
     """Runs nobody's code. Without `needs_scorers`, a role that may not read them skips them."""
     references, receipts = BlobReferences(), WholeLogReceipts()
@@ -33,10 +37,10 @@ async def verified(
     def note(record: Record, event: Event, state: LabState) -> None:
         references.note(event, state.specs.__contains__)
         if state.held is None:
-            receipts.add(record, event)
+            receipts.add(event)
         visit(record, event, state)
 
-    async with source.replay(note, every_signature=True) as replay:
+    async with source.replay(note, signatures="every" if every_signature else "unhashed") as replay:
         walked = await references.walk(
             replay,
             PayloadReader.check,

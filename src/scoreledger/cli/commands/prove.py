@@ -137,9 +137,13 @@ def verify(
     published: o.Checkpoint = None,
     timestamp_root: _TimestampRoots = None,
     witness_key: _WitnessKeys = None,
+    every_signature: Annotated[
+        bool,
+        typer.Option("--every-signature", help="Also check those that a checkpoint covers. Slow."),
+    ] = False,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Check every signature, chain, rule and stored file. It runs no scorer.
+    """Check every hash, chain, rule and stored file. It runs no scorer.
 
     Given roots or witnesses' keys, it exits with 3 unless they vouch for each registered sweep.
 
@@ -154,7 +158,8 @@ def verify(
     if bundle and not bundle.exists():
         raise InputError(f"there is no file {bundle}: name a bundle that `export` wrote")
     parties = TrustedParties.load(timestamp_root or (), witness_key or ())
-    print(result := api.verify(api.open_source(bundle or lab, trusted, published), parties))
+    source = api.open_source(bundle or lab, trusted, published)
+    print(result := api.verify(source, parties, every_signature))
     if result.receipts_proved is False:
         raise typer.Exit(_NOT_PROVED)
 
