@@ -11,6 +11,7 @@ from scoreledger.errors import InputError
 from scoreledger.files import replace_file
 from scoreledger.judge.key import make_next_key, switch_to_next_key
 from scoreledger.judge.writer import LogWriter
+from scoreledger.lab.cache import saved_position
 from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger import fault_injection
 from scoreledger.ledger.checkpoints import Checkpoint, Note, heads_root
@@ -32,9 +33,12 @@ class Checkpointer:
         self._log = log
         self._checkpoints = list(filter(None, (posted, folder.read_checkpoint())))
         verifier = LogVerifier(log.key.public, self._checkpoints)
-        self._reader = LogReader(
-            log.connection, verifier, cursor=Cursor() if log.connection.is_shared else None
-        )
+        after, cursor = 0, Cursor() if log.connection.is_shared else None
+        if not cursor and (saved := saved_position(folder)):
+            after = saved.message
+            verifier.resume(saved.progress)
+            log.resume(saved)
+        self._reader = LogReader(log.connection, verifier, after, cursor)
         self._signed_size = self._checkpoints[-1].checkpoint.size if self._checkpoints else 0
         self._messages_covered = 0
         self._lock = asyncio.Lock()
@@ -42,7 +46,7 @@ class Checkpointer:
         self._file_writer = ThreadPoolExecutor(1)
 
     async def open_log(self) -> None:
-        """Replays the log into the writer, or begins it. Refuses one that lost anything."""
+        """Replays the log's rest into the writer, or begins it. Refuses one that lost anything."""
         await self._reader.catch_up(self._on_replay)
         self._log.state.finish(lambda _: self._folder.withheld.exists())
         self._follow_keys()

@@ -236,7 +236,7 @@ class Judge:
         That runs the scorers which the log names, so in a lab that is not trusted each episode
         waits for a runner."""
         if partitions and is_trusted(self._folder):
-            for episode_id in self._log.state.episodes:
+            for episode_id in list(self._log.state.unsealed):
                 if self._is_unfinished(episode_id) and names.partition_of(episode_id) in partitions:
                     self._handler(episode_id)
 

@@ -81,10 +81,7 @@ async def register(log: LogWriter, request: p.Register) -> None:
 
 
 def find_registered(log: LogWriter, request: p.FindRegistered) -> p.Logged:
-    sweeps = log.state.sweeps.items()
-    return p.Logged(
-        [id_ for id_, one in sweeps if one.is_registered and one.plan.name == request.name]
-    )
+    return p.Logged(log.state.registered.get(request.name, []))
 
 
 async def detach(log: LogWriter, request: p.Detach) -> p.Detached:

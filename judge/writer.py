@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
@@ -13,9 +13,16 @@ from scoreledger.ledger import attempt_proofs
 from scoreledger.ledger.events import Body, Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import Head, Record, sign_record
+from scoreledger.ledger.replay_state import ReplayState
 from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.store.connection import NatsConnection
-from scoreledger.ledger.store.log import MAX_MESSAGE_BYTES, ConflictError, append, read_chain
+from scoreledger.ledger.store.log import (
+    MAX_MESSAGE_BYTES,
+    ConflictError,
+    append,
+    last_message_of,
+    read_chain,
+)
 from scoreledger.ledger.verifier import ChainVerifier
 
 
@@ -37,7 +44,17 @@ class WriteLease:
 class _Tail:
     head: Head = field(default_factory=Head)
     stored: int = 0  # how many of the chain's events are on disk
-    sequence: int = 0  # the number of the message that holds the last of those
+    sequence: int | None = 0  # of the message that holds the last of those, once it is known
+
+
+class _Tails(dict[str, _Tail]):
+    def __init__(self, saved: Mapping[str, Head]) -> None:
+        self._saved = saved
+
+    def __missing__(self, chain: str) -> _Tail:
+        head = self._saved.get(chain)
+        tail = self[chain] = _Tail(head, head.length, None) if head else _Tail()
+        return tail
 
 
 @dataclass(slots=True)
@@ -63,8 +80,13 @@ class LogWriter:
         self.state = LabState()
         self.messages_written = 0
         self.failure: Exception | None = None  # after which `state` may never match the log
-        self._tails: defaultdict[str, _Tail] = defaultdict(_Tail)
+        self._tails = _Tails({})
         self._outboxes: defaultdict[str, _Outbox] = defaultdict(_Outbox)
+
+    def resume(self, saved: ReplayState) -> None:
+        """Only for a lab's one judge, before it recalls the records that follow."""
+        self.ledger, self.state = saved.progress.ledger or "", saved.state
+        self._tails = _Tails(saved.progress.heads)
 
     def head(self, chain: str) -> Head:
         """With what is staged."""
@@ -141,6 +163,8 @@ class LogWriter:
                 outbox.sending.append(staged.popleft())
         await self.lease.held()
         try:
+            if tail.sequence is None:
+                tail.sequence = await last_message_of(self.connection, chain)
             tail.sequence = await append(
                 self.connection, chain, b"".join(outbox.sending), tail.sequence
             )

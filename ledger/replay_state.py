@@ -1,27 +1,19 @@
 """What a replay of the log gives: the verified and folded whole, or a state to go on from."""
 
-import io
-import pickle
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.receipts import ReceiptIndex
-from scoreledger.ledger.records import Record
+from scoreledger.ledger.records import Head, Record
 from scoreledger.ledger.salted_payloads import PayloadReader
 from scoreledger.ledger.verifier import Progress
 
 type Visit = Callable[[Record, Event, LabState], None]  # the state has taken in the event
-
-# The modules of `ledger` whose classes a saved state may name. Making one of them does nothing.
-_DATA_MODULES = (
-    *("checkpoint_history", "episode_spec", "events", "fold", "merkle"),
-    *("public_keys", "records", "replay_state", "verifier"),
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +22,7 @@ class Replay:
 
     state: LabState
     keys: Sequence[PublicKey]  # the last is in force
+    heads: Mapping[str, Head]  # by chain
     events: int
     last_time: float
     anchor: Note  # the lab's or the bundle's own checkpoint
@@ -62,26 +55,3 @@ class ReplayState(NamedTuple):
     message: int  # the last that was read
     progress: Progress
     state: LabState
-
-    def encode(self) -> bytes:
-        return pickle.dumps(self, pickle.HIGHEST_PROTOCOL)
-
-    @staticmethod
-    def decode(data: bytes) -> "ReplayState":
-        state: ReplayState = _DataUnpickler(io.BytesIO(data)).load()
-        return state
-
-
-class _DataUnpickler(pickle.Unpickler):
-    """A lab may come from a stranger, and a plain pickle could run any code."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if module.startswith("msgspec.") and name.lstrip("_") == "rebuild":  # a keyword-only struct
-            return super().find_class(module, name)
-        package, _, inner = module.partition(".ledger.")
-        is_ours = package == "scoreledger" and inner.split(".")[0] in _DATA_MODULES
-        if is_ours and name.isidentifier():
-            found = super().find_class(module, name)
-            if isinstance(found, type) and found.__module__ == module:
-                return found
-        raise pickle.UnpicklingError(f"{module}.{name} is no part of a replay's state")

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Collection
 from datetime import UTC, datetime
 
-from scoreledger.ledger.fold.episodes import Episode, Status
+from scoreledger.ledger.fold.episodes import Status
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.sweep_membership import SweepGroup, sweep_groups
-from scoreledger.ledger.fold.sweeps import Sweep
+from scoreledger.ledger.fold.sweeps import Standing, Sweep
 from scoreledger.projections.database import Database
 from scoreledger.projections.query_result import Rows
 
@@ -22,8 +22,11 @@ def sweep_status(state: LabState, *, is_live: bool) -> Rows:
     current = {id_ for plans in shown for id_ in plans}
     absent = {plans[-1]: one.never_begun(state) for plans, one in zip(shown, groups, strict=True)}
     for sweep_id, sweep in state.sweeps.items():
-        counts = Counter(state.episodes[id_].shown_status(is_live=is_live) for id_ in sweep.specs)
-        left = [state.episodes[id_] for id_ in state.unsettled(sweep)]
+        counts = Counter[Status]()
+        for one, count in sweep.standings.items():
+            counts[one.status if is_live else one.status_if_not_live] += count
+        left = [one for one in sweep.standings if not (one.is_settled or sweep.is_sealed)]
+        to_retry = (one for one in left if one.is_sealed and not one.is_cancelled)
         records.append(
             {
                 "sweep": names[sweep_id],
@@ -31,7 +34,7 @@ def sweep_status(state: LabState, *, is_live: bool) -> Rows:
                 "status": _status(sweep, counts, left, absent.get(sweep_id, 0)),
                 "episodes": sweep.plan.episodes,
                 **{str(status): counts[status] for status in COUNTS},
-                "to_retry": sum(one.is_sealed and one.cancelled_at is None for one in left),
+                "to_retry": sum(sweep.standings[one] for one in to_retry),
                 "never_begun": absent.get(sweep_id, 0),
                 "planned_at": datetime.fromtimestamp(sweep.planned_at, UTC).replace(tzinfo=None),
                 "cap_usd": sweep.cap_usd,
@@ -46,6 +49,8 @@ def sweep_status(state: LabState, *, is_live: bool) -> Rows:
 
 def _current_plans(state: LabState, group: SweepGroup) -> list[str]:
     """Without those that have nothing to run and no episode of their own, as after a retry."""
+    if len(group.sweeps) == 1:
+        return group.sweeps
     own = {id_: state.sweeps[id_].specs.keys() - group.superseded for id_ in group.sweeps}
     kept, listed = set[str](), set[str]()
     # The largest first, and of equal ones the latest.
@@ -64,12 +69,12 @@ def episode_status(database: Database, only: Collection[str] | None) -> Rows:
     return Rows.of(rows.columns, chosen)
 
 
-def _status(sweep: Sweep, counts: Counter[Status], left: list[Episode], never_begun: int) -> str:
+def _status(sweep: Sweep, counts: Counter[Status], left: list[Standing], never_begun: int) -> str:
     if not sweep.is_planned:
         return "partly planned"
     if counts["running"]:
         return "running"
-    if any(episode.cancelled_at is None for episode in left):
+    if not all(one.is_cancelled for one in left):
         return "queued" if sweep.is_detached else "paused" if sweep.pause else "interrupted"
     if left or counts["cancelled"]:
         return "cancelled"

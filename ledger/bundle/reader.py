@@ -76,6 +76,7 @@ async def replay_bundle(
         yield Replay(
             state=state,
             keys=verifier.keys,
+            heads=verifier.heads,
             events=verifier.size,
             last_time=verifier.last_time,
             anchor=own,

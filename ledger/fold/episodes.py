@@ -32,6 +32,7 @@ class LoggedCorrection(NamedTuple):
 @dataclass(slots=True)
 class Episode:
     planned_at: float = 0.0  # by its first plan
+    plan_rank: int = 0  # its place among all episodes, in the order of their first plans
     sweep_ids: tuple[str, ...] = ()  # every plan that lists it, in order
     tries: list[Try] = field(default_factory=list)
     epoch: int = -1

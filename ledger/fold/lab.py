@@ -1,7 +1,7 @@
 """The fold of a whole log, or of a bundle's part of one."""
 
 import sys
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -29,6 +29,8 @@ _CHAIN_KINDS = {body.TYPE: "lab" for body in _LAB_BODIES} | {
     body.TYPE: "sweep." for body in _SWEEP_BODIES
 }
 _OPENINGS = (ev.EpisodeStarted, ev.EpisodeResumed)
+# The types that can change an episode's standing.
+_MILESTONES = {ev.Retry.TYPE, *(name for name in ev.BODY_TYPES if name.startswith("episode."))}
 _CHARGES = (ev.UsageReported, ev.ModelRequest, ev.ModelReply)
 _INLINE_FIELDS = {
     name: [field for field in fields if field in ev.ALWAYS_INLINE]
@@ -50,17 +52,22 @@ class SubmissionSource(NamedTuple):
 
 @dataclass(slots=True, repr=False)  # asyncio.run formats its result, which would take gigabytes
 class LabState:
+    """A saved one loads each `MutableMapping` as it is read, so a pass over one is slow."""
+
     held: Container[str] | None = None  # the episodes that a partial bundle holds
     withheld: int = 0  # how many plans of episodes a partial bundle does not show
-    sweeps: dict[str, Sweep] = field(default_factory=dict)
+    sweeps: MutableMapping[str, Sweep] = field(default_factory=dict)
     plan_order: dict[str, None] = field(default_factory=dict)  # sweeps, as last asked for
-    task_versions: dict[str, set[str]] = field(default_factory=dict)  # digests, by task name
-    task_digests: set[str] = field(default_factory=set)  # also of regrades
-    episodes: dict[str, Episode] = field(default_factory=dict)
-    specs: dict[str, EpisodeSpec] = field(default_factory=dict)  # see `accepts` for which plan's
+    capped_names: set[str] = field(default_factory=set)  # of sweeps
+    registered: dict[str, list[str]] = field(default_factory=dict)  # sweeps, by name
+    task_versions: MutableMapping[str, set[str]] = field(default_factory=dict)  # digests, by name
+    task_digests: MutableMapping[str, None] = field(default_factory=dict)  # also of regrades
+    episodes: MutableMapping[str, Episode] = field(default_factory=dict)
+    unsealed: dict[str, None] = field(default_factory=dict)  # episodes whose last try is not over
+    specs: MutableMapping[str, EpisodeSpec] = field(default_factory=dict)  # see `accepts`
     fork_points: dict[Place, bool] = field(default_factory=dict)  # whether a fork has started there
     series_key: bytes | None = None
-    proofs: dict[str, bytes] = field(default_factory=dict)  # by episode: that of its first plan
+    proofs: MutableMapping[str, bytes] = field(default_factory=dict)  # of episodes' first plans
     reanchored_at: list[float] = field(default_factory=list)
     receipts: dict[str, int] = field(default_factory=dict)  # by hash: the index in the lab's chain
     redacted: dict[str, ev.Redaction] = field(default_factory=dict)  # by ref
@@ -68,8 +75,9 @@ class LabState:
     revealed: dict[str, float] = field(default_factory=dict)  # by hidden tree: when
     # The places of events that lack a payload, by its ref and the hidden tree that it may quote.
     lost: dict[tuple[str, str | None], str] = field(default_factory=dict)
-    # What `sweep_groups` last gave. Any event that could change its answer clears it.
-    known_groups: list[Any] | None = field(default=None, compare=False)
+    # What `sweep_groups` last gave, and the sweeps that it has to look at again.
+    known_groups: list[Any] = field(default_factory=list, compare=False)
+    to_regroup: set[str] = field(default_factory=set, compare=False)
     _interned: dict[object, Any] = field(default_factory=dict, compare=False)
 
     def apply(self, event: ev.Event) -> None:
@@ -85,9 +93,9 @@ class LabState:
 
     def count_withheld_plan(self, chain: str) -> None:
         self.withheld += 1
-        self.known_groups = None
-        if sweep := self.sweeps.get(chain.removeprefix("sweep.")):
+        if sweep := self.sweeps.get(sweep_id := chain.removeprefix("sweep.")):
             sweep.withheld += 1
+            self.to_regroup.add(sweep_id)
 
     def finish(self, is_withheld: Callable[[str], bool]) -> None:
         """For the log's end, since a redaction comes after what it removes."""
@@ -106,7 +114,7 @@ class LabState:
 
     def unsettled(self, sweep: Sweep) -> list[str]:
         """The episodes for which this sweep still has work."""
-        if sweep.is_sealed:
+        if sweep.is_sealed or all(one.is_settled for one in sweep.standings):
             return []
         return [id_ for id_ in sweep.specs if not self.episodes[id_].is_settled(sweep.plan.retry)]
 
@@ -152,8 +160,8 @@ class LabState:
         """The episodes that have begun, and would continue from what they have logged."""
         return [
             id_
-            for id_, episode in self.episodes.items()
-            if episode.status in ("running", "interrupted")
+            for id_ in self.unsealed
+            if self.episodes[id_].status in ("running", "interrupted")
             and self.specs[id_].evidence != "imported"
         ]
 
@@ -174,8 +182,10 @@ class LabState:
         return next(one for one in reversed(tries) if one.start_index <= place.index)
 
     def _apply_to_episode(self, episode_id: str, event: ev.Event) -> None:
-        require(episode_id in self.specs, event, "an episode is planned before it runs")
+        require(episode_id in self.episodes, event, "an episode is planned before it runs")
         episode, body = self.episodes[episode_id], event.body
+        if is_milestone := event.type in _MILESTONES:
+            self._tally(episode, -1)
         if isinstance(body, _OPENINGS):
             self._open_epoch(episode_id, event, body)
         elif isinstance(body, _CHARGES) and episode.tries:
@@ -185,19 +195,29 @@ class LabState:
                 is_imported = self.specs[episode_id].evidence == "imported"
                 require(is_imported, event, "its plan has another kind of evidence")
             elif isinstance(body, ev.Regrade):
-                self.task_digests.add(body.task_digest)
+                self.task_digests[body.task_digest] = None
             elif isinstance(body, ev.SnapshotsDropped):
                 # A plan that was signed after this event may land before it.
                 may_go = {one.chain_index for one in self.droppable(episode_id, heeds_plans=False)}
                 rule = "only a snapshot from which nothing continues is dropped"
                 require(len(may_go.intersection(body.indexes)) == len(body.indexes), event, rule)
             episode.apply(event)
+        if is_milestone:
+            self._tally(episode, 1)
+            if episode.is_sealed:
+                self.unsealed.pop(episode_id, None)
+            elif episode.tries:
+                self.unsealed[episode_id] = None
         if episode.imported:  # which of two imported trials is superseded depends on both
-            self.known_groups = None
+            self.to_regroup.update(episode.sweep_ids)
         for name in _INLINE_FIELDS[event.type]:
             if (ref := getattr(body, name)) is not None and ref not in event.payloads:
                 hidden_tree = self.scored_by(event).hidden_tree if name == "notes_ref" else None
                 self.lost.setdefault((ref, hidden_tree), event.place)
+
+    def _tally(self, episode: Episode, change: int) -> None:
+        for sweep_id in episode.sweep_ids:
+            self.sweeps[sweep_id].tally(episode, change)
 
     def _charge(self, episode: Episode, event: ev.Event) -> None:
         before = episode.current.usage.cost_usd or 0.0
@@ -230,7 +250,8 @@ class LabState:
         sweep.pause = None
 
     def _apply_to_sweep(self, sweep_id: str, event: ev.Event) -> None:
-        sweep, self.known_groups = self.sweeps.setdefault(sweep_id, Sweep()), None
+        sweep = self.sweeps.setdefault(sweep_id, Sweep())
+        self.to_regroup.add(sweep_id)
         if isinstance(event.body, ev.SweepEpisode):
             spec = self._intern(event.body.spec)
             event = replace(event, body=ev.SweepEpisode(spec, event.body.proof))
@@ -242,7 +263,7 @@ class LabState:
                 self.held is None or spec.id in self.held
             ):
                 self.task_versions.setdefault(spec.task, set()).add(spec.task_digest)
-                self.task_digests.add(spec.task_digest)
+                self.task_digests[spec.task_digest] = None
                 require(self.accepts(spec), event, "an id stands for one episode")
                 if spec.fork:
                     self.fork_points.setdefault(spec.fork, False)
@@ -250,9 +271,15 @@ class LabState:
                     self.proofs[spec.id] = self._interned.setdefault(proof, proof)
                 if spec.id not in self.specs or self._is_provisional(spec):
                     self.specs[spec.id] = spec
-                episode = self.episodes.setdefault(spec.id, Episode(planned_at=event.time))
+                first = Episode(planned_at=event.time, plan_rank=len(self.episodes))
+                episode = self.episodes.setdefault(spec.id, first)
                 episode.sweep_ids += (sys.intern(sweep_id),)
                 sweep.spent_usd += episode.spent_usd
+                sweep.tally(episode, 1)
+            case ev.SweepCapped():
+                self.capped_names.add(sweep.plan.name)
+            case ev.SweepRegistered():
+                self.registered.setdefault(sweep.plan.name, []).append(sweep_id)
             case ev.SweepSealed():
                 for id_ in filter(self.episodes.__contains__, sweep.specs):
                     require(
@@ -279,7 +306,7 @@ class LabState:
             case ev.SweepRepeated() if self.held is None or body.sweep in self.sweeps:
                 require(body.sweep in self.plan_order, event, "only a logged plan is repeated")
                 self.plan_order[body.sweep] = self.plan_order.pop(body.sweep)
-                self.known_groups = None
+                self.to_regroup.add(body.sweep)
             case ev.LabCreated():
                 require(event.index == 0, event, "a lab is created once")
 

@@ -2,7 +2,7 @@
 
 from scoreledger.errors import InputError, did_you_mean
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.fold.sweep_membership import SHORT_ID_CHARS, sweep_names
+from scoreledger.ledger.fold.sweep_membership import SHORT_ID_CHARS, sweep_groups, sweep_names
 from scoreledger.ledger.fold.tries import LoggedCall, LoggedSnapshot
 from scoreledger.text import counted, listed
 
@@ -41,6 +41,10 @@ def names_an_episode(state: LabState, text: str) -> bool:
 
 
 def _episodes_named(state: LabState, text: str) -> list[str]:
+    """An id as commands print it comes first, which spares loading every plan."""
+    by_id = [id_ for id_ in state.specs if _starts(id_, text)]
+    if by_id and len(text) >= SHORT_ID_CHARS:
+        return by_id
     return [
         id_
         for id_, spec in state.specs.items()
@@ -96,8 +100,9 @@ def find_call(state: LabState, episode_id: str, n: int, try_number: int = -1) ->
 
 def _sweeps_named(state: LabState, text: str) -> list[str]:
     """The name that several jobs were logged under, such as `run`, stands for them all."""
-    names = sweep_names(state)
-    return [id_ for id_, sweep in state.sweeps.items() if text in (names[id_], sweep.plan.name)]
+    groups = (one for one in sweep_groups(state) if text in (one.name, one.key[0]))
+    named = {id_ for group in groups for id_ in group.sweeps}
+    return [id_ for id_ in state.sweeps if id_ in named]
 
 
 def _starts(id_: str, text: str) -> bool:

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from scoreledger.ledger.canonical_json import digest
 from scoreledger.ledger.episode_spec import EpisodeSpec
@@ -28,6 +29,8 @@ class SweepGroup(msgspec.Struct):
     sweeps: list[str]  # the latest plan comes last
     superseded: set[str] = set()
     job: ImportedJob | None = None  # as it was when it was last imported whole
+    key: tuple[str, str] = ("", "")  # its plans' name and identity
+    long_name: str = ""  # for when another group's plans have the same name
 
     def current_episodes(self, state: LabState) -> list[str]:
         """The ids of those that are not superseded, in the order of its plans."""
@@ -44,8 +47,8 @@ class SweepGroup(msgspec.Struct):
 
 def sweep_groups(state: LabState) -> Sequence[SweepGroup]:
     """Worked out once for as long as the plans stay the same, so callers must not change them."""
-    if state.known_groups is None:
-        state.known_groups = _group_plans(state)
+    if state.to_regroup:
+        state.known_groups, state.to_regroup = _regroup(state), set()
     return state.known_groups
 
 
@@ -70,10 +73,7 @@ def inherited_cap(state: LabState, sweep_id: str) -> float | None:
     """A sweep keeps its cap when it is planned anew, as with more attempts."""
     sweep = state.sweeps[sweep_id]
     # As above: only plans of one name can be one sweep.
-    may_have = any(
-        one.cap_usd and one.plan.name == sweep.plan.name for one in state.sweeps.values()
-    )
-    if not (sweep.is_planned and may_have):
+    if not (sweep.is_planned and sweep.plan.name in state.capped_names):
         return None
     caps = (state.sweeps[id_].cap_usd for id_ in reversed(_group_of(state, sweep_id).sweeps))
     return next(filter(None, caps), None)
@@ -104,40 +104,48 @@ def _group_of(state: LabState, sweep_id: str) -> SweepGroup:
     return next(one for one in sweep_groups(state) if sweep_id in one.sweeps)
 
 
-def _group_plans(state: LabState) -> list[SweepGroup]:
-    plans_by_group = defaultdict[tuple[str, Hashable], list[str]](list)
-    for sweep_id in state.plan_order:
-        sweep = state.sweeps[sweep_id]
-        plans_by_group[sweep.plan.name, _identity(state, sweep)].append(sweep_id)
-    groups_by_name = Counter(name for name, _ in plans_by_group)
+def _regroup(state: LabState) -> list[SweepGroup]:
+    """A group whose plans have not changed is kept, and they are not even loaded."""
+    known = {id_: one for one in state.known_groups for id_ in one.sweeps}
+    plans_by_key = defaultdict[tuple[str, str], list[str]](list)
+    for id_ in state.plan_order:
+        if id_ in state.to_regroup:
+            plans_by_key[state.sweeps[id_].plan.name, _identity(state, state.sweeps[id_])] += [id_]
+        else:
+            plans_by_key[known[id_].key] += [id_]
+    groups_by_name = Counter(name for name, _ in plans_by_key)
     groups = []
-    for (name, _), sweep_ids in plans_by_group.items():
-        plans = [state.sweeps[id_] for id_ in sweep_ids]
-        group = SweepGroup(
-            name if groups_by_name[name] == 1 else _long_name(state, sweep_ids), sweep_ids
+    for key, sweep_ids in plans_by_key.items():
+        is_kept = state.to_regroup.isdisjoint(sweep_ids) and known[sweep_ids[0]].sweeps == sweep_ids
+        group = known[sweep_ids[0]] if is_kept else _group(state, key, sweep_ids)
+        groups.append(
+            replace(group, name=group.long_name if groups_by_name[key[0]] > 1 else key[0])
         )
-        if len(plans) > 1:
-            group.superseded = _superseded(state, [plan for plan in plans if plan.is_planned])
-        for job in (plan.plan.job for plan in plans):
-            if job and job.is_whole:
-                group.job = job
-        groups.append(group)
     return groups
 
 
-def _identity(state: LabState, sweep: Sweep) -> Hashable:
+def _group(state: LabState, key: tuple[str, str], sweep_ids: list[str]) -> SweepGroup:
+    plans = [state.sweeps[id_] for id_ in sweep_ids]
+    group = SweepGroup(key[0], sweep_ids, key=key, long_name=_long_name(state, sweep_ids))
+    if len(plans) > 1:
+        group.superseded = _superseded(state, [plan for plan in plans if plan.is_planned])
+    for job in (plan.plan.job for plan in plans):
+        if job and job.is_whole:
+            group.job = job
+    return group
+
+
+def _identity(state: LabState, sweep: Sweep) -> str:
     """Tells apart different jobs whose plans have the same name."""
     if (key := job_key_of(state, sweep)) or sweep.plan.name not in (PLAIN_RUN, PYTHON_RUN):
-        return key
+        return key or ""
     # A program runs its tasks one call at a time, so only a command's tasks are part of it.
     by_task = sweep.plan.name == PLAIN_RUN
-    return frozenset(
-        (arm_of(one), _tags(one), by_task and one.task) for one in sweep.specs.values()
-    )
+    parts = {(arm_of(one), _tags(one), by_task and one.task) for one in sweep.specs.values()}
+    return digest(sorted(map(repr, parts)))
 
 
 def _long_name(state: LabState, sweep_ids: list[str]) -> str:
-    """For a group that shares its plans' name with another."""
     first_id = min(sweep_ids, key=lambda id_: state.sweeps[id_].planned_at)
     first = state.sweeps[first_id]
     words = [first.plan.name]

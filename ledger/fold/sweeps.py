@@ -1,18 +1,31 @@
 """The fold of a sweep's chain: its plan, and whether it is over."""
 
+from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.episode_spec import EpisodeSpec
+from scoreledger.ledger.fold.episodes import Episode, Status
 from scoreledger.ledger.fold.require import require
+
+
+class Standing(NamedTuple):
+    """How far an episode has come, under one sweep's plan."""
+
+    status: Status
+    status_if_not_live: Status
+    is_sealed: bool
+    is_settled: bool
+    is_cancelled: bool
 
 
 @dataclass(slots=True)
 class Sweep:
     header: ev.SweepPlanned | None = None
     planned_at: float = 0.0
-    specs: dict[str, EpisodeSpec] = field(default_factory=dict)
+    specs: MutableMapping[str, EpisodeSpec] = field(default_factory=dict)
     last_plan_index: int | None = None  # in its chain
     withheld: int = 0  # how many more it plans, which a partial bundle does not show
     pause: ev.SweepPaused | None = None
@@ -23,6 +36,7 @@ class Sweep:
     is_detached: bool = False
     cap_usd: float | None = None
     spent_usd: float = 0.0  # by its episodes, under any plan
+    standings: dict[Standing, int] = field(default_factory=dict)  # how many episodes have each
 
     @property
     def has_reached_cap(self) -> bool:
@@ -46,6 +60,18 @@ class Sweep:
     def plan(self) -> ev.SweepPlanned:
         assert self.header is not None
         return self.header
+
+    def tally(self, episode: Episode, change: int) -> None:
+        standing = Standing(
+            episode.shown_status(is_live=True),
+            episode.shown_status(is_live=False),
+            episode.is_sealed,
+            episode.is_settled(self.plan.retry),
+            episode.cancelled_at is not None,
+        )
+        self.standings[standing] = self.standings.get(standing, 0) + change
+        if not self.standings[standing]:
+            del self.standings[standing]
 
     def apply(self, event: ev.Event) -> None:
         require(not self.is_sealed, event, "a sealed sweep takes no more events")

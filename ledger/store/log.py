@@ -71,6 +71,12 @@ async def append(connection: NatsConnection, chain: str, records: bytes, after: 
     raise AssertionError("Retries raises when it gives up")
 
 
+async def last_message_of(connection: NatsConnection, chain: str) -> int:
+    """Its number, or 0 for a chain that has none."""
+    last = await get_message(connection, names.EVENTS, last_by_subj=names.chain_subject(chain))
+    return last.seq if last else 0
+
+
 class Cursor:
     """Keeps a consumer from one reading to the next, since a cluster is slow to make one."""
 
@@ -139,12 +145,11 @@ async def read_chain(
     connection: NatsConnection, verifier: ChainVerifier, chain: str, visit: Visitor
 ) -> None:
     """Visits one chain. What the visitor gathers is trustworthy once this returns."""
-    last = await get_message(connection, names.EVENTS, last_by_subj=names.chain_subject(chain))
-    if last is None:
+    if not (last := await last_message_of(connection, chain)):
         return
     reached = 0
     async for _ in Retries("read the log"):
-        async for batch in pull_messages(connection, chain, reached, last.seq):
+        async for batch in pull_messages(connection, chain, reached, last):
             with verifier.naming_damage():
                 for message in batch:
                     for record in _records(verifier, message):
@@ -152,9 +157,9 @@ async def read_chain(
                             raise VerificationError(f"{record.place} is stored under {chain}")
                         visit(record, message.seq)
                     reached = message.seq
-        if reached == last.seq:
+        if reached == last:
             break
-        if not await _only_lags(connection, last.seq, last.seq):
+        if not await _only_lags(connection, last, last):
             raise VerificationError(f"the store has lost or damaged the end of {chain}")
     verifier.finish()
 

@@ -4,7 +4,7 @@ This is where the tables learn an episode's status, which try, verdict and grade
 was used. The SQL joins these rows with the events that they point to, and derives none of it again.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import msgspec
@@ -22,7 +22,7 @@ from scoreledger.projections.tables.row_files import RowFile
 
 class _EpisodeRow(msgspec.Struct, kw_only=True):
     episode_id: str
-    plan_rank: int  # its place among all episodes, in the order of their first plans
+    plan_rank: int
     planned_at: float
     sweep_ids: tuple[str, ...]
     spec: EpisodeSpec
@@ -102,7 +102,7 @@ class _SourceRow(msgspec.Struct):
 
 
 @contextmanager
-def fold_rows(state: LabState, only: Container[str] | None = None) -> Iterator[Queries]:
+def fold_rows(state: LabState, only: Iterable[str] | None = None) -> Iterator[Queries]:
     """Of some episodes or of all, as they stand on entry. The queries last as long as the block."""
     with (
         RowFile(_EpisodeRow) as episodes,
@@ -110,10 +110,9 @@ def fold_rows(state: LabState, only: Container[str] | None = None) -> Iterator[Q
         RowFile(_CorrectionRow) as corrections,
         RowFile(_SourceRow) as sources,
     ):
-        for rank, (id_, episode) in enumerate(state.episodes.items()):
-            if only is not None and id_ not in only:
-                continue
-            episodes.append(_episode_row(rank, state.specs[id_], episode))
+        for id_ in state.episodes if only is None else sorted(only):
+            episode = state.episodes[id_]
+            episodes.append(_episode_row(state.specs[id_], episode))
             for one in episode.tries:
                 tries.append(_try_row(one))
             for correction in episode.logged_corrections:
@@ -128,11 +127,11 @@ def fold_rows(state: LabState, only: Container[str] | None = None) -> Iterator[Q
         }
 
 
-def _episode_row(rank: int, spec: EpisodeSpec, episode: Episode) -> _EpisodeRow:
+def _episode_row(spec: EpisodeSpec, episode: Episode) -> _EpisodeRow:
     regraded = episode.current.regraded if episode.tries else None
     return _EpisodeRow(
         episode_id=spec.id,
-        plan_rank=rank,
+        plan_rank=episode.plan_rank,
         planned_at=episode.planned_at,
         sweep_ids=episode.sweep_ids,
         spec=spec,

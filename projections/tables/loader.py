@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import duckdb
 
 from scoreledger.errors import VerificationError
+from scoreledger.lab.cache import LogFingerprint, clear_cache, fingerprint_log, write_lock
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import Source, replay_lab
@@ -14,17 +15,10 @@ from scoreledger.lab.services import is_live
 from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.fold.sweep_membership import sweep_groups
 from scoreledger.ledger.replay_state import ReplayState
-from scoreledger.projections.tables.cache import (
-    Cache,
-    LogFingerprint,
-    SegmentEnd,
-    clear_cache,
-    extend_cache,
-    fingerprint_log,
-    open_cache,
-    write_lock,
-)
+from scoreledger.ledger.saved_state import StateChanges
+from scoreledger.projections.tables.cache import SegmentEnd, TableCache, extend_cache
 from scoreledger.projections.tables.fold_rows import fold_rows
 from scoreledger.projections.tables.segments import LogSegment
 
@@ -34,7 +28,7 @@ WORTH_CACHING = 2000
 
 @dataclass(frozen=True)
 class LoadedLog:
-    cache: Cache | None
+    cache: TableCache | None
     segments: Sequence[LogSegment]  # what follows the cache
     state: Callable[[], LabState]  # a call, since most reads of a cache need no fold
     is_live: bool
@@ -73,7 +67,7 @@ async def _load_lab(folder: LabFolder, files: ExitStack) -> LoadedLog:
     folder.must_exist()
     is_remote = isinstance(folder, RemoteLab)
     with write_lock(folder) as may_write:
-        if opened := open_cache(folder):
+        if opened := TableCache.open(folder):
             cache, log = opened
             manifest = cache.manifest
             if not is_remote and manifest.is_whole and log.has_same_content(manifest.log):
@@ -94,7 +88,7 @@ async def _load_lab(folder: LabFolder, files: ExitStack) -> LoadedLog:
 
 
 async def _catch_up(
-    folder: LabFolder, cache: Cache | None, log: LogFingerprint | None, files: ExitStack
+    folder: LabFolder, cache: TableCache | None, log: LogFingerprint | None, files: ExitStack
 ) -> LoadedLog:
     """Replays what follows the cache. Given the `log`'s fingerprint, it also extends the cache."""
     segments = [files.enter_context(LogSegment(cache.end if cache else 0))]
@@ -103,7 +97,8 @@ async def _catch_up(
     def end_segment(reached: ReplayState) -> None:
         if log and (cache or segments[0].size >= WORTH_CACHING):
             fold = files.enter_context(fold_rows(reached.state, segments[0].touched))
-            ends.append(SegmentEnd(reached.encode(), fold))
+            sweep_groups(reached.state)  # so that they are saved with it
+            ends.append(SegmentEnd(StateChanges(reached), fold))
             segments.append(files.enter_context(LogSegment(segments[0].end)))
 
     async with replay_lab(

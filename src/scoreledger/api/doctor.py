@@ -155,7 +155,7 @@ def _private_key(folder: LabFolder) -> Finding:
 
 async def _log(folder: LabFolder) -> Finding:
     try:
-        async with replay_lab(folder) as replay:
+        async with replay_lab(folder, signatures="unhashed") as replay:
             found = f"{counted(replay.events, 'event')} in {folder.location}"
             is_in_use = replay.is_live and not isinstance(folder, RemoteLab)
             return Finding("log", "ok", found + (", in use" if is_in_use else ""))

@@ -42,7 +42,7 @@ from scoreledger.errors import InputError
 from scoreledger.files import user_path
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import lab_at, shared_lab
-from scoreledger.lab.reader import Source
+from scoreledger.lab.reader import Source, replay_chains
 from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
 from scoreledger.ledger.events import Event, episode_chain
 from scoreledger.ledger.fold.lookup import find_episode
@@ -826,14 +826,19 @@ class Lab:
 
     async def _read_events(self, episode: str | None) -> list[Event]:
         events: list[Event] = []
-        async with Source(self._place).replay(lambda _, event, __: events.append(event)) as replay:
+        source = Source(self._place)
+        if episode is None:
+            reading = source.replay(lambda _, event, __: events.append(event))
+        else:
+            async with source.replay() as whole:
+                chain = episode_chain(find_episode(whole.state, episode))
+            heads = {chain: whole.heads[chain]} if chain in whole.heads else {}
+            reading = replay_chains(source, whole.state, heads, events.append)
+        async with reading as replay:
             for event in events:
                 for ref in event.payloads.keys() & replay.state.redacted.keys():
                     del event.payloads[ref]
-            if episode is None:
-                return events
-            chain = episode_chain(find_episode(replay.state, episode))
-            return [event for event in events if event.chain == chain]
+        return events
 
 
 class Stream:

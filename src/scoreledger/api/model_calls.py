@@ -7,7 +7,6 @@ from scoreledger.lab.reader import Source, replay_chains
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.call_bodies import Patch, unpack_reply
 from scoreledger.ledger.fold.lookup import find_call, find_episode, short
-from scoreledger.ledger.records import Head, Record
 
 
 @dataclass(frozen=True)
@@ -20,13 +19,8 @@ class ModelCall:
 
 async def read_call(source: Source, episode: str, n: int, try_number: int | None) -> ModelCall:
     """By default, of the episode's last try."""
-    heads: dict[str, Head] = {}
-
-    def note_head(record: Record, *_: object) -> None:
-        heads[record.envelope.chain] = record.head
-
-    async with source.replay(note_head) as replay:
-        state = replay.state
+    async with source.replay() as replay:
+        state, heads = replay.state, replay.heads
     episode_id = find_episode(state, episode)
     tries, chain = state.episodes[episode_id].tries, ev.episode_chain(episode_id)
     number = len(tries) - 1 if try_number is None else try_number

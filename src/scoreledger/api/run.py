@@ -158,7 +158,8 @@ async def _plan_remainders(
         unfinished_imports = {
             group.sweeps[-1]
             for group in sweep_groups(state)
-            if not all(state.episodes[id_].is_sealed for id_ in group.current_episodes(state))
+            if not all(one.is_sealed for id_ in group.sweeps for one in state.sweeps[id_].standings)
+            and not all(state.episodes[id_].is_sealed for id_ in group.current_episodes(state))
         }
         for sweep_id in state.sweeps if name is None else find_sweeps(state, name):
             sweep, title = state.sweeps[sweep_id], f"{names[sweep_id]} ({short(sweep_id)})"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from scoreledger.errors import InputError, VerificationError
 from scoreledger.files import user_path
+from scoreledger.lab.cache import saved_position
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab, lab_at
 from scoreledger.lab.parallel_replay import LogPart, replay_in_parallel
@@ -66,13 +67,15 @@ class Source:
         return not isinstance(self.place, Path | RemoteLab) and is_trusted(self.place)
 
     def replay(
-        self, visit: Visit = lambda *_: None, *, signatures: Signatures = "last"
+        self, visit: Visit | None = None, *, signatures: Signatures = "last"
     ) -> AbstractAsyncContextManager[Replay]:
         """What `visit` gathers can be trusted once the block is entered, and no sooner."""
         if isinstance(self.place, Path):
             from scoreledger.ledger.bundle.reader import replay_bundle
 
-            return replay_bundle(self.place, visit, self.key, self.published, signatures)
+            return replay_bundle(
+                self.place, visit or (lambda *_: None), self.key, self.published, signatures
+            )
         return replay_lab(
             self.place,
             visit,
@@ -82,7 +85,7 @@ class Source:
         )
 
 
-def read_lab(folder: LabFolder, visit: Visit = lambda *_: None) -> Replay:
+def read_lab(folder: LabFolder, visit: Visit | None = None) -> Replay:
     """For the log alone: its blobs cannot be read once this has returned."""
 
     async def read() -> Replay:
@@ -95,7 +98,7 @@ def read_lab(folder: LabFolder, visit: Visit = lambda *_: None) -> Replay:
 @asynccontextmanager
 async def replay_lab(
     folder: LabFolder,
-    visit: Visit = lambda *_: None,
+    visit: Visit | None = None,
     *,
     key: PublicKey | None = None,
     published: Sequence[Note] = (),
@@ -108,8 +111,11 @@ async def replay_lab(
 
     With `to_checkpoint`, events that the lab's checkpoint does not cover yet are not folded.
     `start` is what `at_checkpoint` was once given. It may not lie after the lab's checkpoint.
+    A reader that needs no event, and brings no trust of its own, starts from the saved position.
     """
     folder.must_exist()
+    if not (visit or start or key or published or signatures != "last"):
+        start = saved_position(folder)
     state = start.state if start else LabState()
     after, progress = (start.message, start.progress) if start else (0, None)
 
@@ -121,7 +127,8 @@ async def replay_lab(
         if not to_checkpoint or verifier.size <= anchor.checkpoint.size:
             event = record.event()
             state.apply(event)
-            visit(record, event, state)
+            if visit:
+                visit(record, event, state)
 
     async with AsyncExitStack() as stack:
         stack.enter_context(store_in_use(folder))
@@ -145,6 +152,7 @@ async def replay_lab(
         yield Replay(
             state=state,
             keys=verifier.keys,
+            heads=verifier.heads,
             events=verifier.size,
             last_time=verifier.last_time,
             anchor=anchor,
@@ -213,6 +221,7 @@ async def replay_chains(
         yield Replay(
             state=state,
             keys=signers.keys,
+            heads=heads,
             events=sum(head.length for head in heads.values()),
             last_time=signers.last_time,
             anchor=anchor,

@@ -21,7 +21,7 @@ from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger.fault_injection import HOLD_VARIABLE
 from scoreledger.projections.database import Database
 from scoreledger.projections.selection import Selection
-from scoreledger.projections.tables.cache import open_cache
+from scoreledger.projections.tables.cache import TableCache
 from tests.support import processes
 from tests.support.golden import GOLDEN, unpack_lab
 from tests.support.processes import until
@@ -198,7 +198,7 @@ def test_its_cache_is_not_believed(project):
     # Only the log is signed, so a cache can say anything and still be intact.
     manifest.write_text(manifest.read_text().replace('"name":"large"', '"name":"forged"'))
     groups = "SELECT name FROM log.sweep_groups"
-    assert open_cache(lab) and project.column(groups) == ["forged"]
+    assert TableCache.open(lab) and project.column(groups) == ["forged"]
 
     project.lab = shutil.copytree(lab.root, project.root / "sent")
     assert project.column(groups) == ["large"]

@@ -1,6 +1,5 @@
 import asyncio
 import os
-import pickle
 import shutil
 from datetime import UTC, datetime, timedelta
 
@@ -9,9 +8,9 @@ import pytest
 from scoreledger import InputError, Lab, VerificationError
 from scoreledger.api.verify import open_source
 from scoreledger.lab import reader
+from scoreledger.lab.cache import write_lock
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import Source
-from scoreledger.ledger.replay_state import ReplayState
 from scoreledger.ledger.sql import connect
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines
@@ -162,20 +161,10 @@ def test_a_second_process_reads_a_long_log_and_finds_its_damage(lab, monkeypatch
 
 
 def test_a_reader_does_not_wait_for_the_one_that_writes(lab):
-    with cache.write_lock(lab) as may_write:
+    with write_lock(lab) as may_write:
         assert may_write
         assert database(lab).rows("FROM tries").values
         assert not lab.cache.exists()
-
-
-def test_a_stored_replay_state_runs_no_code(tmp_path):
-    class Planted:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
-
-    with pytest.raises(pickle.UnpicklingError):
-        ReplayState.decode(pickle.dumps(Planted()))
-    assert not (tmp_path / "ran").exists()
 
 
 def test_the_tables_as_they_stood_at_a_checkpoint_or_a_time(lab, project):
