@@ -1,7 +1,8 @@
 """Many episodes on 3 servers, 2 judges and 3 workers:  python -m benchmarks.cluster
 
-`wide` runs 200 episodes at once, beside a lab in a folder. `long` runs a sweep of 1,000 episodes
-and one of 10,000, each on new servers.
+All share this machine, with TLS, 3 replicas and fsync. `wide` runs 200 local agents at once, beside
+the same in a lab in a folder. Each submits 12 times, 5 s apart. `long` runs sweeps of 1,000 and
+10,000 episodes, each on new servers. Its CPU times leave out agents and scorers.
 """
 
 import argparse

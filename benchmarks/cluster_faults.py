@@ -1,7 +1,8 @@
 """Cuts workers off, and kills servers and judges:  python -m benchmarks.cluster_faults
 
-Each agent process submits its own id and snapshots a file of that length, so the log shows who
-wrote what. A cut holds all bytes, and delivers them when it is mended.
+Six agents submit and snapshot twice a second. Each submits its own id and snapshots a file of that
+length, so the log shows who wrote what. A cut holds all bytes back, and delivers them when it ends.
+No event may come from a replaced agent, and every verdict that an agent was told must be logged.
 """
 
 import argparse

@@ -1,9 +1,9 @@
 """How fast the dashboard opens a large lab and a long transcript, and how soon it shows a verdict.
 
-python -m benchmarks.dashboard [LAB | --small]
+    python -m benchmarks.dashboard [LAB | --small]
 
-It makes the large lab, unless LAB is one that `benchmarks.large_lab` wrote. --small leaves
-it out.
+Each page is timed in Chromium, with a warm cache, as a median of five. The benchmark makes the
+large lab, unless LAB is one that `benchmarks.large_lab` wrote. --small leaves it out.
 """
 
 import asyncio

@@ -1,6 +1,10 @@
 """A trivial trial on Docker, beside stock Harbor's.
 
-TIDE_CHECKOUT=CLONE python -m benchmarks.docker_trial
+    TIDE_CHECKOUT=CLONE python -m benchmarks.docker_trial
+
+Each side runs `oracle` as a whole command on a new lab or job, in turns, once the images are built.
+tide's task runs without its allowlist, so that Harbor needs no firewall image. Harbor gives each
+container 10 s to stop and waits for the sidecar's health check, which is most of the difference.
 """
 
 import itertools

@@ -1,7 +1,9 @@
 """What the gateway adds to a model call:  python -m benchmarks.gateway [LITELLM]
 
-It is measured beside direct calls to the same local endpoint. LITELLM is the `litellm` command of a
-virtual environment that has litellm[proxy], for that proxy's figures too.
+One client calls a local endpoint that streams Chat Completions, directly and through the gateway,
+in turns. It times the first byte of single calls and of many streams at once, and measures what a
+long conversation adds to the store. To measure LiteLLM's proxy too, give the `litellm` command of a
+virtual environment that has litellm[proxy].
 """
 
 import asyncio

@@ -1,6 +1,13 @@
-"""Real agents' episodes, replayed from a bundle, and mini-swe-agent's resumes after random kills.
+"""Replays real agents' episodes from a bundle, and resumes mini-swe-agent after random kills.
 
-python -m benchmarks.replay [audit|kills]
+    python -m benchmarks.replay [audit|kills]
+
+In `audit`, each agent runs eight ordinary tasks in bubblewrap, against a scripted model that takes
+0.5 s for a call. The tasks print times and random names, start a server, and have several steps. An
+episode's time runs from its start to its seal, without its waits for the model. A replay's time is
+an eighth of the whole `audit` command, run with the model stopped.
+
+In `kills`, each run must end with the reward and the conversation of an undisturbed one.
 """
 
 import json

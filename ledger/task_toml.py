@@ -54,6 +54,29 @@ class _TideConfig(msgspec.Struct):
 
 
 class _OurTable(_TideConfig, forbid_unknown_fields=True):
+    """The [metadata.scoreledger] table.
+
+    `[metadata.scoreledger]` must be there, even if empty, for the judge to use `tests/score.py`.
+
+    - `max_submissions`: a budget can lower this, but not raise it.
+    - `min_interval_sec` (0): the least time between submissions.
+    - `max_submission_bytes` (16 MiB): a larger submission is refused.
+    - `counts` ("best"): whether the "best" or the "last" submission is graded.
+    - `success_threshold`: the lowest reward that is a success. Without it, any valid result is.
+    - `no_submission_reward`: what an episode with no valid result earns. It is 0 or less.
+    - `scorer_timeout_sec` (600), `scorer_memory_mb` (2048): the scorer's limits.
+    - `artifact`: the file to submit at the end if the agent submitted nothing. With `--local`, it
+      is the file of that name in `$SCORELEDGER_WORK_DIR`.
+    - `feedback` (true): if false, `/submit` is refused and only the artifact is graded.
+    - `python`, `packages`: what the scorer needs, such as "3.12" and ["numpy==2.3.1"].
+    - `audit_tolerance` (0): how far a recomputed score may be from the logged one.
+    - `recomputable` (true): set it to false if the scorer cannot repeat its scores.
+    - `hidden`: paths or patterns of held-out files, from the task's folder.
+
+    The default time budget is Harbor's `[agent] timeout_sec`, or 600 s, for each step. tide's
+    layout works too: `score.py`, `final.py` and `judge_config.json` in `environment/`.
+    """
+
     artifact: Annotated[str, Meta(max_length=4096)] | None = None
     feedback: bool = True
     counts: Literal["best", "last"] = "best"
@@ -139,7 +162,21 @@ class TaskToml:
 
 
 def _rescale(file: SettingsFile) -> dict[str, str | float] | None:
-    """EdgeBench's anchors. Harbor leaves [metadata] free, so no value there is an error."""
+    """Reads EdgeBench's anchors. Harbor leaves [metadata] free, so no value there is an error.
+
+    Any task gets a `rescaled_reward`, from 0 to 100, if its `[metadata]` has a `rescale_kind` and
+    that kind's anchors, each also with `rescale_` in front:
+
+    - `linear`: `lower` gives 0, and `upper` 100.
+    - `log_max`, `log_min`: `baseline` gives 0, and `expert` 100.
+    - `log_anchor`: 1 gives 0, and `anchor_raw` gives `anchor_score`.
+    - `log1p_max`: 0 gives 0, and `upper` 100, after `baseline` is added to the reward.
+    - `piecewise_max`, `piecewise_min`, `piecewise_log_min`: `baseline`, `rank30`, `rank1` and
+      `super_anchor` give 0, 20, 80 and 100.
+
+    Between anchors the scale is linear, or logarithmic for a kind with `log` in its name. Except in
+    `linear` and `piecewise_max`, a reward of 0 or less gives 0.
+    """
     metadata = file.table("metadata") or {}
     if not isinstance(kind := metadata.get("rescale_kind"), str):
         return None

@@ -1,6 +1,7 @@
 """What simple searches reach on the search tasks:  python -m benchmarks.search_tasks [SECONDS]
 
-Each gets 5 s of CPU unless told otherwise, and is graded by its task's own scorer.
+Local search and annealing, in plain Python, each get 5 s of CPU by default. The task's own scorer
+grades the result.
 """
 
 import json

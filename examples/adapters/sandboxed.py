@@ -1,4 +1,15 @@
-"""A Harbor agent that runs an adapter's program in the sandbox, just as `--local` would."""
+"""A Harbor agent that runs an adapter's program in the sandbox, just as `--local` would.
+
+`examples/adapters/` runs OpenEvolve 0.4.1, Codex 0.177.3 and CORAL 0.5.1, and refuses other
+versions. Their dependencies are not pinned. Each takes `--model`, `OPENAI_API_KEY` and optionally
+`OPENAI_BASE_URL`. The sandbox needs the network and `python3`. On bubblewrap, Codex and CORAL need
+`npm` on the host, and CORAL also `git`.
+
+OpenEvolve and CORAL need a task that takes submissions, carry nothing through a stream, and count
+no tokens without the gateway. They also run with `--local`, as
+`python -m examples.adapters.openevolve.run` or `examples.adapters.coral.run`, where the arguments
+are flags. **The model's code then runs as you.**
+"""
 
 import os
 import shlex

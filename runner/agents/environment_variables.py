@@ -1,4 +1,22 @@
-"""The environment variables that an agent is given, and those that it inherits."""
+"""The environment variables that an agent is given, and those that it inherits.
+
+- `JUDGE_URL`: the base of the routes, for a task with a scorer. It changes on a resume.
+- `SCORELEDGER_URL`: the same for any task, but only for code that runs outside the sandbox.
+- `SCORELEDGER_FEEDBACK`: 1 if the task takes submissions.
+- `SCORELEDGER_BUDGET_SEC`, `BUDGET_SEC`: the seconds left.
+- `SCORELEDGER_MAX_SUBMISSIONS`, `SCORELEDGER_MAX_TOKENS`, `SCORELEDGER_MAX_COST_USD`: what is left
+  of each, if it has a limit.
+- `SCORELEDGER_TASK_DIR`: with `--local`, a copy of the task's public files.
+- `SCORELEDGER_WORK_DIR`: the folder that is snapshotted. In a sandbox, the working directory.
+- `SCORELEDGER_STATE_DIR`: in a stream, the folder that is carried to the next step.
+- `SCORELEDGER_RESUMED`: 1 after a resume or fork from a snapshot. A replay leaves it unset.
+- `SCORELEDGER_STEP`: the step's name, in a task with several.
+- `SCORELEDGER_MODEL`, `SCORELEDGER_ATTEMPT`: the model's name, and the attempt's number from 0.
+- With `--model`, the provider's usual variables point to the gateway.
+
+The limits and the state folder are also set with `TIDE_` in place of `SCORELEDGER_`. A local
+command inherits your environment too. Add to it with `--agent-arg 'env={"SEED": 1}'`.
+"""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,14 @@
-"""An agent's prompt settings. A file is read when it is planned, so its text is what is logged."""
+"""An agent's prompt settings.
+
+Give these in `[[agents]]` or with `--agent-arg`. Add `_file` to a key to give a path. The text is
+logged and is part of the agent's identity, so it may not hold a secret.
+
+- `prompt` goes before the task's instruction, or around it if it contains `{instruction}`. A local
+  agent finds it in `instruction.md`. Your own Harbor class gets it as an argument.
+- `system_prompt` is for steady.
+- `prompt_template` replaces the whole template of terminus-2, so it must describe the reply format.
+  It takes `{instruction}` and `{terminal_state}`. Double any other brace.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,13 @@
-"""Keeps keys off the log: each is logged as ${NAME}, and read from the environment on resume."""
+"""Keeps keys off the log: each is logged as ${NAME}, and read from the environment on resume.
+
+A secret that has its own variable or setting, such as `api_key`, is not part of the agent's
+identity, so you can renew it.
+
+A secret inside other text, as in `model=x,token=…`, is logged under a name such as
+`${SECRET_MODEL_ARGS_3FA91C}`. A resume reads that variable, or any other with the same value. Such
+a secret stays part of the identity. So a new value makes a new agent, and someone could guess a
+weak password from the logged hashes. To avoid both, write `token=${MY_TOKEN}`.
+"""
 
 import os
 import re

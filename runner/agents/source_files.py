@@ -1,6 +1,16 @@
 """Finds the scripts, modules and prompts whose content is part of an agent's identity.
 
-Nothing is run, so only a path that a command, a setting or some source code spells out is found.
+Editing any of these makes a new episode:
+
+- A file that the command or the settings name, and all files in a folder of skills or prompts.
+- The scripts and prompts that the agent's shell scripts name.
+- Its Python modules, and those that they import from the same folder or package.
+- A file there that those modules read by a literal path, such as
+  `Path(__file__).with_name("prompt.md")`, unless they also write it or it is hidden, like `.env`.
+
+scoreledger runs nothing to find them. It logs small scripts and prompts, and the hash of the rest.
+A resume restores a missing script from the log. It refuses an edited script, prompt or file from
+the settings, and only warns of other edited data.
 """
 
 import ast

@@ -1,6 +1,7 @@
 """Keeps copies of a sandbox's folders on the host, and copies only what has changed.
 
-Its commands are those that GNU's tools and BusyBox have in common.
+It needs `find`, `stat`, `tar`, `gzip` and `base64` in the image, from GNU or BusyBox. Without them,
+a snapshot copies the folders whole while the agent is paused.
 """
 
 import asyncio

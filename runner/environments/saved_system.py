@@ -1,7 +1,18 @@
 """Saves a sandbox's system: what an agent has installed, or changed outside its folders.
 
-It is not on the log, since it may hold gigabytes, and keys. Where a resume cannot bring it back, a
-warning says so, and the try counts as restored in part.
+A resume starts a new sandbox. It restores the work and state folders, `/logs/agent`,
+`/logs/artifacts`, the agent's session records and the task's artifact. Volumes and sidecars are
+lost, and a step's `setup.sh` does not run again.
+
+On Docker and bubblewrap, a snapshot also saves the rest of the system if it has changed, as an
+image or as a copy in the lab's `work/`. That stays off the log, because it may hold gigabytes and
+keys. It is removed when the episode has its result. If it does not come back, the episode logs a
+warning:
+
+- `saved_system_gone`: this is another machine, a fork or a cloud sandbox.
+- `saved_system_unusable`: the sandbox or the agent does not start on it.
+- `saved_system_outdated`: the last save was postponed, failed or had not finished, so the episode
+  continues from an earlier one.
 """
 
 import asyncio

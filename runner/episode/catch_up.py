@@ -1,6 +1,15 @@
 """Resumes or forks an episode by replay: its agent starts afresh, and is given its old replies.
 
-That brings back its conversation, what it has installed and what it left running.
+Catching up costs no time or tokens, and a repeated submission gets its logged verdict. Any agent
+that uses the gateway can resume this way, except steady, which resumes from its own events.
+
+If the replay diverges, the episode resumes from its snapshot, with the warning `replay_diverged`.
+It also uses the snapshot if it has resumed from one before, a call is redacted, its budget is
+spent, or `work/` holds files that the snapshot left out.
+
+`fork --at-call 12` replays calls 0 to 11, running their commands again, and asks the provider for
+call 12. A new model must speak the same API. If that replay diverges, the fork ends with
+`ReplayFailedError`, no reward and no paid call.
 """
 
 import asyncio

@@ -1,4 +1,12 @@
-"""The events that an agent posts while it works. They are the first entries of its trace."""
+"""The events that an agent posts while it works. They are the first entries of its trace.
+
+Post one JSON object, a list, or one object a line. Only `event_type` is required. `timestamp`,
+`iteration`, `data` and any other keys are kept. Events appear at once in the table `agent_events`,
+and failure rules read them.
+
+A Harbor agent may also write events to `agent-runtime.jsonl` in its `logs_dir`. That file is read
+when the agent ends, skipping any `event_id` that was posted.
+"""
 
 import asyncio
 import secrets

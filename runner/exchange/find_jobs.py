@@ -1,4 +1,10 @@
-"""Finds the Harbor jobs, Inspect logs, Terminal-Bench runs and tide stores at a path."""
+"""Finds the Harbor jobs, Inspect logs, Terminal-Bench runs and tide stores at a path.
+
+The path can be a job, one trial, a run's `results.json`, a folder of several, or a zip, tar or
+tar.gz of those. An archive needs room in `$TMPDIR`, and may not hold links. Each job becomes a
+sweep. You can exclude, dispute, redact and export imported episodes, but not resume, fork or
+regrade them.
+"""
 
 import os
 import re

@@ -1,4 +1,10 @@
-"""Writes a lab's sweeps as Harbor job folders, which `harbor view` opens."""
+"""Writes a lab's sweeps as Harbor job folders, which `harbor view` opens.
+
+Each finished episode that is not superseded becomes a trial, with its reward after any correction.
+The trial's `scoreledger.json` lists the corrections, the budget and the isolation. The timeout in
+its `config.json` is longer than the real budget. Agents that differ only in settings or budget get
+a suffix such as `@1a2b3c4d`, so that Harbor does not pool them.
+"""
 
 import json
 import tempfile

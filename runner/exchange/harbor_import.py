@@ -1,4 +1,18 @@
-"""Reads a Harbor job's folder, as any version of Harbor wrote it."""
+"""Reads a Harbor job's folder, as any version of Harbor wrote it.
+
+- The reward comes from `result.json`. NaN, infinity, booleans and null are no reward, and nor is
+  the mean of a trial's steps if one was not verified.
+- Tokens and dollars come from `agent_result`, or the sum over the steps.
+- Attempts are numbered in the order in which they began.
+- The time limit is known only if the job overrode it.
+- Submissions come from `verifier/submissions.jsonl`. A trial without that file passes at 1.
+- The values of the agent's `env` are never logged.
+
+The exception gives the `cause`, which the failure rules may refine. `CancelledError` is
+`cancelled`. One before the agent's turn, or from the sandbox, is `environment`. In the agent's
+turn, it is `timeout`, `provider` or `agent_crash`. One in the verifier's turn, or a missing reward,
+is `verifier`.
+"""
 
 from collections import Counter
 from dataclasses import replace

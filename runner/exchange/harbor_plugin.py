@@ -1,6 +1,9 @@
 """`harbor run --plugin scoreledger`: Harbor runs its job as usual, and a lab records it.
 
-Harbor's verifier gives each reward, so the evidence is `reported`.
+The lab gets the job's plan first, and then each trial's reward, usage and folder. Harbor's verifier
+gives each reward, so the evidence is `reported`. There is no `$JUDGE_URL`, and no resume within a
+trial. `harbor job resume -p JOB --plugin scoreledger` continues in the same lab. If Harbor retries
+a trial after the agent's own failure, both results stay, as two attempts.
 """
 
 import asyncio

@@ -1,6 +1,9 @@
 """Runs trials of an imported job again, with Harbor itself and the job's own settings.
 
-Our runner would give them another kind of evidence, and so a headline apart from the job's.
+`resume --retry` uses Harbor, so that the new trials have the same evidence and headline as the old.
+The job must still be where you imported it from. Its folder is only read, and the new trials'
+folders go to the lab's `logs/`. A secret that Harbor masked comes from your variable of that name.
+If the tasks have moved, give `--tasks-dir`.
 """
 
 import json

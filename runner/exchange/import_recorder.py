@@ -1,4 +1,12 @@
-"""Matches an imported job with what the lab holds already, and has the judge log the rest."""
+"""Matches an imported job with what the lab already holds, and has the judge log the rest.
+
+- A moved or renamed copy of a job adds nothing. Nor does a job that the plugin recorded.
+- A trial with no readable result is `interrupted`, and finishes in a later import.
+- If a trial's rewards, exception or usage have changed, or Harbor replaced it, the new result
+  supersedes the old. Importing an older copy does not undo that.
+- A trial that has disappeared still counts.
+- Another job with the same name is named after the folders above it, such as `new-prompt/run`.
+"""
 
 import asyncio
 from collections import Counter, defaultdict

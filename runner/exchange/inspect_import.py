@@ -1,4 +1,19 @@
-"""Reads an Inspect log as a job: a sample is a task, and each of its epochs an attempt."""
+"""Reads an Inspect log as a job: a sample is a task, and each of its epochs an attempt.
+
+- A sample becomes the task `TASK:ID`, and its solvers and model config become the agent.
+- Epochs become attempts. `report` takes their mean, whatever the log's reducer.
+- Scores become named rewards, as `SCORER` or `SCORER.KEY`. Inspect's headline score counts. `C`,
+  `P`, `I`, `N`, yes, no, booleans and numbers have Inspect's default values. Anything else is no
+  reward.
+- An error is `environment` in set-up, `verifier` in a scorer, and otherwise `agent_crash`. Inspect
+  leaves a crash out of its mean, but here it counts as 0.
+- A time limit is `timeout`, a full context `agent_crash`, and other limits `budget_exhausted`. An
+  operator's limit or an invalidated sample is `cancelled`.
+- Usage includes a grader's model. The transcript has subagents' turns, but not graders'.
+- After a retry or a rescoring, each sample's latest result counts.
+
+An unfinished log gives its complete samples. Nothing that a log names is run or fetched.
+"""
 
 import dataclasses
 import re

@@ -1,4 +1,15 @@
-"""Reads a run of Terminal-Bench's own harness, `tb run`, from before Harbor."""
+"""Reads a run of Terminal-Bench's own harness, `tb run`, from before Harbor.
+
+`is_resolved` is the reward, and `failure_mode` gives the `cause`:
+
+- `agent_timeout` is `timeout`.
+- `test_timeout` and `parse_error` are `verifier`.
+- `agent_installation_failed` is `environment`, as is `unknown_agent_error` before the agent's turn.
+- Any other is `agent_crash`.
+
+Only Terminus's logs make a transcript. For other agents, you can search the start and end of
+`panes/post-agent.txt`. Without `run_metadata.json` or `tb.lock`, the agent is `unknown`.
+"""
 
 import os
 import re

@@ -1,4 +1,10 @@
-"""Reads a tide store, and never writes to it. Any cell may be of any type."""
+"""Reads a tide store, and never writes to it. Any cell may be of any type.
+
+Give `results.sqlite` or its folder. The tags `agent`, `model`, `attempt`, `stream` and `position`
+become those fields, and without the first, the agent is `unknown`. `budget_*` and `used_*` become
+limits and usage, `error` a cause, and trace rows submissions. A `fake://` result gets `(fake)`
+after its agent's name.
+"""
 
 import re
 import sqlite3

@@ -1,4 +1,9 @@
-"""Puts an epoch's model calls on the log, without their secrets."""
+"""Puts an epoch's model calls on the log, without their secrets.
+
+A request is on disk before it is sent, so the log has every call that the provider saw. A call that
+a crash cut off has the fault `no_reply`. Both bodies are stored, without headers, and only the new
+part of each request takes space.
+"""
 
 import asyncio
 import secrets

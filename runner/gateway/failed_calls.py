@@ -1,4 +1,8 @@
-"""Finds the model call that an agent did not get past. The failure rules say whose fault it was."""
+"""Finds the failed model call that stopped an agent. The failure rules say whose fault it was.
+
+A 402, 429, 5xx, broken connection or stalled stream is the provider's fault. A refused key or model
+is the configuration's, and is retried too, until the sweep pauses.
+"""
 
 from typing import NamedTuple
 

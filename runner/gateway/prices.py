@@ -1,6 +1,22 @@
-"""What a call costs: by the user's `model_info`, the table of genai-prices, or else LiteLLM's.
+"""Works out what a model call costs.
 
-Both tables are read as they were installed, with no network.
+The first of these that has the model gives its price:
+
+1. Your `model_info`, for the agent's own model.
+2. The amount in OpenRouter's reply.
+3. genai-prices, which covers caching, long prompts, service tiers and web searches.
+4. LiteLLM's table.
+5. Your `model_info`, for any other model.
+
+Upgrade those two packages to get new prices. Audio and images are priced as text. Each call logs
+the rates that it used.
+
+`model_info` needs `input_cost_per_token` and `output_cost_per_token`. It also takes
+`cache_read_input_token_cost` (by default the input's price) and `cache_creation_input_token_cost`
+(1.25 times that).
+
+A model with no price has a null cost. Under a dollar limit, a call to such a model gets 400. If the
+agent then fails, it ends with `UnpricedModelError`.
 """
 
 import importlib.util

@@ -1,4 +1,14 @@
-"""A model call's way through the gateway: check, wait, log, send, pass on, log, finish."""
+"""A model call's way through the gateway: check, wait, log, send, forward, log, finish.
+
+An agent that reports more tokens than the gateway saw is held to its own count too. A sweep's cap
+includes its retries, and stays until you give another.
+
+A call with unknown usage counts as nothing, and is counted in `episodes.unmetered_calls`. If a
+complete reply lacks its usage, as in OpenAI's background mode, no limit could be enforced. So under
+a limit or cap, the episode ends with `UnmeteredReplyError`, which is not the agent's fault.
+
+Episodes share a provider's `Retry-After` only within one runner, not between workers.
+"""
 
 import asyncio
 import os

@@ -1,4 +1,21 @@
-"""Checks a job config with Harbor's own model, and refuses by name what cannot be honoured."""
+"""Checks a job config with Harbor's own model, and refuses the keys that we cannot honour.
+
+`sweep` takes YAML, JSON or a job's folder, and runs the trials that `harbor run -c` would. Paths
+start from the current folder. Keys work as in Harbor, except these:
+
+- `job_name` is the sweep's name, by default the file's.
+- `--env` replaces `environment.type`, and then drops its `kwargs`.
+- `retry` covers only failures of the environment or provider, or else just `include_exceptions`.
+  The exception lists are part of an episode's identity. `max_retries` is 0 by default, and the wait
+  doubles from `min_wait_sec`.
+- The lowest `n_concurrent` of any agent applies to the whole sweep.
+- In an `env`, `${NAME}` and `${NAME:-default}` are filled in. A value that Harbor masked comes from
+  your variable of that name.
+- Ignored: `jobs_dir`, `quiet`, `debug`, `retry.wait_multiplier`, `retry.max_wait_sec`, a task's
+  `source`, and top-level keys that start with `x-`, `_` or a dot.
+- Refused: `install_only`, `skip_credential_checks`, `user_agent`, `source_jobs`,
+  `verifier.disable`, `environment.stream`, any of `metrics` but the mean, and unknown keys.
+"""
 
 import builtins
 import os

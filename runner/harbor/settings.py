@@ -1,4 +1,15 @@
-"""Checks what a user sets of Harbor's configuration. Harbor itself drops a key it does not know."""
+"""Checks a user's Harbor settings, because Harbor silently drops a key that it does not know.
+
+- `--agent-arg` sets a field of Harbor's `AgentConfig`, or else an argument of the agent.
+- `--env-arg` sets a field of `EnvironmentConfig`, or else an option of the environment.
+- `--trial-arg` sets any other field of `TrialConfig`, as in `verifier.override_timeout_sec=900`.
+
+All are part of an episode's identity. No multiplier scales `--budget`. A task's steps share that
+budget in the ratio of their own timeouts.
+
+terminus-2 needs tmux in the sandbox. It also needs an API key, so set any value if your server
+takes none.
+"""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path

@@ -43,6 +43,25 @@ type _Some[T] = Annotated[list[T], Meta(min_length=1)]
 
 
 class _Sweep(msgspec.Struct, forbid_unknown_fields=True):
+    """The top level of a sweep file.
+
+    - `tasks` (required): names, folders, globs or benchmarks.
+    - `[[agents]]` (required): one table for each arm.
+    - `name` (the file's name): what other commands call the sweep.
+    - `models`: each agent runs with each of these, unless it has a `model_name`.
+    - `budgets` (the task's): times, or tables of `time`, `max_evals`, `max_tokens` and `max_cost`.
+    - `attempts` (1): how often each combination runs.
+    - `concurrency` (4): how many episodes run at a time.
+    - `max_total_cost_usd`: the sweep pauses when its episodes have cost this much.
+    - `env` ("docker"): the sandbox. Or set `local` or `fake` to true.
+    - `resume_by`: "replay" or "snapshot". By default, scoreledger chooses for each episode.
+    - `[harbor]`: whatever `--trial-arg` takes. `[harbor.environment]` is for `--env-arg`.
+    - `[tags]`: labels for every episode.
+    - `[retry]` and `[snapshots]`: see below.
+
+    Defaults are in parentheses. A flag overrides the file.
+    """
+
     tasks: _Some[str]
     agents: _Some[_Table]
     name: str | None = None
@@ -62,7 +81,15 @@ class _Sweep(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _Arm(msgspec.Struct):
-    """What an entry of [[agents]] may have beside its agent's settings."""
+    """The keys of an arm that are not its agent's settings.
+
+    An entry has a `name` or an `import_path`, or in a local sweep a `command`. It also takes
+    `model_name`, `env`, anything else that `--agent-arg` takes, and these:
+
+    - `arm`: its name in reports, which is logged as the tag `arm`.
+    - `extra_instructions`: a text, or a list of texts, to add after the task's instruction.
+    - `tags`, `harbor`: override the sweep's `[tags]` and `[harbor]`.
+    """
 
     arm: str | None = None
     tags: _Table = {}
@@ -84,6 +111,18 @@ class _Agent(_Arm, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class _Retry(msgspec.Struct, forbid_unknown_fields=True):
+    """The [retry] table.
+
+    - `causes` (["environment", "provider"]): which failures are retried. You can add "verifier".
+    - `max_retries` (2): the most retries of each episode.
+    - `wait` ("5s"): the wait after a provider's failure. It doubles each time, up to 10 minutes.
+    - `pause_after` (5): this many provider or environment failures in a row pause the sweep.
+
+    Harbor's `override_error_policy` applies to the exceptions that it names. `should_retry` decides
+    the retry, within `max_retries`. `has_valid_reward = true` counts a provider's error against the
+    agent, and `false` blames a crash or timeout on the environment.
+    """
+
     causes: list[str] = msgspec.field(default_factory=lambda: list(_RETRY.causes))
     max_retries: Annotated[int, Meta(ge=0, le=MAX_RETRIES)] = _RETRY.max_retries
     pause_after: Annotated[int, Meta(ge=1, le=MAX_EPISODES)] = _PACING.pause_after
@@ -91,6 +130,13 @@ class _Retry(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _Snapshots(msgspec.Struct, forbid_unknown_fields=True):
+    """The [snapshots] table.
+
+    - `every` ("30s"): the time between periodic snapshots.
+    - `max_size` ("4GiB"): the most that a snapshot keeps of the work folder, and of the state
+      folder.
+    """
+
     every: str | float = _PACING.snapshot_every_sec
     max_size: str | int = _PACING.snapshot_max_bytes
 

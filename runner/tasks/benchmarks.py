@@ -1,4 +1,12 @@
-"""Benchmarks: sets of tasks at a pinned commit, downloaded to the user's cache on first use."""
+"""Benchmarks: sets of tasks at a pinned commit, downloaded to the user's cache on first use.
+
+`scoreledger list` shows each benchmark's size, licence and needs, and `tasks/benchmarks.toml` its
+source. Their own verifiers grade them, so their rewards are `reported`.
+
+Tasks are fetched with `git` into `~/.cache/scoreledger/benchmarks`, which you may delete. Run an
+interrupted fetch again to get the rest. `SCORELEDGER_MIRROR` names a git URL or folder with the
+pinned commit of a built-in benchmark. To mirror all of GitHub, use git's `url.<base>.insteadOf`.
+"""
 
 import os
 import re
@@ -45,6 +53,18 @@ class Pin(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One table of a benchmarks.toml.
+
+    To add your own benchmark, give it a table such as `[my-benchmark]` in
+    `./tasks/benchmarks.toml`:
+
+    - `repository`: a git URL, or a folder relative to this file.
+    - `commit`: all 40 digits.
+    - `folder` (the repository's top): where the tasks' folders are.
+    - `copies`: the `commit` and `folder` of copies that a mirror may have instead.
+    - `description`, `tasks` (their number), `licence`, `needs`: optional, for `list`.
+    """
+
     repository: Annotated[str, Meta(min_length=1)]
     commit: str
     folder: str = ""

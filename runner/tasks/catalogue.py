@@ -1,4 +1,15 @@
-"""Turns what a user types into tasks: folders, names, benchmarks and ids in Harbor's registry."""
+"""Turns what a user types into tasks: folders, names, benchmarks and ids in Harbor's registry.
+
+A name is looked up in this order, ignoring letter case:
+
+1. A task's folder, a folder of tasks, or a glob of folders.
+2. A name from `list`, its first or last parts, or a glob, such as `'circle-*'`.
+3. A benchmark, or a name or glob in it, such as `'cl-bench/poker-*'`.
+4. An id in Harbor's registry: `NAME@VERSION` or `ORG/NAME[@REF]`. An id that starts with a
+   benchmark's name needs its `@`. `SCORELEDGER_REGISTRY` names a registry file or URL of your own.
+
+Several tasks come in order of name.
+"""
 
 import glob
 import os

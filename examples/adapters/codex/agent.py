@@ -1,4 +1,10 @@
-"""Harbor's Codex agent for an open-ended task: pinned, told its budget, and kept at work."""
+"""Harbor's Codex agent for an open-ended task: pinned, told its budget, and kept at work.
+
+`--agent examples.adapters.codex.agent:Codex` tells Codex how to submit and what budget is left. It
+starts another turn whenever Codex ends one, until a budget runs out or three turns in a row submit
+nothing. Plugins, apps and analytics are off. To turn off web search too, give
+`--agent-arg web_search=disabled`.
+"""
 
 import json
 import shlex

@@ -1,4 +1,14 @@
-"""CORAL in a sandbox. It has no published package, so the user brings its wheel."""
+"""CORAL in a sandbox. It has no published package, so the user brings its wheel.
+
+`--agent examples.adapters.coral.agent:Coral` runs several Codex agents, each in a git worktree,
+until a budget runs out. Web search is on. A resume brings back their worktrees, attempts and notes,
+but not their conversations.
+
+- `wheel=FILE`: a wheel of Human-Agent-Society/CORAL at `v0.5.1` (commit `aff34643318a`). The
+  package `coral` on PyPI is another project. Only the wheel's path is logged.
+- `agents=N` (2): how many agents share the budget.
+- `file=NAME` (`solution.json`): the file that `coral eval` submits.
+"""
 
 import shlex
 

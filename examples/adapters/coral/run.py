@@ -1,4 +1,4 @@
-"""Runs CORAL as an agent, with a Python that has the pinned release. See docs/adapters.md."""
+"""Runs CORAL as an agent. It needs the pinned release in this Python, and `codex` on the PATH."""
 
 import argparse
 import json

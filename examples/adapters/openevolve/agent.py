@@ -1,4 +1,17 @@
-"""OpenEvolve in a sandbox, so that the programs it evolves run there too."""
+"""OpenEvolve in a sandbox, so that the programs it evolves run there too.
+
+`--agent examples.adapters.openevolve.agent:OpenEvolve` evolves a Python program, and submits what
+each version prints. So it does not suit a task where the last submission counts. A program that
+fails costs no submission. A resume brings back the population. Three failed model calls in a row
+end the try as `provider`.
+
+- `program=FILE`: the program to start from. Only its path is logged.
+- `config=JSON`: OpenEvolve's settings, except the model and the system message. By default a
+  program gets 60 s and one try, a call gets 600 s and 16,000 tokens, and the seed is the attempt's
+  number.
+
+A program is not given `$JUDGE_URL` or the gateway's token, but could find them in the sandbox.
+"""
 
 import json
 from typing import Any

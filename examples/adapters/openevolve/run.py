@@ -1,4 +1,4 @@
-"""Runs OpenEvolve as an agent, with a Python that has the pinned package. See docs/adapters.md."""
+"""Runs OpenEvolve as an agent. It needs the pinned package in this Python."""
 
 import argparse
 from pathlib import Path

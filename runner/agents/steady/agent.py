@@ -34,7 +34,7 @@ VERSION = "1"  # raise it with any change to what the model is told or can do
 
 
 class SteadyAgent(BaseAgent):
-    """An agent whose loop runs on the host. docs/steady.md has its settings."""
+    """An agent whose loop runs on the host. `SteadyOptions` has its settings."""
 
     MODEL_CONNECTION = ModelConnectionSpec(
         base_url_destination_names={"default": None},

@@ -1,7 +1,24 @@
-"""Keeps the agent's events: at once in a file among its logs, and then on the lab's log.
+"""Writes the agent's events to a file among its logs, and then to the lab's log.
 
-The file is in every snapshot, so it says how far a snapshot's files had come. The log may be
-further on.
+| Type | Its `data` |
+|---|---|
+| `agent.start` | The model, settings, system prompt and instruction |
+| `agent.resume` | Nothing |
+| `llm.start` | The size of the request |
+| `llm.end` | `message`, `usage`, `model`, any `fault`, and the count and timing of `chunks` |
+| `llm.error` | `kind` (`idle`, `provider`, `context`, `refused`, `stopped`), `error`, `chunks` |
+| `tool.start` | `name`, `arguments` |
+| `tool.end` | `output`, `failed` |
+| `agent.message` | A reminder |
+| `context.cut` | What was dropped |
+| `verification.rerun` | The command |
+| `verification.failed` | `missing`, `reasons` |
+| `verification.passed` | `checked` |
+| `agent.end` | `status`: `success`, `out_of_steps`, `error` or `stopped` |
+
+`usage` is LiteLLM's estimate if the provider sent none. Every snapshot holds the file of events, so
+a resume knows which commands came after the snapshot, and runs them again. It never asks again for
+a logged reply.
 """
 
 import json

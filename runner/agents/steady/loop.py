@@ -1,4 +1,9 @@
-"""One run of the agent. A start is a resume with no events: the conversation says what is next."""
+"""One run of the agent. A start is a resume with no events: the conversation says what is next.
+
+A snapshot follows each tool that can change files, unless snapshots are slow. A resume runs an
+unfinished tool again, except a command whose changes a snapshot caught: the model is told of that
+instead. A fork of a finished conversation is told that it has more budget.
+"""
 
 import asyncio
 import time

@@ -22,6 +22,11 @@ type _Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max
 
 
 class SteadyOptions(AgentOptions):
+    """The settings that steady takes.
+
+    Give these with `--agent-arg`. All are part of the episode's identity, with their defaults.
+    """
+
     system_prompt: Annotated[str, Field(min_length=1)] | None = Field(
         None, description="In place of its own. The facts about its tools and budget follow it."
     )

@@ -1,4 +1,4 @@
-"""What steady knows of its runner: the variables and routes that docs/agents.md describes."""
+"""steady's client for its runner. It uses only the variables and routes that any agent has."""
 
 import asyncio
 import io

@@ -1,4 +1,10 @@
-"""The model's tools: their arguments, and what each does in the sandbox."""
+"""The model's tools: their arguments, and what each does in the sandbox.
+
+Once the model has edited source or run tests, `finish` needs a verification command. steady runs it
+again with `pipefail`, and it must exit with 0. A command that cannot fail, such as `echo ok` or
+`… || true`, is refused. The files that the model promises must exist. The gate cannot tell whether
+a check is a good one, and the model may always finish by admitting failure.
+"""
 
 import asyncio
 import inspect

@@ -1,4 +1,10 @@
-"""Holds a sandbox to its task's CPU and memory, where the kernel lets this user do so."""
+"""Limits a sandbox to its task's CPU and memory, where the kernel lets this user do so.
+
+The limits need a cgroup that you may create, or `systemd-run`. `doctor` shows which ones this
+machine can enforce. An episode logs them as `held_cpus` and `held_memory_mb` in `setup.resolved`,
+with null for one that was not enforced. To require a limit, give
+`--env-arg cpu_enforcement_policy=limit` or `memory_enforcement_policy=limit`.
+"""
 
 import itertools
 import os

@@ -1,7 +1,9 @@
-"""The stand-in for python:*-slim: the host's system read-only, with a /usr/local of its own.
+"""The stand-in for python:*-slim: the host's system, read-only, with a /usr/local of its own.
 
-As in that image, Python and whatever pip installs live in /usr/local. It is a virtual environment
-on scoreledger's own interpreter, without any of the packages that the host has installed.
+The sandbox sees the host's `/usr`, with any data in it, but not your home or most of `/etc`. Its
+Python is scoreledger's own, whatever version the task names, in a fresh virtual environment at
+`/usr/local`. `pip install` works, and builds get your `PIP_INDEX_URL`, proxy variables and
+certificates. `apt-get install` succeeds only if the host already has the package.
 """
 
 import importlib.util

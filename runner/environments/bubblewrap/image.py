@@ -1,5 +1,14 @@
-"""Decides what a task's sandbox starts from. Only the task and the options count, and never what
-happens to be installed, so the same settings mean the same on every machine."""
+"""Decides what a sandbox starts from, by the task and options alone, so that machines agree.
+
+- **The host's system,** if the Dockerfile is `FROM python:*-slim`, has only plain `COPY`,
+  `WORKDIR`, `ENV`, `ARG` and `RUN` lines, and adds no system package or user. The episode's `setup`
+  then has a `substitution`.
+- **The real image,** for any other task, or with `--env-arg image=real`. `setup` then has the
+  digests `image` and `base_images`.
+- **Your own root filesystem,** as a folder or tar file with `bash`, `tar`, `find` and the GNU core
+  utilities. `--env-arg rootfs=PATH` is the finished image, and `--env-arg base=PATH` stands in for
+  the `FROM` image. Only the path is logged, so rename it when you change it.
+"""
 
 from pathlib import Path
 from typing import Literal

@@ -1,4 +1,16 @@
-"""A sandbox's own network. slirp4netns leads out of it, and few ports of the host are open."""
+"""Gives a sandbox its own network through slirp4netns, with a few of the host's ports.
+
+A sandbox with a network reaches other machines, and your machine's outside addresses, over IPv4. It
+reaches a port on your loopback only if you name that port, as a URL or `HOST:PORT`, in:
+
+- The agent's settings, or its provider's variable. For steady and terminus-2, only `env` counts.
+  The model's server stays closed to an agent that uses the gateway.
+- The `env` of `--env-arg` or of the verifier, or a variable of yours that the task asks for.
+- For a build, the proxy variables. On the host's system, also `PIP_INDEX_URL` and
+  `PIP_EXTRA_INDEX_URL`.
+
+To open any other port, add `--agent-arg 'env={"DB": "localhost:5432"}'`.
+"""
 
 import asyncio
 import ipaddress

@@ -1,4 +1,16 @@
-"""A task's own image: its Dockerfile built on its real base images, or its `docker_image`."""
+"""A task's own image: its Dockerfile built on its real base images, or its `docker_image`.
+
+Install `skopeo`, and `buildah` 1.28 or later. Here-documents and `RUN --mount=type=bind` need 1.33.
+The image needs `bash`.
+
+skopeo pulls with your logins, and the mirrors in `registries.conf` or
+`$CONTAINERS_REGISTRIES_CONF`. A tag keeps the image that it first gave, until you give
+`--env-arg force_build=true`. The build sees your proxy variables, but none of your files or logins.
+
+Changing a user or an owner succeeds, but does nothing. So `apt-get install` works, and a program
+that refuses to run as root, such as PostgreSQL, does not. An `ENTRYPOINT` starts with the sandbox,
+and again on a resume.
+"""
 
 import asyncio
 import posixpath

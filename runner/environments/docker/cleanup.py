@@ -1,4 +1,16 @@
-"""Removes what an episode has on the engine, and nothing else."""
+"""Removes what an episode has on the engine, and nothing else.
+
+scoreledger removes only what bears its label, `scoreledger.owner`. An episode that is never resumed
+keeps its saved image, and its containers too if every process was killed. While nothing runs, this
+removes them all:
+
+```sh
+project='{{.Label "com.docker.compose.project"}}'
+docker ps --all --filter label=scoreledger.owner --format "$project" |
+  sort -u | xargs -r -I % docker compose -p % down --volumes --timeout 0
+docker image prune --all --filter label=scoreledger.owner
+```
+"""
 
 from contextlib import suppress
 

@@ -1,7 +1,17 @@
 """Compares what an agent was told on the log with what it is told in a replay.
 
-Times, process ids, temporary names and the order of lines differ in any two runs. They do not
-count, and the names are noted, so that a recorded reply that uses one can be given the new one.
+These do not count as a divergence:
+
+- Dates, times, durations and the kernel's version
+- Process ids, ports, temporary names, and random names or hashes
+- Numbers from a command that asks for the time, chance or the machine's size, such as `df`
+- The order and spacing of lines, and the sizes of folders in `ls -l`
+- A word that also differs between two of your own replays
+
+If a later reply uses such a name, as in `kill 35`, the agent gets the new name. These rules go by
+shape, and could hide a real difference such as another checksum. So if the model repeats such a
+value, it does count when the reward differs, or when the publisher's task differs from yours in
+more than its tests and solution.
 """
 
 import re

@@ -1,7 +1,11 @@
-"""Finds the recorded call that a request repeats, by its place in a conversation.
+"""Finds the recorded call that a request repeats.
 
-Neither bytes nor the order of arrival would do: ids and times differ, and subagents and side calls
-run in parallel.
+A request gets the reply of the logged call that has the same place in the same conversation. So ids
+may differ, subagents may take turns in another order, and a side call, such as one for a title, may
+be added or left out. A call that failed and was repeated is skipped.
+
+The clock follows the log, so a slow machine does not run out of time. While something runs in the
+background, a replay waits as long as the model took. An audit first tries without those waits.
 """
 
 import asyncio

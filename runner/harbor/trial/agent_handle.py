@@ -1,4 +1,16 @@
-"""An agent, with the means by which its kind is installed, metered and resumed."""
+"""Wraps an agent with the ways to install, meter and resume its kind.
+
+After a crash, every agent gets its files and budget back. Finished steps do not run again, and a
+crash during verification repeats only the verifier.
+
+- `steady` and `terminus-2` get their conversation up to the last turn. If snapshots take over a
+  second, terminus-2 may lose a few turns.
+- `claude-code` and `codex` get their conversation up to the last snapshot.
+- Other installed agents start again from the instruction, unless they resume by replay.
+- Your own `BaseAgent` gets what it kept in `self.logs_dir`. If it declares `capabilities.resume`,
+  scoreledger calls `resume` in place of `run`. If it sets `uses_ledger = True`, it must post its
+  own usage, and `run` must find its place from `GET /events`.
+"""
 
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass

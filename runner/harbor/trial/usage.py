@@ -1,4 +1,16 @@
-"""Reads an agent's own count of its tokens and dollars, and reports what is new."""
+"""Reads an agent's own count of its tokens and dollars, and reports what is new.
+
+Without the gateway, token and dollar limits rest on the agent's own count. That misses any call
+that the agent had not recorded when it stopped.
+
+- `steady` and `terminus-2` are checked at each call.
+- `claude-code` and `codex` are checked about once a second, so they may overshoot by a few calls.
+  Codex records a call only when its command has ended.
+- Other installed agents report only at the end, so these limits are refused for them.
+- Your own `BaseAgent` must update its `AgentContext`, which is read whenever it awaits.
+
+A dollar limit needs a price from LiteLLM, or for steady and terminus-2 from `model_info`.
+"""
 
 import asyncio
 import shlex

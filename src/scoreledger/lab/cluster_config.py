@@ -1,4 +1,17 @@
-"""Writes what NATS servers need to hold a lab: addresses, certificates and roles."""
+"""Writes what NATS servers need to hold a lab: addresses, certificates and roles.
+
+Clients use port 4222, and the servers use 6222 among themselves, both over TLS. To change them,
+name a server as `HOST:PORT:ROUTE_PORT`. The second port is by default 2000 above the first.
+
+Certificates last 10 years. To renew them or the passwords, run `configure` with the same servers
+and a new folder. Then stop everything, put the new files beside each server's `store/`, and give
+every machine its role's new file. Do that too before you turn on `js_ack_fc_v2`, if `nats.conf`
+lacks the permission for `$JS.ACK.*.*`.
+
+You can use your own servers, from NATS 2.10. They need JetStream with `sync_interval: always`. A
+cluster gets 3 replicas. Without the accounts that `configure` writes, anyone who can connect can do
+all that a judge can, except sign.
+"""
 
 import ipaddress
 import json

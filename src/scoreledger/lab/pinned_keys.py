@@ -1,6 +1,9 @@
 """The key and the checkpoints against which a lab's log is verified.
 
-A folder has its own. Those of a lab at a URL are pinned on this machine when it is first read.
+A lab in a folder has its own key and checkpoint. For a lab at a URL, each machine saves them on
+first use, under `~/.local/share/scoreledger/labs/`. A URL with other servers is a first use again,
+which you can check with `verify --key`. After you restore an older backup, each machine refuses the
+shorter log, and names the file to delete.
 """
 
 import asyncio

@@ -32,6 +32,17 @@ class _CheatTable(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _FileTable(msgspec.Struct, forbid_unknown_fields=True):
+    """The top level of tests/checks.toml.
+
+    - `reference`: the reward of `solution/solve.sh`, from `final.py` if there is one.
+    - `tolerance` (the task's `audit_tolerance`): how far that reward may be off.
+    - `public`: paths or patterns in `tests/` and `solution/` that the agent may see.
+
+    Each table under `cheats` has one of `text`, `file` (a path from `tests/`) and `script` (bash,
+    run in place of the agent). `at_most` (0) is the highest reward that it may get. `reason` gives
+    words that the scorer's reason must contain.
+    """
+
     reference: _Number | None = None
     tolerance: Annotated[float, Meta(ge=0, le=1e300)] | None = None
     public: tuple[str, ...] = ()
