@@ -44,7 +44,7 @@ ITS_EVENTS = "import sys, scoreledger; assert scoreledger.Lab(sys.argv[1]).event
 
 
 async def write_lab(folder, count):
-    """By the judge's own code, without the agents. Each episode has one submission."""
+    """Writes it with the judge's own code, and no agents. Each episode has one submission."""
     trust(folder)
     with (server := HastyServer(folder)).in_use():
         async with server.connect("judge") as connection:

@@ -68,7 +68,7 @@ def is_sealed(staff):
 
 
 def cpu_sec(processes):
-    """Without that of agents and scorers, which are children of the fork servers."""
+    """Leaves out the agents and scorers, which are children of the fork servers."""
     return sum(sum(psutil.Process(one.pid).cpu_times()[:4]) for one in processes)
 
 

@@ -46,7 +46,7 @@ def draw_episodes(random, pass_rates, attempts):
 
 
 def interval_coverage(random, *, tasks, attempts, runs, skill=0.0):
-    """Of the intervals that are not null, the share of each kind that hold their own truth."""
+    """The share of each kind of interval that holds its true value. Null intervals are left out."""
     rates = draw_unrelated_pass_rates(random, skill, tasks, runs)
     found = metrics.score_intervals(draw_episodes(random, rates, attempts), by=["agent"])
     shares = {}

@@ -83,7 +83,7 @@ def time_opening(page, lab):
 
 
 def time_verdicts(page, project, name):
-    """From the moment that the agent sends a submission, on the overview."""
+    """Times a verdict from the agent's submission until the overview shows it."""
     delays = []
     with served(project.lab) as url, project.puppet(project.task()) as agent:
         page.goto(url)

@@ -82,7 +82,7 @@ def request(messages, chunks=1, gap=0.0):
 
 
 async def timed_call(client, route, body):
-    """The seconds to its first byte, and to its last."""
+    """Returns the seconds until the call's first byte, and until its last."""
     url, key = route
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
     began = time.perf_counter()

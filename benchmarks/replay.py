@@ -41,7 +41,7 @@ def timed(project, *arguments, code=0):
 
 
 def audit(folder, name):
-    """One episode at a time on both sides, each with its image built beforehand."""
+    """Runs one episode at a time on both sides, with the images already built."""
     agent, dockerfile = real_agent(name)
     flags = ("audit", "scores.zip", "--replay", "--allow-network", "--concurrent", "1")
     publisher = Publisher(project := Project(folder / name))

@@ -33,7 +33,7 @@ LONGEST_DELAY_SEC = 0.25  # about a turn
 
 
 def episode(chance):
-    """Its requests and its result. With no `chance`, it is left alone."""
+    """Returns the episode's requests and its result. With no `chance`, nothing is killed."""
     kills, asked = queue.Queue(), [0] * len(SCRIPT)
 
     def reply_to(request):

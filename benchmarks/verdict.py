@@ -42,14 +42,14 @@ def run(random, kind, levels, attempts, gain):
 
 
 def called_different(random, kind, *, tasks, attempts, runs):
-    """The share of runs in which equal arms are."""
+    """The share of runs in which equal arms are called different."""
     found = (run(random, kind, random.normal(0, 1, tasks), attempts, 0) for _ in range(runs))
     return np.mean([one.direction != 0 for one in found])
 
 
 def advice_holds(random, kind, *, tasks, attempts, pilots):
-    """Of pilots that cannot tell, the share whose advice shows the difference that it names, in a
-    new run where that difference is real."""
+    """Among pilots that cannot tell, the share whose advised run shows a real difference of the
+    size that the advice names."""
     shown = []
     while len(shown) < pilots:
         levels = random.normal(0, 1, tasks)
@@ -67,7 +67,8 @@ def advice_holds(random, kind, *, tasks, attempts, pilots):
 
 
 def _gain_for(random, kind, levels, attempts, pilot, difference):
-    """The skill that makes B better by `difference`, in the pilot's terms. None if none does."""
+    """The skill that makes B better by `difference`, in the pilot's terms. Returns None if none
+    does."""
     many, seed = np.resize(levels, len(levels) * (2000 // len(levels) + 1)), random.integers(2**32)
     by_wins = pilot.is_mixed and pilot.estimate.unit == "task"
 

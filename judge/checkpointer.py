@@ -26,7 +26,7 @@ _MAX_RECEIPT_BYTES = 400_000
 
 
 class Checkpointer:
-    """What it signs is read back from the store, so a checkpoint covers only what is on disk."""
+    """Signs only what it reads back from the store, so a checkpoint covers only what is on disk."""
 
     def __init__(self, folder: LabFolder, log: LogWriter, posted: Note | None = None) -> None:
         self._folder = folder
@@ -42,11 +42,12 @@ class Checkpointer:
         self._signed_size = self._checkpoints[-1].checkpoint.size if self._checkpoints else 0
         self._messages_covered = 0
         self._lock = asyncio.Lock()
-        # One thread, since a write goes on after its task is cancelled and has freed the lock.
+        # One thread, since a write continues after its task is cancelled and has freed the lock.
         self._file_writer = ThreadPoolExecutor(1)
 
     async def open_log(self) -> None:
-        """Replays the log's rest into the writer, or begins it. Refuses one that lost anything."""
+        """Replays the rest of the log into the writer, or starts a new log. Refuses a log that has
+        lost events."""
         await self._reader.catch_up(self._on_replay)
         self._log.state.finish(lambda _: self._folder.withheld.exists())
         self._follow_keys()
@@ -73,7 +74,7 @@ class Checkpointer:
     async def log_checkpoint(self) -> str:
         """Logs a checkpoint with the heads that changed, unless the log ends with such a one.
 
-        Gives the checkpoint whose last leaf is that event, and which thereby binds those heads.
+        Returns the checkpoint whose last leaf is that event, and which thereby binds those heads.
         """
         async with self._lock:
             bound = await self._log_heads()
@@ -81,7 +82,7 @@ class Checkpointer:
         return bound.signed_by(self._log.key)
 
     async def publish(self) -> str:
-        """Logs that such a checkpoint is published. While nothing happens, it is the same one."""
+        """Logs that a checkpoint was published. If nothing new is logged, it is the same one."""
         async with self._lock:
             await self._catch_up()
             verifier = self._reader.verifier
@@ -92,7 +93,7 @@ class Checkpointer:
         return text
 
     async def log_receipt(self, receipt: Receipt) -> None:
-        """It checks the checkpoint, since one of another history would break the log for good."""
+        """Checks the checkpoint first: one from another history would break the log for good."""
         encoded = msgspec.json.encode(receipt)
         checkpoint = Note.parse(receipt.text, "the receipt's checkpoint").checkpoint
         async with self._lock:
@@ -100,14 +101,14 @@ class Checkpointer:
             history = self._reader.verifier.history
             is_ours = receipt.text == checkpoint.signed_by(self._log.key)
             if not (is_ours and history.binds_heads(checkpoint)):
-                raise InputError("that receipt is for no checkpoint of this lab: get another")
+                raise InputError("that receipt is not for a checkpoint of this lab: get another")
             if len(encoded) > _MAX_RECEIPT_BYTES:
                 raise InputError(f"a receipt has at most {_MAX_RECEIPT_BYTES:,} bytes")
             if sha256(encoded).hexdigest() not in history.receipts:
                 await self._append(receipt)
 
     async def rotate_key(self) -> None:
-        """Only for a judge that serves nobody: both keys must sign the whole log before it."""
+        """Call it only on a judge that serves nobody: both keys must sign the whole log so far."""
         successor = make_next_key(self._folder, self._log.key)
         text = self._reader.verifier.checkpoint().signed_by(self._log.key, successor)
         self._log.stage(LAB_CHAIN, KeyRotated(str(successor.public), text))

@@ -56,7 +56,7 @@ class Judge:
         self._should_stop = asyncio.Event()
 
     async def serve(self) -> None:
-        """Until it is stopped or cancelled."""
+        """Serves until it is stopped or cancelled."""
         self._jobs.spawn(self._start())
         self._repeat(self._tick)
         try:
@@ -241,7 +241,7 @@ class Judge:
                     self._handler(episode_id)
 
     async def _release(self, partition: str) -> list[EpisodeHandler]:
-        """Gives the handlers that it closed. Their epochs stay open, for the next judge."""
+        """Returns the handlers that it closed. Their epochs stay open, for the next judge."""
         await self._partitions[partition].stop()
         own = [id_ for id_ in self._handlers if names.partition_of(id_) == partition]
         handlers = [self._handlers[id_] for id_ in own]

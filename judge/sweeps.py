@@ -52,7 +52,8 @@ def _as_first_planned(state: LabState, spec: EpisodeSpec) -> EpisodeSpec:
 
 
 async def _log_series_key(log: LogWriter) -> None:
-    """Before the first plan that has a label. It comes last, so that a crash repeats the rest."""
+    """Logs it before the first plan that has a label. The key comes last, so that after a crash the
+    rest is repeated."""
     if log.state.series_key is None:
         key = log.key.series
         earlier = {

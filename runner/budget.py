@@ -23,7 +23,7 @@ type BudgetLike = Budget | Mapping[str, object] | float | str | None
 
 @dataclass(frozen=True, init=False)
 class Budget:
-    """Limits for one episode. Each is enforced; one left as None is the task's own, or none."""
+    """Limits for one episode. A limit left as None is the task's own, if it has one."""
 
     time_h: float | None
     max_submissions: int | None
@@ -81,7 +81,7 @@ def parse_seconds(value: object, what: str = "time budget", bare_unit: str = "h"
         bare = "hours" if bare_unit == "h" else "seconds"
         raise InputError(
             f"{_quoted(value)} is not a {what}: give a time above zero, such as 90s, 30m, 2h or 1d "
-            f"(a bare number is {bare})"
+            f"(a bare number means {bare})"
         )
     return round(seconds, 6)
 

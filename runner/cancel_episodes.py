@@ -16,7 +16,7 @@ _EPISODES_PER_REQUEST = 1000
 
 
 def episodes_to_cancel(state: LabState, name: str | None) -> list[str]:
-    """Those of a sweep, one episode, or with no name all that are unfinished."""
+    """Returns a sweep's episodes, or one episode, or with no name all unfinished episodes."""
     # An episode belongs to the last sweep that plans it, so cancelling an old plan spares it.
     owners = {
         episode_id: sweep_id
@@ -41,7 +41,7 @@ async def cancel(session: Session, episodes: list[str]) -> None:
 
 
 async def revive(session: Session, episodes: list[str]) -> None:
-    """For workers, which take up nothing that is cancelled."""
+    """Undoes the cancellation, since workers skip cancelled episodes."""
     for part in _by_partition(episodes):
         await session.judge.ask(p.Revive(part))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 @asynccontextmanager
 async def in_background[T](work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task[T]]:
-    """Runs `work` until the block ends, and sees its clean-up through even if cancelled then."""
+    """Runs `work` until the block ends. Its clean-up finishes even if the block is cancelled."""
     task = asyncio.create_task(work)
     try:
         yield task
@@ -26,7 +26,7 @@ async def in_background[T](work: Coroutine[Any, Any, T]) -> AsyncIterator[asynci
 async def run_unless[T](
     stop: Coroutine[Any, Any, object], work: Coroutine[Any, Any, T]
 ) -> T | None:
-    """The result of `work`, or None where `stop` returned first."""
+    """The result of `work`, or None if `stop` returned first."""
     async with in_background(stop) as stopping, in_background(work) as working:
         await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
         if working.done():
@@ -36,7 +36,7 @@ async def run_unless[T](
 
 
 def run_blocking[T](work: Coroutine[Any, Any, T]) -> T:
-    """For a caller that cannot await."""
+    """Runs a coroutine for a caller that cannot await."""
     # With a factory, it leaves this thread's current loop as it is.
     return outside_event_loop(asyncio.run, work, loop_factory=asyncio.new_event_loop)
 

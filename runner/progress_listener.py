@@ -9,7 +9,7 @@ from scoreledger.ledger.events import Usage
 
 
 class Progress:
-    """This one ignores them all."""
+    """The base class, which ignores every call."""
 
     def opened(self, opened: p.Opened, clock: Callable[[], float]) -> None: ...
 

@@ -30,7 +30,7 @@ class Providers:
 
     @property
     def client(self) -> aiohttp.ClientSession:
-        """It waits as long as the agent does, and keeps no cookie of one episode for another."""
+        """The client waits as long as the agent does, and shares no cookies between episodes."""
         if self._client is None:
             self._client = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SEC),
@@ -45,7 +45,7 @@ class Providers:
             await self._client.close()
 
     def wait_sec(self, quota: Hashable) -> float:
-        """How long the provider has asked to be left alone. A `quota` is what it counts by."""
+        """How long the provider has asked us to wait. A `quota` is what it limits."""
         return max(self._blocked_until.get(quota, 0.0) - time.monotonic(), 0.0)
 
     def heed(
@@ -57,7 +57,7 @@ class Providers:
 
 
 def proxy_for(url: URL, env: Mapping[str, str]) -> str | None:
-    """As the agent's own client would have chosen, given these variables."""
+    """The proxy that the agent's own client would choose, given these variables."""
 
     def variable(kind: str) -> str:
         return env.get(f"{kind}_proxy") or env.get(f"{kind.upper()}_PROXY") or ""

@@ -14,8 +14,8 @@ from scoreledger.runner.agents.source_files import named_files
 
 
 def launcher_for_resume(record: AgentRecord, scratch: Path) -> AgentLauncher:
-    """A script that is gone comes back from the log, in `scratch`. An edited one is refused:
-    it would be another agent under the same name."""
+    """Restores a missing script from the log, into `scratch`. Refuses an edited one, which would be
+    another agent under the same name."""
     config = record.config_to_run()
     if _is_lost_module(record):
         for file in record.files:
@@ -29,7 +29,7 @@ def launcher_for_resume(record: AgentRecord, scratch: Path) -> AgentLauncher:
         mention = _mention_of(file)
         if file.script is None or os.path.exists(file.path) or not mention.search(command):
             raise InputError(
-                f"{file.path} is not as it was when its episodes were planned: put it back, "
+                f"{file.path} has changed since its episodes were planned: put it back, "
                 "or drop them with `scoreledger cancel`"
             )
         copy = scratch / re.sub(r"[^\w.-]", "_", Path(file.path).name)
@@ -44,8 +44,8 @@ def launcher_for_resume(record: AgentRecord, scratch: Path) -> AgentLauncher:
 
 
 def launcher_on_worker(record: AgentRecord, scratch: Path) -> AgentLauncher:
-    """In its own folder, if this machine has that with the very same files. Or else under
-    `scratch`, with its scripts from the log."""
+    """Runs the agent in its own folder, if this machine has the same files there. Otherwise it runs
+    under `scratch`, with its scripts from the log."""
     config, folder = record.config_to_run(), Path(record.folder)
     if not folder.is_dir() or _missing_files(record, config, folder):
         folder = _rebased(folder, scratch)
@@ -54,7 +54,7 @@ def launcher_on_worker(record: AgentRecord, scratch: Path) -> AgentLauncher:
             config = _place_file(file, config, scratch)
         if missing := _missing_files(record, config, folder):
             raise InputError(
-                f"the agent names {missing[0].word}, which does not travel with it: put the same "
+                f"the agent names {missing[0].word}, which is not on the log: put the same "
                 f"file at {missing[0].path} on this worker"
             )
     return AgentLauncher.of(config, folder)
@@ -87,7 +87,7 @@ def _missing_files(record: AgentRecord, config: dict[str, Any], folder: Path) ->
 
 
 def _place_file(file: NamedFile, config: dict[str, Any], scratch: Path) -> dict[str, Any]:
-    """Writes a script under `scratch`, or links a data file. Gives settings that find it there."""
+    """Writes a script under `scratch`, or links a data file. Returns settings for that path."""
     for passed in Path(file.path).parents:  # a path with .. in it leads through more folders
         _rebased(passed, scratch).mkdir(parents=True, exist_ok=True)
     copy = _rebased(Path(file.path), scratch)

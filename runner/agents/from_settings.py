@@ -48,7 +48,7 @@ class AgentRecord(msgspec.Struct, frozen=True):
     needs: list[str]  # environment variables that stand in for its secrets
 
     def config_to_run(self) -> dict[str, Any]:
-        """For `AgentLauncher.of`. Raises InputError where a secret is not to be had."""
+        """Returns the settings for `AgentLauncher.of`. Raises InputError if a secret is missing."""
         for name in self.needs:
             required_variable(name)
         if not (command := self.config.get("command")):
@@ -58,7 +58,7 @@ class AgentRecord(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True, eq=False)
 class AgentLauncher:
-    """How to start an agent now, secrets and all."""
+    """How to start an agent now, including its secrets."""
 
     config: dict[str, Any]
     folder: Path
@@ -89,7 +89,7 @@ class Agent:
 def describe_agent(
     given: Mapping[str, Any], default_name: str, folder: Path, *others: Mapping[str, Any]
 ) -> Agent:
-    """`others` are further settings, whose secrets the agent may come by."""
+    """`others` are further settings, whose secrets the agent might see."""
     plain = plain_json(dict(given), "an agent's settings")
     config = {key: value for key, value in plain.items() if value is not None}
     for key in ("name", "model_name", "command", "import_path", "model_api_key_name"):

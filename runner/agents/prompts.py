@@ -43,7 +43,7 @@ def with_prompt_texts(config: Mapping[str, Any], folder: Path) -> dict[str, Any]
 
 
 def instruction_with(prompt: str | None, instruction: str) -> str:
-    """The task's instruction stands where the prompt marks it, or else after the prompt."""
+    """Puts the task's instruction where the prompt marks it, or else after the prompt."""
     return _INSTRUCTION.sub(lambda _: instruction, _with_mark(prompt))
 
 
@@ -68,7 +68,8 @@ def _check_text(key: str, text: object) -> None:
 
 
 def _check_has_no_secret(key: str, text: str) -> None:
-    """Another setting would have its secret put in or taken out, but a prompt goes to a model."""
+    """Other settings can have secrets filled in or masked, but a prompt is sent to a model as it
+    is."""
     scrubber = Scrubber({key: text})
     if scrubber.for_log(scrubber.settings(text)) != text or with_stand_ins(text, {}) != text:
         raise InputError(

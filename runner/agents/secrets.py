@@ -94,7 +94,7 @@ class Scrubber:
         return text
 
     def for_log(self, value: Any, key: str = "") -> Any:
-        """`value` has been through `settings`."""
+        """Call it on a `value` that `settings` has returned."""
         if isinstance(value, dict):
             return {name: self.for_log(item, name) for name, item in value.items()}
         if isinstance(value, list):
@@ -132,7 +132,7 @@ class Scrubber:
 
 
 def refuse_secrets(names: object, mask: Mask) -> None:
-    """For tags and names, which are signed, and must read as they were given."""
+    """Refuses secrets in tags and names, which are signed and cannot be masked."""
     data = msgspec.json.encode(names)
     if name := mask.name_in(data):
         raise InputError(f"a tag or a name holds the secret ${name}: take it out")
@@ -146,7 +146,7 @@ def _kind_of_secret_in(data: bytes) -> str | None:
 
 
 def without_assigned_secrets(text: str) -> str:
-    """For a message that quotes a command, such as `API_KEY=… agent`."""
+    """Cleans a message that quotes a command, such as `API_KEY=… agent`."""
     return _ASSIGNMENT.sub(
         lambda match: f"{match[1]}=${{{match[1]}}}" if _SECRET_NAME.search(match[1]) else match[0],
         text,
@@ -154,8 +154,9 @@ def without_assigned_secrets(text: str) -> str:
 
 
 def fill_in(settings: Any) -> Any:
-    """Replaces ${NAME} with that variable's value: all through an `env`, and elsewhere where it
-    is a whole value or a secret. A command is left to its shell, but for what `for_log` took."""
+    """Replaces ${NAME} with that variable's value: everywhere in an `env`, and elsewhere if it is a
+    whole value or a secret. In a command, it fills in only what `for_log` took out, and leaves the
+    rest to the shell."""
     return _filled(settings, required_variable)
 
 
@@ -192,7 +193,7 @@ def fill_in_quoted(command: str, needs: list[str]) -> str:
 
 
 def variables_of_env(settings: Mapping[str, Any]) -> set[str]:
-    """Those that an agent's `env` takes from the machine that runs it."""
+    """The variables that an agent's `env` takes from the machine that runs it."""
     return {name for value in settings.get("env", {}).values() for name in _TEMPLATE.findall(value)}
 
 
@@ -205,8 +206,8 @@ def required_variable(name: str) -> str:
         if _fingerprint(value) == found[1]:
             return value
     raise InputError(
-        f"the agent needs ${name}, a secret that was taken out of its settings: set it, or give "
-        "the command that began the run again"
+        f"the agent needs ${name}, a secret that was taken out of its settings: set it, or "
+        "repeat the command that started the run"
     )
 
 

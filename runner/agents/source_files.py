@@ -81,7 +81,7 @@ class AgentFiles:
                 self.words[last_cd] = "."  # the files say which agent it is, wherever they lie
 
     def add_settings(self, value: object, folder: Path, key: str = "") -> None:
-        """The files and modules that Harbor's settings name, and the folders of skills."""
+        """Adds the files and modules that Harbor's settings name, and the folders of skills."""
         if isinstance(value, dict | list):
             pairs = sorted(value.items()) if isinstance(value, dict) else ((key, v) for v in value)
             for name, item in pairs:
@@ -131,7 +131,7 @@ class AgentFiles:
                 self._add_files_used_by(path, folder)
 
     def _record(self, word: str, path: Path) -> str:
-        """Gives what stands for the file in `words`."""
+        """Returns the text that replaces the file in `words`."""
         self.paths[word], self.hashes[word] = path, hash_file(path)
         return f"sha256:{self.hashes[word]}"
 
@@ -144,7 +144,7 @@ class AgentFiles:
 
 
 def named_files(config: Mapping[str, Any], folder: Path, *others: Mapping[str, Any]) -> AgentFiles:
-    """Those of an agent's command and settings, and of `others`, such as a trial's settings."""
+    """Finds the files that an agent's command and settings name, and those that `others` name."""
     found = AgentFiles()
     found.add_command(config.get("command", ""), folder)
     found.add_settings([dict(config), *map(dict, others)], folder)
@@ -152,7 +152,7 @@ def named_files(config: Mapping[str, Any], folder: Path, *others: Mapping[str, A
 
 
 def is_prompt(path: Path) -> bool:
-    """By its name. Such a file is an input, whichever function it is given to."""
+    """Decides by the file's name. A prompt is an input, whichever function it is passed to."""
     return bool(_PROMPT.search(f"{path.parent.name}/{path.name}"))
 
 
@@ -177,7 +177,7 @@ def _module_files(module: str, folder: Path) -> list[Path]:
 
 
 def _installed_file(module: str) -> Path | None:
-    """Found without importing anything."""
+    """Finds it without importing anything."""
     top, *inner = module.split(".")
     with suppress(ImportError, ValueError):
         if spec := importlib.util.find_spec(top):
@@ -201,7 +201,7 @@ def _split(command: str) -> list[str]:
 
 
 def _files_in_shell_code(code: str, *folders: Path) -> list[Path]:
-    """The scripts and prompts that it names, from any of these folders, and does not write."""
+    """The scripts and prompts that the code names in any of these folders, and does not write."""
     written = set(re.findall(r"(?:>|\btee(?: -a)?)\s*[\"']?\S*?([\w.-]+)[\"']?(?=\s|;|$)", code))
     words = {word.lstrip("/") for word in re.findall(r"[\w./-]+", code)}
     paths = {Path(os.path.normpath(folder / word)) for folder in folders for word in words}
@@ -303,7 +303,7 @@ class _PythonSource:
                 yield path
 
     def _files_beside(self, call: ast.Call) -> Iterator[Path]:
-        """Those that it lists in a folder of its own, unless it also writes there."""
+        """The files that the code lists in a folder of its own, unless it also writes there."""
         match call:
             case ast.Call(ast.Attribute(inner), [ast.Constant(str(name))]):
                 start = self._pattern(inner) or ""
@@ -313,7 +313,7 @@ class _PythonSource:
                     yield from filter(Path.is_file, map(Path, glob.iglob(f"{start}/{name}")))
 
     def _pattern(self, node: ast.expr, depth: int = 0) -> str | None:
-        """The path that an expression gives, as a glob. None where its start is not known."""
+        """The path that an expression gives, as a glob. Returns None if its start is not known."""
 
         def of(inner: ast.expr) -> str | None:
             return self._pattern(inner, depth + 1) if depth < 20 else None
@@ -366,7 +366,7 @@ class _PythonSource:
 
 
 def _opened(call: ast.Call, *, for_writing: bool) -> ast.expr | None:
-    """The path that a call reads, or else writes."""
+    """The path that a call reads or writes."""
     function, arguments = _name(call.func), list(call.args)
     owner = call.func.value if isinstance(call.func, ast.Attribute) else None
     if owner is not None and _name(owner) not in ("os", "io", "codecs", "shutil"):

@@ -71,7 +71,7 @@ class FolderCopy:
         self.left_out = []
 
     async def update(self, transfer: Transfer, listing: _Listing, *, is_paused: bool) -> bool:
-        """Whether it had to copy anything."""
+        """Returns whether it had to copy anything."""
         kept, left_out = await asyncio.to_thread(
             select, listing.sizes, transfer.max_bytes, listing.refused
         )

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from scoreledger.runner.environments.bubblewrap.environment import BubblewrapEnvironment
     from scoreledger.runner.environments.docker.environment import ManagedDockerEnvironment
 
-_WAIT_SEC = 5.0  # after which the snapshot goes on, and so does the saving
+_WAIT_SEC = 5.0  # after which the snapshot continues, and so does the saving
 _CHEAP_SEC = 1.0
 _REST_RATIO = 10  # after a save that is not cheap, wait this many times as long as it took
 # A change there is no reason to save: they are the kernel's, Harbor's and ours.
@@ -85,7 +85,7 @@ class SavedSystem:
         self._due = self._skipped_at = 0.0
 
     async def restore(self) -> None:
-        """Before the sandbox starts. A fork's list names another episode's systems."""
+        """Call it before the sandbox starts. A fork's list names another episode's systems."""
         for name in self._names:
             if name.startswith(self._prefix) and await self._store.start_from(name):
                 self.is_restored = True
@@ -97,7 +97,7 @@ class SavedSystem:
             await self._warn(
                 "saved_system_gone",
                 "this sandbox does not have what the agent had installed or written elsewhere, so "
-                "it goes on with its folders alone",
+                "the agent resumes with only its folders",
             )
         self._names.clear()
 
@@ -107,7 +107,7 @@ class SavedSystem:
         self._since, _ = await self._check_for_changes()
 
     async def save_if_due(self, *, may_skip: bool = True) -> None:
-        """Waits only briefly, for when the agent's clock runs or its runner is shutting down."""
+        """Waits only briefly, since the agent's clock is running or its runner is shutting down."""
         if not self._store.keeps_copies and self._name in self._names:
             return  # it is known already that a resume would lose something
         is_idle = self._saving is None or self._saving.done()
@@ -127,7 +127,7 @@ class SavedSystem:
         await self.wait_until_saved()
 
     async def wait_until_saved(self) -> None:
-        """Before the sandbox is taken down."""
+        """Call it before the sandbox is taken down."""
         if self._saving:
             await asyncio.wait([self._saving])
 
@@ -145,7 +145,7 @@ class SavedSystem:
         except NotSavedError as error:
             self._mark_outdated()
             await self._warn(
-                "system_not_saved", f"not all that the agent installs is saved: {error}"
+                "system_not_saved", f"some of what the agent installed was not saved: {error}"
             )
         except Exception:  # the sandbox has died, and each environment says so in its own way
             return
@@ -182,20 +182,20 @@ class SystemStore:
         self.environment = environment
 
     async def inspect(self, script: str) -> tuple[int, str]:
-        """Runs it at the top of the sandbox's files. Gives its exit code and its output."""
+        """Runs the script at the root of the sandbox's files. Returns its exit code and output."""
         result = await self.environment.exec(script, cwd="/", user="root")
         return result.return_code, result.stdout or ""
 
     async def save(self, name: str) -> None:
-        """In the place of an earlier one of that name. Raises NotSavedError."""
+        """Replaces any earlier system of that name. Raises NotSavedError."""
 
     async def start_from(self, name: str) -> bool:
-        """Before the sandbox starts. False where there is none of that name."""
+        """Call it before the sandbox starts. Returns False if no system has that name."""
         return False
 
 
 class FolderStore(SystemStore):
-    """For bubblewrap. A copy of the root is NAME.NUMBER in `folder`, once it is whole."""
+    """The store for bubblewrap. Each complete copy of the root is NAME.NUMBER in `folder`."""
 
     environment: "BubblewrapEnvironment"
     keeps_copies = True
@@ -206,7 +206,7 @@ class FolderStore(SystemStore):
         self._numbers = itertools.count()
 
     async def inspect(self, script: str) -> tuple[int, str]:
-        """From outside, since inside the host's system is mounted over it."""
+        """Looks from outside the sandbox, since inside it the host's system is mounted on top."""
         self.environment.sandbox.check_alive()
         return await root_files.run_confined(script, self.environment.sandbox.root)
 
@@ -245,7 +245,7 @@ class FolderStore(SystemStore):
         return True
 
     def _description_of(self, name: str) -> Path:
-        """So that a resume needs neither the cache nor a registry."""
+        """Where the image's description is saved, so that a resume needs no cache or registry."""
         return self._folder / f"{name}-image"
 
     def _copies(self, name: str) -> list[Path]:
@@ -253,7 +253,7 @@ class FolderStore(SystemStore):
 
 
 class ImageStore(SystemStore):
-    """For Docker. It commits the container as an image on the engine."""
+    """The store for Docker. It commits the container as an image on the engine."""
 
     environment: "ManagedDockerEnvironment"
     prefix = "scoreledger-saved:"

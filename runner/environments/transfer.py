@@ -39,7 +39,7 @@ class Transfer:
         return await self.environment.exec(command, cwd="/", user="root")
 
     async def fetch(self, inside: str, folder: Path, *, links: bool) -> Owners:
-        """Replaces `folder`. One that the sandbox lacks is empty."""
+        """Replaces `folder`. It is left empty if the sandbox has no such folder."""
         owners: Owners = {}
         with tempfile.TemporaryDirectory(dir=self.scratch) as scratch:
             archive, draft = Path(scratch, "tar"), Path(scratch, "files")
@@ -72,7 +72,7 @@ class Transfer:
                 await self.environment.download_file(staged, file)
 
     async def fetch_some(self, inside: str, paths: Sequence[str], archive: Path) -> bool:
-        """Gives whether tar had no trouble. The archive may be several, end to end."""
+        """Returns whether tar succeeded. The result may be several archives, end to end."""
         names = archive.with_suffix(".names")
         names.write_bytes(b"".join(b"./" + os.fsencode(path) + b"\0" for path in paths))
         async with self._staged() as staged:
@@ -85,7 +85,7 @@ class Transfer:
         return result.return_code == 0
 
     async def fetch_archive(self, inside: str, archive: Path) -> bool:
-        """False where there is no such folder."""
+        """Returns False if there is no such folder."""
         source, most = shlex.quote(inside), self._max_archive_bytes // 1024
         async with self._staged() as staged:
             result = await self.run(
@@ -135,7 +135,7 @@ def pack(folder: Path, archive: Path, owners: Owners) -> None:
 
 
 def unpack(archive: Path, folder: Path, *, links: bool) -> Owners:
-    """Into a new folder."""
+    """Unpacks into a new folder."""
     (unpacked := UnpackedFolder(folder, links=links)).add(archive)
     return unpacked.owners
 

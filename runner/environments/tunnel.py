@@ -40,7 +40,7 @@ class Tunnel:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def open(self) -> str | None:
-        """Gives the reason if it cannot."""
+        """Returns the reason if it cannot be opened."""
         if self._shared and not hasattr(self, "_server"):
             await self._listen(self._shared)
         await self._environment.upload_file(Path(__file__).with_name("relay.py"), _SCRIPT)

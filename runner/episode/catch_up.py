@@ -40,13 +40,13 @@ from scoreledger.runner.lab_session import Session
 
 
 class NoReplayError(Exception):
-    """It says why a replay that was due is not possible."""
+    """Says why an episode cannot be replayed."""
 
 
 async def plan_catch_up(
     session: Session, epoch: Epoch, resume_by: ResumeBy | None
 ) -> "CatchUp | None":
-    """None where a snapshot suits better. Raises NoReplayError."""
+    """Returns None if a snapshot suits better. Raises NoReplayError."""
     opened = epoch.opened
     if not opened.needs_replay and (resume_by == "snapshot" or epoch.spent()):
         return None
@@ -59,7 +59,7 @@ async def plan_catch_up(
             raise NoReplayError("its agent resumes from its own events")
         # To start from an older snapshot of its own would drop the system that the last one saved.
         if segment.start.snapshot_of == opened.spec.id or segment.start.partial:
-            raise NoReplayError("it has gone on from a snapshot before")
+            raise NoReplayError("it has already resumed from a snapshot once")
     try:
         expected = await expected_calls(recording, segment, get)
     except RedactedError as error:
@@ -68,7 +68,7 @@ async def plan_catch_up(
 
 
 class CatchUp(Replay):
-    """Until it has caught up, nothing that the agent does is logged or charged."""
+    """A replay up to where the agent had got. Until then, nothing is logged or charged."""
 
     def __init__(self, recording: Recording, player: Player) -> None:
         super().__init__(recording, recording.segments[-1], player)
@@ -137,7 +137,7 @@ class CatchUp(Replay):
 
 
 class RepeatedSubmissions:
-    """Those on the log that an agent is expected to make again, as it catches up."""
+    """The logged submissions that an agent is expected to make again, as it catches up."""
 
     def __init__(self, recording: Recording, start: Start) -> None:
         self.count, self.best_score = start.submissions, start.best
@@ -145,7 +145,7 @@ class RepeatedSubmissions:
         self._left = [one for one in recording.submissions if one.n >= start.submissions]
 
     def take(self, content_ref: str) -> str | None:
-        """The id of its request, by which the judge knows it and gives the logged verdict."""
+        """Returns the logged request's id, by which the judge finds the logged verdict."""
         if logged := next((one for one in self._left if one.content_ref == content_ref), None):
             self._left.remove(logged)
         return logged.request if logged else None
@@ -157,7 +157,7 @@ class RepeatedSubmissions:
 
 
 async def _read_recording(session: Session, epoch: Epoch) -> tuple[Recording, GetPayload]:
-    """Of the epoch's try, with the means to read its payloads."""
+    """Reads the recording of the epoch's try, with the means to read its payloads."""
     packed = bytearray()
     while True:
         reply = await epoch.ask(partial(p.GetRecording, start=len(packed)))

@@ -51,7 +51,7 @@ class Executor(ABC):
     settings: dict[str, Any] | None = None  # as they are logged
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Executor":
-        """The same executor with further settings."""
+        """Returns the same executor with further settings."""
         if overrides:
             raise InputError(f"the {self.name} executor has no setting {min(overrides)!r}")
         return self
@@ -60,7 +60,7 @@ class Executor(ABC):
         return describe_agent(with_prompt_texts(config, folder), self.default_agent_name, folder)
 
     def agent_version(self, agent: Agent) -> str | None:
-        """None where only the running agent can tell."""
+        """Returns None if only the running agent can tell."""
         return agent.digest[:8]
 
     def default_time_sec(self, task: Task, agent: Agent) -> float:
@@ -74,14 +74,14 @@ class Executor(ABC):
         """Raises InputError, before anything is logged, for what it cannot run."""
 
     def check_cap(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:  # noqa: B027
-        """Raises InputError where a sweep's cap on dollars could not hold for this agent."""
+        """Raises InputError if a sweep's cost cap cannot be enforced for this agent."""
 
     def check_machine(self, spec: EpisodeSpec, launcher: AgentLauncher) -> None:  # noqa: B027
-        """Raises InputError where this machine lacks something, before a start or a resume."""
+        """Raises InputError if this machine lacks something, before a start or a resume."""
 
     @abstractmethod
     async def run(self, context: "ExecutionContext") -> p.Ending:
-        """Runs the agent until it ends or its budget does. When cancelled, leaves none of it."""
+        """Runs the agent until it ends or its budget does. If cancelled, it stops the agent."""
 
     @abstractmethod
     async def stop_leftovers(self, workspace: Workspace) -> None:
@@ -147,7 +147,7 @@ class ExecutionContext:
         await self._gateway_exit.__aexit__(*error)
 
     async def open_gateway(self, upstream: Upstream) -> Access:
-        """It serves until the epoch's end."""
+        """Opens a gateway, which serves until the epoch ends."""
         from scoreledger.runner.gateway.proxy import Gateway  # it loads aiohttp
 
         if self._gateway is None:
@@ -172,7 +172,7 @@ class ExecutionContext:
         await self.epoch.ask(lambda fence: p.LogSetup(fence, secrets.token_hex(16), setup))
 
     async def obstacle_to_scorer(self) -> str | None:
-        """Waits until the task's scorer is ready. Gives the reason if it cannot be."""
+        """Waits until the task's scorer is ready. Returns the reason if it cannot be."""
         if self.spec.evidence != "judged":
             return None
         reply = await self.epoch.ask(p.AwaitScorer)
@@ -201,7 +201,7 @@ class ExecutionContext:
         elif (limits.tokens and standing.usage.n_total_tokens is None) or (
             (limits.cost_usd or standing.sweep_cap) and standing.usage.cost_usd is None
         ):
-            text = "the agent reported no usage, so its limit never bound"
+            text = "the agent reported no usage, so its limit could not be enforced"
             fix = "" if self.spec.model else ": with --model, the gateway counts its calls"
             await self.warn("usage_unreported", text + fix)
 
@@ -213,7 +213,7 @@ class ExecutionContext:
         return await self._trace.close(ending, chain.from_iterable(map(trial_entries, trials)))
 
     async def with_artifact(self, ending: p.Ending, artifact: Path) -> p.Ending:
-        """Where the agent has submitted nothing, the file that it left is its submission."""
+        """If the agent submitted nothing, the file that it left becomes its submission."""
         rules = self.spec.rules
         if not (rules and rules.artifact) or artifact.is_symlink() or not artifact.is_file():
             return ending

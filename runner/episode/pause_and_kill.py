@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
 _STOP_TIMEOUT_SEC = 2.0  # for a process that is waiting for a disk
 _NOT_RUNNING = ("stopped", "tracing-stop", "zombie", "dead")
-# It acts at an empty line, or when the runner dies. Children go on before their parents.
+# It acts at an empty line, or when the runner dies. Children continue before their parents.
 _CONTINUE = 'while read -r pid && [ "$pid" ]; do all="$pid $all"; done; kill -CONT $all'
 
 
 def _processes_working_in(work_folder: Path) -> "list[psutil.Process]":
-    """They are known by a variable that they all inherit."""
+    """Finds them by a variable that they all inherit."""
     import psutil
 
     return [
@@ -34,7 +34,7 @@ def _processes_working_in(work_folder: Path) -> "list[psutil.Process]":
 
 
 def kill_processes_working_in(work_folder: Path) -> None:
-    """For an agent whose runner is frozen. That of a dead runner ends by itself."""
+    """Kills the agent of a frozen runner. A dead runner's agent ends by itself."""
     import psutil
 
     while leftovers := _processes_working_in(work_folder):
@@ -72,10 +72,8 @@ async def paused(work_folder: Path, thread: Executor | None = None) -> AsyncIter
 
 
 def _stop(work_folder: Path, watchdog: IO[bytes]) -> None:
-    """A process is stopped only once its parent has, or a shell would put it in the background.
-
-    One that the agent had stopped stays so.
-    """
+    """Stops parents before children, or a shell would put the child in the background. A process
+    that the agent had stopped stays stopped."""
     import psutil
 
     def state(process: psutil.Process) -> str:

@@ -40,13 +40,13 @@ class LiveTrace:
         self._held = []
 
     async def release(self) -> None:
-        """A resumed try has them already, and a new fork does not."""
+        """Ends the hold. A resumed try has logged the held events, and a new fork has not."""
         held, self._held = self._held or [], None
         for batch in () if self._epoch.standing.trace_entries else batched(held, _HELD_PER_BATCH):
             await self.add(secrets.token_hex(16), list(batch))
 
     async def add(self, request: str, entries: list[TraceEntry]) -> bool:
-        """False once the agent has ended."""
+        """Returns False once the agent has ended."""
         async with self._lock:
             if self._held is not None:
                 self._held += entries
@@ -58,7 +58,7 @@ class LiveTrace:
             return not self._is_closed
 
     async def batches(self) -> list[str]:
-        """The refs of this try's, also from its earlier epochs."""
+        """The refs of this try's batches, including those from earlier epochs."""
         refs: list[str] = []
         while True:
             reply = await self._epoch.ask(partial(p.ListTrace, start=len(refs)))
@@ -75,7 +75,7 @@ class LiveTrace:
             return [entry async for batch in batches for entry in unpack(batch)]
 
     async def close(self, ending: p.Ending, from_files: Iterable[TraceEntry]) -> p.Ending:
-        """Gives the ending with the rest of the trace. An event that was posted is not repeated."""
+        """Returns the ending with the rest of the trace. Posted events are not repeated."""
         async with self._lock:
             self._is_closed = True
         first = (await self._epoch.refresh()).trace_entries

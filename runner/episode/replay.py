@@ -1,6 +1,6 @@
 """An epoch whose agent gets its replies from the log.
 
-A `CatchUp` goes on with the provider where the recording ends, for a resume or a fork. A `Rerun`
+A `CatchUp` continues with the provider where the recording ends, for a resume or a fork. A `Rerun`
 stops there, for an audit or a regrade.
 """
 
@@ -41,7 +41,7 @@ class Replay(ABC):
         self.player.begin(epoch, self.segment.start.t, mask, _Background(snapshots, epoch).is_busy)
 
     def as_it_began(self, opened: p.Opened) -> p.Opened:
-        """With the budget that the agent had left, when it made the first of these calls."""
+        """Returns the episode with the budget that was left at the first of these calls."""
         start, limit = self.segment.start, opened.spec.limits.submissions
         then = replace(opened.standing, t=start.t, usage=start.usage, best=start.best)
         left = limit and limit - start.submissions
@@ -55,16 +55,16 @@ class Replay(ABC):
 
     @abstractmethod
     async def answer(self, call: Call, is_unwanted: Callable[[], bool]) -> web.Response | None:
-        """None where the provider is to be asked."""
+        """Returns None if the provider should be asked."""
 
     @abstractmethod
     async def watch(self, running: Coroutine[Any, Any, p.Ending]) -> p.Ending | None:
-        """Runs the agent. None where it was stopped, and has no result."""
+        """Runs the agent. Returns None if it was stopped, and has no result."""
 
 
 class Rerun(Replay):
-    """It never asks a provider. Any segment but the last ends as that one did: with a snapshot,
-    from which the next epoch resumes."""
+    """A replay that never asks a provider. Each segment but the last ends with a snapshot, as the
+    original did, and the next epoch resumes from it."""
 
     ending: p.Ending | None = None  # as its executor gave it
 
@@ -136,7 +136,7 @@ class _Background:
 
 
 async def hold(is_unwanted: Callable[[], bool]) -> web.Response:
-    """Told now, the agent might end by itself before it is stopped."""
+    """Holds the reply. If the agent got it now, it might end by itself before it is stopped."""
     while not is_unwanted():
         await asyncio.sleep(POLL_SEC)
     raise refusal(429, NO_REPLY)

@@ -9,7 +9,7 @@ from scoreledger.ledger.trees.trim_to_limits import LeftOut
 
 
 class CopyReport(msgspec.Struct, frozen=True):
-    """Of the folders that were copied out of a sandbox."""
+    """A report on the folders that were copied out of a sandbox."""
 
     left_out: list[LeftOut] = []
     is_consistent: bool = True  # the copies are of one moment
@@ -26,4 +26,4 @@ class Sandbox(Protocol):
     async def end_pause(self) -> None: ...
 
     async def list_processes(self) -> set[int] | None:
-        """None where it cannot tell."""
+        """Returns None if it cannot tell."""

@@ -50,7 +50,7 @@ def is_tar(path: Path) -> bool:
 
 
 def first_bytes(path: Path) -> bytes:
-    """None of what is no regular file, since to open a pipe would block."""
+    """Reads nothing unless the path is a regular file, since opening a pipe would block."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
@@ -59,7 +59,7 @@ def first_bytes(path: Path) -> bytes:
 
 
 def zip_members(path: Path) -> list[zipfile.ZipInfo] | None:
-    """None unless it is a whole zip file."""
+    """Returns None unless it is a whole zip file."""
     with suppress(InputError, OSError, *ZIP_DAMAGE):
         if first_bytes(path).startswith(b"PK"):
             with _open_zip(path) as archive:
@@ -73,7 +73,7 @@ def stem_of(path: Path) -> str:
 
 
 def unpack(path: Path, folder: Path) -> None:
-    """Into a new folder. Nothing is written unless every member passes."""
+    """Unpacks into a new folder. Nothing is written unless every member passes the checks."""
     budget = _Budget(path)
     try:
         with _tar_members(path, budget) if is_tar(path) else _zip_members(path) as members:
@@ -88,7 +88,7 @@ def unpack(path: Path, folder: Path) -> None:
     except (tarfile.TarError, gzip.BadGzipFile, RecursionError, *ZIP_DAMAGE) as error:
         why = str(error) or "it ends early"
         raise InputError(
-            f"{path} is damaged, cut short or no archive ({why}): ask for it again"
+            f"{path} is damaged, truncated or not an archive ({why}): ask for it again"
         ) from error
     except OSError as error:
         raise InputError(
@@ -107,7 +107,8 @@ class _Budget:
         self._is_folder: dict[tuple[str, ...], bool] = {(): True}
 
     def admit(self, member: _Member) -> tuple[str, ...]:
-        """The parts of its path. Some Windows programs part them with backslashes."""
+        """Returns the parts of the member's path. Some Windows programs separate them with
+        backslashes."""
         parts = tuple(part for part in re.split(r"[/\\]", member.name) if part not in ("", "."))
         named = f"its member {member.name[:100]!r}"
         if _ABSOLUTE.match(member.name) or ".." in parts:

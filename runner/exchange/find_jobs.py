@@ -101,7 +101,7 @@ def _search(folder: Path, found: Found, depth: int, *, is_job: bool) -> None:
 
 
 def _entries(folder: Path, found: Found) -> tuple[list[Path], list[Path]]:
-    """Its folders and its files, without links."""
+    """Lists its folders and its files, without links."""
     try:
         entries = sorted(one for one in folder.iterdir() if one.name not in _NEVER_RESULTS)
     except OSError as error:

@@ -77,7 +77,7 @@ def names_for(name: str, parent: Path) -> list[str]:
 
 
 def told_apart(jobs: Sequence[ForeignJob]) -> list[ForeignJob]:
-    """No job keeps a name that fits another one too, unless it has no other."""
+    """Drops each name that fits several jobs, unless a job has no other name."""
     keys = defaultdict[str, set[str]](set)
     for job in jobs:
         for name in job.names:
@@ -97,7 +97,7 @@ def logged_settings(given: dict[str, Any], scrubber: Scrubber) -> tuple[dict[str
 
 
 def _portable(value: Any) -> Any:
-    """Without what differs between two users of one agent: folders, and credentials in URLs."""
+    """Removes what differs between two users of one agent: folders, and credentials in URLs."""
     if isinstance(value, dict):
         return {key: _portable(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -109,7 +109,7 @@ def _portable(value: Any) -> Any:
 
 
 def last_part(path: str) -> str:
-    """Of a path that any system wrote."""
+    """The last part of a path from any operating system."""
     return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
 
 

@@ -43,7 +43,7 @@ _NAME_CHARS = 60
 
 
 async def export_jobs(replay: Replay, sweep_ids: list[str], output: Path) -> list[JobResult]:
-    """A job for each sweep, with a trial for each finished episode that is not superseded."""
+    """Writes a job for each sweep, with a trial for each finished, current episode."""
     state, jobs = replay.state, []
     groups = {}
     for group in sweep_groups(state):
@@ -137,7 +137,7 @@ async def _write_trial(
 
 
 def _stored_result(path: Path) -> TrialResult | None:
-    """None also for one that is damaged, or that another version of Harbor wrote."""
+    """Also returns None if it is damaged, or another version of Harbor wrote it."""
     if path.is_file() and not path.is_symlink():
         with suppress(ValidationError):
             return TrialResult.model_validate_json(path.read_bytes())

@@ -68,7 +68,7 @@ class _TrialWithConfig(NamedTuple):
 
 
 def read_job(folder: Path, trial_folders: list[Path]) -> ForeignJob:
-    """The trials' own folders count, since a job's result.json may omit them."""
+    """Reads the trials' own folders, since a job's result.json may omit some."""
     files = TrialFiles(folder)
     summary, job_config = map(files.object_or_empty, ("result.json", "config.json"))
     read = [_read_trial(one, job_config) for one in trial_folders]
@@ -134,7 +134,7 @@ def _read_result_file(files: TrialFiles) -> dict[str, Any]:
     if not isinstance(part(result, "verifier_result").get("rewards"), dict | None):
         raise ValueError("the rewards in result.json have no names")
     if not any(result.get(key) for key in ("finished_at", *_SHAPES)):
-        raise ValueError("result.json tells of no end, no reward and no exception")
+        raise ValueError("result.json has no end time, no reward and no exception")
     return result
 
 
@@ -204,7 +204,7 @@ def _spec(
 
 
 def _agent_settings(config: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    """As they may be logged, and their digest. Some versions write defaults, and some do not."""
+    """Returns the loggable settings and their digest. Only some Harbor versions write defaults."""
     given = part(config, "agent")
     own = {
         key: value

@@ -131,7 +131,7 @@ class LedgerPlugin(BaseJobPlugin):
         print(f"Recorded: scoreledger report --lab {self._folder.location}", file=sys.stderr)
 
     def _lab_of(self, job_folder: Path) -> LabFolder:
-        """A job that is resumed goes on in the lab where it began."""
+        """A resumed job continues in the lab where it began."""
         note = job_folder / "scoreledger-lab.txt"
         earlier = os.fsdecode(note.read_bytes()) if note.exists() else None
         name = self._lab or earlier or os.environ.get("SCORELEDGER_LAB") or DEFAULT_LAB
@@ -143,7 +143,7 @@ class LedgerPlugin(BaseJobPlugin):
     def _guarded(
         self, hook: Callable[[TrialHookEvent], Awaitable[None]]
     ) -> Callable[[TrialHookEvent], Awaitable[None]]:
-        """An exception in a hook would cost Harbor the trial's reward."""
+        """Catches exceptions, since one in a hook would cost Harbor the trial's reward."""
 
         async def guarded(event: TrialHookEvent) -> None:
             try:
@@ -190,8 +190,8 @@ class LedgerPlugin(BaseJobPlugin):
         self._running[event.trial_name] = _RunningTrial(executor, context, run)
 
     async def _open(self, first: PlannedEpisode) -> tuple[PlannedEpisode, str, p.Opened]:
-        """The first attempt that is still open. Where Harbor tries again after an agent's own
-        failure, the earlier result stands, and the new one is a further attempt."""
+        """Opens the first unfinished attempt. If Harbor retries after an agent's own failure, the
+        earlier result stands, and the new one is a further attempt."""
         number, token = 0, secrets.token_hex(16)
         while True:
             episode, number = _attempt(first, number), number + 1

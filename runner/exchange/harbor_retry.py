@@ -74,7 +74,7 @@ class JobOnDisk:
         if len(trials) != (planned or len(trials)) or not all(
             unused[key] and unused[key].pop() for key in begun
         ):
-            raise InputError("its config.json now stands for other trials than those that it ran")
+            raise InputError("its config.json no longer matches the trials that it ran")
         unread = [name for name, config in self._configs.items() if not config]
         for key, left in unused.items():
             for number, trial in enumerate(left):
@@ -85,7 +85,7 @@ class JobOnDisk:
                 self._configs[name] = trial.model_dump(mode="json", exclude_defaults=True)
 
     def config_to_run(self, name: str) -> Config:
-        """Raises InputError where this machine lacks its task or one of its secrets."""
+        """Raises InputError if this machine lacks its task or one of its secrets."""
         if not (config := self._configs.get(name)):
             raise InputError(f"the job's folder does not hold the settings of {name}")
         task = part(config, "task")
@@ -189,7 +189,7 @@ def _validated(config: Config) -> tuple[TaskConfig, AgentConfig]:
     except ValidationError as error:
         raise InputError(f"Harbor refuses a trial's setting {first_problem(error)}") from error
     if "/" in trial.trial_name or trial.trial_name.startswith("."):
-        raise InputError(f"{trial.trial_name!r} is no name for a trial's folder")
+        raise InputError(f"{trial.trial_name!r} is not a valid name for a trial's folder")
     return trial.task, trial.agent
 
 

@@ -98,7 +98,7 @@ class Recorder:
     async def record_retries(
         self, group: SweepGroup, trials: dict[str, ForeignTrial], replaced: set[str]
     ) -> tuple[str, dict[str, EpisodeSpec]]:
-        """Adds trials, by their episodes' ids, to a job. Gives the plan that is now its latest.
+        """Adds trials, by their episodes' ids, to a job. Returns the plan that is now its latest.
 
         Each has the name of the trial that it replaces, if any, and so supersedes that one.
         """
@@ -237,7 +237,7 @@ class TrialMatcher:
         return assigned
 
     def _version_of(self, first_id: str, key: str, new: EpisodeImported) -> str:
-        """A result that has changed is another episode, which supersedes the first."""
+        """A changed result is another episode, which supersedes the first."""
         if not new.has_result:
             return self._current.get((key, new.trial), first_id)
         old = self._sources.get(first_id)
@@ -357,5 +357,5 @@ def _start_order(trial: ForeignTrial) -> tuple[bool, float, str]:
 def _reward_and_tokens(
     ending: p.Ending | AgentEnded, usage: Usage
 ) -> tuple[float | None, int | None]:
-    """The plugin does not log a trial's name, so results are told by their reward and tokens."""
+    """The plugin does not log a trial's name, so results are matched by their reward and tokens."""
     return ending.rewards.get("reward"), usage.n_total_tokens or None

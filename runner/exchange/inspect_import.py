@@ -92,7 +92,7 @@ _TRANSCRIPT, _SCORES = "agent/messages", "verifier/scores"
 
 @dataclasses.dataclass(frozen=True)
 class _Sample:
-    """What is kept of one until its log's primary score is known."""
+    """What is kept of a sample until its log's primary score is known."""
 
     source: EpisodeImported
     spec: EpisodeSpec
@@ -104,7 +104,7 @@ class _Sample:
 
 
 def read_log(path: Path, spool: PayloadSpool) -> ForeignJob:
-    """Its traces wait in `spool`, so a log that is being written is read only once."""
+    """Keeps the traces in `spool`, so a log that is still being written is read only once."""
     with open_log(path) as (log, samples, problems):
         given = _agent_of(log)
         scrubber = Scrubber(given, _plain(log.eval.task_args))
@@ -115,7 +115,7 @@ def read_log(path: Path, spool: PayloadSpool) -> ForeignJob:
     if not read:
         why = listed(problems, 1) or f"its status is {log.status}"
         raise InputError(
-            f"{path} holds no whole sample ({why}): import it once it has one. "
+            f"{path} has no complete sample ({why}): import it once it has one. "
             "Inspect keeps none under --no-log-samples"
         )
     primary = _primary_name(log, read)
@@ -136,7 +136,7 @@ def read_log(path: Path, spool: PayloadSpool) -> ForeignJob:
 
 
 def merged(logs: list[ForeignJob]) -> list[ForeignJob]:
-    """The logs of one run, from its retries or from scoring it again, with each sample's latest."""
+    """Merges the logs of one run's retries or rescorings, keeping each sample's latest result."""
 
     def age(trial: ForeignTrial) -> tuple[float, float]:
         return trial.source.started_at or 0.0, trial.source.finished_at or 0.0
@@ -266,14 +266,15 @@ def _scores(sample: "EvalSample") -> Iterator[tuple[str, float | None]]:
 
 
 def _as_reward(value: object) -> float | None:
-    """As Inspect's metrics read it by default, but for what they cannot read and count as 0."""
+    """Converts a score as Inspect's metrics do by default. What they cannot read and count as 0 is
+    no reward here."""
     if isinstance(value, str):
         return _GRADES.get(value, _WORDS.get(value.lower(), as_number(value)))
     return float(value) if isinstance(value, bool) else as_number(value)
 
 
 def _primary_name(log: "EvalLog", samples: list[_Sample]) -> str | None:
-    """The score of Inspect's headline. A log that has none yet will take its first."""
+    """The score in Inspect's headline. A log with no headline yet will use its first score."""
     from inspect_ai.log import headline_metric
 
     names = list(dict.fromkeys(name for one in samples for name in one.scores))
@@ -392,7 +393,7 @@ def _characters(value: object) -> int:
 
 
 def _question(sample: "EvalSample") -> list[str]:
-    """Without the ids of its messages, which differ from run to run."""
+    """Leaves out the ids of the messages, which differ from run to run."""
     assert not isinstance(sample.input, str)
     parts = (part for message in sample.input for part in message.content_list)
     return [one.text[: 2**16] if one.type == "text" else one.type for one in parts][:1000]
@@ -407,11 +408,11 @@ def _names(path: Path, spec: EpisodeSpec) -> list[str]:
 
 
 def _name(text: str, mask: Mask) -> str:
-    """Two stay apart, even if they differ only in what is cut or masked."""
+    """Different names stay different, even if they differ only in what is cut or masked."""
     name = as_name(mask.over_text(text)) or ""
     return name if name == text else f"{name[: MAX_NAME_CHARS - 9]}-{digest(text)[:8]}"
 
 
 def _plain(value: dict[str, Any]) -> dict[str, Any]:
-    """As JSON has it, so without NaN."""
+    """Converts a value to strict JSON, which has no NaN."""
     return dict(msgspec.json.decode(msgspec.json.encode(value, enc_hook=str)))

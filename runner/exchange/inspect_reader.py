@@ -59,7 +59,7 @@ type _Parts = tuple[Any, list[tuple[str, Callable[[], Any]]]]  # a header, and s
 
 
 def is_log(path: Path) -> bool:
-    """By its name or its start. Inspect need not be installed."""
+    """Decides by the file's name or its first bytes. Inspect need not be installed."""
     if path.suffix.lower() != ".json":
         return path.suffix.lower() == ".eval"
     start = decode_text(first_bytes(path), "replace")
@@ -167,7 +167,7 @@ def _eval_parts(path: Path, file: IO[bytes], problems: list[str]) -> _Parts:
 
 
 def _whole_members(file: IO[bytes]) -> Iterator[zipfile.ZipInfo]:
-    """A zip's directory comes last, so those of one that is cut short are found from its start."""
+    """A zip's index comes last, so the members of a truncated zip are found from its start."""
     size, offset = file.seek(0, io.SEEK_END), 0
     while file.seek(offset) + _LOCAL_HEADER.size <= size:
         fields = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
@@ -198,7 +198,7 @@ def _member_json(file: IO[bytes], info: zipfile.ZipInfo) -> Any:
 
 
 def _without_config(sandbox: Any) -> dict[str, Any] | None:
-    """Older logs have a pair."""
+    """Drops a sandbox's config. Older logs have a pair of type and config."""
     return {"type": sandbox[0 if isinstance(sandbox, list) else "type"]} if sandbox else None
 
 

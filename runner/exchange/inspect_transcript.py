@@ -13,7 +13,7 @@ _SOURCES = {"system": "system", "user": "user", "assistant": "agent", "tool": "s
 
 
 def input_tokens(usage: "ModelUsage") -> int:
-    """With the cached ones. Older logs have those in the input already, as their total shows."""
+    """Includes cached tokens. Older logs already count those as input, as their total shows."""
     if usage.input_tokens + usage.output_tokens == usage.total_tokens:
         return usage.input_tokens
     cached = (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
@@ -21,7 +21,7 @@ def input_tokens(usage: "ModelUsage") -> int:
 
 
 def agent_calls(sample: "EvalSample") -> Iterator["ModelEvent"]:
-    """Without the calls of its scorers."""
+    """The agent's calls, without those of the scorers."""
     scoring: set[str | None] = set()
     open_steps = 0  # as older logs have them, in place of spans
     for event in sample.events:
@@ -56,8 +56,8 @@ def steps_in(sample: "EvalSample") -> list[dict[str, Any]]:
 
 
 def _messages(sample: "EvalSample") -> Iterator[tuple["ChatMessage", "ModelEvent | None"]]:
-    """Each once, with the call that gave it. A sample's own messages lack its subagents', and
-    what was compacted away, so the calls come first."""
+    """Yields each message once, with the call that produced it. The calls come first, since a
+    sample's own messages lack its subagents' and those lost to compaction."""
     seen, keys = Counter[Hashable](), dict[int, Hashable]()
 
     def unseen(messages: list["ChatMessage"]) -> Iterator[tuple["ChatMessage", None]]:
@@ -79,7 +79,7 @@ def _messages(sample: "EvalSample") -> Iterator[tuple["ChatMessage", "ModelEvent
 
 
 def _key(message: "ChatMessage") -> Hashable:
-    """Not its id, which older logs lack, and a bridged agent renews for each call."""
+    """Ignores the id: older logs lack it, and a bridged agent renews it for each call."""
     if message.role == "assistant" and message.tool_calls:
         return tuple(one.id for one in message.tool_calls)
     return message.role, getattr(message, "tool_call_id", None), *_texts(message)
@@ -123,7 +123,7 @@ def _texts(message: "ChatMessage") -> list[str]:
 
 
 def _content(texts: list[str]) -> object:
-    """They are not joined, since each may be the same large attachment."""
+    """Does not join the parts, since each may be the same large attachment."""
     if len(texts) <= 1:
         return "".join(texts)
     return [{"type": "text", "text": text} for text in texts]

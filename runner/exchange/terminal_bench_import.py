@@ -67,7 +67,7 @@ _KEPT_BYTES = 64 * 2**10  # of each end of a terminal's text
 
 
 def is_results_file(path: Path) -> bool:
-    """A run's results, under any name: people send them without their folder."""
+    """Whether it holds a run's results, under any name: people send them without their folder."""
     start = decode_text(first_bytes(path), "replace") if path.suffix.lower() == ".json" else ""
     return bool(re.search(r'"results"\s*:\s*\[\s*\{[^{]*"trial_name"', start))
 
@@ -157,7 +157,7 @@ def _trial_folders(files: TrialFiles) -> dict[str, Path]:
 
 
 def _results(files: TrialFiles, name: str, folders: dict[str, Path]) -> dict[str, dict[str, Any]]:
-    """By trial. One whose sandbox failed is only in the run's own file, which may lag behind."""
+    """Results by trial. One whose sandbox failed is only in the run's own file, which may lag."""
     try:
         listed = part(files.json(name)).get("results")
     except ValueError as error:

@@ -122,7 +122,7 @@ def _read_only_uri(path: Path) -> str:
 
 
 def _check_table(store: sqlite3.Connection) -> None:
-    """A view could go on without end, and with no index each episode would cost a full scan."""
+    """A view could run for ever, and with no index each episode would cost a full scan."""
     places_in_key = dict(store.execute(_STORED_COLUMNS))
     if places_in_key.get("key") != 1 or not places_in_key.keys() >= {"kind", *Row._fields}:
         raise sqlite3.DatabaseError("it has no table `results` with tide's columns and primary key")

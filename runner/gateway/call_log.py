@@ -23,7 +23,7 @@ from scoreledger.runner.gateway.request import Call
 from scoreledger.runner.lab_session import Session
 
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id")
-_SMALL_BYTES = 2**18  # a larger body is packed in a thread, so that other streams go on
+_SMALL_BYTES = 2**18  # a larger body is packed in a thread, so that other streams continue
 
 
 class CallLog:
@@ -38,7 +38,7 @@ class CallLog:
         self._recent = call_bodies.RecentRequests()
 
     async def request(self, call: Call, waited_sec: float) -> p.Reply:
-        """Gives the judge's answer: `Admitted`, or why not."""
+        """Returns the judge's answer: `Admitted`, or why not."""
         request = call_bodies.Request(self._mask.over(call.body))
         patch = self._recent.patch(request)
 
@@ -69,7 +69,7 @@ class CallLog:
     async def reply(
         self, n: int, call: Call, reply: Reply, *, unread: bool
     ) -> tuple[ev.ModelReply, str | None]:
-        """Gives what was logged, with the text of its fault."""
+        """Returns what was logged, with the text of its fault."""
 
         def pack() -> tuple[Reading, ev.CallFault | None, str | None, bytes]:
             # A reply is the agent's work, and must replay the same: only known secrets are masked.
@@ -113,7 +113,7 @@ class CallLog:
         return event, detail
 
     def _name(self, given: object) -> str | None:
-        """For a signed body, from which nothing can be taken out later."""
+        """Cleans a name for a signed body, from which nothing can be removed later."""
         return as_name(self._mask.over_text(given) if isinstance(given, str) else given)
 
     async def _inline_or_stored(self, content: bytes) -> bytes | p.Stored:

@@ -21,7 +21,7 @@ class FailedCall(NamedTuple):
 
 
 class FailedCalls:
-    """Of one epoch. Side calls, as for a title, do not count: agents go on without them."""
+    """One epoch's failed calls. Side calls, as for a title, do not count, being optional."""
 
     def __init__(self) -> None:
         self._by_step: dict[int, FailedCall] = {}

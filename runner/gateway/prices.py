@@ -62,7 +62,7 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True)
 class Prices:
-    """For one agent. Its `model_info` prices its own model, and any that the table lacks."""
+    """One agent's prices. Its `model_info` prices its own model, and any that the tables lack."""
 
     provider: str | None
     url: str
@@ -119,7 +119,7 @@ class Prices:
 
 @cache
 def _litellm_prices() -> dict[str, dict[str, Any]]:
-    """By PROVIDER/MODEL. It has more resellers. Its file is read, since LiteLLM is slow to load."""
+    """LiteLLM's prices, by PROVIDER/MODEL. It reads the file, since LiteLLM is slow to import."""
     package = importlib.util.find_spec("litellm")
     assert package and package.origin
     table = Path(package.origin).with_name("model_prices_and_context_window_backup.json")
@@ -133,7 +133,7 @@ def _litellm_prices() -> dict[str, dict[str, Any]]:
 
 
 def provider_of(model: str) -> str | None:
-    """For a name with none in front, such as gpt-5."""
+    """Finds the provider of a bare name, such as gpt-5."""
     from genai_prices import Usage, calc_price
 
     with suppress(LookupError):

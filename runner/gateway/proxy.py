@@ -58,12 +58,12 @@ type FromLog = Callable[[Call, Callable[[], bool]], Awaitable[web.Response | Non
 
 
 class _AtCapError(Exception):
-    """The sweep has cost all that it may."""
+    """The sweep has reached its cost cap."""
 
 
 class Gateway:
-    """For one epoch and one provider. Make it in a thread, and before the clock starts: it loads
-    the table of prices and the rules for secrets."""
+    """A gateway for one epoch and one provider. Create it in a thread before the clock starts,
+    since it loads the prices and the rules for secrets."""
 
     def __init__(
         self,
@@ -99,8 +99,8 @@ class Gateway:
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[Access]:
-        """Its token works until the block ends. Calls that are then on their way are still logged,
-        unless it ends with an error: they then have no reply, as after a crash."""
+        """The token works until the block ends. Calls still in flight are then logged. If the block
+        ends with an error, they are left with no reply, as after a crash."""
         try:
             with self._server.serving(self._forward, self._token) as url:
                 # With the provider's own path, since some clients look at how a base URL ends.
@@ -126,7 +126,7 @@ class Gateway:
         if self._from_log and (recorded := await self._from_log(call, is_unwanted)) is not None:
             return recorded
 
-        # 2 to 5, in a task that goes on if the agent hangs up.
+        # 2 to 5, in a task that continues if the agent hangs up.
         self._unlogged.add(task := asyncio.create_task(self._log_and_send(call, request)))
         task.add_done_callback(self._forget)
         self._pause_clock_if_only_waiting()

@@ -34,7 +34,7 @@ class Reply:
     def __init__(
         self, call: Call, agent: web.BaseRequest, key: str | None, *, hides_usage: bool
     ) -> None:
-        """`hides_usage` takes out the event that the gateway has asked for, and the agent not."""
+        """`hides_usage` removes the usage event, if only the gateway asked for it."""
         self.status: int | None = None
         self.headers: dict[str, str] = {}  # by lower-case name
         self.body = bytearray()
@@ -75,7 +75,7 @@ class Reply:
             self._broke = fault, why
 
     def read(self) -> tuple[Reading, CallFault | None, str | None]:
-        """What it says, and what went wrong, if anything."""
+        """Returns what the reply says, and what went wrong, if anything."""
         reading, api = self._call.api.read(list(self._documents())), self._call.api
         if self.status and not 200 <= self.status < 300:
             said = _error_text(reading.error) if reading.error else self._start_of_body()
@@ -121,7 +121,7 @@ class Reply:
         return b""
 
     async def _pass_on(self, stream: web.StreamResponse) -> None:
-        """Whole events, up to the last one. Gemini can also stream one JSON list."""
+        """Forwards whole events, up to the last one. Gemini can also stream one JSON list."""
         end = self._end_of_events(len(self.body)) if self._is_sse else len(self.body)
         # A network's chunk may end inside the mark of the last event.
         start = self._passed if self._is_sse else max(self._passed - 32, 0)
@@ -152,7 +152,7 @@ class Reply:
         return {name: value for name, value in kept.items() if (self._key or "\0") not in value}
 
     def _without_key(self, data: bytes) -> bytes:
-        """Some servers quote it in their errors."""
+        """Masks the API key, which some servers quote in their errors."""
         return data.replace(self._key.encode(), b"*" * len(self._key)) if self._key else data
 
     def _documents(self) -> Iterator[Document]:
@@ -174,7 +174,7 @@ class Reply:
 
 
 def without_usage_event(events: bytes) -> bytes:
-    """For an agent that has not asked for it."""
+    """Removes the usage event, for an agent that did not ask for it."""
     if not chat_completions.is_only_usage(events):
         return events
     kept = (one for one in _EVENT_END.split(events) if not chat_completions.is_only_usage(one))
@@ -190,7 +190,7 @@ def _error_text(error: object) -> str:
 
 
 def _error_in_reply(error: object) -> str:
-    """It came under the status 200, and may name the one that it stands for."""
+    """Finds an error that came with the status 200. It may name its real status."""
     fields = part(error)
     status = as_count(fields.get("status_code") or fields.get("code"))
     if fields.get("type") in _BAD_REQUESTS or fields.get("code") in _BAD_REQUESTS:

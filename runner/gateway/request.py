@@ -1,4 +1,4 @@
-"""Checks an agent's request, and makes the provider's from it. Only inference routes pass."""
+"""Checks an agent's request, and builds the request to the provider. Only model calls pass."""
 
 import re
 from collections.abc import Mapping
@@ -99,7 +99,7 @@ class CallReader:
         )
 
     def _headers(self, request: web.BaseRequest) -> CIMultiDict[str]:
-        """With the provider's key wherever the agent has put its token."""
+        """The headers, with the provider's key wherever the agent put its token."""
         headers = CIMultiDict(
             (name, value)
             for name, value in request.headers.items()
@@ -123,7 +123,7 @@ class CallReader:
 
 
 def refusal(status: int, text: str) -> HttpError:
-    """In the shape that the providers' SDKs show, and that they do not retry."""
+    """An error in the shape that the providers' SDKs display, and do not retry."""
     error = {"type": "gateway_error", "code": status, "message": f"scoreledger's gateway: {text}"}
     return HttpError(status, error, headers={"x-should-retry": "false"}, type="error")
 

@@ -24,7 +24,7 @@ class Upstream(msgspec.Struct, frozen=True):
 
     @property
     def public_host(self) -> str | None:
-        """None unless it is a provider's that Harbor knows."""
+        """The host, if Harbor knows it as a provider's. Otherwise None."""
         from harbor.agents.agent_auth_resolution import PROVIDERS
 
         urls = (url for provider in PROVIDERS.values() for url in provider.base_urls.values())
@@ -63,7 +63,7 @@ class Access(msgspec.Struct, frozen=True):
 
 
 def checked(upstream: Upstream, url_source: str) -> Upstream:
-    """Without the line end that a key often brings from its file, and that no header may have."""
+    """Strips the line end that a key often brings from its file, which no header may have."""
     url, key = upstream.url.strip(), (upstream.key or "").strip()
     try:
         parts = urlsplit(url)
@@ -71,9 +71,11 @@ def checked(upstream: Upstream, url_source: str) -> Upstream:
     except ValueError:
         is_valid = False
     if not is_valid or not re.fullmatch("[!-~]+", url):
-        raise InputError(f"{url_source} is no base URL: give one such as http://localhost:8000/v1")
+        raise InputError(
+            f"{url_source} is not a base URL: give one such as http://localhost:8000/v1"
+        )
     if not (key.isascii() and key.isprintable()):
-        raise InputError("the model's API key has a character that no key has: copy it again")
+        raise InputError("the model's API key has an invalid character: copy it again")
     return Upstream(upstream.provider, url, key or None)
 
 
@@ -86,7 +88,7 @@ class CommandRoute(NamedTuple):
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], env: Mapping[str, str]) -> "CommandRoute | None":
-        """None where the command finds its provider by itself, or calls no model."""
+        """Returns None if the command finds its provider by itself, or calls no model."""
         if not (model := settings.get("model_name")) or settings.get("gateway") is False:
             return None
         from harbor.agents.agent_auth_resolution import provider_aliases

@@ -57,7 +57,7 @@ _PLAIN = re.compile(r"(?s).{0,7}|[a-z_-]+|[A-Z_]+|\d{,9}")  # such as AUTH_MODE=
 
 def checked_job(data: dict[str, Any], error_at: ErrorAt) -> JobConfig:
     if "task" in data and "agent" in data:
-        raise error_at("", "it is one trial's config: give the config.json of the job above it")
+        raise error_at("", "it is one trial's config: give its job's config.json")
     _check_old_keys(data, error_at)
     settings = {key: value for key, value in data.items() if not str(key).startswith(_NO_SETTING)}
     try:
@@ -138,7 +138,7 @@ def _checked_value(name: str, value: str, *, is_model_key: bool) -> str:
 
 
 def _would_be_logged(name: str, value: str) -> bool:
-    """Harbor takes more names for those of secrets than we do, and its users rely on that."""
+    """Harbor treats more names as secret than we do, and its users rely on that."""
     if _PLAIN.fullmatch(value) or is_path_or_url(os.fsencode(value)):
         return False
     if not is_sensitive_env_key(re.sub("(?i)author(?!iz)", "", name)):
@@ -161,7 +161,7 @@ def _check_old_keys(data: dict[str, Any], error_at: ErrorAt) -> None:
 
 
 def _first_problem(error: ValidationError) -> tuple[str, str]:
-    """Its place, and why. Pydantic's own message quotes the value, which may be a secret."""
+    """Returns its place and its reason. Pydantic's own message quotes the value, maybe a secret."""
     # A misspelt key also explains a missing one.
     problem = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
     place, kind, known = "", JobConfig, list[str]()
@@ -186,7 +186,7 @@ def _is_mapping(kind: Any) -> bool:
 
 
 def _fields_of(kind: Any) -> dict[str, Any]:
-    """Those of the table that a type holds, also within a list or a union."""
+    """The fields of the table that a type holds, also within a list or a union."""
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         return {name: field.annotation for name, field in kind.model_fields.items()}
     if is_typeddict(kind):

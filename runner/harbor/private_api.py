@@ -94,7 +94,8 @@ def install_hooks(trial: "Trial", hooks: TrialHooks) -> None:
 
 
 def _hook_verifier(trial: Any, hooks: TrialHooks) -> None:
-    """After a timeout Harbor leaves its output in the sandbox. It shows if the tests began."""
+    """After a timeout, Harbor leaves the verifier's output in the sandbox. We need it to tell
+    whether the tests began."""
     verify = trial._verify_with_timeout
 
     async def verify_or_fetch(verifier: Any, timeout_sec: float | None) -> Any:
@@ -137,8 +138,8 @@ def add_variables(agent: BaseAgent, variables: dict[str, str]) -> None:
 
 
 def change_agent_config(change: Callable[[AgentConfig], AgentConfig]) -> None:
-    """For the trial of this process, whose agent is to call the gateway. The trial's saved settings
-    stay the user's, and Harbor opens the task's network for no provider."""
+    """Points this process's trial at the gateway. The trial's saved settings stay the user's, and
+    Harbor opens the task's network to no provider."""
     module: Any = importlib.import_module("harbor.trial.trial")
     create = module.AgentFactory.create_agent_from_config
     module.AgentFactory.create_agent_from_config = lambda config, **named: create(
@@ -166,7 +167,7 @@ async def bypass_proxy_for_runner(trial: "Trial") -> None:
 
 
 def agent_is_offline(trial: "Trial") -> bool:
-    """At every step."""
+    """Whether the agent has no network in any step."""
     steps: list[Any] = [*(trial.task.config.steps or ())] or [None]
     return all(
         trial._network_plan(one).agent_phase.network_mode.value == "no-network" for one in steps
@@ -228,7 +229,7 @@ class TerminusState(msgspec.Struct):
 
 
 def is_terminus(kind: type) -> bool:
-    """By name, since its module takes seconds to load."""
+    """Decides by name, since its module takes seconds to load."""
     return any(parent.__name__ == "Terminus2" for parent in kind.__mro__)
 
 

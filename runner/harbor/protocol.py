@@ -28,7 +28,7 @@ def child_command(job: Literal["trial", "probe", "regrade"]) -> list[str]:
 
 
 class AgentProbe(msgspec.Struct, frozen=True):
-    """What a probe found out about an agent. Each text is the reason why."""
+    """What a probe found out about an agent. Each text field gives the reason for a problem."""
 
     unusable: str | None = None
     no_credentials: str | None = None
@@ -84,7 +84,7 @@ class GetRequest(Message, frozen=True):
 
 
 class OpenGateway(Message, frozen=True):
-    """The reply is the agent's `Access`."""
+    """Asks for a gateway. The reply is the agent's `Access`."""
 
     upstream: Upstream
 
@@ -135,7 +135,7 @@ class Ping(Message, frozen=True):
 
 
 class CopyFolders(Message, frozen=True):
-    """Before a snapshot. The reply is a `CopyReport`, or None if no agent is at work."""
+    """Sent before a snapshot. The reply is a `CopyReport`, or None if no agent is running."""
 
     pauses: bool = False  # first stop the sandbox's processes, until `EndPause`
 
@@ -199,11 +199,11 @@ class Channel[Incoming]:
         return msgspec.msgpack.decode(content, type=kind)
 
     async def tell(self, request: msgspec.Struct) -> None:
-        """Returns when it has been dealt with."""
+        """Returns once the other end has handled the message."""
         await self.ask(request, type(None))
 
     async def serve(self, answer: Callable[[Incoming], Awaitable[object]]) -> None:
-        """Until the other end closes. An error in `answer` ends it too, and is raised."""
+        """Serves until the other end closes. An error in `answer` ends it too, and is raised."""
 
         async def reply(frame: _Frame) -> None:
             self._send(frame.number, True, await answer(self._decode(frame.content)))

@@ -75,7 +75,7 @@ def oracle_ending(logs: Path) -> Ending:
 
 
 def agent_ending(exception_type: str, message: str) -> Ending:
-    """For an exception that was raised while the agent ran."""
+    """The ending for an exception that was raised while the agent ran."""
     if (cause := agent_fault(exception_type)) == "timeout":
         return Ending(cause, exception_type=exception_type)
     code = re.match(r"Command failed \(exit (\d{1,3})\)", message)
@@ -83,7 +83,7 @@ def agent_ending(exception_type: str, message: str) -> Ending:
 
 
 def ending_for(raised: TrialException) -> Ending:
-    """For an exception of an imported trial, whose phase is all that tells whose fault it was."""
+    """The ending for an imported trial's exception. Only its phase tells whose fault it was."""
     cause: Cause
     if raised.type == "CancelledError":
         cause = "cancelled"
@@ -123,8 +123,8 @@ def rewards_in(result: dict[str, Any], files: TrialFiles) -> dict[str, float]:
 
 
 def named_rewards(given: Mapping[str, object]) -> dict[str, float]:
-    """Those that are finite numbers. One that stands alone is also the `reward`. If the `reward`
-    itself is no number, the verifier has failed, and the others do not stand in for it."""
+    """The rewards that are finite numbers. A single one is also the `reward`. If `reward` itself is
+    not a number, the verifier has failed, and the others do not replace it."""
     numbers = {
         name[:MAX_NAME_CHARS]: _strict_number(value)
         for name, value in given.items()
@@ -161,7 +161,7 @@ def with_models(ending: Ending, context: "AgentContext | None") -> Ending:
 
 
 def reported_submissions(folder: Path) -> list[Point]:
-    """From the log that a task's own judge leaves, as tide-eval's do."""
+    """Reads them from the log that a task's own judge leaves, as in tide-eval."""
     files, points = TrialFiles(folder), list[Point]()
     if not files.has(SUBMISSIONS_FILE):
         return points
@@ -175,7 +175,7 @@ def reported_submissions(folder: Path) -> list[Point]:
 
 
 def _with_exception(ending: Ending, error: dict[str, Any], folder: Path) -> Ending:
-    """Where the agent has raised one of its own, this one goes into the detail."""
+    """If the agent raised an exception of its own, this one goes into the detail."""
     kind, said = error["exception_type"], error["exception_message"]
     if kind == "RewardFileNotFoundError":
         output = tail_of(folder / "verifier" / "test-stdout.txt").rpartition("\n")[2]
@@ -215,5 +215,5 @@ def _overridden(ending: Ending, override: dict[str, Any]) -> Ending:
 
 
 def _strict_number(value: object) -> float | None:
-    """Unlike Harbor, it takes no number in quotes."""
+    """Unlike Harbor, it refuses a number in quotes."""
     return None if isinstance(value, str) else as_number(value)

@@ -56,7 +56,7 @@ def environment_config(name: str, settings: Mapping[str, Any], **options: Any) -
 
 
 def trial_settings(given: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Checked and normalised, so that settings which mean the same give the same episode id."""
+    """Checks and normalises them, so that equivalent settings give the same episode id."""
     _check_keys(given, [key for key in TrialConfig.model_fields if key not in RESERVED], "")
     settings = {key: value for key, value in given.items() if value not in (None, {}, [])}
     if environment := settings.get("environment"):
@@ -115,7 +115,7 @@ def agent_settings(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _as_steady(config: dict[str, Any]) -> dict[str, Any]:
-    """It may go by another name, to tell its settings apart in a sweep."""
+    """steady may have another name in a sweep, to tell its settings apart."""
     given, known = config.get("kwargs", {}), steady.SteadyOptions.model_fields
     if unknown := [key for key in given if key not in known]:
         fix = _hint(unknown[0], [*known, "system_prompt_file", *OUR_AGENT_KEYS])

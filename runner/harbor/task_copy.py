@@ -66,13 +66,13 @@ def read_config(folder: Path, *, is_judged: bool) -> TaskConfig:
 
 
 def network_policies(config: TaskConfig) -> list[Any]:
-    """Those of the environment, and of each phase."""
+    """The policies of the environment, and of each phase."""
     parts: list[Any] = [config, *(config.steps or ())]
     return [config.environment, *(phase for part in parts for phase in (part.agent, part.verifier))]
 
 
 def read_compose(folder: Path, *, is_judged: bool) -> dict[str, Any] | None:
-    """None where the task needs none."""
+    """Returns None if the task needs none."""
     if not (folder / _COMPOSE).is_file():
         return None
     try:

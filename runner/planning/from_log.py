@@ -26,7 +26,7 @@ from scoreledger.runner.planning.plan import Plan, check_name, limits_within, ma
 
 @dataclasses.dataclass(frozen=True)
 class ForkPoint:
-    """Where a fork begins, by default at the last snapshot, and any other model that it has."""
+    """Where a fork begins (by default the last snapshot), and its new model if it has one."""
 
     snapshot: int | None = None
     call: int | None = None
@@ -38,7 +38,7 @@ class ForkPoint:
 
 
 class LogPlanner:
-    """`scratch` takes the scripts that have to come back from the log."""
+    """`scratch` receives the scripts that must be restored from the log."""
 
     def __init__(self, replay: Replay, scratch: Path, *, is_for_workers: bool = False) -> None:
         self._is_for_workers = is_for_workers
@@ -64,7 +64,7 @@ class LogPlanner:
         state = self._replay.state
         if state.specs[episode_id].evidence == "imported":
             raise InputError(
-                f"episode {short(episode_id)} was imported, so it has no snapshot to go on from: "
+                f"episode {short(episode_id)} was imported, so it has no snapshot to fork: "
                 "run its task with `scoreledger run`"
             )
         taken: LoggedCall | LoggedSnapshot
@@ -93,7 +93,7 @@ class LogPlanner:
         return make_plan("fork", [episode], retry, state.sweeps[source.start.sweep].plan.pacing)
 
     async def _with_model(self, spec: EpisodeSpec, at: ForkPoint) -> AgentRecord | None:
-        """The agent's record, where the fork has another model."""
+        """Returns the agent's record, changed if the fork has another model."""
         if at.model is None or at.model == spec.model:
             return None
         check_name(at.model, "a model")
@@ -127,13 +127,13 @@ class LogPlanner:
 
 
 def episodes_left(state: LabState, sweep: Sweep, *, with_cancelled: bool) -> list[str]:
-    """Those that a resume would run. An imported sweep has none, since nothing here can run it."""
+    """The episodes that a resume would run. An imported sweep has none."""
     unsettled = [] if sweep.is_imported else state.unsettled(sweep)
     return [id_ for id_ in unsettled if with_cancelled or state.episodes[id_].cancelled_at is None]
 
 
 def is_cut_off_import(state: LabState, sweep: Sweep) -> bool:
-    """Whether its importer stopped early, and no later one has made up for that."""
+    """Whether the sweep's import stopped early, and no later import has completed it."""
     if not sweep.is_imported or sweep.is_sealed:
         return False
     episodes = map(state.episodes.__getitem__, sweep.specs)
@@ -144,7 +144,7 @@ def is_cut_off_import(state: LabState, sweep: Sweep) -> bool:
 
 
 def _used_up(t: float, submissions: int, usage: Usage, limits: Limits) -> tuple[str, str] | None:
-    """How much of a budget that leaves nothing, and the option that would raise it."""
+    """If the budget is already spent: how much was used, and the option that would raise it."""
     spent = usage.spent(limits)
     if t >= limits.time_sec:
         return f"{t:g} s", "--budget"
@@ -156,7 +156,7 @@ def _used_up(t: float, submissions: int, usage: Usage, limits: Limits) -> tuple[
 
 
 def _api_family(model: str | None) -> str:
-    """All other providers speak OpenAI's."""
+    """Names the API that a model speaks. Any provider that is not listed speaks OpenAI's."""
     prefix, slash, _ = (model or "").partition("/")
     provider = prefix if slash else provider_of(prefix)
     return {"anthropic": "anthropic", "gemini": "gemini", "google": "gemini"}.get(

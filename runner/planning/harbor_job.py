@@ -40,7 +40,7 @@ _NO_PART_OF_AGENT = {"n_concurrent", "concurrency_group"}
 
 
 class HarborJob:
-    """Defaults are left out of each part, so that the ways to write one job give the same ids."""
+    """A job's parts, without their defaults, so that equivalent configs give the same ids."""
 
     def __init__(self, data: dict[str, Any], error_at: ErrorAt) -> None:
         self.config = config = checked_job(data, error_at)
@@ -55,7 +55,7 @@ class HarborJob:
 
     @property
     def name(self) -> str | None:
-        """None where Harbor would take the time of day, which would make each run a new sweep."""
+        """Returns None if Harbor would use the time of day, making each run a new sweep."""
         return self.config.job_name if "job_name" in self.config.model_fields_set else None
 
     @property
@@ -75,7 +75,7 @@ class HarborJob:
                 tasks += map(load_task, dataset_folders(dataset))
         if self.config.datasets and not tasks:
             raise self._error_at(
-                "datasets[0]", "Harbor finds no task there, or the filters leave none"
+                "datasets[0]", "Harbor finds no tasks there, or the filters leave none"
             )
         return tasks
 
@@ -107,7 +107,7 @@ class HarborJob:
         return settings
 
     def _retries_by_exception(self) -> Iterator[tuple[str, bool]]:
-        """Where the job's filters say otherwise than a plan's policy would."""
+        """The exceptions for which the job's filters differ from a plan's retry policy."""
         retry, overrides = self.config.retry, self.config.override_error_policy
         excluded = (retry.exclude_exceptions or set()) - default_retry_exclusions()
         for name in sorted({*(retry.include_exceptions or ()), *excluded, *overrides}):
@@ -121,7 +121,7 @@ class HarborJob:
         return RetryPolicy(causes, default.max_retries)
 
     def concurrency(self) -> int | None:
-        """None where the job names none. An agent's own limit holds for the whole sweep."""
+        """Returns None if the job names none. An agent's own limit holds for the whole sweep."""
         limits = [agent.n_concurrent for agent in self.config.agents if agent.n_concurrent]
         if not (limits or "n_concurrent_trials" in self.config.model_fields_set):
             return None
@@ -162,8 +162,8 @@ def read_job(path: Path, chosen: ExecutorChoice | Executor, warn: Callable[[str]
     )
     if repeats := len(trials) - len(plan.episodes):
         warn(
-            f"left out {counted(repeats, 'trial')} of Harbor's {len(trials):,}, with the very task "
-            "files and agent of another: n_attempts repeats a trial"
+            f"left out {counted(repeats, 'trial')} of Harbor's {len(trials):,}, which repeat "
+            "another's task files and agent: n_attempts repeats a trial"
         )
     return replace(plan, stated_concurrency=stated)
 
@@ -189,7 +189,7 @@ def _described(job: HarborJob, executor: Executor) -> Iterator[Agent]:
 
 
 def _table_of(model: BaseModel, **chosen: Any) -> dict[str, Any]:
-    """With its secrets as they were given, since the runner keeps them off the log itself."""
+    """Keeps secrets as they were given, since the runner itself keeps them off the log."""
     unmasked = {"redact_sensitive_env": False}
     try:
         table = model.model_dump(mode="json", exclude_defaults=True, context=unmasked, **chosen)

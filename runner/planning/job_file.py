@@ -59,7 +59,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def _checked_size(node: Node, sizes: dict[Node, int]) -> int:
-    """Its characters, with each alias written out. Each node is visited once."""
+    """Counts its characters, with each alias written out. Each node is visited once."""
     if node not in sizes:
         if isinstance(node, MappingNode):
             _refuse_repeated_keys(node)

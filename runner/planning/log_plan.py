@@ -32,7 +32,7 @@ _REQUEST_BYTES = 256 * 2**10
 
 
 async def log_plan(session: Session, plan: Plan) -> Plan:
-    """Gives the plan as it is logged: the same episodes in the same order, under salted ids."""
+    """Returns the plan as logged: the same episodes in the same order, under salted ids."""
     episodes = await salt_episodes(session, plan.episodes)
     sweep_id = plan_id(plan.header, episodes)
     if not await _find_logged(session, [sweep_id]):
@@ -44,7 +44,7 @@ async def log_plan(session: Session, plan: Plan) -> Plan:
 
 
 async def log_cap(session: Session, sweep_id: str, cap_usd: float | None) -> None:
-    """With none given, a logged cap stays."""
+    """If no cap is given, the logged one stays."""
     if cap_usd is not None:
         await session.judge.ask(p.Cap(sweep_id, cap_usd))
 
@@ -85,7 +85,7 @@ async def salt_tasks(session: Session, tasks: Iterable[Task]) -> dict[Task, Task
 
 
 async def store_agent(session: Session, record: AgentRecord) -> str:
-    """Gives the ref of its blob."""
+    """Returns the ref of its blob."""
     blob = Blob.salted(msgspec.json.encode(record, order="deterministic"), session.salt_key)
     await session.blobs.put(blob)
     return blob.ref
@@ -94,7 +94,7 @@ async def store_agent(session: Session, record: AgentRecord) -> str:
 async def store_task(
     session: Session, task: Task, mask: Mask, *, sets_up_sandboxes: bool
 ) -> dict[str, str | None]:
-    """Gives the refs of its trees, by the fields of a spec that name them."""
+    """Returns the refs of its trees, by the fields of a spec that name them."""
     parts = {
         "public_tree": (session.blobs, task.paths("public")),
         "private_tree": (session.hidden, task.paths("private")),
@@ -113,7 +113,7 @@ async def store_task(
 async def log_specs(
     session: Session, sweep_id: str, header: SweepPlanned, specs: list[EpisodeSpec]
 ) -> None:
-    """In as many requests as their size takes."""
+    """Logs them in as many requests as their size needs."""
     part, size = [], 0
     for count, spec in enumerate(specs, start=1):
         part.append(spec)
@@ -125,7 +125,7 @@ async def log_specs(
 async def _store_payloads(
     session: Session, episodes: Iterable[PlannedEpisode]
 ) -> list[PlannedEpisode]:
-    """Stores each agent and task once. Gives specs that name them, and that hold no secret."""
+    """Stores each agent and task once. Returns specs that name them, and that hold no secret."""
     agents: dict[Agent, str] = {}
     tasks: dict[Task, dict[str, str | None]] = {}
     settings: dict[Executor, dict[str, Any]] = {}

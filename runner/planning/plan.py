@@ -112,7 +112,7 @@ def cross_as_streams(
 
 
 def as_stream(name: str, steps: Iterable[PlannedEpisode]) -> list[PlannedEpisode]:
-    """Each step's identity holds the one before, so an edit reruns from there and no earlier."""
+    """Each step's identity includes the one before, so an edit reruns from there and no earlier."""
     check_name(name, "a stream's name")
     chained: list[PlannedEpisode] = []
     for position, episode in enumerate(steps):
@@ -191,14 +191,14 @@ def plan_id(header: SweepPlanned, episodes: Iterable[PlannedEpisode]) -> str:
 
 
 def with_id(spec: EpisodeSpec) -> EpisodeSpec:
-    """Its id is a hash of what is to run, so planning the same again finds the same episode."""
+    """The id is a hash of what will run, so planning the same again finds the same episode."""
     # An unset field is left out, so that a later release can add one and keep every identity.
     fields = {name: getattr(spec, name) for name in _IDENTITY if getattr(spec, name) is not None}
     return msgspec.structs.replace(spec, id=digest(msgspec.to_builtins(fields))[:ID_CHARS])
 
 
 def check_machine(episodes: Iterable[PlannedEpisode]) -> None:
-    """Raises InputError where this machine lacks something that one of them needs."""
+    """Raises InputError if this machine lacks something that one of them needs."""
     for episode in episodes:
         episode.executor.check_machine(episode.spec, episode.launcher)
 

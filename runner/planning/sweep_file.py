@@ -98,7 +98,7 @@ class _Arm(msgspec.Struct):
 
 
 class _Agent(_Arm, forbid_unknown_fields=True, omit_defaults=True):
-    """A local one. Harbor checks the settings of its own."""
+    """A local agent. Harbor checks the settings of its own agents."""
 
     name: str | None = None
     command: str | None = None
@@ -248,7 +248,7 @@ def _budgets(file: SettingsFile, sweep: _Sweep) -> Iterator[Budget]:
 def _policy(file: SettingsFile, retry: _Retry) -> RetryPolicy:
     given = {cause.strip().lower() for cause in retry.causes}
     if others := given - set(_CAUSES):
-        problem = f"{min(others)!r} is no fault of infrastructure: use {', '.join(_CAUSES)}"
+        problem = f"{min(others)!r} is not an infrastructure failure: use {', '.join(_CAUSES)}"
         raise file.error("retry.causes", problem)
     return RetryPolicy(tuple(cause for cause in _CAUSES if cause in given), retry.max_retries)
 

@@ -21,7 +21,7 @@ _QUOTED_CHARS = 100
 
 
 class NoReceiptError(Exception):
-    """Says why a party signed nothing, in words that follow its name."""
+    """Says why a party signed nothing. The text reads on from the party's name."""
 
 
 class UnknownLogError(NoReceiptError):
@@ -33,7 +33,7 @@ class ForkError(NoReceiptError):
 
 
 class OtherSizeError(NoReceiptError):
-    """The witness last cosigned a checkpoint of another size than the proof begins at."""
+    """The witness's last checkpoint is not the one at which the proof begins."""
 
     def __init__(self, size: int) -> None:
         super().__init__("keeps getting other checkpoints of this lab")
@@ -55,7 +55,7 @@ async def get_timestamp(authority: Party, note: Note) -> bytes:
 async def get_cosignatures(
     witness: Party, note: Note, old_size: int, proof: Sequence[bytes]
 ) -> list[str]:
-    """`proof` is of consistency, from the checkpoint of `old_size` that it cosigned last."""
+    """`proof` shows consistency with the checkpoint of `old_size`, which it last signed."""
     lines = [f"old {old_size}", *(b64encode(node).decode() for node in proof), "", note.text]
     url = URL(witness.url).joinpath("add-checkpoint").with_query(URL(witness.url).query)
     status, body = await _post(url, "\n".join(lines).encode(), "text/plain; charset=utf-8")

@@ -27,7 +27,7 @@ type Failures = dict[Party, NoReceiptError]
 
 
 class ReceiptCollector:
-    """It follows the log itself, since a witness needs a proof from whatever size it saw last."""
+    """Follows the log itself, since a witness needs a proof from whatever size it saw last."""
 
     def __init__(self, session: Session, parties: Sequence[Party]) -> None:
         self.parties = parties
@@ -39,7 +39,7 @@ class ReceiptCollector:
         self._cosigned_sizes: dict[Party, int] = {}
 
     async def collect(self, text: str | None = None) -> Failures:
-        """For that checkpoint, or else one of the log as it is now. Gives who did not sign."""
+        """Gets receipts for that checkpoint, or the current log. Returns who did not sign."""
         failures = await self._round(self.parties, text)
         # Another command of this lab may have given a witness a later checkpoint meanwhile.
         for _ in range(_MAX_ROUNDS - 1):

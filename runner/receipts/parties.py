@@ -27,7 +27,7 @@ class Party(msgspec.Struct, frozen=True):
     url: str
 
     def __str__(self) -> str:
-        """Without the parts of its URL that may be secret."""
+        """Leaves out the parts of the URL that may be secret."""
         what = "witness" if self.kind == "witness" else "timestamp authority"
         return f"the {what} at {URL(self.url).host_port_subcomponent}"
 

@@ -17,7 +17,7 @@ _GET_LATER = "scoreledger checkpoint"
 async def taking_receipts(
     session: Session, plan: Plan, try_ended: asyncio.Event, warn: Callable[[str], None]
 ) -> AsyncIterator[None]:
-    """Around the run of any plan. `try_ended` is set whenever there is a new result to cover."""
+    """Wraps the run of any plan. Set `try_ended` whenever there is a new result to cover."""
     name = plan.header.name
     registered = await session.judge.ask(p.FindRegistered(name))
     assert isinstance(registered, p.Logged)
@@ -49,7 +49,7 @@ async def taking_receipts(
             with suppress(StoreError):  # the episodes meet it too, and report it
                 problems = {explain(*one) for one in (await collector.collect()).items()}
                 for problem in sorted(problems - told):
-                    warn(f"the sweep goes on without a receipt: {problem}")
+                    warn(f"the sweep continues without a receipt: {problem}")
                 told.update(problems)
             await asyncio.sleep(_SHORTEST_PAUSE_SEC)
 

@@ -85,7 +85,7 @@ def read_benchmarks(path: Path) -> dict[str, Benchmark]:
     file, found = SettingsFile.read(path), {}
     for written, table in file.data.items():
         if not (_NAME.fullmatch(name := written.strip().lower()) and isinstance(table, dict)):
-            raise file.error(written, "begin a benchmark with its name, as in [my-benchmark]")
+            raise file.error(written, "start each benchmark with its name, as in [my-benchmark]")
         given = file.convert(table, Benchmark, written)
         own, *copies = (_checked_pin(pin, file, written) for pin in given.pins)
         beside = path.parent / user_path(given.repository)
@@ -113,7 +113,7 @@ class CachedBenchmark:
 
     @property
     def pin(self) -> Pin:
-        """The one that tasks have come from, since no benchmark is made of two."""
+        """The pin that its tasks came from. A benchmark never mixes two pins."""
         begun = (pin for pin in self.benchmark.pins if (self._folder(pin) / ".names").exists())
         return next(begun, self.benchmark.pins[0])
 
@@ -143,7 +143,7 @@ class CachedBenchmark:
         tasks = self.tasks(lambda names: names[: self.limit])
         if len(tasks) < len(self.names):
             _say(
-                f"warning: {self.name} stands for the first {len(tasks)} of its {len(self.names)} "
+                f"warning: {self.name} means only the first {len(tasks)} of its {len(self.names)} "
                 f"tasks, as --limit chose; `scoreledger fetch {self.name}` gets them all"
             )
         return tasks
@@ -152,7 +152,7 @@ class CachedBenchmark:
         replace_file(self.folder / ".limit", str(limit or "").encode())
 
     def tasks(self, choose: _Choose, mirror: str | None = None) -> list[Path]:
-        """Downloads those that are missing."""
+        """Downloads the tasks that are missing."""
         if self._lacks_any(choose):
             with self._drafts() as drafts:
                 if self._lacks_any(choose):  # another process may have brought them meanwhile
@@ -197,10 +197,10 @@ class CachedBenchmark:
             if not checkout.tasks:
                 raise InputError(
                     f"{shown} has no folder with a task.toml in {pin.folder or 'its top'} at "
-                    f"{pin.commit[:12]}: mend the `folder` of {self.name} in benchmarks.toml"
+                    f"{pin.commit[:12]}: fix the `folder` of {self.name} in benchmarks.toml"
                 )
             if pin != own:
-                _say(f"{self.name} comes from a copy, at {pin.commit[:12]}, and not its makers'")
+                _say(f"{self.name} comes from a copy, at {pin.commit[:12]}, not from the original")
             self._folder(pin).mkdir(exist_ok=True)
             replace_file(self._folder(pin) / ".names", "\n".join(checkout.tasks).encode())
             return checkout
@@ -237,7 +237,7 @@ class CachedBenchmark:
 
 
 class _GitError(ScoreledgerError):
-    """With what git said."""
+    """Its text is git's message."""
 
 
 class _Checkout:
@@ -257,7 +257,7 @@ class _Checkout:
         self.tasks = self._find_tasks()
 
     def download(self, tasks: Iterable[str]) -> None:
-        """It only saves round trips: `write` gets what is still missing, or says why it cannot."""
+        """Only saves round trips: `write` fetches what is still missing, or says why not."""
         wanted = "".join(f"{blob}\n" for task in tasks for blob in self._blobs[task])
         with suppress(_GitError):
             self._fetch("--stdin", "origin", given=wanted)
@@ -271,7 +271,7 @@ class _Checkout:
             if path.is_file() and not path.is_symlink():
                 with path.open("rb") as file:
                     if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                        raise _GitError(f"{path.name} is kept in Git LFS, and did not come")
+                        raise _GitError(f"{path.name} is kept in Git LFS, and was not downloaded")
                     os.fsync(file.fileno())
 
     def _find_tasks(self) -> list[str]:
@@ -327,6 +327,6 @@ def _checked_pin(pin: Pin, file: SettingsFile, name: str) -> Pin:
 
 
 def _say(line: str) -> None:
-    """Also from Python, where a download would otherwise look like a hang."""
+    """Prints from Python too, where a download would otherwise look like a hang."""
     with suppress(OSError):
         print(line, file=sys.stderr, flush=True)

@@ -41,7 +41,7 @@ class Catalogue:
         self._base = base
 
     def tasks(self) -> dict[str, Path]:
-        """Those that are on this machine."""
+        """The tasks that are on this machine."""
         found = self._own_tasks()
         for benchmark in self.benchmarks.values():
             for name, folder in benchmark.fetched().items():
@@ -58,7 +58,7 @@ class Catalogue:
         }
 
     def resolve(self, target: str) -> list[Path]:
-        """A folder, a name from `list` or a glob of either, a benchmark, or a registry id."""
+        """Finds a folder, a name from `list`, a glob of either, a benchmark, or a registry id."""
         if not (wanted := target.strip().strip("/").lower()):
             raise InputError("a task's name is empty: `scoreledger list` shows the tasks")
         path = self._base / user_path(target)
@@ -83,7 +83,8 @@ class Catalogue:
         raise self._not_found(target, path, [*tasks, *self.benchmarks])
 
     def fetch(self, target: str, limit: int | None = None, mirror: str | None = None) -> list[Path]:
-        """BENCHMARK or BENCHMARK/GLOB. A limit on all of a benchmark sets what its name means."""
+        """Takes BENCHMARK or BENCHMARK/GLOB. A limit on a whole benchmark changes what its name
+        means."""
         name, _, pattern = target.strip().strip("/").lower().partition("/")
         if name not in self.benchmarks:
             fix = did_you_mean(name, self.benchmarks, f"choose from {', '.join(self.benchmarks)}")
@@ -143,7 +144,7 @@ class TaskLoader:
 
 
 def matching(names: Iterable[str], pattern: str, *, depth: int = 0) -> list[str]:
-    """The names that the glob stands for or that lie under it, less their first `depth` parts."""
+    """The names that match the glob or lie under it, without their first `depth` parts."""
     wanted = pattern.lower().split("/")
 
     def matches(name: str) -> bool:
@@ -156,7 +157,7 @@ def matching(names: Iterable[str], pattern: str, *, depth: int = 0) -> list[str]
 
 
 def _named(tasks: dict[str, Path], wanted: str) -> list[Path]:
-    """The folders at the start of a name may be left out, while that leaves one meaning."""
+    """A name may omit its leading folders, as long as it stays unambiguous."""
     if found := matching(tasks, wanted):
         return [tasks[name] for name in found]
     meanings: dict[str, list[Path]] = {}
@@ -184,6 +185,6 @@ def _download_from_registry(target: str) -> list[Path]:
         return registry_folders(target)
     except InputError as error:
         raise InputError(
-            f"no task {target!r} here, and the registry did not give it ({error}): "
+            f"no task {target!r} here, and the registry did not return it ({error}): "
             "check the id, or give a folder or a name from `scoreledger list`"
         ) from error

@@ -23,7 +23,7 @@ def dataset_folders(dataset: "DatasetConfig") -> list[Path]:
     if dataset.path and dataset.is_local():
         _check_folder(dataset.path)
         if os.path.isfile(dataset.path / "task.toml"):
-            raise InputError(f"{dataset.path} is a task, and no folder of them: put it in `tasks`")
+            raise InputError(f"{dataset.path} is a task, not a folder of tasks: put it in `tasks`")
     return _from_harbor(_dataset_folders(dataset))
 
 
@@ -37,7 +37,7 @@ def task_folders(tasks: Sequence["TaskConfig"]) -> list[Path]:
 
 
 def registry_folders(target: str) -> list[Path]:
-    """Of NAME@VERSION or ORG/NAME[@REF]."""
+    """Downloads the tasks of NAME@VERSION or ORG/NAME[@REF]."""
     from harbor.models.job.config import DatasetConfig
     from harbor.models.trial.config import TaskConfig
 
@@ -55,7 +55,7 @@ def filtered(
     exclude_task_names: Sequence[str] = (),
     n_tasks: int | None = None,
 ) -> list[Task]:
-    """As Harbor filters a dataset, for tasks that it did not find itself."""
+    """Filters tasks that Harbor did not find itself, as it would filter a dataset."""
 
     def fits(task: Task, patterns: Sequence[str]) -> bool:
         return any(fnmatch(task.name, pattern) for pattern in patterns)
@@ -80,7 +80,7 @@ def _from_harbor(work: Coroutine[Any, Any, list[Path]]) -> list[Path]:
         return run_blocking(work)
     except Exception as error:  # of git, HTTP or a registry's own
         said = without_credentials(" ".join(str(error).split()))[:300]
-        raise InputError(f"Harbor gives no tasks: {said or type(error).__name__}") from error
+        raise InputError(f"Harbor found no tasks: {said or type(error).__name__}") from error
 
 
 async def _dataset_folders(dataset: "DatasetConfig") -> list[Path]:

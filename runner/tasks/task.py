@@ -58,12 +58,12 @@ class Task:
 
     @cached_property
     def open_digest(self) -> str:
-        """Of all but the hidden files. Unlike a salted digest, it is the same in every lab."""
+        """The digest of all but the hidden files. It is unsalted, so the same in every lab."""
         paths = (path for path in self.hashes if self.visibility[path] != "hidden")
         return task_digest({path: self.hashes[path] for path in paths})
 
     def salted(self, salt_key: bytes) -> "Task":
-        """With a digest from which its hidden files cannot be guessed."""
+        """Returns the task with a digest from which its hidden files cannot be guessed."""
 
         def ref(piece: bytes) -> str:
             return Blob.salted(piece, salt_key).ref
@@ -77,7 +77,7 @@ class Task:
         return [path for path in self.hashes if self.visibility[path] == visibility]
 
     def setup_paths(self) -> list[str]:
-        """What a runner needs for a Harbor trial: all but what is for the judge alone."""
+        """The files that a runner needs for a Harbor trial: all but the judge's own."""
         if self.rules is None:
             return list(self.hashes)
         scorer = self.rules.scorer
@@ -88,7 +88,7 @@ class Task:
         ]
 
     def check_scorer_packages(self) -> None:
-        """For a scorer that runs on scoreledger's own Python."""
+        """Checks that scoreledger's own Python has the packages that the scorer needs."""
         for requirement in self.rules.packages if self.rules else ():
             from importlib import metadata
 
@@ -96,7 +96,7 @@ class Task:
                 raise InputError(f"{self.name}'s scorer needs a package: pip install {requirement}")
 
     def write_tree(self, paths: list[str], mask: Mask, put: Put) -> str | None:
-        """Stores these files with `put`, and gives the ref of their tree."""
+        """Stores these files with `put`, and returns the ref of their tree."""
         folders = {str(parent) for path in paths for parent in PurePosixPath(path).parents[:-1]}
         entries = [Entry(encode_name(folder), "folder", 0o755) for folder in folders]
         return write_manifest([*entries, *(self._store(path, mask, put) for path in paths)], put)
@@ -167,7 +167,7 @@ def _checked_files(folder: Path) -> Iterator[str]:
 
 
 def _files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Links are followed, since the judge gets content. A lab kept in the task is no part of it."""
+    """Follows links, since the judge needs the content. It skips a lab that is inside the task."""
     if (real := folder.resolve()) in above or (above and (folder / "store" / "lock").exists()):
         return
     if len(above) > _MAX_DEPTH:

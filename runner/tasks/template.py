@@ -21,7 +21,7 @@ def copy_task(original: Path, folder: Path) -> None:
     name = (target := folder.resolve()).name
     if not _NAME.fullmatch(name) or ".." in name:
         raise InputError(
-            f"Harbor takes no task named {name!r}: use letters, digits, hyphens and underscores"
+            f"Harbor refuses the task name {name!r}: use letters, digits, hyphens and underscores"
         )
     if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
         raise InputError(f"{folder} is not a new or empty folder: name one that is")
@@ -39,7 +39,7 @@ def copy_task(original: Path, folder: Path) -> None:
 
 
 def _copy(source: Path, copy: Path) -> None:
-    """Writable, wherever the original is installed."""
+    """The copy is writable, wherever the original is installed."""
     copy.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, copy)
     if source.stat().st_mode & 0o100:

@@ -57,7 +57,7 @@ def exception_entry(raised: TrialException, file: str | None) -> TraceEntry:
 
 
 def _step_folders(files: TrialFiles, result: dict[str, Any]) -> list[str]:
-    """In the order in which they ran."""
+    """The steps' folders, in the order in which they ran."""
     order = {f"steps/{step.get('step_name')}/": n for n, step in enumerate(steps_of(result))}
     found = [f"steps/{path.name}/" for path in files.folder.glob("steps/*")]
     return sorted(found, key=lambda folder: (order.get(folder, len(order)), folder))
@@ -117,7 +117,7 @@ def _trajectory_entries(files: TrialFiles, name: str) -> Iterator[TraceEntry]:
 
 
 def step_entry(step: object, file: str) -> TraceEntry:
-    """For a step of a trajectory."""
+    """The entry for one step of a trajectory."""
     fields = part(step)
     said = str(fields.get("source")).strip().lower()
     source = said if said in _SPEAKERS else "other"
@@ -126,7 +126,7 @@ def step_entry(step: object, file: str) -> TraceEntry:
 
 
 def log_entries(files: TrialFiles, name: str, *, head: int, tail: int) -> Iterator[TraceEntry]:
-    """About `head` bytes from its start and `tail` from its end, cut between lines if it can be."""
+    """Keeps about `head` bytes from the start and `tail` from the end, in whole lines if it can."""
 
     def entry(line: int, data: bytes) -> TraceEntry:
         text = _LINE_END.sub("\n", data.removeprefix(codecs.BOM_UTF8).decode(errors="replace"))
@@ -152,7 +152,7 @@ def log_entries(files: TrialFiles, name: str, *, head: int, tail: int) -> Iterat
 
 
 def _verifier_log(files: TrialFiles, name: str) -> Iterator[TraceEntry]:
-    """An empty one is kept too, since a missing log leaves a failure's cause undecided."""
+    """Keeps an empty log too, since a missing one leaves a failure's cause undecided."""
     entries = list(log_entries(files, name, head=64 * 2**10, tail=64 * 2**10))
     yield from entries or [TraceEntry("trial.log", files.label(name), 1, data={"text": ""})]
 
@@ -171,7 +171,7 @@ def unreadable_entry(file: str | None, line: int | None, text: str, why: str) ->
 
 
 def read_events(body: bytes) -> list[TraceEntry]:
-    """From a POST: one event, a list of them, or one a line. Raises ValueError."""
+    """Parses a POST: one event, a list of them, or one a line. Raises ValueError."""
     text = decode_text(body, "replace")
     try:
         whole = parse(text)

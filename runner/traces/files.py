@@ -28,7 +28,7 @@ class TrialFiles:
         return os.path.isfile(path) and Path(os.path.realpath(path)).is_relative_to(self.folder)
 
     def matching(self, folder: str, pattern: str) -> list[str]:
-        """In natural order, so that command-2 comes before command-10."""
+        """Lists them in natural order, so that command-2 comes before command-10."""
         found = (str(p.relative_to(self.folder)) for p in (self.folder / folder).glob(pattern))
         return sorted(filter(self.has, found), key=lambda name: (len(name), name))
 
@@ -66,13 +66,13 @@ class TrialFiles:
 
 
 def is_record_file(path: str) -> bool:
-    """Whether a file of a session folder only tells what happened. Artifacts are graded."""
+    """Whether a file in a session folder is only a record, unlike an artifact, which is graded."""
     top, *inner = path.split("/")
     return top != ARTIFACT and "artifacts" not in inner[:4]
 
 
 def tail_of(path: Path, start: int = 0) -> str:
-    """From `start` at the earliest. A link is not followed, since an agent may have made it."""
+    """Reads nothing before `start`. It follows no link, since an agent may have made one."""
     if path.is_symlink() or not path.is_file():
         return ""
     with path.open("rb") as file:

@@ -46,7 +46,7 @@ def steps_of(result: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def exceptions_in(result: dict[str, Any]) -> list[TrialException]:
-    """The trial's own, and then each step's."""
+    """The trial's own exception, and then each step's."""
     steps = steps_of(result)
     # The trial's own exception came in or after the last step that began, so use its timings.
     latest = {key: value for step in steps[-1:] for key, value in step.items() if value}
@@ -68,7 +68,7 @@ def exceptions_in(result: dict[str, Any]) -> list[TrialException]:
 
 
 def agent_fault(exception_type: str) -> Cause:
-    """The cause, for an exception while the agent ran. Harbor's policy says whose fault it is."""
+    """The cause for an exception while the agent ran. Harbor's policy says whose fault it is."""
     if exception_type == "AgentTimeoutError":
         return "timeout"
     from harbor.models.trial.error_policy import policy_for
@@ -91,7 +91,7 @@ def _module(kind: str, info: dict[str, Any]) -> str | None:
 
 
 def _phase(kind: str, occurred_at: object, trial: dict[str, Any]) -> Phase | None:
-    """None for what came after the reward, as in taking the sandbox down."""
+    """Returns None for an exception after the reward, such as in taking the sandbox down."""
     if kind in _PHASES_BY_TYPE:
         return _PHASES_BY_TYPE[kind]
     begun = [phase for phase, key in _TIMINGS.items() if part(trial, key).get("started_at")]

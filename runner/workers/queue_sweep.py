@@ -63,7 +63,8 @@ def parse_labels(given: Iterable[str] | None) -> tuple[str, ...]:
     for label in labels:
         if not _LABEL.fullmatch(label):
             raise InputError(
-                f"{label[:70]!r} is no label: use up to 63 letters, digits and _ . = -, such as gpu"
+                f"{label[:70]!r} is not a valid label: "
+                "use up to 63 letters, digits and _ . = -, such as gpu"
             )
     return tuple(sorted(labels))
 

@@ -123,7 +123,9 @@ class Worker:
         try:
             item = p.decode_work_item(delivery.data)
         except msgspec.DecodeError:
-            error = UpgradeNeededError("cannot read a queued episode: use the judges' release")
+            error = UpgradeNeededError(
+                "cannot read a queued episode: install the same release as the judges"
+            )
             await self._give_back(delivery, error)
             return
         if item.spec.id in self._held:  # it was delivered again while the servers were away
@@ -147,7 +149,7 @@ class Worker:
             await (delivery.finish() if again_in is None else delivery.give_back(again_in))
 
     async def _run_episode(self, item: p.WorkItem) -> float | None:
-        """Gives the seconds until the episode is due again, if it will be."""
+        """Returns the seconds until the episode is due again, if it will be."""
         stored = await self._session.blobs.get(item.spec.agent_ref)
         record = msgspec.json.decode(stored, type=AgentRecord)
         result = await start_or_resume(
@@ -175,7 +177,7 @@ class Worker:
                 return None
 
     def _prepare(self, spec: EpisodeSpec, record: AgentRecord) -> PlannedEpisode:
-        """Raises InputError where this machine lacks something."""
+        """Raises InputError if this machine lacks something."""
         scratch = self._session.folder.root / "agents" / spec.agent_ref[:16]
         with self._preparing:
             launcher, executor = launcher_on_worker(record, scratch), self._executors.of(spec)
@@ -185,7 +187,7 @@ class Worker:
     async def _give_back(
         self, delivery: work_queue.Delivery, error: Exception, about: str = ""
     ) -> None:
-        """For an episode that this worker cannot run. No try is spent."""
+        """Returns an episode that this worker cannot run to the queue. No try is spent."""
         error = system_error(error) if isinstance(error, OSError) else error
         problem = f"{about}{error if isinstance(error, ScoreledgerError) else repr(error)}"
         if (problem := problem[:_PROBLEM_CHARS]) != self._problem:
@@ -195,7 +197,7 @@ class Worker:
         await delivery.give_back(min(doubled, _LONGEST_GIVE_BACK_SEC))
 
     async def _keep_held(self) -> None:
-        """So that the queue does not deliver its episodes to another worker."""
+        """Keeps the queue from delivering this worker's episodes to another."""
         while True:
             await asyncio.sleep(_KEEP_EVERY_SEC)
             for episode_id in list(self._held):

@@ -32,7 +32,7 @@ def test_an_episode_goes_on_across_a_rotation_a_backup_and_a_restore(project):
     assert "is not empty" in project.error("import", "backup.zip")
     private_key = shutil.copy(project.lab / "judge.key", project.root)
     shutil.rmtree(project.lab)
-    assert "it is no backup" in project.error("import", "public.zip")
+    assert "it is not a backup" in project.error("import", "public.zip")
     project.cli("import", "backup.zip", "--key", old)
     shutil.copy(private_key, project.lab)
 

@@ -185,7 +185,7 @@ async def test_a_checkpoint_whose_writing_was_cancelled_does_not_replace_a_later
 async def test_a_receipt_is_logged_once_and_only_for_a_checkpoint_that_binds_heads(lab):
     unbound = lab.folder.read_checkpoint().text
     receipt = ev.Receipt((await lab.ask(p.GetCheckpoint())).text, (b"a timestamp",), ())
-    with pytest.raises(InputError, match="no checkpoint of this lab"):
+    with pytest.raises(InputError, match="not for a checkpoint of this lab"):
         await lab.ask(p.LogReceipt(ev.Receipt(unbound, (), ())))
     await lab.ask(p.LogReceipt(receipt))
     await lab.kill_judge()

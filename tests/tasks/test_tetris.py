@@ -278,16 +278,15 @@ def test_the_pins_and_limits_agree_wherever_they_are_stated():
     rules = tomllib.loads((TASK / "task.toml").read_text())["metadata"]["scoreledger"]
     assert rules["packages"] == pins
     assert " ".join(pins) in (TASK / "environment" / "Dockerfile").read_text()
-    for page in (TASK / "instruction.md", REPOSITORY / "docs" / "tetrisbench.md"):
-        for fuel in (limits.FUEL_PER_CALL, limits.FUEL_PER_GAME):
-            assert f"| {fuel:,}" in page.read_text()
+    for fuel in (limits.FUEL_PER_CALL, limits.FUEL_PER_GAME):
+        assert f"| {fuel:,}" in (TASK / "instruction.md").read_text()
 
 
 def test_the_graded_seeds_are_documented_and_kept_from_the_agent():
     public = tomllib.loads((TASK / "tests" / "seeds" / "public.toml").read_text())
     seeds = scorer["seeds_of"](**public)
     assert (len(set(seeds)), seeds[0]) == (20, 3539418528)
-    assert public["release"] in (REPOSITORY / "docs" / "tetrisbench.md").read_text()
+    assert public["release"] in (REPOSITORY / "docs" / "topics" / "tasks.toml").read_text()
     for path in filter(lambda p: p.is_file(), [TASK / "instruction.md", *KIT.parent.rglob("*")]):
         for secret in (public["release"], *map(str, seeds)):
             assert secret.encode() not in path.read_bytes()

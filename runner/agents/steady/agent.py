@@ -82,7 +82,8 @@ class SteadyAgent(BaseAgent):
     async def resume(
         self, instruction: str, environment: BaseEnvironment, context: AgentContext
     ) -> None:
-        """A task's next step, in the same conversation. After a crash, `run` finds its place."""
+        """Starts a task's next step in the same conversation. After a crash, `run` is called
+        instead."""
         await self._run_loop(instruction, environment, context, keeps_conversation=True)
 
     async def _run_loop(
@@ -129,7 +130,7 @@ def _totals(replies: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _trajectory_steps(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
-    """In ATIF. A step's tool results are added to it after it has been yielded."""
+    """Yields ATIF steps. A step's tool results are added after it has been yielded."""
     results: list[dict[str, Any]] = []
     unanswered: list[str] = []
     for event in events:

@@ -14,7 +14,7 @@ _SHORTEST_PART = 200
 
 
 class Event(msgspec.Struct, frozen=True):
-    """As a line of agent-runtime.jsonl, and as POST /events takes it."""
+    """A line of agent-runtime.jsonl, which is also what POST /events takes."""
 
     event_type: str
     event_id: int
@@ -28,7 +28,7 @@ class Event(msgspec.Struct, frozen=True):
 
 @dataclass
 class Progress:
-    """Of one run: a task, or one of its steps."""
+    """The progress of one run: a task, or one of its steps."""
 
     steps: int = 0
     reminded_at: float = 0.0  # the share of the budget at its last reminder
@@ -42,7 +42,7 @@ class Progress:
 
 
 class Conversation:
-    """It reads nothing but events, so a resume finds it as it was."""
+    """Built from events alone, so a resume finds it as it was."""
 
     def __init__(self) -> None:
         self.run_id: str | None = None
@@ -143,7 +143,7 @@ class Conversation:
 
 
 def plan_cut(conversation: Conversation, most_chars: int) -> dict[str, Any] | None:
-    """The data of a `context.cut`, or None where nothing more can go. It costs no model call."""
+    """The data of a `context.cut`, or None if nothing more can go. It costs no model call."""
     exchanges, most_summary = conversation.exchanges, most_chars // 8
     room = most_chars - size_of(conversation.opening) - most_summary
     sizes, dropped = list(map(size_of, exchanges)), 0
@@ -177,7 +177,7 @@ def cut_middle(text: str, most: int) -> str:
 
 
 def _long_parts(message: Message) -> list[str]:
-    """Those that a cut may shorten."""
+    """The parts that a cut may shorten."""
     arguments = [call["function"]["arguments"] for call in message.get("tool_calls", ())]
     return [] if message["role"] == "user" else [message["content"] or "", *arguments]
 

@@ -64,7 +64,7 @@ class Journal:
         return [event for event in self.events if event.run_id == self.conversation.run_id]
 
     async def load(self, run_id: str, instruction: str) -> Resumption:
-        """That run's instruction is taken as given, since the log's copy may be masked."""
+        """Takes that run's instruction from the caller, since the log's copy may be masked."""
         if self.events or self.runner is None:
             return Resumption(False, [])
         logged = list(_steady_events(await self.runner.events()))

@@ -138,7 +138,8 @@ class Loop:
         return await self._shell.changed_files() if self._options.reminders and knows_few else []
 
     def _with_restart_note(self, call: object, result: tools.ToolResult) -> tools.ToolResult:
-        """Only where it may explain a failure, and never in the first request after a resume."""
+        """Adds the note only if it may explain a failure, and never in the first request after a
+        resume."""
         since = self._restarted_at
         has_failed = result.failed and isinstance(call, tools.RunCommand | tools.RunCode)
         if not has_failed or since is None or self._conversation.steps <= since:
@@ -203,7 +204,7 @@ class _FileRecovery:
             self.half_done = label
 
     def _starts(self) -> dict[str, Event]:
-        """The first of each call, which a resume may have repeated."""
+        """The first start of each call, since a resume may have repeated it."""
         starts: dict[str, Event] = {}
         for event in self._journal.of_this_run():
             if event.event_type == "tool.start":

@@ -132,7 +132,7 @@ class ModelCaller:
         }
 
     async def call_once(self) -> None:
-        """One call. Whatever comes of it, the conversation then says what to do next."""
+        """Makes one call. Whatever the result, the conversation then says what to do next."""
         self._fit_context()
         journal, messages, timing = self._journal, self._conversation.messages(), StreamTiming()
         journal.record("llm.start", messages=len(messages), chars=self._size())
@@ -151,7 +151,7 @@ class ModelCaller:
             await self._record_reply(reply, timing)
 
     async def charge_last_reply(self) -> None:
-        """Also after a resume, in case the crash came between a reply and its charge."""
+        """Also runs after a resume, in case the crash came between a reply and its charge."""
         last = next((e for e in reversed(self._journal.events) if e.event_type == "llm.end"), None)
         if self._runner and last and last.data["usage"]:
             key = f"steady-{last.event_id}"
@@ -266,7 +266,7 @@ class Model:
         finally:
             if stream is not None:
                 with suppress(Exception):
-                    await stream.aclose()  # or else the provider goes on, and charges for it
+                    await stream.aclose()  # or else the provider continues, and charges for it
         return litellm.stream_chunk_builder(received, messages=messages)
 
     def _usage(self, whole: Any) -> dict[str, Any]:
@@ -297,8 +297,8 @@ class Model:
 
 
 def _in_blocks(message: Message) -> Message:
-    """A gateway such as OpenRouter heeds a mark only on a block, and LiteLLM puts it on the last
-    one where there are any."""
+    """A proxy such as OpenRouter honours a cache mark only on a content block. LiteLLM marks the
+    last block, if there are any."""
     if message["role"] == "assistant" or not message["content"]:
         return message
     return message | {"content": [{"type": "text", "text": message["content"]}]}

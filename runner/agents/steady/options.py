@@ -28,35 +28,49 @@ class SteadyOptions(AgentOptions):
     """
 
     system_prompt: Annotated[str, Field(min_length=1)] | None = Field(
-        None, description="In place of its own. The facts about its tools and budget follow it."
+        None, description="Replaces its own. A few lines on its tools and budget follow."
     )
-    max_steps: Annotated[int, Field(ge=1, description="Replies of the model.")] = 80
+    max_steps: Annotated[
+        int, Field(ge=1, description="The most model replies, not counting retries.")
+    ] = 80
     reminders: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = Field(
-        (0.25, 0.6, 0.85), description="Shares of the scarcest budget at which to remind it."
+        (0.25, 0.6, 0.85),
+        description="Fractions of the tightest budget at which it gets a reminder. [] is off.",
     )
-    provider_retries: _Retries = Field(3, description="In a row, after the provider's errors.")
-    idle_retries: _Retries = Field(5, description="In a row, after a stream has gone silent.")
-    reply_retries: _Retries = Field(3, description="In a row, after empty, cut or refused replies.")
-    idle_timeout_sec: _Seconds = Field(300.0, description="Of silence, before a call is given up.")
+    provider_retries: _Retries = Field(
+        3, description="Retries in a row after a rate limit, server error or lost connection."
+    )
+    idle_retries: _Retries = Field(5, description="Retries in a row after a stream goes silent.")
+    reply_retries: _Retries = Field(
+        3, description="Retries in a row after an empty, truncated or refused reply."
+    )
+    idle_timeout_sec: _Seconds = Field(300.0, description="How long a stream may be silent.")
     retry_wait_sec: Annotated[float, Field(ge=0, le=3600)] = Field(
-        5.0, description="Before the first retry. It doubles each time."
+        5.0,
+        description="The first wait, which doubles. A longer Retry-After is obeyed, up to 300 s.",
     )
-    finish_gate: bool = Field(True, description="Checks a claim of success before it ends.")
-    verification_timeout_sec: _Seconds = Field(600.0, description="For the gate's rerun.")
-    command_timeout_sec: _Seconds = Field(180.0, description="Unless the model asks for more.")
+    finish_gate: bool = Field(True, description="Whether to check a claim of success.")
+    verification_timeout_sec: _Seconds = Field(600.0, description="The time limit for that check.")
+    command_timeout_sec: _Seconds = Field(
+        180.0, description="A command's time limit, unless the model asks for another."
+    )
     max_output_chars: Annotated[int, Field(ge=100, le=500_000)] = Field(
-        16_000, description="Of a tool's output. Its middle is cut."
+        16_000, description="The middle of a tool's longer output is cut."
     )
-    cut_conversation: bool = Field(True, description="Drops old steps to fit the model's context.")
+    cut_conversation: bool = Field(
+        True, description="At 80% of the context, shortens old steps until half is free."
+    )
     time_limit_sec: _Seconds | None = Field(
-        None, description="For reminders under plain Harbor, which tells no agent its time."
+        None, description="The time budget for reminders, under plain Harbor."
     )
     model_info: dict[_Fact, Annotated[float, Field(ge=0)]] = Field(
-        default={}, description="max_input_tokens and prices, where LiteLLM does not know them."
+        default={}, description="max_input_tokens and prices, if LiteLLM lacks them."
     )
-    reasoning_effort: _Effort | None = Field(None, description="By default, the model's own.")
+    reasoning_effort: _Effort | None = Field(
+        None, description="none, minimal, low, medium, high, xhigh, max or default."
+    )
     llm_kwargs: dict[str, Any] = Field(
-        default={}, description="For litellm.acompletion, such as temperature or max_tokens."
+        default={}, description="Passed to LiteLLM, such as temperature or max_tokens."
     )
 
     @field_validator("reminders")
@@ -65,6 +79,6 @@ class SteadyOptions(AgentOptions):
         return tuple(sorted(set(shares)))
 
     def settings(self) -> dict[str, Any]:
-        """With the defaults, so that an episode's identity holds what it ran with."""
+        """Includes the defaults, so that an episode's identity has the values that it ran with."""
         unset_of_harbor = {name for name in AgentOptions.model_fields if not getattr(self, name)}
         return self.model_dump(mode="json", exclude=unset_of_harbor, exclude_none=True)

@@ -59,19 +59,19 @@ class RunnerClient:
         await self._request_or_raise("POST", "events", lines)
 
     async def add_usage(self, usage: dict[str, Any], key: str) -> bool:
-        """Whether a budget is used up. The same key counts once, also across a resume."""
+        """Returns whether a budget is used up. The same key counts once, also across a resume."""
         answer = await self._request_or_raise("POST", "usage", msgspec.json.encode(usage), key)
         return answer["exhausted"] is not None
 
     async def snapshot(self) -> str:
-        """The digest of the files."""
+        """Returns the digest of the files."""
         return str((await self._request_or_raise("POST", "snapshot"))["digest"])
 
     async def status(self) -> dict[str, Any]:
         return dict(await self._request_or_raise("GET", "status"))
 
     async def submit(self, content: bytes, key: str) -> dict[str, Any]:
-        """The verdict, or why there is none."""
+        """Returns the verdict, or why there is none."""
         while "retry_after_sec" in (answer := await self._request("POST", "submit", content, key)):
             await asyncio.sleep(answer["retry_after_sec"])
         return dict(answer)

@@ -181,7 +181,7 @@ class Tools:
         return ToolResult(text, failed="error" in answer)
 
     async def _check_claim(self, claim: Finish, label: str) -> str | None:
-        """Why the agent may not end on this claim of success, if it may not."""
+        """Returns why this claim of success is refused, if it is."""
         if not claim.succeeded:
             return None
         if not self._options.finish_gate:
@@ -227,7 +227,7 @@ def tool_definition(kind: type[ToolCall]) -> Message:
 
 
 def read_call(function: Message, kinds: list[type[ToolCall]]) -> ToolCall | str:
-    """The call, or what is wrong with it."""
+    """Returns the call, or what is wrong with it."""
     name, by_name = function["name"], {kind.NAME: kind for kind in kinds}
     if name not in by_name:
         return f"There is no tool {name}. Use one of {', '.join(by_name)}."
@@ -281,14 +281,14 @@ class Shell:
         self._folder = (await self.exec(f"touch {_BEGAN}; sleep 0.02; pwd")).text.strip()
 
     def relative_path(self, path: str) -> str:
-        """From the working directory, if it lies there."""
+        """The path relative to the working directory, if it is inside."""
         whole = posixpath.normpath(posixpath.join(self._folder, path))
         return whole.removeprefix(f"{self._folder.rstrip('/')}/")
 
     async def run(
         self, script: str, timeout_sec: float, label: str, program: str = "bash"
     ) -> _Output:
-        """Its output goes to a file, which outlasts a timeout and holds up no background job."""
+        """Sends the output to a file, which survives a timeout and blocks no background job."""
         path = f"{_SCRATCH}-{label}"
         if program == "bash" and _fits(shlex.quote(script)):
             command = f"bash -c {shlex.quote(script)}"
@@ -305,7 +305,7 @@ class Shell:
             return _Output(None, (await self.exec(printing)).text)
 
     async def exec(self, command: str) -> _Output:
-        """For our own commands, which need no timeout and no limit on output."""
+        """Runs one of our own commands, with no timeout and no limit on output."""
         if not _fits(command):
             await self._upload(command.encode(), path := f"{_SCRATCH}-{secrets.token_hex(4)}.sh")
             command = f". {path}"
@@ -313,13 +313,13 @@ class Shell:
         return _Output(result.return_code, (result.stdout or "") + (result.stderr or ""))
 
     async def write(self, path: str, content: bytes, label: str) -> _Output:
-        """As the agent's user, and keeping the mode of a file that is there."""
+        """Writes as the agent's user, and keeps the mode of an existing file."""
         await self._upload(content, copy := f"{_SCRATCH}-{label}.in")
         folder = shlex.quote(posixpath.dirname(path) or ".")
         return await self.exec(f"mkdir -p -- {folder} && cat {copy} > {shlex.quote(path)}")
 
     async def read(self, path: str, most_bytes: int, label: str) -> bytes | str:
-        """Its content, or why there is none."""
+        """Returns the file's content, or why it cannot be read."""
         name, copy = shlex.quote(path), f"{_SCRATCH}-{label}.in"
         copied = await self.exec(f"test -f {name} && head -c {most_bytes + 1} < {name} > {copy}")
         if copied.exit_code:
@@ -334,7 +334,7 @@ class Shell:
         return not (await self.exec(f"test -f {shlex.quote(path)}")).exit_code
 
     async def changed_files(self) -> list[str]:
-        """A few of them, in the working directory."""
+        """Lists a few changed files in the working directory."""
         skipped = r"\( -name .git -o -name __pycache__ -o -path ./tmp -o -path ./logs \) -prune"
         search = f"find . -xdev {skipped} -o -type f -newer {_BEGAN} -print 2>/dev/null"
         found = await self.exec(f"{search} | head -n {_MAX_CHANGED_FILES}")

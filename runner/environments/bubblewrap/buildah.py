@@ -61,7 +61,7 @@ async def build(
     hidden: list[Path],
     is_connected: bool,
 ) -> dict[str, Any]:
-    """Puts the image's files in `folder`/root. Gives what `buildah inspect` says of it."""
+    """Puts the image's files in `folder`/root. Returns what `buildah inspect` says of it."""
     root = folder / "builder" / "root"
     # Versions of buildah differ in how they match a name that has a digest or a variable.
     names = {name: f"localhost/base-{number}" for number, name in enumerate(bases)}

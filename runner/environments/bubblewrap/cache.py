@@ -1,4 +1,4 @@
-"""The user's cache of images. An entry is whole or absent, however its maker ends."""
+"""The user's cache of images. An entry is whole or absent, even if its builder is killed."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -20,7 +20,7 @@ def place_of(inputs: object) -> Path:
 async def cached(
     inputs: object, make: Callable[[Path], Awaitable[None]], *, rebuild: bool = False
 ) -> Path:
-    """The folder that `make` has filled. Whoever wants the same one meanwhile waits for it."""
+    """Returns the folder that `make` has filled. Other callers for that entry wait meanwhile."""
     entry = place_of(inputs)
     lock = await locks.acquire_in_turn(entry.with_suffix(".lock"))
     draft = entry.with_suffix(".draft")

@@ -23,7 +23,7 @@ _numbers = itertools.count()
 
 
 class Resources(NamedTuple):
-    """None is no limit."""
+    """Limits on CPU and memory. None means no limit."""
 
     cpus: float | None = None
     memory_mb: int | None = None
@@ -40,7 +40,7 @@ class Cgroup:
         self._folders: set[Path] = set()
 
     def launcher(self) -> list[str]:
-        """What the sandbox's command is to begin with. It needs our environment variables."""
+        """The prefix for the sandbox's command. It needs our environment variables."""
         cpus, memory_mb = self._wanted
         needs_scope = (cpus or memory_mb) and not (_parent("cpu") or _parent("memory"))
         if not needs_scope or not (scope := _systemd_scope()):
@@ -50,7 +50,7 @@ class Cgroup:
         return [*scope, *(f"--property={limit}" for limit in limits), "--"]
 
     def hold(self, pid: int) -> Resources:
-        """Before the process has children. Gives the limits that the kernel then shows for it."""
+        """Call it before the process has children. Returns the limits that are in force."""
         name = f"{_PREFIX}{os.getpid()}-{next(_numbers)}"
         for controller, limit in zip(("cpu", "memory"), self._wanted, strict=True):
             if limit and (parent := _parent(controller)):
@@ -67,13 +67,13 @@ class Cgroup:
         )
 
     def remove(self) -> None:
-        """Once its processes have ended. systemd removes a scope by itself."""
+        """Call it once the processes have ended. systemd removes a scope by itself."""
         for folder in self._folders:
             _remove(folder)
 
 
 def not_holdable() -> list[str]:
-    """Which of "CPU" and "memory" a sandbox is not held to on this machine."""
+    """Which of "CPU" and "memory" this machine cannot limit."""
     group = Cgroup(Resources(cpus=0.01, memory_mb=64))
     command = [*group.launcher(), "/bin/sh", "-c", "echo; read _"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
@@ -84,7 +84,7 @@ def not_holdable() -> list[str]:
 
 
 def _write_limit(folder: Path, controller: str, limit: float) -> None:
-    """Of each version's files, those that this kernel has."""
+    """Writes the files of whichever cgroup version this kernel has."""
     if controller == "cpu":
         quota = max(1000, round(limit * _PERIOD_USEC))
         values = {"cpu.max": f"{quota} {_PERIOD_USEC}", "cpu.cfs_quota_us": str(quota)}
@@ -97,7 +97,7 @@ def _write_limit(folder: Path, controller: str, limit: float) -> None:
 
 
 def _shown[T: float](pid: int, controller: str, wanted: T) -> T | None:
-    """`wanted`, if a cgroup of the process that we do not share has that limit."""
+    """Returns `wanted` if one of the process's own cgroups has that limit."""
     ours, theirs = _folder_of(os.getpid(), controller), _folder_of(pid, controller)
     if ours is None or theirs is None:
         return None
@@ -164,7 +164,7 @@ def _systemd_scope() -> list[str] | None:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """The empty cgroups of a process that was killed."""
+    """Removes the empty cgroups of a process that was killed."""
     for folder in parent.glob(f"{_PREFIX}*-*"):
         if not Path("/proc", folder.name.split("-")[1]).exists():
             _remove(folder)

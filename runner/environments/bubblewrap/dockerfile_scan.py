@@ -14,7 +14,7 @@ from scoreledger.errors import InputError
 _NAME = re.compile(r"[A-Za-z0-9][\w.:/-]{0,400}(@sha256:[0-9a-f]{64})?", re.ASCII)
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?([-+])([^}]*))?\})")
 _SOURCE = re.compile(r"(?:^--|^--mount=|,)from=([^,]+)")
-# Quoted text and arithmetic are matched only to be passed over.
+# Quoted text and arithmetic are matched only to be skipped.
 _HEREDOC = re.compile(
     r"""(?<!\S)\d*<<(-?)(["']?)([^\s"'<]+)\2|'[^']*'|"(?:\\.|[^"\\])*"|\(\(.*?\)\)"""
 )
@@ -34,12 +34,12 @@ class _Use(NamedTuple):
 
 
 def base_images(dockerfile: str) -> list[str]:
-    """Those of FROM, COPY --from and RUN --mount."""
+    """The images that FROM, COPY --from and RUN --mount name."""
     return list(dict.fromkeys(use.image for use in _uses(dockerfile)))
 
 
 def renamed(dockerfile: str, names: Mapping[str, str]) -> str:
-    """With those names in the base images' place."""
+    """Returns the Dockerfile with these names in place of its base images."""
     lines = dockerfile.split("\n")
     for use in _uses(dockerfile):
         word = re.compile(rf"(^|\s|from=){re.escape(use.written)}(?![^\s,\\])")
@@ -77,7 +77,7 @@ def _uses(dockerfile: str) -> Iterator[_Use]:
 
 def check_name(name: str) -> None:
     if not _NAME.fullmatch(name):
-        raise InputError(f"{name[:100]!r} is no image's name: write one such as ubuntu:24.04")
+        raise InputError(f"{name[:100]!r} is not an image name: write one such as ubuntu:24.04")
 
 
 def newer_syntax(dockerfile: str) -> str | None:
@@ -92,7 +92,7 @@ def newer_syntax(dockerfile: str) -> str | None:
 
 
 def last_user(dockerfile: str) -> str | None:
-    """None where only a build can tell."""
+    """Returns None if only a build can tell."""
     user = None
     for one in _instructions(dockerfile):
         if one.name in ("FROM", "USER"):

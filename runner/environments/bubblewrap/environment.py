@@ -98,7 +98,7 @@ class BubblewrapEnvironment(BaseEnvironment):
         return self._phase_network_policies or [self.network_policy]
 
     def end_agent_phase(self) -> None:
-        """For a phase that was skipped, so that Harbor never changed the policy back."""
+        """Ends a skipped phase, after which Harbor has not changed the network policy back."""
         self._switch_to(self.network_policy)
 
     async def _apply_network_policy(self, network_policy: NetworkPolicy) -> None:
@@ -108,7 +108,7 @@ class BubblewrapEnvironment(BaseEnvironment):
         self._sandbox = self._sandboxes.get(_is_public(policy), self._sandbox)
 
     def denied_connections(self) -> int:
-        """How often a program has tried the network that the task grants, and `offline` denies."""
+        """How often a program tried to use a network that the task grants but `offline` denies."""
         granted = self._sandboxes.get(True)
         return network.failed_attempts(granted.pid) if granted and not granted.is_connected else 0
 
@@ -184,8 +184,8 @@ class BubblewrapEnvironment(BaseEnvironment):
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
-        """Commands meanwhile run in a sandbox with the network, on the same system and with no
-        shared folder. Only for a system that no agent has had."""
+        """While this is open, commands run in a sandbox that has the network, the same system and
+        no shared folder. Use it only on a system that no agent has touched."""
         if self.options.offline or network.missing_program():
             yield
             return
@@ -207,12 +207,12 @@ class BubblewrapEnvironment(BaseEnvironment):
         ):
             if mode == ResourceMode.LIMIT and limit is None:
                 raise InputError(
-                    f"a {resource} limit is demanded, and this user has no cgroup to hold it: "
+                    f"a {resource} limit is required, but this user has no cgroup to enforce it: "
                     "see `scoreledger doctor`, or use Docker"
                 )
 
     def _trial_settings(self) -> object:
-        """What the user, and not the task, has set. Harbor tells an environment no other way."""
+        """What the user, and not the task, has set. Harbor has no public way to tell them apart."""
         path = self.trial_paths.config_path
         return json.loads(path.read_bytes()) if path.exists() else None
 

@@ -86,7 +86,7 @@ def lay_out(root: Path) -> None:
 
 
 def _certificates() -> Path | None:
-    """Those of $SSL_CERT_FILE, or else Python's own."""
+    """The certificates in $SSL_CERT_FILE, or else Python's own."""
     found = ssl.get_default_verify_paths().cafile
     return Path(found) if found else None
 

@@ -44,7 +44,7 @@ class BubblewrapOptions(EnvironmentOptions):
 
     def source(self) -> tuple[Start, Path | None]:
         if sum(map(bool, (self.image, self.rootfs, self.base))) > 1:
-            raise InputError("give bubblewrap only one of image, rootfs and base")
+            raise InputError("give bubblewrap only one of the options image, rootfs and base")
         if (path := self.rootfs or self.base) and not path.exists():
             raise InputError(f"there is no root filesystem at {path}: name a folder or a tar file")
         return "rootfs" if self.rootfs else "base" if self.base else "host", path
@@ -53,7 +53,7 @@ class BubblewrapOptions(EnvironmentOptions):
 def plan_image(
     context: Path, prebuilt_image: str | None, options: BubblewrapOptions, *, force_build: bool
 ) -> Recipe | Source:
-    """A stand-in's recipe where one will do, and otherwise the real image's source."""
+    """Returns a stand-in's recipe if one will do, and otherwise the real image's source."""
     start, _ = options.source()
     reason = "image=real"
     if not options.image:

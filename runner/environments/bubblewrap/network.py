@@ -55,7 +55,7 @@ class Endpoint(NamedTuple):
 
 
 class Slirp:
-    """It ends when its standard input closes, and so with this process, even by SIGKILL."""
+    """A slirp4netns process. It ends when its standard input closes, even if we are killed."""
 
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self._process = process
@@ -136,7 +136,7 @@ class HostPorts:
 
 
 def endpoints_in(settings: object) -> set[Endpoint]:
-    """Those on the loopback that any text in the settings names, as a URL or as HOST:PORT."""
+    """The loopback addresses that the settings name anywhere, as a URL or as HOST:PORT."""
     names, found = _loopback_names(), set()
     for match in _ADDRESS.finditer(_text(settings)):
         host = match["host"].strip("[]").lower()
@@ -147,7 +147,7 @@ def endpoints_in(settings: object) -> set[Endpoint]:
 
 
 def files(*, is_connected: bool) -> dict[str, str]:
-    """The text of those in the sandbox's /etc, by name."""
+    """The text of the network's files in the sandbox's /etc, by name."""
     if not is_connected:
         return {"hosts": _LOOPBACK_HOSTS, "resolv.conf": ""}
     # slirp4netns passes queries for this address on to the host's own resolver.
@@ -156,7 +156,7 @@ def files(*, is_connected: bool) -> dict[str, str]:
 
 
 def failed_attempts(pid: int) -> int:
-    """In that process's sandbox: connections with no route, and lookups with no resolver."""
+    """Counts connections with no route, and lookups with no resolver, in that sandbox."""
     try:
         lines = Path(f"/proc/{pid}/net/snmp").read_text().splitlines()
     except OSError:  # it has died

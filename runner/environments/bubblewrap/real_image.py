@@ -56,9 +56,9 @@ class Source:
         return cls(text, context, reason)
 
     def why_unbuildable(self) -> str | None:
-        """On this machine."""
+        """Why this machine cannot build the image, if it cannot."""
         if obstacle := buildah.why_unavailable():
-            return f"it needs its real image, for {self.reason}, and {obstacle}"
+            return f"it needs its real image because of {self.reason}, but {obstacle}"
         if not buildah.is_recent() and (found := newer_syntax(self.dockerfile)):
             return f"its Dockerfile has {found}: install {buildah.RECENT}"
         return None
@@ -122,7 +122,7 @@ class RealImage:
 
 
 def check_user(user: str | int | None, *, as_root: bool) -> None:
-    """Root could read what the task keeps from that user, so it is never taken unasked."""
+    """Root could read what the task keeps from that user, so it is used only on request."""
     if not (is_root(user) or as_root):
         raise InputError(
             f"bubblewrap cannot provide a user other than root ({str(user)[:80]}): use Docker, or "

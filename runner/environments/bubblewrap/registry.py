@@ -33,7 +33,7 @@ class Registries(NamedTuple):
         """As in Docker, a tag keeps the meaning that it had when it was first pulled here."""
         digest = name.partition("@")[2] or digest or await self._look_up(name, refresh)
         if not _DIGEST.fullmatch(digest):
-            raise SandboxBuildFailedError(f"cannot pull {name}: {digest[:80]} is no digest")
+            raise SandboxBuildFailedError(f"cannot pull {name}: {digest[:80]} is not a digest")
         pinned = _pin(name, digest)
         return Pulled(digest, await cache.cached(pinned, partial(self._copy, name, pinned)))
 

@@ -22,7 +22,7 @@ _ON_OTHER_ARCHITECTURE = 2
 
 @cache
 def seccomp_filter() -> bytes:
-    """As `bwrap --seccomp` reads it. slirp4netns needs the same library."""
+    """The filter in the form that `bwrap --seccomp` reads. slirp4netns needs the same library."""
     library = ctypes.CDLL("libseccomp.so.2")
     library.seccomp_init.restype = ctypes.c_void_p
     rules = ctypes.c_void_p(library.seccomp_init(_ALLOW))

@@ -1,4 +1,4 @@
-"""Reads and copies a root filesystem that a task or an agent has had."""
+"""Reads and copies a root filesystem that a task or an agent may have changed."""
 
 import asyncio
 from pathlib import Path
@@ -17,8 +17,8 @@ async def copy(source: Path, target: Path) -> None:
 
 
 async def run_confined(script: str, source: Path, target: Path | None = None) -> tuple[int, str]:
-    """In a sandbox, so that no link that an agent swaps in meanwhile leads to the host's files.
-    Its one capability lets it read what the agent has closed to itself."""
+    """Runs the script in a sandbox, so that no link of an agent's can lead to the host's files. Its
+    one capability lets it read files that the agent has made unreadable."""
     process = await asyncio.create_subprocess_exec(
         *(*bubblewrap.bare_command(), "--cap-add", "CAP_DAC_OVERRIDE"),
         *("--bind", str(source), "/from", "--chdir", "/from"),

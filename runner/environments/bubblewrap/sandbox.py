@@ -96,7 +96,7 @@ class Sandbox:
     async def run(
         self, command: str, cwd: str, env: Mapping[str, str], stdout: Sink, stderr: Sink
     ) -> int:
-        """What it leaves in the background goes on. If cancelled, its process group is killed."""
+        """Background processes keep running. If it is cancelled, its process group is killed."""
         if "\0" in command + cwd + "".join((*env, *env.values())):
             raise ValueError("a command cannot hold a NUL character")
         name, status = next(_numbers), bytearray()
@@ -126,7 +126,7 @@ class Sandbox:
         return code
 
     async def _start_first_process(self) -> int:
-        """Gives its id on the host."""
+        """Returns its id on the host."""
         with tempfile.TemporaryFile() as info, tempfile.TemporaryFile() as rules:
             if self._emulates_root:
                 os.pwrite(rules.fileno(), root_emulation.seccomp_filter(), 0)
@@ -187,7 +187,8 @@ def keep_tail(kept: bytearray) -> Sink:
 
 
 def check_mount_points(root: Path, mounts: list[str]) -> None:
-    """For a root that a task or an agent has had. A start writes there, and would follow a link."""
+    """Checks a root that a task or an agent may have changed. A start writes there, and would
+    follow a link."""
     targets = [word for word, after in itertools.pairwise([*mounts, "--"]) if after[:2] == "--"]
     for target in map(Path, (*targets, "/etc", "/proc", "/dev", EXCHANGE)):
         for part in (*reversed(target.parents), target):
@@ -209,7 +210,7 @@ class _Pipe:
         open_pipes.add(self)
 
     def detach(self) -> None:
-        """Takes what is there. Later output is dropped, so that its writer meets no SIGPIPE."""
+        """Reads the output so far. Later output is dropped, so that its writer gets no SIGPIPE."""
         if not self.closed.done():
             self._read()
         self._sink = len

@@ -60,7 +60,7 @@ class StandIn:
         return self.describe()
 
     def _layers(self) -> list[tuple[list[Run | Copy], object]]:
-        """With what each is made of. Tasks that differ only in files share their packages."""
+        """Each layer with its inputs. Tasks that differ only in files share their packages."""
         steps = self.recipe.steps
         first = list(takewhile(lambda step: isinstance(step, Run), steps))
         commands = [(s.command, s.cwd, s.env) for s in first if isinstance(s, Run)]

@@ -84,7 +84,7 @@ class ManagedDockerEnvironment(DockerEnvironment):
         if needs_firewall and not self._egress_control_kernel_support():
             image = self._EGRESS_CONTROL_KERNEL_PROBE_IMAGE.partition("@")[0]
             raise ValueError(
-                "this task's network takes Harbor's firewall, whose test failed here: the engine "
+                "this task's network needs Harbor's firewall, whose test failed here: the engine "
                 f"must be able to pull {image}, and its kernel needs CONFIG_NFT_FIB_INET"
             )
         return needs_firewall
@@ -102,12 +102,12 @@ class ManagedDockerEnvironment(DockerEnvironment):
         return [*super()._docker_compose_paths, *ours]
 
     def start_from_image(self, name: str) -> None:
-        """Before it starts: in place of the task's own image."""
+        """Uses this image in place of the task's own. Call it before the start."""
         self.overlay.images[_MAIN] = name
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
-        """Gives a container with no network the engine's own, for a while."""
+        """Connects a container that has no network to the engine's own, for a while."""
         assert self.main is not None
         await docker("network", "disconnect", "none", self.main)
         await docker("network", "connect", "bridge", self.main)
@@ -243,7 +243,7 @@ class ComposeOverlay:
     images: dict[str, str] = field(default_factory=dict)  # by service
 
     async def build(self, services: Services) -> list[str]:
-        """Gives the services that are left for Compose to build, at every start."""
+        """Returns the services that are left for Compose to build, at every start."""
         left = []
         for name, service in services.items():
             if "build" in service and name not in self.images:
@@ -261,7 +261,7 @@ class ComposeOverlay:
             raise SandboxBuildFailedError(str(error)) from error
 
     def drop_socket_mount(self, error: str) -> bool:
-        """Gives whether the error was about it, as where the engine is on another machine."""
+        """Returns whether the error was about that mount, as with an engine on another machine."""
         is_refused = self.socket_folder is not None and str(self.socket_folder) in error
         self.socket_folder = None
         return is_refused
@@ -312,8 +312,8 @@ class EngineTransfer(Transfer):
 def exec_command(
     container: str, command: str, cwd: str | None, env: dict[str, str], user: str | int | None
 ) -> tuple[list[str], dict[str, str]]:
-    """The words and the client's environment. Keys go in the latter, where `ps` does not show them
-    to other users. Not all may, since the client itself obeys PATH, HOME and others."""
+    """Returns the arguments and the client's environment. Keys go in the environment, where `ps`
+    does not show them. Other variables cannot, since the client itself obeys PATH and HOME."""
     private = {name: value for name, value in env.items() if _PRIVATE.fullmatch(name)}
     options = [f"--env={name}" if name in private else f"--env={name}={env[name]}" for name in env]
     options += [f"--workdir={cwd}"] if cwd else []
@@ -323,7 +323,7 @@ def exec_command(
 
 async def _start_watchdog(container: str) -> asyncio.subprocess.Process:
     """It kills the container's programs when its input closes, and so when this process ends, even
-    by SIGKILL. Otherwise an agent would go on, and spend tokens that nobody counts."""
+    by SIGKILL. Otherwise an agent would continue, and spend tokens that nobody counts."""
     command = ("exec", "--interactive", "--workdir=/", "--user=0", container)
     script = ("sh", "-c", "read -r _; kill -KILL -1")
     return await asyncio.create_subprocess_exec(
@@ -332,7 +332,7 @@ async def _start_watchdog(container: str) -> asyncio.subprocess.Process:
 
 
 async def _is_alive(container: str) -> bool:
-    """By a command, since the engine may be late to hear that a container has died."""
+    """Checks with a command, since the engine may be slow to notice that a container has died."""
     try:
         await docker("exec", "--workdir=/", "--user=0", container, "bash", "-c", ":")
     except EngineError as error:

@@ -12,7 +12,7 @@ type Document = dict[str, Any]  # a whole reply, or one event of a stream
 
 @dataclass(frozen=True, kw_only=True)
 class Tokens:
-    """By one convention for all APIs: `input` and `output` are totals, and the rest are parts."""
+    """Token counts for any API: `input` and `output` are totals, and the rest are parts."""
 
     input: int
     output: int

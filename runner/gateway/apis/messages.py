@@ -31,7 +31,7 @@ def read(documents: Sequence[Document]) -> Reading:
 
 
 def _tokens(usage: Document) -> list[Tokens]:
-    """A compaction or an advisor's turn is paid for too, and is only among the `iterations`."""
+    """Includes compactions and advisors' turns, which are billed but only in `iterations`."""
     iterations = usage.get("iterations")
     others = map(part, iterations) if isinstance(iterations, list) else ()
     runs = [usage, *(one for one in others if one.get("type") != "message")]

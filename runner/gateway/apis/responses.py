@@ -40,7 +40,7 @@ def _tokens(response: Document) -> list[Tokens]:
 
 
 def _is_search(item: object) -> bool:
-    """To open a page or to find in one is free."""
+    """Only searches are billed. Opening a page, or finding text in one, is free."""
     is_call = part(item).get("type") == "web_search_call"
     return is_call and part(item, "action").get("type", "search") == "search"
 

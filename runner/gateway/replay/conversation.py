@@ -24,7 +24,7 @@ class Turn(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Only a call with the same place can get another's reply."""
+    """A call's place in a conversation. Only a call with the same place can get its reply."""
 
     action: str
     is_stream: bool

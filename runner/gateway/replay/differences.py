@@ -91,8 +91,9 @@ class Difference:
         return Difference(*lines, self.renames | other.renames, self.varied | other.varied)
 
     def is_by_chance(self, earlier: "Difference") -> bool:
-        """Whether two replays differ from the log in the same words, and in each of those from one
-        another too. What only the publisher's sandbox had is missed in the same way twice."""
+        """Whether two replays differ from the log in the same words, and also from each other in
+        each of them. A word that only the publisher's sandbox had would differ in the same way
+        twice."""
         lines = self.logged, self.replayed, earlier.replayed
         if self.logged != earlier.logged or len({*map(len, lines)}) > 1:
             return False
@@ -104,7 +105,7 @@ class Difference:
         )
 
     def as_renames(self) -> dict[str, str]:
-        """For one that is by chance."""
+        """The renames in a difference that is due to chance."""
         pairs = map(_unlike_words, self.logged, self.replayed)
         return self.renames | {old: new for words in pairs for _, old, new in words or ()}
 
@@ -135,8 +136,8 @@ def compare(
 
 
 def first_used(varied: Mapping[str, Difference], said: str) -> Difference | None:
-    """The line of a word that differs in this replay, if the model goes on to say it, or the start
-    of it, as of a hash."""
+    """Returns the line of a word that differs in this replay, if the model later says that word or
+    its start, as with a hash."""
     words = set(_VALUE.findall(said))
     starts = {word for word in words if len(word) >= _LEAST_UNLIKE}
     for word, line in varied.items():
@@ -191,7 +192,7 @@ def _varied_words(old: list[str], new: list[str]) -> dict[str, Difference]:
 
 
 def _unlike_words(old: str, new: str) -> list[tuple[str, str, str]] | None:
-    """Each pair, after the text before it. None unless the lines differ in words alone."""
+    """Each pair of differing words, with the text before it, if only words differ."""
     ours, theirs = _WORD.split(old), _WORD.split(new)
     if ours[::2] != theirs[::2]:
         return None

@@ -34,7 +34,7 @@ class Expected:
     call: RecordedCall
     place: Place
     turns: list[Turn]  # the last ones
-    parent: "Expected | None"  # the call that it goes on from
+    parent: "Expected | None"  # the call that it continues from
     is_spare: bool
     is_side: bool = False  # such as for a title. An agent may make it, or not.
     root: "Expected" = field(init=False)
@@ -48,7 +48,7 @@ class Expected:
 
 
 async def expected_calls(recording: Recording, segment: Segment, get: GetPayload) -> list[Expected]:
-    """In the order of the log. Raises RedactedError for a call that cannot be read."""
+    """Lists the calls in the log's order. Raises RedactedError for one that cannot be read."""
     calls, wanted, spare = recording.calls, {*segment.calls, *segment.spare}, {*segment.spare}
     last_use: dict[int, int] = {}  # of each request that is needed, as a base or by itself
     for at in range(max(wanted, default=-1), -1, -1):
@@ -74,7 +74,7 @@ async def expected_calls(recording: Recording, segment: Segment, get: GetPayload
 
 
 class _Linker:
-    """Gives each call its parent: the latest whose history is the longest start of its own."""
+    """Finds each call's parent: the latest call whose history is the longest prefix of its own."""
 
     def __init__(self) -> None:
         self._calls: list[Expected] = []
@@ -113,7 +113,7 @@ class _Linker:
 
 
 class Matcher:
-    """For one replay: it gives out each call once."""
+    """Matches the requests of one replay, and uses each recorded call once."""
 
     def __init__(self, expected: Sequence[Expected], mask: Callable[[str], str]) -> None:
         self.renames: dict[str, str] = {}
@@ -130,7 +130,8 @@ class Matcher:
         return _is_side(route, conversation.place, self._has_tools)
 
     def find(self, conversation: Conversation) -> tuple[Expected, Difference] | None:
-        """The earliest that is alike, or else the least unlike. None if no call has its place."""
+        """Returns the earliest call that matches, or else the closest. Returns None if no call has
+        its place."""
         roots, best = self._roots[hash(conversation.turns[0])], None
         for one in islice(self._candidates(conversation.place, roots), _MOST_COMPARED):
             said, told = self._differences(one, conversation)
@@ -142,7 +143,7 @@ class Matcher:
         return best[1:] if best else None
 
     def take(self, conversation: Conversation, one: Expected, told: Difference) -> Difference:
-        """Takes what `find` gave. Gives the difference that counts."""
+        """Uses up the call that `find` returned. Returns the difference that counts."""
         self._left[one.place].remove(one)
         self.due.pop(one, None)
         self._taken.add(one)
@@ -159,7 +160,8 @@ class Matcher:
                 yield one
 
     def _differences(self, one: Expected, now: Conversation) -> tuple[Difference, Difference]:
-        """In the model's last turn, and in what it has been told since the call's parent."""
+        """The differences in the model's last turn, and in what it was told since the call's
+        parent."""
         pairs = zip(one.turns, now.turns[-len(one.turns) :], strict=True)
         told = _total(self._compare(old.told, new.told, old.said) for old, new in pairs)
         return self._compare(one.turns[-1].said, now.turns[-1].said, ""), told

@@ -42,7 +42,7 @@ class Divergence:
         return cls(f"the prompt of call {n} is different", found)
 
     def __str__(self) -> str:
-        """With a diff."""
+        """Includes a diff."""
         lines = [*_shown("-", self.found.logged), *_shown("+", self.found.replayed)]
         heading = [f"{self.what}:", "--- on the log", "+++ in the replay"]
         return "\n".join([*heading, *lines]) if lines else self.what
@@ -55,12 +55,9 @@ class Divergence:
 
 
 class Player:
-    """For one run of the agent.
-
-    One that `is_paced` waits as long as the model took, whenever another conversation or a program
-    is at work meanwhile. With an `earlier` run of the same calls, it excuses what differs in every
-    run. `on_call` is told of each call, with any reply that it gets.
-    """
+    """Replays one run of the agent. If `is_paced`, it waits as long as the model took whenever
+    another conversation or a program is running. Given an `earlier` run of the same calls, it
+    excuses what differs in every run. `on_call` gets each call, with any reply."""
 
     def __init__(
         self,
@@ -119,8 +116,8 @@ class Player:
     async def answer(
         self, call: Call, is_unwanted: Callable[[], bool], *, serves_last_error: bool = True
     ) -> web.Response | None:
-        """None where the log has no reply for it. Unless it is a side call, that is told only at
-        the recording's end, since other conversations may not yet have come so far."""
+        """Returns None if the log has no reply. Except for a side call, it first waits for the end
+        of the recording, since other conversations may be behind."""
         async with self._matching:  # in a thread, since a request may have megabytes
             conversation = await asyncio.to_thread(Conversation.of, call.route, call.body)
             if match := await asyncio.to_thread(self._matcher.find, conversation):
@@ -218,7 +215,7 @@ class Player:
             await asyncio.sleep(POLL_SEC)
 
     def _move_clock(self, t: float) -> None:
-        """It then runs as far as the next call, so a slower machine does not run out of time."""
+        """The clock then runs only up to the next call, so a slow machine loses no time."""
         self._served_until = max(self._served_until, t)
         due = next(iter(self._matcher.due), None)
         if not self.is_closed:

@@ -20,7 +20,7 @@ def access_for(publisher: str, *, is_trusted: bool, allow_network: bool) -> Code
 
 
 def variables_for(access: CodeAccess | None) -> dict[str, str]:
-    """Of the process that runs a task."""
+    """The environment variables of the process that runs a task."""
     env = inherited_variables()
     if access is None or access.as_logged:
         return env

@@ -39,7 +39,7 @@ _PROBE_TIMEOUT_SEC = 300
 
 
 class TaskNeeds(NamedTuple):
-    """What a task that passed still asks of the agent and of the machine."""
+    """What a valid task still needs from the agent and the machine."""
 
     unset_variables: list[str]  # by which its Compose file mounts folders
     agent_is_offline: bool = False  # on bubblewrap, which cannot let a provider's host through
@@ -48,7 +48,7 @@ class TaskNeeds(NamedTuple):
 
 
 class Preflight:
-    """For one environment. It checks each task, each agent and the machine only once."""
+    """The checks for one environment. Each task, agent and machine is checked only once."""
 
     def __init__(self, environment: str, config: dict[str, Any]) -> None:
         """`config` is the user's part of Harbor's EnvironmentConfig."""
@@ -220,12 +220,12 @@ def _bubblewrap_options(options: dict[str, Any]) -> BubblewrapOptions:
 
 
 def _check_environment(name: str, options: dict[str, Any], folder: Path) -> None:
-    """There is no fallback to another one, which would isolate less than the user asked for."""
+    """Never falls back to another environment, which might isolate less than the user asked for."""
     if name == "docker":
         if obstacle := docker_engine.why_unavailable():
             remedy = "start one" if obstacle == docker_engine.NO_ENGINE else "mend that"
             raise InputError(
-                f"{obstacle}: {remedy}, or choose another way. --env bubblewrap is a sandbox that "
+                f"{obstacle}: {remedy}, or run it another way. --env bubblewrap is a sandbox that "
                 "needs no engine, --env also takes Harbor's cloud sandboxes, and --local runs a "
                 "--command with no sandbox"
             )
@@ -251,11 +251,11 @@ def _check_environment(name: str, options: dict[str, Any], folder: Path) -> None
 
 
 def _check_scorer_sandbox() -> None:
-    """For an environment that is not on this machine, where the judge is."""
+    """With a remote environment, the scorer still needs a sandbox on this machine."""
     obstacle = bubblewrap.why_unavailable()
     if obstacle and docker_engine.why_unavailable(with_compose=False):
         raise InputError(
-            f"the scorer needs a sandbox here, and {obstacle}: mend that, or start Docker"
+            f"the scorer needs a sandbox here, and {obstacle}: fix that, or start Docker"
         )
 
 
@@ -278,11 +278,13 @@ def probe_agent(launcher: AgentLauncher, *, with_price: bool = False) -> AgentPr
         )
         return msgspec.json.decode(launcher.mask.over(done.stdout), type=AgentProbe)
     except (subprocess.TimeoutExpired, msgspec.DecodeError) as error:
-        raise InputError("the agent's module hangs or exits when imported: mend that") from error
+        raise InputError(
+            "the agent's module hangs or exits when imported: fix the module"
+        ) from error
 
 
 def _is_steady_on_own_server(config: dict[str, Any]) -> bool:
-    """A server of the user's own, in OpenAI's protocol, has no credentials to miss."""
+    """The user's own OpenAI-compatible server needs no credentials."""
     is_plain = config.keys() <= {"name", "import_path", "model_name", "base_url", "kwargs", "env"}
     is_served = "base_url" in config and config.get("model_name", "").startswith("openai/")
     return config.get("import_path") == steady.IMPORT_PATH and is_plain and is_served

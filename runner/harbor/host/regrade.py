@@ -35,7 +35,7 @@ _NEEDED_FILES = ("result.json", "artifacts", "agent", "steps")
 
 
 async def verify_again(replay: Replay, ended: Try, files: TaskFiles, access: CodeAccess) -> Ending:
-    """By a separate verifier. `files` are the task's. With no reward, the detail says why."""
+    """Runs a separate verifier. `files` are the task's. With no reward, the detail says why."""
 
     async def from_artifacts(scratch: Path) -> dict[str, Any]:
         if (trial := await _restore_trial(replay, ended, scratch / "source")) is None:
@@ -48,7 +48,7 @@ async def verify_again(replay: Replay, ended: Try, files: TaskFiles, access: Cod
 
 
 async def verify_snapshot(replay: Replay, ended: Try, files: TaskFiles) -> Ending:
-    """In the user's own lab. The sandbox is the task's image, with the snapshot's folders."""
+    """Only for the user's own lab. The sandbox is the task's image, with the snapshot's folders."""
 
     async def from_snapshot(scratch: Path) -> dict[str, Any]:
         for name, tree in (("work", ended.work_tree), ("session", ended.session_tree)):

@@ -63,19 +63,19 @@ def stop_leftovers(workspace: Workspace, isolation: str) -> None:
         if isolation == "docker":
             cleanup.remove_sandboxes(owner_id(workspace.work))
     except EngineError as error:
-        raise EngineError(f"{error}: mend that and run `scoreledger resume`") from error
+        raise EngineError(f"{error}: fix that and run `scoreledger resume`") from error
 
 
 async def _run_on_usable_system(
     context: ExecutionContext, request: protocol.TrialRequest
 ) -> tuple[Ending, bool]:
-    """How it ended, and whether it was cut short."""
+    """Returns how the trial ended, and whether it was cut short."""
     ending = await (supervisor := _Supervisor(context, request)).run()
     if supervisor.blames_system:
         await context.warn(
             "saved_system_unusable",
             f"the agent does not start on what it had installed ({ending.detail}), so it "
-            "resumes with its folders alone",
+            "resumes with only its folders",
         )
         supervisor = _Supervisor(context, replace(request, restores_system=False))
         ending = await supervisor.run()

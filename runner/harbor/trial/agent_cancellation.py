@@ -1,7 +1,8 @@
 """Takes the sandbox away from an agent that has been stopped.
 
-Harbor only cancels the agent's task. Its running command would go on, spending tokens and changing
-files while its work is graded, and so would an agent that catches the cancellation or blocks.
+Harbor only cancels the agent's task. Its running command would continue, spending tokens and
+changing files while its work is graded, and so would an agent that catches the cancellation or
+blocks.
 """
 
 import asyncio
@@ -46,7 +47,7 @@ class AgentRun:
         _current.reset(token)
 
     async def stop(self) -> None:
-        """Cancels it, and gives it a while to unwind. After that its calls never return."""
+        """Cancels the run, and gives it a while to unwind. After that its calls never return."""
         self.is_stopped, calls = True, list(self.calls)
         for running in (*calls, self.task):
             running.cancel()
@@ -82,7 +83,7 @@ def _interrupt(*_: object) -> None:
 
 
 def guarded[**P, T](act: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """For what an agent may do only while it runs."""
+    """Wraps something that an agent may do only while it runs."""
 
     async def if_allowed(*arguments: P.args, **named: P.kwargs) -> T:
         if (run := _current.get()) is None:

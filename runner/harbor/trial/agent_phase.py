@@ -156,7 +156,7 @@ class AgentPhase:
         return await self._runner.ask(protocol.Clock("read"), protocol.ClockReading)
 
     async def _keep_metering(self) -> None:
-        """Once the gateway does that, the agent's own count is read only at snapshots."""
+        """Once the gateway is metering, the agent's own count is read only at snapshots."""
         while self._meter and not (await self._read_clock()).is_observed:
             began = time.monotonic()
             await self.read_meter()

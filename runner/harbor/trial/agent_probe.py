@@ -64,14 +64,14 @@ def _examine(settings: dict[str, Any], *, with_price: bool) -> AgentProbe:
 
 def _why_unusable(kind: Any, config: AgentConfig) -> str | None:
     if not (isinstance(kind, type) and issubclass(kind, BaseAgent)):
-        return "it is no subclass of harbor.agents.base.BaseAgent"
+        return "it is not a subclass of harbor.agents.base.BaseAgent"
     if kind.__abstractmethods__:
         return f"it must define {', '.join(sorted(kind.__abstractmethods__))}"
     return _why_model_unusable(config) if _calls_litellm(kind) else None
 
 
 def _check_arguments(kind: Any, arguments: dict[str, Any], config: AgentConfig) -> None:
-    """A class that declares no options may take any, so only a near miss of ours is refused."""
+    """A class that declares no options may take any, so only a misspelling of ours is refused."""
     given = {key: value for key, value in arguments.items() if not key.startswith("model_api")}
     try:
         kind.parse_options(given, config.env)
@@ -89,7 +89,9 @@ def _check_arguments(kind: Any, arguments: dict[str, Any], config: AgentConfig) 
 
 def _refuse_near_miss(key: str, known: Collection[str], likeness: float) -> None:
     if key in known:
-        raise ValueError(f"{key} is no argument of this agent, but a key of a sweep's [[agents]]")
+        raise ValueError(
+            f"{key} is not an argument of this agent, but a key of a sweep's [[agents]]"
+        )
     for nearest in get_close_matches(key, known, 1, likeness):
         raise ValueError(f"it has no setting {key!r}: did you mean {nearest!r}?")
 

@@ -67,7 +67,7 @@ class TrialController:
         self._missed_network = False
 
     async def run(self) -> None:
-        """Until the trial has ended, or the runner has gone or has told it to shut down."""
+        """Runs until the trial ends, or the runner goes away or tells it to shut down."""
         self._work = asyncio.create_task(self._run_trial())
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._shut_down)
         serving = asyncio.create_task(self._serve())
@@ -128,7 +128,7 @@ class TrialController:
         private_api.install_hooks(trial, self)
 
     async def _route_agent(self) -> dict[str, Any]:
-        """Points it at the gateway, if it can use that. Gives its settings."""
+        """Points the agent at the gateway, if it can use it. Returns the agent's settings."""
         request = self._request
         settings = pinned(request.agent, request.agent_version)
         if request.rerun_access:
@@ -145,7 +145,7 @@ class TrialController:
         return settings
 
     async def _confine_agent(self) -> dict[str, Any]:
-        """Loads it in a sandbox of its own. Gives the settings of the agent that stands in."""
+        """Loads the agent in a sandbox of its own. Returns the settings of its stand-in."""
         request, connection = self._request, stand_in.AgentConnection(self._open_gateway)
         assert request.confined_agent is not None
         self._agent_sandbox = AgentSandbox()
@@ -258,8 +258,8 @@ class TrialController:
         return nullcontext() if is_oracle else self._uploads.watching()
 
     async def _install(self, installer: Installer) -> None:
-        """A task with no network has it for the installer. A saved system does not: it has the
-        agent already, and may hold programs of the model's."""
+        """The installer gets the network even if the task has none. A saved system does not: it has
+        the agent already, and may hold programs that the model wrote."""
         if self._sandbox.is_offline and self._sandbox.system.is_restored:
             return
         async with self._sandbox.network_for_installer():
@@ -280,7 +280,7 @@ class TrialController:
         await self._sandbox.open_endpoints([self._request.agent, url], but=closed)
 
     async def _open_runner_url(self, url: str) -> str | None:
-        """$JUDGE_URL and the gateway share one port. Gives the reason if it cannot be opened."""
+        """$JUDGE_URL and the gateway share one port. Returns the reason if it cannot be opened."""
         if (obstacle := await self._sandbox.open_host_url(url)) is None:
             await private_api.bypass_proxy_for_runner(self._trial)
         return obstacle
@@ -352,7 +352,7 @@ class TrialController:
     async def _end_phase(
         self, phase: private_api.HarborPhase, step: StepProgress, ending: Ending | None
     ) -> None:
-        """Saves what a resume needs. With no ending, the agent was interrupted and will go on."""
+        """Saves what a resume needs. With no ending, the agent was only interrupted."""
         system, is_last = self._sandbox.system, phase.step == next(reversed(self._step_seconds), "")
         # Once the agent of a judged task has ended, nothing more runs in its sandbox.
         if not (ending and is_last and self._request.spec.rules):
@@ -483,7 +483,7 @@ def _step_seconds(trial: Trial, total: float) -> dict[str, float]:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """An agent's libraries stay for good, so the garbage collector need never look at them."""
+    """An agent's libraries stay loaded, so the garbage collector need never scan them."""
     gc.disable()
     try:
         yield

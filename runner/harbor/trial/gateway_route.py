@@ -36,7 +36,7 @@ def harbor_config(settings: dict[str, Any]) -> AgentConfig:
 
 
 def upstream_of(settings: dict[str, Any]) -> Upstream | None:
-    """None for an agent that has to reach its model by itself."""
+    """Returns None for an agent that has to reach its model by itself."""
     config = harbor_config(settings)
     kind = AgentFactory.get_agent_class_from_config(config)
     if settings.get("gateway") is False or not (
@@ -60,11 +60,8 @@ def upstream_of(settings: dict[str, Any]) -> Upstream | None:
 
 
 def with_stand_in_provider(settings: dict[str, Any], host: str | None) -> dict[str, Any]:
-    """For a replay that asks no provider, and so needs neither its key nor its address.
-
-    `host` is where its calls went. Some agents have another prompt for a server that is not their
-    provider's own.
-    """
+    """Sets up a replay that calls no provider, and so needs no key or address. `host` is where the
+    logged calls went, since some agents use another prompt for a third-party server."""
     if name := settings.get("model_api_key_name"):
         os.environ.setdefault(name, STAND_IN_SECRET)
     if not str(settings.get("base_url", "http")).startswith("http"):  # it was a variable

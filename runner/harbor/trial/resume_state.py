@@ -35,12 +35,12 @@ class TrialProgress(msgspec.Struct):
         replace_file(session / _FILE, msgspec.json.encode(self), durable=False)
 
     def reopen_last_step(self) -> None:
-        """A fork goes on from where its source stopped, though that one was graded there."""
+        """A fork continues from where its source stopped, though that one was graded there."""
         for step in list(self.steps.values())[-1:]:
             step.ending = step.result = None
 
     def reuse_trial_folder(self, trial: Path) -> None:
-        """Of an earlier epoch's folder, keeps the agent's logs and the steps that were verified."""
+        """Keeps only the agent's logs and the verified steps from an earlier epoch's folder."""
         for earlier in list(trial.parent.glob("*")):
             earlier.rename(trial)
         verified = [f"steps/{name}" for name, step in self.steps.items() if step.result]

@@ -27,13 +27,13 @@ from scoreledger.runner.harbor.trial.resume_state import TrialProgress
 from scoreledger.runner.harbor.trial.usage import MOVED_RECORDS
 from scoreledger.runner.traces.files import ARTIFACT
 
-MAX_PAUSE_SEC = 30  # then the processes go on by themselves, in case this one has died
+MAX_PAUSE_SEC = 30  # then the processes continue by themselves, in case this one has died
 # Begins the scripts below. They spare themselves, and what started them.
 _PRELUDE = r"""
 exec 2>/dev/null
 look() { state=; read -rd '' line < /proc/$1/stat; set -- ${line##*) }; state=$1 parent=$2; }
 pid=$$; while [ "$pid" -gt 1 ]; do spared[pid]=1; look $pid; pid=$parent; done"""
-# A process is stopped only once its parent has, and goes on before it, or a shell would put it in
+# A process is stopped only once its parent has, and continues before it, or a shell would put it in
 # the background. One that the agent had stopped stays so.
 _STOP = r"""
 trap 'kill -CONT $stopped' EXIT
@@ -79,8 +79,8 @@ LOGS = ("/logs/agent", "/logs/artifacts")
 
 
 class TrialSandbox:
-    """It is made before the sandbox starts. Any environment works by commands alone, and our two
-    have faster and more complete ways."""
+    """Created before the sandbox starts. It can work in any environment through commands alone, and
+    has faster and more complete ways for Docker and bubblewrap."""
 
     def __init__(
         self,
@@ -125,7 +125,7 @@ class TrialSandbox:
         return self._docker.sidecars if self._docker else []
 
     async def open_host_url(self, url: str) -> str | None:
-        """Makes a URL on the host's loopback work inside too. Gives the reason if it cannot."""
+        """Makes a URL on the host's loopback work inside too. Returns the reason if it cannot."""
         if self.bubblewrap:
             await self.bubblewrap.sandbox.open_host_ports(endpoints_in(url))
             obstacle = None
@@ -158,7 +158,7 @@ class TrialSandbox:
 
     @property
     def is_offline(self) -> bool:
-        """Whether it is one of our two, and has no network at all."""
+        """Whether the sandbox is our Docker or bubblewrap, and has no network at all."""
         if self.bubblewrap:
             return not self.bubblewrap.sandbox.is_connected
         return bool(self._docker and self._docker.overlay.is_offline)
@@ -200,12 +200,12 @@ class SandboxFolders:
         return [path for path in (self.work, STATE_DIR, self._records, self._artifact) if path]
 
     def mount(self) -> None:
-        """Before the sandbox starts."""
+        """Call it before the sandbox starts."""
         if bubblewrap := self._sandbox.bubblewrap:
             bubblewrap.before_mounts = lambda: self._share_with(bubblewrap)
 
     def _share_with(self, bubblewrap: BubblewrapEnvironment) -> None:
-        """Only once the image is built, since its base may set the working directory."""
+        """Call it only once the image is built, since its base may set the working directory."""
         self.work, work = work_folder(bubblewrap.workdir), Path(self._request.work)
         if not self._progress.has_files:
             remove_folder(work)
@@ -215,7 +215,7 @@ class SandboxFolders:
             bubblewrap.share(Path(self._request.state), STATE_DIR)
 
     async def restore(self) -> None:
-        """Once the sandbox has started."""
+        """Call it once the sandbox has started."""
         request, transfer = self._request, self._transfer
         if not self.work:  # nothing is mounted
             self.work = work_folder((await transfer.environment.exec("pwd")).stdout or "/")
@@ -238,7 +238,7 @@ class SandboxFolders:
             await transfer.environment.upload_file(self._session / ARTIFACT, outside)
 
     async def copy_out(self) -> CopyReport:
-        """Raises where the sandbox has died. Any other failure is in the report."""
+        """Raises if the sandbox has died. Any other failure is in the report."""
         sync = self._sync = self._sync or self._new_sync()
         pause = self._sandbox.pause
         try:
@@ -266,7 +266,7 @@ class SandboxFolders:
         return FolderSync(self._transfer, copies, self._artifact_outside())
 
     async def _fetch_whole(self, sync: FolderSync) -> None:
-        """The fallback where commands fail: Docker's engine needs none in the container."""
+        """The fallback if commands fail: Docker's engine needs none in the container."""
         for copy in sync.copies:
             try:
                 await copy.fetch_whole(self._transfer)
@@ -281,7 +281,7 @@ class SandboxFolders:
             raise RuntimeError(f"it runs no command: {result.stderr or result.stdout}")
 
     def _in_snapshot(self, copy: FolderCopy, one: LeftOut) -> LeftOut:
-        """With the folder and the path that it would have had in the snapshot."""
+        """Adds the folder and the path that the file would have had in the snapshot."""
         if copy.inside in self._copied:
             return replace(one, folder="state" if copy.inside == STATE_DIR else "work")
         path = copy.folder.relative_to(self._session) / one.path

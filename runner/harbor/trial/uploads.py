@@ -32,7 +32,7 @@ class UploadWatcher:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """For the agent's own code: Harbor and the runner upload files too."""
+        """Watches only the agent's own code, since Harbor and the runner upload files too."""
         token = _is_watching.set(True)
         try:
             yield

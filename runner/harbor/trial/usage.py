@@ -85,7 +85,7 @@ class SessionRecords:
         self._usage = Usage()
 
     def forget(self) -> None:
-        """For a step that begins a new conversation, whose totals start from nothing."""
+        """Call it for a step that starts a new conversation, whose totals start from zero."""
         self._listing, self._usage = None, Usage()
 
     async def usage(self) -> Usage:

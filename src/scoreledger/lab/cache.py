@@ -44,7 +44,7 @@ class FileFingerprint(msgspec.Struct, frozen=True, array_like=True):
 
 
 class LogFingerprint(msgspec.Struct, frozen=True):
-    """Of the lab's files, from before its log was read."""
+    """A fingerprint of the lab's files, taken before its log was read."""
 
     blocks: dict[str, FileFingerprint]
     trust: str  # a digest of the checkpoint and the public key
@@ -82,7 +82,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 class Cache:
-    """Its files are held open, so that no writer can take them from a reader."""
+    """Holds its files open, so that no writer can remove them under a reader."""
 
     def __init__(self, folder: LabFolder, manifest: Manifest) -> None:
         self.manifest = manifest
@@ -95,7 +95,8 @@ class Cache:
 
     @classmethod
     def open(cls, folder: LabFolder) -> tuple[Self, LogFingerprint] | None:
-        """With the log's fingerprint. None unless it is intact and the log begins with it."""
+        """Returns the cache and the log's fingerprint, or None unless the cache is intact and the
+        log begins with it."""
         for _ in range(_OPEN_ATTEMPTS):
             with suppress(OSError, msgspec.DecodeError, sqlite3.Error, ScoreledgerError):
                 text = (folder.cache / _MANIFEST).read_bytes()
@@ -122,7 +123,7 @@ class Cache:
         clear_cache(self._folder, keep={_MANIFEST, *self.manifest.files})
 
     def mark_current(self, log: LogFingerprint) -> None:
-        """For a log with no new events, whose files were copied or touched."""
+        """Renews the fingerprints of a log that has no new events, but was copied or touched."""
         with suppress(OSError):
             self._write(replace(self.manifest, log=log, is_whole=True))
 
@@ -131,7 +132,7 @@ class Cache:
         return manifest.fold_code == code_digest(ledger)
 
     def _check_files(self) -> bool:
-        """Whether they are as they were written. Copies get new fingerprints."""
+        """Whether the files are as they were written. Copies get new fingerprints."""
         files = {}
         for name, earlier in self.manifest.files.items():
             found = _fingerprint(self._descriptors[name], earlier)
@@ -147,14 +148,14 @@ class Cache:
 
 
 def saved_position(folder: LabFolder) -> ReplayState | None:
-    """Nothing vouches for it but that we wrote it, and that the log's files have only grown."""
+    """It is trusted only because we wrote it, and the log's files have only grown since."""
     if isinstance(folder, RemoteLab) or not is_trusted(folder):
         return None
     return opened[0].replay_state() if (opened := Cache.open(folder)) else None
 
 
 def fingerprint_log(folder: LabFolder, earlier: LogFingerprint | None) -> LogFingerprint | None:
-    """None where the store has lost or changed any byte of `earlier`."""
+    """Returns None if the store has lost or changed any byte of `earlier`."""
     if isinstance(folder, RemoteLab):
         return LogFingerprint({}, "")  # its files are not here, so each reader asks its servers
     trust = sha256()
@@ -171,7 +172,7 @@ def fingerprint_log(folder: LabFolder, earlier: LogFingerprint | None) -> LogFin
 
 @contextmanager
 def write_lock(folder: LabFolder) -> Iterator[bool]:
-    """Gives whether this process got it."""
+    """Yields whether this process got the lock."""
     try:
         folder.run.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor = locks.acquire(folder.run / "cache.lock", wait=False)
@@ -208,7 +209,7 @@ def fingerprint_file(path: Path) -> FileFingerprint:
 
 
 def _fingerprint(descriptor: int, earlier: FileFingerprint | None = None) -> FileFingerprint | None:
-    """None unless the file begins with the bytes of `earlier`."""
+    """Returns None unless the file begins with the bytes of `earlier`."""
     status = os.fstat(descriptor)
     identity = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
     if earlier and (earlier.size, earlier.identity) == (status.st_size, identity):

@@ -90,7 +90,9 @@ class Node(NamedTuple):
 def parse_nodes(given: Sequence[str]) -> list[Node]:
     words = [word for one in given for part in one.split(",") if (word := part.strip().lower())]
     if len(words) in (0, 2) or len(words) > _MAX_NODES:
-        raise InputError(f"name one server, or 3 to {_MAX_NODES}: of two, neither could fail")
+        raise InputError(
+            f"name one server, or 3 to {_MAX_NODES}: two cannot survive the loss of either"
+        )
     nodes = [_parse_node(f"server-{number}", word) for number, word in enumerate(words, start=1)]
     places = [node.at(port) for node in nodes for port in (node.port, node.route_port)]
     if twice := [place for place in places if places.count(place) > 1]:
@@ -106,7 +108,7 @@ def _parse_node(name: str, word: str) -> Node:
         if is_address and all(0 < one < 2**16 for one in (node.port, node.route_port)):
             return node
     raise InputError(
-        f"{word[:80]!r} is no server's address: write HOST, HOST:PORT or HOST:PORT:ROUTE_PORT, "
+        f"{word[:80]!r} is not a server's address: write HOST, HOST:PORT or HOST:PORT:ROUTE_PORT, "
         "with the name or the IP address by which other machines reach it"
     )
 
@@ -214,7 +216,7 @@ class _Authority:
         self.certificate = self._signed(draft)
 
     def issue(self, node: Node) -> tuple[str, str]:
-        """A certificate and its key, as PEM. A server also shows it to the other servers."""
+        """Returns a certificate and its key, as PEM. A server also shows it to its peers."""
         key = ec.generate_private_key(ec.SECP256R1())
         address = x509.IPAddress(node.ip) if node.ip else x509.DNSName(node.host)
         uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]

@@ -1,4 +1,4 @@
-"""What --lab names: a folder, or servers at a URL, of which this machine keeps a folder too."""
+"""What --lab names: a folder, or servers at a URL, for which this machine keeps a folder too."""
 
 import os
 import re
@@ -56,7 +56,7 @@ class RemoteLab(RemoteLogFolder):
         return ",".join(self.servers)
 
     def exists(self) -> bool:
-        """Only its servers can say otherwise."""
+        """Always true here: only its servers could say otherwise."""
         return True
 
 
@@ -70,7 +70,7 @@ def lab_at(location: str | os.PathLike[str]) -> LabFolder:
 
 
 def shared_lab(location: str, what: str) -> RemoteLab:
-    """For `what`, which only a lab at a URL can do."""
+    """Returns the lab if it is at a URL, and otherwise refuses `what`."""
     if "://" not in location:
         raise InputError(
             f"{what} needs a lab that machines can share: give --lab a URL, such as "
@@ -92,6 +92,6 @@ def _server(url: str) -> str:
         if parts.scheme in ("nats", "tls") and host and is_bare:
             return f"{parts.scheme}://{f'[{host}]' if ':' in host else host}:{port}"
     raise InputError(
-        f"{url[:100]!r} is no lab's URL: write tls://HOST:PORT or nats://HOST:PORT, "
+        f"{url[:100]!r} is not a lab's URL: write tls://HOST:PORT or nats://HOST:PORT, "
         "with commas between servers"
     )

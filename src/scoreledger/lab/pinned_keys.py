@@ -49,13 +49,13 @@ async def load_anchors(
             f"purpose, delete {lab.public_key} and {lab.checkpoint}"
         )
     if posted is None:
-        raise InputError(f"there is no lab at {lab.location}: `scoreledger serve` begins one")
+        raise InputError(f"there is no lab at {lab.location}: `scoreledger serve` creates one")
     *earlier, anchor = sorted(filter(None, (seen, posted)), key=lambda one: one.checkpoint.size)
     return Anchors(given or pinned, anchor, earlier)
 
 
 def pin(lab: RemoteLab, key: PublicKey, anchor: Note | None = None) -> None:
-    """For what has been verified. From now on this machine refuses another key or a rollback."""
+    """Pins what has been verified. This machine then refuses another key or a shorter log."""
     with locks.holding(lab.run / "pin.lock"):
         if not lab.public_key.exists():
             replace_file(lab.public_key, f"{key}\n".encode())
@@ -91,8 +91,9 @@ async def _own_checkpoint(folder: LabFolder) -> Note:
     while (checkpoint := folder.read_checkpoint()) is None:
         if not judge_service(folder).is_running() or time.monotonic() > deadline:
             raise VerificationError(
-                f"{folder.checkpoint} is missing, so a lost tail would not show: restore it, or "
-                "run `scoreledger resume`, which logs the loss and signs a new one"
+                f"{folder.checkpoint} is missing, so nobody could tell if the log lost its last "
+                "events: restore it, or run `scoreledger resume`, "
+                "which logs the loss and signs a new one"
             )
         await asyncio.sleep(0.01)
     return checkpoint

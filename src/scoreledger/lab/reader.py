@@ -69,7 +69,7 @@ class Source:
     def replay(
         self, visit: Visit | None = None, *, signatures: Signatures = "last"
     ) -> AbstractAsyncContextManager[Replay]:
-        """What `visit` gathers can be trusted once the block is entered, and no sooner."""
+        """Trust what `visit` gathers only once the block is entered."""
         if isinstance(self.place, Path):
             from scoreledger.ledger.bundle.reader import replay_bundle
 
@@ -86,7 +86,7 @@ class Source:
 
 
 def read_lab(folder: LabFolder, visit: Visit | None = None) -> Replay:
-    """For the log alone: its blobs cannot be read once this has returned."""
+    """Reads the log alone: its blobs cannot be read once this has returned."""
 
     async def read() -> Replay:
         async with replay_lab(folder, visit) as replay:

@@ -29,7 +29,7 @@ from scoreledger.ledger.store.remote_connection import CREDENTIALS_VARIABLE, own
 
 
 async def restore_lab(source: Source, target: LabFolder) -> Verified:
-    """The records are stored as they were signed, so it takes no key, and every proof holds."""
+    """Stores the records as they were signed, so it needs no key, and every proof stays valid."""
     if isinstance(target, RemoteLab):
         return await _restore_at_url(source, target)
     if target.root.exists() and any(target.root.iterdir()):
@@ -79,15 +79,15 @@ def _check_source(found: Verified) -> None:
     state = found.replay.state
     to_read = "to query it, give the bundle itself as --lab"
     if found.replay.is_live:
-        raise InputError("that lab is in use: let its commands end, and copy it then")
+        raise InputError("that lab is in use: wait for its commands to finish, and then copy it")
     if state.held is not None:
         raise InputError(f"only a bundle of a whole lab can be restored: {to_read}")
     for episode in state.episodes.values():
         is_begun = episode.tries and not episode.is_sealed
         if is_begun and episode.current.spec.hidden_tree in found.walked.withheld:
             raise InputError(
-                "the bundle withholds hidden data that an unfinished episode needs, so it is no "
-                f"backup (`export --backup` writes one): {to_read}"
+                "the bundle withholds hidden data that an unfinished episode needs, so it is not "
+                f"a backup (`export --backup` writes one): {to_read}"
             )
 
 

@@ -53,7 +53,7 @@ class HeadWatcher:
         threading.Thread(target=asyncio.run, args=[watching], daemon=True).start()
 
     def last_message(self) -> int | str | None:
-        """The number of the log's last message, or why that is not to be had."""
+        """The number of the log's last message, or why it cannot be read."""
         self._has_polled.wait()
         return self._latest
 
@@ -87,7 +87,7 @@ def restore_public_key(folder: LabFolder) -> None:
 def rotate_key(folder: LabFolder) -> None:
     if isinstance(folder, RemoteLab):
         raise InputError(
-            "a key is rotated while nothing else can write, so only in a folder: restore a backup "
+            "a key can be rotated only in a folder, where nothing else can write: restore a backup "
             "there, rotate it, and import that into new servers"
         )
     refuse_links(folder, to_run=True)

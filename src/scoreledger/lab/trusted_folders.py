@@ -40,7 +40,7 @@ def is_trusted(lab: LabFolder) -> bool:
 
 
 def trust(lab: LabFolder) -> None:
-    """Trusting it again adds the id of a lab that has begun since."""
+    """Trusting a folder again adds the id of a lab that has begun there since."""
     lab.create()
     with locks.holding(lab.run / "trust.lock"):
         if not is_trusted(lab):  # its cache may hold any numbers
@@ -76,7 +76,7 @@ def refuse_links(lab: LabFolder, *, to_run: bool = False) -> None:
 
 
 def refuse_links_in_store(lab: LabFolder) -> None:
-    """Before a server opens the store. Unlike `refuse_links`, it is slow in a large lab."""
+    """Call it before a server opens the store. Unlike `refuse_links`, it is slow in a large lab."""
     if not is_trusted(lab):
         walk = chain(lab.store.walk(), lab.damaged.walk())
         files = (parent / name for parent, _, names in walk for name in names)

@@ -140,7 +140,7 @@ def test_resume_needs_only_the_log_and_the_key(project):
 def test_an_edited_agent_is_not_resumed_under_the_old_one_s_name(project):
     crash(project, project.start_puppet("run", project.task()))
     project.write("agent.py", "print('another agent')")
-    assert "agent.py is not as it was" in project.cli("resume", code=2).err
+    assert "agent.py has changed since" in project.cli("resume", code=2).err
     assert project.episode()["resumes"] == 0
 
 

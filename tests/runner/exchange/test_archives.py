@@ -115,8 +115,8 @@ def zip_that_understates():
         (lambda: zipped({"a": "x"}, zipfile.ZIP_BZIP2), "another method than deflate"),
         (tar_with_a_long_header, "headers are too large"),
         (tar_with_a_damaged_header, "damaged"),
-        (lambda: tarred({"a": b"1"})[:-4], "cut short"),
-        (lambda: gzip.compress(b"no tar file" * 100), "no archive"),
+        (lambda: tarred({"a": b"1"})[:-4], "truncated"),
+        (lambda: gzip.compress(b"no tar file" * 100), "not an archive"),
     ],
 )
 def test_a_bad_archive_is_refused_before_anything_is_written(tmp_path, make, said):

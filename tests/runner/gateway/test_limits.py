@@ -110,7 +110,7 @@ def test_an_agent_that_fails_for_want_of_a_price_earns_no_zero(project):
 
 def test_a_limit_that_nothing_was_counted_for_is_warned_of(project):
     result = project.cli("run", project.task(), *project.local("submit(1)"), "--max-tokens", 9)
-    assert "its limit never bound: with --model" in result.err
+    assert "its limit could not be enforced: with --model" in result.err
 
 
 def test_a_sweep_pauses_at_its_cap_and_continues_under_a_larger_one(project):

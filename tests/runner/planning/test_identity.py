@@ -111,7 +111,7 @@ def test_an_edited_prompt_runs_again_and_is_refused_by_a_resume(project):
     assert project.rows(*run)[0]["mean"] == 2
     project.cli(*run, "-n", 7, "--concurrent", 1, code=1, FAIL="1")
     prompt.write_text("3")
-    assert "prompt.md is not as it was" in project.cli("resume", code=2).err
+    assert "prompt.md has changed since" in project.cli("resume", code=2).err
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_paths_start_from_the_current_folder_and_an_unnamed_job_has_its_file_s_n
         ('"1"', "1", "line 11: agents[1].env.SEED: Harbor refuses it: Input should be a valid str"),
         ("path: set", "name: x\n    version: 2.0", "version: Harbor refuses it: Input should be"),
         ("path: set", "path: sets", "line 13: datasets[0]: there is no folder sets; as in Harbor"),
-        ("path: set", "path: set/a1", "set/a1 is a task, and no folder of them"),
+        ("path: set", "path: set/a1", "set/a1 is a task, not a folder of tasks"),
         ("exclude_task_names: [b*]", "task_names: [z]", "No tasks matched the filter(s) ['z']"),
         ("[b*]", "['*']", "the filters leave none"),
         ("path: set", "name: org/set", "$SCORELEDGER_REGISTRY is set"),

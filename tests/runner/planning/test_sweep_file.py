@@ -27,7 +27,11 @@ command = "true"
         ("= 2", '= "two"', "line 4: attempts: expected a whole number, got text"),
         ("= 2", "= 0", "line 4: attempts: expected a whole number >= 1"),
         ("max_retries", "max_retry", "line 7: retry.max_retry: unknown key"),
-        ("max_retries = 1", 'causes = ["timeout"]', "line 7: retry.causes: 'timeout' is no fault"),
+        (
+            "max_retries = 1",
+            'causes = ["timeout"]',
+            "line 7: retry.causes: 'timeout' is not an infra",
+        ),
         ('"true"', "true", "line 10: agents[0].command: expected text, got true or false"),
         ('"numbers"', '"numbrs"', "line 3: tasks[0]: no task 'numbrs': did you mean 'numbers'?"),
         ("attempts = 2", 'budgets = ["soon"]', "line 4: budgets[0]: 'soon' is not a time budget"),

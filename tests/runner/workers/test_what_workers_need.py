@@ -35,7 +35,7 @@ def test_a_worker_refuses_an_agent_whose_data_file_differs(project):
     record = describe_agent({"command": "cat weights.bin"}, "agent", folder).record
     assert launcher_on_worker(record, folder / "scratch").folder == folder
     project.write("weights.bin", "2")
-    with pytest.raises(InputError, match=r"weights\.bin, which does not travel"):
+    with pytest.raises(InputError, match=r"weights\.bin, which is not on the log"):
         launcher_on_worker(record, folder / "scratch")
 
 

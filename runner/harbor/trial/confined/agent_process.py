@@ -155,7 +155,7 @@ class _AgentProcess:
 
 
 def _in_this_context(installer: Installer) -> Callable[[bool], Awaitable[None]]:
-    """Which holds the variables that Harbor gives an agent's commands."""
+    """Runs in the context that holds the variables which Harbor gives an agent's commands."""
     context = contextvars.copy_context()
     return lambda with_python: asyncio.create_task(installer(with_python), context=context)
 

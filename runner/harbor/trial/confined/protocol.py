@@ -32,7 +32,7 @@ class Result(msgspec.Struct, frozen=True):
 
 
 class Load(Message, frozen=True):
-    """Its value is a `Kind`."""
+    """The reply's value is a `Kind`."""
 
     record: AgentRecord
     version: str | None
@@ -46,7 +46,7 @@ class Kind(msgspec.Struct, frozen=True):
 
 
 class Create(Message, frozen=True):
-    """Its value is an `Instance`."""
+    """The reply's value is an `Instance`."""
 
     mcp_servers: list[dict[str, Any]]
     skills_dir: str | None
@@ -87,7 +87,7 @@ class RunInstaller(Message, frozen=True):
 
 
 class FindRecords(Message, frozen=True):
-    """Its value says whether the sandbox has any."""
+    """The reply's value says whether the sandbox has any session records."""
 
 
 class Exec(Message, frozen=True):
@@ -120,7 +120,7 @@ class Install(Message, frozen=True):
 
 
 class AroundCall(Message, frozen=True):
-    """terminus-2 is about to call its model with this, or with None has just done so."""
+    """terminus-2 is about to call its model with this state. None means it has just done so."""
 
     conversation: TerminusState | None
 
@@ -138,7 +138,7 @@ def packed(folder: Path) -> bytes:
 
 
 def unpack_into(folder: Path, archive: bytes) -> None:
-    """It makes no links."""
+    """Creates no links."""
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "tar").write_bytes(archive)
         transfer.unpack(Path(scratch, "tar"), Path(scratch, "files"), links=False)

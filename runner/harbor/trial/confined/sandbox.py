@@ -23,7 +23,7 @@ _VARIABLES = {
 
 
 class AgentSandbox:
-    """It ends with this process. `channel` is a socket to the process in it."""
+    """The agent's own sandbox, which ends with this process. `channel` is a socket into it."""
 
     async def start(self) -> None:
         python = bubblewrap.own_python()
@@ -53,7 +53,7 @@ class AgentSandbox:
 
 
 def _our_code() -> Iterator[str]:
-    """Part by part, since a checkout links them. The built-in tasks are left out."""
+    """Lists our code part by part, since a checkout links the parts. Omits the built-in tasks."""
     for part in bubblewrap.OWN_PACKAGE.iterdir():
         if part.name != "tasks":
             inside = f"{_OUR_CODE}/scoreledger/{part.name}"

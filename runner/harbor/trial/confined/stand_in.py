@@ -31,7 +31,8 @@ _ANSWER_SEC = 120.0
 
 
 class AgentConnection:
-    """To the agent's process. That may use the task's sandbox only while it is asked something."""
+    """The connection to the agent's process, which may use the task's sandbox only during a
+    request."""
 
     def __init__(self, open_gateway: Callable[[Upstream], Awaitable[Access]]) -> None:
         self.around_installer: AroundInstaller | None = None  # during the set-up
@@ -138,7 +139,7 @@ class StandInAgent(BaseAgent):
 
     @classmethod
     def for_connection(cls, connection: AgentConnection) -> str:
-        """Gives its import path. A trial's process has one agent."""
+        """Returns its import path. A trial's process has one agent."""
         cls.connection, kind = connection, connection.kind
         cls.capabilities = AgentCapabilities.model_validate(kind.capabilities)
         cls.DEFAULT_SETUP_TIMEOUT_SEC = kind.setup_timeout_sec
@@ -146,7 +147,7 @@ class StandInAgent(BaseAgent):
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
         super().__init__(*arguments, **named)
-        self.conversation: TerminusState | None = None  # to go on from
+        self.conversation: TerminusState | None = None  # to continue from
         self._version: str | None = None
         self._web_tools_disabled = False
 
@@ -200,7 +201,7 @@ class StandInAgent(BaseAgent):
         await self._act("load", instruction, environment)
 
     async def _act(self, method: c.Method, instruction: str, environment: BaseEnvironment) -> None:
-        """Its logs are copied both ways, since it could leave links in a folder that is shared."""
+        """Copies the agent's logs both ways, since it could leave links in a shared folder."""
         self.logs_dir.mkdir(parents=True, exist_ok=True)
         request = c.Act(
             method=method,
@@ -243,7 +244,7 @@ class _Terminus:
 
 
 class _Records:
-    """A replay has no use for the agent's own count. A resume has to know that there are any."""
+    """A replay ignores the agent's own count. A resume only needs to know that records exist."""
 
     def __init__(self, agent: StandInAgent, environment: BaseEnvironment, folder: str) -> None:
         self.folder = folder

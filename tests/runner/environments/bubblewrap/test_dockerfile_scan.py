@@ -42,9 +42,9 @@ def test_only_other_images_are_pulled_and_renamed(dockerfile, images):
     ("dockerfile", "message"),
     [
         ("RUN true", "FROM line"),
-        ("FROM $UNSET", "no image's name"),
-        ("FROM a\nCOPY --from=--help a b", "no image's name"),
-        ("FROM a@sha256:12", "no image's name"),
+        ("FROM $UNSET", "not an image name"),
+        ("FROM a\nCOPY --from=--help a b", "not an image name"),
+        ("FROM a@sha256:12", "not an image name"),
         ("FROM a\nRUN <<END\ntrue", "add the line END"),
     ],
 )
@@ -68,7 +68,7 @@ def test_docker_image_comes_before_the_dockerfile_as_in_harbor(tmp_path):
     (tmp_path / "Dockerfile").write_text("FROM a")
     plans = [plan_image(tmp_path, "b", BubblewrapOptions(), force_build=on) for on in (False, True)]
     assert [base_images(plan.dockerfile) for plan in plans] == [["b"], ["a"]]
-    with pytest.raises(InputError, match="no image's name"):
+    with pytest.raises(InputError, match="not an image name"):
         plan_image(tmp_path, "b\nRUN true", BubblewrapOptions(), force_build=False)
 
 

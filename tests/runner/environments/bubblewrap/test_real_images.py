@@ -179,7 +179,7 @@ async def test_here_documents_and_bind_mounts_are_built_or_the_version_is_named(
         ("FROM ubuntu:none", {}, "cannot pull ubuntu:none: check the name.*manifest unknown"),
         ("FROM 127.0.0.1:{port}/a", {}, "cannot pull 127.*your network.*connection refused"),
         ("FROM ubuntu:24.04", {"offline": True}, "add --allow-network"),
-        ("FROM ubuntu:24.04", {"base_images": {"ubuntu:24.04": "../a"}}, "is no digest"),
+        ("FROM ubuntu:24.04", {"base_images": {"ubuntu:24.04": "../a"}}, "is not a digest"),
         ("FROM ubuntu:24.04\nRUN echo no $((1+1)); exit 3", {}, "no 2\n(.|\n)*RUN echo.*status 3"),
     ],
     ids=range(5),

@@ -59,4 +59,4 @@ def test_a_limit_that_the_kernel_refuses_is_logged_as_not_held_unless_it_is_dema
     project.cli("run", task, *flags)
     assert held(project) == (None, 200)
     result = project.cli("run", task, *flags, "--env-arg=cpu_enforcement_policy=limit", code=None)
-    assert "a CPU limit is demanded" in result.err
+    assert "a CPU limit is required" in result.err

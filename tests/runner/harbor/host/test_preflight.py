@@ -95,7 +95,7 @@ def test_a_user_s_agent_is_known_by_its_code_which_comes_back_from_the_log(proje
     first = describe()
     module.write_text("# two")
     assert describe().digest != first.digest
-    with pytest.raises(InputError, match="not as it was"):
+    with pytest.raises(InputError, match="has changed since"):
         launcher_for_resume(first.record, tmp_path)
     module.unlink()
     (scratch := tmp_path / "scratch").mkdir()
@@ -204,9 +204,11 @@ def test_only_a_task_that_needs_its_real_image_needs_a_builder(project, monkeypa
     which = shutil.which
     monkeypatch.setattr(shutil, "which", lambda name: None if name == "buildah" else which(name))
     check_machine([plan(project, simple, {"name": "nop"})])
-    with pytest.raises(InputError, match=r"real image, for RUN apt-get \(line 3.*install buildah"):
+    with pytest.raises(
+        InputError, match=r"real image because of RUN apt-get \(line 3.*install buildah"
+    ):
         check_machine([plan(project, other, {"name": "nop"})])
-    with pytest.raises(InputError, match=r"real image, for image=real.*install buildah"):
+    with pytest.raises(InputError, match=r"real image because of image=real.*install buildah"):
         check_machine([plan(project, simple, {"name": "nop"}, environment={"image": "real"})])
 
 
@@ -252,5 +254,5 @@ def test_a_registry_id_gives_its_tasks(project, monkeypatch):
         os.environ, "SCORELEDGER_REGISTRY", str(project.write("registry.json", json.dumps([entry])))
     )
     assert Catalogue().resolve("mine@1.0") == [task]
-    with pytest.raises(InputError, match="registry did not give it"):
+    with pytest.raises(InputError, match="registry did not return it"):
         Catalogue().resolve("mine@2.0")
