@@ -67,11 +67,16 @@ class Mask:
 
     def read(self, descriptor: int, offset: int, size: int) -> bytes:
         """A piece of a file, masked also where a secret lies across one of its ends."""
+        return self.read_and_tell(descriptor, offset, size)[0]
+
+    def read_and_tell(self, descriptor: int, offset: int, size: int) -> tuple[bytes, bool]:
+        """Also whether anything in the piece was masked."""
         if size <= 0:
-            return b""
+            return b"", False
         before = min(offset, self._margin)
         window = os.pread(descriptor, before + size + self._margin, offset - before)
-        return self.over(window)[before : before + size]
+        piece = self.over(window)[before : before + size]
+        return piece, not window.startswith(piece, before)
 
     def over_json(self, value: Any) -> Any:
         encoded = msgspec.json.encode(value)

@@ -30,6 +30,8 @@ _MOST_LISTED = 5 * MAX_ENTRIES
 _KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 # A file changed this shortly before it was read may change again with the same timestamps.
 _TIMESTAMP_GRAIN_NS = 2 * 10**9
+# Enough for one snapshot, where timestamps have fractions and no write to the file takes long.
+_FINE_GRAIN_NS = 10**8
 _MANY_FILES, _MANY_BYTES = 2000, 2**26
 _WAIT_BEFORE_AND_WRITE = 1 | 2
 _MOVED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO, errno.EISDIR)
@@ -49,6 +51,13 @@ class Item(NamedTuple):
     @classmethod
     def of(cls, place: str, s: os.stat_result) -> "Item":
         return cls(place, s.st_mode, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns)
+
+    @property
+    def settles_at_ns(self) -> int:
+        """From then on it can be stored without a copy, since any change would show."""
+        is_fine = self.ctime_ns % 10**9 and self.size <= PIECE_BYTES
+        grain = min(_FINE_GRAIN_NS, _TIMESTAMP_GRAIN_NS) if is_fine else _TIMESTAMP_GRAIN_NS
+        return self.ctime_ns + grain
 
 
 @dataclass(frozen=True)
@@ -78,6 +87,7 @@ class FolderReader:
         self._mask = mask
         self._stored: dict[str, tuple[Item, Entry]] = {}
         self._settled = self._stored  # with those whose pieces may still be on their way
+        self._recent: set[str] = set()  # those of them that the next snapshot reads again
         self._listing = Listing(folder, {}, [])
         self._entries: dict[str, Entry] = {}
         self._copies: dict[str, Path] = {}
@@ -85,11 +95,11 @@ class FolderReader:
         self._masked: set[str] = set()
 
     def begin(self) -> None:
-        self._settled = self._stored
+        self._settled, self._recent = self._stored, set()
 
     def confirm(self) -> None:
         """All that was put is on disk."""
-        self._stored = self._settled
+        self._stored = {path: one for path, one in self._settled.items() if path not in self._recent}
 
     def listing(self) -> Listing:
         return list_folder(self._folder, self._max_bytes)
@@ -100,11 +110,14 @@ class FolderReader:
         earlier, self._settled = self._settled, {}
         if put:
             _let_settle(listing)
-        for path, item in listing.items.items():
+        # In about the order of a restore, which then reads each pack once.
+        for path, item in sorted(listing.items.items()):
             if (known := earlier.get(path)) and known[0] == item:
                 self._settled[path], self._entries[path] = known, known[1]
                 continue
-            is_settled = time.time_ns() - item.ctime_ns > _TIMESTAMP_GRAIN_NS
+            is_settled = (now := time.time_ns()) > item.settles_at_ns
+            if now - item.ctime_ns <= _TIMESTAMP_GRAIN_NS:
+                self._recent.add(path)
             try:
                 if stat.S_ISREG(item.mode) and not (is_settled and put):
                     self._copy(path, item)
@@ -156,8 +169,11 @@ class FolderReader:
     def _file(self, path: str, item: Item, descriptor: int, put: Put) -> Entry:
         pieces, size, mask = [], 0, self._mask.for_file(path)
         self._masked.discard(path)
-        while piece := mask.read(descriptor, size, min(PIECE_BYTES, item.size - size)):
-            if b"*" * 8 in piece and piece != os.pread(descriptor, len(piece), size):
+        while wanted := min(PIECE_BYTES, item.size - size):
+            piece, is_masked = mask.read_and_tell(descriptor, size, wanted)
+            if not piece:
+                break
+            if is_masked:
                 self._masked.add(path)
             pieces.append(put(piece))
             size += len(piece)
@@ -259,10 +275,10 @@ def _opened_folder(folder: Path, place: str) -> Iterator[int]:
 
 def _let_settle(listing: Listing) -> None:
     """Where much is new, as after a download, waiting spares copying it, in a pause too."""
-    since = time.time_ns() - _TIMESTAMP_GRAIN_NS
-    new = [item for item in listing.items.values() if item.ctime_ns > since]
+    now = time.time_ns()
+    new = [item for item in listing.items.values() if item.settles_at_ns > now]
     if len(new) > _MANY_FILES or sum(item.size for item in new) > _MANY_BYTES:
-        time.sleep(min(max(item.ctime_ns for item in new) - since, _TIMESTAMP_GRAIN_NS) / 1e9)
+        time.sleep(min(max(item.settles_at_ns for item in new) - now, _TIMESTAMP_GRAIN_NS) / 1e9)
 
 
 def _start_writeback(descriptor: int) -> None:

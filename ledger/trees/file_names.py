@@ -46,9 +46,9 @@ def real_name(name: str) -> str:
 
 def create_or_alias(folder: Path, name: str, make: Callable[[Path], object]) -> Path | None:
     """Gives where it was made, or None if the path is too long. `make` must replace nothing."""
-    for path in (folder / name, folder / alias_of(name)):
+    for spelling in (str, alias_of):
         try:
-            make(path)
+            make(path := folder / spelling(name))
             return path
         except OSError as error:
             if error.errno not in (*_REFUSALS, errno.ENAMETOOLONG):
