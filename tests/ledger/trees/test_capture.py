@@ -121,3 +121,15 @@ def test_a_restore_never_writes_outside_its_folder(tmp_path, entries):
     with pytest.raises(VerificationError, match="not safe to write"):
         blobs.restore(write_manifest(entries, blobs.put), tmp_path / "out")
     assert os.listdir(tmp_path) == []
+
+
+def test_a_file_that_was_new_is_not_copied_aside_but_is_read_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(capture, "_FINE_GRAIN_NS", -(10**9))
+    monkeypatch.setattr(capture, "_TIMESTAMP_GRAIN_NS", 10**12)
+    build(folder := tmp_path / "in", {b"file": (b"content", 0o644)})
+    if not (folder / "file").stat().st_ctime_ns % 10**9:
+        pytest.skip("this file system's timestamps have no fractions")
+    Blobs().capture(folder, reader := reader_of(folder))
+    (blobs := Blobs()).capture(folder, reader)
+    assert b"content" in blobs.stored.values()
+    assert not (tmp_path / "spool").exists()
