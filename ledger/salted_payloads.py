@@ -83,8 +83,8 @@ class PayloadReader:
         return (await self.source.fetch(ref, most_bytes)).content
 
 
-async def read_ahead[T](
-    refs: Iterable[str], get: Callable[[str], Awaitable[T]], at_once: int = _READS_IN_FLIGHT
+async def read_ahead[R, T](
+    refs: Iterable[R], get: Callable[[R], Awaitable[T]], at_once: int = _READS_IN_FLIGHT
 ) -> AsyncGenerator[T]:
     """Reads many blobs in order, without waiting for each before asking for the next."""
     reads = (asyncio.ensure_future(get(ref)) for ref in refs)

@@ -99,7 +99,9 @@ class FolderReader:
 
     def confirm(self) -> None:
         """All that was put is on disk."""
-        self._stored = {path: one for path, one in self._settled.items() if path not in self._recent}
+        self._stored = {
+            path: one for path, one in self._settled.items() if path not in self._recent
+        }
 
     def listing(self) -> Listing:
         return list_folder(self._folder, self._max_bytes)
