@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Collection
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from scoreledger.ledger.fold.episodes import Status
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.sweep_membership import SweepGroup, sweep_groups
 from scoreledger.ledger.fold.sweeps import Standing, Sweep
-from scoreledger.projections.database import Database
 from scoreledger.projections.query_result import Rows
+
+if TYPE_CHECKING:
+    from scoreledger.projections.database import Database
 
 COUNTS: tuple[Status, ...] = ("finished", "running", "interrupted", "planned", "cancelled")
 
@@ -63,7 +66,7 @@ def _current_plans(state: LabState, group: SweepGroup) -> list[str]:
     return [id_ for id_ in group.sweeps if id_ in kept]
 
 
-def episode_status(database: Database, only: Collection[str] | None) -> Rows:
+def episode_status(database: "Database", only: Collection[str] | None) -> Rows:
     rows = database.rows("FROM episodes")
     chosen = (row for row in rows.records() if only is None or row["episode_id"] in only)
     return Rows.of(rows.columns, chosen)

@@ -42,7 +42,11 @@ def names_an_episode(state: LabState, text: str) -> bool:
 
 def _episodes_named(state: LabState, text: str) -> list[str]:
     """An id as commands print it comes first, which spares loading every plan."""
-    by_id = [id_ for id_ in state.specs if _starts(id_, text)]
+    by_id = (
+        [text]
+        if text.isascii() and text in state.specs
+        else [id_ for id_ in state.specs if _starts(id_, text)]
+    )
     if by_id and len(text) >= SHORT_ID_CHARS:
         return by_id
     return [

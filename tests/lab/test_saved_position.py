@@ -40,8 +40,12 @@ def test_the_judge_and_readers_continue_from_it_as_from_a_whole_replay(lab, proj
     events = Lab(lab.root).events()
     assert Lab(lab.root).events(first) == [one for one in events if one.chain.endswith(first)]
 
+    sweeps = project.rows("status")
+
     save(lab)
     assert project.cli("checkpoint").out == published
+    distrust(lab)
+    assert project.rows("status") == sweeps
 
 
 def test_it_is_not_used_once_the_log_has_changed_or_the_lab_is_not_trusted(lab, project):

@@ -42,10 +42,9 @@ from scoreledger.errors import InputError
 from scoreledger.files import user_path
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import lab_at, shared_lab
-from scoreledger.lab.reader import Source, replay_chains
+from scoreledger.lab.reader import Source, replay_episode
 from scoreledger.ledger.episode_spec import Pacing, RetryPolicy
-from scoreledger.ledger.events import Event, episode_chain
-from scoreledger.ledger.fold.lookup import find_episode
+from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.sweep_membership import PYTHON_RUN
 from scoreledger.ledger.trees.manifest import Change
 from scoreledger.runner.budget import BudgetLike, as_budget, parse_cap
@@ -292,11 +291,10 @@ class Lab:
     def status(self, sweep: str | None = None, *, episodes: bool = False) -> "DataFrame":
         """A row for each sweep, or for each episode of one `sweep` or of all."""
         from scoreledger.api.report_frames import as_frame
-        from scoreledger.api.reports import status
+        from scoreledger.api.status import status
 
         check_name("sweep", sweep)
-        database = open_database(self._location, warn=warn_user)
-        return as_frame(status(database, sweep, episodes=episodes).rows)
+        return as_frame(status(self._location, sweep, episodes=episodes, warn=warn_user).rows)
 
     def report(
         self,
@@ -830,10 +828,7 @@ class Lab:
         if episode is None:
             reading = source.replay(lambda _, event, __: events.append(event))
         else:
-            async with source.replay() as whole:
-                chain = episode_chain(find_episode(whole.state, episode))
-            heads = {chain: whole.heads[chain]} if chain in whole.heads else {}
-            reading = replay_chains(source, whole.state, heads, events.append)
+            reading = replay_episode(source, episode, events.append)
         async with reading as replay:
             for event in events:
                 for ref in event.payloads.keys() & replay.state.redacted.keys():

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from scoreledger.errors import InputError
-from scoreledger.lab.reader import Source, replay_chains
+from scoreledger.lab.reader import Source, replay_episode
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.call_bodies import Patch, unpack_reply
 from scoreledger.ledger.fold.lookup import find_call, find_episode, short
@@ -19,17 +19,15 @@ class ModelCall:
 
 async def read_call(source: Source, episode: str, n: int, try_number: int | None) -> ModelCall:
     """By default, of the episode's last try."""
-    async with source.replay() as replay:
-        state, heads = replay.state, replay.heads
-    episode_id = find_episode(state, episode)
-    tries, chain = state.episodes[episode_id].tries, ev.episode_chain(episode_id)
-    number = len(tries) - 1 if try_number is None else try_number
-    if tries and not 0 <= number < len(tries):
-        raise InputError(f"episode {short(episode_id)} has tries 0 to {len(tries) - 1}")
-    find_call(state, episode_id, n, number)
-
     events: list[ev.Event] = []
-    async with replay_chains(source, state, {chain: heads[chain]}, events.append) as replay:
+    async with replay_episode(source, episode, events.append) as replay:
+        episode_id = find_episode(replay.state, episode)
+        tries = replay.state.episodes[episode_id].tries
+        number = len(tries) - 1 if try_number is None else try_number
+        if tries and not 0 <= number < len(tries):
+            raise InputError(f"episode {short(episode_id)} has tries 0 to {len(tries) - 1}")
+        find_call(replay.state, episode_id, n, number)
+
         end = tries[number + 1].start_index if number + 1 < len(tries) else len(events)
         of_try = events[tries[number].start_index : end]
         requests = {e.body.n: e.body for e in of_try if isinstance(e.body, ev.ModelRequest)}

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 from scoreledger.api.display_names import headline_titles, scale_name
 from scoreledger.api.open_tables import When, open_database, select
@@ -29,23 +28,6 @@ _BUILT_IN_KINDS = {
     "headline": headlines,
     "models": model_report,
 }
-
-
-@dataclass(frozen=True)
-class Status:
-    """A row for each sweep, or for each episode."""
-
-    rows: Rows
-    of: Literal["sweeps", "episodes"]
-
-
-def status(database: Database, sweep: str | None, *, episodes: bool) -> Status:
-    """Lists episodes if asked to, for one sweep, and for a bundle that holds a part of its lab."""
-    from scoreledger.projections.status import episode_status, sweep_status
-
-    if sweep is None and not episodes and database.state.held is None:
-        return Status(sweep_status(database.state, is_live=database.is_live), "sweeps")
-    return Status(episode_status(database, select(database, sweep).episodes), "episodes")
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,9 @@ from scoreledger.lab.pinned_keys import load_anchors, pin
 from scoreledger.lab.services import connect_to, is_live, store_in_use
 from scoreledger.lab.trusted_folders import is_trusted
 from scoreledger.ledger.checkpoints import Note
-from scoreledger.ledger.events import LAB_CHAIN, Event
+from scoreledger.ledger.events import LAB_CHAIN, Event, episode_chain
 from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.fold.lookup import find_episode
 from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import Head, Record
 from scoreledger.ledger.replay_state import Replay, ReplayState, Visit
@@ -166,17 +167,30 @@ async def replay_lab(
 
 
 @asynccontextmanager
+async def replay_episode(
+    source: Source, name: str, visit: Callable[[Event], None]
+) -> AsyncIterator[Replay]:
+    """Visits the events of the episode that a user means by `name`."""
+    async with source.replay() as whole:
+        chain = episode_chain(find_episode(whole.state, name))
+        heads = {chain: whole.heads[chain]} if chain in whole.heads else {}
+        async with replay_chains(source, whole.state, heads, visit, keys=whole.keys):
+            yield whole
+
+
+@asynccontextmanager
 async def replay_chains(
     source: Source,
     state: LabState,
     heads: Mapping[str, Head],
     visit: Callable[[Event], None],
     *,
+    keys: Sequence[PublicKey] = (),
     signatures: Signatures = "last",
 ) -> AsyncIterator[Replay]:
     """Reads a few chains again, each up to its head, without the rest of the log.
 
-    `state` and `heads` are from a replay of the whole log.
+    `state`, `heads` and any `keys` are from a replay of the whole log.
     What `visit` gathers can be trusted once the block is entered, and no sooner.
     """
     pending = dict(heads)
@@ -210,17 +224,18 @@ async def replay_chains(
             sources = BlobStore(connection), BlobStore(connection, names.HIDDEN)
         signers = LedgerVerifier(key)
         signers.may_withhold = state.held is not None
-        await read(signers, {LAB_CHAIN})
-        if not signers.keys:
+        if not keys:
+            await read(signers, {LAB_CHAIN})
+        if not (keys := keys or signers.keys):
             raise VerificationError("the log's beginning is lost: it names no key")
-        anchor.check_signature(signers.keys[-1])
-        verifier = ChainVerifier(signers.keys, signers.ledger, signatures)
+        anchor.check_signature(keys[-1])
+        verifier = ChainVerifier(keys, signers.ledger or anchor.checkpoint.ledger, signatures)
         await read(verifier, heads.keys())
         if pending:
             raise VerificationError(f"{min(pending)} was cut short or rewritten since it was read")
         yield Replay(
             state=state,
-            keys=signers.keys,
+            keys=keys,
             heads=heads,
             events=sum(head.length for head in heads.values()),
             last_time=signers.last_time,

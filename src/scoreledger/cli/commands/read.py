@@ -89,10 +89,9 @@ def status(
 
         show_workers(ask_cluster(lab), output)
         return
-    from scoreledger.api import reports as api
-    from scoreledger.api.open_tables import open_database
+    from scoreledger.api import status as api
 
-    found = api.status(open_database(lab, warn=warn), name, episodes=episodes)
+    found = api.status(lab, name, episodes=episodes, warn=warn)
     show_status(found, output)
     if found.of == "sweeps" and "://" in lab and is_for_people(output):
         from scoreledger.api.cluster import NoJudgeError, ask_cluster

@@ -11,7 +11,7 @@ from scoreledger.projections.query_result import Record, Rows
 
 if TYPE_CHECKING:  # each takes a while to import, and a command needs only one
     from scoreledger.api.cluster import Cluster
-    from scoreledger.api.reports import Status
+    from scoreledger.api.status import Status
 
 _MOST_WORKERS_UNDER_SWEEPS = 20
 
