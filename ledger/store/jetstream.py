@@ -39,8 +39,10 @@ class Message(msgspec.Struct, gc=False):
     data: bytes = b""
 
 
-class _StreamState(msgspec.Struct):
+class StreamState(msgspec.Struct):
     last_seq: int
+    messages: int = 0
+    subjects: dict[str, int] = {}  # those that were asked for
 
 
 class _Peer(msgspec.Struct):
@@ -59,7 +61,7 @@ class Reply(msgspec.Struct):
     error: _ApiError | None = None
     seq: int = 0
     message: Message | None = None
-    state: _StreamState | None = None
+    state: StreamState | None = None
     config: dict[str, Any] = {}
     cluster: _ReplicaGroup | None = None
 
@@ -96,6 +98,16 @@ async def call(
 async def _stream_info(connection: NatsConnection, stream: str) -> Reply:
     """Its leader's. While there is none, any replica answers, however far behind it is."""
     return await call(connection, f"STREAM.INFO.{stream}", from_leader=True)
+
+
+async def stream_state(
+    connection: NatsConnection, stream: str, subjects: str = ""
+) -> StreamState | None:
+    """With the subjects that match a filter, or None if the stream does not exist."""
+    reply = await call(connection, f"STREAM.INFO.{stream}", {"subjects_filter": subjects})
+    if reply.error and reply.error.err_code != _STREAM_NOT_FOUND:
+        raise refused(reply.error)
+    return reply.state
 
 
 async def command(connection: NatsConnection, api: str, request: object = None) -> None:
@@ -154,7 +166,7 @@ def _settings(stream: str) -> dict[str, Any]:
         "deny_delete": True,
         "deny_purge": True,
         "allow_rollup_hdrs": False,
-        "allow_direct": False,  # so that heads come from the leader
+        "allow_direct": stream == names.PACKS,  # so that heads come from the leader
     }
 
 
@@ -175,6 +187,8 @@ async def last_sequence(connection: NatsConnection, stream: str = names.EVENTS) 
 
 
 async def ensure_stream(connection: NatsConnection, stream: str) -> None:
+    if stream == names.PACKS and connection.is_shared:  # only a folder has packs
+        return
     if await last_sequence(connection, stream) is None:
         await _create_stream(connection, stream, _settings(stream))
 

@@ -6,7 +6,8 @@ from zlib import crc32
 EVENTS = "SCORELEDGER_EVENTS"
 BLOBS = "SCORELEDGER_BLOBS"
 HIDDEN = "SCORELEDGER_HIDDEN"
-BLOB_STREAMS = (BLOBS, HIDDEN)
+PACKS = "SCORELEDGER_PACKS"  # small blobs of BLOBS, many to a message, in a lab in a folder
+BLOB_STREAMS = (BLOBS, HIDDEN, PACKS)
 # These two only in a lab at a URL. Nothing in them is a result.
 NOTICES = "SCORELEDGER_NOTICES"
 QUEUE = "SCORELEDGER_QUEUE"
@@ -15,6 +16,7 @@ SUBJECTS = {
     EVENTS: "scoreledger.log",
     BLOBS: "scoreledger.blob",
     HIDDEN: "scoreledger.hidden",
+    PACKS: "scoreledger.pack",
     NOTICES: "scoreledger.notice",
     QUEUE: "scoreledger.queue",
 }
@@ -28,6 +30,8 @@ READ_LOG = (
     *(f"{JETSTREAM}.CONSUMER.{call}.{EVENTS}.*" for call in ("CREATE", "MSG.NEXT", "DELETE")),
     READ_BLOBS,
 )
+GET_PACK = f"{JETSTREAM}.DIRECT.GET.{PACKS}"
+READ_PACKS = (GET_PACK, *(f"{JETSTREAM}.STREAM.INFO.{stream}" for stream in (PACKS, BLOBS)))
 
 # Each request to the judge needs one of these, and each role has some. It is part of the subject.
 type Permission = Literal["ask", "work", "direct"]

@@ -160,13 +160,26 @@ class Workspace:
         draft = folder.with_name(f".{folder.name}.{secrets.token_hex(4)}")
         try:
             restored = await restore_tree(tree, self._session.blobs.get, draft)
-            await self._remove(folder)
+            await self._discard(folder)
             draft.rename(folder)
         finally:
             remove_folder(draft)
         # On the way into a sandbox, an alias turns back into its name.
         is_sent = folder == self.session or (self.is_copy and folder != self.task)
         return [*restored.unwritten, *(() if is_sent else restored.renamed)]
+
+    async def _discard(self, folder: Path) -> None:
+        """The agent does not wait for it: to delete many files can take longer than to write them.
+
+        What a crash leaves of it goes with the spool.
+        """
+        if folder.is_symlink() or not folder.is_dir():
+            await self._remove(folder)
+            return
+        self.spool.mkdir(exist_ok=True)
+        folder.chmod(0o700)  # only one that may be written can be moved
+        aside = folder.rename(self.spool / secrets.token_hex(4))
+        asyncio.get_running_loop().run_in_executor(None, remove_folder, aside)
 
     async def _remove(self, folder: Path) -> None:
         if folder.is_symlink() or folder.is_file():

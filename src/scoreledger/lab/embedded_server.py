@@ -37,10 +37,15 @@ _MAY_PUBLISH: dict[Role, list[str]] = {
     "judge": [">"],
     "runner": [
         *names.READ_LOG,
+        *names.READ_PACKS,
         f"{names.JUDGE}.>",
         *(f"{names.SUBJECTS[s]}.>" for s in names.BLOB_STREAMS),
     ],
-    "auditor": [*names.READ_LOG, f"{names.JETSTREAM}.STREAM.MSG.GET.{names.HIDDEN}"],
+    "auditor": [
+        *names.READ_LOG,
+        *names.READ_PACKS,
+        f"{names.JETSTREAM}.STREAM.MSG.GET.{names.HIDDEN}",
+    ],
 }
 
 

@@ -18,6 +18,7 @@ from scoreledger.errors import InputError, StoreError, VerificationError
 from scoreledger.files import fsync, remove_folder
 from scoreledger.lab.embedded_server import EmbeddedServer, put_next_log_in_place
 from scoreledger.lab.folder import LabFolder, TemporaryLab
+from scoreledger.lab.repack import PackPlan, packed_sizes
 from scoreledger.lab.services import connect_to, store_in_use
 from scoreledger.lab.space import END_MARK, Survey, log_bytes
 from scoreledger.lab.store_blocks import chunks_in, is_whole, remove_blobs, remove_draft_blocks
@@ -68,7 +69,11 @@ def check_blocks(lab: LabFolder, surveyed: Survey) -> None:
     """That the store's files are understood: they parse, and hold all that the server gave."""
     for stream, kept in surveyed.kept.items():
         found = {chunk.ref for chunk in chunks_in(lab, stream) if chunk.is_first}
-        if not (kept <= found and all(is_whole(one.read_bytes()) for one in lab.blocks(stream))):
+        blocks = lab.blocks(stream)
+        if stream == names.BLOBS:
+            found.update(ref for ref, _ in packed_sizes(lab))
+            blocks += lab.blocks(names.PACKS)
+        if not (kept <= found and all(is_whole(block.read_bytes()) for block in blocks)):
             raise StoreError(
                 f"the files in {lab.stream(stream)} are damaged, or laid out by an unknown "
                 "nats-server: copy the lab with `scoreledger import LAB --lab NEW`, and use that"
@@ -83,13 +88,32 @@ def remove_spare_blobs(lab: LabFolder, surveyed: Survey) -> None:
         check_blocks(lab, surveyed)
         for stream, kept in surveyed.kept.items():
             remove_blobs(lab, stream, kept)
+        plan = _remove_packs(lab, surveyed)
+    while plan.to_copy:
+        with store_in_use(lab):
+            asyncio.run(_copy_from_packs(lab, plan))
+        fault_injection.reached("gc.marked")
+        with store_alone(lab, surveyed):
+            plan = _remove_packs(lab, surveyed)
     with store_in_use(lab):
         asyncio.run(_check_kept(lab, surveyed))
+
+
+def _remove_packs(lab: LabFolder, surveyed: Survey) -> PackPlan:
+    plan = PackPlan(lab, surveyed.kept[names.BLOBS])
+    remove_blobs(lab, names.PACKS, plan.needed)
+    return plan
+
+
+async def _copy_from_packs(lab: LabFolder, plan: PackPlan) -> None:
+    async with connect_to(lab, "runner") as connection:
+        await plan.copy_some(connection)
 
 
 async def _mark_ends(lab: LabFolder, surveyed: Survey) -> None:
     """A stream's last message is never removed, so it must not be one that is to go."""
     async with connect_to(lab, "runner") as connection:
+        await PackPlan(lab, surveyed.kept[names.BLOBS]).mark_end(connection)
         for stream, kept in surveyed.kept.items():
             for last in deque(chunks_in(lab, stream), maxlen=1):
                 if last.ref not in kept and last.ref != END_MARK:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from scoreledger.errors import VerificationError
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
+from scoreledger.lab.repack import packed_sizes
 from scoreledger.lab.store_blocks import chunks_in
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.blob_references import HIDDEN_FIELDS, SNAPSHOT_FIELDS, BlobReferences
@@ -44,7 +45,7 @@ class Survey:
     replay: Replay  # whose blobs can no longer be read
     log_bytes: int  # from before the log was read, so any later event changes it
     drops: Drops
-    kept: dict[str, set[str]]  # refs, by stream
+    kept: dict[str, set[str]]  # refs, by stream; those of BLOBS may be in packs
     inline: Collection[str]  # the refs of redacted payloads that are to leave their records
     spared: Collection[str]  # the unfinished episodes for whose sake redacted payloads stay
     has_spare_blobs: bool
@@ -91,18 +92,20 @@ async def survey(
         redacted = await _find_redacted(lab, replay)
         for blob in redacted.spared_blobs:
             parts.setdefault(blob, "redacted, but still needed")
-        kept = {stream: {ref for of, ref in parts if of == stream} for stream in names.BLOB_STREAMS}
+        kept = {
+            stream: {ref for of, ref in parts if of == stream}
+            for stream in (names.BLOBS, names.HIDDEN)
+        }
         with suppress(VerificationError):  # damage is no reason to keep them
             named = {key: at for key, at in due_before.items() if key not in due}
             for blob in await _blobs_of(replay, named):
                 parts.setdefault(blob, _INTERMEDIATE)
 
     sizes = Counter[str]()
-    for stream in names.BLOB_STREAMS:
-        for chunk in chunks_in(lab, stream):
-            if chunk.ref != END_MARK:
-                unnamed = _REDACTED if chunk.ref in replay.state.redacted else _UNNAMED
-                sizes[parts.get((stream, chunk.ref), unnamed)] += chunk.size
+    for stream, ref, size in _stored_sizes(lab):
+        if ref != END_MARK:
+            unnamed = _REDACTED if ref in replay.state.redacted else _UNNAMED
+            sizes[parts.get((stream, ref), unnamed)] += size
     has_spare_blobs = any(sizes[part] for part in (_INTERMEDIATE, _REDACTED, _UNNAMED))
     sizes[_REDACTED] += redacted.inline.total()
     sizes["events"] = size_before - redacted.inline.total()
@@ -115,6 +118,12 @@ async def survey(
     return Survey(
         replay, size_before, drops, kept, redacted.inline, redacted.spared, has_spare_blobs, listed
     )
+
+
+def _stored_sizes(lab: LabFolder) -> Iterator[tuple[str, str, int]]:
+    for stream in (names.BLOBS, names.HIDDEN):
+        yield from ((stream, chunk.ref, chunk.size) for chunk in chunks_in(lab, stream))
+    yield from ((names.BLOBS, ref, size) for ref, size in packed_sizes(lab))
 
 
 async def _blobs_of(

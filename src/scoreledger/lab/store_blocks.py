@@ -33,7 +33,7 @@ class Chunk(NamedTuple):
     block: Path
     offset: int
     size: int
-    ref: str
+    ref: str  # or the name of a pack
     is_first: bool
 
 
@@ -54,7 +54,7 @@ def chunks_in(lab: LabFolder, stream: str) -> Iterator[Chunk]:
         with block.open("rb") as file:
             for offset, size, subject in _messages(file):
                 if subject.startswith(prefix):
-                    ref, _, number = subject.removeprefix(prefix).partition(".")
+                    ref, _, number = subject.removeprefix(prefix).rpartition(".")
                     yield Chunk(block, offset, size, ref, number == "0")
 
 
