@@ -61,7 +61,7 @@ def beside(baseline, seconds, cpu, megabytes):
 
 
 def snapshot(project, agent):
-    """Its seconds, and the bytes by which the store grew."""
+    """Returns the snapshot's seconds, and the bytes by which the store grew."""
 
     def stored():
         return sum(block.stat().st_size for block in project.lab.glob("store/**/msgs/*.blk"))

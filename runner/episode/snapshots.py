@@ -1,4 +1,21 @@
-"""Takes snapshots of a workspace: on a timer, on request and at the end."""
+"""Takes snapshots of a workspace: on a timer, on request and at the end.
+
+A snapshot stores only content that the lab does not have yet. It keeps modes, times, empty folders
+and symlinks, but not sockets or pipes. Until `gc`, a lab holds all that its snapshots ever held, so
+keep caches and virtual environments outside the work folder.
+
+A snapshot shows its folders at one moment, as a power cut would leave them. If files change while
+they are read, scoreledger briefly stops the agent with SIGSTOP, and the clock keeps running. If
+something else keeps writing, the snapshot gets the warning `snapshot_inconsistent`. Changes are
+noticed by timestamps, which a write through `mmap` can escape on tmpfs, on macOS, or in a container
+whose agent is not root.
+
+In a folder over the limits, subfolders and file types share the room evenly, smallest files first.
+Generated folders come last, whole or not at all: virtual environments, `node_modules`,
+`site-packages`, `__pycache__`, `.cache`, `.tox`, and any with a `CACHEDIR.TAG`. Unreadable files
+are left out too. Such a snapshot is **partial**, and the table `snapshots` names its 50 largest
+missing parts.
+"""
 
 import asyncio
 import secrets
@@ -139,7 +156,7 @@ class Snapshotter:
         )
 
     async def _with_totals(self, kept: Capture) -> Capture:
-        """Counts the files of a folder from an earlier epoch, of which only the tree is known."""
+        """Counts the files of a folder from an earlier epoch, for which only the tree is known."""
         if kept.files:
             return kept
         entries = await read_manifest(kept.tree, self._session.blobs.get)
@@ -147,7 +164,8 @@ class Snapshotter:
         return Capture(kept.tree, len(sizes), sum(sizes), kept.left_out)
 
     async def _capture(self) -> bool:
-        """Stores the folders, and notes what was left out. False if there was none to store."""
+        """Stores the folders, and notes what was left out. Returns False if there was none to
+        store."""
         try:
             copied = await self._read()
             names = self._folders_to_read(copied)

@@ -1,8 +1,9 @@
 """python -m tests.fuzz TARGET [libFuzzer flags]
 
 It needs `pip install atheris`. The corpus and the findings are kept in runs/fuzz/TARGET, or under
-$SCORELEDGER_FUZZ_DIR. It goes on after an exception, and keeps one input for each place that
-raised one. libFuzzer itself stops at a hang, or at too much memory.
+$SCORELEDGER_FUZZ_DIR. A finding is an exception that is not one of ours, or a changed input that
+still verifies. It continues after one, and keeps one input for each place that raised. libFuzzer
+itself stops at a hang, or at too much memory.
 """
 
 import os

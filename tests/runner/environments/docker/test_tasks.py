@@ -50,7 +50,7 @@ _GRPC_BASE = "python:3.13-slim-bookworm"
 @needs_tide
 def test_terminal_bench_s_own_verifier_finds_the_server_that_the_solution_left(project):
     if not docker("images", "--quiet", _GRPC_BASE):
-        pytest.skip(f"the engine lacks {_GRPC_BASE}: see docs/testing.md")
+        pytest.skip(f"the engine lacks {_GRPC_BASE}: see .ci/docker-engine")
     task = tide.CHECKOUT / "tasks/continual-learning/terminal-bench/kv-store-grpc"
     # From its Dockerfile, and not from the image that its makers have published
     flags = ("--env-arg", "force_build=true")
