@@ -27,6 +27,7 @@ CommitPoint = Literal[
 CallPoint = Literal["call.logged", "call.answered", "reply.received", "reply.logged"]
 ImportPoint = Literal["import.logged"]
 ReplayPoint = Literal["call.replayed"]
+RedactPoint = Literal["redact.masked", "redact.logged"]
 GcPoint = Literal[
     "gc.logged",
     "gc.marked",
@@ -41,7 +42,9 @@ GcPoint = Literal[
 HOLD_VARIABLE = "SCORELEDGER_TEST_HOLDS"
 
 
-def reached(point: CommitPoint | CallPoint | ImportPoint | ReplayPoint | GcPoint) -> None:
+def reached(
+    point: CommitPoint | CallPoint | ImportPoint | ReplayPoint | RedactPoint | GcPoint,
+) -> None:
     """If the test left a file named after this point, renames it and waits until that is gone."""
     if (holds := os.environ.get(HOLD_VARIABLE)) is None:
         return

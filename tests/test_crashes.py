@@ -1,47 +1,101 @@
-"""A seeded part of benchmarks/crashes.py, which kills every victim at every point."""
+"""A seeded part of benchmarks/crashes.py, and the proof that its power cuts drop something."""
 
+import os
 import random
+import subprocess
 
 import pytest
 
-from tests.support.crashes import POINTS, VICTIMS, Trial
-from tests.support.project import Project
+from scoreledger.files import replace_file
+from tests.support.crashes.descendants import descendants
+from tests.support.crashes.disk import Disk, NoDiskError, disk_in
+from tests.support.crashes.episodes import (
+    POINTS_IN_TURN,
+    LostEventsError,
+    Submitter,
+    steps_for,
+    turn_off_fsync,
+)
+from tests.support.crashes.trial import POWER, VICTIMS, trial_in
 
-_WHILE_SCORING = [point for point in POINTS if point.startswith(("submission.", "verdict."))]
-_IN_EVERY_STEP = [*_WHILE_SCORING, "usage.logged", "snapshot.stored", "snapshot.logged"]
 _rng = random.Random(1)
-_BLOWS = [
-    (point, victim, 2 if point in _IN_EVERY_STEP else 1)
-    for point, victim in [
-        ("submission.logged", "scorer"),
-        ("submission.scored", "scorer"),
-        *((point, _rng.choice(["runner", "runner", "judge", "server"])) for point in POINTS),
-    ]
-]
-# An episode takes a blow at an early point, and one at a late point.
-CASES = [_BLOWS[first::10] for first in range(10)]
+_SERVICES = ["runner", "runner", "judge", "server"]
 
 
 @pytest.fixture(scope="module")
-def undisturbed(tmp_path_factory):
-    result = Trial(Project(tmp_path_factory.mktemp("undisturbed"))).undisturbed()
-    scores = [submission["score"] for submission in result["submissions"]]
-    assert len(set(scores)) == 6
-    assert result["reward"] == max(scores) / 8
-    assert (result["used_n_total_tokens"], result["used_cost_usd"]) == (6000, 1.5)
-    return result
+def _may_mount(tmp_path_factory):
+    try:
+        with disk_in(tmp_path_factory.mktemp("disk")):
+            pass
+    except NoDiskError as error:
+        pytest.skip(str(error))
 
 
-@pytest.mark.parametrize("blows", CASES, ids=str)
-def test_a_kill_at_a_commit_point_changes_nothing(project, undisturbed, blows):
-    trial = Trial(project)
-    assert trial.killing_at(*blows) == undisturbed
-    assert trial.kills == [victim for _, victim, _ in blows]
+@pytest.mark.parametrize(
+    "blows",
+    [
+        [("submission.logged", "scorer"), ("submission.scored", "scorer")],
+        *([(point, _rng.choice(_SERVICES)) for point in points] for points in POINTS_IN_TURN),
+    ],
+    ids=lambda blows: blows[0][0],
+)
+def test_kills_at_commit_points_change_nothing(project, blows):
+    with trial_in(project) as trial:
+        trial.at_points(Submitter(project, 12, is_paced=False), blows)
+    assert [blow.kind for blow in trial.blows] == [victim for _, victim in blows]
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_kills_at_random_times_change_nothing(project, undisturbed, seed):
-    trial = Trial(project, pause_sec=0.5)
-    assert trial.killing_at_random(random.Random(seed), 4, 1.5) == undisturbed
-    assert trial.kills
-    assert set(trial.kills) <= set(VICTIMS)
+def test_kills_at_random_times_change_nothing(project):
+    with trial_in(project) as trial:
+        agent = Submitter(project, steps_for(len(VICTIMS)), is_paced=True)
+        trial.at_random(agent, VICTIMS, random.Random(0))
+    assert tuple(blow.kind for blow in trial.blows) == VICTIMS
+
+
+def test_only_processes_that_a_trial_started_are_its_victims(project):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd=project.root) as older:
+        with descendants() as started:
+            orphan = subprocess.check_output("sleep 60 >&- & echo $!", shell=True)
+            assert [process.pid for process in started.running()] == [int(orphan)]
+        assert not os.path.exists(f"/proc/{int(orphan)}")
+        assert older.poll() is None
+
+
+@pytest.mark.usefixtures("_may_mount")
+def test_a_power_cut_drops_the_data_and_the_names_that_were_not_synced(tmp_path):
+    with disk_in(tmp_path) as disk:
+        replace_file(disk.root / "renamed", b"lost", durable=False)
+        replace_file(disk.root / "synced", b"kept")
+        with (disk.root / "synced").open("ab") as file:
+            file.write(b", and lost")
+        (disk.root / "new").write_bytes(b"lost")
+        disk.cut_power()
+        disk.restore_power()
+        found = {path.name: path.read_bytes() for path in disk.root.iterdir() if path.is_file()}
+    assert found == {"renamed": b"", "synced": b"kept"}
+
+
+@pytest.mark.usefixtures("_may_mount")
+def test_a_disk_acts_on_no_file_system_but_its_own_image(tmp_path):
+    with disk_in(tmp_path) as disk:
+        other = Disk(tmp_path / "other")
+        other.root = disk.root
+        for act in (other.cut_power, other.fill, other.unmount):
+            with pytest.raises(NoDiskError, match="is not on"):
+                act()
+        replace_file(disk.root / "file", b"it still works")
+
+
+@pytest.mark.thorough
+@pytest.mark.usefixtures("_may_mount")
+def test_a_power_cut_loses_nothing(project):
+    with trial_in(project, has_disk=True) as trial:
+        trial.at_points(Submitter(project, 4, is_paced=False), [("snapshot.logged", POWER)])
+
+
+@pytest.mark.thorough
+@pytest.mark.usefixtures("_may_mount")
+def test_without_the_server_s_fsync_a_power_cut_loses_verdicts(project):
+    turn_off_fsync(project)
+    with trial_in(project, has_disk=True) as trial, pytest.raises(LostEventsError):
+        trial.at_points(Submitter(project, 4, is_paced=False), [("snapshot.logged", POWER)])

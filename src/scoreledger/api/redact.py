@@ -21,6 +21,7 @@ from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.masked_logs import files_holding, mask_file
 from scoreledger.lab.reader import read_lab, replay_lab
 from scoreledger.ledger import events as ev
+from scoreledger.ledger import fault_injection
 from scoreledger.ledger.fold.lookup import find_episode, short
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.lab_session import ask_judge
@@ -92,8 +93,10 @@ def redact(
     announce(result)
     if attribution:
         _log_redaction(lab, found, *attribution)
+        fault_injection.reached("redact.logged")
         remove_folder(lab.cache)
         _mask_local_copies(lab, copies_in_files, texts, warn)
+        fault_injection.reached("redact.masked")
     if attribution and found.payloads:
         warn(f"the lab's store keeps the redacted bytes: {_how_to_remove(lab)}")
     return result
