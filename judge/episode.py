@@ -47,10 +47,10 @@ class EpisodeHandler:
 
     def __init__(self, context: EpisodeContext, on_error: Callable[[BaseException], None]) -> None:
         self.context = context
-        self.submissions = SubmissionHandler(context)
         self.requests_in_progress = 0
         self._episode = context.episode
         self._background = BackgroundTasks(on_error)
+        self.submissions = SubmissionHandler(context, self._background)
         self._opening = asyncio.Lock()
         self._catching_up = asyncio.Lock()
         self._is_closed = False

@@ -1,25 +1,31 @@
-"""A submission's way through the judge: admit, log, score, log, reply."""
+"""A submission's way through the judge: admit, score while logging, log, reply."""
 
 import asyncio
+import time
 from contextlib import AsyncExitStack
 
 from scoreledger.judge import protocol as p
 from scoreledger.judge.episode_context import EpisodeContext, IndexedSubmission
+from scoreledger.judge.rpc_server import BackgroundTasks
 from scoreledger.judge.scoring.scorer import Scorer
 from scoreledger.ledger import events as ev
 from scoreledger.ledger import fault_injection
 from scoreledger.ledger.fold.tries import Refusal
 
+_QUICK_SEC = 0.01  # the longest that a submission waits to share its verdict's fsync
+
 
 class SubmissionHandler:
     """Of one episode. It keeps the episode's scorer warm between submissions."""
 
-    def __init__(self, context: EpisodeContext) -> None:
+    def __init__(self, context: EpisodeContext, background: BackgroundTasks) -> None:
         self._context = context
+        self._background = background
         self._episode = context.episode
         self._scorer: Scorer | None = None
         self._scorer_exit = AsyncExitStack()
         self._scorer_lock = asyncio.Lock()
+        self._scorer_was_quick = False
 
     async def submit(self, request: p.Submit) -> p.Scored | p.Refused | p.Stale:
         """A repeated request takes the same steps, and skips those that are done already."""
@@ -31,13 +37,22 @@ class SubmissionHandler:
             await context.flush()  # the reason may be an event that is only staged
             return submission
 
-        # 2. Log it, before the scorer sees it. Concurrent submissions share this append.
-        await context.flush(submission.chain_index)
+        # 2. Start to log it. After a quick verdict, give the next a moment to join the message.
+        start_logging = asyncio.get_running_loop().call_later(
+            _QUICK_SEC if self._scorer_was_quick else 0,
+            lambda: self._background.spawn(context.flush(submission.chain_index)),
+        )
 
-        # 3. Score it, after all earlier ones.
-        verdict = await self._score_through(submission)
+        # 3. Score it meanwhile, after all earlier ones.
+        try:
+            verdict = await self._score_through(submission)
+        except Exception:
+            await context.flush()  # it stays owed a verdict
+            raise
+        finally:
+            start_logging.cancel()
 
-        # 4. Log the verdict. The scorer is free for the next submission meanwhile.
+        # 4. Wait until both events are on disk. The scorer is free for the next meanwhile.
         await context.flush()
         fault_injection.reached("verdict.logged")
 
@@ -106,12 +121,16 @@ class SubmissionHandler:
     async def _score_oldest(self) -> None:
         context, scorer = self._context, await self._warm_scorer()
         oldest = context.index.submissions[next(iter(self._episode.current.unscored))]
-        fault_injection.reached("submission.logged")
+        if fault_injection.is_awaited("submission.logged"):
+            await context.flush(oldest.chain_index)
+            fault_injection.reached("submission.logged")
+        began = time.monotonic()
         try:
             score, valid, error, notes = await context.score(scorer, oldest)
         except BaseException:  # its answer may still come, and pass for the next submission's
             await self._close_scorer()
             raise
+        self._scorer_was_quick = time.monotonic() - began < _QUICK_SEC
         fault_injection.reached("submission.scored")
         payload = context.log.salted_json(notes)
         context.stage(ev.Verdict(oldest.n, score, valid, error, payload.ref), payload)
