@@ -6,6 +6,7 @@ TIDE_CHECKOUT=CLONE python -m benchmarks.speed VENV [PART...]
 import argparse
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from benchmarks.machine import describe_machine
@@ -16,8 +17,10 @@ from tests.support import tide
 PARTS = {
     "help": starting.show_help,
     "launch": starting.launch,
-    "episodes": starting.run_episodes,
-    "submissions": submitting.to_one_episode,
+    "one-episode": partial(starting.run_episodes, concurrent=1),
+    "episodes": partial(starting.run_episodes, concurrent=4),
+    "submissions": partial(submitting.to_one_episode, clients=1, at_least=1.5),
+    "clients": partial(submitting.to_one_episode, clients=8, at_least=2.0),
     "many": submitting.to_many_episodes,
     "reading": reading.read,
 }

@@ -11,23 +11,20 @@ from scoreledger.ledger.store import names
 from scoreledger.ledger.store.jetstream import ensure_stream
 from scoreledger.ledger.store.log import append
 
-_EVENT = bytes(800)
+_MESSAGE = bytes(1600)  # a submission with its verdict
 _ENVELOPE = bytes(400)
 
 
-def synced_appends_per_second(place, chains, count):
-    """Of a server with a lab's settings, with one append in flight for each chain."""
-
-    async def fill(connection):
-        chain, last = f"episode.{secrets.token_hex(16)}", 0
-        for _ in range(count // chains):
-            last = await append(connection, chain, _EVENT, last)
+def synced_appends_per_second(place, count):
+    """One after another, to a server with a lab's settings."""
 
     async def measure():
+        chain, last = f"episode.{secrets.token_hex(16)}", 0
         async with server.connect("judge") as connection:
             await ensure_stream(connection, names.EVENTS)
             began = time.perf_counter()
-            await asyncio.gather(*(fill(connection) for _ in range(chains)))
+            for _ in range(count):
+                last = await append(connection, chain, _MESSAGE, last)
             return count / (time.perf_counter() - began)
 
     (folder := LabFolder(place)).create()

@@ -28,6 +28,7 @@ class Row(NamedTuple):
     unit: str
     at_most: float | None = None
     at_least: float | None = None
+    megabytes: float | None = None  # our peak
 
     def __str__(self):
         ratio, target = self.ours / self.theirs, ""
@@ -36,7 +37,8 @@ class Row(NamedTuple):
         elif self.at_least:
             target = f"at least {self.at_least}: {'met' if ratio >= self.at_least else 'MISSED'}"
         ours, theirs = map(self._with_unit, (self.ours, self.theirs))
-        return f"| {self.work} | {ours} | {theirs} | {ratio:.2f} | {target} |"
+        work = self.work if self.megabytes is None else f"{self.work} ({self.megabytes:,.0f} MB)"
+        return f"| {work} | {ours} | {theirs} | {ratio:.2f} | {target} |"
 
     def _with_unit(self, value):
         return f"{value:,.0f} {self.unit}" if value >= 100 else f"{value:.3g} {self.unit}"

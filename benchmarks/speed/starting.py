@@ -5,9 +5,9 @@ import shlex
 import subprocess
 import sys
 import time
-from functools import partial
 
 from benchmarks.machine import measured
+from benchmarks.speed.memory import peak_megabytes
 from benchmarks.speed.rows import SCORELEDGER, Row, in_turns
 from benchmarks.speed.submitting import SOLUTION
 from tests.support import tide
@@ -17,14 +17,19 @@ _SUBMIT = f"curl -sf --noproxy '*' -d {shlex.quote(SOLUTION.decode())} \"$JUDGE_
 _labs = itertools.count()
 
 
-def run(tool, folder, *flags):
-    """On a new lab. Gives the seconds until the first verdict, and until the command's end."""
+def _command(tool, folder):
+    """On a new lab. Gives the file that the agents' verdicts go to, too."""
     lab = folder / f"lab{next(_labs)}"
     verdicts = lab.with_suffix(".verdicts")
-    agent = f"{_SUBMIT} >> {shlex.quote(str(verdicts))}"
-    command = [tool, "run", tide.task_folder("circle-packing"), "--local", "--command", agent]
+    agent = ("--local", "--command", f"{_SUBMIT} >> {shlex.quote(str(verdicts))}")
+    return [tool, "run", tide.task_folder("circle-packing"), *agent, "--lab", lab], verdicts
+
+
+def run(tool, folder, *flags):
+    """Gives the seconds until the first verdict, and until the command's end."""
+    command, verdicts = _command(tool, folder)
     began = time.time()
-    seconds = measured(*command, "--lab", lab, *flags, stderr=subprocess.DEVNULL).seconds
+    seconds = measured(*command, *flags, stderr=subprocess.DEVNULL).seconds
     assert verdicts.read_text().count('"score"') == (EPISODES if flags else 1)
     return verdicts.stat().st_mtime - began, seconds
 
@@ -61,22 +66,18 @@ def launch(peer, folder):
     yield Row("Launch to the command's end, new lab", *ended, "s")
 
 
-def run_episodes(peer, folder):
-    def per_episode(tool, concurrent):
-        seconds = run(tool, folder, "--attempts", EPISODES, "--concurrent", concurrent)[1]
-        return seconds * 1000 / EPISODES
-
-    def agent_alone(concurrent):
-        agents = f"seq {EPISODES} | xargs -P {concurrent} -n 1 sh -c 'curl -s file:///dev/null'"
-        return measured("sh", "-c", agents).seconds * 1000 / EPISODES
-
-    for concurrent in (1, 4):
-        ours, theirs, floor = in_turns(
-            3,
-            partial(per_episode, SCORELEDGER, concurrent),
-            partial(per_episode, peer.command, concurrent),
-            partial(agent_alone, concurrent),
-        )
-        work = f"A local episode, over {EPISODES}, {concurrent} at a time"
-        yield Row(work, ours, theirs, "ms", at_most=0.5)
-        yield Row("Floor: the agent's own process", floor, theirs, "ms")
+def run_episodes(peer, folder, concurrent):
+    flags = ("--attempts", EPISODES, "--concurrent", concurrent)
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    megabytes = peak_megabytes([*_command(SCORELEDGER, folder)[0], *flags], **quiet)
+    agents = f"seq {EPISODES} | xargs -P {concurrent} -n 1 sh -c 'curl -s file:///dev/null'"
+    seconds = in_turns(
+        3,
+        lambda: run(SCORELEDGER, folder, *flags)[1],
+        lambda: run(peer.command, folder, *flags)[1],
+        lambda: measured("sh", "-c", agents).seconds,
+    )
+    ours, theirs, floor = (one * 1000 / EPISODES for one in seconds)
+    work = f"A local episode, over {EPISODES}, {concurrent} at a time"
+    yield Row(work, ours, theirs, "ms", at_most=0.5, megabytes=megabytes)
+    yield Row("Floor: the agent's own process", floor, theirs, "ms")
