@@ -4,19 +4,19 @@ import asyncio
 import logging
 import secrets
 import socket
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import cast
+from urllib.parse import unquote
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 _BACKLOG = 1024
 # An agent's malformed request or dropped connection is no news for the user's terminal.
 _QUIET = logging.Logger("scoreledger.agent_server", logging.CRITICAL)
 
-type Route = tuple[str, str, Handler]  # a method, and a path below the token
+type Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+type Routes = Mapping[tuple[str, str], Handler]  # by method, and by path below the token
 type Service = Callable[[web.BaseRequest, str], Awaitable[web.StreamResponse]]  # with that path
 
 
@@ -71,28 +71,17 @@ class AgentServer:
             return response
 
 
-def by_routes(routes: Iterable[Route]) -> Service:
-    router = web.UrlDispatcher()
-    for route in routes:
-        router.add_route(*route)
+def by_routes(routes: Routes) -> Service:
+    def route(request: web.BaseRequest, path: str) -> Awaitable[web.StreamResponse]:
+        path = f"/{unquote(path).strip('/')}"
+        if handler := routes.get((request.method, path)) or routes.get(("*", path)):
+            return handler(request)
+        if methods := [method for method, known in routes if known == path]:
+            raise HttpError(405, f"use {' or '.join(methods)} for {path}")
+        listed = ", ".join(f"{method} {known}" for method, known in routes if method != "*")
+        raise HttpError(404, f"unknown path: use {listed}")
 
-    def route_by_path(request: web.BaseRequest, path: str) -> Awaitable[web.StreamResponse]:
-        url = request.rel_url.with_path(f"/{path.strip('/')}", encoded=True)
-        return _route(router, request.clone(rel_url=url))
-
-    return route_by_path
-
-
-async def _route(router: web.UrlDispatcher, request: web.BaseRequest) -> web.StreamResponse:
-    match = await router.resolve(request := cast(web.Request, request))
-    if isinstance(refusal := match.http_exception, web.HTTPMethodNotAllowed):
-        methods = " or ".join(sorted(refusal.allowed_methods, reverse=True))
-        raise HttpError(405, f"use {methods} for {request.path}")
-    if refusal is not None:
-        routes = (route for route in router.routes() if route.method != "*")
-        known = ", ".join(f"{route.method} {route.url_for()}" for route in routes)
-        raise HttpError(404, f"unknown path: use {known}")
-    return await match.handler(request)
+    return route
 
 
 def json_response(content: object, status: int = 200) -> web.Response:

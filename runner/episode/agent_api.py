@@ -10,7 +10,6 @@ from typing import Annotated
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from scoreledger.errors import ScoreledgerError
 from scoreledger.judge import protocol as p
@@ -18,7 +17,7 @@ from scoreledger.ledger import fault_injection
 from scoreledger.ledger.events import Usage
 from scoreledger.ledger.salted_payloads import MAX_INLINE_BYTES, Blob
 from scoreledger.ledger.secret_masking import Mask
-from scoreledger.runner.agent_server import HttpError, Route, json_response, read_body
+from scoreledger.runner.agent_server import Handler, HttpError, Routes, json_response, read_body
 from scoreledger.runner.episode.catch_up import CatchUp, RepeatedSubmissions
 from scoreledger.runner.episode.posted_events import LiveTrace
 from scoreledger.runner.episode.snapshots import Snapshotter
@@ -67,8 +66,8 @@ class AgentApi:
         self._in_flight = 0
         self._idle = asyncio.Event()
 
-    def routes(self) -> list[Route]:
-        routes: list[Route] = [
+    def routes(self) -> Routes:
+        routes: list[tuple[str, str, Handler]] = [
             ("POST", "/submit", self._submit),
             ("GET", "/status", self._status),
             ("GET", "/submissions", self._submissions),
@@ -81,7 +80,7 @@ class AgentApi:
             ("GET", "/health", self._health),
             ("*", "/final", _refuse_final_grade),  # tide-eval's judge has this route
         ]
-        return [(method, path, partial(self._answer, handler)) for method, path, handler in routes]
+        return {(method, path): partial(self._answer, handler) for method, path, handler in routes}
 
     async def drained(self) -> None:
         """Waits for the requests in flight: what an agent sent before it ended still counts."""
@@ -89,7 +88,7 @@ class AgentApi:
             self._idle.clear()
             await self._idle.wait()
 
-    async def _answer(self, handler: Handler, request: web.Request) -> web.StreamResponse:
+    async def _answer(self, handler: Handler, request: web.BaseRequest) -> web.StreamResponse:
         self._in_flight += 1
         try:
             return await handler(request)
@@ -100,7 +99,7 @@ class AgentApi:
             self._in_flight -= 1
             self._idle.set()
 
-    async def _submit(self, request: web.Request) -> web.Response:
+    async def _submit(self, request: web.BaseRequest) -> web.Response:
         rules = self._epoch.spec.rules
         if rules is None or not rules.feedback:
             raise HttpError(403, _REFUSALS["no_feedback"])
@@ -143,7 +142,7 @@ class AgentApi:
             await self._session.blobs.put(blob)
         return p.Stored(blob.ref)
 
-    async def _status(self, _: web.Request) -> web.Response:
+    async def _status(self, _: web.BaseRequest) -> web.Response:
         now = await self._epoch.refresh()
         used, remaining, best = now.submissions, now.remaining, now.best
         if repeated := self._repeated:
@@ -155,7 +154,7 @@ class AgentApi:
             remaining = limit and limit - used
         return json_response({"used": used, "remaining": remaining, "best": best})
 
-    async def _submissions(self, _: web.Request) -> web.Response:
+    async def _submissions(self, _: web.BaseRequest) -> web.Response:
         verdicts: list[p.Scored] = []
         while True:
             reply = await self._epoch.ask(partial(p.ListVerdicts, start=len(verdicts)))
@@ -167,7 +166,7 @@ class AgentApi:
         shown = ("n", "t", "score", "reason", "best")
         return json_response([{name: getattr(one, name) for name in shown} for one in verdicts])
 
-    async def _best(self, _: web.Request) -> web.Response:
+    async def _best(self, _: web.BaseRequest) -> web.Response:
         best = await self._epoch.ask(p.GetBest)
         assert isinstance(best, p.Best)
         if (repeated := self._repeated) and (repeated.best or repeated.best_score is None):
@@ -180,7 +179,7 @@ class AgentApi:
         headers = {"Submission-N": str(best.scored.n), "Submission-Score": str(best.scored.score)}
         return web.Response(body=content, content_type="application/octet-stream", headers=headers)
 
-    async def _snapshot(self, _: web.Request) -> web.Response:
+    async def _snapshot(self, _: web.BaseRequest) -> web.Response:
         trees = await self._snapshots.take()
         taken: dict[str, object] = {"n": None, "files": 0, "size": 0, "digest": None}
         if trees:
@@ -189,7 +188,7 @@ class AgentApi:
             taken = {"n": n, "files": trees.files, "size": trees.size, "digest": digest}
         return json_response(taken | {"warning": self._snapshots.problem})
 
-    async def _report_usage(self, request: web.Request) -> web.Response:
+    async def _report_usage(self, request: web.BaseRequest) -> web.Response:
         body = await read_body(request, _MAX_USAGE_BYTES)
         try:
             report = msgspec.json.decode(body, type=_UsageReport)
@@ -200,10 +199,10 @@ class AgentApi:
         await self._epoch.report_usage(_request_id(request), usage)
         return _usage_response(self._epoch.standing)
 
-    async def _usage(self, _: web.Request) -> web.Response:
+    async def _usage(self, _: web.BaseRequest) -> web.Response:
         return _usage_response(await self._epoch.refresh())
 
-    async def _add_events(self, request: web.Request) -> web.Response:
+    async def _add_events(self, request: web.BaseRequest) -> web.Response:
         try:
             body = await read_body(request, MAX_POST_BYTES)
             entries = read_events(await asyncio.to_thread(self._mask.for_records.over, body))
@@ -216,20 +215,20 @@ class AgentApi:
             raise HttpError(429, "the agent has ended")
         return json_response({"events": self._epoch.standing.trace_entries})
 
-    async def _events(self, _: web.Request) -> web.Response:
+    async def _events(self, _: web.BaseRequest) -> web.Response:
         entries = await self._trace.entries()
         return json_response([as_event(entry) for entry in entries if entry.file is None])
 
-    async def _health(self, _: web.Request) -> web.Response:
+    async def _health(self, _: web.BaseRequest) -> web.Response:
         await self._epoch.refresh()
         return json_response({"ok": True})
 
 
-async def _refuse_final_grade(_: web.Request) -> web.Response:
+async def _refuse_final_grade(_: web.BaseRequest) -> web.Response:
     raise HttpError(403, "the final grade is not for the agent")
 
 
-def _request_id(request: web.Request) -> str:
+def _request_id(request: web.BaseRequest) -> str:
     """The judge gives a request with the same id its effect once."""
     if not (key := request.headers.get("Idempotency-Key")):
         return secrets.token_hex(16)
