@@ -48,12 +48,12 @@ def _run_request(
 
     def work() -> None:
         os.close(channel)
-        os.environ.clear()
-        os.environb.update(env)
         command = list(map(os.fsdecode, words))
         if script is None or command[0] != script.__file__:
-            reaper.execute(command)
+            reaper.execute(command, env)
         else:
+            os.environ.clear()
+            os.environb.update(env)
             sys.argv[:] = command
             reaper.name_process(script.PROCESS_NAME)
             script.main(*command[1:])

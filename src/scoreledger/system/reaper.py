@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
@@ -33,13 +33,13 @@ def _prctl(option: int, value: int | bytes) -> None:
         import ctypes
 
         argument = ctypes.c_ulong(value) if isinstance(value, int) else value
-        ctypes.CDLL(None).prctl(option, argument, 0, 0, 0)
+        ctypes.pythonapi.prctl(option, argument, 0, 0, 0)  # the process's own symbols, with libc's
 
 
-def execute(command: Sequence[str]) -> None:
+def execute(command: Sequence[str], env: Mapping[bytes, bytes]) -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
-        os.execvp(command[0], list(command))
+        os.execvpe(command[0], list(command), env)
     except OSError as error:
         print(f"{command[0]}: {error.strerror}", file=sys.stderr, flush=True)
         os._exit(_COMMAND_NOT_FOUND)
@@ -154,7 +154,7 @@ def _main(lock: str, grace_sec: str, *command: str) -> int:
     def released() -> None:
         fcntl.flock(os.open(lock, os.O_RDWR), fcntl.LOCK_EX)
 
-    return supervise(lambda: execute(command), released, float(grace_sec))
+    return supervise(lambda: execute(command, os.environb), released, float(grace_sec))
 
 
 if __name__ == "__main__":
