@@ -1,15 +1,26 @@
-"""Admit, log, score, log, reply."""
+"""Admit, score while logging, log, reply."""
 
 import asyncio
 
 import pytest
 
-from scoreledger.judge import episode
+from scoreledger.errors import StoreError
+from scoreledger.judge import episode, submissions, writer
 from scoreledger.judge import protocol as p
+from scoreledger.judge.scoring.scorer import Scorer
 from scoreledger.ledger import events as ev
+from tests.support.judge import until
 
 
-async def test_a_submission_is_on_disk_before_it_is_scored_and_a_verdict_before_it_is_told(lab):
+@pytest.fixture
+def always_quick(monkeypatch):
+    """However busy the machine is."""
+    monkeypatch.setattr(submissions, "_QUICK_SEC", 3600)
+
+
+async def test_a_submission_is_on_disk_while_it_is_scored_and_a_verdict_before_it_is_told(
+    lab, always_quick
+):
     runner = await lab.run(limits={"submissions": 3})
     async with runner.scorer_hung() as waiting:
         assert len(await runner.logged(ev.Submission)) == 1
@@ -17,6 +28,49 @@ async def test_a_submission_is_on_disk_before_it_is_scored_and_a_verdict_before_
     told = await waiting
     assert (told.n, told.score, told.best, told.remaining) == (0, 1, 1, 2)
     assert [verdict.score for verdict in await runner.logged(ev.Verdict)] == [1]
+
+
+async def test_a_quick_verdict_shares_the_append_of_its_submission(lab, always_quick):
+    runner = await lab.run()
+    await runner.submit(1)
+    await runner.submit(2)
+    (submission, one), (verdict, other) = (await lab.on_disk(runner.spec.id))[-2:]
+    assert (submission.type, verdict.type, one) == ("submission", "verdict", other)
+
+
+async def test_a_submission_does_not_wait_for_a_quick_scorer_that_turns_slow(lab, monkeypatch):
+    runner = await lab.run()
+    with monkeypatch.context() as patch:
+        patch.setattr(submissions, "_QUICK_SEC", 3600)
+        await runner.submit(1)
+    async with runner.scorer_hung():
+        assert len(await runner.logged(ev.Submission)) == 2
+
+
+async def test_a_submission_is_logged_though_its_scorer_cannot_run(lab, always_quick, monkeypatch):
+    async def fail(*_):
+        raise StoreError("no engine")
+
+    runner = await lab.run()
+    await runner.submit(1)
+    monkeypatch.setattr(Scorer, "judge", fail)
+    with pytest.raises(StoreError, match="no engine"):
+        await runner.submit(2)
+    assert len(await runner.logged(ev.Submission)) == 2
+
+
+async def test_a_verdict_is_not_told_while_the_append_of_its_submission_waits(lab, monkeypatch):
+    async def is_scored():
+        return lab.judge._log.state.episodes[runner.spec.id].current.best
+
+    runner, may_write = await lab.run(), asyncio.Event()
+    monkeypatch.setattr(writer.WriteLease, "held", lambda _: may_write.wait())
+    waiting = asyncio.create_task(runner.submit(1))
+    await until(is_scored)
+    assert not await runner.logged(ev.Submission) and not waiting.done()
+    may_write.set()
+    assert (await waiting).score == 1
+    assert len(await runner.logged(ev.Submission | ev.Verdict)) == 2
 
 
 async def test_a_runner_whose_epoch_is_over_submits_nothing(lab, monkeypatch):

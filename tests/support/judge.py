@@ -165,10 +165,12 @@ class Runner:
 
     @asynccontextmanager
     async def scorer_hung(self):
-        """Within it, the scorer is at work on a submission, whose score will be 1."""
+        """Within it, the scorer is at work on a logged submission, whose score will be 1."""
         flag = self.lab.folder.root.parent / f"hung{next(_numbers)}"
+        count = len(await self.logged(ev.Submission))
         waiting = asyncio.create_task(self.submit(f"hang {flag}"))
         await until(lambda: asyncio.to_thread(flag.exists))
+        await self.wait_for(ev.Submission, count + 1)
         try:
             yield waiting
         finally:
