@@ -19,7 +19,7 @@ from scoreledger.judge.writer import LogWriter
 from scoreledger.lab.embedded_server import EmbeddedServer
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.services import judge_service
-from scoreledger.system import locks
+from scoreledger.system import event_loop, locks
 
 
 async def _serve_while_needed(folder: LabFolder, server: EmbeddedServer) -> None:
@@ -53,7 +53,7 @@ def main(lab: str, option: str = "") -> None:
     server = EmbeddedServer(folder)
     with server.in_use():
         work = _rotate_key if option == "--rotate-key" else _serve_while_needed
-        asyncio.run(work(folder, server))
+        event_loop.run(work(folder, server))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from scoreledger.ledger.store.remote_connection import (
     RemoteNatsConnection,
     own_credentials,
 )
-from scoreledger.system import fast_start
+from scoreledger.system import event_loop, fast_start
 
 _RESTART_AFTER_SEC = 1.0
 
@@ -63,7 +63,7 @@ if __name__ == "__main__":
     fast_start.begin()
     url, root, host, port = sys.argv[1:]
     try:
-        asyncio.run(_until_signalled(RemoteLab.of(url), JudgeHome(Path(root)), host, int(port)))
+        event_loop.run(_until_signalled(RemoteLab.of(url), JudgeHome(Path(root)), host, int(port)))
     except (ScoreledgerError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

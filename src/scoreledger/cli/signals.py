@@ -6,6 +6,7 @@ import signal
 from collections.abc import Callable, Coroutine
 
 from scoreledger.cli.render.output import say
+from scoreledger.system import event_loop
 
 INTERRUPTED = 130  # the exit code
 
@@ -42,4 +43,4 @@ def until_interrupted[T](
         except asyncio.CancelledError:
             return None
 
-    return asyncio.run(watch())
+    return event_loop.run(watch())
