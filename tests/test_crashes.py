@@ -1,5 +1,6 @@
 """A seeded part of benchmarks/crashes.py, and the proof that its power cuts drop something."""
 
+import itertools
 import os
 import random
 import subprocess
@@ -18,8 +19,7 @@ from tests.support.crashes.episodes import (
 )
 from tests.support.crashes.trial import POWER, VICTIMS, trial_in
 
-_rng = random.Random(1)
-_SERVICES = ["runner", "runner", "judge", "server"]
+_SERVICES = itertools.cycle(["runner", "judge", "server"])
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def _may_mount(tmp_path_factory):
     "blows",
     [
         [("submission.logged", "scorer"), ("submission.scored", "scorer")],
-        *([(point, _rng.choice(_SERVICES)) for point in points] for points in POINTS_IN_TURN),
+        *([(point, next(_SERVICES)) for point in points] for points in POINTS_IN_TURN),
     ],
     ids=lambda blows: blows[0][0],
 )

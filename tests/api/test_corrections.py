@@ -1,6 +1,7 @@
 """Disputes, exclusions, regrades and redactions."""
 
 from scoreledger import Lab
+from scoreledger.ledger.fault_injection import HOLD_VARIABLE
 from tests.support import processes
 from tests.support.bundles import Forgery, verify
 from tests.support.grep import files_with
@@ -169,6 +170,19 @@ def test_equal_content_goes_from_every_episode_and_a_dry_run_logs_nothing(scored
     assert holders == sorted(scores.ids)
     assert "redacted already" in scored.error(*redact)
     assert "[redacted]" not in scored.column("SELECT reason FROM submissions")
+
+
+def test_a_redaction_that_is_killed_once_it_is_logged_leaves_no_copy(scored, scores):
+    """A second call would not find the text in any payload, and so not look for its copies."""
+    scored.write("lab/cache/rows", "0.125")
+    log = scored.write(f"lab/logs/{scores.ids[0]}/stdout.log", "0.125")
+    hold = scored.write("holds/redact.logged", "")
+    redact = ("redact", "--containing", "0.125", "--reason", "a leak")
+    command = scored.start(*redact, **{HOLD_VARIABLE: str(hold.parent)})
+    until(lambda: not hold.exists() or not command.is_running)
+    assert command.is_running, command.err
+    command.kill()
+    assert (log.read_text(), (scored.lab / "cache").exists()) == ("*****", False)
 
 
 def test_a_redaction_that_cannot_be_logged_still_lists_what_it_found(scored, scores):

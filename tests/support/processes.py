@@ -20,7 +20,7 @@ def processes_of(folder):
 
 def role_of(process):
     words = process.info["cmdline"] or [""]
-    if process.info["name"] in ("reaper", "scorer"):
+    if process.info["name"] in ("reaper", "scorer", "fork-server"):
         return process.info["name"]
     if any(word.endswith("reaper.py") for word in words):
         return "reaper"

@@ -92,11 +92,13 @@ def redact(
     result = RedactResult(dict(Counter(found.payloads.values())), sorted(found.episodes), files)
     announce(result)
     if attribution:
+        # The copies go first: once it is logged, a second call could not find the text again.
+        _mask_local_copies(lab, copies_in_files, texts, warn)
+        remove_folder(lab.cache)
+        fault_injection.reached("redact.masked")
         _log_redaction(lab, found, *attribution)
         fault_injection.reached("redact.logged")
-        remove_folder(lab.cache)
-        _mask_local_copies(lab, copies_in_files, texts, warn)
-        fault_injection.reached("redact.masked")
+        remove_folder(lab.cache)  # which a reader may have written meanwhile
     if attribution and found.payloads:
         warn(f"the lab's store keeps the redacted bytes: {_how_to_remove(lab)}")
     return result

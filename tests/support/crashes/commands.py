@@ -125,8 +125,9 @@ class Redact(_Command):
     def check(self, finished, blows):
         """A blow may have come when all was done."""
         assert finished.code == 0 or "redacted already" in finished.err, finished
-        assert len(self._verify().replay.state.redacted) == 4
-        assert len(self._project.events(ev.Redaction.TYPE)) == 1
+        logged = self._verify().replay.state.redactions
+        assert sum(len(one.refs) for one in logged) == 4
+        assert sum(len(one.episodes) for one in logged) == _EPISODES
         assert _SECRET not in str(self._project.sql("FROM submissions"))
 
     def _verify(self):

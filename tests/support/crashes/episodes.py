@@ -21,7 +21,7 @@ _SEALED = _POINTS.index("episode.sealed")
 # Each fits one episode. No runner reaches that point if its judge has sealed without one.
 POINTS_IN_TURN = _POINTS[:_SEALED], _POINTS[_SEALED:]
 
-_STEPS_PER_BLOW = 6
+_STEPS_PER_BLOW = 8
 _THREADS = 3
 _VERDICT = b'"type":"verdict"'
 
@@ -120,8 +120,8 @@ class _Episode(Workload):
 
     def next_moment(self, rng):
         before = self._steps_done()
-        os.truncate(self._allowed, allowed := before + _STEPS_PER_BLOW)
-        due = rng.randrange(before + 1, allowed - 2)
+        os.truncate(self._allowed, before + _STEPS_PER_BLOW)
+        due = before + rng.randint(1, _STEPS_PER_BLOW // 2)
         return lambda: self._steps_done() >= due
 
     def keep_working(self):
