@@ -35,11 +35,11 @@ from tests.support.crashes.episodes import (
     steps_for,
     turn_off_fsync,
 )
-from tests.support.crashes.trial import FULL, POWER, VICTIMS, trial_in
+from tests.support.crashes.trial import FULL, POWER, READER, VICTIMS, trial_in
 from tests.support.project import Project
 from tests.support.provider import provider
 
-COLUMNS = (*VICTIMS, "gateway", POWER, FULL)
+COLUMNS = (*VICTIMS, "gateway", READER, POWER, FULL)
 SERVICES = ("runner", "judge", "server")
 
 
@@ -96,6 +96,7 @@ def plan(scale, rng):
         ],
         "no-fsync": [Run("no fsync", (POWER,) * 3)],
         "full-disk": [*at_random("submitter", (FULL,), 12, 3), *at_random("caller", (FULL,), 6, 3)],
+        "large-lab": [*at_random("large", (*SERVICES, READER, POWER, POWER, FULL), 42, 14)],
         "regrade": [*at_random("regrade", (*VICTIMS, POWER), 25, 5)],
         "redact": [
             *at_each_point("redact", get_args(RedactPoint), stopping),
@@ -113,7 +114,7 @@ def plan(scale, rng):
 
 
 def workload_for(run, project, stack):
-    steps = 12 if run.points else steps_for(len(run.kinds))
+    steps = 12 if run.points else steps_for(run.kinds)
     options = {"is_paced": not run.points}
     match run.workload:
         case "submitter":
@@ -126,6 +127,9 @@ def workload_for(run, project, stack):
             return Caller(project, steps, model, threads=1 if run.points else 3, **options)
         case "upgrade":
             return commands.Upgrade(project, steps, **options)
+        case "large":
+            large = made_once(commands.make_large_lab, project)
+            return commands.InLargeLab(project, steps, large, **options)
         case "regrade":
             return commands.Regrade(project, made_once(commands.make_finished_lab, project))
         case "redact":

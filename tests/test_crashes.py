@@ -1,5 +1,6 @@
 """A seeded part of benchmarks/crashes.py, and the proof that its power cuts drop something."""
 
+import asyncio
 import itertools
 import os
 import random
@@ -7,7 +8,12 @@ import subprocess
 
 import pytest
 
+from scoreledger.errors import StoreError
 from scoreledger.files import replace_file
+from scoreledger.lab.folder import LabFolder
+from scoreledger.lab.services import connect_to, store_in_use
+from scoreledger.ledger.store import names
+from scoreledger.ledger.store.jetstream import ensure_stream, store_once
 from tests.support.crashes.descendants import descendants
 from tests.support.crashes.disk import Disk, NoDiskError, disk_in
 from tests.support.crashes.episodes import (
@@ -47,7 +53,7 @@ def test_kills_at_commit_points_change_nothing(project, blows):
 
 def test_kills_at_random_times_change_nothing(project):
     with trial_in(project) as trial:
-        agent = Submitter(project, steps_for(len(VICTIMS)), is_paced=True)
+        agent = Submitter(project, steps_for(VICTIMS), is_paced=True)
         trial.at_random(agent, VICTIMS, random.Random(0))
     assert tuple(blow.kind for blow in trial.blows) == VICTIMS
 
@@ -84,6 +90,25 @@ def test_a_disk_acts_on_no_file_system_but_its_own_image(tmp_path):
             with pytest.raises(NoDiskError, match="is not on"):
                 act()
         replace_file(disk.root / "file", b"it still works")
+
+
+@pytest.mark.usefixtures("_may_mount")
+def test_a_write_that_fails_on_a_full_disk_is_not_retried(tmp_path):
+    """After its retries, which an agent's clock counts, the error would be about a timeout."""
+
+    async def store():
+        async with connect_to(lab, "judge") as connection:
+            await ensure_stream(connection, names.BLOBS)
+            disk.fill()
+            subject = f"{names.SUBJECTS[names.BLOBS]}.large.0"
+            await store_once(connection, names.BLOBS, subject, bytes(100_000))
+
+    with (
+        disk_in(tmp_path) as disk,
+        store_in_use(lab := LabFolder(disk.root / "lab")),
+        pytest.raises(StoreError, match="free some space"),
+    ):
+        asyncio.run(store())
 
 
 @pytest.mark.thorough

@@ -14,13 +14,18 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from scoreledger.errors import StoreError
+from scoreledger.errors import AFTER_FREEING_SPACE, StoreError
 from scoreledger.files import fsync, replace_file
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.store_blocks import is_whole
 from scoreledger.ledger import fault_injection
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.connection import OLDEST_SERVER, NatsConnection, Retries
+from scoreledger.ledger.store.connection import (
+    OLDEST_SERVER,
+    NatsConnection,
+    NoAnswerError,
+    Retries,
+)
 from scoreledger.ledger.store.jetstream import SERVER_SETTINGS
 from scoreledger.system import fast_start
 from scoreledger.system.reaper import while_locked
@@ -30,6 +35,9 @@ if TYPE_CHECKING:
     from nats.aio.client import Client
 
 _SLOWEST_INDEXING = 10 * 2**20  # bytes a second
+_STORED_SUBJECTS = tuple(f"{subject}." for subject in names.SUBJECTS.values())
+_SLOW_WRITE_SEC = 0.25
+_WRITE_FAILURE = re.compile(r"critical write error: (?:.*: )?(.+)")
 
 type Role = Literal["judge", "runner", "auditor"]
 
@@ -72,6 +80,13 @@ class EmbeddedServer(SharedService):
         blocks = [block for stream in streams for block in self._folder.blocks(stream)]
         return sum(block.stat().st_size for block in blocks) / _SLOWEST_INDEXING
 
+    def write_failure(self) -> str | None:
+        """Why a stream has stopped storing. It then answers no write until the server restarts."""
+        with suppress(OSError):
+            if found := _WRITE_FAILURE.search(self.log.read_text(errors="replace")):
+                return found[1]
+        return None
+
     def _ports_files(self) -> list[Path]:
         return list(self._folder.run.glob("*.ports"))
 
@@ -113,6 +128,29 @@ class _Connection(NatsConnection):
         super().__init__()
         self._server = server
         self._role = role
+
+    async def request(
+        self, subject: str, data: bytes, timeout: float, headers: dict[str, str] | None = None
+    ) -> bytes:
+        """A failed write is an error at once, since an agent's clock runs while it is retried."""
+        if not subject.startswith(_STORED_SUBJECTS):
+            return await super().request(subject, data, timeout, headers)
+        look = asyncio.get_running_loop().call_later(_SLOW_WRITE_SEC, self._end_waits_if_failed)
+        try:
+            return await super().request(subject, data, timeout, headers)
+        except NoAnswerError:
+            if failure := self._server.write_failure():
+                raise StoreError(
+                    f"the lab's server stores nothing more ({failure}) until all its commands "
+                    f"have ended: {AFTER_FREEING_SPACE}"
+                ) from None
+            raise
+        finally:
+            look.cancel()
+
+    def _end_waits_if_failed(self) -> None:
+        if self._server.write_failure():
+            self._end_waits()
 
     async def _connect(self) -> "Client":
         indexed_by = time.monotonic() + self._server.indexing_sec()

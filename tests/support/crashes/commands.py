@@ -1,4 +1,4 @@
-"""`regrade`, `redact`, `gc` and the first run in a lab of format 1, as work for crash tests."""
+"""Work for crash tests in labs that hold something already: corrections, `gc`, and more runs."""
 
 import shutil
 from contextlib import suppress
@@ -25,6 +25,8 @@ _LEAKY = f"""
         submit(step)
     for step in range(4):
         (WORK / "model").write_bytes(os.urandom(400_000))
+        for n in range(90 if step == 0 else 70):  # enough to be packed, and some of them stay
+            (WORK / str(n)).write_bytes(os.urandom(100))
         snapshot()
     if not os.path.exists("leaked"):
         open("leaked", "w").close()
@@ -32,6 +34,8 @@ _LEAKY = f"""
         submit("return dict(reward=0, reason='{_SECRET}')")
 """
 _REDACT = ("redact", "--containing", _SECRET, "--reason", "a leak")
+_READ = ("sql", "SELECT count(*) FROM episodes")
+_ALL_ROWS = [f"FROM {table} ORDER BY ALL" for table in ("episodes", "submissions", "snapshots")]
 
 
 def make_finished_lab(project):
@@ -42,6 +46,14 @@ def make_finished_lab(project):
 def copy_lab(source, project):
     shutil.copytree(source, project.lab)
     trust(LabFolder(project.lab))
+
+
+def _times_of(folder, *patterns):
+    found = []
+    with suppress(FileNotFoundError):
+        for pattern in patterns:
+            found += [(path, path.stat().st_mtime_ns) for path in folder.glob(pattern)]
+    return frozenset(found)
 
 
 class _Command(Workload):
@@ -69,11 +81,7 @@ class _Command(Workload):
         return verify(self._project.lab, None, self._published)
 
     def _files(self):
-        found, lab = [], self._project.lab
-        with suppress(FileNotFoundError):
-            for path in (*lab.glob("store/**/*.blk"), *lab.glob("run/*.ports"), *lab.glob("*")):
-                found.append((path, path.stat().st_mtime_ns))
-        return frozenset(found)
+        return _times_of(self._project.lab, "store/**/*.blk", "run/*.ports", "*")
 
 
 class Regrade(_Command):
@@ -186,3 +194,55 @@ class Upgrade(Submitter):
 
     def _has_grown(self):
         return log_bytes(LabFolder(self._project.lab)) > self._old_bytes
+
+
+def make_large_lab(project):
+    """It ends just short of the size at which a run next has its cache brought up to date."""
+    project.cli("run", project.task(), "--fake", "-n", 200)
+    project.cli("run", "numbers", *project.local("for n in range(1850): submit(n)"))
+    project.write("published", Lab(project.lab).checkpoint())
+
+
+class InLargeLab(Submitter):
+    """Each judge starts from the state in cache/, and blows come while a reader writes it anew."""
+
+    def __init__(self, project, steps, large, **options):
+        copy_lab(large / "lab", project)
+        published = find_note((large / "published").read_text(), "the old checkpoint")
+        super().__init__(project, 2 * steps, published=(None, published), **options)
+        project.cli(*_READ)
+        assert any(project.lab.glob("cache/*.state"))
+        self._last_read = self._checkpoint()
+
+    def next_moment(self, rng):
+        has_progressed, seen, changes = super().next_moment(rng), set(), rng.randint(1, 4)
+
+        def is_due():
+            if not seen:
+                if not has_progressed() or self._checkpoint() == self._last_read:
+                    return False
+                self._read_again()
+            seen.add(_times_of(self._project.lab, "cache/**/*"))
+            if len(seen) <= changes and self.reader.is_running:
+                return False
+            self.keep_working()
+            return True
+
+        return is_due
+
+    def check(self, finished, blows):
+        """The tables are the same with the cache that the blows have left, and with none."""
+        super().check(finished, blows)
+        cached = list(map(self._project.sql, _ALL_ROWS))
+        shutil.rmtree(self._project.lab / "cache")
+        assert list(map(self._project.sql, _ALL_ROWS)) == cached
+
+    def _read_again(self):
+        if self.reader:
+            self.reader.finish(None)  # it may have met a blow, but it shows no traceback
+        self._last_read = self._checkpoint()
+        self.reader = self._project.start(*_READ)
+
+    def _checkpoint(self):
+        """A reader extends the cache only as far as this."""
+        return LabFolder(self._project.lab).checkpoint.read_bytes()

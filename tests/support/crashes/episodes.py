@@ -13,7 +13,7 @@ from scoreledger.lab.embedded_server import find_server
 from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger.fault_injection import CommitPoint
 from tests.support.bundles import verify
-from tests.support.crashes.trial import STOPPING, Workload
+from tests.support.crashes.trial import FULL, STOPPING, Workload
 from tests.support.provider import Raw, Says, written
 
 _POINTS = get_args(CommitPoint)
@@ -48,13 +48,16 @@ _PACED = """
 # Each value follows from the one before and its verdict, so any slip in its state would show.
 _SUBMITTER = """
     from hashlib import shake_128
-    def content(n):
-        return shake_128(b"%d" % n).digest(520_000 if n % 40 == 3 else 300)
+    def files(steps):
+        for n in steps:
+            for part in range(70 if n % 150 == 1 else 1):
+                size = 520_000 if n % 40 == 3 else 300
+                yield WORK / f"{n}.{part}", shake_128(b"%d.%d" % (n, part)).digest(size)
 
     state = WORK / "state"
     saved, value = json.loads(state.read_text()) if state.exists() else (0, 1)
-    note({"start": saved, "whole": all((WORK / str(n)).read_bytes() == content(n)
-                                       for n in range(saved))}, "files")
+    is_whole = all(path.read_bytes() == content for path, content in files(range(saved)))
+    note({"start": saved, "whole": is_whole}, "files")
     step = saved
     while may_take(step):
         verdict = submit(f"{value:{140_000 if step % 20 == 5 else 1}}", key=step)
@@ -62,8 +65,8 @@ _SUBMITTER = """
         must("/usage", {"n_input_tokens": 1000, "cost_usd": 0.25}, key=step)
         step, value = step + 1, (value * 48271 + int(verdict["best"])) % 1009
         try:
-            for n in range(saved, step):
-                (WORK / str(n)).write_bytes(content(n))
+            for path, content in files(range(saved, step)):
+                path.write_bytes(content)
             save(state, json.dumps([step, value]))
             saved = step
         except OSError:
@@ -101,8 +104,9 @@ _CALLER = """
 _PRICES = 'model_info={"input_cost_per_token": 0.001, "output_cost_per_token": 0.01}'
 
 
-def steps_for(blows):
-    return _STEPS_PER_BLOW * (blows + 1)
+def steps_for(kinds):
+    """An agent takes more of them before it has used up what room a full disk leaves."""
+    return _STEPS_PER_BLOW * (1 + len(kinds) + 4 * kinds.count(FULL))
 
 
 class _Episode(Workload):
@@ -111,6 +115,7 @@ class _Episode(Workload):
     def __init__(self, project, steps, *, is_paced, published=()):
         """`published` is a key and checkpoints, which the lab must still fit."""
         self._project = project
+        self._steps = steps
         self._published = published
         self._allowed = project.write("allowed", "")
         self._starts = itertools.count()
@@ -131,8 +136,9 @@ class _Episode(Workload):
         self._project.write("released", "")
 
     def command_to_continue(self):
-        """Both ways are used. Only the command can plan what is not yet on the log."""
-        return ("resume",) if next(self._starts) % 2 and self._steps_done() else self.command
+        """Both ways are used, while there is surely an episode to resume."""
+        is_bare = next(self._starts) % 2 and 0 < self._steps_done() < self._steps
+        return ("resume",) if is_bare else self.command
 
     def _steps_done(self):
         return len(self._project.notes("told"))
@@ -142,7 +148,7 @@ class _Episode(Workload):
         verify(self._project.lab, *self._published)
         [episode] = self._project.sql("FROM episodes WHERE task = 'crashing'")
         assert (episode["cause"], episode["tries"]) == ("completed", 1), episode
-        assert episode["resumes"] <= sum(map(blows.count, STOPPING)) + blows.count("full disk")
+        assert episode["resumes"] <= sum(map(blows.count, (*STOPPING, FULL, FULL)))
         return episode
 
 
@@ -156,7 +162,6 @@ class Submitter(_Episode):
 
     def __init__(self, project, steps, **options):
         super().__init__(project, steps, **options)
-        self._steps = steps
         self._verdicts_before = self._in_store(_VERDICT)
         task = project.task("crashing", final=_FINAL, max_submissions=steps)
         project.write(f"{task}/tests/score.py", _SCORER)

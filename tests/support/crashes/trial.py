@@ -10,7 +10,8 @@ from tests.support.crashes.disk import disk_in
 
 VICTIMS = ("runner", "judge", "scorer", "server")
 POWER, FULL = "power cut", "full disk"
-STOPPING = ("runner", POWER, FULL)  # after these, the command has to be started again
+READER = "reader"  # a second command, which is bringing the lab's cache up to date
+STOPPING = ("runner", POWER)  # after these, the command has to be started again
 _PATIENCE_SEC = 180
 
 
@@ -23,6 +24,7 @@ class Workload:
     """What a trial runs, and what must hold afterwards. It is made with a `Project`."""
 
     command: tuple
+    reader = None  # the `Command` that a blow of that kind is for
 
     def next_moment(self, rng):
         """A condition that turns true when a random blow is due."""
@@ -68,6 +70,7 @@ class Trial:
         self._holds.mkdir()
         project.env[HOLD_VARIABLE] = str(self._holds)
         self._workload = self._command = None
+        self._has_met_full_disk = False
 
     def at_points(self, workload, blows):
         """Each blow is a commit point and a kind. One whose victim has no process is left out."""
@@ -90,7 +93,11 @@ class Trial:
             is_due = workload.next_moment(rng)
             self._continue()
             # Some come while the lab starts or recovers. Several in a row would rightly end it.
-            if is_early := may_be_early and kind != "scorer" and rng.random() < 0.25:
+            if (
+                is_early := may_be_early
+                and kind not in ("scorer", READER, FULL)
+                and rng.random() < 0.25
+            ):
                 time.sleep(rng.uniform(0, 0.8))
             may_be_early = not is_early
             if not self._wait((lambda: True) if is_early else is_due):
@@ -112,11 +119,22 @@ class Trial:
     def _continue(self):
         if self._command is None:
             self._command = self._project.start(*self._workload.command_to_continue())
+            self._has_met_full_disk = False
+
+    def _is_running(self):
+        """A command may stop for a full disk some time after there is room again."""
+        if self._command.is_running:
+            return True
+        if self._has_met_full_disk and self._command.finish(None).code:
+            self._check_full_disk_error()
+            self._continue()
+            return True
+        return False
 
     def _wait(self, condition, pause_sec=0.003, for_sec=None):
         """None if the command has ended first, or `for_sec` have passed."""
         deadline = time.monotonic() + (for_sec or _PATIENCE_SEC)
-        while self._command.is_running:
+        while self._is_running():
             if result := condition():
                 return result
             if time.monotonic() > deadline:
@@ -127,8 +145,9 @@ class Trial:
 
     def _victim(self, kind):
         """A power cut and a full disk are timed by the server, which does the writing."""
-        if kind == "runner":
-            return self._started.with_id(self._command.pid)
+        if kind in ("runner", READER):
+            command = self._command if kind == "runner" else self._workload.reader
+            return self._started.with_id(command.pid)
         return self._started.find("server" if kind in (POWER, FULL) else kind)
 
     def _strike(self, kind, victim, *, met_work):
@@ -148,17 +167,24 @@ class Trial:
             self._workload.check_interrupted(self._started)
 
     def _fill_disk(self, rng):
-        """The command must stop and say why, and so must one that is started on the full disk."""
+        """For a moment, or until the command has stopped, or until the next one has too."""
+        self._has_met_full_disk = False
         self._disk.fill(leaving=rng.choice([0, 4096, 16_384, 65_536]))
-        for _ in range(rng.choice([1, 2])):
+        self.blows.append(Blow(FULL, met_work=True))
+        for _ in range(stops := rng.randrange(3)):
             self._continue()
             self._wait(self._workload.keep_working)
-            last_line = self._command.finish(1).err.splitlines()[-1]
-            assert last_line.startswith("error: ") and "free some space" in last_line, last_line
-            assert self._started.leftovers() == []
-            self._command = None
-        self.blows.append(Blow(FULL, True))
+            self._check_full_disk_error()
+        if not stops:
+            self._wait(self._workload.keep_working, for_sec=rng.uniform(0.05, 0.3))
+            self._has_met_full_disk = True
         self._disk.free()
+
+    def _check_full_disk_error(self):
+        last_line = self._command.finish(1).err.splitlines()[-1]
+        assert last_line.startswith("error: ") and "free some space" in last_line, last_line
+        assert (left := self._started.leftovers()) == [], left
+        self._command = None
 
     def _finish(self):
         self._workload.release()
