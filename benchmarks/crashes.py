@@ -91,7 +91,8 @@ def plan(scale, rng):
         "power": [
             *at_commit_points((POWER,)),
             *at_points("one caller", call_points, (POWER,)),
-            *at_random("submitter", (POWER,), 48, 12),
+            *at_random("submitter", (POWER,), 24, 12),
+            *at_random("submitter", ("server", "server", "judge", POWER), 64, 32),
             *at_random("caller", (POWER,), 16, 8),
         ],
         "no-fsync": [Run("no fsync", (POWER,) * 3)],

@@ -13,7 +13,7 @@ from scoreledger.files import replace_file
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.services import connect_to, store_in_use
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.jetstream import ensure_stream, store_once
+from scoreledger.ledger.store.jetstream import ensure_stream, get_message, store_once
 from tests.support.crashes.descendants import descendants
 from tests.support.crashes.disk import Disk, NoDiskError, disk_in
 from tests.support.crashes.episodes import (
@@ -25,6 +25,7 @@ from tests.support.crashes.episodes import (
 )
 from tests.support.crashes.trial import POWER, VICTIMS, trial_in
 
+_SUBJECT = f"{names.SUBJECTS[names.BLOBS]}.ref.0"
 _SERVICES = itertools.cycle(["runner", "judge", "server"])
 
 
@@ -100,8 +101,7 @@ def test_a_write_that_fails_on_a_full_disk_is_not_retried(tmp_path):
         async with connect_to(lab, "judge") as connection:
             await ensure_stream(connection, names.BLOBS)
             disk.fill()
-            subject = f"{names.SUBJECTS[names.BLOBS]}.large.0"
-            await store_once(connection, names.BLOBS, subject, bytes(100_000))
+            await store_once(connection, names.BLOBS, _SUBJECT, bytes(100_000))
 
     with (
         disk_in(tmp_path) as disk,
@@ -109,6 +109,34 @@ def test_a_write_that_fails_on_a_full_disk_is_not_retried(tmp_path):
         pytest.raises(StoreError, match="free some space"),
     ):
         asyncio.run(store())
+
+
+@pytest.mark.usefixtures("_may_mount")
+def test_what_a_killed_server_had_not_synced_is_synced_before_it_is_confirmed(project, monkeypatch):
+    """A server without fsync stands in for one that is killed between a write and its fsync."""
+
+    async def store():
+        async with connect_to(lab, "judge") as connection:
+            await ensure_stream(connection, names.BLOBS)
+            await store_once(connection, names.BLOBS, _SUBJECT, b"confirmed")
+
+    async def read():
+        async with connect_to(lab, "judge") as connection:
+            return await get_message(connection, names.BLOBS, last_by_subj=_SUBJECT)
+
+    turn_off_fsync(project)
+    with disk_in(project.root) as disk, descendants() as started:
+        with store_in_use(lab := LabFolder(disk.root / "lab")):
+            with monkeypatch.context() as patch:
+                patch.setenv("PATH", project.env["PATH"])
+                asyncio.run(store())
+            started.kill_all()
+            asyncio.run(store())
+            started.kill_all()
+        disk.cut_power()
+        disk.restore_power()
+        with store_in_use(lab):
+            assert asyncio.run(read()).data == b"confirmed"
 
 
 @pytest.mark.thorough

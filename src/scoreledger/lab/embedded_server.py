@@ -91,7 +91,8 @@ class EmbeddedServer(SharedService):
         return list(self._folder.run.glob("*.ports"))
 
     def _prepare(self) -> list[str]:
-        for stale in self._ports_files():
+        for stale in self._ports_files():  # a server that was killed has left it
+            _sync_last_writes(self._folder)
             stale.unlink(missing_ok=True)
         put_next_log_in_place(self._folder)
         _remove_half_made_streams(self._folder)
@@ -221,6 +222,17 @@ def put_next_log_in_place(folder: LabFolder) -> None:
         folder.next_log.rename(log)
         fsync(log.parent)
         fsync(folder.store)
+
+
+def _sync_last_writes(folder: LabFolder) -> None:
+    """A server can be killed between a write and its fsync.
+
+    The next one would confirm that write to whoever repeats it, and a power cut would then lose it.
+    """
+    for stream in folder.store.glob("jetstream/*/streams/*/"):
+        for path in (*stream.glob("meta.*"), *folder.blocks(stream.name)[-1:]):
+            fsync(path)
+            fsync(path.parent)
 
 
 def _remove_half_made_streams(folder: LabFolder) -> None:
