@@ -32,7 +32,6 @@ from tests.support.crashes.episodes import (
     LostEventsError,
     Submitter,
     slow_stream,
-    steps_for,
     turn_off_fsync,
 )
 from tests.support.crashes.trial import FULL, POWER, READER, VICTIMS, trial_in
@@ -86,11 +85,11 @@ def plan(scale, rng):
         "random": [*at_random("submitter", VICTIMS, 740, 37)],
         "gateway": [
             *at_random("caller", ("runner", *SERVICES), 200, 25),
-            *at_points("one caller", call_points, SERVICES),
+            *at_points("caller", call_points, SERVICES),
         ],
         "power": [
             *at_commit_points((POWER,)),
-            *at_points("one caller", call_points, (POWER,)),
+            *at_points("caller", call_points, (POWER,)),
             *at_random("submitter", (POWER,), 24, 12),
             *at_random("submitter", ("server", "server", "judge", POWER), 64, 32),
             *at_random("caller", (POWER,), 16, 8),
@@ -115,22 +114,21 @@ def plan(scale, rng):
 
 
 def workload_for(run, project, stack):
-    steps = 12 if run.points else steps_for(run.kinds)
-    options = {"is_paced": not run.points}
+    steps = 12 if run.points else None
     match run.workload:
         case "submitter":
-            return Submitter(project, steps, **options)
+            return Submitter(project, steps=steps)
         case "no fsync":
             turn_off_fsync(project)
-            return Submitter(project, steps, **options)
-        case "caller" | "one caller":
+            return Submitter(project, steps=steps)
+        case "caller":
             model = stack.enter_context(provider(slow_stream))
-            return Caller(project, steps, model, threads=1 if run.points else 3, **options)
+            return Caller(project, model, threads=1 if run.points else 3, steps=steps)
         case "upgrade":
-            return commands.Upgrade(project, steps, **options)
+            return commands.Upgrade(project, steps=steps)
         case "large":
             large = made_once(commands.make_large_lab, project)
-            return commands.InLargeLab(project, steps, large, **options)
+            return commands.InLargeLab(project, large)
         case "regrade":
             return commands.Regrade(project, made_once(commands.make_finished_lab, project))
         case "redact":
@@ -170,7 +168,7 @@ def attempt(name, run, folder, seed):
             return Outcome(False, blows)
         print(f"Without fsync, {error}.", flush=True)
     shutil.rmtree(project.root)
-    if "caller" in run.workload:
+    if run.workload == "caller":
         blows = [one._replace(kind="gateway") if one.kind == "runner" else one for one in blows]
     return Outcome(True, blows)
 

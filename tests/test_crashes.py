@@ -20,7 +20,6 @@ from tests.support.crashes.episodes import (
     POINTS_IN_TURN,
     LostEventsError,
     Submitter,
-    steps_for,
     turn_off_fsync,
 )
 from tests.support.crashes.trial import POWER, VICTIMS, trial_in
@@ -48,14 +47,13 @@ def _may_mount(tmp_path_factory):
 )
 def test_kills_at_commit_points_change_nothing(project, blows):
     with trial_in(project) as trial:
-        trial.at_points(Submitter(project, 12, is_paced=False), blows)
+        trial.at_points(Submitter(project, steps=12), blows)
     assert [blow.kind for blow in trial.blows] == [victim for _, victim in blows]
 
 
 def test_kills_at_random_times_change_nothing(project):
     with trial_in(project) as trial:
-        agent = Submitter(project, steps_for(VICTIMS), is_paced=True)
-        trial.at_random(agent, VICTIMS, random.Random(0))
+        trial.at_random(Submitter(project), VICTIMS, random.Random(0))
     assert tuple(blow.kind for blow in trial.blows) == VICTIMS
 
 
@@ -143,7 +141,7 @@ def test_what_a_killed_server_had_not_synced_is_synced_before_it_is_confirmed(pr
 @pytest.mark.usefixtures("_may_mount")
 def test_a_power_cut_loses_nothing(project):
     with trial_in(project, has_disk=True) as trial:
-        trial.at_points(Submitter(project, 4, is_paced=False), [("snapshot.logged", POWER)])
+        trial.at_points(Submitter(project, steps=4), [("snapshot.logged", POWER)])
 
 
 @pytest.mark.thorough
@@ -151,4 +149,4 @@ def test_a_power_cut_loses_nothing(project):
 def test_without_the_server_s_fsync_a_power_cut_loses_verdicts(project):
     turn_off_fsync(project)
     with trial_in(project, has_disk=True) as trial, pytest.raises(LostEventsError):
-        trial.at_points(Submitter(project, 4, is_paced=False), [("snapshot.logged", POWER)])
+        trial.at_points(Submitter(project, steps=4), [("snapshot.logged", POWER)])

@@ -174,12 +174,12 @@ class Gc(_Command):
 class Upgrade(Submitter):
     """The first run in the golden lab of format 1. Its first blow comes with the first write."""
 
-    def __init__(self, project, steps, **options):
+    def __init__(self, project, **options):
         golden = GOLDEN / "format-1"
         shutil.unpack_archive(golden / "lab.tar.gz", project.root / "golden", filter="data")
         copy_lab(project.root / "golden" / "lab", project)
         source = open_source(project.lab, str(golden / "published.txt"), golden / "published.txt")
-        super().__init__(project, steps, published=(source.key, *source.published), **options)
+        super().__init__(project, published=(source.key, *source.published), **options)
         self._old_events = self._in_store(b'"version":1,')
         self._old_bytes = log_bytes(LabFolder(project.lab))
 
@@ -206,10 +206,10 @@ def make_large_lab(project):
 class InLargeLab(Submitter):
     """Each judge starts from the state in cache/, and blows come while a reader writes it anew."""
 
-    def __init__(self, project, steps, large, **options):
+    def __init__(self, project, large):
         copy_lab(large / "lab", project)
         published = find_note((large / "published").read_text(), "the old checkpoint")
-        super().__init__(project, 2 * steps, published=(None, published), **options)
+        super().__init__(project, published=(None, published))
         project.cli(*_READ)
         assert any(project.lab.glob("cache/*.state"))
         self._last_read = self._checkpoint()

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shlex
 import time
 from collections import Counter
@@ -22,7 +23,7 @@ _SEALED = _POINTS.index("episode.sealed")
 POINTS_IN_TURN = _POINTS[:_SEALED], _POINTS[_SEALED:]
 
 _STEPS_PER_BLOW = 8
-_THREADS = 3
+_QUOTA = 100_000
 _VERDICT = b'"type":"verdict"'
 
 # No reason comes twice, so a verdict that was lost and then given again differs from the first.
@@ -43,7 +44,7 @@ _PACED = """
     def may_take(step):
         while step >= os.path.getsize("allowed") and not os.path.exists("released"):
             time.sleep(0.002)
-        return step < os.path.getsize("steps")
+        return step < os.path.getsize("allowed")
 """
 # Each value follows from the one before and its verdict, so any slip in its state would show.
 _SUBMITTER = """
@@ -73,7 +74,7 @@ _SUBMITTER = """
             pass
         if step % 2 == 0 and not snapshot()["warning"]:
             note({"saved": saved}, "files")
-    assert call("/submit", 5000)[0] == 429
+    note(must("/status"), "status")
 """
 # Each request has a length of its own, by which the endpoint's calls are matched with the log's.
 _CALLER = """
@@ -104,35 +105,32 @@ _CALLER = """
 _PRICES = 'model_info={"input_cost_per_token": 0.001, "output_cost_per_token": 0.01}'
 
 
-def steps_for(kinds):
-    """An agent takes more of them before it has used up what room a full disk leaves."""
-    return _STEPS_PER_BLOW * (1 + len(kinds) + 4 * kinds.count(FULL))
-
-
 class _Episode(Workload):
-    """Its agent takes a few steps for each blow, so that it cannot end before the last."""
+    def __init__(self, project, *, steps=None, published=()):
+        """Without `steps`, its agent is allowed a few for each blow, and ends after the last.
 
-    def __init__(self, project, steps, *, is_paced, published=()):
-        """`published` is a key and checkpoints, which the lab must still fit."""
+        `published` is a key and checkpoints, which the lab must still fit.
+        """
         self._project = project
-        self._steps = steps
         self._published = published
-        self._allowed = project.write("allowed", "")
+        self._allowed = project.write("allowed", "." * (steps or 0))
+        self._told = project.write("told.jsonl", "")
+        self._has_all_steps = bool(steps)
         self._starts = itertools.count()
-        project.write("steps", "." * steps)
-        if not is_paced:
+        if steps:
             self.release()
 
     def next_moment(self, rng):
-        before = self._steps_done()
-        os.truncate(self._allowed, before + _STEPS_PER_BLOW)
-        due = before + rng.randint(1, _STEPS_PER_BLOW // 2)
+        due = self._steps_done() + rng.randint(1, _STEPS_PER_BLOW // 2)
+        self.keep_working()
         return lambda: self._steps_done() >= due
 
     def keep_working(self):
-        os.truncate(self._allowed, self._steps_done() + _STEPS_PER_BLOW)
+        if not self._has_all_steps:
+            os.truncate(self._allowed, self._steps_done() + _STEPS_PER_BLOW)
 
     def release(self):
+        self.keep_working()
         self._project.write("released", "")
 
     def command_to_continue(self):
@@ -140,15 +138,20 @@ class _Episode(Workload):
         is_bare = next(self._starts) % 2 and 0 < self._steps_done() < self._steps
         return ("resume",) if is_bare else self.command
 
+    @property
+    def _steps(self):
+        return self._allowed.stat().st_size
+
     def _steps_done(self):
-        return len(self._project.notes("told"))
+        return self._told.read_bytes().count(b"\n")
 
     def _episode(self, finished, blows):
         assert finished.code == 0, finished
         verify(self._project.lab, *self._published)
         [episode] = self._project.sql("FROM episodes WHERE task = 'crashing'")
         assert (episode["cause"], episode["tries"]) == ("completed", 1), episode
-        assert episode["resumes"] <= sum(map(blows.count, (*STOPPING, FULL, FULL)))
+        stops = sum(map(blows.count, STOPPING)) + 2 * blows.count(FULL)
+        assert episode["resumes"] <= stops, "the agent was meant to see only a delay"
         return episode
 
 
@@ -158,12 +161,12 @@ class LostEventsError(AssertionError):
 
 
 class Submitter(_Episode):
-    """The quota equals its steps: one spent twice, or given back, makes the agent fail."""
+    """Each step is a submission and a report of usage. Every other one ends with a snapshot."""
 
-    def __init__(self, project, steps, **options):
-        super().__init__(project, steps, **options)
+    def __init__(self, project, **options):
+        super().__init__(project, **options)
         self._verdicts_before = self._in_store(_VERDICT)
-        task = project.task("crashing", final=_FINAL, max_submissions=steps)
+        task = project.task("crashing", final=_FINAL, max_submissions=_QUOTA)
         project.write(f"{task}/tests/score.py", _SCORER)
         self.command = ("run", task, *project.local(_PACED + _SUBMITTER))
 
@@ -184,6 +187,7 @@ class Submitter(_Episode):
             assert logged[told["n"]] == {name: told[name] for name in logged[0]}, told
         figures = episode["reward"], episode["used_n_total_tokens"], episode["used_cost_usd"]
         assert figures == (max(scores) / 8, 1000 * self._steps, self._steps / 4), episode
+        assert project.notes("status")[-1]["remaining"] == _QUOTA - self._steps
         saved = 0
         for note in project.notes("files"):
             saved = note.get("saved", saved)
@@ -193,7 +197,7 @@ class Submitter(_Episode):
 
     def _steps_done(self):
         """Without those that a resumed agent repeats."""
-        return len({told["n"] for told in self._project.notes("told")})
+        return len(set(re.findall(rb'"n": \d+,', self._told.read_bytes())))
 
     def _in_store(self, text):
         """How often its files hold it. No server is started, since one would repair them."""
@@ -238,8 +242,8 @@ def slow_stream(call):
 class Caller(_Episode):
     """It keeps several calls in flight. `model` is a provider whose script is `slow_stream`."""
 
-    def __init__(self, project, steps, model, *, threads=_THREADS, **options):
-        super().__init__(project, steps, **options)
+    def __init__(self, project, model, threads, **options):
+        super().__init__(project, **options)
         self._model, self._threads = model, threads
         project.env |= model.variables
         agent = project.local(f"    THREADS = {threads}{_PACED}{_CALLER}")
