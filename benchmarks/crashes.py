@@ -38,6 +38,7 @@ from tests.support.crashes.trial import FULL, POWER, READER, VICTIMS, trial_in
 from tests.support.project import Project
 from tests.support.provider import provider
 
+KILLS = 1000
 COLUMNS = (*VICTIMS, "gateway", READER, POWER, FULL)
 SERVICES = ("runner", "judge", "server")
 
@@ -180,12 +181,16 @@ def hide_mounts():
         subprocess.run(["mount", "--make-rprivate", "/"], check=True)
 
 
+def count_kills(outcomes):
+    return sum(blow.kind not in (POWER, FULL) for one in outcomes for blow in one.blows)
+
+
 def row(part, outcomes):
     blows = [blow for outcome in outcomes for blow in outcome.blows]
     counts = Counter(blow.kind for blow in blows)
     at_work = f"{sum(blow.met_work for blow in blows) / len(blows):.0%}" if blows else ""
     passed = f"{sum(outcome.has_passed for outcome in outcomes)} of {len(outcomes)}"
-    kills = len(blows) - counts[POWER] - counts[FULL]
+    kills = count_kills(outcomes)
     figures = [f"{count:,}" if count else "" for count in (kills, *map(counts.get, COLUMNS))]
     return [part, *figures, at_work, passed]
 
@@ -229,9 +234,14 @@ def main():
             outcomes[part] = [future.result() for future in futures]
             print(f"{part} has ended, after {time.monotonic() - started:.0f} s", flush=True)
     print_table(outcomes)
-    if not all(one.has_passed for each in outcomes.values() for one in each):
-        raise SystemExit(1)
+    everything = [one for each in outcomes.values() for one in each]
+    if not all(one.has_passed for one in everything):
+        raise SystemExit(f"some runs failed: see {folder}")
     shutil.rmtree(folder)
+    if missed := [part for part, each in outcomes.items() if not any(one.blows for one in each)]:
+        raise SystemExit(f"no blow met {', '.join(missed)}: raise --scale")
+    if not options.parts and count_kills(everything) < KILLS * options.scale:
+        raise SystemExit("too many blows came after their command had ended")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import pytest
 
 from scoreledger.errors import StoreError
 from scoreledger.files import replace_file
+from scoreledger.lab.embedded_server import EmbeddedServer
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.services import connect_to, store_in_use
 from scoreledger.ledger.store import names
@@ -92,12 +93,14 @@ def test_a_disk_acts_on_no_file_system_but_its_own_image(tmp_path):
 
 
 @pytest.mark.usefixtures("_may_mount")
-def test_a_write_that_fails_on_a_full_disk_is_not_retried(tmp_path):
+@pytest.mark.parametrize("log_size", [3000, 4096], ids=["room in its log", "none"])
+def test_a_write_that_fails_on_a_full_disk_is_not_retried(tmp_path, log_size):
     """After its retries, which an agent's clock counts, the error would be about a timeout."""
 
     async def store():
         async with connect_to(lab, "judge") as connection:
             await ensure_stream(connection, names.BLOBS)
+            os.truncate(EmbeddedServer(lab).log, log_size)
             disk.fill()
             await store_once(connection, names.BLOBS, _SUBJECT, bytes(100_000))
 

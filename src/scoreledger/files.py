@@ -235,6 +235,14 @@ def fsync(path: Path) -> None:
         os.close(descriptor)
 
 
+def try_writing(folder: Path, size: int) -> None:
+    """The free space that a disk reports leaves out quotas, and what is reserved for root."""
+    import tempfile
+
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.write(os.urandom(size))
+
+
 def remove_folder(folder: Path) -> None:
     """Also one in which an agent or a scorer has left read-only folders."""
     shutil.rmtree(folder, ignore_errors=True)

@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from itertools import batched
 
 from scoreledger.api.verify import short_ids
 from scoreledger.errors import InputError, StoreError
-from scoreledger.files import remove_folder
+from scoreledger.files import remove_folder, try_writing
 from scoreledger.judge import protocol as p
 from scoreledger.lab import shrink
 from scoreledger.lab.folder import LabFolder
@@ -141,16 +140,10 @@ def _check_idle(lab: LabFolder) -> None:
 def _make_room(lab: LabFolder) -> None:
     """Even to read a lab takes a little. The cache changes no answer, so it may go unasked."""
     try:
-        _try_writing(lab)
+        try_writing(lab.run, _ROOM_BYTES)
     except OSError:
         _remove_cache(lab)
-        _try_writing(lab)
-
-
-def _try_writing(lab: LabFolder) -> None:
-    """The free space that a disk reports leaves out quotas, and what is reserved for root."""
-    with tempfile.TemporaryFile(dir=lab.run) as file:
-        file.write(os.urandom(_ROOM_BYTES))
+        try_writing(lab.run, _ROOM_BYTES)
 
 
 def _remove_cache(lab: LabFolder) -> None:

@@ -1,6 +1,7 @@
 """The nats-server of a lab in a folder: its program, its settings, and repairs before it starts."""
 
 import asyncio
+import errno
 import json
 import os
 import re
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from scoreledger.errors import AFTER_FREEING_SPACE, StoreError
-from scoreledger.files import fsync, replace_file
+from scoreledger.files import fsync, replace_file, try_writing
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.store_blocks import is_whole
 from scoreledger.ledger import fault_injection
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 _SLOWEST_INDEXING = 10 * 2**20  # bytes a second
 _STORED_SUBJECTS = tuple(f"{subject}." for subject in names.SUBJECTS.values())
 _SLOW_WRITE_SEC = 0.25
+_PAGE_BYTES = 4096
 _WRITE_FAILURE = re.compile(r"critical write error: (?:.*: )?(.+)")
 
 type Role = Literal["judge", "runner", "auditor"]
@@ -82,9 +84,12 @@ class EmbeddedServer(SharedService):
 
     def write_failure(self) -> str | None:
         """Why a stream has stopped storing. It then answers no write until the server restarts."""
-        with suppress(OSError):
+        try:
             if found := _WRITE_FAILURE.search(self.log.read_text(errors="replace")):
                 return found[1]
+            try_writing(self._folder.run, _PAGE_BYTES)  # or it had no room to log that
+        except OSError as error:
+            return error.strerror if error.errno in (errno.ENOSPC, errno.EDQUOT) else None
         return None
 
     def _ports_files(self) -> list[Path]:

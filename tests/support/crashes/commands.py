@@ -5,6 +5,8 @@ from contextlib import suppress
 
 from scoreledger import Lab
 from scoreledger.api.verify import open_source
+from scoreledger.files import fsync
+from scoreledger.lab.cache import saved_position
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.space import log_bytes, size_of
 from scoreledger.lab.trusted_folders import trust
@@ -12,7 +14,7 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.checkpoints import find_note
 from tests.support.bundles import verify
 from tests.support.crashes.episodes import Submitter
-from tests.support.crashes.trial import Workload
+from tests.support.crashes.trial import READER, Workload
 from tests.support.golden import GOLDEN
 from tests.support.grep import files_with
 
@@ -65,7 +67,7 @@ class _Command(Workload):
         self._interruptions = 0
         copy_lab(finished / "lab", project)
 
-    def next_moment(self, rng):
+    def next_moment(self, kind, rng):
         """After a few changes to the lab's files."""
         seen, changes = set(), rng.randint(2, self.changes)
         return lambda: seen.add(self._files()) or len(seen) > changes
@@ -183,8 +185,8 @@ class Upgrade(Submitter):
         self._old_events = self._in_store(b'"version":1,')
         self._old_bytes = log_bytes(LabFolder(project.lab))
 
-    def next_moment(self, rng):
-        later = super().next_moment(rng)
+    def next_moment(self, kind, rng):
+        later = super().next_moment(kind, rng)
         return later if self._has_grown() else self._has_grown
 
     def check(self, finished, blows):
@@ -204,45 +206,50 @@ def make_large_lab(project):
 
 
 class InLargeLab(Submitter):
-    """Each judge starts from the state in cache/, and blows come while a reader writes it anew."""
+    """Blows come while the lab has a saved state to start from, or while a reader writes one."""
 
     def __init__(self, project, large):
         copy_lab(large / "lab", project)
         published = find_note((large / "published").read_text(), "the old checkpoint")
         super().__init__(project, published=(None, published))
-        project.cli(*_READ)
-        assert any(project.lab.glob("cache/*.state"))
-        self._last_read = self._checkpoint()
+        self._lab = LabFolder(project.lab)
+        self._read()
 
-    def next_moment(self, rng):
-        has_progressed, seen, changes = super().next_moment(rng), set(), rng.randint(1, 4)
+    def next_moment(self, kind, rng):
+        if self.reader:
+            self.reader.finish(None)  # it may have met a blow, but it shows no traceback
+        if kind == READER or rng.random() < 0.5:
+            return self._while_cache_is_written(super().next_moment(kind, rng), rng.randint(1, 4))
+        if saved_position(self._lab) is None:  # a power cut has taken it
+            self._read()
+        for path in self._lab.cache.iterdir():
+            fsync(path)  # as the kernel would have done in half a minute
+        return super().next_moment(kind, rng)
+
+    def check(self, finished, blows):
+        """The tables are the same with the cache that the blows have left, and with none."""
+        super().check(finished, blows)
+        cached = list(map(self._project.sql, _ALL_ROWS))
+        shutil.rmtree(self._lab.cache)
+        assert list(map(self._project.sql, _ALL_ROWS)) == cached
+
+    def _read(self):
+        self._project.cli(*_READ)
+        assert saved_position(self._lab) is not None
+
+    def _while_cache_is_written(self, has_progressed, changes):
+        """A reader extends it only once there is a new checkpoint."""
+        seen, old = set(), self._lab.checkpoint.read_bytes()
 
         def is_due():
             if not seen:
-                if not has_progressed() or self._checkpoint() == self._last_read:
+                if not has_progressed() or self._lab.checkpoint.read_bytes() == old:
                     return False
-                self._read_again()
-            seen.add(_times_of(self._project.lab, "cache/**/*"))
+                self.reader = self._project.start(*_READ)
+            seen.add(_times_of(self._lab.cache, "*"))
             if len(seen) <= changes and self.reader.is_running:
                 return False
             self.keep_working()
             return True
 
         return is_due
-
-    def check(self, finished, blows):
-        """The tables are the same with the cache that the blows have left, and with none."""
-        super().check(finished, blows)
-        cached = list(map(self._project.sql, _ALL_ROWS))
-        shutil.rmtree(self._project.lab / "cache")
-        assert list(map(self._project.sql, _ALL_ROWS)) == cached
-
-    def _read_again(self):
-        if self.reader:
-            self.reader.finish(None)  # it may have met a blow, but it shows no traceback
-        self._last_read = self._checkpoint()
-        self.reader = self._project.start(*_READ)
-
-    def _checkpoint(self):
-        """A reader extends the cache only as far as this."""
-        return LabFolder(self._project.lab).checkpoint.read_bytes()

@@ -120,7 +120,7 @@ class _Episode(Workload):
         if steps:
             self.release()
 
-    def next_moment(self, rng):
+    def next_moment(self, kind, rng):
         due = self._steps_done() + rng.randint(1, _STEPS_PER_BLOW // 2)
         self.keep_working()
         return lambda: self._steps_done() >= due

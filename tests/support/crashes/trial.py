@@ -26,7 +26,7 @@ class Workload:
     command: tuple
     reader = None  # the `Command` that a blow of that kind is for
 
-    def next_moment(self, rng):
+    def next_moment(self, kind, rng):
         """A condition that turns true when a random blow is due."""
         raise NotImplementedError
 
@@ -90,7 +90,7 @@ class Trial:
         self._begin(workload)
         may_be_early = True
         for kind in kinds:
-            is_due = workload.next_moment(rng)
+            is_due = workload.next_moment(kind, rng)
             self._continue()
             # Some come while the lab starts or recovers. Several in a row would rightly end it.
             if (
@@ -173,7 +173,7 @@ class Trial:
         self.blows.append(Blow(FULL, met_work=True))
         for _ in range(stops := rng.randrange(3)):
             self._continue()
-            self._wait(self._workload.keep_working)
+            self._wait(self._workload.keep_working, pause_sec=0.02)
             self._check_full_disk_error()
         if not stops:
             self._wait(self._workload.keep_working, for_sec=rng.uniform(0.05, 0.3))
