@@ -83,7 +83,7 @@ def plan(scale, rng):
     call_points, stopping = get_args(CallPoint), ("runner", POWER)
     return {
         "points": [*at_commit_points(VICTIMS)],
-        "random": [*at_random("submitter", VICTIMS, 740, 37)],
+        "random": [*at_random("submitter", VICTIMS, 680, 40)],
         "gateway": [
             *at_random("caller", ("runner", *SERVICES), 200, 25),
             *at_points("caller", call_points, SERVICES),

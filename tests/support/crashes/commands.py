@@ -129,7 +129,6 @@ class Redact(_Command):
 
     def __init__(self, project, finished):
         super().__init__(project, finished)
-        project.sql("FROM submissions")
         assert files_with(project.lab / "logs", _SECRET)
 
     def check(self, finished, blows):

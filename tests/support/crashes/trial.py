@@ -151,6 +151,8 @@ class Trial:
         return self._started.find("server" if kind in (POWER, FULL) else kind)
 
     def _strike(self, kind, victim, *, met_work):
+        if not self._command.is_running:
+            return
         if kind == POWER:
             self._started.stop_all()  # so that nobody is told anything after the cut
             self._disk.cut_power()
