@@ -32,14 +32,14 @@ from tests.support.crashes.episodes import (
     LostEventsError,
     Submitter,
     slow_stream,
-    steps_for,
     turn_off_fsync,
 )
-from tests.support.crashes.trial import FULL, POWER, VICTIMS, trial_in
+from tests.support.crashes.trial import FULL, POWER, READER, VICTIMS, trial_in
 from tests.support.project import Project
 from tests.support.provider import provider
 
-COLUMNS = (*VICTIMS, "gateway", POWER, FULL)
+KILLS = 1000
+COLUMNS = (*VICTIMS, "gateway", READER, POWER, FULL)
 SERVICES = ("runner", "judge", "server")
 
 
@@ -83,19 +83,21 @@ def plan(scale, rng):
     call_points, stopping = get_args(CallPoint), ("runner", POWER)
     return {
         "points": [*at_commit_points(VICTIMS)],
-        "random": [*at_random("submitter", VICTIMS, 740, 37)],
+        "random": [*at_random("submitter", VICTIMS, 680, 40)],
         "gateway": [
             *at_random("caller", ("runner", *SERVICES), 200, 25),
-            *at_points("one caller", call_points, SERVICES),
+            *at_points("caller", call_points, SERVICES),
         ],
         "power": [
             *at_commit_points((POWER,)),
-            *at_points("one caller", call_points, (POWER,)),
-            *at_random("submitter", (POWER,), 48, 12),
+            *at_points("caller", call_points, (POWER,)),
+            *at_random("submitter", (POWER,), 24, 12),
+            *at_random("submitter", ("server", "server", "judge", POWER), 64, 32),
             *at_random("caller", (POWER,), 16, 8),
         ],
         "no-fsync": [Run("no fsync", (POWER,) * 3)],
         "full-disk": [*at_random("submitter", (FULL,), 12, 3), *at_random("caller", (FULL,), 6, 3)],
+        "large-lab": [*at_random("large", (*SERVICES, READER, POWER, POWER, FULL), 42, 14)],
         "regrade": [*at_random("regrade", (*VICTIMS, POWER), 25, 5)],
         "redact": [
             *at_each_point("redact", get_args(RedactPoint), stopping),
@@ -113,19 +115,21 @@ def plan(scale, rng):
 
 
 def workload_for(run, project, stack):
-    steps = 12 if run.points else steps_for(len(run.kinds))
-    options = {"is_paced": not run.points}
+    steps = 12 if run.points else None
     match run.workload:
         case "submitter":
-            return Submitter(project, steps, **options)
+            return Submitter(project, steps=steps)
         case "no fsync":
             turn_off_fsync(project)
-            return Submitter(project, steps, **options)
-        case "caller" | "one caller":
+            return Submitter(project, steps=steps)
+        case "caller":
             model = stack.enter_context(provider(slow_stream))
-            return Caller(project, steps, model, threads=1 if run.points else 3, **options)
+            return Caller(project, model, threads=1 if run.points else 3, steps=steps)
         case "upgrade":
-            return commands.Upgrade(project, steps, **options)
+            return commands.Upgrade(project, steps=steps)
+        case "large":
+            large = made_once(commands.make_large_lab, project)
+            return commands.InLargeLab(project, large)
         case "regrade":
             return commands.Regrade(project, made_once(commands.make_finished_lab, project))
         case "redact":
@@ -165,7 +169,7 @@ def attempt(name, run, folder, seed):
             return Outcome(False, blows)
         print(f"Without fsync, {error}.", flush=True)
     shutil.rmtree(project.root)
-    if "caller" in run.workload:
+    if run.workload == "caller":
         blows = [one._replace(kind="gateway") if one.kind == "runner" else one for one in blows]
     return Outcome(True, blows)
 
@@ -177,12 +181,16 @@ def hide_mounts():
         subprocess.run(["mount", "--make-rprivate", "/"], check=True)
 
 
+def count_kills(outcomes):
+    return sum(blow.kind not in (POWER, FULL) for one in outcomes for blow in one.blows)
+
+
 def row(part, outcomes):
     blows = [blow for outcome in outcomes for blow in outcome.blows]
     counts = Counter(blow.kind for blow in blows)
     at_work = f"{sum(blow.met_work for blow in blows) / len(blows):.0%}" if blows else ""
     passed = f"{sum(outcome.has_passed for outcome in outcomes)} of {len(outcomes)}"
-    kills = len(blows) - counts[POWER] - counts[FULL]
+    kills = count_kills(outcomes)
     figures = [f"{count:,}" if count else "" for count in (kills, *map(counts.get, COLUMNS))]
     return [part, *figures, at_work, passed]
 
@@ -226,9 +234,14 @@ def main():
             outcomes[part] = [future.result() for future in futures]
             print(f"{part} has ended, after {time.monotonic() - started:.0f} s", flush=True)
     print_table(outcomes)
-    if not all(one.has_passed for each in outcomes.values() for one in each):
-        raise SystemExit(1)
+    everything = [one for each in outcomes.values() for one in each]
+    if not all(one.has_passed for one in everything):
+        raise SystemExit(f"some runs failed: see {folder}")
     shutil.rmtree(folder)
+    if missed := [part for part, each in outcomes.items() if not any(one.blows for one in each)]:
+        raise SystemExit(f"no blow met {', '.join(missed)}: raise --scale")
+    if not options.parts and count_kills(everything) < KILLS * options.scale:
+        raise SystemExit("too many blows came after their command had ended")
 
 
 if __name__ == "__main__":

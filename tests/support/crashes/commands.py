@@ -1,10 +1,12 @@
-"""`regrade`, `redact`, `gc` and the first run in a lab of format 1, as work for crash tests."""
+"""Work for crash tests in labs that hold something already: corrections, `gc`, and more runs."""
 
 import shutil
 from contextlib import suppress
 
 from scoreledger import Lab
 from scoreledger.api.verify import open_source
+from scoreledger.files import fsync
+from scoreledger.lab.cache import saved_position
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.space import log_bytes, size_of
 from scoreledger.lab.trusted_folders import trust
@@ -12,7 +14,7 @@ from scoreledger.ledger import events as ev
 from scoreledger.ledger.checkpoints import find_note
 from tests.support.bundles import verify
 from tests.support.crashes.episodes import Submitter
-from tests.support.crashes.trial import Workload
+from tests.support.crashes.trial import READER, Workload
 from tests.support.golden import GOLDEN
 from tests.support.grep import files_with
 
@@ -25,6 +27,8 @@ _LEAKY = f"""
         submit(step)
     for step in range(4):
         (WORK / "model").write_bytes(os.urandom(400_000))
+        for n in range(90 if step == 0 else 70):  # enough to be packed, and some of them stay
+            (WORK / str(n)).write_bytes(os.urandom(100))
         snapshot()
     if not os.path.exists("leaked"):
         open("leaked", "w").close()
@@ -32,6 +36,8 @@ _LEAKY = f"""
         submit("return dict(reward=0, reason='{_SECRET}')")
 """
 _REDACT = ("redact", "--containing", _SECRET, "--reason", "a leak")
+_READ = ("sql", "SELECT count(*) FROM episodes")
+_ALL_ROWS = [f"FROM {table} ORDER BY ALL" for table in ("episodes", "submissions", "snapshots")]
 
 
 def make_finished_lab(project):
@@ -44,6 +50,14 @@ def copy_lab(source, project):
     trust(LabFolder(project.lab))
 
 
+def _times_of(folder, *patterns):
+    found = []
+    with suppress(FileNotFoundError):
+        for pattern in patterns:
+            found += [(path, path.stat().st_mtime_ns) for path in folder.glob(pattern)]
+    return frozenset(found)
+
+
 class _Command(Workload):
     """On a copy of the project at `finished`, which `make_finished_lab` has filled."""
 
@@ -53,7 +67,7 @@ class _Command(Workload):
         self._interruptions = 0
         copy_lab(finished / "lab", project)
 
-    def next_moment(self, rng):
+    def next_moment(self, kind, rng):
         """After a few changes to the lab's files."""
         seen, changes = set(), rng.randint(2, self.changes)
         return lambda: seen.add(self._files()) or len(seen) > changes
@@ -69,11 +83,7 @@ class _Command(Workload):
         return verify(self._project.lab, None, self._published)
 
     def _files(self):
-        found, lab = [], self._project.lab
-        with suppress(FileNotFoundError):
-            for path in (*lab.glob("store/**/*.blk"), *lab.glob("run/*.ports"), *lab.glob("*")):
-                found.append((path, path.stat().st_mtime_ns))
-        return frozenset(found)
+        return _times_of(self._project.lab, "store/**/*.blk", "run/*.ports", "*")
 
 
 class Regrade(_Command):
@@ -119,14 +129,14 @@ class Redact(_Command):
 
     def __init__(self, project, finished):
         super().__init__(project, finished)
-        project.sql("FROM submissions")
         assert files_with(project.lab / "logs", _SECRET)
 
     def check(self, finished, blows):
         """A blow may have come when all was done."""
         assert finished.code == 0 or "redacted already" in finished.err, finished
-        assert len(self._verify().replay.state.redacted) == 4
-        assert len(self._project.events(ev.Redaction.TYPE)) == 1
+        logged = self._verify().replay.state.redactions
+        assert sum(len(one.refs) for one in logged) == 4
+        assert sum(len(one.episodes) for one in logged) == _EPISODES
         assert _SECRET not in str(self._project.sql("FROM submissions"))
 
     def _verify(self):
@@ -165,17 +175,17 @@ class Gc(_Command):
 class Upgrade(Submitter):
     """The first run in the golden lab of format 1. Its first blow comes with the first write."""
 
-    def __init__(self, project, steps, **options):
+    def __init__(self, project, **options):
         golden = GOLDEN / "format-1"
         shutil.unpack_archive(golden / "lab.tar.gz", project.root / "golden", filter="data")
         copy_lab(project.root / "golden" / "lab", project)
         source = open_source(project.lab, str(golden / "published.txt"), golden / "published.txt")
-        super().__init__(project, steps, published=(source.key, *source.published), **options)
+        super().__init__(project, published=(source.key, *source.published), **options)
         self._old_events = self._in_store(b'"version":1,')
         self._old_bytes = log_bytes(LabFolder(project.lab))
 
-    def next_moment(self, rng):
-        later = super().next_moment(rng)
+    def next_moment(self, kind, rng):
+        later = super().next_moment(kind, rng)
         return later if self._has_grown() else self._has_grown
 
     def check(self, finished, blows):
@@ -185,3 +195,60 @@ class Upgrade(Submitter):
 
     def _has_grown(self):
         return log_bytes(LabFolder(self._project.lab)) > self._old_bytes
+
+
+def make_large_lab(project):
+    """It ends just short of the size at which a run next has its cache brought up to date."""
+    project.cli("run", project.task(), "--fake", "-n", 200)
+    project.cli("run", "numbers", *project.local("for n in range(1850): submit(n)"))
+    project.write("published", Lab(project.lab).checkpoint())
+
+
+class InLargeLab(Submitter):
+    """Blows come while the lab has a saved state to start from, or while a reader writes one."""
+
+    def __init__(self, project, large):
+        copy_lab(large / "lab", project)
+        published = find_note((large / "published").read_text(), "the old checkpoint")
+        super().__init__(project, published=(None, published))
+        self._lab = LabFolder(project.lab)
+        self._read()
+
+    def next_moment(self, kind, rng):
+        if self.reader:
+            self.reader.finish(None)  # it may have met a blow, but it shows no traceback
+        if kind == READER or rng.random() < 0.5:
+            return self._while_cache_is_written(super().next_moment(kind, rng), rng.randint(1, 4))
+        if saved_position(self._lab) is None:  # a power cut has taken it
+            self._read()
+        for path in self._lab.cache.iterdir():
+            fsync(path)  # as the kernel would have done in half a minute
+        return super().next_moment(kind, rng)
+
+    def check(self, finished, blows):
+        """The tables are the same with the cache that the blows have left, and with none."""
+        super().check(finished, blows)
+        cached = list(map(self._project.sql, _ALL_ROWS))
+        shutil.rmtree(self._lab.cache)
+        assert list(map(self._project.sql, _ALL_ROWS)) == cached
+
+    def _read(self):
+        self._project.cli(*_READ)
+        assert saved_position(self._lab) is not None
+
+    def _while_cache_is_written(self, has_progressed, changes):
+        """A reader extends it only once there is a new checkpoint."""
+        seen, old = set(), self._lab.checkpoint.read_bytes()
+
+        def is_due():
+            if not seen:
+                if not has_progressed() or self._lab.checkpoint.read_bytes() == old:
+                    return False
+                self.reader = self._project.start(*_READ)
+            seen.add(_times_of(self._lab.cache, "*"))
+            if len(seen) <= changes and self.reader.is_running:
+                return False
+            self.keep_working()
+            return True
+
+        return is_due
