@@ -20,7 +20,7 @@ from scoreledger.ledger.episode_spec import EpisodeSpec, Place
 from scoreledger.ledger.fold.sweeps import Sweep
 from scoreledger.ledger.fold.tries import Try
 from scoreledger.ledger.records import Record
-from scoreledger.ledger.salted_payloads import Blob
+from scoreledger.ledger.salted_payloads import Blob, PayloadReader
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.trees.task_from_trees import TaskFiles
@@ -118,7 +118,10 @@ class EpisodeContext:
     @asynccontextmanager
     async def open_scorer(self, task: ev.TaskVersion, script: str) -> AsyncIterator[Scorer]:
         assert task.rules is not None
-        files = await TaskFiles.of(task, *self.log.task_files)
+        # No ref counts as redacted: a later plan may have stored the file again.
+        files = await TaskFiles.of(
+            task, PayloadReader(self.blobs, {}), PayloadReader(self.hidden, {})
+        )
         isolation, folder = self.episode.current.spec.isolation, self._folder
         sandbox = sandbox_for(isolation, folder.scorers / self.id, task.rules, folder.root)
         output = folder.logs(self.id) / "scorer.log"

@@ -5,7 +5,6 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import msgspec
 
@@ -15,9 +14,7 @@ from scoreledger.ledger.events import Body, Event
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import Head, Record, sign_record
 from scoreledger.ledger.replay_state import ReplayState
-from scoreledger.ledger.salted_payloads import Blob, PayloadReader
-from scoreledger.ledger.store import names
-from scoreledger.ledger.store.blob_cache import CachingBlobStore
+from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.store.connection import NatsConnection
 from scoreledger.ledger.store.log import (
     MAX_MESSAGE_BYTES,
@@ -85,17 +82,6 @@ class LogWriter:
         self.failure: Exception | None = None  # after which `state` may never match the log
         self._tails = _Tails({})
         self._outboxes: defaultdict[str, _Outbox] = defaultdict(_Outbox)
-
-    @cached_property
-    def task_files(self) -> tuple[PayloadReader, PayloadReader]:
-        """The public and the hidden ones, which each of a task's scorers reads again.
-
-        No ref counts as redacted: a later plan may have stored the file again.
-        """
-        return (
-            PayloadReader(CachingBlobStore(self.connection, names.BLOBS), {}),
-            PayloadReader(CachingBlobStore(self.connection, names.HIDDEN), {}),
-        )
 
     def resume(self, saved: ReplayState) -> None:
         """Only for a lab's one judge, before it recalls the records that follow."""
