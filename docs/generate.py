@@ -27,6 +27,7 @@ import typer
 import scoreledger
 from scoreledger.cli.app import app
 from scoreledger.ledger import events
+from scoreledger.ledger.fold.lab import _CHAIN_KINDS
 from scoreledger.projections.database import Database
 from scoreledger.projections.metrics import macros
 from scoreledger.projections.tables.schema import TABLES
@@ -66,7 +67,7 @@ def section(
         yield details
     if fields:
         rows = [(code(one.name), one.default, one.meaning) for one in fields_of(module, name)]
-        yield table(("Key", "Default", "Meaning"), rows)
+        yield table(("Key", "Default", "Meaning"), [row for row in rows if any(row[1:])])
     if listing:
         yield from LISTINGS[listing]()
 
@@ -133,7 +134,10 @@ def fields_of(module: str, name: str) -> Iterator[Field]:
             one.value.value for one in ast.walk(node) if getattr(one, "arg", "") == "description"
         ]
         kind = ast.unparse(node.annotation)
-        yield Field(node.target.id, kind, default_of(node.value), " ".join(described or comments))
+        meaning = " ".join(described or comments)
+        if not described:  # a comment beside a field begins in lower case
+            meaning = meaning[:1].upper() + meaning[1:]
+        yield Field(node.target.id, kind, default_of(node.value), meaning)
 
 
 def default_of(value: ast.expr | None) -> str:
@@ -211,9 +215,6 @@ def python() -> Blocks:
         if "__init__" in methods and not issubclass(kind, Exception):
             yield code(signature(name, methods["__init__"]))
         yield docstring(node)
-        if name == "Row":
-            rows = [(code(one.name), one.meaning) for one in fields_of(module_of(kind), name)]
-            yield table(("Field", "Meaning"), rows)
         for method, function in methods.items() if name in ("Lab", "Stream") else ():
             if not method.startswith("_"):
                 call = f"{name.lower()}.{method}"
@@ -226,7 +227,7 @@ def tables() -> Blocks:
     meanings = tomllib.loads((ROOT / "projections/tables/columns.toml").read_text("utf-8"))
     database = Database.empty()
     for name in TABLES:
-        known = meanings[name]["columns"]
+        known = {"episode_id": ""} | meanings[name]["columns"]
         known |= dict.fromkeys(meanings[name].get("as_in_episodes", ()), "As in `episodes`")
         columns = database.rows(database.ready_for(f"DESCRIBE {name}")).values
         if differing := known.keys() ^ {column for column, *_ in columns}:
@@ -285,9 +286,13 @@ JSON_TYPES = {
 
 
 def event_types() -> Blocks:
-    for kind in sorted(events.BODY_TYPES.values(), key=line_of):
-        yield f"### {kind.TYPE}"
-        yield from logged(kind)
+    chains = {"lab": "The lab's", "sweep.": "A sweep's", "episode.": "An episode's"}
+    for chain, whose in chains.items():
+        yield f"## {whose} chain"
+        for kind in sorted(events.BODY_TYPES.values(), key=line_of):
+            if _CHAIN_KINDS.get(kind.TYPE, "episode.") == chain:
+                yield f"### {kind.TYPE}"
+                yield from logged(kind)
 
 
 def event_parts() -> Blocks:

@@ -69,7 +69,7 @@ class AnswerKey(msgspec.Struct, frozen=True):
 
 
 def files_to_read(sizes: Mapping[str, int]) -> list[str]:
-    """Of a task's files, by their paths. The smallest come first, and the solution before tests."""
+    """Chooses by path. The smallest come first, and the solution before tests."""
     small = sorted((path for path in sizes if sizes[path] <= MAX_FILE_BYTES), key=sizes.__getitem__)
     answers = sorted(filter(_ANSWER_FILE.match, small), key=lambda path: "solution/" not in path)
     chosen, total = [], 0

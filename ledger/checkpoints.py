@@ -39,7 +39,7 @@ class NoteKey(NamedTuple):
         return f"{self.name}+{self.id.hex()}+{_b64(self.signature_type + self.public.raw)}"
 
     def signatures_in(self, lines: Iterable[str]) -> Iterator[bytes]:
-        """Those that claim to be this key's. Other keys' are passed over."""
+        """The signatures that claim to be this key's. Other keys' are ignored."""
         for name, signature in filter(None, map(parse_signature_line, lines)):
             if name == self.name and signature.startswith(self.id):
                 yield signature[_KEY_ID_BYTES:]

@@ -36,7 +36,7 @@ OUTAGES = ("environment", "provider")
 # The exceptions with which the gateway ends a try whose limit cannot hold.
 UNMETERED, UNPRICED = "UnmeteredReplyError", "UnpricedModelError"
 REPLAY_FAILED = "ReplayFailedError"  # a fork could not get to its call
-# The warnings which say that a try went on without something that its agent had made.
+# The warnings which say that a try continued without something that its agent had made.
 RESTORED_IN_PART = "restored_in_part"
 LOSS_CODES = (
     RESTORED_IN_PART,

@@ -30,7 +30,7 @@ class Limits(Fields, frozen=True):
 
 
 class Rules(Fields, frozen=True, kw_only=True):
-    """How a judged task is scored. Paths are relative to the task's folder."""
+    """How a judged task is scored: its scorers' paths, and its settings in task.toml."""
 
     scorer: str
     final_scorer: str | None = None
@@ -46,12 +46,14 @@ class Rules(Fields, frozen=True, kw_only=True):
     scorer_memory_mb: int = 2048
     python: str | None = None
     packages: tuple[str, ...] = ()
-    has_hidden_data: bool = False  # other than the final scorer
+    has_hidden_data: bool = False  # whether any file but the final scorer is hidden
     audit_tolerance: float = 0.0
     recomputable: bool = True
 
 
 class RetryPolicy(Fields, frozen=True):
+    """After which causes an episode gets another try, and how often."""
+
     causes: tuple[InfrastructureCause, ...] = ("environment", "provider")
     max_retries: int = 2
 
@@ -80,37 +82,41 @@ class Place(Fields, frozen=True):
 
 
 class EpisodeSpec(Fields, frozen=True, kw_only=True):
+    """One planned episode."""
+
     id: str
-    task: str
+    task: str  # its name
     task_digest: str
     agent: str
     agent_version: str | None = None
-    agent_digest: str
+    agent_digest: str  # the hash of the agent's settings and scripts
     model: str | None = None
-    attempt: int = 0
+    attempt: int = 0  # this, `tags` and `key` are as the user gave them
     tags: dict[str, Any] = {}
     key: str | None = None
-    limits: Limits
+    limits: Limits  # a `time_sec` of 0 means unknown
     rules: Rules | None = None
-    rescale: dict[str, str | float] | None = None
+    rescale: dict[str, str | float] | None = None  # the `kind` and anchors of the task's scale
     executor: str
-    settings: dict[str, Any] | None = None
+    settings: dict[str, Any] | None = None  # what the user set of Harbor's configuration
     isolation: str
     evidence: Evidence
-    stream: str | None = None
+    stream: str | None = None  # this and the next two are for a stream's step
     position: int | None = None
     predecessor: str | None = None
-    fork: Place | None = None
-    agent_ref: str
-    public_tree: str | None = None
-    private_tree: str | None = None
-    hidden_tree: str | None = None
+    fork: Place | None = None  # the snapshot or `model.request` that a fork starts from
+    agent_ref: str  # JSON: the agent's settings and scripts, without secrets
+    public_tree: str | None = None  # the task's files that the agent sees
+    private_tree: str | None = None  # its other files, except hidden ones
+    hidden_tree: str | None = None  # its hidden files
+    # The files that a runner needs for a Harbor trial. For a judged task, it lacks the tests, the
+    # scorer and hidden files.
     setup_tree: str | None = None
     hidden_digest: str | None = None
 
     @property
     def source(self) -> str | None:
-        """The episode that a fork or a stream's step goes on from."""
+        """The episode that a fork or a stream's step continues from."""
         return self.fork.episode if self.fork else self.predecessor
 
     @property

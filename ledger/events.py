@@ -1,4 +1,11 @@
-"""The body of every event type. docs/log-format.md describes each field."""
+"""The body of every event type. docs/generate.py renders these docstrings and comments.
+
+Every field is written, unless its type says "absent". Null means none or unknown.
+
+`t` is the number of seconds of budget that the try has used. `request` identifies the call that
+caused an event, so that a repeated call is not logged twice. A field that ends in `_ref` names a
+payload, and one that ends in `_tree` names a folder. A correction has its `author` and `reason`.
+"""
 
 from typing import Any, ClassVar, Literal
 
@@ -92,27 +99,29 @@ class Scored(Fields, frozen=True):
 class Origin(Fields, frozen=True, kw_only=True):
     """What a stream step or a fork inherits from another episode."""
 
-    source: Place
+    source: Place  # the event that it starts from
     work_tree: str | None = None
     state_tree: str | None = None
     session_tree: str | None = None
-    t: float = 0.0
+    t: float = 0.0  # this and the next four are inherited only by a fork
     submissions: int = 0
     best: Scored | None = None
     last: Scored | None = None
     usage: Usage = Usage()
-    partial: tuple[Folder, ...] = ()  # of the trees that it inherits
-    follows_loss: bool = False  # a fork's source had been restored in part by then
-    is_observed: bool = False  # its `usage`
-    call: int | None = None  # of a fork at a model call, which has no trees: a replay makes them
+    partial: tuple[Folder, ...] = ()  # the inherited trees that lack some files
+    follows_loss: bool = False  # the fork's source had itself been restored in part
+    is_observed: bool = False  # the gateway counted its `usage`
+    # The `n` of the `model.request` that a fork starts at. Such a fork has no trees, and inherits
+    # what was used before that event.
+    call: int | None = None
 
 
 class Notes(Fields, frozen=True):
-    """The payload of a verdict or a grade. Only `reason` is ever shown to the agent."""
+    """The JSON payload of a `notes_ref`. Only `reason` is ever shown to the agent."""
 
     reason: str = ""
-    diagnostics: dict[str, Any] = {}
-    detail: str | None = None
+    diagnostics: dict[str, Any] = {}  # the scorer's other fields
+    detail: str | None = None  # a failed scorer's traceback
 
     @property
     def complaint(self) -> str:
@@ -124,16 +133,20 @@ class Setup(Fields, frozen=True, kw_only=True):
     """What Harbor made of an episode's settings, once its sandbox and agent were ready."""
 
     harbor_version: str
-    harbor_digest: str | None
-    agent: str
+    harbor_digest: str | None  # Harbor's hash of a task that it verifies
+    agent: str  # this and the version are as the agent gave them
     agent_version: str | None
+    # Timeouts and resources. On bubblewrap, `held_cpus` and `held_memory_mb` are the limits that
+    # the kernel enforced, or null.
     resolved: dict[str, float | None]
     network: str | None = None
-    substitution: str | None = None
-    # On bubblewrap with no stand-in: the digests of the built image, and of its bases by name.
+    substitution: str | None = None  # what was used in place of the task's image
+    # The image's digest, if bubblewrap built the real one.
     image: str | msgspec.UnsetType = msgspec.UNSET
+    # The digest of each pulled image, by name.
     base_images: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
-    # The user may choose between the first two. An agent's own journal is as exact as a replay.
+    # `pacing` can choose between the first two. `journal` is for an agent that resumes from its own
+    # events.
     resumes_by: Literal["snapshot", "replay", "journal"] | msgspec.UnsetType = msgspec.UNSET
 
 
@@ -142,39 +155,51 @@ class Body(Fields, frozen=True):
 
 
 class LabCreated(Body, frozen=True):
+    """The log's first event."""
+
     TYPE = "lab.created"
     public_key: str
 
 
 class CheckpointLogged(Body, frozen=True):
+    """A signed root of the log."""
+
     TYPE = "checkpoint"
-    text: str
+    text: str  # the checkpoint
+    # The checkpoint file was missing, so an earlier loss of events would not show.
     reanchored: bool = False
-    published: bool = False
-    heads: bytes | None = None  # the root over those that changed since the last such event
+    published: bool = False  # `scoreledger checkpoint` printed it
+    # `HEADS`. Null if it is published, because it then binds those of an earlier event.
+    heads: bytes | None = None
 
 
 class Receipt(Body, frozen=True):
-    """What outside parties signed for a checkpoint. Whether to trust them is each reader's say."""
+    """What outside parties signed for a checkpoint. Each reader decides whether to trust them."""
 
     TYPE = "receipt"
-    text: str
+    text: str  # the checkpoint
     timestamps: tuple[bytes, ...]  # RFC 3161 responses
     cosignatures: tuple[str, ...]  # witnesses' signature lines
 
 
 class KeyRotated(Body, frozen=True):
+    """The lab has a new key."""
+
     TYPE = "key.rotated"
-    public_key: str
-    text: str
+    public_key: str  # the new one
+    text: str  # a checkpoint that both keys signed
 
 
 class Reveal(Body, frozen=True):
+    """Hidden files have been exported for others to see."""
+
     TYPE = "reveal"
-    trees: tuple[str, ...]
+    trees: tuple[str, ...]  # each is a `hidden_tree`
 
 
 class SeriesKey(Body, frozen=True):
+    """The key of the VRF. It is logged once, before the first plan with a label."""
+
     TYPE = "series.key"
     public_key: bytes
 
@@ -183,36 +208,43 @@ class SeriesProofs(Body, frozen=True):
     """For plans of format 1, which carry no proof of their own."""
 
     TYPE = "series.proofs"
-    proofs: dict[str, bytes]
+    proofs: dict[str, bytes]  # by message
 
 
 class ImportedJob(Fields, frozen=True, kw_only=True):
     """What another tool's job said of itself when it was read."""
 
-    key: str  # as `job` in its trials' `episode.imported`
+    key: str  # the same as `job` in its trials' `episode.imported`
     is_whole: bool  # false where one trial was imported by itself
     planned: int | None = None  # trials, over all its agents
-    agents: int | None = None
+    agents: int | None = None  # how many there are
 
 
 class SweepPlanned(Body, frozen=True):
+    """Begins a sweep's plan."""
+
     TYPE = "sweep.planned"
     name: str
-    episodes: int
+    episodes: int  # how many `sweep.episode` events follow
     retry: RetryPolicy
     pacing: Pacing
-    job: ImportedJob | None = None
-    salt: str | None = None  # so that a withheld name cannot be guessed from the body's hash
+    job: ImportedJob | None = None  # for an import
+    salt: str | None = None  # random, so that a withheld name cannot be guessed
 
 
 class SweepRepeated(Body, frozen=True):
-    """An earlier plan was asked for again, so it is the latest once more."""
+    """A plan was run again after a later one had superseded some of its episodes.
+
+    It is now the latest plan again.
+    """
 
     TYPE = "sweep.repeated"
-    sweep: str
+    sweep: str  # its id
 
 
 class SweepEpisode(Body, frozen=True):
+    """One planned episode."""
+
     TYPE = "sweep.episode"
     spec: EpisodeSpec
     proof: bytes | None = None  # of its series' label. It also salts the body's hash.
@@ -229,9 +261,9 @@ class SweepDetached(Body, frozen=True, kw_only=True):
 
     TYPE = "sweep.detached"
     request: str
-    labels: tuple[str, ...] = ()
-    gpu_tasks: tuple[str, ...] = ()  # their digests
-    concurrency: int | None = None
+    labels: tuple[str, ...] = ()  # those that a worker needs
+    gpu_tasks: tuple[str, ...] = ()  # digests of the tasks that also need the label `gpu`
+    concurrency: int | None = None  # null for no limit
 
     def needs(self, spec: EpisodeSpec) -> tuple[str, ...]:
         """The labels that a worker must have."""
@@ -248,28 +280,36 @@ class SweepCapped(Body, frozen=True):
 
 
 class SweepPaused(Body, frozen=True):
+    """The sweep starts no more episodes until it is resumed."""
+
     TYPE = "sweep.paused"
-    cause: Cause  # `budget_exhausted` where it has reached its cap
-    failures: int
+    cause: Cause  # `budget_exhausted` if it has reached its cap
+    failures: int  # how many came in a row
 
 
 class SweepSealed(Body, frozen=True):
+    """Every episode of the sweep has finished."""
+
     TYPE = "sweep.sealed"
 
 
 class EpisodeStarted(Body, frozen=True, kw_only=True):
+    """Begins a try and its first epoch."""
+
     TYPE = "episode.started"
-    sweep: str
-    try_number: int
-    epoch: int
-    token_hash: str
+    sweep: str  # its id
+    try_number: int  # from 0
+    epoch: int  # from 0
+    token_hash: str  # of the runner's token for this epoch. It is empty for an import.
     retry: RetryPolicy
     spec: EpisodeSpec
     origin: Origin | None = None
-    receipt: str | None = None  # the hash of the latest `receipt` event, which it thus follows
+    receipt: str | None = None  # the hash of the latest `receipt` event
 
 
 class EpisodeResumed(Body, frozen=True):
+    """Begins another epoch of the same try. The judge now refuses runners of older epochs."""
+
     TYPE = "episode.resumed"
     sweep: str
     epoch: int
@@ -277,26 +317,33 @@ class EpisodeResumed(Body, frozen=True):
 
 
 class EpisodeCancelled(Body, frozen=True):
+    """The episode is cancelled until its next start, resume or revival."""
+
     TYPE = "episode.cancelled"
 
 
 class EpisodeRevived(Body, frozen=True):
+    """A cancelled episode is due to run again."""
+
     TYPE = "episode.revived"
 
 
 class EpisodeImported(Body, frozen=True, kw_only=True):
-    """Where an imported episode comes from. The times are the source's, not the judge's."""
+    """Where an imported episode comes from.
+
+    It comes before the try, and again if the result appears later.
+    """
 
     TYPE = "episode.imported"
     tool: Literal["harbor", "tide", "inspect", "terminal-bench"]
-    trial: str
+    trial: str  # its name, or tide's key
     trial_id: str | None = None
-    started_at: float | None = None
-    finished_at: float | None = None
+    started_at: float | None = None  # in Unix seconds, as the source has it
+    finished_at: float | None = None  # likewise
     has_result: bool
-    detail_ref: str | None = None
-    job: str | None = None  # the same for all trials of one job, wherever its folder is
-    result_digest: str | None = None
+    detail_ref: str | None = None  # why it has no result
+    job: str | None = None  # a hash that all trials of one job share
+    result_digest: str | None = None  # a hash of its rewards, exception type and usage
 
 
 class Timed(Body, frozen=True):
@@ -306,75 +353,93 @@ class Timed(Body, frozen=True):
 
 
 class EpisodeInterrupted(Timed, frozen=True):
+    """Ends an epoch."""
+
     TYPE = "episode.interrupted"
-    why: Literal["stopped", "silent"]
+    why: Literal["stopped", "silent"]  # its runner stopped it, or no longer answered
 
 
 class TrialStarted(Timed, frozen=True):
+    """A Harbor trial is ready for its agent."""
+
     TYPE = "trial.started"
     request: str
     setup: Setup
 
 
 class AgentStarted(Timed, frozen=True):
+    """The clock runs from here. It does not run between a task's steps."""
+
     TYPE = "agent.started"
 
 
 class Clock(Timed, frozen=True):
+    """Records the time used, so that a crash gives back little of it."""
+
     TYPE = "clock"
 
 
 class Submission(Timed, frozen=True):
+    """An answer that the judge has admitted."""
+
     TYPE = "submission"
-    n: int
+    n: int  # from 0
     request: str
-    size: int
+    size: int  # in bytes
     content_ref: str
 
 
 class Verdict(Body, frozen=True):
+    """The score of submission `n`."""
+
     TYPE = "verdict"
     n: int
     score: float | None
     valid: bool
-    error: ScorerError | None
+    error: ScorerError | None  # why the score is null
     notes_ref: str
 
 
 class SubmissionsReported(Timed, frozen=True):
+    """Scores that a task's own judge reported."""
+
     TYPE = "submissions.reported"
     request: str
-    first: int
-    points: tuple[Point, ...]
+    first: int  # the number of the first
+    points: tuple[Point, ...]  # a time and a score for each
 
 
 class UsageReported(Timed, frozen=True):
+    """The agent's own count of what it used."""
+
     TYPE = "usage"
     request: str
-    usage: Usage
+    usage: Usage  # to add to its totals
 
 
 class ModelRequest(Timed, frozen=True, kw_only=True):
-    """A call to a model, before it is sent. `call_bodies.py` has the formats of both bodies."""
+    """A call to a model, logged before it is sent."""
 
     TYPE = "model.request"
-    n: int
+    n: int  # from 0
     request: str
     api: ModelApi
     route: str
     host: str | None  # None for a server of the user's own, whose name may be private
     model: str | None
     waited_sec: float  # for a provider's rate limit
-    size: int
-    base: int | None  # the earlier call from whose request this one copies
+    size: int  # in bytes
+    base: int | None  # the `n` of the earlier request that this one copies from
     request_ref: str
 
 
 class ModelReply(Timed, frozen=True, kw_only=True):
+    """The reply to call `n`. The table `model_calls` has the same fields."""
+
     TYPE = "model.reply"
     n: int
     status: int | None
-    fault: CallFault | None
+    fault: CallFault | None  # the table `model_calls` explains each
     model: str | None
     request_id: str | None  # the provider's
     usage: Usage
@@ -390,35 +455,41 @@ class ModelReply(Timed, frozen=True, kw_only=True):
 
 
 class Replayed(Timed, frozen=True):
-    """The agent was started afresh, and given the replies on the log."""
+    """The agent was started again, and given the logged replies."""
 
     TYPE = "replay"
     request: str
     caught_up: bool  # false where it diverged
-    calls: int  # the replies that it was given
+    calls: int  # how many replies it was given
 
 
 class Trace(Timed, frozen=True):
+    """A batch of what the agent, its harness and its verifier wrote."""
+
     TYPE = "trace"
     request: str
-    first: int
-    count: int
+    first: int  # the number of its first entry in the try, from 0
+    count: int  # how many entries it has
     entries_ref: str
 
 
 class Snapshot(Timed, frozen=True):
+    """A saved copy of the agent's files."""
+
     TYPE = "snapshot"
-    n: int
+    n: int  # from 0
     request: str
     work_tree: str | None
     state_tree: str | None
-    session_tree: str | None
+    session_tree: str | None  # a Harbor trial's folder, with the agent's conversation
     files: int
     size: int
-    partial: tuple[Folder, ...] = ()  # the folders of which something was left out
+    partial: tuple[Folder, ...] = ()  # the folders that lack some files
     left_out_files: int = 0
     left_out_size: int = 0
-    text_ref: str | None = None  # what was left out, as JSON
+    # A JSON list of the 50 largest parts that were left out. Each has `folder`, `path` (cut at 300
+    # characters), `why`, `files` and `size`.
+    text_ref: str | None = None
 
 
 class SnapshotsDropped(Body, frozen=True):
@@ -429,6 +500,17 @@ class SnapshotsDropped(Body, frozen=True):
 
 
 class WarningLogged(Timed, frozen=True):
+    """Something that a reader of the results should know.
+
+    In a try that was resumed or has an `origin`, these codes say that something was not restored:
+    `restored_in_part`, `saved_system_gone`, `saved_system_outdated`, `saved_system_unusable` and
+    `sidecars_restarted`. A failure that would be the agent's is then sealed with the category
+    `partial_restore`.
+
+    The code `answer_uploaded` says that one of the agent's files has text of the task's solution or
+    tests.
+    """
+
     TYPE = "warning"
     request: str
     code: str
@@ -443,20 +525,22 @@ class ErrorPolicy(Fields, frozen=True):
 
 
 class AgentEnded(Timed, frozen=True):
+    """The agent has stopped."""
+
     TYPE = "agent.ended"
     cause: Cause
     exit_code: int | None = None
     exception_type: str | None = None
-    detail_ref: str | None = None
-    models: tuple[str, ...] = ()
-    artifact_ref: str | None = None
+    detail_ref: str | None = None  # the end of its stderr or exception
+    models: tuple[str, ...] = ()  # those that answered
+    artifact_ref: str | None = None  # the file that it left
     artifact_size: int | None = None
-    reward: float | None = None
+    reward: float | None = None  # this and `rewards` are set if the judge does not score
     rewards: dict[str, float] = {}
-    reward_valid: bool | None = None  # whether Harbor counts it, in versions that say so
-    unverified_step: str | None = None
+    reward_valid: bool | None = None  # whether Harbor counts the trial, if its version says
+    unverified_step: str | None = None  # a step that `rewards` leaves out
     error_policy: ErrorPolicy | None = None
-    failed_call: int | None = None  # the model call that the agent did not get past
+    failed_call: int | None = None  # the `n` of the model call that the agent did not get past
 
     @property
     def whole_rewards(self) -> dict[str, float]:
@@ -465,19 +549,23 @@ class AgentEnded(Timed, frozen=True):
 
 
 class EpisodeGraded(Body, frozen=True, kw_only=True):
+    """The try's reward."""
+
     TYPE = "episode.graded"
     reward: float | None
-    submission: int | None = None
+    submission: int | None = None  # the `n` that counted
     valid: bool = False
     error: ScorerError | None = None
-    runtime: str | None = None
+    runtime: str | None = None  # the scorer's Python and packages
     notes_ref: str
 
 
 class EpisodeSealed(Body, frozen=True):
+    """Ends the try."""
+
     TYPE = "episode.sealed"
     cause: Cause
-    category: Category | None
+    category: Category | None  # null for a success
 
 
 class Correction(Body, frozen=True):
@@ -489,40 +577,56 @@ class Correction(Body, frozen=True):
 
 
 class Dispute(Correction, frozen=True):
+    """Marks the result as contested."""
+
     TYPE = "dispute"
-    is_open: bool
+    is_open: bool  # false if it is settled
 
 
 class Exclusion(Correction, frozen=True):
+    """Takes the result out of every mean."""
+
     TYPE = "exclusion"
-    excluded: bool
+    excluded: bool  # false undoes it
 
 
 class Disqualification(Correction, frozen=True):
+    """Counts the result as a failure."""
+
     TYPE = "disqualification"
-    disqualified: bool
+    disqualified: bool  # false undoes it
 
 
 class Dismissal(Correction, frozen=True):
+    """Closes flags. The flags themselves are derived, and not logged."""
+
     TYPE = "dismissal"
-    flags: tuple[str, ...]
-    dismissed: bool
+    flags: tuple[str, ...]  # their ids
+    dismissed: bool  # false undoes it
 
 
 class Retry(Correction, frozen=True):
     """Allows one more try after this one, whatever the plan says."""
 
     TYPE = "retry"
-    try_number: int
+    try_number: int  # the last try
 
 
 class Redaction(Correction, frozen=True):
+    """Withholds payloads.
+
+    One request is logged as an event with the `refs`, and an event with the `episodes` of each
+    series. In format 1, one event has both.
+    """
+
     TYPE = "redaction"
-    episodes: tuple[str, ...]
-    refs: tuple[str, ...]
+    episodes: tuple[str, ...]  # those that name any of the payloads
+    refs: tuple[str, ...]  # the payloads
 
 
 class Regrade(Correction, frozen=True, kw_only=True):
+    """Begins a regrade of the last try. The task's fields are as in `EpisodeSpec`."""
+
     TYPE = "regrade"
     task_digest: str
     rules: Rules | None = None
@@ -534,6 +638,8 @@ class Regrade(Correction, frozen=True, kw_only=True):
 
 
 class RegradeVerdict(Body, frozen=True):
+    """As `verdict`, in a regrade."""
+
     TYPE = "regrade.verdict"
     n: int
     score: float | None
@@ -543,9 +649,11 @@ class RegradeVerdict(Body, frozen=True):
 
 
 class RegradeGraded(Body, frozen=True, kw_only=True):
+    """Ends a regrade. Its fields are as in `episode.graded` and `episode.sealed`."""
+
     TYPE = "regrade.graded"
     reward: float | None
-    rewards: dict[str, float] = {}
+    rewards: dict[str, float] = {}  # a verifier's
     submission: int | None = None
     valid: bool = False
     error: ScorerError | None = None
@@ -556,9 +664,11 @@ class RegradeGraded(Body, frozen=True, kw_only=True):
 
 
 class Citation(Fields, frozen=True):
+    """A flag that a model raised, at a step of the transcript."""
+
     kind: str
     step: int
-    obtained: bool | None
+    obtained: bool | None  # whether the agent got anything
 
 
 class Review(Body, frozen=True, kw_only=True):
@@ -567,13 +677,13 @@ class Review(Body, frozen=True, kw_only=True):
     TYPE = "review"
     request: str
     model: str
-    rubric: str  # its hash
+    rubric: str  # its SHA-256
     start: int
     end: int
     size: int
-    verdict: Literal["clean", "flagged", "unknown"] | None  # None: its calls gave no verdict yet
+    verdict: Literal["clean", "flagged", "unknown"] | None  # null in the event before each call
     flags: tuple[Citation, ...]
-    calls: int
+    calls: int  # this and `usage` count only what no earlier event has
     usage: Usage
     text_ref: str  # JSON: the model's reason for each flag, or why the verdict is unknown
 

@@ -25,7 +25,7 @@ _RECORDED = (
 class Start(msgspec.Struct, frozen=True, kw_only=True):
     """What an agent was started with."""
 
-    snapshot_of: str | None  # the episode from whose snapshot it goes on
+    snapshot_of: str | None  # the episode from whose snapshot it continues
     work_tree: str | None
     state_tree: str | None
     session_tree: str | None

@@ -1,4 +1,4 @@
-"""What a replay of the log gives: the verified and folded whole, or a state to go on from."""
+"""What a replay of the log gives: the verified and folded whole, or a state to continue from."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -69,7 +69,7 @@ class PayloadReader:
         return await self._content(ref, MAX_BLOB_BYTES)
 
     async def blob(self, ref: str) -> Blob:
-        """As it is stored, for a copy. The caller passes over what was redacted."""
+        """As it is stored, for a copy. The caller skips what was redacted."""
         return await self.source.fetch(ref, MAX_BLOB_BYTES)
 
     async def check(self, ref: str) -> None:

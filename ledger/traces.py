@@ -29,6 +29,35 @@ type _Path = tuple[str | int, ...]
 
 
 class TraceEntry(Fields, frozen=True):
+    r"""One line of a trace's batch.
+
+    The payload of `entries_ref` is gzip of JSON lines, at most 16 MiB unpacked. Each line has
+    `type`, `file` (from the trial's folder), `line` (from 1), `time` (Unix seconds), `step`, `data`
+    and `extra`. In a task with several steps, `file` begins with `steps/NAME/`.
+
+    - `harness`: the header of `agent/agent-runtime.jsonl`.
+    - Any other line of that file has its `event_type` as `type`, its `data`, its `iteration` as
+      `step`, and its other keys in `extra`. A type that begins with `trial.` gets `agent.` in
+      front. Events from `POST /events` are the same, but come first and have no `file`.
+    - `unknown`: a whole line that has no `event_type`.
+    - `trajectory`: `agent/trajectory.json` without its steps, and then each
+      `trajectory.cont-N.json`.
+    - `step.system`, `step.user`, `step.agent`, `step.other`: a trajectory's step. `step` is its
+      `step_id`.
+    - `trial.log`: the `text` of an agent's or verifier's log, with `\n` line ends. `line` is where
+      that text starts.
+    - `trial.tests`: the `summary` of `verifier/ctrf.json`.
+    - `trial.scores`: an Inspect sample's `value`, `answer` and `explanation`, by scorer. Its
+      messages become steps.
+    - `trial.exception`: the exception in `result.json`, or tide's `error`. It has `type`, `message`
+      and `phase`, which is `environment`, `agent_setup`, `agent`, `verifier`, or null if it came
+      after the reward. It may have its class's `module`, its `step`, and `was_overcome` if that
+      step passed anyway.
+    - `trial.source`: the URL of the task's repository, from `result.json`.
+    - `unreadable`: a line or file that is not JSON, or is too large. `text` is its start, and
+      `extra` has `why`.
+    """
+
     type: str
     file: str | None = None  # from the trial's folder
     line: int | None = None  # from 1
@@ -148,7 +177,20 @@ class Compactor(_Rewriter):
 
 
 class Expander(_Rewriter):
-    """A marker stays where its entry was not given, as after a redaction."""
+    """Expands markers. One stays if its entry was not given, as after a redaction.
+
+    Entries from `agent-runtime.jsonl`, except `agent.end` and `verification.*`, leave out what an
+    earlier entry has said. Their `data` and `extra` may hold the markers below. `N` numbers an
+    earlier entry of the same try and type. Expand that entry, and take its value at the same JSON
+    path.
+
+    - `{"$repeat": [N, START, END]}`, in a list, stands for that list's items from `START` up to but
+      not including `END`.
+    - `{"$prefix": [N, LENGTH, REST]}` stands for the first `LENGTH` code points of that text, and
+      then `REST`.
+    - `{"$literal": OBJECT}` stands for an object of the agent's own whose only key is one of these
+      three.
+    """
 
     def _value(self, value: Any, path: _Path) -> Any:
         match value:

@@ -19,9 +19,9 @@ def test_the_interface_is_as_it_was_pinned(lines):
     assert added == [], "these would be promised too: python -m tests.support.interface"
 
 
-def test_the_docs_list_every_name_and_command(lines):
-    page = (REPOSITORY / "docs" / "interface.md").read_text()
-    named = set(re.findall(r"[\w.]+", " ".join(re.findall(r"`([^`]+)`", page))))
-    commands = {line.split()[2] for line in lines if re.match(r"commands: scoreledger \w", line)}
-    tables = {line.split()[1].partition(".")[0] for line in lines if line.startswith("tables:")}
-    assert {*scoreledger.__all__, *scoreledger.metrics.__all__, *commands, *tables} - named == set()
+def test_the_reference_names_everything_that_python_promises(lines):
+    generated = REPOSITORY / "docs" / "reference" / "generated"
+    pages = "".join((generated / name).read_text() for name in ("python.md", "metrics.md"))
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`]+`|## .*", pages))))
+    fields = {line.rpartition(".")[2] for line in lines if line.startswith("results:")}
+    assert {*scoreledger.__all__, *scoreledger.metrics.__all__, *fields} - named == set()

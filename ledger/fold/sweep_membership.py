@@ -70,7 +70,7 @@ def is_overtaken(state: LabState, sweep_id: str) -> bool:
 
 
 def inherited_cap(state: LabState, sweep_id: str) -> float | None:
-    """A sweep keeps its cap when it is planned anew, as with more attempts."""
+    """A sweep keeps its cap when it is planned again, as with more attempts."""
     sweep = state.sweeps[sweep_id]
     # As above: only plans of one name can be one sweep.
     if not (sweep.is_planned and sweep.plan.name in state.capped_names):

@@ -214,7 +214,7 @@ class FolderReader:
 
 
 def list_folder(folder: Path, max_bytes: int) -> Listing:
-    """Sockets, pipes and devices are passed over."""
+    """Sockets, pipes and devices are ignored."""
     items: dict[str, Item] = {}
     refused: dict[str, Why] = {}
     # Level by level, so that if there are millions, it is the deepest that go unseen.

@@ -45,7 +45,7 @@ def real_name(name: str) -> str:
 
 
 def create_or_alias(folder: Path, name: str, make: Callable[[Path], object]) -> Path | None:
-    """Gives where it was made, or None if the path is too long. `make` must replace nothing."""
+    """Returns where it was made, or None if the path is too long. `make` must replace nothing."""
     for spelling in (str, alias_of):
         try:
             make(path := folder / spelling(name))

@@ -32,7 +32,7 @@ class Entry(Fields, frozen=True, omit_defaults=True):
 
 
 def write_manifest(entries: Iterable[Entry], put: Put) -> str | None:
-    """Stores the manifest and gives its ref. An empty tree has none."""
+    """Stores the manifest and returns its ref. An empty tree has none."""
     pages = [put(msgspec.json.encode(page)) for page in _pages(entries)]
     return put(msgspec.json.encode(pages)) if pages else None
 

@@ -1,4 +1,16 @@
-"""The tables in a lab's cache: Parquet files for each segment of the log, and reports' rows."""
+"""The tables in a lab's cache: Parquet files for each segment of the log, and reports' rows.
+
+Once a lab has 2,000 events and trace entries, its tables are kept as Parquet in `cache/`. A read
+then verifies only the newer events. If there are none, it starts no server. Readers do not wait for
+a sweep or for each other.
+
+A command that writes updates the cache in a child process, once the log has passed a multiple of
+5,000 events. If that fails, `run/updater.log` says why, and the next read does the work.
+
+The cache is rebuilt from the verified log after a redaction, an upgrade, or any change to its own
+files or to stored events. It is not signed, so only a trusted lab's cache is used. `verify`,
+`audit` and bundles never use it.
+"""
 
 import secrets
 from collections.abc import Callable
@@ -43,7 +55,7 @@ _DIGEST_BYTES = 32
 
 
 class SegmentEnd(NamedTuple):
-    """What a replay had come to at a segment's end. It may have gone on since."""
+    """What a replay had come to at a segment's end. It may have continued since."""
 
     state: StateChanges
     fold: Queries  # the rows of the episodes that the segment touches
@@ -85,7 +97,7 @@ def extend_cache(
     log: LogFingerprint,
     is_whole: bool,
 ) -> TableCache:
-    """`state` is that of the whole log, which may go on after the segment."""
+    """`state` is that of the whole log, which may continue after the segment."""
     folder.cache.mkdir(mode=0o700, exist_ok=True)
     kept, size = list(cache.manifest.segments) if cache else [], segment.size
     while kept and kept[-1].size < max(_GROWTH * size, _SMALLEST_SEGMENT):
@@ -128,7 +140,7 @@ def _write_segment(
         catalog = Catalog(connection)
 
         def write(table: str, query: str) -> str:
-            """Gives a query for what it wrote."""
+            """Returns a query for what it wrote."""
             path = folder.cache / new.file_name(table)
             connection.execute(
                 f"COPY ({catalog.prepare(query)}) TO {literal(path)} (FORMAT parquet)"

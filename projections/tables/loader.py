@@ -75,7 +75,7 @@ async def _load_lab(folder: LabFolder, files: ExitStack) -> LoadedLog:
                     cache.mark_current(log)
                 live, anchor = is_live(folder), folder.read_checkpoint()
                 return LoadedLog(cache, [], lambda: cache.replay_state().state, live, anchor=anchor)
-            # Servers that were restored number their messages anew. A whole replay will tell.
+            # Servers that were restored number their messages again. A whole replay will tell.
             renumbered = [VerificationError] if is_remote else []
             with suppress(_RedactedSinceError, *renumbered):
                 return await _catch_up(folder, cache, log if may_write else None, files)

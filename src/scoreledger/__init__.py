@@ -1,6 +1,20 @@
 """Agent evaluations that can be proved, resumed and queried.
 
-The names in `__all__` are the Python interface. All else in this package may change.
+The names on this page are the Python interface. Import them from `scoreledger`, which also has the
+module `metrics`, and `SteadyAgent` and `BubblewrapEnvironment` for Harbor to load. A result's
+class, and any of its fields that are not named here, may change.
+
+Each method of `Lab` does what the command of that name does, and works in a notebook. It prints
+nothing, and warns with Python warnings. An error may name the command's flag, such as `--reason`
+for `reason`. A frame is a pandas DataFrame, with the columns of the command's `--format json`.
+
+- `agent` is a dict like a sweep file's `[[agents]]`, such as `{"name": "codex", "model_name":
+  "openai/gpt-5.5"}`.
+- `key` and `checkpoint`, when you verify, are text or a file's path.
+- `as_of` is a datetime, a checkpoint's text, or anything that `--as-of` takes.
+- `episodes` and `names` are one name or a list.
+- `Budget` reads text such as `"30m"` or `"2m"` as the command line does. `max_evals` is another
+  name for `max_submissions`.
 """
 
 import os

@@ -45,7 +45,7 @@ def system_error(error: OSError) -> StoreError:
     cause = error.strerror or error
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return StoreError(f"cannot write to the lab{place} ({cause}): {AFTER_FREEING_SPACE}")
-    fix = "raise `ulimit -n` or lower --concurrent" if error.errno == errno.EMFILE else "mend that"
+    fix = "raise `ulimit -n` or lower --concurrent" if error.errno == errno.EMFILE else "fix that"
     return StoreError(
         f"the system refused{place} ({cause}): {fix} and run the command again; "
         "nothing that was acknowledged is lost"

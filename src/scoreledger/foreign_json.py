@@ -69,7 +69,7 @@ def as_count(value: object) -> int | None:
 
 
 def as_time(value: object) -> float | None:
-    """Unix seconds, from those, from milliseconds or from ISO 8601. With no zone it is UTC."""
+    """Returns Unix seconds, from seconds, milliseconds or ISO 8601. The default zone is UTC."""
     seconds = as_number(value)
     if seconds and seconds >= _LAST_SECOND:
         seconds /= 1000

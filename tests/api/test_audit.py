@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -128,9 +127,8 @@ def test_a_separate_verifier_is_audited_and_regraded_by_harbor(project):
 @pytest.mark.thorough
 @needs_bubblewrap
 def test_the_worked_dispute_goes_as_its_page_says(project):
-    page = (REPOSITORY / "docs" / "auditing.md").read_text()
-    section = page.partition("### A worked dispute")[2].partition("\n### ")[0]
-    shutil.copytree(REPOSITORY / "tasks", project.root / "tasks")
+    page = (REPOSITORY / "docs" / "guide" / "auditing.md").read_text()
+    section = page.partition("### A worked dispute")[2].partition("\n## ")[0]
     env = project.env | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     script = "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL))
     done = subprocess.run(

@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from tests.support.project import REPOSITORY
 
+DOCS = REPOSITORY / "docs"
+# Those that are written by hand. test_help.py checks the examples of the generated ones.
 PAGES = {
-    path.name: path
-    for pattern in ("README.md", "CONTRIBUTING.md", "docs/*.md")
+    path.relative_to(REPOSITORY).as_posix().removeprefix("docs/"): path
+    for pattern in ("README.md", "CONTRIBUTING.md", "docs/**/*.md")
     for path in sorted(REPOSITORY.glob(pattern))
+    if path.parent.name != "generated"
 }
 _HEADING_OR_BLOCK = re.compile(
     r"^#+ (?P<heading>[^\n]+)"

@@ -28,7 +28,7 @@ EXCUSES = (
     Excuse(r"^\.ci/run|\b(pytest|ruff|mypy|lint-imports)\b|-m tests\.", "the checks themselves"),
     Excuse(r"\./in-venv|\bpip3? install|-m venv|\buvx? |git clone|\.venv/", "it installs"),
     Excuse(r"\.ci/docker-engine", "it installs and starts an engine, as root"),
-    Excuse(r"--model ", "a paid model"),
+    Excuse(r"^scoreledger .*--model ", "a paid model"),
     Excuse(
         r"--(timestamp|witness)\b",
         "it needs outside parties",
@@ -41,26 +41,15 @@ EXCUSES = (
         "test_edited_tests_and_a_solution_in_the_image_prove_nothing_on_the_auditor_s_tasks",
     ),
     Excuse(
-        r"scoreledger fetch|\b(cl-bench|terminal-bench|swebench-verified|edgebench|frontier-cs)\b",
+        r"^scoreledger fetch",
         "a download",
         test="runner/tasks/test_benchmarks.py::test_names_and_globs_fetch_what_they_need_in_run_stream_and_sweep",
-    ),
-    Excuse(
-        r"^docker |^harbor run|--env docker",
-        "it needs Docker",
-        test="runner/exchange/test_with_harbor.py::test_plain_harbor_grades_a_task_that_we_ship",
     ),
     Excuse(
         r"^scoreledger resume last-night --retry",
         "the made-up job has no tasks to run",
         test="api/test_retry.py::"
         "test_an_imported_job_is_completed_by_harbor_and_its_folder_is_only_read",
-    ),
-    Excuse(
-        r"^harbor view",
-        "another project's server, which is slow to start",
-        test="runner/exchange/test_with_harbor.py::"
-        "test_harbor_s_viewer_shows_the_judge_s_rewards_for_oracle_nop_and_the_example",
     ),
     Excuse(
         r"(tls|nats)://|SCORELEDGER_CREDENTIALS|scoreledger (serve|worker)|--detach|--workers",
@@ -72,42 +61,20 @@ EXCUSES = (
         "it would look for the other servers, so it only reads its settings",
         instead=r"(cd deployment/\1 && \2 -t)",
     ),
-    Excuse(
-        r"^scoreledger import moved +#.*",
-        "a folder stands for the new servers",
-        instead="scoreledger import moved --lab new-servers",
-        test="judge/cluster/test_url.py::test_a_lab_moves_from_a_folder_to_servers_and_back",
-        page="cluster.md",
-    ),
     Excuse(r'^curl .*"\$(JUDGE|SCORELEDGER)_URL/.*', "only an agent can", instead=_as_an_agent),
-    Excuse(
-        r"^scoreledger audit$",
-        "it is slow, and the page's last audit covers that episode",
-        page="tetrisbench.md",
-    ),
-    Excuse(
-        r"(\S*tetris\S*) --agent oracle --env bubblewrap",
-        "its image downloads packages, so its solution runs with no sandbox",
-        instead=r'\1 --local --command "bash tasks/tetrisbench/solution/solve.sh"',
-        test="tasks/test_check.py::test_every_task_that_we_ship_passes_and_so_does_its_audit",
-        page="tetrisbench.md",
-    ),
     Excuse(
         r"scoreledger task check my-task$",
         "it would choose Docker, and takes long in any sandbox",
         instead=r"\g<0> --local",
         test="tasks/test_check.py::test_a_new_task_passes_and_faults_in_an_image_or_a_verifier_do_not",
     ),
-    Excuse(
-        r"^scoreledger run circle-packing --agent oracle --env bubblewrap",
-        "it runs on harbor.md",
-        page="README.md",
-    ),
+    Excuse(r"^scoreledger sweep ", "it runs on guide/sweeps.md", page="README.md"),
+    Excuse(r"^scoreledger audit ", "it runs on guide/tutorial.md", page="README.md"),
 )
 
 # Another test takes these sections from their pages and runs them.
 RUN_ELSEWHERE = {
-    ("auditing.md", "A worked dispute"): (
+    ("guide/auditing.md", "A worked dispute"): (
         "api/test_audit.py::test_the_worked_dispute_goes_as_its_page_says"
     ),
 }

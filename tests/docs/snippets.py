@@ -13,7 +13,6 @@ from scoreledger.files import SettingsFile
 from scoreledger.projections.custom.tables import ENTRY_POINT_GROUP
 from scoreledger.runner.executors.selection import ExecutorChoice
 from scoreledger.runner.planning.sweep_file import read_sweep
-from scoreledger.runner.tasks.benchmarks import read_benchmarks
 from scoreledger.runner.tasks.task import load_task
 from scoreledger.runner.tasks.template import TEMPLATE, copy_task
 from tests.docs.parsing import check_agent
@@ -74,10 +73,6 @@ def _flag_rules(project, text):
     project.cli("review")
 
 
-def _benchmarks(project, text):
-    assert read_benchmarks(project.write("tasks/benchmarks.toml", text))
-
-
 def _checks(project, text):
     copy_task(TEMPLATE, folder := project.root / "checked")
     project.write(folder / "tests" / "checks.toml", text)
@@ -92,7 +87,7 @@ def _task(project, text):
     load_task(folder)
     kept = TaskConfig.model_validate_toml(text).model_dump()
     for table, keys in SettingsFile.read(path).data.items():
-        assert keys.keys() <= kept[table].keys()  # Harbor passes over a key that it does not know
+        assert keys.keys() <= kept[table].keys()  # Harbor ignores a key that it does not know
 
 
 def _entry_points(project, text):
@@ -106,7 +101,6 @@ _READERS = {
     r"\[\[agents\]\]": _sweep,
     r"\[\[rule\]\]\nkind": _flag_rules,
     r"\[\[rule\]\]": _rules,
-    r"repository =": _benchmarks,
     r"# tests/checks\.toml": _checks,
     r"\[(environment|agent|verifier|metadata\.scoreledger)\]": _task,
     r"\[project\.entry-points": _entry_points,

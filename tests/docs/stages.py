@@ -1,6 +1,6 @@
 """What each page supposes that its reader has, and what it says that they will get.
 
-Every page starts in a clone. One that is not listed here also has the golden lab, as runs/cli.
+Every page starts in a clone.
 """
 
 import shutil
@@ -13,15 +13,13 @@ from tests.support.project import REPOSITORY
 
 
 def clone(project):
-    """Its searches and games are shorter than the real ones."""
+    """Its example agent searches for less time than the real one."""
     for folder in ("tasks", "examples"):
         litter = shutil.ignore_patterns("__pycache__")
         shutil.copytree(REPOSITORY / folder, project.root / folder, ignore=litter)
     for path, old, new in (
         ("examples/hill_climb.py", "CLIMBS = 24", "CLIMBS = 1"),
         ("examples/hill_climb.py", "STAGE = 1000", "STAGE = 50"),
-        ("tasks/tetrisbench/tests/seeds/public.toml", "games = 20", "games = 1"),
-        ("tasks/tetrisbench/environment/kit/tetris/limits.py", "GAME = 500", "GAME = 3"),
     ):
         text = (project.root / path).read_text()
         assert old in text
@@ -37,15 +35,12 @@ def golden_lab(project):
 
 
 def an_episode(project):
-    """For EPISODE, in a page's commands. It has a command, 8 submissions, 6 snapshots and a
-    leaked token."""
+    """For EPISODE, in a page's commands. It has a command, a snapshot and a leaked token."""
     agent = project.local("""
         call("/events", '{"event_type": "tool.start", "data": {"command": "git log"}}')
-        for n in range(8):
-            submit(n or "size of a-leaked-token")
-        for n in range(5):
-            (WORK / "count").write_text(str(n))
-            snapshot()
+        submit("size of a-leaked-token"), submit(1)
+        (WORK / "count").write_text("2")
+        snapshot()
     """)
     project.cli("run", project.task("an-example"), *agent)
     return project.column("SELECT episode_id FROM episodes WHERE task = 'an-example'")[0]
@@ -87,11 +82,6 @@ def solver(project):
     project.write("solver", f"#!/bin/sh\necho '{{\"circles\": {circles}}}'\n").chmod(0o755)
 
 
-def judge_s_home(project):
-    (home := project.root / "judge-home").mkdir()
-    shutil.copy(project.lab / "judge.key", home)
-
-
 def file(name, text):
     return lambda project: project.write(name, text)
 
@@ -101,37 +91,38 @@ def command(*arguments):
 
 
 class Stage(NamedTuple):
-    before: tuple[Callable, ...] = (golden_lab,)
+    before: tuple[Callable, ...] = ()
     after: str | None = None  # a query that must give true, where exit codes tell too little
 
 
 STAGES = {
-    "README.md": Stage((harbor_jobs,), "SELECT bool_and(reward > 0) FROM episodes WHERE best > 0"),
-    "adapters.md": Stage((solver,), "SELECT reward = 26 * 0.0625 FROM episodes"),
-    "agents.md": Stage(
+    "README.md": Stage((), "SELECT bool_and(reward > 0) FROM episodes"),
+    "guide/tutorial.md": Stage((), "SELECT count(reward) = 3 FROM episodes"),
+    "guide/models.md": Stage(
         (),
-        "SELECT max(reward) = 0.75 AND 'tool.end' IN (SELECT type FROM agent_events) FROM episodes",
+        """
+        SELECT (SELECT count(cost_usd) = 3 FROM model_calls)
+            AND count(*) FILTER (usage_evidence = 'observed' AND reward = 0.75) = 1
+            AND count(*) FILTER (isolation = 'bubblewrap' AND reward = 0.75) = 1
+        FROM episodes
+        """,
     ),
-    "auditing.md": Stage(
+    "guide/sweeps.md": Stage((stream_of_tasks,), "SELECT count(fork_of) = 1 FROM episodes"),
+    "guide/results.md": Stage((harbor_jobs,), "SELECT count(*) = 6 FROM episodes"),
+    "guide/comparing.md": Stage(
+        (harbor_jobs, gated_jobs, command("import", "jobs"), command("import", "gated"))
+    ),
+    "guide/projections.md": Stage((golden_lab,), "SELECT count(*) > 0 FROM verdict_counts"),
+    "guide/review.md": Stage((an_episode,), "SELECT bool_and(disqualified) FROM episodes"),
+    "guide/auditing.md": Stage(
         (an_episode, file("token.txt", "a-leaked-token\n")),
         "SELECT count(*) > 0 FROM corrections WHERE kind = 'redacted'",
     ),
-    "cluster.md": Stage((golden_lab, judge_s_home)),
-    "dashboard.md": Stage((golden_lab, command("export", "--output", "scores.zip"))),
-    "failures.md": Stage(
-        (harbor_jobs, gated_jobs, command("import", "jobs/last-week"), command("import", "gated"))
+    "guide/leaderboards.md": Stage((a_sweep_file,), "SELECT count(reward) = 1 FROM episodes"),
+    "guide/agents.md": Stage(
+        (solver,),
+        "SELECT list_has_all(list(reward), [0.75, 26 * 0.0625]) AND max(used_cost_usd) = 0.01 "
+        "FROM episodes",
     ),
-    "gateway.md": Stage((golden_lab, file("agent.py", ""))),
-    "harbor.md": Stage((), "SELECT reward = 0.75 AND isolation = 'bubblewrap' FROM episodes"),
-    "importing.md": Stage((harbor_jobs,), "SELECT count(*) = 6 FROM episodes"),
-    "leaderboards.md": Stage((), "SELECT count(reward) = 2 FROM episodes"),
-    "metrics.md": Stage((golden_lab, harbor_jobs, command("import", "jobs"))),
-    "registration.md": Stage((a_sweep_file,), "SELECT count(reward) = 1 FROM episodes"),
-    "replay.md": Stage((an_episode,)),
-    "resuming.md": Stage(()),
-    "review.md": Stage((harbor_jobs,), "SELECT count(*) = 2 FROM corrections"),
-    "sweeps.md": Stage((stream_of_tasks,), "SELECT count(fork_of) = 2 FROM episodes"),
-    "tables.md": Stage((golden_lab, file("query.sql", "SELECT task, reward FROM episodes;\n"))),
-    "tasks.md": Stage(()),
-    "tetrisbench.md": Stage((), "SELECT sum(regrades) = 1 AND count(reward) = 2 FROM episodes"),
+    "guide/cluster.md": Stage((golden_lab,)),
 }

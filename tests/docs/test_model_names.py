@@ -15,7 +15,8 @@ _TABLE = "litellm/model_prices_and_context_window_backup.json"
 
 def test_every_model_named_to_users_is_current():
     table = json.loads(distribution("litellm").locate_file(_TABLE).read_text())
-    files = [ROOT / "README.md", *ROOT.glob("src/scoreledger/cli/**/*.py"), *ROOT.glob("docs/*.md")]
+    files = [ROOT / "README.md", *ROOT.glob("src/scoreledger/cli/**/*.py")]
+    files += ROOT.glob("docs/**/*.md")
     files += [path for kind in ("py", "toml", "md") for path in ROOT.glob(f"examples/**/*.{kind}")]
     named = {name: path.name for path in files for name in _MODEL.findall(path.read_text())}
     assert named

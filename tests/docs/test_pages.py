@@ -113,7 +113,6 @@ def activated_venv(monkeypatch):
     monkeypatch.setenv("PATH", str(parsing.PROGRAMS), prepend=os.pathsep)
 
 
-@pytest.mark.filterwarnings("ignore:.* pools episodes")  # the golden lab has one of each kind
 @pytest.mark.parametrize("page", PAGES)
 def test_a_page_s_blocks_work_in_order(project, page):
     follow(project, page, PAGES[page].read_text())
@@ -142,8 +141,8 @@ def test_what_is_said_of_pages_and_of_other_tests_is_still_so():
     assert STAGES.keys() <= PAGES.keys()
     for excuse in EXCUSES:
         assert excuse.test is None or is_a_test(excuse.test), excuse
-        if excuse.page:
-            assert re.search(f"(?m){excuse.pattern}", PAGES[excuse.page].read_text()), excuse
+        pages = [PAGES[excuse.page]] if excuse.page else PAGES.values()
+        assert any(re.search(f"(?m){excuse.pattern}", page.read_text()) for page in pages), excuse
     for (page, section), test in RUN_ELSEWHERE.items():
         assert section in {block.section for block in blocks_in(PAGES[page].read_text())}
         assert is_a_test(test)

@@ -4,11 +4,12 @@ from scoreledger.ledger import episode_spec
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.bundle import contents
 from scoreledger.ledger.trees.manifest import Entry
-from tests.support.project import REPOSITORY
+from tests.docs.blocks import DOCS
 
 
-def test_the_format_s_page_names_every_type_and_field():
-    named = set(re.findall(r"`([\w.]+)`", (REPOSITORY / "docs" / "log-format.md").read_text()))
+def test_the_format_s_pages_name_every_type_and_field():
+    pages = (DOCS / "reference" / name for name in ("log-format.md", "generated/events.md"))
+    named = set(re.findall(r"(?:`|### )([\w.]+)", "".join(page.read_text() for page in pages)))
     parts = [
         ev.Usage,
         ev.Scored,

@@ -1,4 +1,4 @@
-"""The table in docs/limits.md. A test takes a row's figures from it, so both cannot drift apart."""
+"""The table of docs/reference/limits.md. Tests take their figures from it, so the two agree."""
 
 import re
 
@@ -21,7 +21,7 @@ def figures_in(cell):
     return figures[0] if len(figures) == 1 else figures
 
 
-_LINES = (REPOSITORY / "docs" / "limits.md").read_text().splitlines()
+_LINES = (REPOSITORY / "docs" / "reference" / "limits.md").read_text().splitlines()
 _CELLS = [[cell.strip() for cell in line.split("|")[1:-1]] for line in _LINES if line[:2] == "| "]
 ROWS = [(what, figures_in(limit)) for what, limit, _ in _CELLS[1:] if not what.startswith("**")]
 TESTED = set()

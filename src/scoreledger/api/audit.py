@@ -61,7 +61,7 @@ from scoreledger.text import listed
 
 _MAX_EPISODES_AT_ONCE = 4
 _NOT_BUNDLED = "its episode is not in this bundle"
-_RESTORED_IN_PART = "it is left out, since by the judge's word it was restored only in part"
+_RESTORED_IN_PART = "it is left out, since the judge says that it was restored only in part"
 # The rules that bear on a score, once a submission has been admitted.
 _SCORING_RULES = (
     *("scorer", "final_scorer", "artifact", "counts", "success_threshold", "no_submission_reward"),
@@ -129,7 +129,7 @@ def audit(
     note: Callable[[str], None] = lambda _: None,
     transcripts: Transcripts | None = None,
 ) -> AuditResult:
-    """Of the sweep or episode `name`, of these finished `episodes`, or of all. `progress` gets
+    """Audits the sweep or episode `name`, these finished `episodes`, or everything. `progress` gets
     what is being done, and the episodes done and due. `transcripts` gets those of the replays.
 
     Unless the lab is the caller's own and trusted, its code runs only in a sandbox, and offline.
@@ -200,7 +200,7 @@ def audit(
 
 
 def _choose_episodes(state: LabState, name: str | None) -> tuple[list[str], list[AuditedScore]]:
-    """Those that have started, and a row for each reward that is due from the others."""
+    """Returns the episodes that have started, and a row for each other one's missing reward."""
     chosen = list(state.episodes) if name is None else find_episodes(state, name)
     absent = [_row(id_, unscored(UNFINISHED)) for id_ in chosen if not state.episodes[id_].tries]
     if name is not None and not names_an_episode(state, name):

@@ -64,7 +64,7 @@ async def detach_unfinished(
     concurrent: int | None,
     cap_usd: float | None = None,
 ) -> list[DetachedSweep]:
-    """The named sweep, even if it was cancelled, or else all that the workers do not have yet.
+    """Queues the named sweep, even if it was cancelled, or else all that are not yet queued.
 
     Labels, a concurrency and a cap that are not given stay as they were.
     """

@@ -36,7 +36,7 @@ def dispute(
     author: str | None = None,
     settle: bool = False,
 ) -> list[str]:
-    """Marks results as disputed, or settles their disputes. Gives the episodes' ids."""
+    """Marks results as disputed, or settles their disputes. Returns the episodes' ids."""
     author, reason = author_and_reason(author, reason)
     chosen = _finished_episodes(lab, episodes)
     if settle and (undisputed := [id_ for id_, one in chosen.items() if not one.is_disputed]):
@@ -104,7 +104,7 @@ def _finished_episodes(lab: LabFolder, names: Iterable[str]) -> dict[str, Episod
 
 
 def author_and_reason(author: str | None, reason: str) -> tuple[str, str]:
-    """Both as they are logged. The author is by default $SCORELEDGER_AUTHOR, or the login name."""
+    """Returns both, ready to log. The default author is $SCORELEDGER_AUTHOR, or the login name."""
     if author is None:
         author = ""
         with suppress(OSError, KeyError):

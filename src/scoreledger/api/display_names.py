@@ -40,7 +40,7 @@ def variant(record: Record) -> str:
 
 
 def arm(record: Record) -> str | None:
-    """With its version, if it was run with several. Rows of `episodes` have it among their tags."""
+    """The row's arm, with its version if it has several. In `episodes` it is among the tags."""
     name = record["arm"] if "arm" in record else _tags_of(record).get(ARM_TAG)
     version = f" v{record['arm_version']}" if record.get("arm_version") else ""
     is_named_anyway = ARM_TAG in _split(record) and not version
@@ -50,7 +50,7 @@ def arm(record: Record) -> str | None:
 def variant_among(
     records: Iterable[Record], rivals: Callable[[Record], Hashable] = itemgetter("agent", "model")
 ) -> _Facet:
-    """A function that gives a row's arm. Where rows with the same `rivals` still differ in their
+    """A function that returns a row's arm. Where rows with the same `rivals` still differ in their
     variant, it adds the tags that tell them apart, or else the variant's hash."""
     shared = defaultdict[Hashable, dict[str, set[str]]](dict)
     for one in records:
@@ -87,7 +87,7 @@ def _split(record: Record) -> Record:
 
 
 def _shared_tags(record: Record) -> set[str]:
-    """But for those that it is split by, which are named anyway."""
+    """Leaves out the tags that the group is split by, which are named anyway."""
     if "shared_tags" not in record:
         return set(tags(_tags_of(record)))
     split = tuple(f"{name}=" for name in _split(record))
@@ -95,7 +95,7 @@ def _shared_tags(record: Record) -> set[str]:
 
 
 def task_names(records: Sequence[Record]) -> list[str]:
-    """With the task's digest only where there are several. A regrade's follows the original's."""
+    """Adds a task's digest only if it has several. A regrade's follows the original's."""
     versions = [(one["task"], one["task_digest"], one.get("regraded_by")) for one in records]
     counts = Counter(task for task, *_ in set(versions))
     return [
@@ -105,7 +105,7 @@ def task_names(records: Sequence[Record]) -> list[str]:
 
 
 def scale_name(tasks: Sequence[str]) -> str:
-    """For the tasks that share a scale."""
+    """A name for the tasks that share a scale."""
     return f"on {text.listed(sorted(tasks), 3 if len(tasks) <= 3 else 1)}"
 
 
@@ -184,7 +184,7 @@ _TIE_BREAKERS: list[_Facet] = [
 
 
 def series_names(records: Sequence[Record], *, with_budget: bool = True) -> list[str]:
-    """For the series of one chart."""
+    """Names for the series of one chart."""
     parts = [[one["agent"], one["model"], *tags(one["split"])] for one in records]
     for facet in _FACETS if with_budget else _FACETS[len(BUDGET) :]:
         if len(set(values := list(map(facet, records)))) > 1:

@@ -126,7 +126,7 @@ def _sandbox_images() -> Finding:
 
 def _sandbox_limits() -> Finding:
     if not (loose := cgroups.not_holdable()):
-        return Finding("its limits", "ok", "a task's CPU and memory are held")
+        return Finding("its limits", "ok", "a task's CPU and memory limits are enforced")
     return Finding(
         "its limits",
         "note",

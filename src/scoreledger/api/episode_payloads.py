@@ -1,4 +1,4 @@
-"""Reads what the tables only name from the log, such as a submission's bytes."""
+"""Reads content that is on the log but not in the tables, such as a submission's bytes."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass

@@ -11,7 +11,7 @@ _EXAMPLES = BUILT_IN.with_name("examples")  # in a clone and in a wheel alike
 
 
 def copy_examples(folder: Path) -> tuple[list[str], list[str]]:
-    """Gives the paths that it copied, and those that it left since the user has other content."""
+    """Returns the paths that it copied, and those that it left since the user has other content."""
     copied, kept = [], []
     for source in sorted(_EXAMPLES.rglob("*")):
         path = source.relative_to(_EXAMPLES)

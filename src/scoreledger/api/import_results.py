@@ -73,7 +73,7 @@ def import_results(
         path /= TIDE_STORE  # both tools keep their results in runs/cli
     if is_ours(path):
         if os.path.isfile(path) and os.access(path, os.R_OK) and not zipfile.is_zipfile(path):
-            raise InputError(f"{path} is cut short, or is no file of results: name {_KINDS}")
+            raise InputError(f"{path} is cut short, or is not a file of results: name {_KINDS}")
         return _restore(lab, path, open_source(path, key, checkpoint))
     if key is not None or checkpoint is not None:
         raise InputError("only a lab or a bundle is signed: leave out --key and --checkpoint")

@@ -86,9 +86,9 @@ type SnapshotFolder = Literal["work", "state"] | None
 
 
 class Lab:
-    """A signed log: in a folder, at a URL, or in a bundle, which can only be read.
+    """A lab in a folder or at a URL, or a bundle, which can only be read.
 
-    Without an `executor`, episodes run in Docker.
+    The default `executor` is `HarborExecutor()`, which runs episodes in Docker.
     """
 
     def __init__(
@@ -113,7 +113,7 @@ class Lab:
 
     @property
     def root(self) -> Path:
-        """For a lab at a URL, where this machine keeps its own things of it."""
+        """The lab's path. For a lab at a URL, it is the folder that this machine keeps for it."""
         return self._place if isinstance(self._place, Path) else self._place.root
 
     async def run(
@@ -126,12 +126,19 @@ class Lab:
         key: str | None = None,
         **overrides: Any,
     ) -> Row:
-        """Runs one episode, or resumes it, or gives its result if it has finished."""
+        """Runs or resumes one episode, and returns its `Row`. A finished one does not run again.
+
+        `overrides` are added to those of the `HarborExecutor`. The tag `attempt` numbers repeats.
+        """
         given = {"task": task, "agent": agent, "tags": tags, "budget": budget, "key": key}
         return (await self.run_many([given | overrides]))[0]
 
     async def run_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Row]:
-        """Each call holds the arguments of `run`. All are planned before any starts."""
+        """Runs many episodes, and returns a `Row` for each. Each call is a dict of `run`'s
+        arguments.
+
+        All are planned before any starts. For thousands of episodes, this is faster than a loop.
+        """
         return await self._run_episodes(PYTHON_RUN, await self._plan_calls(list(calls)))
 
     async def sweep(
@@ -143,11 +150,11 @@ class Lab:
         max_total_cost_usd: float | None = None,
         rules: str | os.PathLike[str] | None = None,
     ) -> list[Row]:
-        """Runs a sweep file or a Harbor job config, or what is left. Gives a row for each episode.
+        """Runs or resumes a sweep file or a Harbor job config. Returns a `Row` for each episode.
 
-        The keywords and the lab's `executor` take the place of what the file says. Where neither
-        they nor the file give a concurrency, the sweep shares the lab's. A plan that breaks a
-        leaderboard's `rules` raises InputError.
+        The keywords, and the lab's `executor` if you gave one, override the file. If neither sets a
+        concurrency, the sweep shares the lab's. A plan that breaks a leaderboard's `rules` raises
+        `InputError`.
         """
 
         def prepare() -> Plan:
@@ -167,12 +174,11 @@ class Lab:
         by: Literal["replay", "snapshot"] | None = None,
         retry: bool = False,
     ) -> list[Row]:
-        """Goes on with all that is unfinished, or with one sweep even if it was cancelled.
+        """Continues everything that is unfinished, or one sweep even if it was cancelled.
 
-        `retry` also runs again what failed through no fault of the agent.
-
-        Gives a row for each episode that it took up. Where a sweep cannot be resumed, it raises
-        InputError once the others have run.
+        `retry` also reruns episodes that failed through no fault of the agent. Returns a `Row` for
+        each episode that it ran. If a sweep cannot be resumed, it runs the others and then raises
+        `InputError`.
         """
         check_name("sweep", sweep)
         _check_concurrent(concurrent)
@@ -196,10 +202,11 @@ class Lab:
         at_call: int | None = None,
         model: str | None = None,
     ) -> Row:
-        """Goes on from an episode's snapshot `at`, by default its last, as a new episode.
-        With `at_call` it replays the model calls before that one, and goes on from there.
+        """Starts a new episode from another's snapshot `at`, by default its last. Returns its
+        `Row`.
 
-        The budget is the fork's total, with all that was used up to that point.
+        With `at_call`, it replays the model calls before that one, and continues from there. The
+        budget includes what the original had used.
         """
         check_name("episode", episode, is_required=True)
         if not isinstance(at, int | None):
@@ -214,7 +221,7 @@ class Lab:
         return row
 
     def cancel(self, name: str | None = None) -> list[str]:
-        """Stops a sweep, an episode, or all that is unfinished. Gives the episodes' ids."""
+        """Stops a sweep, an episode, or all that is unfinished. Returns the episodes' ids."""
         check_name("name", name)
         return wait_for(cancel_episodes(self._folder, name))
 
@@ -227,9 +234,10 @@ class Lab:
         concurrent: int | None = None,
         max_total_cost_usd: float | None = None,
     ) -> list[DetachedSweep]:
-        """Leaves episodes to the workers of a lab at a URL, and returns at once.
+        """Queues episodes for the workers of a lab at a URL, and returns at once.
 
-        They are those of a sweep `file`, or else those that `resume` would take up.
+        With a `file` it is `sweep --detach`, and otherwise `resume --detach`. Returns a result for
+        each sweep, with `sweep`, `sweep_id`, and the counts `episodes` and `queued`.
         """
         check_name("sweep", sweep)
         _check_concurrent(concurrent)
@@ -265,7 +273,10 @@ class Lab:
     def diff_snapshots(
         self, before: str, after: str, *, folder: SnapshotFolder = None
     ) -> list[Change]:
-        """The files that differ between two snapshots."""
+        """Returns the files that differ between two snapshots.
+
+        Each has `path`, `change`, `kind`, `size_before` and `size_after`.
+        """
         check_name("before", before, is_required=True)
         check_name("after", after, is_required=True)
         with deferred_warnings() as warn:
@@ -280,7 +291,11 @@ class Lab:
             wait_for(write_sources(Source(self._place), episode, user_path(destination), warn))
 
     def diff_source(self, a: str, b: str | None = None) -> "list[Difference]":
-        """The files in which two episodes or arms differ, or a task's last two versions."""
+        """Returns the files that differ between two episodes or arms, or a task's last two
+        versions.
+
+        Each has `path`, `change` and a unified `diff`.
+        """
         from scoreledger.api.sources import diff_sources
 
         check_name("a", a, is_required=True)
@@ -289,7 +304,7 @@ class Lab:
             return wait_for(diff_sources(Source(self._place), a, b, warn))
 
     def status(self, sweep: str | None = None, *, episodes: bool = False) -> "DataFrame":
-        """A row for each sweep, or for each episode of one `sweep` or of all."""
+        """Returns a frame of sweeps, or of episodes if you name a `sweep` or ask for `episodes`."""
         from scoreledger.api.report_frames import as_frame
         from scoreledger.api.status import status
 
@@ -306,7 +321,11 @@ class Lab:
         as_of: When = None,
         fail_under: float | None = None,
     ) -> "ReportFrames":
-        """Scores of the episodes that have all these `tags`, grouped `by` further tags."""
+        """Returns the scores of the episodes that have all these `tags`, split `by` other tags.
+
+        The result has the frames `groups`, `models` and `headline`, whose `scored_mean` is a
+        sweep's score. `fail_under` adds a `gate`, as in `compare`.
+        """
         from scoreledger.api.report_frames import ReportFrames, as_frame, tag_filters
         from scoreledger.api.reports import parse_score, report
 
@@ -326,7 +345,7 @@ class Lab:
         reward: str | None = None,
         as_of: When = None,
     ) -> "FailureFrames":
-        """Why episodes failed, and what to fix first."""
+        """Returns why episodes failed, in the frames `episodes` and `summary`."""
         from scoreledger.api.report_frames import FailureFrames, as_frame
         from scoreledger.api.reports import failures
 
@@ -349,7 +368,12 @@ class Lab:
         concurrent: int | None = None,
         reward: str | None = None,
     ) -> "ReviewFrames":
-        """Signs of cheating in a sweep, an episode or all. A `model` reads the rewarded first."""
+        """Returns the signs of cheating in a sweep, an episode or the whole lab.
+
+        The result has the frames `flags` and `episodes`. With a `model`, that model first reads the
+        rewarded transcripts, and a warning says if it left any unread. `price` is the dollars for a
+        million tokens of input, and of output.
+        """
         from scoreledger.api.report_frames import ReviewFrames, as_frame
         from scoreledger.api.review.flags import review
 
@@ -378,7 +402,7 @@ class Lab:
         fixed: bool = False,
         match_case: bool = False,
     ) -> "DataFrame":
-        """A row for each message of a transcript that matches, with its neighbours."""
+        """Returns a frame of the transcripts' messages that match, with their neighbours."""
         from scoreledger.api.report_frames import as_frame
         from scoreledger.api.review.transcripts import MOST_CONTEXT, search
 
@@ -397,7 +421,7 @@ class Lab:
         return as_frame(found.rows)
 
     def transcript(self, episode: str) -> "DataFrame":
-        """The episode's rows of the table `transcripts`, in order."""
+        """Returns the episode's rows of the table `transcripts`, in order."""
         from scoreledger.api.report_frames import as_frame
         from scoreledger.api.review.transcripts import transcript
 
@@ -415,8 +439,13 @@ class Lab:
         fail_if_worse: float | None = None,
         on: str | None = None,
     ) -> "ComparisonFrames":
-        """B against A, paired by task. Each is a sweep, arm, agent, model or NAME=VALUE, or
-        several. `on` is a TABLE.COLUMN to compare in place of the reward."""
+        """Compares B with A, task by task.
+
+        The result has the frames `summary` and `tasks`, and the list `notes`. A margin in
+        `fail_if_worse`, such as 0, adds a `gate`. Its `outcome` is "passed", "failed" or
+        "undecided", and it is true only if it passed. Each of its `verdicts` has an `outcome` and a
+        `reason`.
+        """
         from scoreledger.api.report_frames import ComparisonFrames, as_frame
         from scoreledger.api.reports import compare
 
@@ -440,7 +469,11 @@ class Lab:
     def df(
         self, kind: str | None = None, *, as_of: When = None, reward: str | None = None
     ) -> "DataFrame":
-        """A row for each "episode", for each submission ("trace"), or by default for both."""
+        """Returns a frame with a row for each "episode", each submission ("trace"), or both.
+
+        Tags are columns. An excluded or superseded episode has no reward and no trace, and a
+        disqualified one has no trace.
+        """
         from scoreledger.projections.results_frame import results_frame
 
         return results_frame(self._database_or_empty(as_of, reward), kind)
@@ -453,25 +486,31 @@ class Lab:
         as_of: When = None,
         reward: str | None = None,
     ) -> "DataFrame":
-        """Runs a DuckDB query on the lab's tables. Nothing that it does changes the log."""
+        """Runs a DuckDB query on the tables, and returns a frame. It cannot change the log."""
         database = self._database_or_empty(as_of, reward)
         return database.frame(database.ready_for(query), parameters)
 
     def events(self, episode: str | None = None) -> list[Event]:
-        """The verified events of the lab, or of one episode, in order."""
+        """Returns the verified events of the lab, or of one episode, in order.
+
+        Each has `chain`, `index`, `type`, `time`, `hash` and a typed `body`.
+        """
         return wait_for(self._read_events(episode)) if self._exists() else []
 
     def model_call(self, episode: str, n: int, *, try_number: int | None = None) -> ModelCall:
-        """The request and the reply of a row of `model_calls`, by default in the last try."""
+        """Returns the bytes of a call's `request`, and of its `reply` or None.
+
+        It is the command `call`. The default is the episode's last try.
+        """
         check_name("episode", episode, is_required=True)
         if not (isinstance(n, Integral) and isinstance(try_number, Integral | None)):
             raise InputError("n and try_number must be whole numbers")
         return wait_for(read_call(Source(self._place), episode, int(n), try_number))
 
     def key(self, *, rotate: bool = False, vkey: bool = False) -> str:
-        """The lab's public key. With `rotate`, it is first replaced by a new one.
+        """Returns the lab's public key. With `rotate`, it first replaces the key.
 
-        With `vkey` it is in the form that a witness's operator needs.
+        `vkey` gives the form that a witness's operator needs. For a bundle, use `verify().key`.
         """
         if rotate:
             self.close()  # the judge must have left
@@ -479,7 +518,7 @@ class Lab:
             return call(public_key, self._folder, warn, rotate=rotate, vkey=vkey)
 
     def checkpoint(self, *, timestamp: Texts = (), witness: Texts = ()) -> str:
-        """A signed root of the log, to publish. The parties at these URLs give a receipt for it."""
+        """Returns a checkpoint to publish. Any parties at these URLs give a receipt for it."""
         urls = as_texts("timestamp", timestamp), as_texts("witness", witness)
         with deferred_warnings() as warn:
             return call(publish_checkpoint, self._folder, warn, *urls)
@@ -495,9 +534,10 @@ class Lab:
         max_retries: int | None = None,
         rules: str | os.PathLike[str] | None = None,
     ) -> "RegisterResult":
-        """Logs a sweep file's plan with a receipt from the parties at these URLs. It runs nothing.
+        """Logs a sweep file's plan, with a receipt from the parties at these URLs. It runs nothing.
 
-        `output` is the registration file. Give `sweep` the same file and `max_retries`.
+        Give `sweep` the same file and `max_retries`. The result has the registration file's `path`,
+        the `sweep_id`, and the number of `episodes`.
         """
         from scoreledger.api.register import default_path, register
         from scoreledger.runner.receipts.parties import parse_parties
@@ -518,11 +558,12 @@ class Lab:
         witness_key: TextsOrPaths = (),
         every_signature: bool = False,
     ) -> Verification:
-        """Checks every hash, chain, rule and stored file, or raises VerificationError.
+        """Checks every hash, chain, rule and stored file, or raises `VerificationError`.
 
-        The arguments are those that the caller trusts, each as text or as a file. A timestamp
-        authority's root is always a file. `every_signature` also checks the signatures that a
-        signed checkpoint covers.
+        Give the keys and the checkpoint that you trust. `timestamp_root` is always a file. The
+        result has the counts `events` and `episodes`, the `key` in force, `key_checked`,
+        `checkpoint_checked`, and the attempts that a bundle has `left_out`. `receipts_proved` is
+        None unless you name a party.
         """
         trusted = _trusted_parties(timestamp_root, witness_key)
         return call(verify, open_source(self._location, key, checkpoint), trusted, every_signature)
@@ -542,10 +583,18 @@ class Lab:
         sample: int | None = None,
         concurrent: int | None = None,
     ) -> "AuditResult":
-        """Verifies, and recomputes the scores of a sweep, of an episode, or of all.
+        """Verifies the log, and recomputes the scores of a sweep, an episode or the whole lab.
 
-        With `replay`, agents run again on their logged replies: on your own `task` if you name it,
-        and in only a random `sample` of the episodes if you give that number.
+        The result is true only if it is proved. It has:
+
+        - `outcome`: "proved", "mismatch" or "not proved".
+        - The counts `matched`, `mismatched` and `not_recomputed`. `matched` includes replays.
+        - `scores`, each with `episode_id`, `try_number`, `regrade`, `kind`, `n`, `t`, `logged`,
+          `recomputed`, `result`, `note` and `anchored`.
+        - `verification`, as `verify` returns it.
+        - `not_counted` and `retried`: ids of episodes.
+        - `sample`, if you asked for one: its `size`, the number that it was drawn from as `of`, and
+          `would_catch`, the fewest false rewards that it would probably find.
         """
         from scoreledger.api.audit import audit
 
@@ -572,7 +621,12 @@ class Lab:
         key: Given = None,
         allow_network: bool = False,
     ) -> "CheckResult":
-        """Checks it against a leaderboard's rules. The result is true only if all of them pass."""
+        """Checks this lab or bundle against a leaderboard's rules.
+
+        The result's `outcome` is "accepted", "rejected" or "not proved", and it is true only if
+        accepted. It has the `score`, and `rules`, each with `rule`, `result`, `detail`, `episodes`
+        and `value`.
+        """
         from scoreledger.api.leaderboard.check import check_submission
         from scoreledger.api.leaderboard.rules import Board
 
@@ -591,7 +645,7 @@ class Lab:
     def dispute(
         self, episodes: Texts, *, reason: str, author: str | None = None, settle: bool = False
     ) -> list[str]:
-        """Marks results as disputed. They still count. Gives the episodes' ids."""
+        """Marks results as disputed. They still count. Returns the episodes' ids."""
         from scoreledger.api.corrections import dispute
 
         names = as_texts("episodes", episodes)
@@ -600,7 +654,7 @@ class Lab:
     def exclude(
         self, episodes: Texts, *, reason: str, author: str | None = None, undo: bool = False
     ) -> list[str]:
-        """Takes results out of every mean. Gives the ids of the episodes that this changed."""
+        """Takes results out of every mean. Returns the ids of the episodes that this changed."""
         from scoreledger.api.corrections import exclude
 
         names = as_texts("episodes", episodes)
@@ -609,7 +663,7 @@ class Lab:
     def disqualify(
         self, episodes: Texts, *, reason: str, author: str | None = None, undo: bool = False
     ) -> list[str]:
-        """Counts results as failures. Gives the ids of the episodes that this changed."""
+        """Counts results as failures. Returns the ids of the episodes that this changed."""
         from scoreledger.api.corrections import disqualify
 
         names, lab = as_texts("episodes", episodes), self._folder
@@ -618,7 +672,7 @@ class Lab:
     def dismiss(
         self, flags: Texts, *, reason: str, author: str | None = None, undo: bool = False
     ) -> list[str]:
-        """Closes flags, or all of an episode's. Gives the ids of the flags that this changed."""
+        """Closes flags, or all of an episode's. Returns the ids of the flags that this changed."""
         from scoreledger.api.review.flags import dismiss
 
         names, lab = as_texts("flags", flags), self._folder
@@ -633,7 +687,13 @@ class Lab:
         reason: str,
         author: str | None = None,
     ) -> "RegradeResult":
-        """Scores sweeps or episodes again by a mended task: by default, all of that task's name."""
+        """Scores sweeps or episodes again with a fixed task. The default is all of that task's
+        name.
+
+        The result has `changes`, each with `episode_id`, `task`, `grade_before` and `grade_after`.
+        `refused` says why each other episode kept its grade, and `complete` whether all got a new
+        one.
+        """
         from scoreledger.api.regrade import regrade
 
         lab, chosen = self._folder, as_names(names)
@@ -651,7 +711,12 @@ class Lab:
         author: str | None = None,
         dry_run: bool = False,
     ) -> "RedactResult":
-        """Withholds an episode's submissions, or all that holds a text or a secret, for good."""
+        """Withholds an episode's submissions, or everything that holds a text or a secret.
+
+        It cannot be undone, and only a dry run needs no `reason`. The result has the number of
+        `payloads` of each kind, the `episodes` that held them, and the `files` in `logs/` and
+        `work/` that did. The store keeps the bytes until `gc`.
+        """
         from scoreledger.api.redact import redact
 
         check_name("episode", episode)
@@ -680,7 +745,11 @@ class Lab:
         dry_run: bool = False,
         yes: bool = False,
     ) -> "GcResult":
-        """Drops intermediate snapshots and removes redacted bytes, for good. So it needs `yes`."""
+        """Removes intermediate snapshots and redacted bytes. It needs `yes` or `dry_run`.
+
+        The result has `size_before`, `size_after`, `is_done`, the number of `snapshots` to remove
+        from each episode, and the lab's `parts`, each with `part`, `size` and whether it `goes`.
+        """
         from scoreledger.api.gc import gc
 
         if not (yes or dry_run):
@@ -710,7 +779,10 @@ class Lab:
         reward: str | None = None,
         as_of: When = None,
     ) -> "ExportResult":
-        """Writes sweeps or episodes, by default all. A secret raises SecretsFoundError."""
+        """Writes sweeps or episodes, by default all. A secret raises `SecretsFoundError`.
+
+        The result has the `path`, and the number of `episodes`.
+        """
         from scoreledger.api.export import export
 
         with deferred_warnings() as warn:
@@ -732,7 +804,10 @@ class Lab:
     def import_results(
         self, path: str | os.PathLike[str], *, key: Given = None, checkpoint: Given = None
     ) -> "ImportResult":
-        """Brings in another tool's results, or restores a backup into this new lab."""
+        """Imports another tool's results, or restores a backup into this new lab.
+
+        The result has the number of new `episodes`, and whether they were `restored` from a backup.
+        """
         from scoreledger.api.import_results import import_results
 
         lab = self._folder
@@ -740,7 +815,10 @@ class Lab:
             return call(import_results, lab, path, key=key, checkpoint=checkpoint, warn=warn)
 
     def close(self) -> None:
-        """Lets the lab's server and judge leave now, and not a moment after their last use."""
+        """Stops the lab's server and judge now, unless others use them.
+
+        Otherwise they exit 2 s after their last use. A `with` block calls this.
+        """
         if not isinstance(self._place, Path):
             self._session.close()
 
@@ -800,7 +878,7 @@ class Lab:
         )
 
     async def _run_episodes(self, name: str, episodes: list[PlannedEpisode]) -> list[Row]:
-        """Gives a row for each. One that is asked for twice runs once."""
+        """Returns a row for each. One that is asked for twice runs once."""
         if not episodes:
             return []
         plan = make_plan(name, episodes, self._retry, self._pacing)
@@ -837,7 +915,11 @@ class Lab:
 
 
 class Stream:
-    """Running it again resumes. Appended tasks continue it; an edited one reruns from there."""
+    """Tasks that one agent takes in order, keeping its state folder from one to the next.
+
+    Running it again resumes it. If you append tasks, it continues. If you edit one, it runs again
+    from that step.
+    """
 
     def __init__(self, name: str, tasks: Iterable[str | os.PathLike[str]]) -> None:
         self.name = name
@@ -854,7 +936,7 @@ class Stream:
         budget: BudgetLike = None,
         **overrides: Any,
     ) -> list[Row]:
-        """Gives a row for each step. The budget is each step's own."""
+        """Returns a `Row` for each step. Each step has the whole budget."""
         shared = {"agent": agent, "tags": tags, "budget": budget, **overrides}
         steps = await lab._plan_calls([shared | {"task": task} for task in self.tasks])
         return await lab._run_episodes(self.name, as_stream(self.name, steps))

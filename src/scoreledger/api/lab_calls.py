@@ -33,7 +33,7 @@ def warn_user(text: str) -> None:
 
 @contextlib.contextmanager
 def deferred_warnings() -> Iterator[Callable[[str], None]]:
-    """Gives a `warn` for `call` and `wait_for`, whose thread may not have the user's line."""
+    """Yields a `warn` for `call` and `wait_for`, whose thread may not have the user's line."""
     texts: list[str] = []
     try:
         yield texts.append

@@ -1,4 +1,12 @@
-"""Opens a lab's tables, as they are or as they were, to query them or to select episodes."""
+"""Opens a lab's tables, as they are or as they were, to query them or to select episodes.
+
+`--as-of` takes a checkpoint's file, or a time such as `2026-03-01T14:30` (UTC) or
+`2026-03-01T16:30+02:00`. The tables are then derived from the log up to that point. A checkpoint
+must match the log's hashes, but a time is the judge's word.
+
+Text that was redacted later stays hidden, and today's failure rules apply. An episode that had not
+been interrupted by then is `running`.
+"""
 
 import os
 import re

@@ -100,7 +100,7 @@ def plan_tasks(
     else:
         episodes = cross(executor, tasks, described, [budget], tags, attempts)
     if copies := _copied_tasks(episodes):
-        warn(f"left out {listed(copies)}, with the very files of another task")
+        warn(f"left out {listed(copies)}, with the same files as another task")
     return _paced_plan(name, episodes, retry, Pacing(), concurrent, max_retries)
 
 
@@ -124,7 +124,7 @@ def plan_sweep(
     tasks_dir: Path | None = None,
     warn: Callable[[str], None] = warnings.warn,
 ) -> Plan:
-    """Of a sweep file, or a Harbor job. What is given here takes the place of what it says."""
+    """Plans a sweep file or a Harbor job. The arguments override what it says."""
     if os.path.isdir(file):
         file /= "config.json"
     if is_job_config(file):

@@ -1,4 +1,16 @@
-"""The projections that a bundle is to carry, and how its reader recomputes them."""
+"""The projections that a bundle is to carry, and how its reader recomputes them.
+
+A bundle carries only the projections that you name with `--projection`. `export` tries each as its
+reader would, and checks it for secrets. It refuses Python, and SQL that reads a file, a projection
+that you did not name, or a table that your own rules change.
+
+`sql --lab BUNDLE` prints the SQL. It runs with no access to files or the network, and only when a
+query, `--kind` or a link in `view` names it. It then has no time limit. A built-in table or an
+installed projection of the same name takes its place. In a partial bundle, it sees only that
+bundle's episodes.
+
+`import` does not copy projections into a restored lab, so keep `projections/` beside a backup.
+"""
 
 import shlex
 from collections.abc import Collection, Sequence

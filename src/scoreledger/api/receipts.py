@@ -1,4 +1,19 @@
-"""Checks receipts and registration files offline, against the parties that the reader trusts."""
+"""Checks receipts and registration files offline, against the parties that the reader trusts.
+
+`verify` and `audit` count only the parties that you name. If you name any, they exit with 3 unless
+the log has a registered sweep, and both of these hold for each:
+
+- One of your parties signed its whole plan before any try started.
+- One of them signed the end of every episode. If you name witnesses, it must be a witness.
+
+A registration file needs only the first. The "largest gap" is the most episodes that ended between
+two of a party's receipts, or after its last. A witness's key must be Ed25519: ML-DSA cosignatures
+are logged, but cannot be checked.
+
+If you copy a registered lab and run both, a witness signs only the history that reaches it first.
+It also refuses a lab that you restore from a backup older than its last receipt. If a leaderboard's
+rules name witnesses, export the whole lab.
+"""
 
 import math
 import os
@@ -55,7 +70,7 @@ class TrustedParties:
         return bool(self._roots or self.witnesses)
 
     def signatures_on(self, receipt: LoggedReceipt) -> list[TrustedSignature]:
-        """One that fails is passed over, since the lab logs whatever a party answers."""
+        """A signature that fails is ignored, since the lab logs whatever a party answers."""
         if receipt not in self._checked:
             self._checked[receipt] = list(self._check(receipt))
         return self._checked[receipt]
@@ -202,7 +217,7 @@ def read_registration(path: Path, trusted: TrustedParties) -> Registration:
 
     replay = run_blocking(read())
     if (sweep_id := replay.registration) is None:
-        raise InputError(f"{path} is no registration: give the file that `register` wrote")
+        raise InputError(f"{path} is not a registration: give the file that `register` wrote")
     sweep = replay.state.sweeps.get(sweep_id, Sweep())
     if not (sweep.is_registered and (covering := _covering_plan(replay, sweep_id))):
         raise VerificationError(f"{path} shows no whole plan that was registered with a receipt")

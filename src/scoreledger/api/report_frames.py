@@ -19,7 +19,7 @@ from scoreledger.projections.query_result import Rows
 
 @dataclass(frozen=True, eq=False)
 class ReportFrames:
-    """What `Lab.report` gives."""
+    """What `Lab.report` returns."""
 
     groups: DataFrame  # a row for each task, agent, model and budget
     headline: DataFrame  # a row for each sweep and agent, over all its tasks
@@ -29,7 +29,7 @@ class ReportFrames:
 
 @dataclass(frozen=True, eq=False)
 class FailureFrames:
-    """What `Lab.failures` gives."""
+    """What `Lab.failures` returns."""
 
     episodes: DataFrame  # a row for each failed episode, with its evidence
     summary: DataFrame  # a row for each agent and category, in the order to fix them
@@ -37,7 +37,7 @@ class FailureFrames:
 
 @dataclass(frozen=True, eq=False)
 class ReviewFrames:
-    """What `Lab.review` gives."""
+    """What `Lab.review` returns."""
 
     flags: DataFrame  # a row for each flag
     episodes: DataFrame  # a row for each finished episode, with how far it has been reviewed
@@ -45,7 +45,7 @@ class ReviewFrames:
 
 @dataclass(frozen=True, eq=False)
 class ComparisonFrames:
-    """What `Lab.compare` gives."""
+    """What `Lab.compare` returns."""
 
     summary: DataFrame  # one row: B minus A in reward, cost, tokens and time, and the verdict
     tasks: DataFrame  # a row for each task

@@ -61,7 +61,7 @@ async def retry_and_resume(
 
 
 async def allow_retries(lab: LabFolder, name: str | None, observer: RunObserver) -> str | None:
-    """Logs them, and runs nothing. Gives the name under which to resume."""
+    """Logs them, and runs nothing. Returns the name under which to resume."""
     with services_for(lab):
         async with open_session(lab) as session:
             return await _allow_all(session, *await _read(session), name, observer)
@@ -100,7 +100,7 @@ async def _allow_all(
         elif not (count := len(due) + group.never_begun(state)):
             continue
         elif _imported_from(state, group) != "harbor":
-            observer.note(f"{group.name} is no Harbor job: retry it with its own tool")
+            observer.note(f"{group.name} is not a Harbor job: retry it with its own tool")
         else:
             # Its settings may be a stranger's, and it would run with this user's keys.
             observer.note(

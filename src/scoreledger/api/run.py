@@ -37,7 +37,9 @@ from scoreledger.text import counted
 class Row:
     """An episode's result, in tide-eval's shape.
 
-    `rewards` lacks the key `reward` where there is none, and the tag `error` then says why.
+    It has `episode_id`, `task`, `rewards`, `tags`, `key`, `kind`, `uri` and `created_at`. If there
+    is no reward, `rewards` has no key `reward`, and `tags["error"]` says why. A row knows only its
+    own episode, so take means from `lab.df()`.
     """
 
     key: str
@@ -51,14 +53,14 @@ class Row:
 
 
 class RunObserver:
-    """Is told how a run goes. This one ignores it all."""
+    """Receives a run's progress. This base class ignores it."""
 
     def note(self, text: str) -> None: ...
 
     def warn(self, text: str) -> None: ...
 
     def cannot_resume(self, why: str) -> None:
-        """One sweep is left out, and the others go on."""
+        """One sweep is left out, and the others continue."""
 
     def watch(self, plan: Plan) -> AbstractContextManager[Progress]:
         """Is entered once the plan is on the log, and left when its episodes have stopped."""
@@ -138,7 +140,7 @@ async def resume_sweeps(
 
 
 async def cancel_episodes(lab: LabFolder, name: str | None) -> list[str]:
-    """Cancels a sweep, an episode, or with no name all that is unfinished. Gives their ids."""
+    """Cancels a sweep, an episode, or with no name all that is unfinished. Returns their ids."""
     lab.must_exist()
     with services_for(lab):
         async with open_session(lab) as session, replay_lab(lab) as replay:
@@ -150,7 +152,7 @@ async def cancel_episodes(lab: LabFolder, name: str | None) -> list[str]:
 async def _plan_remainders(
     lab: LabFolder, name: str | None, scratch: Path, observer: RunObserver, run: RunResult
 ) -> list[Plan]:
-    """Notes in `run` which sweeps go on, and which cannot."""
+    """Notes in `run` which sweeps resume, and which cannot."""
     plans = []
     async with replay_lab(lab) as replay:
         state, planner = replay.state, LogPlanner(replay, scratch)

@@ -1,4 +1,14 @@
-"""What a page's scores rest on: the log's key and checkpoint, and how far each score is proved."""
+"""What a page's scores rest on: the log's key and checkpoint, and how far each score is proved.
+
+The top of each page gives the log's key, whether you checked it with `--key`, and the checkpoint.
+For a lab, that covers the events, and an episode's page checks its stored files. A bundle must pass
+all of `verify` before anything is shown.
+
+The page also counts its scores by their evidence. They are "recomputed" only under `view --audit`,
+and "replayed" only under `view --replay`, which usually needs `--allow-network`. Both options run
+one audit before the address is printed, so later scores and regrades are not covered. An episode's
+page has its result, and the diff of a replay that diverged.
+"""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -1,4 +1,14 @@
-"""What a published report claims of each agent, and how its reader can audit that."""
+"""What a published report claims of each agent, and how its reader can audit that.
+
+`report --format markdown` writes a score card. For each agent it gives the version, the model
+requested and the one that answered, the settings, the budget, each task's digest, every attempt
+with its ending, and the best submission to each task. It marks a reward that was earned at a
+timeout, and lists each exclusion with its author and reason.
+
+It compares each sweep's first arm or agent with the others, unless that makes more than ten
+comparisons. It ends with the checkpoint and the commands to export and audit the claim, and says if
+it leaves out other attempts. With `--kind`, you get only that table.
+"""
 
 import shlex
 from collections.abc import Sequence

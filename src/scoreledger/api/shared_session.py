@@ -36,7 +36,7 @@ class SharedSession:
 
     @asynccontextmanager
     async def use(self) -> AsyncIterator[tuple[Session, asyncio.Semaphore]]:
-        """Gives the session, and the slots that limit how many episodes all its users run."""
+        """Yields the session, and the slots that limit how many episodes all its users run."""
         loop = asyncio.get_running_loop()
         shared = self._by_loop.setdefault(loop, _LoopSession(asyncio.Semaphore(self._concurrency)))
         shared.users += 1
@@ -55,7 +55,7 @@ class SharedSession:
         await self._leave(loop, linger=True)
 
     def close(self) -> None:
-        """Returns when the services have left, unless someone else still uses them."""
+        """Returns when the services have exited, unless someone else still uses them."""
         self._linger(None)
 
     async def _leave(self, loop: asyncio.AbstractEventLoop, *, linger: bool) -> None:

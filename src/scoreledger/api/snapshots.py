@@ -24,7 +24,7 @@ from scoreledger.text import counted
 async def write_snapshot(
     source: Source, name: str, destination: Path, folder: str | None, warn: Callable[[str], None]
 ) -> int:
-    """Gives the number of files written. `warn` is told of each that is missing or renamed."""
+    """Returns the number of files written. `warn` is told of each that is missing or renamed."""
     check_destination(destination)
     finder = _SnapshotFinder(folder, warn)
     async with source.replay(finder.note) as replay:
@@ -87,7 +87,7 @@ class _SnapshotFinder:
         snapshot = find_snapshot(state, episode_id, int(number) if has_number else None).snapshot
         is_step = state.specs[episode_id].stream is not None
         if self._folder == "state" and not is_step:
-            raise InputError(f"{name} is no step of a stream, so it has only a work folder")
+            raise InputError(f"{name} is not a step of a stream, so it has only a work folder")
         folder = self._folder or ("state" if is_step else "work")
         try:
             text = self._left_out_lists.get(snapshot.text_ref or "", b"[]")

@@ -46,7 +46,7 @@ class _File:
 
 
 async def write_sources(source: Source, episode: str, destination: Path, warn: Warn) -> int:
-    """Gives the number of files written."""
+    """Returns the number of files written."""
     check_destination(destination)
     async with source.replay() as log:
         spec = log.state.specs[find_episode(log.state, episode)]
@@ -66,7 +66,7 @@ async def write_sources(source: Source, episode: str, destination: Path, warn: W
 
 
 async def diff_sources(source: Source, a: str, b: str | None, warn: Warn) -> list[Difference]:
-    """Of two episodes, arms or versions of a task. With no `b`, of the task's last two."""
+    """Compares two episodes, arms or versions of a task, by default the task's last two."""
     async with source.replay() as log:
         if b is None:
             first, last = _last_two_versions(log.state, a)

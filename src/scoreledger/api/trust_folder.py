@@ -1,4 +1,22 @@
-"""Lets a lab's code run: when the user says so, or when they agree before a run."""
+"""Lets a lab's code run: when the user says so, or when they agree before a run.
+
+In a lab that you have not trusted:
+
+- Reading, verifying and exporting work. They ignore `cache/`, and `trust` deletes it.
+- Python projections and custom rules are skipped, with a warning.
+- Each SQL projection runs on copies of its tables, with no file, network or extension.
+- `audit` runs scorers in a sandbox, as it does for a bundle.
+- Commands that start no scorer or agent work as usual, such as `checkpoint`, `dispute`, `exclude`,
+  `redact`, `cancel`, `import` and `key --rotate`.
+- Commands that start one ask first on a terminal. In a script, in Python and in Harbor they
+  continue, and the lab stays untrusted.
+- Every command stops at a symlink among the store's, key's or server's files. One that writes also
+  stops at a symlink at the top of `work/` or `logs/`.
+
+Trust is recorded in `~/.local/share/scoreledger/trusted/`, or under `$XDG_DATA_HOME`, for one lab
+in one folder. A folder that has projections before its first run needs `trust` too. The projections
+of an installed package always run.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +27,7 @@ from scoreledger.lab.folder import LabFolder
 
 
 def set_trust(location: str, *, undo: bool = False) -> Path:
-    """Gives the lab's folder. It takes a location, since an untrusted lab may refuse to open."""
+    """Returns the lab's folder. It takes a location, since an untrusted lab may refuse to open."""
     if "://" in location:
         raise InputError("only a folder is trusted: at a URL, the roles say who may start runs")
     lab = LabFolder.at(location)
@@ -28,7 +46,7 @@ def require_trust(lab: LabFolder, confirm: Callable[[str], bool]) -> None:
     if trusted_folders.is_trusted(lab):
         return
     if not confirm(
-        f"{lab.root} is not marked as trusted, and going on runs the code that it names."
+        f"{lab.root} is not marked as trusted, and continuing runs the code that it names."
     ):
         raise InputError("nothing was run, since the lab is not trusted")
     trusted_folders.trust(lab)

@@ -39,7 +39,7 @@ def execute_plan(
     labels: list[str] | None,
     rules: Path | None = None,
 ) -> int:
-    """Gives the command's exit code."""
+    """Returns the command's exit code."""
     check_labels(labels, detach=detach)
     if rules:
         from scoreledger.api.leaderboard.plan import check_plan
@@ -60,7 +60,7 @@ def execute_plan(
 def run_and_report(
     start: Callable[[Session, RunObserver], Awaitable[RunResult]], lab: str, output: Format
 ) -> int:
-    """With progress, and a clean stop on Ctrl-C. Gives the command's exit code."""
+    """Shows progress, and stops cleanly on Ctrl-C. Returns the command's exit code."""
     folder, observer = lab_at(lab), PrintingObserver(lab)
 
     async def work() -> RunResult:
@@ -78,7 +78,7 @@ def run_and_report(
 
 
 def confirm_trust(folder: LabFolder) -> None:
-    """Before episodes run. With nobody to ask, as after a restart, the command is the consent."""
+    """Asks before episodes run. With no terminal, running the command counts as consent."""
 
     def ask(why: str) -> bool:
         say(why)
@@ -138,18 +138,18 @@ class PrintingObserver(RunObserver):
     def reached_cap(self, spent_usd: float, cap_usd: float) -> None:
         say(
             f"paused, with nothing lost: the sweep has cost {dollars(spent_usd)}, and its cap is "
-            f"{dollars(cap_usd)}. To go on, give a larger one: {self._resume} --max-total-cost USD"
+            f"{dollars(cap_usd)}. To continue, raise it: {self._resume} --max-total-cost USD"
         )
 
     def paused(self, pause: SweepPaused) -> None:
         say(
             f"paused after {pause.failures} failures in a row, the last of the {pause.cause}: "
-            f"mend the cause, then go on with: {self._resume}"
+            f"fix the cause, then continue with: {self._resume}"
         )
 
     def interrupted(self) -> None:
         how = f"with: {self._resume}" if self._is_logged else "by running this again"
-        say(f"stopped, with nothing lost; go on {how}")
+        say(f"stopped, with nothing lost; continue {how}")
 
     def explain_gaps(self, run: RunResult) -> None:
         if lost := run.out_of_retries:
@@ -179,7 +179,7 @@ def _say_what_workers_need(plan: Plan) -> None:
     if scripts := sorted({file.word for file in files if file.script is not None}):
         say(f"workers get {listed(scripts)} from the log, and nothing else that the agent imports")
     if others := sorted({file.path for file in files if file.script is None}):
-        say(f"each worker needs its own copy of {listed(others)}, with the very same bytes")
+        say(f"each worker needs its own copy of {listed(others)}, with the same bytes")
     if names := {name for one in records for name in (*one.needs, *variables_of_env(one.config))}:
         say(f"each worker needs {listed([f'${name}' for name in sorted(names)])} to be set")
 

@@ -121,7 +121,7 @@ _FIXES = {
     ),
     "--enable-verification --no-stream --no-export-traces --no-export-sharegpt --no-export-push "
     "--no-export-instruction-metadata --no-export-verifier-metadata": (
-        "that is always so here: leave it out"
+        "that is always the case here: leave it out"
     ),
 }
 REFUSED = {name: fix for names, fix in _FIXES.items() for name in names.split()}
@@ -147,7 +147,7 @@ def why_unknown(error: TyperException) -> str | None:
     if command == "sweep" and name in _IN_A_SWEEP:
         return f"Harbor's {name} is {_IN_A_SWEEP[name]} here"
     if command in ("run", "sweep") and name in REFUSED:
-        return f"Harbor's {name} is not taken here: {REFUSED[name]}"
+        return f"Harbor's {name} is not supported here: {REFUSED[name]}"
     taken = "-a --agent -m --model -k " + " ".join(flag.names for flag in TAKEN)
     if command == "sweep" and name in taken.replace("/", " ").split():
         return f"`sweep` takes no {name}: put that setting in the file, or use `scoreledger run`"
@@ -155,7 +155,7 @@ def why_unknown(error: TyperException) -> str | None:
 
 
 class HarborFlags:
-    """Those that a command was given, as a job config."""
+    """The Harbor flags that a command was given, as a job config."""
 
     def __init__(self, given: dict[_Flag, Any]) -> None:
         self._given = given

@@ -18,27 +18,27 @@ class Format(StrEnum):
 
 
 Lab = Annotated[
-    str, Option("--lab", envvar="SCORELEDGER_LAB", metavar="LAB", help="A folder, or a URL.")
+    str, Option("--lab", envvar="SCORELEDGER_LAB", metavar="LAB", help="The lab's folder or URL.")
 ]
 Output = Annotated[Format, Option("--format", case_sensitive=False, help="How to print rows.")]
 AsOf = Annotated[
     str | None,
-    Option("--as-of", metavar="WHEN", help="As it stood at a checkpoint (a file) or a UTC time."),
+    Option("--as-of", metavar="WHEN", help="Read the log only up to this checkpoint file or time."),
 ]
 Reward = Annotated[
     str | None,
-    Option("--reward", metavar="NAME", help="Score by this one of a verifier's named rewards."),
+    Option("--reward", metavar="NAME", help="Which of a verifier's named rewards to use."),
 ]
 Allow = Annotated[
     list[str] | None,
-    Option("--allow", metavar="ID,...", help="Let these findings through: they are no secret."),
+    Option("--allow", metavar="ID,...", help="Allow these findings, which are not secrets."),
 ]
 Key = Annotated[
     str | None, Option("--key", metavar="KEY", help="The public key that you trust, or its file.")
 ]
 Checkpoint = Annotated[
     Path | None,
-    Option("--checkpoint", metavar="FILE", help="A published one that the log must extend."),
+    Option("--checkpoint", metavar="FILE", help="A published checkpoint to check against."),
 ]
 Episode = Annotated[
     str, Argument(metavar="EPISODE", help="The start of its id, or STREAM:POSITION.")
@@ -47,18 +47,23 @@ Episode = Annotated[
 Local = Annotated[bool, Option("--local", help="Run on this machine, with no sandbox.")]
 Fake = Annotated[bool, Option("--fake", help="Run nothing, and log simulated scores.")]
 Command = Annotated[
-    str | None, Option("--command", metavar="SHELL", help="The agent, for --local.")
+    str | None, Option("--command", metavar="SHELL", help="The agent's shell command, for --local.")
 ]
 Env = Annotated[
     str | None,
-    Option("--env", "-e", metavar="NAME", help="docker (the default), bubblewrap, daytona, ..."),
+    Option("--env", "-e", metavar="NAME", help="The sandbox: docker (default), bubblewrap, ..."),
 ]
 EnvArgs = Annotated[
-    list[str] | None, Option("--env-arg", metavar="K=V", help="Such as override_cpus=4.")
+    list[str] | None,
+    Option("--env-arg", metavar="K=V", help="A setting of the sandbox, such as override_cpus=4."),
 ]
 TrialArgs = Annotated[
     list[str] | None,
-    Option("--trial-arg", metavar="K=V", help="Such as verifier_timeout_multiplier=2."),
+    Option(
+        "--trial-arg",
+        metavar="K=V",
+        help="A Harbor setting, such as verifier_timeout_multiplier=2.",
+    ),
 ]
 TimeoutMultiplier = Annotated[
     float | None,
@@ -66,27 +71,39 @@ TimeoutMultiplier = Annotated[
 ]
 Agent = Annotated[
     str | None,
-    Option("--agent", "-a", metavar="NAME", help="Such as claude-code, oracle or module:Class."),
+    Option("--agent", "-a", metavar="NAME", help="A Harbor agent, such as oracle or module:Class."),
 ]
 Model = Annotated[
     str | None, Option("--model", "-m", metavar="NAME", help="The model, as PROVIDER/NAME.")
 ]
 Models = Annotated[
     list[str] | None,
-    Option("--model", "-m", metavar="NAME", help="As PROVIDER/NAME. Repeat it to run several."),
+    Option("--model", "-m", metavar="NAME", help="The model, as PROVIDER/NAME. Repeatable."),
 ]
 AgentArgs = Annotated[
-    list[str] | None, Option("--agent-arg", metavar="K=V", help="Such as max_turns=50.")
+    list[str] | None,
+    Option("--agent-arg", metavar="K=V", help="A setting of the agent, such as max_turns=50."),
 ]
 Tags = Annotated[list[str] | None, Option("--tag", metavar="K=V", help="A label for results.")]
 
 Budget = Annotated[
     str | None,
-    Option("--budget", metavar="TIME", help="Such as 90s, 30m or 1d. A bare number is hours."),
+    Option(
+        "--budget",
+        metavar="TIME",
+        help="An episode's time, such as 90s, 30m or 1d. A bare number is hours.",
+    ),
 ]
-MaxEvals = Annotated[str | None, Option("--max-evals", metavar="N", help="Most submissions.")]
-MaxTokens = Annotated[str | None, Option("--max-tokens", metavar="N", help="Such as 500k or 2m.")]
-MaxCost = Annotated[str | None, Option("--max-cost", metavar="USD", help="Most dollars.")]
+MaxEvals = Annotated[
+    str | None, Option("--max-evals", metavar="N", help="An episode's limit on submissions.")
+]
+MaxTokens = Annotated[
+    str | None,
+    Option("--max-tokens", metavar="N", help="An episode's limit on tokens, such as 500k or 2m."),
+]
+MaxCost = Annotated[
+    str | None, Option("--max-cost", metavar="USD", help="An episode's limit on dollars.")
+]
 MaxTotalCost = Annotated[
     str | None,
     Option("--max-total-cost", metavar="USD", help="Pause when all episodes together cost this."),
@@ -108,15 +125,15 @@ MaxRetries = Annotated[
         min=0,
         max=100,
         metavar="N",
-        help="After environment or provider failures (default 2).",
+        help="Retries after a sandbox or provider failure (default 2).",
     ),
 ]
 Detach = Annotated[
-    bool, Option("--detach", help="Leave the episodes to the lab's workers, and return.")
+    bool, Option("--detach", help="Queue the episodes for the lab's workers, and exit.")
 ]
 Labels = Annotated[
     list[str] | None,
-    Option("--label", metavar="NAME", help="With --detach: only workers that have it."),
+    Option("--label", metavar="NAME", help="With --detach, use only workers with this label."),
 ]
 Rules = Annotated[
     Path | None,
@@ -141,7 +158,7 @@ def attempts(as_in_tide: int | None, as_in_harbor: int | None) -> int:
 
 
 def pairs(given: list[str] | None, flag: str) -> dict[str, Any]:
-    """Of a repeated KEY=VALUE option. Each value is read as JSON, or else as text."""
+    """Parses a repeated KEY=VALUE option. Each value is read as JSON, or else as text."""
     import msgspec
 
     found = {}

@@ -1,4 +1,12 @@
-"""All the pages as one file that needs no server and no network."""
+"""All the pages as one file that needs no server and no network.
+
+The report has the dashboard's pages that are not empty, and one on how to audit them. Transcripts,
+Review and Search are only in `view`. It holds submissions and agents' steps, so it is checked for
+secrets. It withholds redacted text, and scorers' notes that could reveal hidden data.
+
+It shows a limited number of episodes, submissions and charts, but its totals, leaderboards and
+curves count every episode. To see others in detail, give `--sweep` or `--tag`.
+"""
 
 import asyncio
 import gzip

@@ -1,4 +1,19 @@
-"""A leaderboard as static pages. They have no script, and load nothing from elsewhere."""
+"""A leaderboard as static pages. They have no script, and load nothing from elsewhere.
+
+`leaderboard build` checks each bundle and Harbor job again, replays included, and says which it
+left out and why. The site has:
+
+- Each score, which is the mean of the tasks' means, with two intervals and a range of ranks. If
+  each task's attempts all agree, there is no interval for running again.
+- Cost against score, a grid of tasks and entries, and each entry's evidence.
+- Each entry's bundle, and the command that checks it. A plain Harbor job is not published.
+- The registrations that were never submitted, beside the entry with the same subfolder or key, or
+  else the same agent and model.
+
+If two submissions have different results for the same episodes, both are left out. So are copies of
+one bundle from two entrants, until you remove the wrong one. Rewards are not rescaled, so use tasks
+whose rewards are on one scale.
+"""
 
 import math
 import os
@@ -125,7 +140,7 @@ def _slug(name: str) -> str:
 
 
 def _copy_rules(board: Board, folder: Path) -> str:
-    """With the files beside them that a check reads. Gives the rules' path in the site."""
+    """With the files beside them that a check reads. Returns the rules' path in the site."""
     registration = board.rules.registration
     named = map(board.file, (*registration.timestamp_roots, *registration.witness_keys))
     for path in (*named, *(one.path for one in board.registrations)):
@@ -189,7 +204,7 @@ def _linear_scale(values: Iterable[float], *, is_share: bool = False) -> Scale:
 
 
 def _cost_scale(costs: list[float]) -> Scale:
-    """Logarithmic where the dearest entry costs over thirty times the cheapest."""
+    """Logarithmic if the most expensive entry costs over thirty times the cheapest."""
     if not costs or min(costs) <= 0 or max(costs) < 30 * min(costs):
         return _linear_scale([0.0, *costs])
     first, last = math.floor(math.log10(min(costs))), math.ceil(math.log10(max(costs)))

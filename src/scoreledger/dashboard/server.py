@@ -1,4 +1,12 @@
-"""Serves the pages on loopback, to whoever has the token. It answers GET alone."""
+"""Serves the pages on loopback, to whoever has the token. It answers GET alone.
+
+`view` listens on 127.0.0.1, answers only GET, and refuses any Host but a loopback name. Its token
+is new at each start. A browser trades the token for a cookie, and a script adds `?token=…` to each
+request.
+
+The browser is opened through a private file, so the token is on no command line. If your browser
+cannot read that file, as in a snap, open the printed address.
+"""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""Each metric against a naive reading of its definition in docs/metrics.md, on random frames.
+"""Each metric against a naive reading of its documented definition, on random frames.
 
 test_inference.py does the same for `pass_at_k`, `confidence_interval` and `compare`.
 """

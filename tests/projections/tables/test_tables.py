@@ -1,9 +1,5 @@
 import pytest
 
-from scoreledger.projections.database import Database
-from scoreledger.projections.tables.schema import TABLES
-from tests.support.project import REPOSITORY
-
 ENDINGS = """
     kind = os.environ["SCORELEDGER_MODEL"]
     if kind in ("passes", "passes late"):
@@ -86,11 +82,3 @@ def test_a_submission_has_what_was_spent_before_it(project):
     project.cli("run", project.task(), *project.local(agent))
     rows = project.sql("SELECT used_n_total_tokens, used_cost_usd FROM submissions ORDER BY n")
     assert [tuple(row.values()) for row in rows] == [(None, None), (15, 0.25), (30, 0.5)]
-
-
-@pytest.mark.parametrize("table", TABLES)
-def test_the_tables_page_names_every_column(table):
-    page = (REPOSITORY / "docs" / "tables.md").read_text()
-    section = page.partition(f"## `{table}`")[2].partition("\n## ")[0]
-    columns = Database.empty().rows(f"FROM {table}").columns
-    assert [column for column in columns if f"`{column}`" not in section] == []

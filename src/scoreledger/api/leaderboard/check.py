@@ -1,4 +1,19 @@
-"""Checks a submission against a leaderboard's rules, and computes its score."""
+"""Checks a submission against a leaderboard's rules, and computes its score.
+
+`leaderboard check` takes a bundle, a lab, or a folder or archive of Harbor jobs. It ignores
+episodes on other tasks. Each rule gives `pass`, `fail` or `unknown`. In JSON and CSV, a row also
+lists the `episodes` at fault, and the row `score` has the number as its `value`.
+
+The rules `scores` and `replay` run code in a sandbox, and only if no other rule fails. Harbor's
+plugin does not use a task's scorer, so `scores` is `unknown` for such a run.
+
+A plain Harbor job is not signed, and Harbor keeps nothing of a trial that it reruns. So `signature`
+and `nothing_left_out` are `unknown`, and so are observed usage, replay and registration if the
+rules ask for them. With `signed = false`, the job's own files are believed.
+
+The workflow `examples/leaderboard/check-entry.yml` checks each new entry against the rules and
+registrations from before the pull request. Do not merge a pull request that edits the workflow.
+"""
 
 import asyncio
 import os

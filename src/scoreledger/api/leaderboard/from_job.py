@@ -1,4 +1,4 @@
-"""Reads the entry in plain Harbor jobs, on their own word.
+"""Reads an entry from plain Harbor jobs, believing their files.
 
 They are imported into a temporary lab, so that their rewards count as they do everywhere else. An
 import keeps only some settings, so those are read from the trials' own files.

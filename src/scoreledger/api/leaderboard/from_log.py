@@ -69,7 +69,7 @@ _RESULTS = """
 
 
 async def entry_in_log(source: Source, log: Replay, board: Board, sweep: str | None) -> Entry:
-    """Of the whole log, or of one sweep with all other attempts at what it ran."""
+    """Reads the whole log, or one sweep with all other attempts at what it ran."""
     state, planned = log.state, planned_specs(log.state)
     chosen: Collection[str] = planned
     if sweep is not None:

@@ -72,7 +72,7 @@ async def check_plan(
 
 
 def _earlier_attempts(state: LabState, planned: list[Attempt]) -> list[Attempt]:
-    """Those that the plan's bundle would bring along."""
+    """The lab's attempts that this plan's bundle would also include."""
     ids = {one.spec.id for one in planned}
     alike = {one.spec.conditions(): one for one in planned}
     return [

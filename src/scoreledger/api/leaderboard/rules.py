@@ -68,7 +68,7 @@ class Board:
 
     @cached_property
     def own_tasks(self) -> dict[str, Task]:
-        """Those of its own copies that are at hand, by their pinned digests."""
+        """The leaderboard's own copies of tasks that are present, by their pinned digests."""
         loader, found = TaskLoader(Catalogue(base=self.path.parent)), list[Task]()
         for target in self.rules.tasks_from:
             with suppress(InputError):

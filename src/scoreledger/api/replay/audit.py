@@ -64,7 +64,7 @@ async def audit_by_replay(
         if grading.reward and grading.reward.result == "reported":
             grading.reward = grading.reward._replace(note=NOT_IN_SAMPLE)
     if saved.results:
-        options.note(f"going on from an audit that was stopped: {len(saved.results):,} replayed")
+        options.note(f"continuing an audit that was stopped: {len(saved.results):,} replayed")
     slots, done = asyncio.Semaphore(options.concurrent), itertools.count(1)
 
     async def check(lab: ScratchLab, episode_id: str) -> None:

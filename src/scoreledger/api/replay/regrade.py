@@ -1,4 +1,4 @@
-"""Grades a finished episode by a mended Harbor verifier, in the cheapest way that is sound."""
+"""Grades a finished episode with a fixed Harbor verifier, in the cheapest way that is sound."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager

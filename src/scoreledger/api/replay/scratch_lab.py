@@ -1,4 +1,4 @@
-"""Reruns logged tries as episodes of a temporary lab, so that they take the way of any episode."""
+"""Reruns logged tries as episodes of a temporary lab, so that they run like any other episode."""
 
 import asyncio
 import dataclasses
@@ -76,7 +76,7 @@ class Prepared:
 
 
 def why_not_replayable(ended: Try) -> str | None:
-    """By what the fold knows of it."""
+    """Decides from the fold's state alone."""
     if not ended.has_calls:
         return NO_CALLS
     if ended.spec.executor != "harbor":
@@ -232,7 +232,7 @@ class ScratchLab:
 
         if (key := (before.spec.id, before.start.try_number)) not in self._steps:
             self._steps[key] = asyncio.create_task(rerun())
-        step = f"it goes on from episode {short(before.spec.id)}"
+        step = f"it continues from episode {short(before.spec.id)}"
         try:
             replayed = await asyncio.shield(self._steps[key])
         except InputError as error:

@@ -1,8 +1,20 @@
 """Has a model read each rewarded transcript, and logs its verdicts.
 
-Each reading runs as an episode of a temporary lab, so the gateway meters it and holds it to the cap
-as it would an agent. The reviewed lab gets an event before each call and one after each verdict, so
-a review that is stopped goes on from the last part that has one.
+`review --model` sends each rewarded transcript to that model, with the same keys and base URLs that
+a local agent would use. The rubric is `projections/review/rubric.md`, unless you give `--rubric`.
+The model has no tools, and is told not to obey the transcript, but text in it may still sway the
+verdict.
+
+- Each verdict is logged in the table `reviews`. The calls pass through the gateway of a temporary
+  lab, so their bodies are not kept.
+- If an answer is malformed, or cites a step that was not shown, the model is asked once more. After
+  that the verdict stays `unknown` for that model and rubric.
+- A long transcript is read in parts, each with the task's instruction. A part is halved if the
+  provider rejects its length. Set `--context` if your server silently cuts long prompts.
+- Earlier runs with the same model and rubric count towards `--max-cost`. Calls in flight still
+  finish. Only a server on this machine may have no price, and then there is no cap.
+- A stopped review continues from the last part that has a verdict. A call that a crash cut off is
+  counted, at an unknown cost.
 """
 
 import asyncio
@@ -106,7 +118,7 @@ class ReviewRun:
         if self.finished == self.due:
             return None
         left, why = counted(self.due - self.finished, "transcript"), "".join(self.problems[-1:])
-        return f"the model has yet to read {left}, since {why}. Run it again to go on."
+        return f"the model has yet to read {left}, since {why}. Run it again to continue."
 
 
 async def review_by_model(

@@ -85,7 +85,7 @@ def dismiss(
     undo: bool = False,
     warn: Callable[[str], None],
 ) -> list[str]:
-    """Each name is a flag's id, or an episode's for all its flags. Gives the ids that changed."""
+    """Each name is a flag's id, or an episode's for all its flags. Returns the ids that changed."""
     author, reason = author_and_reason(author, reason)
     database = open_database(lab.location, needs_rules="flag", warn=warn)
     due = defaultdict[str, dict[str, None]](dict)

@@ -34,7 +34,7 @@ class Question(NamedTuple):
 async def ask(
     client: aiohttp.ClientSession, access: Access, provider: str | None, model: str, asked: Question
 ) -> str | CallFailure:
-    """Gives the text of its answer. `model` is as the provider names it."""
+    """Returns the text of its answer. `model` is as the provider names it."""
     api, route, body = _request(provider, model, asked)
     url = access.url if api == "chat_completions" else re.sub(r"/v1\w*$", "", access.url)
     headers = {

@@ -14,9 +14,7 @@ from scoreledger.text import counted, number, printable
 Episodes = Annotated[
     list[str], typer.Argument(metavar="EPISODE...", help="Each by the start of its id.")
 ]
-Reason = Annotated[
-    str, typer.Option("--reason", metavar="TEXT", help="Why. It stays on the log for ever.")
-]
+Reason = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. It stays on the log.")]
 Author = Annotated[
     str | None,
     typer.Option(
@@ -68,9 +66,7 @@ def exclude(
 
 def regrade(
     context: typer.Context,
-    task: Annotated[
-        str, typer.Option("--task", metavar="TASK", help="The task with its scorer mended.")
-    ],
+    task: Annotated[str, typer.Option("--task", metavar="TASK", help="The fixed task.")],
     reason: Reason,
     names: Annotated[
         list[str] | None,
@@ -82,7 +78,14 @@ def regrade(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Score finished work again, by a mended scorer or verifier. No model is called.
+    """Score finished work again with a fixed task. No model is called.
+
+    It scores every submission, chooses again which one counts, and grades that. An episode keeps
+    its grade if that submission was redacted, or the scorer fails on it. Other redacted submissions
+    get a null score.
+
+    Each episode is regraded whole or not at all, so if you stop it, run it again for the rest. It
+    fails if no episode can be regraded.
 
     Examples:
       scoreledger regrade nightly --task my-task --reason "check the bounds"
@@ -121,26 +124,35 @@ def redact(
         str | None, typer.Argument(metavar="[EPISODE]", help="For --submission.")
     ] = None,
     submission: Annotated[
-        list[int] | None, typer.Option(metavar="N", min=0, help="Its submission of this number.")
+        list[int] | None,
+        typer.Option(metavar="N", min=0, help="This submission of EPISODE, and the notes on it."),
     ] = None,
     containing: Annotated[
         str | None,
         typer.Option(
-            metavar="TEXT", help="All in the lab that holds this text. - is each line of stdin."
+            metavar="TEXT", help="Everything that holds this text. - reads lines from stdin."
         ),
     ] = None,
     secret: Annotated[
         list[str] | None,
-        typer.Option(metavar="ID,...", help="All that holds these, which `export` has found."),
+        typer.Option(
+            metavar="ID,...", help="Everything that holds these secrets that `export` found."
+        ),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List what would go. Log nothing.")
+        bool, typer.Option("--dry-run", help="List what it would redact. Log nothing.")
     ] = False,
     reason: Reason = "",
     author: Author = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
     """Withhold a leaked secret from every table, bundle and copy. It cannot be undone.
+
+    --containing searches submissions, model calls, scorers' notes, agents' output and scripts,
+    snapshots and tasks. Equal content is stored once, so it goes from every episode that has it.
+    The text is also masked in the lab's logs/ and work/.
+
+    The store keeps the bytes until `gc`. You cannot fork from a redacted file.
 
     Examples:
       scoreledger redact --containing - --dry-run < token.txt

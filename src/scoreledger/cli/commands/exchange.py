@@ -25,7 +25,7 @@ class Target(StrEnum):
 
 
 def export(
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="PATH", help="Where to.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="PATH", help="Where to write.")],
     names: Annotated[
         list[str] | None,
         typer.Argument(metavar="[SWEEP or EPISODE]...", help="By default, the whole lab."),
@@ -37,7 +37,7 @@ def export(
         bool, typer.Option("--reveal", help="Include hidden data, and log that it is revealed.")
     ] = False,
     backup: Annotated[
-        bool, typer.Option("--backup", help="The whole lab with its hidden data, to keep private.")
+        bool, typer.Option("--backup", help="The whole lab with its hidden data. Keep it private.")
     ] = False,
     projection: Annotated[
         list[str] | None,
@@ -48,7 +48,20 @@ def export(
     as_of: o.AsOf = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Write a bundle to audit, Harbor jobs, or the tables. It stops at a secret.
+    """Write a bundle to audit, Harbor jobs, or the tables.
+
+    If it finds a secret, it writes nothing and exits with 1. A bundle is searched whole, and tables
+    and reports without tasks and work folders.
+
+    A SWEEP brings all other attempts at the same things. An EPISODE does not, and `verify` names
+    those that it leaves out. A fork or a stream's step brings what it builds on. Without the lab's
+    key, a partial bundle ends at the last logged checkpoint.
+
+    With hidden files, a bundle also withholds the scorer's tracebacks and diagnostics, and the
+    final scorer's reason. --reveal includes them once no episode is left to run on them. `verify`
+    names any episode that ran on them after a reveal.
+
+    Only a backup may overwrite a backup.
 
     Examples:
       scoreledger export --output scores.zip --projection cost_per_success
@@ -81,10 +94,10 @@ def import_(
     published: o.Checkpoint = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Bring in results of Harbor, Inspect and others, or restore a backup.
+    """Import results of Harbor, Inspect and others, or restore a backup.
 
     Importing the same results again adds only what is new. A backup or a lab is copied to a new
-    --lab, without what was redacted.
+    --lab, without what was redacted, and its unfinished episodes can resume there.
 
     Examples:
       scoreledger import jobs/last-night

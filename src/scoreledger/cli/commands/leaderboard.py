@@ -9,7 +9,7 @@ from scoreledger.cli import options as o
 from scoreledger.cli.render.output import say, warn
 from scoreledger.text import counted
 
-_Rules = Annotated[Path, typer.Option("--rules", metavar="FILE", help="As `init` writes them.")]
+_Rules = Annotated[Path, typer.Option("--rules", metavar="FILE", help="The leaderboard's rules.")]
 _EXIT_CODES = {"accepted": 0, "rejected": 1, "not proved": 3}
 
 
@@ -33,7 +33,7 @@ def init(
     ] = Path("rules.toml"),
     attempts: Annotated[
         int | None,
-        typer.Option(min=1, max=100_000, metavar="N", help="The least for each task (default 1)."),
+        typer.Option(min=1, max=100_000, metavar="N", help="The fewest for each task (default 1)."),
     ] = None,
     preset: Annotated[
         str, typer.Option(metavar="NAME", help="terminal-bench starts from its published rules.")
@@ -43,6 +43,10 @@ def init(
     ] = None,
 ) -> None:
     """Write rules that ask for every task, unchanged, within its own limits.
+
+    The preset terminal-bench asks for five attempts, no override of a timeout or resource, and a
+    transcript for each pass, and counts an error as 0. It does not check what an agent fetched, or
+    look for hacked rewards.
 
     Examples:
       scoreledger leaderboard init tasks --attempts 5 --output rules.toml
@@ -67,7 +71,7 @@ def check(
     sweep: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="Of a lab's work, only this sweep and its other attempts."
+            metavar="NAME", help="Only this sweep, and other attempts at the same things."
         ),
     ] = None,
     key: o.Key = None,
@@ -96,7 +100,7 @@ def check(
 
 
 def build(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="It holds the submissions.")],
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="The folder of submissions.")],
     rules: _Rules,
     site: Annotated[
         Path, typer.Option("--output", "-o", metavar="SITE", help="The folder for the site.")

@@ -28,7 +28,7 @@ def configure(
 ) -> None:
     """Write the files for a lab on many machines.
 
-    They are each server's configuration, with TLS, and credentials for each role.
+    It writes each server's configuration, with TLS, and credentials for each role.
 
     Examples:
       scoreledger configure a.example b.example c.example --output deployment
@@ -69,7 +69,9 @@ def serve(
     ] = "127.0.0.1:0",
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Be a judge of a lab at a URL. Several share the work, and cover for each other.
+    """Run a judge for a lab at a URL. Several judges share the work.
+
+    --home defaults to a folder under ~/.local/share/scoreledger/judges/.
 
     Examples:
       scoreledger serve --lab tls://a.example:4222 --home judge-home
@@ -94,15 +96,17 @@ def worker(
     labels: Annotated[
         list[str] | None,
         typer.Option(
-            "--label", metavar="NAME", help="Such as gpu. It finds docker and bubblewrap itself."
+            "--label",
+            metavar="NAME",
+            help="A label, such as gpu. docker and bubblewrap are detected.",
         ),
     ] = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
     """Run the detached episodes of a lab at a URL.
 
-    SIGTERM lets those that are running finish. Ctrl-C, or a second SIGTERM, hands them to other
-    workers with a snapshot.
+    SIGTERM lets running episodes finish. Ctrl-C, or a second SIGTERM, takes snapshots and hands the
+    episodes to other workers.
 
     Examples:
       scoreledger worker --lab tls://a.example:4222 --slots 8 --label gpu
@@ -124,7 +128,7 @@ def worker(
         async with open_session(shared) as session:
             started = Worker(session, slots, offered, ProgressLines(0), say)
             having = f"the labels {', '.join(offered)}" if offered else "no labels"
-            say(f"{started.name} is at work, with {counted(slots, 'slot')} and {having}")
+            say(f"{started.name} is running, with {counted(slots, 'slot')} and {having}")
             await started.run()
 
     def drain() -> bool:
@@ -139,11 +143,18 @@ def worker(
 
     with services_for(shared):
         until_interrupted(work(), stopping="taking snapshots for other workers", drain=drain)
-    say(f"left, having finished {counted(started.finished if started else 0, 'episode')}")
+    say(f"exited after finishing {counted(started.finished if started else 0, 'episode')}")
 
 
 def doctor(lab: o.Lab = o.DEFAULT_LAB, output: o.Output = o.Format.TABLE) -> None:
     """Check this machine and the lab.
+
+    If the lab's `checkpoint` file is lost, readers refuse the lab. `resume` then logs the loss and
+    signs a new one, and `verify` reports it from then on. If `judge.key` is lost, the lab can only
+    be read.
+
+    nats-server cuts a damaged file short, so such a file of events is first copied to damaged/.
+    Files of blobs are not. Copy a damaged lab before you examine it.
 
     Examples:
       scoreledger doctor
@@ -164,8 +175,8 @@ def trust(
 ) -> None:
     """Let a lab's projections, scorers and agents run as you.
 
-    A lab that you begin is trusted. In one that was sent, copied, moved or restored, reading runs
-    no code until you trust it.
+    A lab that you create is trusted. If a lab was sent, copied, moved or restored, reading it runs
+    none of its code until you trust it.
 
     Examples:
       scoreledger trust
@@ -184,14 +195,14 @@ def gc(
     names: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[SWEEP or EPISODE]...", help="Whose snapshots to drop. By default, everyone's."
+            metavar="[SWEEP or EPISODE]...", help="Remove only their snapshots. By default, all."
         ),
     ] = None,
     keep_snapshots: Annotated[
-        bool, typer.Option("--keep-snapshots", help="Drop none, and remove only the rest.")
+        bool, typer.Option("--keep-snapshots", help="Remove no snapshots, only the rest.")
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show what would go. Remove nothing.")
+        bool, typer.Option("--dry-run", help="Only show what it would remove.")
     ] = False,
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Do not ask. A script needs it.")
@@ -199,10 +210,14 @@ def gc(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Show what a lab's size is made of, and get space back.
+    """Show what takes up a lab's space, and free some of it.
 
-    It drops the intermediate snapshots of finished episodes, and removes redacted bytes, what
-    crashes left over, and the cache. Every proof holds. It asks first, since it cannot be undone.
+    It removes the intermediate snapshots of finished episodes, redacted bytes, blobs that a crash
+    left, and cache/. It keeps logs/, work/, and all snapshots of unfinished or disputed episodes.
+    Every proof stays valid. It asks first, because it cannot be undone.
+
+    It needs the lab's key and 10 MB of free space, plus room for a copy of the events if one holds
+    redacted text. It is safe to kill.
 
     Examples:
       scoreledger gc --dry-run

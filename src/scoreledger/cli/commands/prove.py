@@ -20,11 +20,13 @@ _Timestamps = Annotated[
 ]
 _Witnesses = Annotated[
     list[str] | None,
-    typer.Option("--witness", metavar="URL", help="Get a receipt from this C2SP witness."),
+    typer.Option(
+        "--witness", metavar="URL", help="A C2SP witness to ask, without /add-checkpoint."
+    ),
 ]
 _TimestampRoots = Annotated[
     list[Path] | None,
-    typer.Option("--timestamp-root", metavar="PEM", help="An authority's root that you trust."),
+    typer.Option("--timestamp-root", metavar="PEM", help="A trusted authority's root certificate."),
 ]
 _WitnessKeys = Annotated[
     list[str] | None,
@@ -36,14 +38,16 @@ _WitnessKeys = Annotated[
 
 def key(
     rotate: Annotated[
-        bool, typer.Option("--rotate", help="First replace it by a new one. Both sign for that.")
+        bool, typer.Option("--rotate", help="First replace the key with a new one.")
     ] = False,
     vkey: Annotated[
-        bool, typer.Option("--vkey", help="As a verifier key, which a witness's operator needs.")
+        bool, typer.Option("--vkey", help="Print it in the form that a witness needs.")
     ] = False,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
     """Print the lab's public key.
+
+    --rotate needs an idle lab. Both keys sign the change, so --key then accepts either.
 
     Examples:
       scoreledger key > lab.key
@@ -62,7 +66,10 @@ def key(
 def checkpoint(
     timestamp: _Timestamps = None, witness: _Witnesses = None, lab: o.Lab = o.DEFAULT_LAB
 ) -> None:
-    """Print a signed root of the log. Publish it in a paper or a commit.
+    """Print a signed hash of the whole log, to publish in a paper or a commit.
+
+    It works before a lab's first run, and during a sweep. If you publish one before a sweep ends,
+    it commits you to every attempt in that plan.
 
     Examples:
       scoreledger checkpoint > lab.checkpoint
@@ -139,13 +146,17 @@ def verify(
     witness_key: _WitnessKeys = None,
     every_signature: Annotated[
         bool,
-        typer.Option("--every-signature", help="Also check those that a checkpoint covers. Slow."),
+        typer.Option("--every-signature", help="Also check signatures under a checkpoint. Slow."),
     ] = False,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
     """Check every hash, chain, rule and stored file. It runs no scorer.
 
-    Given roots or witnesses' keys, it exits with 3 unless they vouch for each registered sweep.
+    It exits with 1 at the first fault, and names it. If you give roots or witnesses' keys, it exits
+    with 3 unless they vouch for each registered sweep.
+
+    A partial bundle can be checked only against checkpoints that `checkpoint` printed. A whole lab
+    can be checked against any.
 
     Examples:
       scoreledger verify
@@ -198,7 +209,22 @@ def audit(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Verify, and recompute every score. Exits with 0 if all match, 1 on a mismatch, else 3.
+    """Verify the log, and recompute every score.
+
+    It exits with 0 if every episode is finished and every score of every try and regrade is proved.
+    It exits with 1 on a mismatch, and otherwise with 3, as after --sample. With JSON or CSV, the
+    summary goes to stderr. --concurrent defaults to the number of cores, up to 4.
+
+    A score matches if it is equal, or within the task's `audit_tolerance`. A null matches if the
+    scorer fails in the same way. A separate Harbor verifier runs again on the trial's artifacts.
+    For a bundle, that uses bubblewrap and none of the log's settings.
+
+    Scorers run in bubblewrap, or in Docker if bubblewrap is missing or the episode ran there. A
+    bundle's image is built only with --allow-network. Only --local episodes of a trusted lab need
+    no sandbox.
+
+    If a score differs, uv may download the judge's Python and wheels of the task's packages.
+    `UV_OFFLINE=1` forbids that.
 
     Examples:
       scoreledger audit 5d6708cc

@@ -22,7 +22,7 @@ Sweep = Annotated[
 OutputFile = Annotated[
     Path | None,
     typer.Option(
-        "--output", "-o", metavar="FILE", help="Write it here, by default as its suffix says."
+        "--output", "-o", metavar="FILE", help="Write to this file. Its suffix sets the format."
     ),
 ]
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?%?")
@@ -76,7 +76,10 @@ def status(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Show how far each sweep or episode has come.
+    """Show the progress of each sweep or episode.
+
+    JSON and CSV also list plans that were replaced, with `is_current` false, and count the episodes
+    `to_retry`.
 
     Examples:
       scoreledger status
@@ -136,6 +139,13 @@ def report(
     allow: o.Allow = None,
 ) -> None:
     """Print scores, headlines and your own projections.
+
+    Results get separate rows if they differ in task content, regrade, arm, agent, model, settings,
+    budget, isolation or evidence. So do forks, and a stream's steps after different tasks. A
+    regraded task is called `TASK@FIRST>FIXED`, by its digests.
+
+    --kind trace gives the count, mean and best of submissions, and --kind models gives calls,
+    tokens and dollars. JSON and CSV have headlines only with --kind headline.
 
     Examples:
       scoreledger report --sweep nightly --by suite --format csv
@@ -197,7 +207,7 @@ def report(
 def failures(
     sweep: Sweep = None,
     category: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this one, with all its episodes.")
+        str | None, typer.Option(metavar="NAME", help="Only this category, with all its episodes.")
     ] = None,
     summary: Annotated[
         bool, typer.Option("--summary", help="A row for each category, not each episode.")
@@ -208,6 +218,9 @@ def failures(
     output: o.Output = o.Format.TABLE,
 ) -> None:
     """Say why episodes failed, and what to fix first.
+
+    It quotes the line that decided each episode's category, or with --category every line that
+    matched. JSON and CSV give the table `failures`.
 
     Examples:
       scoreledger failures
@@ -225,11 +238,11 @@ def failures(
 
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
-    b: Annotated[str, typer.Argument(metavar="B", help="Likewise.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The other side.")],
     tasks: Annotated[bool, typer.Option("--tasks", help="A row for each task.")] = False,
     on: Annotated[
         str | None,
-        typer.Option(metavar="TABLE.COLUMN", help="Compare this, in place of the reward."),
+        typer.Option(metavar="TABLE.COLUMN", help="Compare this column instead of the reward."),
     ] = None,
     fair: Annotated[
         bool,
@@ -332,7 +345,7 @@ def log(
     ] = False,
     follow: Annotated[
         bool,
-        typer.Option("--follow", "-f", help="Go on with new ones, until Ctrl-C or EPISODE's end."),
+        typer.Option("--follow", "-f", help="Keep printing until Ctrl-C or EPISODE's end."),
     ] = False,
     transcript: Annotated[
         bool, typer.Option("--transcript", help="Print EPISODE as a conversation.")
@@ -342,6 +355,9 @@ def log(
     output: o.Output = o.Format.TABLE,
 ) -> None:
     """Print the log's events, or an episode's transcript.
+
+    With --follow, JSON has one object on each line, in an array that is closed however the command
+    ends.
 
     Examples:
       scoreledger log 5d6708cc
@@ -413,10 +429,10 @@ def view(
         str | None, typer.Argument(metavar="[BUNDLE]", help="By default, the lab.")
     ] = None,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="By default, any that is free.")
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port. By default, any free one.")
     ] = 0,
     open_browser: Annotated[
-        bool, typer.Option("--open/--no-open", help="Open a browser, where there is a screen.")
+        bool, typer.Option("--open/--no-open", help="Open a browser, if there is a screen.")
     ] = True,
     # Accepted and ignored, since the address always has a token.
     _always_secret: Annotated[bool, typer.Option("--secret", hidden=True)] = False,

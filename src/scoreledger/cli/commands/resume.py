@@ -16,20 +16,21 @@ def resume(
     context: typer.Context,
     name: Annotated[
         str | None,
-        typer.Argument(metavar="[SWEEP]", help="Only this one, and even if it was cancelled."),
+        typer.Argument(metavar="[SWEEP]", help="Only this sweep."),
     ] = None,
     retry: Annotated[
         bool,
         typer.Option(
             "--retry",
-            help="Also run again what failed through no fault of the agent, and the trials that "
+            help="Also rerun what failed through no fault of the agent, and run the trials that "
             "an imported Harbor job lacks.",
         ),
     ] = False,
     by: Annotated[
         Literal["replay", "snapshot"] | None,
         typer.Option(
-            help="Replay runs an agent's commands again. By default, as suits each episode."
+            help="How to restore agents. Replay reruns their commands. The default depends on "
+            "the episode."
         ),
     ] = None,
     max_total_cost: o.MaxTotalCost = None,
@@ -39,7 +40,10 @@ def resume(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Go on with all that is unfinished.
+    """Continue everything that is unfinished. A cancelled sweep must be named.
+
+    --retry logs each retry as a correction, and follows your own failure rules. It skips a failure
+    whose fault is unknown, and a stream's step that later steps have built on.
 
     Examples:
       scoreledger resume
@@ -89,7 +93,7 @@ def cancel(
     ] = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Stop episodes, and keep a bare `resume` from taking them up.
+    """Stop episodes. `resume` then skips them, unless you name their sweep.
 
     Examples:
       scoreledger cancel nightly
@@ -102,7 +106,7 @@ def cancel(
 
     if cancelled := asyncio.run(cancel_episodes(lab_at(lab), name)):
         count = counted(len(cancelled), "episode")
-        say(f"cancelled {count}; `scoreledger resume SWEEP` would go on")
+        say(f"cancelled {count}; `scoreledger resume SWEEP` would continue them")
     else:
         say("nothing to cancel: it has all finished, been cancelled or been imported")
 
@@ -110,12 +114,13 @@ def cancel(
 def fork(
     episode: o.Episode,
     at: Annotated[
-        int | None, typer.Option(metavar="N", help="The snapshot's number. By default the last.")
+        int | None,
+        typer.Option(metavar="N", help="`n` in the table snapshots. By default, the last."),
     ] = None,
     at_call: Annotated[
         int | None,
         typer.Option(
-            metavar="N", help="Replay the model calls before this one, and go on from it."
+            metavar="N", help="Replay the model calls before this one, and continue from it."
         ),
     ] = None,
     model: o.Model = None,
@@ -130,9 +135,10 @@ def fork(
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Go on from a snapshot or a model call, as a new episode.
+    """Start a new episode from another's snapshot or model call.
 
-    The budget is the fork's total, with all that was used up to there.
+    The budget includes what the original had used, and a limit that you do not give stays the same.
+    A fork has no attempt number, and numbers its model calls from 0.
 
     Examples:
       scoreledger fork 5d6708cc --budget 8h

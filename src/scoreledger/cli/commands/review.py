@@ -22,20 +22,25 @@ def review(
     ] = False,
     model: Annotated[
         str | None,
-        typer.Option("--model", "-m", metavar="NAME", help="Have it read each rewarded one first."),
+        typer.Option("--model", "-m", metavar="NAME", help="A model to read rewarded transcripts."),
     ] = None,
     rubric: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Text that tells the model what to flag.")
     ] = None,
     max_cost: Annotated[
-        str | None, typer.Option(metavar="USD", help="For the model, over all runs (default 5).")
+        str | None, typer.Option(metavar="USD", help="The model's cap, over all runs (default 5).")
     ] = None,
     price: Annotated[
-        str | None, typer.Option(metavar="IN,OUT", help="Its dollars for a million tokens.")
+        str | None, typer.Option(metavar="IN,OUT", help="The model's dollars per million tokens.")
     ] = None,
     context: Annotated[
         int | None,
-        typer.Option(min=1000, max=10**7, metavar="TOKENS", help="How many it takes at once."),
+        typer.Option(
+            min=1000,
+            max=10**7,
+            metavar="TOKENS",
+            help="The model's context size (default 100,000).",
+        ),
     ] = None,
     concurrent: o.Concurrent = None,
     reward: o.Reward = None,
@@ -44,6 +49,12 @@ def review(
     output: o.Output = o.Format.TABLE,
 ) -> None:
     """Flag signs of cheating in what agents did. A flag changes no score.
+
+    It exits with 0 even if there are flags, and with 3 if --model leaves transcripts unread. JSON
+    and CSV give the table `flags`.
+
+    Importing a job again does not add trajectories that were missing at first. Import it into a new
+    lab to review those.
 
     Examples:
       scoreledger review
@@ -65,7 +76,7 @@ def review(
         settings = ReviewSettings.of(model, rubric, max_cost, price, context, concurrent)
         reading = review_by_model(lab_at(lab), found, settings, say)
         if (run := until_interrupted(reading, stopping="logging the model's last calls")) is None:
-            say("interrupted: the same command goes on from here")
+            say("interrupted: run the same command to continue")
             raise typer.Exit(INTERRUPTED)
         if why := run.why_unfinished:
             warn(why)
@@ -82,7 +93,7 @@ def review(
 
 
 def search(
-    pattern: Annotated[str, typer.Argument(metavar="PATTERN", help="An RE2 expression.")],
+    pattern: Annotated[str, typer.Argument(metavar="PATTERN", help="A regular expression (RE2).")],
     role: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Only command, output, model, reasoning or prompt."),
@@ -97,11 +108,16 @@ def search(
     limit: Annotated[
         int | None,
         typer.Option(
-            min=1, max=10**9, metavar="N", help="Most matches. A table has 30 by default."
+            min=1,
+            max=10**9,
+            metavar="N",
+            help="The most matches to print. A table has 30 by default.",
         ),
     ] = None,
-    fixed: Annotated[bool, typer.Option("--fixed", "-F", help="Take it as plain text.")] = False,
-    match_case: Annotated[bool, typer.Option("--match-case", help="Heed letter case.")] = False,
+    fixed: Annotated[
+        bool, typer.Option("--fixed", "-F", help="Treat PATTERN as plain text.")
+    ] = False,
+    match_case: Annotated[bool, typer.Option("--match-case", help="Match letter case.")] = False,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
 ) -> None:
@@ -160,6 +176,9 @@ def disqualify(
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
     """Count results as failures, for cheating. Their old scores stay visible.
+
+    The episode's flags become `upheld`, but it need not have any. `original_reward` keeps its old
+    score.
 
     Examples:
       scoreledger disqualify 5d6708cc --reason "it ran the solution"

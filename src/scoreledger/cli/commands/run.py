@@ -137,8 +137,12 @@ def run(
 ) -> None:
     """Run an agent on tasks. Running it again resumes.
 
-    It also takes the flags of `harbor run`, such as -p, -d, -i, -x, -l, -r, --ak, --ae and
-    --n-concurrent, and names any that it cannot honour. Harbor's -n is --concurrent here.
+    It also takes most flags of `harbor run`, such as -r, --ak, --ae and --n-concurrent, and names
+    any that it refuses. -p, -d, -t and --repo replace TASK, and -i, -x and -l filter the tasks.
+    --agent has no default.
+
+    Harbor's -n is --concurrent here. -n means attempts, and is refused beside -k or a flag that
+    only Harbor has.
 
     Examples:
       scoreledger run circle-packing --local --command "python agent.py"
@@ -153,15 +157,18 @@ def run(
 def stream(
     context: typer.Context,
     words: Annotated[
-        list[str], typer.Argument(metavar="NAME TASK", help="Its name, then its tasks in order.")
+        list[str], typer.Argument(metavar="NAME TASK", help="A name, then the tasks in order.")
     ],
     name: Annotated[str | None, typer.Option("--name", hidden=True)] = None,
     shuffle: Annotated[
-        int | None, typer.Option(metavar="SEED", help="Shuffle the tasks with this seed.")
+        int | None,
+        typer.Option(metavar="SEED", help="Shuffle the tasks, and set the tag shuffle_seed."),
     ] = None,
     **options: Any,
 ) -> None:
-    """Run tasks in order, carrying the agent's state folder along.
+    """Run tasks in order, keeping the agent's state folder between them.
+
+    Other commands take a step as STREAM:POSITION, where positions count from 0.
 
     Examples:
       scoreledger stream week1 task-a task-b --local --command "python agent.py"

@@ -56,7 +56,7 @@ def write(
 
 def diff(
     before: Annotated[str, typer.Argument(metavar="BEFORE", help=_HELP)],
-    after: Annotated[str, typer.Argument(metavar="AFTER", help="Likewise.")],
+    after: Annotated[str, typer.Argument(metavar="AFTER", help="The other snapshot.")],
     folder: _FolderOption = None,
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,

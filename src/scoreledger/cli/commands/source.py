@@ -52,6 +52,9 @@ def diff(
 ) -> None:
     """Show the lines in which two episodes or arms differ, or a task's last two versions.
 
+    `TASK@DIGEST` names any version of a task. An imported episode has only its agent's settings. A
+    prompt that is built into an agent shows only in its transcript.
+
     Examples:
       scoreledger source diff short long
       scoreledger source diff 5d6708cc 9f2c41aa

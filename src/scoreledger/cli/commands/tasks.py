@@ -15,7 +15,7 @@ from scoreledger.text import counted, listed
 def list_(
     context: typer.Context,
     pattern: Annotated[
-        str, typer.Argument(metavar="[GLOB]", help="Such as cl-bench or 'circle-*'.")
+        str, typer.Argument(metavar="[GLOB]", help="Only names that match, such as 'circle-*'.")
     ] = "*",
     lab: o.Lab = o.DEFAULT_LAB,
     output: o.Output = o.Format.TABLE,
@@ -55,7 +55,9 @@ def fetch(
     ] = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
-    """Download a benchmark's tasks, and print their folder. A run does this by itself.
+    """Download a benchmark's tasks, and print their folder. `run` does this when needed.
+
+    After --limit, the benchmark's name means only those tasks, until you fetch it with no limit.
 
     Examples:
       scoreledger fetch cl-bench
@@ -103,7 +105,7 @@ def new(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Such as tasks/my-task.")],
     source: Annotated[
-        str | None, typer.Option("--from", metavar="TASK", help="Copy this one instead.")
+        str | None, typer.Option("--from", metavar="TASK", help="Copy this task instead.")
     ] = None,
     lab: o.Lab = o.DEFAULT_LAB,
 ) -> None:
@@ -127,7 +129,9 @@ def check(
     ],
     env: Annotated[
         str | None,
-        typer.Option("--env", "-e", metavar="NAME", help="By default docker, or else bubblewrap."),
+        typer.Option(
+            "--env", "-e", metavar="NAME", help="The sandbox. Default: docker, or else bubblewrap."
+        ),
     ] = None,
     env_args: o.EnvArgs = None,
     local: o.Local = False,
@@ -147,7 +151,8 @@ def check(
 ) -> None:
     """Check that the oracle passes, doing nothing fails, scores repeat and no test leaks.
 
-    A task with a scorer is also tried with junk and with the cheats that it declares.
+    For a task with a scorer, it also submits junk and the task's declared cheats. It exits with 1
+    if a check fails.
 
     Examples:
       scoreledger task check my-task

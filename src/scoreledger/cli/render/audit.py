@@ -19,7 +19,7 @@ _MAX_ROWS_ALONE = 200  # of an episode's scores, where it is the only one
 _MAX_ROWS_AMONG_OTHERS = 8
 _MAX_NOTE_CHARS = 400
 _UNPROVED_BY_REPLAY = {
-    "diverged": "where the sandbox answered otherwise than on the log",
+    "diverged": "where the sandbox answered differently from the log",
     "flaky": "where replays of the same work get different rewards",
 }
 
@@ -114,7 +114,7 @@ def _replays(
             "sample",
             f"{sample.size:,} of {sample.of:,} episodes, drawn here at random. If "
             f"{sample.would_catch:,} of them ({sample.would_catch / sample.of:.0%}) were false, "
-            f"it would hold one with a chance of {CONFIDENCE:.0%} or more",
+            f"the sample would find one with a chance of {CONFIDENCE:.0%} or more",
         )
 
 

@@ -1,4 +1,16 @@
-"""Prints a gate's verdicts with the results that they are about."""
+"""Prints a gate's verdicts with the results that they are about.
+
+`--output` chooses the format by its suffix, unless you give `--format`.
+
+- Markdown (`.md`): `compare` writes the verdict, the summary and the tasks that changed. `report`
+  writes the verdicts and the score card, so add `--kind headline` for a pull request.
+- JUnit (`.xml`): `compare` has a test for each task, which fails if B did worse and is skipped if
+  it has no pair. `report` has one for each episode: an agent's failure is a failure, and any other
+  is an error. Each verdict is a test too. If the gate passes, failed tests are marked as skipped,
+  so that your CI agrees with the exit code.
+- JSON and CSV: the summary of `compare` gains `gate` and `gate_reason`. `report` prints its
+  verdicts to stderr.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,13 @@
-"""A command's output: messages on stderr, and rows as a table, JSON, CSV or Markdown."""
+"""A command's output: messages on stderr, and rows as a table, JSON, CSV or Markdown.
+
+`--format json` is exact. The other formats show control characters as escapes, and CSV puts `'`
+before text that a spreadsheet would run as a formula.
+
+`export --to parquet` and `--to csv` write a file for each table into a new folder. Like a bundle,
+they withhold scorers' notes that could reveal hidden data, which `sql` shows. Those CSV files are
+for spreadsheets: they have a byte order mark, and `'` also goes before text that looks like a
+number or a date, such as `007`.
+"""
 
 import csv
 import io
@@ -108,7 +117,7 @@ def without_empty_columns(rows: Rows) -> Rows:
 
 
 def table_of(lines: Sequence[Record]) -> Rows:
-    """With the first line's keys as columns, but for those that are empty in every line."""
+    """Uses the first line's keys as columns, except those that are empty in every line."""
     return without_empty_columns(Rows.of(list(lines[0]) if lines else [], lines))
 
 

@@ -155,7 +155,7 @@ class ProgressLines(Progress):
         self.already_done += 1
 
     def busy(self, spec: EpisodeSpec) -> None:
-        self.tell(spec, "another runner has it; waiting until that one ends or falls silent")
+        self.tell(spec, "another runner has it; waiting until that one exits or stops answering")
 
     def cancelled(self, spec: EpisodeSpec) -> None:
         self.done += 1

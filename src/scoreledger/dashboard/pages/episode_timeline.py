@@ -242,7 +242,7 @@ def _event(row: Record) -> Entry:
         case "agent.started":
             return Entry("start", "Agent started")
         case "episode.interrupted" if body["why"] == "silent":
-            return Entry("fault", "Crash", "its runner died or fell silent")
+            return Entry("fault", "Crash", "its runner died or stopped answering")
         case "episode.interrupted":
             return Entry("pause", "Stopped", "its runner was told to stop")
         case "episode.resumed":

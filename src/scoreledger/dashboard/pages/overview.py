@@ -62,7 +62,7 @@ def _totals(database: Database, selection: Selection) -> Record:
 
 
 def _sweeps(page: Page) -> list[Record]:
-    """Those with work left come first, and then the latest."""
+    """Sweeps with work left come first, and then the latest."""
     database, name = page.database, page.route.sweep
     if database.as_of or database.is_partial:  # the fold's counts would not match the tables
         return []

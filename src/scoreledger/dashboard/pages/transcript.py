@@ -1,4 +1,13 @@
-"""The page of an episode's transcript, alone or beside another's. It shows some turns at a time."""
+"""The page of an episode's transcript, alone or beside another's.
+
+A page has 50 turns, with flags, submissions, crashes and resumes in their places. Press `j` and `k`
+to move between turns, and `/` to search. To link to a step, use its heading, or
+`transcript?id=EPISODE&step=12`.
+
+"Beside" shows another attempt, a fork or a fork's source next to it. Turns are paired in order, and
+marked as the same, as differing only in output, or as different. A fork at a call begins with the
+turns that it replayed. Under `view --replay`, you can also read an episode beside its replay.
+"""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -23,7 +32,7 @@ from scoreledger.projections.transcripts.transcript import MessageRow, message_r
 
 TURNS_PER_PAGE = 50
 MOST_MESSAGE_CHARS = 4000
-_MOST_MESSAGES = 20  # of a turn, which otherwise goes on as another
+_MOST_MESSAGES = 20  # of a turn, which otherwise continues as another
 REPLAY, _REPLAYED = "replay", "_replayed"  # in an address, and its table
 _MOST_MATCHES = 100
 _MOST_OTHERS = 200
@@ -145,7 +154,7 @@ def _place_of(turns: list[Turn], step: int, episode_id: str) -> int:
 
 
 def _side(database: Database, episode_id: str, turns: list[Turn], span: range) -> Context:
-    """Fills in the turns of `span`, and gives what else is said of the episode."""
+    """Fills in the turns of `span`, and returns what else is said of the episode."""
     own = f"episode_id = {literal(episode_id)}"
     [episode] = database.rows(f"FROM episodes WHERE {own}").records()
     flags = database.rows(f"FROM flags WHERE {own}").records()
