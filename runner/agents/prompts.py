@@ -1,4 +1,14 @@
-"""An agent's prompt settings. A file is read when it is planned, so its text is what is logged."""
+"""An agent's prompt settings.
+
+Give these in `[[agents]]` or with `--agent-arg`. Add `_file` to a key to give a path. The text is
+logged and is part of the agent's identity, so it may not hold a secret.
+
+- `prompt` goes before the task's instruction, or around it if it contains `{instruction}`. A local
+  agent finds it in `instruction.md`. Your own Harbor class gets it as an argument.
+- `system_prompt` is for steady.
+- `prompt_template` replaces the whole template of terminus-2, so it must describe the reply format.
+  It takes `{instruction}` and `{terminal_state}`. Double any other brace.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -33,7 +43,7 @@ def with_prompt_texts(config: Mapping[str, Any], folder: Path) -> dict[str, Any]
 
 
 def instruction_with(prompt: str | None, instruction: str) -> str:
-    """The task's instruction stands where the prompt marks it, or else after the prompt."""
+    """Puts the task's instruction where the prompt marks it, or else after the prompt."""
     return _INSTRUCTION.sub(lambda _: instruction, _with_mark(prompt))
 
 
@@ -58,7 +68,8 @@ def _check_text(key: str, text: object) -> None:
 
 
 def _check_has_no_secret(key: str, text: str) -> None:
-    """Another setting would have its secret put in or taken out, but a prompt goes to a model."""
+    """Other settings can have secrets filled in or masked, but a prompt is sent to a model as it
+    is."""
     scrubber = Scrubber({key: text})
     if scrubber.for_log(scrubber.settings(text)) != text or with_stand_ins(text, {}) != text:
         raise InputError(

@@ -1,7 +1,18 @@
 """Saves a sandbox's system: what an agent has installed, or changed outside its folders.
 
-It is not on the log, since it may hold gigabytes, and keys. Where a resume cannot bring it back, a
-warning says so, and the try counts as restored in part.
+A resume starts a new sandbox. It restores the work and state folders, `/logs/agent`,
+`/logs/artifacts`, the agent's session records and the task's artifact. Volumes and sidecars are
+lost, and a step's `setup.sh` does not run again.
+
+On Docker and bubblewrap, a snapshot also saves the rest of the system if it has changed, as an
+image or as a copy in the lab's `work/`. That stays off the log, because it may hold gigabytes and
+keys. It is removed when the episode has its result. If it does not come back, the episode logs a
+warning:
+
+- `saved_system_gone`: this is another machine, a fork or a cloud sandbox.
+- `saved_system_unusable`: the sandbox or the agent does not start on it.
+- `saved_system_outdated`: the last save was postponed, failed or had not finished, so the episode
+  continues from an earlier one.
 """
 
 import asyncio
@@ -29,7 +40,7 @@ if TYPE_CHECKING:
     from scoreledger.runner.environments.bubblewrap.environment import BubblewrapEnvironment
     from scoreledger.runner.environments.docker.environment import ManagedDockerEnvironment
 
-_WAIT_SEC = 5.0  # after which the snapshot goes on, and so does the saving
+_WAIT_SEC = 5.0  # after which the snapshot continues, and so does the saving
 _CHEAP_SEC = 1.0
 _REST_RATIO = 10  # after a save that is not cheap, wait this many times as long as it took
 # A change there is no reason to save: they are the kernel's, Harbor's and ours.
@@ -74,7 +85,7 @@ class SavedSystem:
         self._due = self._skipped_at = 0.0
 
     async def restore(self) -> None:
-        """Before the sandbox starts. A fork's list names another episode's systems."""
+        """Call it before the sandbox starts. A fork's list names another episode's systems."""
         for name in self._names:
             if name.startswith(self._prefix) and await self._store.start_from(name):
                 self.is_restored = True
@@ -86,7 +97,7 @@ class SavedSystem:
             await self._warn(
                 "saved_system_gone",
                 "this sandbox does not have what the agent had installed or written elsewhere, so "
-                "it goes on with its folders alone",
+                "the agent resumes with only its folders",
             )
         self._names.clear()
 
@@ -96,7 +107,7 @@ class SavedSystem:
         self._since, _ = await self._check_for_changes()
 
     async def save_if_due(self, *, may_skip: bool = True) -> None:
-        """Waits only briefly, for when the agent's clock runs or its runner is shutting down."""
+        """Waits only briefly, since the agent's clock is running or its runner is shutting down."""
         if not self._store.keeps_copies and self._name in self._names:
             return  # it is known already that a resume would lose something
         is_idle = self._saving is None or self._saving.done()
@@ -116,7 +127,7 @@ class SavedSystem:
         await self.wait_until_saved()
 
     async def wait_until_saved(self) -> None:
-        """Before the sandbox is taken down."""
+        """Call it before the sandbox is taken down."""
         if self._saving:
             await asyncio.wait([self._saving])
 
@@ -134,7 +145,7 @@ class SavedSystem:
         except NotSavedError as error:
             self._mark_outdated()
             await self._warn(
-                "system_not_saved", f"not all that the agent installs is saved: {error}"
+                "system_not_saved", f"some of what the agent installed was not saved: {error}"
             )
         except Exception:  # the sandbox has died, and each environment says so in its own way
             return
@@ -171,20 +182,20 @@ class SystemStore:
         self.environment = environment
 
     async def inspect(self, script: str) -> tuple[int, str]:
-        """Runs it at the top of the sandbox's files. Gives its exit code and its output."""
+        """Runs the script at the root of the sandbox's files. Returns its exit code and output."""
         result = await self.environment.exec(script, cwd="/", user="root")
         return result.return_code, result.stdout or ""
 
     async def save(self, name: str) -> None:
-        """In the place of an earlier one of that name. Raises NotSavedError."""
+        """Replaces any earlier system of that name. Raises NotSavedError."""
 
     async def start_from(self, name: str) -> bool:
-        """Before the sandbox starts. False where there is none of that name."""
+        """Call it before the sandbox starts. Returns False if no system has that name."""
         return False
 
 
 class FolderStore(SystemStore):
-    """For bubblewrap. A copy of the root is NAME.NUMBER in `folder`, once it is whole."""
+    """The store for bubblewrap. Each complete copy of the root is NAME.NUMBER in `folder`."""
 
     environment: "BubblewrapEnvironment"
     keeps_copies = True
@@ -195,7 +206,7 @@ class FolderStore(SystemStore):
         self._numbers = itertools.count()
 
     async def inspect(self, script: str) -> tuple[int, str]:
-        """From outside, since inside the host's system is mounted over it."""
+        """Looks from outside the sandbox, since inside it the host's system is mounted on top."""
         self.environment.sandbox.check_alive()
         return await root_files.run_confined(script, self.environment.sandbox.root)
 
@@ -234,7 +245,7 @@ class FolderStore(SystemStore):
         return True
 
     def _description_of(self, name: str) -> Path:
-        """So that a resume needs neither the cache nor a registry."""
+        """Where the image's description is saved, so that a resume needs no cache or registry."""
         return self._folder / f"{name}-image"
 
     def _copies(self, name: str) -> list[Path]:
@@ -242,7 +253,7 @@ class FolderStore(SystemStore):
 
 
 class ImageStore(SystemStore):
-    """For Docker. It commits the container as an image on the engine."""
+    """The store for Docker. It commits the container as an image on the engine."""
 
     environment: "ManagedDockerEnvironment"
     prefix = "scoreledger-saved:"

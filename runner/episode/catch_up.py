@@ -1,6 +1,15 @@
 """Resumes or forks an episode by replay: its agent starts afresh, and is given its old replies.
 
-That brings back its conversation, what it has installed and what it left running.
+Catching up costs no time or tokens, and a repeated submission gets its logged verdict. Any agent
+that uses the gateway can resume this way, except steady, which resumes from its own events.
+
+If the replay diverges, the episode resumes from its snapshot, with the warning `replay_diverged`.
+It also uses the snapshot if it has resumed from one before, a call is redacted, its budget is
+spent, or `work/` holds files that the snapshot left out.
+
+`fork --at-call 12` replays calls 0 to 11, running their commands again, and asks the provider for
+call 12. A new model must speak the same API. If that replay diverges, the fork ends with
+`ReplayFailedError`, no reward and no paid call.
 """
 
 import asyncio
@@ -31,13 +40,13 @@ from scoreledger.runner.lab_session import Session
 
 
 class NoReplayError(Exception):
-    """It says why a replay that was due is not possible."""
+    """Says why an episode cannot be replayed."""
 
 
 async def plan_catch_up(
     session: Session, epoch: Epoch, resume_by: ResumeBy | None
 ) -> "CatchUp | None":
-    """None where a snapshot suits better. Raises NoReplayError."""
+    """Returns None if a snapshot suits better. Raises NoReplayError."""
     opened = epoch.opened
     if not opened.needs_replay and (resume_by == "snapshot" or epoch.spent()):
         return None
@@ -50,7 +59,7 @@ async def plan_catch_up(
             raise NoReplayError("its agent resumes from its own events")
         # To start from an older snapshot of its own would drop the system that the last one saved.
         if segment.start.snapshot_of == opened.spec.id or segment.start.partial:
-            raise NoReplayError("it has gone on from a snapshot before")
+            raise NoReplayError("it has already resumed from a snapshot once")
     try:
         expected = await expected_calls(recording, segment, get)
     except RedactedError as error:
@@ -59,7 +68,7 @@ async def plan_catch_up(
 
 
 class CatchUp(Replay):
-    """Until it has caught up, nothing that the agent does is logged or charged."""
+    """A replay up to where the agent had got. Until then, nothing is logged or charged."""
 
     def __init__(self, recording: Recording, player: Player) -> None:
         super().__init__(recording, recording.segments[-1], player)
@@ -128,7 +137,7 @@ class CatchUp(Replay):
 
 
 class RepeatedSubmissions:
-    """Those on the log that an agent is expected to make again, as it catches up."""
+    """The logged submissions that an agent is expected to make again, as it catches up."""
 
     def __init__(self, recording: Recording, start: Start) -> None:
         self.count, self.best_score = start.submissions, start.best
@@ -136,7 +145,7 @@ class RepeatedSubmissions:
         self._left = [one for one in recording.submissions if one.n >= start.submissions]
 
     def take(self, content_ref: str) -> str | None:
-        """The id of its request, by which the judge knows it and gives the logged verdict."""
+        """Returns the logged request's id, by which the judge finds the logged verdict."""
         if logged := next((one for one in self._left if one.content_ref == content_ref), None):
             self._left.remove(logged)
         return logged.request if logged else None
@@ -148,7 +157,7 @@ class RepeatedSubmissions:
 
 
 async def _read_recording(session: Session, epoch: Epoch) -> tuple[Recording, GetPayload]:
-    """Of the epoch's try, with the means to read its payloads."""
+    """Reads the recording of the epoch's try, with the means to read its payloads."""
     packed = bytearray()
     while True:
         reply = await epoch.ask(partial(p.GetRecording, start=len(packed)))

@@ -1,4 +1,10 @@
-"""Finds the Harbor jobs, Inspect logs, Terminal-Bench runs and tide stores at a path."""
+"""Finds the Harbor jobs, Inspect logs, Terminal-Bench runs and tide stores at a path.
+
+The path can be a job, one trial, a run's `results.json`, a folder of several, or a zip, tar or
+tar.gz of those. An archive needs room in `$TMPDIR`, and may not hold links. Each job becomes a
+sweep. You can exclude, dispute, redact and export imported episodes, but not resume, fork or
+regrade them.
+"""
 
 import os
 import re
@@ -95,7 +101,7 @@ def _search(folder: Path, found: Found, depth: int, *, is_job: bool) -> None:
 
 
 def _entries(folder: Path, found: Found) -> tuple[list[Path], list[Path]]:
-    """Its folders and its files, without links."""
+    """Lists its folders and its files, without links."""
     try:
         entries = sorted(one for one in folder.iterdir() if one.name not in _NEVER_RESULTS)
     except OSError as error:

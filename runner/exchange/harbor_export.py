@@ -1,4 +1,10 @@
-"""Writes a lab's sweeps as Harbor job folders, which `harbor view` opens."""
+"""Writes a lab's sweeps as Harbor job folders, which `harbor view` opens.
+
+Each finished episode that is not superseded becomes a trial, with its reward after any correction.
+The trial's `scoreledger.json` lists the corrections, the budget and the isolation. The timeout in
+its `config.json` is longer than the real budget. Agents that differ only in settings or budget get
+a suffix such as `@1a2b3c4d`, so that Harbor does not pool them.
+"""
 
 import json
 import tempfile
@@ -37,7 +43,7 @@ _NAME_CHARS = 60
 
 
 async def export_jobs(replay: Replay, sweep_ids: list[str], output: Path) -> list[JobResult]:
-    """A job for each sweep, with a trial for each finished episode that is not superseded."""
+    """Writes a job for each sweep, with a trial for each finished, current episode."""
     state, jobs = replay.state, []
     groups = {}
     for group in sweep_groups(state):
@@ -131,7 +137,7 @@ async def _write_trial(
 
 
 def _stored_result(path: Path) -> TrialResult | None:
-    """None also for one that is damaged, or that another version of Harbor wrote."""
+    """Also returns None if it is damaged, or another version of Harbor wrote it."""
     if path.is_file() and not path.is_symlink():
         with suppress(ValidationError):
             return TrialResult.model_validate_json(path.read_bytes())

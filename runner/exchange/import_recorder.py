@@ -1,4 +1,12 @@
-"""Matches an imported job with what the lab holds already, and has the judge log the rest."""
+"""Matches an imported job with what the lab already holds, and has the judge log the rest.
+
+- A moved or renamed copy of a job adds nothing. Nor does a job that the plugin recorded.
+- A trial with no readable result is `interrupted`, and finishes in a later import.
+- If a trial's rewards, exception or usage have changed, or Harbor replaced it, the new result
+  supersedes the old. Importing an older copy does not undo that.
+- A trial that has disappeared still counts.
+- Another job with the same name is named after the folders above it, such as `new-prompt/run`.
+"""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -90,7 +98,7 @@ class Recorder:
     async def record_retries(
         self, group: SweepGroup, trials: dict[str, ForeignTrial], replaced: set[str]
     ) -> tuple[str, dict[str, EpisodeSpec]]:
-        """Adds trials, by their episodes' ids, to a job. Gives the plan that is now its latest.
+        """Adds trials, by their episodes' ids, to a job. Returns the plan that is now its latest.
 
         Each has the name of the trial that it replaces, if any, and so supersedes that one.
         """
@@ -229,7 +237,7 @@ class TrialMatcher:
         return assigned
 
     def _version_of(self, first_id: str, key: str, new: EpisodeImported) -> str:
-        """A result that has changed is another episode, which supersedes the first."""
+        """A changed result is another episode, which supersedes the first."""
         if not new.has_result:
             return self._current.get((key, new.trial), first_id)
         old = self._sources.get(first_id)
@@ -349,5 +357,5 @@ def _start_order(trial: ForeignTrial) -> tuple[bool, float, str]:
 def _reward_and_tokens(
     ending: p.Ending | AgentEnded, usage: Usage
 ) -> tuple[float | None, int | None]:
-    """The plugin does not log a trial's name, so results are told by their reward and tokens."""
+    """The plugin does not log a trial's name, so results are matched by their reward and tokens."""
     return ending.rewards.get("reward"), usage.n_total_tokens or None

@@ -1,4 +1,8 @@
-"""Finds the model call that an agent did not get past. The failure rules say whose fault it was."""
+"""Finds the failed model call that stopped an agent. The failure rules say whose fault it was.
+
+A 402, 429, 5xx, broken connection or stalled stream is the provider's fault. A refused key or model
+is the configuration's, and is retried too, until the sweep pauses.
+"""
 
 from typing import NamedTuple
 
@@ -17,7 +21,7 @@ class FailedCall(NamedTuple):
 
 
 class FailedCalls:
-    """Of one epoch. Side calls, as for a title, do not count: agents go on without them."""
+    """One epoch's failed calls. Side calls, as for a title, do not count, being optional."""
 
     def __init__(self) -> None:
         self._by_step: dict[int, FailedCall] = {}

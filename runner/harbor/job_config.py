@@ -1,4 +1,21 @@
-"""Checks a job config with Harbor's own model, and refuses by name what cannot be honoured."""
+"""Checks a job config with Harbor's own model, and refuses the keys that we cannot honour.
+
+`sweep` takes YAML, JSON or a job's folder, and runs the trials that `harbor run -c` would. Paths
+start from the current folder. Keys work as in Harbor, except these:
+
+- `job_name` is the sweep's name, by default the file's.
+- `--env` replaces `environment.type`, and then drops its `kwargs`.
+- `retry` covers only failures of the environment or provider, or else just `include_exceptions`.
+  The exception lists are part of an episode's identity. `max_retries` is 0 by default, and the wait
+  doubles from `min_wait_sec`.
+- The lowest `n_concurrent` of any agent applies to the whole sweep.
+- In an `env`, `${NAME}` and `${NAME:-default}` are filled in. A value that Harbor masked comes from
+  your variable of that name.
+- Ignored: `jobs_dir`, `quiet`, `debug`, `retry.wait_multiplier`, `retry.max_wait_sec`, a task's
+  `source`, and top-level keys that start with `x-`, `_` or a dot.
+- Refused: `install_only`, `skip_credential_checks`, `user_agent`, `source_jobs`,
+  `verifier.disable`, `environment.stream`, any of `metrics` but the mean, and unknown keys.
+"""
 
 import builtins
 import os
@@ -40,7 +57,7 @@ _PLAIN = re.compile(r"(?s).{0,7}|[a-z_-]+|[A-Z_]+|\d{,9}")  # such as AUTH_MODE=
 
 def checked_job(data: dict[str, Any], error_at: ErrorAt) -> JobConfig:
     if "task" in data and "agent" in data:
-        raise error_at("", "it is one trial's config: give the config.json of the job above it")
+        raise error_at("", "it is one trial's config: give its job's config.json")
     _check_old_keys(data, error_at)
     settings = {key: value for key, value in data.items() if not str(key).startswith(_NO_SETTING)}
     try:
@@ -121,7 +138,7 @@ def _checked_value(name: str, value: str, *, is_model_key: bool) -> str:
 
 
 def _would_be_logged(name: str, value: str) -> bool:
-    """Harbor takes more names for those of secrets than we do, and its users rely on that."""
+    """Harbor treats more names as secret than we do, and its users rely on that."""
     if _PLAIN.fullmatch(value) or is_path_or_url(os.fsencode(value)):
         return False
     if not is_sensitive_env_key(re.sub("(?i)author(?!iz)", "", name)):
@@ -144,7 +161,7 @@ def _check_old_keys(data: dict[str, Any], error_at: ErrorAt) -> None:
 
 
 def _first_problem(error: ValidationError) -> tuple[str, str]:
-    """Its place, and why. Pydantic's own message quotes the value, which may be a secret."""
+    """Returns its place and its reason. Pydantic's own message quotes the value, maybe a secret."""
     # A misspelt key also explains a missing one.
     problem = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
     place, kind, known = "", JobConfig, list[str]()
@@ -169,7 +186,7 @@ def _is_mapping(kind: Any) -> bool:
 
 
 def _fields_of(kind: Any) -> dict[str, Any]:
-    """Those of the table that a type holds, also within a list or a union."""
+    """The fields of the table that a type holds, also within a list or a union."""
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         return {name: field.annotation for name, field in kind.model_fields.items()}
     if is_typeddict(kind):

@@ -1,4 +1,12 @@
-"""Benchmarks: sets of tasks at a pinned commit, downloaded to the user's cache on first use."""
+"""Benchmarks: sets of tasks at a pinned commit, downloaded to the user's cache on first use.
+
+`scoreledger list` shows each benchmark's size, licence and needs, and `tasks/benchmarks.toml` its
+source. Their own verifiers grade them, so their rewards are `reported`.
+
+Tasks are fetched with `git` into `~/.cache/scoreledger/benchmarks`, which you may delete. Run an
+interrupted fetch again to get the rest. `SCORELEDGER_MIRROR` names a git URL or folder with the
+pinned commit of a built-in benchmark. To mirror all of GitHub, use git's `url.<base>.insteadOf`.
+"""
 
 import os
 import re
@@ -45,6 +53,18 @@ class Pin(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One table of a benchmarks.toml.
+
+    To add your own benchmark, give it a table such as `[my-benchmark]` in
+    `./tasks/benchmarks.toml`:
+
+    - `repository`: a git URL, or a folder relative to this file.
+    - `commit`: all 40 digits.
+    - `folder` (the repository's top): where the tasks' folders are.
+    - `copies`: the `commit` and `folder` of copies that a mirror may have instead.
+    - `description`, `tasks` (their number), `licence`, `needs`: optional, for `list`.
+    """
+
     repository: Annotated[str, Meta(min_length=1)]
     commit: str
     folder: str = ""
@@ -65,7 +85,7 @@ def read_benchmarks(path: Path) -> dict[str, Benchmark]:
     file, found = SettingsFile.read(path), {}
     for written, table in file.data.items():
         if not (_NAME.fullmatch(name := written.strip().lower()) and isinstance(table, dict)):
-            raise file.error(written, "begin a benchmark with its name, as in [my-benchmark]")
+            raise file.error(written, "start each benchmark with its name, as in [my-benchmark]")
         given = file.convert(table, Benchmark, written)
         own, *copies = (_checked_pin(pin, file, written) for pin in given.pins)
         beside = path.parent / user_path(given.repository)
@@ -93,7 +113,7 @@ class CachedBenchmark:
 
     @property
     def pin(self) -> Pin:
-        """The one that tasks have come from, since no benchmark is made of two."""
+        """The pin that its tasks came from. A benchmark never mixes two pins."""
         begun = (pin for pin in self.benchmark.pins if (self._folder(pin) / ".names").exists())
         return next(begun, self.benchmark.pins[0])
 
@@ -123,7 +143,7 @@ class CachedBenchmark:
         tasks = self.tasks(lambda names: names[: self.limit])
         if len(tasks) < len(self.names):
             _say(
-                f"warning: {self.name} stands for the first {len(tasks)} of its {len(self.names)} "
+                f"warning: {self.name} means only the first {len(tasks)} of its {len(self.names)} "
                 f"tasks, as --limit chose; `scoreledger fetch {self.name}` gets them all"
             )
         return tasks
@@ -132,7 +152,7 @@ class CachedBenchmark:
         replace_file(self.folder / ".limit", str(limit or "").encode())
 
     def tasks(self, choose: _Choose, mirror: str | None = None) -> list[Path]:
-        """Downloads those that are missing."""
+        """Downloads the tasks that are missing."""
         if self._lacks_any(choose):
             with self._drafts() as drafts:
                 if self._lacks_any(choose):  # another process may have brought them meanwhile
@@ -177,10 +197,10 @@ class CachedBenchmark:
             if not checkout.tasks:
                 raise InputError(
                     f"{shown} has no folder with a task.toml in {pin.folder or 'its top'} at "
-                    f"{pin.commit[:12]}: mend the `folder` of {self.name} in benchmarks.toml"
+                    f"{pin.commit[:12]}: fix the `folder` of {self.name} in benchmarks.toml"
                 )
             if pin != own:
-                _say(f"{self.name} comes from a copy, at {pin.commit[:12]}, and not its makers'")
+                _say(f"{self.name} comes from a copy, at {pin.commit[:12]}, not from the original")
             self._folder(pin).mkdir(exist_ok=True)
             replace_file(self._folder(pin) / ".names", "\n".join(checkout.tasks).encode())
             return checkout
@@ -217,7 +237,7 @@ class CachedBenchmark:
 
 
 class _GitError(ScoreledgerError):
-    """With what git said."""
+    """Its text is git's message."""
 
 
 class _Checkout:
@@ -237,7 +257,7 @@ class _Checkout:
         self.tasks = self._find_tasks()
 
     def download(self, tasks: Iterable[str]) -> None:
-        """It only saves round trips: `write` gets what is still missing, or says why it cannot."""
+        """Only saves round trips: `write` fetches what is still missing, or says why not."""
         wanted = "".join(f"{blob}\n" for task in tasks for blob in self._blobs[task])
         with suppress(_GitError):
             self._fetch("--stdin", "origin", given=wanted)
@@ -251,7 +271,7 @@ class _Checkout:
             if path.is_file() and not path.is_symlink():
                 with path.open("rb") as file:
                     if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                        raise _GitError(f"{path.name} is kept in Git LFS, and did not come")
+                        raise _GitError(f"{path.name} is kept in Git LFS, and was not downloaded")
                     os.fsync(file.fileno())
 
     def _find_tasks(self) -> list[str]:
@@ -307,6 +327,6 @@ def _checked_pin(pin: Pin, file: SettingsFile, name: str) -> Pin:
 
 
 def _say(line: str) -> None:
-    """Also from Python, where a download would otherwise look like a hang."""
+    """Prints from Python too, where a download would otherwise look like a hang."""
     with suppress(OSError):
         print(line, file=sys.stderr, flush=True)

@@ -34,7 +34,7 @@ VERSION = "1"  # raise it with any change to what the model is told or can do
 
 
 class SteadyAgent(BaseAgent):
-    """An agent whose loop runs on the host. docs/steady.md has its settings."""
+    """An agent whose loop runs on the host. `SteadyOptions` has its settings."""
 
     MODEL_CONNECTION = ModelConnectionSpec(
         base_url_destination_names={"default": None},
@@ -82,7 +82,8 @@ class SteadyAgent(BaseAgent):
     async def resume(
         self, instruction: str, environment: BaseEnvironment, context: AgentContext
     ) -> None:
-        """A task's next step, in the same conversation. After a crash, `run` finds its place."""
+        """Starts a task's next step in the same conversation. After a crash, `run` is called
+        instead."""
         await self._run_loop(instruction, environment, context, keeps_conversation=True)
 
     async def _run_loop(
@@ -129,7 +130,7 @@ def _totals(replies: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _trajectory_steps(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
-    """In ATIF. A step's tool results are added to it after it has been yielded."""
+    """Yields ATIF steps. A step's tool results are added after it has been yielded."""
     results: list[dict[str, Any]] = []
     unanswered: list[str] = []
     for event in events:

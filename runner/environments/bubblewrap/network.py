@@ -1,4 +1,16 @@
-"""A sandbox's own network. slirp4netns leads out of it, and few ports of the host are open."""
+"""Gives a sandbox its own network through slirp4netns, with a few of the host's ports.
+
+A sandbox with a network reaches other machines, and your machine's outside addresses, over IPv4. It
+reaches a port on your loopback only if you name that port, as a URL or `HOST:PORT`, in:
+
+- The agent's settings, or its provider's variable. For steady and terminus-2, only `env` counts.
+  The model's server stays closed to an agent that uses the gateway.
+- The `env` of `--env-arg` or of the verifier, or a variable of yours that the task asks for.
+- For a build, the proxy variables. On the host's system, also `PIP_INDEX_URL` and
+  `PIP_EXTRA_INDEX_URL`.
+
+To open any other port, add `--agent-arg 'env={"DB": "localhost:5432"}'`.
+"""
 
 import asyncio
 import ipaddress
@@ -43,7 +55,7 @@ class Endpoint(NamedTuple):
 
 
 class Slirp:
-    """It ends when its standard input closes, and so with this process, even by SIGKILL."""
+    """A slirp4netns process. It ends when its standard input closes, even if we are killed."""
 
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self._process = process
@@ -124,7 +136,7 @@ class HostPorts:
 
 
 def endpoints_in(settings: object) -> set[Endpoint]:
-    """Those on the loopback that any text in the settings names, as a URL or as HOST:PORT."""
+    """The loopback addresses that the settings name anywhere, as a URL or as HOST:PORT."""
     names, found = _loopback_names(), set()
     for match in _ADDRESS.finditer(_text(settings)):
         host = match["host"].strip("[]").lower()
@@ -135,7 +147,7 @@ def endpoints_in(settings: object) -> set[Endpoint]:
 
 
 def files(*, is_connected: bool) -> dict[str, str]:
-    """The text of those in the sandbox's /etc, by name."""
+    """The text of the network's files in the sandbox's /etc, by name."""
     if not is_connected:
         return {"hosts": _LOOPBACK_HOSTS, "resolv.conf": ""}
     # slirp4netns passes queries for this address on to the host's own resolver.
@@ -144,7 +156,7 @@ def files(*, is_connected: bool) -> dict[str, str]:
 
 
 def failed_attempts(pid: int) -> int:
-    """In that process's sandbox: connections with no route, and lookups with no resolver."""
+    """Counts connections with no route, and lookups with no resolver, in that sandbox."""
     try:
         lines = Path(f"/proc/{pid}/net/snmp").read_text().splitlines()
     except OSError:  # it has died

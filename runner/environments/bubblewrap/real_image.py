@@ -1,4 +1,16 @@
-"""A task's own image: its Dockerfile built on its real base images, or its `docker_image`."""
+"""A task's own image: its Dockerfile built on its real base images, or its `docker_image`.
+
+Install `skopeo`, and `buildah` 1.28 or later. Here-documents and `RUN --mount=type=bind` need 1.33.
+The image needs `bash`.
+
+skopeo pulls with your logins, and the mirrors in `registries.conf` or
+`$CONTAINERS_REGISTRIES_CONF`. A tag keeps the image that it first gave, until you give
+`--env-arg force_build=true`. The build sees your proxy variables, but none of your files or logins.
+
+Changing a user or an owner succeeds, but does nothing. So `apt-get install` works, and a program
+that refuses to run as root, such as PostgreSQL, does not. An `ENTRYPOINT` starts with the sandbox,
+and again on a resume.
+"""
 
 import asyncio
 import posixpath
@@ -44,9 +56,9 @@ class Source:
         return cls(text, context, reason)
 
     def why_unbuildable(self) -> str | None:
-        """On this machine."""
+        """Why this machine cannot build the image, if it cannot."""
         if obstacle := buildah.why_unavailable():
-            return f"it needs its real image, for {self.reason}, and {obstacle}"
+            return f"it needs its real image because of {self.reason}, but {obstacle}"
         if not buildah.is_recent() and (found := newer_syntax(self.dockerfile)):
             return f"its Dockerfile has {found}: install {buildah.RECENT}"
         return None
@@ -110,7 +122,7 @@ class RealImage:
 
 
 def check_user(user: str | int | None, *, as_root: bool) -> None:
-    """Root could read what the task keeps from that user, so it is never taken unasked."""
+    """Root could read what the task keeps from that user, so it is used only on request."""
     if not (is_root(user) or as_root):
         raise InputError(
             f"bubblewrap cannot provide a user other than root ({str(user)[:80]}): use Docker, or "
