@@ -1,7 +1,30 @@
 """The long crash test:  python -m benchmarks.crashes [PART...]
 
-It kills processes, cuts the power and fills the disk while a lab is at work, and checks that
-nothing is lost or doubled. docs/testing.md has the method.
+It kills processes, cuts the power and fills the disk while a lab is at work. The parts are:
+
+- `points`, `random`: an agent submits, reports usage and takes snapshots. Its runner, judge, scorer
+  and server are killed at each commit point, and at random times.
+- `gateway`: likewise, while an agent keeps three streamed model calls in flight.
+- `power`, `full-disk`: both agents get power cuts, and a disk that fills.
+- `no-fsync`: the server's fsync is off, so this passes only if a power cut does lose verdicts.
+- `large-lab`: all three faults, in a lab whose judge starts from `cache/`.
+- `regrade`, `redact`, `gc`, `format-1`: kills and power cuts during those commands, and during the
+  first write to a lab of format 1.
+
+A run passes if `verify` passes against an earlier checkpoint, no process is left, and:
+
+- Submissions, scores, reward, quota, tokens and dollars equal an undisturbed run's. Each verdict
+  has a random mark, so one that was lost and given again would show.
+- A resumed agent finds its last acknowledged snapshot, or a later one. A killed judge, scorer or
+  server causes no resume.
+- Each call that the model saw was sent once and logged once, and each reply that the agent got is
+  logged with the right token counts.
+- An interrupted command finishes when it is run again, and logs nothing twice.
+
+A power cut, which needs root, shuts down an ext4 file system on a loop device without flushing it.
+It cannot show a folder's missing fsync once another fsync has followed, since ext4 commits all
+entries together. "At work" is the share of faults that met a process that was running, waiting for
+the disk or held at a commit point.
 """
 
 import argparse
@@ -207,7 +230,9 @@ def print_table(outcomes):
 
 def main():
     parts = list(plan(0, random.Random()))
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"by default {', '.join(parts)}")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the random blows")
     parser.add_argument("--seed", type=int, default=0)

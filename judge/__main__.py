@@ -38,7 +38,9 @@ async def _serve_while_needed(folder: LabFolder, server: EmbeddedServer) -> None
 
 async def _rotate_key(folder: LabFolder, server: EmbeddedServer) -> None:
     if not judge_service(folder).stand_in():
-        raise StoreError("the lab is in use: let its commands end, and rotate its key then")
+        raise StoreError(
+            "the lab is in use: wait for its commands to finish, and then rotate its key"
+        )
     async with server.connect("judge") as connection:
         checkpointer = Checkpointer(folder, LogWriter(connection, load_key(folder)))
         await checkpointer.open_log()

@@ -43,7 +43,7 @@ _COMMIT_POINTS: dict[type, fault_injection.CommitPoint | fault_injection.CallPoi
 
 
 class EpisodeHandler:
-    """A new one begins with whatever the log shows to be left undone."""
+    """Handles one episode. A new handler first does whatever the log shows to be unfinished."""
 
     def __init__(self, context: EpisodeContext, on_error: Callable[[BaseException], None]) -> None:
         self.context = context
@@ -93,7 +93,7 @@ class EpisodeHandler:
         self._interrupt_if_silent(0 if is_dead else _ABANDONED_AFTER_SEC)
 
     async def close(self) -> None:
-        """No request may be in progress. What is left undone is for the next judge."""
+        """Call it with no request in progress. The next judge does whatever is unfinished."""
         self._is_closed = True
         await self._background.stop()
         await self.submissions.stop_scorer()

@@ -44,13 +44,13 @@ class EpisodeContext:
 
     @property
     def index(self) -> "TryIndex":
-        """Of the current try, after `load`."""
+        """The current try's index. Call `load` first."""
         assert self._index is not None
         return self._index
 
     @property
     def sweep(self) -> Sweep:
-        """That of the latest epoch."""
+        """The sweep of the latest epoch."""
         return self.log.state.sweeps[self.episode.sweep_id]
 
     async def load(self) -> None:
@@ -88,7 +88,7 @@ class EpisodeContext:
         return None
 
     def staleness(self, fence: p.FencingToken) -> p.Stale | None:
-        """Ask again after each wait, since another runner may have taken the episode."""
+        """Check again after each wait, since another runner may have taken the episode."""
         if self.episode.token_hash != p.hash_token(fence.token):
             return p.Stale(replaced=True)
         if self.episode.epoch_is_open or self.episode.current.ending:
@@ -96,7 +96,7 @@ class EpisodeContext:
         return p.Stale(replaced=False)
 
     def reset_clock(self) -> None:
-        """To the last reading on the log."""
+        """Sets the clock to the last reading on the log."""
         tries = self.episode.tries
         t, limit = (tries[-1].t, tries[-1].spec.limits.time_sec) if tries else (0.0, 0.0)
         self.clock = _EpochClock(self.log.lease.uptime, t, limit)
@@ -190,7 +190,7 @@ class TryIndex:
         self._may_count: set[int] = set()
 
     def note(self, event: ev.Event, state: Try) -> None:
-        """`state` has already taken in the event."""
+        """Call it after `state` has folded the event."""
         match body := event.body:
             case ev.Submission(content_ref=ref):
                 one = IndexedSubmission(body.n, body.t, event.index, ref, event.payloads.get(ref))
@@ -230,7 +230,7 @@ async def inherited_index(log: LogWriter, spec: EpisodeSpec) -> TryIndex:
 
 
 async def _read_index(log: LogWriter, episode_id: str, until: int | None) -> TryIndex:
-    """The last try, or the one that holds the event `until` as it stood there."""
+    """Indexes the last try, or the try that holds the event `until`, as it stood at that event."""
     tries = log.state.episodes[episode_id].tries
     live = tries[-1] if until is None else log.state.try_at(Place(episode_id, until))
     index = await inherited_index(log, live.spec)
@@ -241,8 +241,8 @@ async def _read_index(log: LogWriter, episode_id: str, until: int | None) -> Try
 async def read_try(
     log: LogWriter, live: Try, until: int | None, note: Callable[[ev.Event, Try], None]
 ) -> None:
-    """Gives `note` each of its events, with the try as it then stood. Verdicts that were still to
-    come at the event `until` are included."""
+    """Calls `note` with each event of a try, and the try as it then stood. It includes verdicts
+    that were still to come at the event `until`."""
     state = Try(live.start, live.start_index, live.started_at)
 
     def visit(record: Record, _: int) -> None:

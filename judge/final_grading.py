@@ -49,7 +49,7 @@ def stage_ending(
 
 
 async def grade(context: EpisodeContext, runtime: str | None) -> None:
-    """Of a try that has its ending and all its verdicts. `runtime` is that of its scorer."""
+    """Grades a try that has its ending and all its verdicts. `runtime` is its scorer's."""
     await context.load()
     await context.flush()
     fault_injection.reached("ending.logged")
@@ -126,7 +126,7 @@ async def _final_judgement(
 
 
 async def regrade(context: EpisodeContext, request: p.Regrade) -> None:
-    """No agent runs. A request that a judge's death cut short goes on from its last verdict."""
+    """Runs no agent. If a judge died during this request, it continues from the last verdict."""
     ended, start = context.episode.current, request.regrade
     assert ended.ending is not None
     if ended.spec.evidence == "imported":
@@ -172,7 +172,7 @@ async def regrade(context: EpisodeContext, request: p.Regrade) -> None:
 
 
 async def _read_submissions(context: EpisodeContext, history: History) -> list[LoggedSubmission]:
-    """With those that a fork inherits."""
+    """Includes the submissions that a fork inherits."""
     log = context.log
     for source in log.state.submission_sources(context.id):
         chain = ev.episode_chain(source.episode_id)
@@ -197,13 +197,13 @@ async def _check_new_scorers(
             found = await scorer.judge(content)
         if found.error:
             said = found.notes.complaint
-            raise InputError(f"{script} fails on submission {counted.n} ({said}): mend that")
+            raise InputError(f"{script} fails on submission {counted.n} ({said}): fix the scorer")
 
 
 async def _score_again(
     context: EpisodeContext, rules: Rules, history: History, submissions: list[LoggedSubmission]
 ) -> tuple[Judgement, str]:
-    """Stages the verdicts that the last regrade lacks. Gives its reward, and the runtime."""
+    """Stages the verdicts that the last regrade lacks. Returns its reward, and the runtime."""
     regrading = context.episode.current.regradings[-1]
 
     async def score(scorer: Scorer, n: int) -> Judgement:

@@ -14,7 +14,7 @@ from scoreledger.ledger.fold.tries import Try
 
 
 async def import_episode(log: LogWriter, request: p.Import) -> None:
-    """Each step is skipped if the fold shows it done, so any prefix of them can be completed."""
+    """Skips each step that the fold shows to be done, so an interrupted import can be completed."""
     sweep = log.state.sweeps.get(request.sweep, Sweep())
     spec = sweep.specs.get(request.episode) if sweep.is_planned else None
     if spec is None or spec.evidence != "imported":

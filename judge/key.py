@@ -27,7 +27,7 @@ class JudgeKey:
 
 
 def load_key(folder: LabFolder) -> JudgeKey:
-    """The lab's key, made now if the lab is new. Writes the public key where that is missing."""
+    """Returns the lab's key, creating it for a new lab. Writes the public key if it is missing."""
     path = folder.private_key
     if not path.exists() and not folder.exists():
         replace_file(path, f"{secrets.token_hex(32)}\n".encode(), mode=_OWNER_ONLY)
@@ -42,7 +42,7 @@ def load_key(folder: LabFolder) -> JudgeKey:
 
 
 def make_next_key(folder: LabFolder, current: JudgeKey) -> JudgeKey:
-    """It keeps the salt key, so that equal content keeps its ref."""
+    """The new key keeps the salt key, so that equal content keeps its ref."""
     text = f"{secrets.token_hex(32)}\n{current.salt_key.hex()}\n"
     replace_file(folder.next_key, text.encode(), mode=_OWNER_ONLY)
     return _read(folder.next_key)

@@ -39,7 +39,7 @@ class TryHistory:
 
 
 class History:
-    """Content is kept on disk, since an episode may have sent gigabytes."""
+    """Keeps the content on disk, since an episode may have sent gigabytes."""
 
     def __init__(self) -> None:
         self.corrections: defaultdict[str, list[ev.Event]] = defaultdict(list)
@@ -53,7 +53,7 @@ class History:
         self._spool.close()
 
     def note(self, event: ev.Event) -> None:
-        """The event has passed the fold's rules."""
+        """Call it after the event has passed the fold's rules."""
         episode_id, body = event.chain.removeprefix("episode."), event.body
         if isinstance(body, ev.EpisodeStarted):
             self._tries[episode_id].append(TryHistory())
@@ -80,7 +80,7 @@ class History:
         return self._tries[one.spec.id][one.start.try_number]
 
     def submissions(self, state: LabState, one: Try) -> list[LoggedSubmission]:
-        """From number 0, so a fork's begin with those that it inherits."""
+        """Starts at number 0, so a fork's list begins with the submissions that it inherits."""
         sent: list[LoggedSubmission] = []
         sources = state.submission_sources(one.spec.id, one.start.try_number)
         for episode_id, number, below in sources:

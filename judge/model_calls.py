@@ -34,7 +34,7 @@ def stage_reply(context: EpisodeContext, request: p.LogReply) -> None:
 
 
 async def packed_recording(context: EpisodeContext) -> bytes:
-    """Of the current try. A payload that was redacted is None."""
+    """Packs the current try's recording. A redacted payload is None."""
     state, entries, inline = context.log.state, list[recording.Entry](), dict[str, bytes | None]()
 
     def note(event: ev.Event, so_far: Try) -> None:

@@ -1,4 +1,4 @@
-"""From a try's verdicts to its grade, and from that to its cause and category."""
+"""Derives a try's grade from its verdicts, and then its cause and category."""
 
 from collections.abc import Mapping
 

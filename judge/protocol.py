@@ -25,7 +25,7 @@ type TraceBatch = tuple[str, int]  # the ref of its stored blob, and its number 
 
 
 def hash_token(token: str) -> str:
-    """What stands for an epoch's token on the log."""
+    """The hash that the log holds in place of an epoch's token."""
     return sha256(token.encode()).hexdigest()
 
 
@@ -117,7 +117,7 @@ class FindLogged(Request, frozen=True):
 
 
 class Plan(Request, frozen=True):
-    """A long plan comes in several of these."""
+    """Asks to log a plan. A long plan comes in several of these."""
 
     sweep: str
     header: ev.SweepPlanned
@@ -166,7 +166,7 @@ class Publish(Request, frozen=True):
 
 
 class GetCheckpoint(Request, frozen=True):
-    """Asks for one that outside parties can sign."""
+    """Asks for a checkpoint that outside parties can sign."""
 
 
 class LogReceipt(Request, frozen=True):
@@ -174,7 +174,7 @@ class LogReceipt(Request, frozen=True):
 
 
 class Register(Request, frozen=True):
-    """Once a receipt for the sweep's plan is logged."""
+    """Registers a sweep. Send it once a receipt for the sweep's plan is logged."""
 
     sweep: str
 
@@ -231,7 +231,7 @@ class LogReview(Correction, frozen=True):
 
 
 class DropSnapshots(Correction, frozen=True):
-    """The judge passes over those that are dropped already, or have come to be needed."""
+    """The judge skips snapshots that are already dropped, or are now needed."""
 
     indexes: tuple[int, ...]
 
@@ -263,7 +263,7 @@ class LogSetup(EpochRequest, frozen=True):
 
 
 class AwaitScorer(EpochRequest, frozen=True):
-    """Its image may take minutes to build, or fail to, which is to cost the agent nothing."""
+    """Waits for the scorer. Its image may be slow to build, or fail, at no cost to the agent."""
 
 
 class Begin(EpochRequest, frozen=True):
@@ -445,7 +445,7 @@ class Cancelled(Reply, frozen=True):
 
 
 class AtCap(Reply, frozen=True):
-    """The sweep has cost all that it may."""
+    """The sweep has reached its cost cap."""
 
 
 class Admitted(Reply, frozen=True):
@@ -490,7 +490,7 @@ class Refused(Reply, frozen=True):
 
 
 class Verdicts(Reply, frozen=True):
-    """One page. An empty one is the last."""
+    """One page of verdicts. An empty page is the last."""
 
     page: list[Scored]
 
@@ -502,7 +502,7 @@ class TraceRefs(Reply, frozen=True):
 
 
 class RecordingPage(Reply, frozen=True):
-    """An empty one is the last."""
+    """One page of a recording. An empty page is the last."""
 
     page: bytes
 
@@ -513,14 +513,15 @@ class Best(Reply, frozen=True):
 
 
 class Call(NamedTuple):
-    """`id` lets the judge see that a request is one that it is already at work on."""
+    """A request on the wire. `id` lets the judge recognise one that it is already working on."""
 
     id: str
     request: Request
 
 
 def subject_of(request: Request) -> str:
-    """A judge takes it on no other, so the servers' permissions decide who may ask what."""
+    """A judge accepts the request only on this subject, so the servers' permissions decide who may
+    ask what."""
     partition = partition_of(request)
     match request:
         case EpochRequest() | Hello() | WorkerHeartbeat() | Open(detachment=int()):
@@ -531,7 +532,7 @@ def subject_of(request: Request) -> str:
 
 
 def partition_of(request: Request) -> str:
-    """The judge that holds it answers."""
+    """The judge that holds this partition answers the request."""
     match request:
         case EpochRequest():
             return names.partition_of(request.fence.episode)

@@ -67,7 +67,7 @@ async def _check_not_redacted(
     gone = [not await context.blobs.has(ref) for ref in refs]
     if any(gone + [await _lacks_part(context, context.blobs, tree) for tree in trees]):
         raise InputError(
-            f"episode {short(context.id)} would go on from files or a submission that were "
+            f"episode {short(context.id)} would continue from files or a submission that were "
             "redacted: cancel it, and start afresh with another --tag"
         )
 
@@ -82,7 +82,7 @@ async def _lacks_part(context: EpisodeContext, store: BlobStore, tree: str | Non
 
 
 async def _parts(store: BlobStore, tree: str) -> AsyncIterator[str]:
-    """Each is given before it is read."""
+    """Yields each part before reading it."""
     yield tree
     for page in await read_root(tree, store.get):
         yield page

@@ -1,4 +1,4 @@
-"""Takes calls off the wire, works on each once however often it comes, and answers in time."""
+"""Receives calls, handles each once however often it is sent, and answers in time."""
 
 import asyncio
 import time
@@ -59,7 +59,7 @@ class RpcServer:
             call = p.decode_call(message.data)
         except msgspec.DecodeError:
             is_shared = self._connection.is_shared
-            fix = "use the judges' release" if is_shared else "let its commands end first"
+            fix = "use the judges' release" if is_shared else "wait for its commands to finish"
             await self._send(message.reply, p.Failure("store", f"{_OTHER_RELEASE}: {fix}"))
             return
         if message.subject != (subject := p.subject_of(call.request)):
@@ -76,12 +76,12 @@ class RpcServer:
             await self._send(caller.reply_to, reply)
 
     async def _send(self, reply_to: str, reply: p.Reply) -> None:
-        """If it is lost, the caller asks again."""
+        """If the reply is lost, the caller asks again."""
         await self._connection.tell(reply_to, p.encode(reply))
 
 
 class BackgroundTasks:
-    """Unlike in a TaskGroup, one that fails leaves the others running."""
+    """Background tasks. Unlike in a TaskGroup, one that fails leaves the others running."""
 
     def __init__(self, on_failure: Callable[[BaseException], None]) -> None:
         self._on_failure = on_failure

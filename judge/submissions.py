@@ -16,7 +16,7 @@ _QUICK_SEC = 0.01  # the longest that a submission waits to share its verdict's 
 
 
 class SubmissionHandler:
-    """Of one episode. It keeps the episode's scorer warm between submissions."""
+    """Handles one episode's submissions, and keeps its scorer warm between them."""
 
     def __init__(self, context: EpisodeContext, background: BackgroundTasks) -> None:
         self._context = context
@@ -142,14 +142,14 @@ class SubmissionHandler:
         return self._scorer is not None
 
     async def start_scorer(self) -> str | None:
-        """Ahead of the first submission. Gives the reason, if its sandbox failed to start."""
+        """Starts it ahead of time. Returns the reason if its sandbox failed to start."""
         if self._is_judged and self._scorer is None:
             async with self._scorer_lock:
                 await self._warm_scorer()
         return self._scorer.obstacle if self._scorer else None
 
     async def stop_scorer(self) -> str | None:
-        """Gives the Python and the packages that it ran on."""
+        """Returns the Python and the packages that it ran on."""
         async with self._scorer_lock:
             runtime = self._scorer.runtime if self._scorer else None
             await self._close_scorer()

@@ -84,19 +84,19 @@ class LogWriter:
         self._outboxes: defaultdict[str, _Outbox] = defaultdict(_Outbox)
 
     def resume(self, saved: ReplayState) -> None:
-        """Only for a lab's one judge, before it recalls the records that follow."""
+        """Only for a lab's single judge. Call it before `recall` gets the records that follow."""
         self.ledger, self.state = saved.progress.ledger or "", saved.state
         self._tails = _Tails(saved.progress.heads)
 
     def head(self, chain: str) -> Head:
-        """With what is staged."""
+        """The chain's head, including staged events."""
         return self._tails[chain].head
 
     def knows(self, record: Record) -> bool:
         return record.envelope.index < self._tails[record.envelope.chain].head.length
 
     def recall(self, record: Record, sequence: int) -> None:
-        """Takes in a record that is already on the log."""
+        """Folds a record that is already on the log."""
         if record.envelope.chain in self._outboxes:
             raise ConflictError(record.envelope.chain)
         self.state.apply(record.event())

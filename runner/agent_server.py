@@ -1,4 +1,4 @@
-"""The HTTP server behind $JUDGE_URL and the gateway. A token in the path leads to an epoch's."""
+"""The HTTP server behind $JUDGE_URL and the gateway. A token in the path selects the epoch."""
 
 import asyncio
 import logging
@@ -50,7 +50,7 @@ class AgentServer:
 
     @contextmanager
     def serving(self, service: Service, token: str | None = None) -> Iterator[str]:
-        """Gives its URL, whose token expires when the block ends."""
+        """Yields its URL, whose token expires when the block ends."""
         self._services[token := token or secrets.token_hex(16)] = service
         try:
             yield f"http://127.0.0.1:{self._port}/{token}"
@@ -90,7 +90,7 @@ def json_response(content: object, status: int = 200) -> web.Response:
 
 
 async def read_body(request: web.BaseRequest, max_bytes: int) -> bytes:
-    """Refuses a larger one as soon as that shows: by its header, or else at the limit."""
+    """Refuses a body that is too large as soon as it can tell: by its header, or at the limit."""
     chunks, size = [], 0
     too_large = HttpError(413, f"the body is over the limit of {max_bytes:,} bytes")
     if (request.content_length or 0) > max_bytes:

@@ -33,8 +33,8 @@ class RestartError(StoreError):
 
 @contextmanager
 def holding_epoch_lock(folder: LabFolder, token: str) -> Iterator[None]:
-    """The kernel frees it if this runner is killed, so a judge on the same machine need not wait
-    out its silence. Without the lock it only waits longer."""
+    """The kernel frees this lock if the runner is killed, so a judge on the same machine notices at
+    once. Without the lock, the judge only waits longer."""
     lock = folder.epoch_lock(p.hash_token(token))
     with ExitStack() as stack:
         if not isinstance(folder, RemoteLab):
@@ -105,11 +105,11 @@ class Epoch:
             self._paused_since = None
 
     def set_clock(self, t: float) -> None:
-        """Before a replay. The judge's clock waits until this one has passed it."""
+        """Sets the clock before a replay. The judge's clock waits until this one has passed it."""
         self._t, self._runs_until, self._logged_t = t, math.inf, self.standing.t
 
     def skip_clock(self, t: float, *, until: float = math.inf) -> None:
-        """Forward to `t`. It then runs as far as `until`, and waits there."""
+        """Moves the clock forward to `t`. It then runs as far as `until`, and waits there."""
         self._t = max(self.t, t)
         self._running_since = self._agent_time() if self.clock_is_running else None
         self._runs_until = max(until, self._t)
@@ -201,6 +201,6 @@ class Epoch:
         if stale.replaced:
             return ReplacedError(
                 f"another runner took over episode {short(self.spec.id)} while this one was not "
-                "responding, so this one has stopped: `scoreledger status` shows how it goes"
+                "responding, so this one has stopped: `scoreledger status` shows its progress"
             )
         return LapsedError()

@@ -41,7 +41,7 @@ class JudgeClient:
     """Asks the judge until it answers, and starts it again if it has died."""
 
     def __init__(self, connection: NatsConnection, service: SharedService | None = None) -> None:
-        """Without a `service`, the judges are someone else's to start."""
+        """Without a `service`, someone else must start the judges."""
         self._connection = connection
         self._service = service
         self._call_ids = itertools.count(secrets.randbits(96))
@@ -132,7 +132,7 @@ async def open_session(folder: LabFolder) -> AsyncIterator[Session]:
 
 
 def ask_judge(folder: LabFolder, requests: Iterable[p.Request]) -> list[p.Reply]:
-    """For a command that only asks. When it returns, a checkpoint covers what was logged."""
+    """Sends one request for a command. When it returns, a checkpoint covers what was logged."""
 
     async def ask() -> list[p.Reply]:
         async with connect_to(folder, "runner") as connection:
@@ -146,7 +146,7 @@ def ask_judge(folder: LabFolder, requests: Iterable[p.Request]) -> list[p.Reply]
 
 
 def cluster_status(lab: RemoteLab) -> p.ClusterStatus | None:
-    """None where no judge answers soon."""
+    """Returns None if no judge answers soon."""
 
     async def ask() -> p.ClusterStatus | None:
         async with connect_to(lab, "runner") as connection:

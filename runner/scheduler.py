@@ -74,7 +74,7 @@ class Scheduler:
         return self._schedule.pause
 
     async def run(self) -> list[Result]:
-        """Gives a result for each of the plan's episodes, in its order."""
+        """Returns a result for each of the plan's episodes, in its order."""
         await log_cap(self._session, self._plan.id, self._plan.cap_usd)
         try:
             async with asyncio.TaskGroup() as group:
@@ -94,7 +94,7 @@ class Scheduler:
         return [self._result(episode.spec) for episode in self._plan.episodes]
 
     async def _take_slot(self) -> PlannedEpisode | None:
-        """Waits for a slot and an episode that is due. None once no more will be."""
+        """Waits for a slot and an episode that is due. Returns None once no more will be due."""
         schedule = self._schedule
         while schedule.left and not schedule.pause:
             if not schedule.due(1):

@@ -1,6 +1,10 @@
 """Speed beside tide-eval, with fsync and signing on.
 
-TIDE_CHECKOUT=CLONE python -m benchmarks.speed VENV [PART...]
+    TIDE_CHECKOUT=CLONE python -m benchmarks.speed VENV [PART...]
+
+CLONE is a clone of Human-Agent-Society/tide-eval, and VENV has tide-eval 0.1.0 installed. Each
+figure is a median of samples taken in turns with tide's, which neither signs nor syncs. A "floor"
+row is the least that the work above it could cost on this machine.
 """
 
 import argparse

@@ -45,6 +45,6 @@ class Row(NamedTuple):
 
 
 def in_turns(runs, *measures):
-    """The median of each. Taking turns lets a busy moment slow them all."""
+    """Returns the median of each. They take turns, so that a busy moment slows them all."""
     samples = [[measure() for measure in measures] for _ in range(runs)]
     return [statistics.median(column) for column in zip(*samples, strict=True)]

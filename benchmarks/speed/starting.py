@@ -18,7 +18,7 @@ _labs = itertools.count()
 
 
 def _command(tool, folder):
-    """On a new lab. Gives the file that the agents' verdicts go to, too."""
+    """On a new lab. Returns the file that the agents' verdicts go to, too."""
     lab = folder / f"lab{next(_labs)}"
     verdicts = lab.with_suffix(".verdicts")
     agent = ("--local", "--command", f"{_SUBMIT} >> {shlex.quote(str(verdicts))}")
@@ -26,7 +26,7 @@ def _command(tool, folder):
 
 
 def run(tool, folder, *flags):
-    """Gives the seconds until the first verdict, and until the command's end."""
+    """Returns the seconds until the first verdict, and until the command's end."""
     command, verdicts = _command(tool, folder)
     began = time.time()
     seconds = measured(*command, *flags, stderr=subprocess.DEVNULL).seconds

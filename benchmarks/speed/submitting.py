@@ -1,4 +1,8 @@
-"""Submissions per second. Both judges score the same bytes with the same scorer, for one client."""
+"""Submissions per second.
+
+Both judges score the same bytes with tide's circle-packing scorer, with no limit on submissions. A
+client opens a connection for each. tide's listen backlog is raised from 5, so that it drops none.
+"""
 
 import shutil
 import subprocess
@@ -41,7 +45,7 @@ def ask_status(url, count):
 
 
 def rate(urls, count, client=submit):
-    """With a client for each URL."""
+    """Measures with one client for each URL."""
     began = time.perf_counter()
     with ThreadPoolExecutor(len(urls)) as pool:
         list(pool.map(client, urls, [count // len(urls)] * len(urls)))

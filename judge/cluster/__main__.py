@@ -40,7 +40,7 @@ async def _serve(lab: RemoteLab, home: JudgeHome, host: str, port: int) -> None:
             assert judge.failure is not None
             error, has_served = judge.failure, has_served or judge.is_open
             if judge.is_open:
-                log_event("beginning again from the log", error)
+                log_event("restarting from the log", error)
                 monitor.replays.inc()
             elif isinstance(error, ConflictError) or (has_served and isinstance(error, StoreError)):
                 log_event("cannot open the log", error)

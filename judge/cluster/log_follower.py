@@ -16,7 +16,7 @@ type Listener = Callable[[Record, bool], None]  # a folded record, and whether a
 
 
 class Follower(Checkpointer):
-    """Its checkpoints also go to the servers, where readers find them."""
+    """Follows the log, and also sends its checkpoints to the servers, where readers find them."""
 
     def __init__(
         self, home: LabFolder, log: LogWriter, posted: Note | None, listener: Listener
@@ -52,7 +52,7 @@ class Follower(Checkpointer):
                     self._log.recall(record, sequence)
                 self._listener(record, is_foreign)
         except StoreError:
-            raise  # the next reading goes on from here
+            raise  # the next reading continues from here
         except Exception as error:
             self._log.failure = error
             raise

@@ -1,4 +1,13 @@
-"""What a judge tells its operator: a log on stderr, its health and metrics, and the workers."""
+"""What a judge tells its operator: a log on stderr, its health and metrics, and the workers.
+
+- `GET /health` returns 200 while the judge is serving. It returns 503 while the judge replays the
+  log or cannot reach the servers.
+- `GET /metrics` has these, each with the prefix `scoreledger_`: `serving`, `judges`, `seats`,
+  `log_events`, `episodes_running`, `episodes_queued`, `workers`, `worker_slots`, `replies_total`,
+  `request_seconds` and `replays_total`. Sum them over judges, except `judges` and `log_events`.
+- stderr has one JSON object a line, with `time`, `level` and `event`. The `serving` line names the
+  address, which is by default a free port on loopback.
+"""
 
 import json
 import sys
@@ -37,7 +46,7 @@ def log_event(event: str, error: BaseException | None = None, /, **facts: object
 
 
 class WorkerRegistry:
-    """The workers that were heard from lately. Like heartbeats, they stay off the log."""
+    """The workers that have reported recently. Like heartbeats, they stay off the log."""
 
     def __init__(self) -> None:
         self._heard: dict[str, tuple[p.WorkerState, float]] = {}
@@ -68,7 +77,7 @@ class Gauges(NamedTuple):
 
 
 class Monitor(Collector):
-    """Serves /health and /metrics. It outlasts each judge of its process."""
+    """Serves /health and /metrics. It keeps running when the process replaces its judge."""
 
     def __init__(self) -> None:
         self._gauges: Callable[[], Gauges] = Gauges
@@ -87,7 +96,7 @@ class Monitor(Collector):
         )
         self.replays = prometheus.Counter(
             "scoreledger_replays",
-            "How often this judge began again from the log.",
+            "How often this judge restarted from the log.",
             registry=registry,
         )
 
@@ -116,7 +125,7 @@ class Monitor(Collector):
 
     @asynccontextmanager
     async def listening(self, host: str, port: int) -> AsyncIterator[str]:
-        """Gives its URL."""
+        """Yields its URL."""
         app = web.Application()
         app.add_routes([web.get("/health", self._health), web.get("/metrics", self._metrics)])
         await (runner := web.AppRunner(app, access_log=None, shutdown_timeout=1)).setup()

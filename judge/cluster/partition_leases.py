@@ -55,7 +55,7 @@ class PartitionTable(msgspec.Struct):
 
 
 class ClusterLease(WriteLease):
-    """It runs out before the others would take this judge's partitions."""
+    """A lease that runs out before the other judges would take this judge's partitions."""
 
     def __init__(self) -> None:
         self._until = float("inf")  # a judge with no partitions yet is in nobody's way
@@ -91,13 +91,15 @@ class Membership:
         self._missed: Counter[str] = Counter()
 
     async def renew(self, in_use: Container[str]) -> bool:
-        """False where it must be tried again."""
+        """Returns False if it must be tried again."""
         asked_at, posted = time.monotonic(), await read_value(self._connection, _SHARED_NAME)
         table = (
             msgspec.json.decode(posted.data, type=PartitionTable) if posted else PartitionTable()
         )
         if self.judges and self._name not in table.beats:
-            raise EvictedError("the other judges took this one for dead, and have its seats")
+            raise EvictedError(
+                "the other judges assumed that this one was dead, and took its seats"
+            )
         beats = dict(table.beats)
         silent = [judge for judge, beat in beats.items() if beat == self._seen.get(judge)]
         for judge in silent:

@@ -28,7 +28,7 @@ class Archive:
         self._load = lru_cache(_CACHED_TRIES)(self._read)
 
     def take(self, episode: Episode) -> None:
-        """Nobody may be holding one of its tries to watch for a change."""
+        """Call it only when nobody is watching one of the episode's tries for a change."""
         for number, ended in enumerate(episode.tries):
             if isinstance(ended, Try) and ended.seal:
                 data = pickle.dumps(ended, pickle.HIGHEST_PROTOCOL)
@@ -46,8 +46,8 @@ class Archive:
 
 
 class _ArchivedTry:
-    """Reads as the try does. It holds what a pass over all episodes asks for, and the regrades,
-    which are all that can still change."""
+    """Stands in for a try that was moved to disk. It keeps in memory what a skip all episodes
+    needs, and the regrades, which are all that can still change."""
 
     __slots__ = ("_load", "_number", "_offset", "_size", "regradings", "seal", "should_retry")
 

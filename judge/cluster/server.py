@@ -43,7 +43,7 @@ _LEAVE_WITHIN_SEC = 5.0
 
 @dataclass(frozen=True)
 class JudgeHome(RemoteLogFolder):
-    """Where a judge keeps the key and the last checkpoint. Those on one machine may share it."""
+    """Where a judge keeps the key and the last checkpoint. Judges on one machine may share it."""
 
     @property
     def scorers(self) -> Path:
@@ -125,7 +125,7 @@ class ClusterJudge(Judge):
         self._repeat(self._follow)
 
     async def _leave(self, handlers: list[EpisodeHandler]) -> None:
-        """Epochs stay open, since their runners go on with the next judge."""
+        """Leaves epochs open, since their runners continue with the next judge."""
         with suppress(TimeoutError, StoreError, ConflictError):
             async with asyncio.timeout(_LEAVE_WITHIN_SEC):
                 if self._lease.is_held:

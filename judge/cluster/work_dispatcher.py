@@ -54,7 +54,7 @@ class _DetachedSweep:
         )
 
     def hear(self, episode_id: str, sealed_by: Cause | None) -> bool:
-        """Whether the episode is one of its own."""
+        """Returns whether the episode belongs to this sweep."""
         if episode_id not in self._sweep.specs:
             return False
         is_cancelled = bool(self._episodes[episode_id].cancelled_at)
@@ -140,7 +140,7 @@ class Dispatcher:
             self._mark_changed(sweep_id)
 
     async def _follow(self, sweep_id: str) -> _DetachedSweep | None:
-        """Begins or ends the sweep's dispatching, as the log now says."""
+        """Starts or stops dispatching the sweep, according to the log."""
         sweep, connection = self._log.state.sweeps[sweep_id], self._log.connection
         await self._log.flush(ev.sweep_chain(sweep_id))
         detached = self._detached.get(sweep_id)

@@ -1,4 +1,18 @@
-"""The image that a scorer runs in: its task's own, if that has the Python for it."""
+"""Chooses and builds the image in which a scorer runs.
+
+A scorer's container has no network, capabilities or mounts. Its image is the first of these:
+
+1. In a tide task, that of the Compose service `judge`.
+2. `docker_image` under `[verifier.environment]`, or `tests/Dockerfile`.
+3. `docker_image` under `[environment]`, or the agent's Dockerfile.
+
+pip adds the task's `packages`. If the image lacks a suitable Python, the scorer runs in
+`python:3.12-slim`, or the version that the task declares. The agent starts only once that container
+has, so a failed build costs no tokens.
+
+The audit of a bundle builds a task's image only with `--allow-network`. Otherwise it uses the
+engine's copy, or Python's image with the pinned packages.
+"""
 
 import json
 import re
@@ -85,7 +99,7 @@ async def scorer_image(
 async def _with_packages(
     image: ScorerImage, rules: Rules, timeout_sec: float, *, only_wheels: bool
 ) -> str:
-    """To install a wheel runs none of its code."""
+    """Installs only wheels, which runs none of their code."""
     words = shlex.join([*(["--only-binary=:all:"] if only_wheels else ()), *rules.packages])
     config = await docker("image", "inspect", "--format={{json .Config}}", image.id)
     user = re.sub(r"[^\w.:-]", "", json.loads(config).get("User") or "") or "root"
@@ -142,7 +156,7 @@ async def _examined(name: str, rules: Rules) -> ScorerImage:
 
 
 def task_image(task: Path, rules: Rules) -> TaskImage:
-    """The task's own. Its files may be a stranger's, so whatever is odd counts as absent."""
+    """Returns the task's own image. It may be a stranger's, so odd settings count as absent."""
     settings = None
     with suppress(InputError):
         settings = TaskToml.read(task).data
@@ -162,7 +176,7 @@ def task_image(task: Path, rules: Rules) -> TaskImage:
 
 
 def _of_service(name: str, folder: Path) -> list[Recipe | str | None]:
-    """Its build, without the settings that reach beyond the task, and then its image."""
+    """Returns the service's build, without settings that reach outside the task, and its image."""
     import yaml
 
     with suppress(InputError, ValueError, TypeError, RecursionError, yaml.YAMLError):

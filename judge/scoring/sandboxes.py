@@ -58,14 +58,14 @@ def why_no_sandbox(isolation: str) -> str | None:
 
 
 def _needs_docker(isolation: str) -> bool:
-    """After an agent in any other kind of sandbox, whichever of the two works here will do."""
+    """After an agent in any other sandbox, the scorer uses whichever works here."""
     if isolation in ("docker", "bubblewrap"):
         return isolation == "docker"
     return bubblewrap.why_unavailable() is not None
 
 
 class OtherPython(NamedTuple):
-    """One that an audit provides in place of scoreledger's own. It may be as old as 3.8."""
+    """A Python that an audit provides in place of scoreledger's own. It may be as old as 3.8."""
 
     executable: Path
     prefix: Path
@@ -85,7 +85,7 @@ class Sandbox(ABC):
 
     @abstractmethod
     async def command(self, script: str, submission: str) -> list[str]:
-        """That starts `scorer_process.py` on these two files."""
+        """The command that starts `scorer_process.py` on these two files."""
 
     def environment(self) -> dict[str, str]:
         inherited = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
@@ -94,10 +94,10 @@ class Sandbox(ABC):
         return inherited | _REPEATABLE | places
 
     async def wait_until_started(self, answers: asyncio.StreamReader) -> None:  # noqa: B027
-        """Waits for a sandbox that is slow to start, so that the scorer's time does not."""
+        """Waits for a slow sandbox to start, so that the scorer is not charged for it."""
 
     def request_for(self, submission: str, content: bytes) -> bytes:
-        """Gives the request that has the process score it."""
+        """Returns the request that makes the process score the submission."""
         _write_alone(self.folder / "in" / submission, content)
         return b"\n"
 
@@ -119,7 +119,7 @@ class Sandbox(ABC):
 
 
 class NoSandbox(Sandbox):
-    """As the user, for an agent that ran as the user."""
+    """Runs the scorer as the user, for an agent that also ran as the user."""
 
     async def command(self, script: str, submission: str) -> list[str]:
         paths = (SCORER_PROCESS, self.folder / "task" / script, self.folder / "in" / submission)

@@ -83,7 +83,7 @@ _decode_answer = msgspec.json.Decoder(_Answer).decode
 async def open_scorer(
     files: TaskFiles, sandbox: Sandbox, script: str, output: Path
 ) -> AsyncIterator["Scorer"]:
-    """On fresh files from the log, which no earlier scorer has touched."""
+    """Opens a scorer on fresh files from the log, which no earlier scorer has touched."""
     try:
         await files.restore(sandbox.folder / "task")
         async with Scorer(sandbox, script, output) as scorer:
@@ -156,7 +156,7 @@ class Scorer:
         except EngineError as error:
             if why := await asyncio.to_thread(docker_engine.why_unavailable, with_compose=False):
                 # That says nothing of the submission, which stays owed a verdict.
-                raise EngineError(f"nothing can be scored, since {why}: mend that") from error
+                raise EngineError(f"nothing can be scored, since {why}: fix that first") from error
             return _Answer(error="crash", detail=str(error))
         request = self._sandbox.request_for(self._submission, content)
         try:
@@ -219,7 +219,7 @@ class Scorer:
 
 
 async def _mask(answer: _Answer) -> None:
-    """All but the `reason`, which is feedback that the agent may need as it is."""
+    """Masks everything but the `reason`, which the agent may need unchanged."""
     unseen = [answer.diagnostics, answer.detail]
     if re.search(rb'"[,}\]]', msgspec.json.encode(unseen)):  # most hold no text, and need no rules
         masked = await asyncio.to_thread(Mask().for_records.over_json, unseen)

@@ -59,7 +59,7 @@ def _leave_network() -> None:
 
 
 def _end_with(requests: BinaryIO) -> None:
-    """No one else can: a container outlives a judge that is killed, and its scorer may be busy."""
+    """Ends this process with the judge. Nothing else can: a container outlives a killed judge."""
     import select
     import signal
 

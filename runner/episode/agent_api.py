@@ -1,4 +1,22 @@
-"""The agent's HTTP API: what it can ask under $JUDGE_URL. docs/agents.md is the reference."""
+"""The agent's HTTP API: the routes under $JUDGE_URL.
+
+- `POST /submit` scores the body. It returns `n`, `score`, `reason`, `best` and `remaining`, which
+  is null if there is no limit. A null score still uses up a submission.
+- `GET /status` returns `used`, `remaining` and `best`.
+- `GET /submissions` lists `n`, `t`, `score`, `reason` and `best` for each.
+- `GET /best` returns the best submission, with the headers `Submission-N` and `Submission-Score`.
+- `POST /snapshot` saves the work and state folders. It returns `n` (null if nothing was stored),
+  `files`, `size`, a `digest` of the files, and a `warning` if it left something out.
+- `POST /usage` adds any of `n_input_tokens`, `n_output_tokens`, `n_cache_tokens` and `cost_usd`,
+  from a JSON object. The report that reaches a limit ends the agent.
+- `GET /usage` returns those totals, `n_total_tokens`, `t`, and `exhausted` (null, `time`, `tokens`
+  or `cost`). The POST returns the same.
+- `POST /events` adds to the trace, and returns the count as `events`.
+- `GET /events` lists the events that this try has posted, also before a resume.
+- `GET /health` returns `{"ok": true}`.
+
+`/submit`, `/usage` and `/events` take an `Idempotency-Key` header, which makes a repeat free.
+"""
 
 import asyncio
 import math
@@ -46,6 +64,19 @@ class _UsageReport(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class AgentApi:
+    """Answers the agent of one epoch.
+
+    An error's body is `{"error": TEXT}`. A refused submission costs nothing.
+
+    - 400: the usage report or event is invalid.
+    - 403: the token is wrong or expired, the task takes no submissions, or the route is `/final`.
+    - 404: `/best` has no scored submission yet.
+    - 413: the body is too large.
+    - 422: the `Idempotency-Key` was already used for other bytes.
+    - 429: a budget is used up. With `retry_after_sec`, the submission only came too soon.
+    - 503: the episode is being interrupted.
+    """
+
     def __init__(
         self,
         session: Session,
@@ -229,7 +260,7 @@ async def _refuse_final_grade(_: web.BaseRequest) -> web.Response:
 
 
 def _request_id(request: web.BaseRequest) -> str:
-    """The judge gives a request with the same id its effect once."""
+    """The judge carries out requests with the same id only once."""
     if not (key := request.headers.get("Idempotency-Key")):
         return secrets.token_hex(16)
     return sha256(key.encode(errors="surrogateescape")).hexdigest()[:32]

@@ -161,7 +161,7 @@ class EpisodeRun:
         self._workspace.release()
 
     async def _resume_by_replay(self) -> bool:
-        """False where the agent has not run, and is to go on from its last snapshot."""
+        """Returns False if the agent has not run, and should continue from its last snapshot."""
         opened, epoch = self._opened, self._epoch
         if not opened.has_calls or self._workspace.fuller_than_snapshot():
             return False
@@ -190,7 +190,7 @@ class EpisodeRun:
             self._ending = self._without_secrets(ending)
             self._progress.warned(opened.spec, f"it cannot be forked there: {self._ending.detail}")
             return True
-        await self._warn(code, f"it goes on from its snapshot and not by replay, since {why}")
+        await self._warn(code, f"it resumes from its snapshot and not by replay, since {why}")
         epoch.set_clock(opened.standing.t)
         epoch.reported_already = Usage()
         self._leave_workspace()
@@ -265,10 +265,8 @@ class EpisodeRun:
         return replace(ending, detail=text[-_DETAIL_CHARS:] or None)
 
     def _checked_against_standing(self, ending: p.Ending) -> p.Ending:
-        """Corrects an executor's failure by what the judge saw.
-
-        Raises where the episode is better resumed than ended.
-        """
+        """Corrects an executor's failure by what the judge saw. Raises if the episode should be
+        resumed and not ended."""
         standing, before = self._epoch.standing, self._opened.standing
         if halted := self._epoch.halted:
             kind, detail = halted.exception_type, halted.detail
@@ -297,7 +295,7 @@ class EpisodeRun:
             # A retry would begin from nothing, and throw away what was paid for.
             raise InputError(
                 f"the agent of episode {short(self._episode.spec.id)} does not start "
-                f"({ending.detail}): mend that and run `scoreledger resume`"
+                f"({ending.detail}): fix that and run `scoreledger resume`"
             )
         return ending
 

@@ -1,7 +1,22 @@
 """The folders that an agent works in, and how a resume brings them back from a snapshot.
 
-Where a snapshot lacks part of a folder, a marker file beside the folder says so, and a resume on
-this machine keeps the folder instead.
+With `--local` and bubblewrap, a folder that a snapshot did not hold whole stays in the lab's
+`work/`, with a marker file beside it. A resume or a stream's next step on that machine uses the
+folder itself, and loses nothing.
+
+An episode has `restored_in_part` if it continues without something that its agent had made:
+
+- It resumes or forks from a partial snapshot, without the folder itself.
+- It is a stream's step, and the state folder was removed from `work/`.
+- Its saved system did not come back, or its sidecars started afresh.
+- It runs with `--local` on a disk that ignores case, and two of its names differ only in case.
+
+A success then counts. A failure gets a null reward and the category `partial_restore`, and is not
+retried. An agent can cause this by killing its sandbox, so read the traces of one that has many.
+
+A stream's step always counts if it lacks state only because it runs in a container, a cloud or a
+cluster. Otherwise, an agent could excuse every failure by overfilling that folder. Such a step logs
+the warning `state_left_out`.
 """
 
 import asyncio
@@ -29,7 +44,7 @@ _STATE_LEFT_OUT = (
 
 
 class Workspace:
-    """Its paths are the same in every epoch, since an agent's files may mention them."""
+    """An episode's folders. Their paths never change, since files may mention them."""
 
     def __init__(self, session: Session, opened: Opened) -> None:
         spec = opened.spec
@@ -84,7 +99,7 @@ class Workspace:
     async def restore(self) -> tuple[str, str] | None:
         """Back to the last snapshot, unless that is partial and the folders are still here.
 
-        Gives a warning's code and text, where something did not come back.
+        Returns a warning's code and text, where something did not come back.
         """
         opened, spec, trees = self._opened, self._opened.spec, self.starting_trees
         if not opened.resumed:
@@ -140,7 +155,7 @@ class Workspace:
         await asyncio.to_thread(remove_restorable, self._root)
 
     async def _take_over_state(self) -> bool:
-        """A stream's step gets the folder itself, where the step before has left it here."""
+        """Moves the state folder itself to a stream's step, if the previous step left it here."""
         spec, tree = self._opened.spec, self._opened.state_tree
         if self.state is None or spec.predecessor is None or spec.fork:
             return False
@@ -155,7 +170,7 @@ class Workspace:
         return True
 
     async def _restore(self, tree: str | None, folder: Path) -> list[str]:
-        """Gives the paths that the agent will not find."""
+        """Returns the paths that the agent will not find."""
         # Built aside, so that a runner frozen half-way never writes into its successor's folder.
         draft = folder.with_name(f".{folder.name}.{secrets.token_hex(4)}")
         try:
@@ -189,10 +204,8 @@ class Workspace:
 
 
 def remove_restorable(root: Path) -> None:
-    """The folders that a resume takes from the log anyway, unless a runner is using them.
-
-    Unlike a snapshot, they may hold secrets.
-    """
+    """Removes the folders that a resume restores from the log anyway, unless a runner is using
+    them. Unlike a snapshot, they may hold secrets."""
     with suppress(FileNotFoundError):
         if (lock := locks.acquire(root / _LOCK, wait=False)) is not None:
             try:
@@ -212,7 +225,7 @@ def _write_marker(folder: Path, trees: list[str | None]) -> None:
 
 
 def _completes(folder: Path, tree: str | None) -> bool:
-    """Whether it holds what that tree lacks. The first release left its markers empty."""
+    """Whether the folder holds what that tree lacks. The first release left its markers empty."""
     with suppress(FileNotFoundError):
         trees = _marker(folder).read_text().split()
         return folder.is_dir() and not folder.is_symlink() and (not trees or str(tree) in trees)

@@ -18,7 +18,7 @@ class FakeExecutor(Executor):
         return "simulated"
 
     def check(self, task: Task, agent: Agent, limits: Limits) -> None:
-        """Any pair will do."""
+        """Accepts any task and agent."""
 
     async def run(self, context: ExecutionContext) -> Ending:
         return Ending("completed", reward=(int(context.spec.id, 16) % 100 + 1) / 100)

@@ -64,7 +64,7 @@ class HarborExecutor(Executor):
         return None
 
     def default_time_sec(self, task: Task, agent: Agent) -> float:
-        """As Harbor resolves it, for each step."""
+        """The agent's time for each step, as Harbor resolves it."""
         most = float(agent.launcher.config.get("max_timeout_sec") or "inf")
         factor = self._with_secrets.get(
             "agent_timeout_multiplier", self._with_secrets.get("timeout_multiplier", 1)

@@ -1,4 +1,16 @@
-"""Runs a shell command on this machine as the agent."""
+"""Runs a shell command on this machine as the agent.
+
+The command's exit code gives the episode's `cause`:
+
+- 0: `completed`.
+- 75: `provider`. So does any other failure whose output ends with a provider's error. scoreledger
+  looks at stderr, or at stdout if stderr is empty.
+- 126 or 127: `environment`.
+- Anything else: `agent_crash`. Its submissions still count.
+
+When the episode ends, the command's whole process tree gets SIGTERM, and SIGKILL 2 s later. On
+macOS, a process that has left its group survives.
+"""
 
 import asyncio
 from pathlib import Path, PurePosixPath

@@ -1,4 +1,4 @@
-"""Runs a logged episode's trial again, with no more of its settings than can be trusted."""
+"""Runs a logged episode's trial again, using only the settings that can be trusted."""
 
 import os
 from pathlib import Path
@@ -46,7 +46,7 @@ class RerunExecutor(HarborExecutor):
         *,
         is_own_task: bool,
     ) -> "RerunExecutor":
-        """Raises InputError where this machine cannot run it."""
+        """Raises InputError if this machine cannot run it."""
         known = os.environ if access.as_logged else {}
         isolation, settings = spec.isolation, with_stand_ins(spec.settings or {}, known)
         if not access.as_logged:

@@ -23,7 +23,7 @@ class ExecutorChoice:
     harbor: dict[str, Any] = field(default_factory=dict)
 
     def over(self, default: "ExecutorChoice") -> "ExecutorChoice":
-        """This choice, with what still applies of the one that it replaces."""
+        """Returns this choice, with whatever still applies from the one that it replaces."""
         if self.local or self.fake:
             return self
         if self.env is None:
@@ -62,7 +62,7 @@ def choose_executor(
 
 
 class ExecutorCache:
-    """The executors of logged episodes. Equal ones share one, which remembers its checks."""
+    """The executors of logged episodes. Equal settings share one, which remembers its checks."""
 
     def __init__(self) -> None:
         self._made: dict[bytes, Executor] = {}

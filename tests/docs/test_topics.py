@@ -1,12 +1,14 @@
 """The lists in docstrings, which the reference renders, name everything that the code has."""
 
 import re
+from unittest.mock import Mock
 
 import pytest
 
 from scoreledger.api.task_check import declared_checks
 from scoreledger.ledger import task_toml
 from scoreledger.runner.agents import environment_variables
+from scoreledger.runner.episode import agent_api
 from scoreledger.runner.harbor import job_config
 from scoreledger.runner.planning import sweep_file
 from scoreledger.runner.tasks.benchmarks import Benchmark
@@ -40,3 +42,8 @@ def test_each_variable_of_an_agent_is_described():
     ours = {name for name in environment_variables._RESERVED if name.startswith("SCORELEDGER_")}
     withheld = {"SCORELEDGER_LAB", "SCORELEDGER_CREDENTIALS"}
     assert ours - withheld <= named_in(environment_variables.__doc__)
+
+
+def test_each_route_is_described():
+    routes = {f"{method} {path}" for method, path, _ in agent_api.AgentApi.routes(Mock())}
+    assert routes - {"* /final"} == set(re.findall(r"(?m)^- `(.*?)`", agent_api.__doc__))

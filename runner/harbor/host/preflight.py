@@ -223,7 +223,7 @@ def _check_environment(name: str, options: dict[str, Any], folder: Path) -> None
     """Never falls back to another environment, which might isolate less than the user asked for."""
     if name == "docker":
         if obstacle := docker_engine.why_unavailable():
-            remedy = "start one" if obstacle == docker_engine.NO_ENGINE else "mend that"
+            remedy = "start one" if obstacle == docker_engine.NO_ENGINE else "fix that"
             raise InputError(
                 f"{obstacle}: {remedy}, or run it another way. --env bubblewrap is a sandbox that "
                 "needs no engine, --env also takes Harbor's cloud sandboxes, and --local runs a "

@@ -72,7 +72,7 @@ class EmbeddedServer(SharedService):
         return _Connection(self, role)
 
     def login(self, role: Role) -> tuple[str, str] | None:
-        """Its URL and the role's password, or None while it is still starting."""
+        """Returns the server's URL and the role's password, or None while it is still starting."""
         self.ensure_running()
         try:
             url = json.loads(self._ports_files()[0].read_bytes())["nats"][0]
@@ -82,7 +82,7 @@ class EmbeddedServer(SharedService):
         return url, next(user["password"] for user in users if user["user"] == role)
 
     def indexing_sec(self) -> float:
-        """How much longer its start may take, where a killed `gc` has left streams unindexed."""
+        """How much longer the start may take, if a killed `gc` left streams unindexed."""
         streams = [one for one in names.BLOB_STREAMS if not self._folder.index(one).exists()]
         blocks = [block for stream in streams for block in self._folder.blocks(stream)]
         return sum(block.stat().st_size for block in blocks) / _SLOWEST_INDEXING
@@ -248,7 +248,7 @@ def _sync_last_writes(folder: LabFolder) -> None:
 def _remove_half_made_streams(folder: LabFolder) -> None:
     """A server that was killed while it made a stream can leave its settings with no checksum.
 
-    Made again over those, the stream would work, and then be passed over at every restart.
+    Made again over those, the stream would work, and then be skipped at every restart.
     """
     for stream in folder.store.glob("jetstream/*/streams/*/"):
         is_made = all(_has_content(stream / name) for name in ("meta.inf", "meta.sum"))

@@ -32,7 +32,7 @@ class LabFolder:
 
     @property
     def location(self) -> str:
-        """As --lab names it."""
+        """The lab as --lab names it."""
         return str(self.root)
 
     @property
@@ -41,7 +41,7 @@ class LabFolder:
 
     @property
     def store_lock(self) -> Path:
-        """The server's. It stays empty, and is never made again."""
+        """The server's lock file. It stays empty, and is never created again."""
         return self.store / "lock"
 
     @property
@@ -51,7 +51,7 @@ class LabFolder:
 
     @property
     def next_log(self) -> Path:
-        """A whole stream of events that is about to take the place of the store's."""
+        """A complete stream of events that is about to replace the store's."""
         return self.store / "next-log"
 
     @property
@@ -123,11 +123,11 @@ class LabFolder:
         return self.run / f"epoch-{token_hash[:32]}.lock"
 
     def stream(self, name: str) -> Path:
-        """Where the server keeps it. $G is the account of a server that declares none."""
+        """Where the server keeps the stream. $G is the account of a server that declares none."""
         return self.store / "jetstream" / "$G" / "streams" / name
 
     def index(self, stream: str) -> Path:
-        """The server makes it again from the blocks, by reading them all."""
+        """The server can rebuild it, by reading all the blocks."""
         return self.stream(stream) / "msgs" / "index.db"
 
     def blocks(self, stream: str) -> list[Path]:
@@ -154,8 +154,8 @@ class LabFolder:
         return self.run, self.store, self.all_logs
 
     def create(self) -> None:
-        """Closed to other users. A folder that was there before may hold other things too, so
-        then only the lab's parts of it are."""
+        """Creates it closed to other users. An existing folder may hold other things, so then only
+        the lab's own parts are closed."""
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             for private in self.private_folders():
@@ -185,13 +185,13 @@ class LabFolder:
 
 
 def _close_to_others(folder: Path) -> None:
-    """Copying or unpacking a lab opens its folders."""
+    """Copying or unpacking a lab can make its folders readable by others."""
     with suppress(OSError):  # it is not there, or not ours to change
         if not folder.is_symlink() and folder.stat().st_mode & 0o077:
             folder.chmod(0o700)
 
 
 class TemporaryLab(LabFolder):
-    """One that this process has made for its own use."""
+    """A lab that this process has made for its own use."""
 
     needs_trust = False

@@ -31,7 +31,7 @@ class MaskedLog:
         self._copier.start()
 
     async def close(self) -> None:
-        """Once the process has ended. All that it wrote is then in the file."""
+        """Call it once the process has ended. All that it wrote is then in the file."""
         self.pipe.close()
         await asyncio.to_thread(self._copier.join, _DRAIN_SEC)
 
@@ -85,7 +85,7 @@ def files_holding(folder: Path, texts: Collection[bytes]) -> Iterator[Path]:
 
 
 def mask_file(path: Path, mask: Mask) -> None:
-    """For one that is written already."""
+    """Masks a file that is already written."""
     with atomic_replace(path) as draft, path.open("rb") as file, draft.open("wb") as copy:
         shutil.copymode(path, draft)
         _write_masked(file, copy, mask)

@@ -1,4 +1,4 @@
-"""Takes out of a folder's store what a survey found to be needless.
+"""Removes from a folder's store whatever a survey found to be unneeded.
 
 The store is changed only while nothing uses it, and only if its log is still the one that was
 surveyed. So no upload can count on a blob that is about to go, and no reader can miss one.
@@ -33,12 +33,12 @@ from scoreledger.ledger.verifier import LogVerifier
 from scoreledger.system import locks
 
 _WAIT_FOR_USERS_SEC = 3.0  # a reader, or a program's `Lab`, may be just about to let go
-_IN_USE = "the lab is in use: let its commands end, and run `scoreledger gc` then"
+_IN_USE = "the lab is in use: wait for its commands to finish, and then run `scoreledger gc`"
 
 
 @contextmanager
 def store_alone(lab: LabFolder, surveyed: Survey | None = None) -> Iterator[None]:
-    """With its server stopped. A command that comes meanwhile waits."""
+    """Holds the store with its server stopped. Other commands wait meanwhile."""
     deadline = time.monotonic() + _WAIT_FOR_USERS_SEC
     while True:
         with ExitStack() as held:
@@ -66,7 +66,7 @@ def remove_drafts(lab: LabFolder) -> None:
 
 
 def check_blocks(lab: LabFolder, surveyed: Survey) -> None:
-    """That the store's files are understood: they parse, and hold all that the server gave."""
+    """Checks that the store's files parse, and hold everything that the server returned."""
     for stream, kept in surveyed.kept.items():
         found = {chunk.ref for chunk in chunks_in(lab, stream) if chunk.is_first}
         blocks = lab.blocks(stream)

@@ -57,7 +57,7 @@ def log_bytes(lab: LabFolder) -> int:
 
 
 def size_of(folder: Path) -> int:
-    """Of all its files. Links are not followed."""
+    """The size of all its files. Links are not followed."""
     total = 0
     for parent, _, files in () if folder.is_symlink() else folder.walk():
         for name in files:
@@ -69,7 +69,8 @@ def size_of(folder: Path) -> int:
 async def survey(
     lab: LabFolder, choose: Callable[[LabState], Drops], *, checks_blobs: bool
 ) -> Survey:
-    """As if the snapshots that `choose` gives were dropped. `checks_blobs` reads all that stays."""
+    """Surveys the lab as if the snapshots from `choose` were dropped. With `checks_blobs`, it reads
+    all that stays."""
     references, size_before = BlobReferences(), log_bytes(lab)
 
     def note(_: Record, event: ev.Event, state: LabState) -> None:
@@ -187,7 +188,7 @@ async def _find_redacted(lab: LabFolder, replay: Replay) -> _Redacted:
 
 
 def _lineage(state: LabState, episode_id: str) -> list[str]:
-    """It, and for a fork all whose submissions and model calls it inherits."""
+    """The episode, and for a fork all those whose submissions and model calls it inherits."""
     fork = state.specs[episode_id].fork
     return [episode_id, *(_lineage(state, fork.episode) if fork else ())]
 
@@ -201,7 +202,7 @@ def _starts_with(state: LabState, episode_id: str) -> Iterator[tuple[str, str]]:
 
 
 async def _as_stored(payloads: PayloadReader) -> PayloadReader:
-    """It gives out what is redacted, as long as the store has that."""
+    """Also returns redacted content, as long as the store has it."""
     source, redacted = payloads.source, payloads.redacted
     return PayloadReader(
         source, {ref: redacted[ref] for ref in redacted if not await source.has(ref)}

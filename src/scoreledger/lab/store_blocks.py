@@ -48,7 +48,7 @@ def is_whole(block: bytes) -> bool:
 
 
 def chunks_in(lab: LabFolder, stream: str) -> Iterator[Chunk]:
-    """Those of a blob stream, oldest first."""
+    """The chunks of a blob stream, oldest first."""
     prefix = f"{names.SUBJECTS[stream]}."
     for block in lab.blocks(stream):
         with block.open("rb") as file:
@@ -107,7 +107,7 @@ def _cut_out(block: Path, chunks: list[Chunk]) -> None:
 
 
 def _messages(block: BinaryIO) -> Iterator[StoredMessage]:
-    """Up to the first that is cut short or damaged."""
+    """The messages up to the first that is truncated or damaged."""
     offset, end = 0, os.fstat(block.fileno()).st_size
     while len(header := block.read(_HEADER.size)) == _HEADER.size:
         length, subject_length = _HEADER.unpack(header)

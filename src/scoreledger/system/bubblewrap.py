@@ -47,7 +47,7 @@ def system_mounts() -> dict[str, Path]:
 
 
 class Python(NamedTuple):
-    """What it takes to run one in a sandbox."""
+    """What it takes to run a Python in a sandbox."""
 
     command: list[str]
     mounts: dict[str, Path]
@@ -63,7 +63,7 @@ def python_mounts(prefixes: Iterable[str | Path], packages: Path) -> dict[str, P
 
 
 def own_python() -> Python:
-    """With all its packages."""
+    """scoreledger's own Python, with all its packages."""
     # A venv's python may lead through links in folders that are not mounted.
     real = str(Path(sys.executable).resolve())
     return Python(
@@ -75,7 +75,7 @@ def own_python() -> Python:
 
 
 def read_only(mounts: dict[str, Path], hidden: Iterable[Path]) -> list[str]:
-    """Where a hidden folder, or scoreledger itself, lies within a mount, an empty one covers it."""
+    """Covers any hidden folder within a mount, and scoreledger itself, with an empty folder."""
     covered = [path.resolve() for path in (*hidden, *_own_folders()) if path.is_dir()]
     arguments = []
     for inside, source in mounts.items():
@@ -95,7 +95,7 @@ def _own_folders() -> list[Path]:
 
 
 def bare_command() -> list[str]:
-    """For a sandbox with the host's system, and nothing else."""
+    """The command for a sandbox with the host's system, and nothing else."""
     return [*isolating_command(), *read_only(system_mounts(), []), *kernel_mounts()]
 
 

@@ -36,7 +36,7 @@ def owner_id(folder: Path) -> str:
 
 
 def why_unavailable(*, with_compose: bool = True) -> str | None:
-    """None if Docker can be used. A trial needs Compose, and a scorer does not."""
+    """Returns None if Docker can be used. A trial needs Compose, and a scorer does not."""
     if not which("docker"):
         return "Docker is not installed"
     if (stderr := _error_of("version")) is not None:
@@ -59,7 +59,7 @@ def _error_of(*arguments: str) -> str | None:
 async def docker(
     *arguments: str, stdin: IO[bytes] | None = None, timeout_sec: float | None = TIMEOUT_SEC
 ) -> str:
-    """What the command prints. Unlike a call through `engine`, it ends when it is cancelled."""
+    """Returns what the command prints. Unlike a call through `engine`, it ends when cancelled."""
     pipe = subprocess.PIPE
     try:
         process = await asyncio.create_subprocess_exec(
@@ -85,14 +85,14 @@ async def docker(
 
 
 async def has_option(verb: str, option: str) -> bool:
-    """That depends on the client's version, and for `build` on its plugins and settings too."""
+    """The answer depends on the client's version, and for `build` on its plugins and settings."""
     if verb not in _helps:
         _helps[verb] = await docker(verb, "--help")
     return option in _helps[verb].split()
 
 
 async def no_pause_option() -> str:
-    """For `commit`. Client 29 brought the first and deprecated the second, which 30 is to drop."""
+    """The option for `commit`. Client 29 added the first and deprecated the second."""
     return "--no-pause" if await has_option("commit", "--no-pause") else "--pause=false"
 
 

@@ -1,4 +1,14 @@
-"""Builds each image once. Its name is a hash of its sources, so no task gets another's."""
+"""Builds each image once. Its name is a hash of its sources, so no task gets another's.
+
+Images are named `scoreledger-task:HASH`, and shared between episodes, labs and scorers. Pulled
+images and Docker's build cache are never removed, so watch `docker system df`. Each engine builds
+for itself, so pin versions in a Dockerfile that workers share.
+
+A newer base image changes no hash. To use it, pull it and remove the built images, or give
+`--env-arg force_build=true`. Compose builds a service at every start if it names its own `image`,
+reads files outside the task, or has build settings other than `context`, `dockerfile`, `args` and
+`target`.
+"""
 
 import asyncio
 import json
@@ -30,8 +40,8 @@ class Recipe:
 
     @classmethod
     def of_service(cls, service: Mapping[str, Any], folder: Path) -> "Recipe | None":
-        """For a service of the Compose file in `folder`. None unless the task's own files and
-        plain values say all about its build."""
+        """The recipe for a service of the Compose file in `folder`. Returns None unless the task's
+        own files and plain values fully describe its build."""
         build = service.get("build")
         build = {"context": build} if isinstance(build, str) else build
         if not isinstance(build, dict) or build.keys() - BUILD_SETTINGS:
@@ -99,14 +109,14 @@ async def _builder_options(recipe: Recipe) -> list[str]:
 
 
 async def image_id(name: str) -> str | None:
-    """None where the engine lacks it."""
+    """Returns None if the engine lacks it."""
     with suppress(EngineError):
         return await docker("image", "inspect", "--format={{.Id}}", "--", name)
     return None
 
 
 async def _drop_least_used() -> None:
-    """Among the images that this user has asked for. Engines keep no time of use."""
+    """Considers only the images that this user has asked for. Engines keep no time of last use."""
     names = (await docker("images", "--format={{.Repository}}:{{.Tag}}", REPOSITORY)).split()
     ours = [name for name in names if _lock_file(name).exists()]
     if surplus := sorted(ours, key=lambda name: _lock_file(name).stat().st_mtime_ns)[:-MAX_KEPT]:
@@ -114,15 +124,15 @@ async def _drop_least_used() -> None:
 
 
 def _lock_file(name: str) -> Path:
-    """The lock on its build, whose time of change is that of its last use."""
+    """The lock on the image's build. Its modification time is the image's last use."""
     return user_cache() / "docker-images" / name.partition(":")[2]
 
 
 @asynccontextmanager
 async def _build_lock(name: str) -> AsyncIterator[None]:
-    """Or else episodes that start together, and their scorers, would each build the image."""
+    """Without it, episodes that start together, and their scorers, would each build the image."""
     lock = None
-    with suppress(OSError):  # with nowhere to keep a lock, go on without one
+    with suppress(OSError):  # with nowhere to keep a lock, continue without one
         (path := _lock_file(name)).parent.mkdir(parents=True, exist_ok=True)
         lock = await locks.acquire_in_turn(path)
         path.touch()

@@ -12,7 +12,7 @@ _POLL_SEC = 0.05
 
 
 def acquire(path: Path, *, shared: bool = False, wait: bool = True) -> int | None:
-    """The descriptor that holds the lock, or None where it is taken and `wait` is off."""
+    """Returns the descriptor that holds the lock, or None if it is taken and `wait` is off."""
     try:
         import fcntl
     except ImportError as error:
@@ -40,7 +40,7 @@ def holding(path: Path, *, shared: bool = False) -> Iterator[None]:
 
 
 async def acquire_in_turn(path: Path) -> int:
-    """For a long wait, which holds up no event loop and can be cancelled."""
+    """Waits for the lock without blocking the event loop. It can be cancelled."""
     while (descriptor := acquire(path, wait=False)) is None:
         await asyncio.sleep(_POLL_SEC)
     return descriptor

@@ -20,7 +20,7 @@ _PID_BYTES = 4
 
 
 class ProcessTree:
-    """A command with all that it starts. It ends with its command, by `stop`, or when we die."""
+    """A command with all that it starts. It ends with the command, on `stop`, or when we die."""
 
     def __init__(self, channel: socket.socket, reaper_pid: int) -> None:
         """`channel` is a socket to its reaper, which stops the tree when that is closed."""
@@ -30,11 +30,11 @@ class ProcessTree:
         self._exit_code = asyncio.create_task(self._read_exit_code())
 
     async def wait(self) -> int:
-        """Until all of it has ended. Gives the command's exit code, as a shell would."""
+        """Waits for the whole tree. Returns the command's exit code, as a shell would."""
         return await asyncio.shield(self._exit_code)
 
     async def stop(self) -> int:
-        """SIGTERM to the whole tree, then SIGKILL after the grace. Gives the exit code."""
+        """SIGTERM to the whole tree, then SIGKILL after the grace. Returns the exit code."""
         with suppress(OSError):
             self._channel.shutdown(socket.SHUT_WR)
         return await self.wait()

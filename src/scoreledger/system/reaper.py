@@ -24,7 +24,7 @@ def while_locked(lock: os.PathLike[str], grace_sec: float, command: list[str]) -
 
 
 def name_process(name: str) -> None:
-    """For `top` and `ps -e`: a fork has the command line of its parent."""
+    """Names the process for `top` and `ps -e`, since a fork has its parent's command line."""
     _prctl(_PR_SET_NAME, name.encode())
 
 
@@ -128,7 +128,7 @@ class _Tree:
 def supervise(
     work: Callable[[], None], released: Callable[[], object], grace_sec: float, leads: bool = False
 ) -> int:
-    """Does `work` in a child until it ends or `released` returns. Gives a shell's exit code."""
+    """Does `work` in a child until it ends or `released` returns. Returns a shell's exit code."""
     wakers = {signal.SIGCHLD, signal.SIGTERM}
     signal.signal(signal.SIGCHLD, lambda *_: None)  # macOS drops a signal that has no handler
     signal.pthread_sigmask(signal.SIG_BLOCK, wakers)

@@ -56,11 +56,11 @@ class SharedService:
             os.close(descriptor)
 
     def stand_in(self) -> bool:
-        """Keeps the service from starting until this process ends. False if it runs."""
+        """Keeps the service from starting until this process ends. Returns False if it runs."""
         return locks.acquire(self._lock, wait=False) is not None
 
     def answered(self) -> None:
-        """Its user has reached it, so its last start was no failure."""
+        """Notes that the service has answered, so its last start did not fail."""
         self._starts_without_answer = 0
 
     def _start(self, lock: int) -> None:
