@@ -101,7 +101,7 @@ class TestAnEntry:
         assert "private-agent" not in everything_in(entry.file)
         assert list(Forgery(entry.file).members) == ["checkpoint"]
         assert by_the_example(entry.file, found.key)
-        with pytest.raises(InputError, match="is no registration"):
+        with pytest.raises(InputError, match="is not a registration"):
             read_registration(entry.partial, entry.trusted)
 
     @pytest.mark.parametrize("kind", ["whole", "partial"])

@@ -115,7 +115,7 @@ class Cluster:
         self._machines += 1
         env = self.env("worker", f"worker{self._machines}") | env
         worker = self.project.start("worker", *flags, **env)
-        until(lambda: "is at work" in worker.err or not worker.is_running)
+        until(lambda: "is running, with" in worker.err or not worker.is_running)
         assert worker.is_running, worker.err
         return worker
 

@@ -143,7 +143,7 @@ def test_a_member_gives_no_more_than_it_declares(tmp_path):
     ("name", "content", "given", "said"),
     [
         ("a.zip", zipped({"job/result.json": "{}"})[:-9], "a.zip", "a.zip is cut short"),
-        ("a.csv", "task,reward", "a.csv", "is no file of results: name a Harbor job"),
+        ("a.csv", "task,reward", "a.csv", "is not a file of results: name a Harbor job"),
         ("a.zip", zipped({"notes.txt": ""}), "a.zip", r"no results in \S+/a.zip or"),
         ("a.zip", zipped({"lab/judge.pub": ""}), "a.zip", "holds a lab or a bundle"),
         ("in/a.tgz", tarred({"a": b""}), "in", "one archive at a time, such as a.tgz"),

@@ -181,7 +181,7 @@ def test_a_sample_is_drawn_by_the_auditor_and_an_audit_that_was_stopped_goes_on(
     assert "stopped after 1 replay: run this again" in command.finish(130).err
 
     done = auditor.cli(*flags, code=3)
-    assert "going on from an audit that was stopped: 1 replayed" in done.err
+    assert "continuing an audit that was stopped: 1 replayed" in done.err
     assert command.err.splitlines()[0] in done.err
     assert "3 of 4 scores recomputed" in done.out
     assert "3 of 4 episodes, drawn here at random. If 2 of them (50%) were false" in done.out
