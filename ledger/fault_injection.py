@@ -27,6 +27,7 @@ CommitPoint = Literal[
 CallPoint = Literal["call.logged", "call.answered", "reply.received", "reply.logged"]
 ImportPoint = Literal["import.logged"]
 ReplayPoint = Literal["call.replayed"]
+RedactPoint = Literal["redact.masked", "redact.logged"]
 GcPoint = Literal[
     "gc.logged",
     "gc.marked",
@@ -41,7 +42,14 @@ GcPoint = Literal[
 HOLD_VARIABLE = "SCORELEDGER_TEST_HOLDS"
 
 
-def reached(point: CommitPoint | CallPoint | ImportPoint | ReplayPoint | GcPoint) -> None:
+def is_awaited(point: CommitPoint) -> bool:
+    """For a state that the process usually passes over, and brings about only for a test."""
+    return (holds := os.environ.get(HOLD_VARIABLE)) is not None and Path(holds, point).exists()
+
+
+def reached(
+    point: CommitPoint | CallPoint | ImportPoint | ReplayPoint | RedactPoint | GcPoint,
+) -> None:
     """If the test left a file named after this point, renames it and waits until that is gone."""
     if (holds := os.environ.get(HOLD_VARIABLE)) is None:
         return

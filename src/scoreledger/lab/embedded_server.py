@@ -1,6 +1,7 @@
 """The nats-server of a lab in a folder: its program, its settings, and repairs before it starts."""
 
 import asyncio
+import errno
 import json
 import os
 import re
@@ -14,13 +15,18 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from scoreledger.errors import StoreError
-from scoreledger.files import fsync, replace_file
+from scoreledger.errors import AFTER_FREEING_SPACE, StoreError
+from scoreledger.files import fsync, replace_file, try_writing
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.store_blocks import is_whole
 from scoreledger.ledger import fault_injection
 from scoreledger.ledger.store import names
-from scoreledger.ledger.store.connection import OLDEST_SERVER, NatsConnection, Retries
+from scoreledger.ledger.store.connection import (
+    OLDEST_SERVER,
+    NatsConnection,
+    NoAnswerError,
+    Retries,
+)
 from scoreledger.ledger.store.jetstream import SERVER_SETTINGS
 from scoreledger.system import fast_start
 from scoreledger.system.reaper import while_locked
@@ -30,6 +36,10 @@ if TYPE_CHECKING:
     from nats.aio.client import Client
 
 _SLOWEST_INDEXING = 10 * 2**20  # bytes a second
+_STORED_SUBJECTS = tuple(f"{subject}." for subject in names.SUBJECTS.values())
+_SLOW_WRITE_SEC = 0.25
+_PAGE_BYTES = 4096
+_WRITE_FAILURE = re.compile(r"critical write error: (?:.*: )?(.+)")
 
 type Role = Literal["judge", "runner", "auditor"]
 
@@ -77,11 +87,22 @@ class EmbeddedServer(SharedService):
         blocks = [block for stream in streams for block in self._folder.blocks(stream)]
         return sum(block.stat().st_size for block in blocks) / _SLOWEST_INDEXING
 
+    def write_failure(self) -> str | None:
+        """Why a stream has stopped storing. It then answers no write until the server restarts."""
+        try:
+            if found := _WRITE_FAILURE.search(self.log.read_text(errors="replace")):
+                return found[1]
+            try_writing(self._folder.run, _PAGE_BYTES)  # or it had no room to log that
+        except OSError as error:
+            return error.strerror if error.errno in (errno.ENOSPC, errno.EDQUOT) else None
+        return None
+
     def _ports_files(self) -> list[Path]:
         return list(self._folder.run.glob("*.ports"))
 
     def _prepare(self) -> list[str]:
-        for stale in self._ports_files():
+        for stale in self._ports_files():  # a server that was killed has left it
+            _sync_last_writes(self._folder)
             stale.unlink(missing_ok=True)
         put_next_log_in_place(self._folder)
         _remove_half_made_streams(self._folder)
@@ -118,6 +139,29 @@ class _Connection(NatsConnection):
         super().__init__()
         self._server = server
         self._role = role
+
+    async def request(
+        self, subject: str, data: bytes, timeout: float, headers: dict[str, str] | None = None
+    ) -> bytes:
+        """A failed write is an error at once, since an agent's clock runs while it is retried."""
+        if not subject.startswith(_STORED_SUBJECTS):
+            return await super().request(subject, data, timeout, headers)
+        look = asyncio.get_running_loop().call_later(_SLOW_WRITE_SEC, self._end_waits_if_failed)
+        try:
+            return await super().request(subject, data, timeout, headers)
+        except NoAnswerError:
+            if failure := self._server.write_failure():
+                raise StoreError(
+                    f"the lab's server stores nothing more ({failure}) until all its commands "
+                    f"have ended: {AFTER_FREEING_SPACE}"
+                ) from None
+            raise
+        finally:
+            look.cancel()
+
+    def _end_waits_if_failed(self) -> None:
+        if self._server.write_failure():
+            self._end_waits()
 
     async def _connect(self) -> "Client":
         indexed_by = time.monotonic() + self._server.indexing_sec()
@@ -188,6 +232,17 @@ def put_next_log_in_place(folder: LabFolder) -> None:
         folder.next_log.rename(log)
         fsync(log.parent)
         fsync(folder.store)
+
+
+def _sync_last_writes(folder: LabFolder) -> None:
+    """A server can be killed between a write and its fsync.
+
+    The next one would confirm that write to whoever repeats it, and a power cut would then lose it.
+    """
+    for stream in folder.store.glob("jetstream/*/streams/*/"):
+        for path in (*stream.glob("meta.*"), *folder.blocks(stream.name)[-1:]):
+            fsync(path)
+            fsync(path.parent)
 
 
 def _remove_half_made_streams(folder: LabFolder) -> None:
