@@ -339,7 +339,7 @@ class EpisodeImported(Body, frozen=True, kw_only=True):
     trial: str  # its name, or tide's key
     trial_id: str | None = None
     started_at: float | None = None  # in Unix seconds, as the source has it
-    finished_at: float | None = None  # likewise
+    finished_at: float | None = None  # in Unix seconds too
     has_result: bool
     detail_ref: str | None = None  # why it has no result
     job: str | None = None  # a hash that all trials of one job share

@@ -117,7 +117,7 @@ class Auditor:
     async def _audit_grading(
         self, grading: Grading, grade: ev.Grade | None, pairs: list[_Pair]
     ) -> Comparison | None:
-        """Notes the submissions' findings, and gives that of the grade."""
+        """Notes the submissions' findings, and returns that of the grade."""
         one, rules = grading.of, grading.task.rules
         evidence = one.spec.evidence
         if one.reported_points and not grading.regrade and evidence in ("judged", "reported"):

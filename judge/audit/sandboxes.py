@@ -66,7 +66,7 @@ class AuditSandboxes:
         if self.is_own_lab and isolation == "none":
             return NoSandbox(folder, rules, await python())  # as it ran the first time
         raise InputError(
-            f"an audit runs someone else's code, so it needs a sandbox, and {obstacle}: mend that, "
+            f"an audit runs someone else's code, so it needs a sandbox, and {obstacle}: fix that, "
             "or start Docker. `verify` runs no code, and --unsafe-no-sandbox runs it as you"
         )
 

@@ -172,7 +172,7 @@ class NatsConnection(ABC):
 
 
 class Retries:
-    """Paces a retry loop, and raises when it has gone on too long.
+    """Paces a retry loop, and raises when it has lasted too long.
 
     It is no generator, since asyncio would start a task to close each one that is left early.
     """

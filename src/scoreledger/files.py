@@ -126,7 +126,7 @@ class SettingsFile:
             raise self.error(at + place.rstrip("`"), _in_plain_words(problem)) from error
 
     def normalised(self, table: dict[str, Any], at: str = "") -> dict[str, Any]:
-        """As the function, but it refuses two spellings of one key."""
+        """Like the function `normalised`, but it refuses two spellings of one key."""
         spellings: dict[str, str] = {}
         for key in table:
             if (first := spellings.setdefault(normalised_key(key), key)) != key:
@@ -208,7 +208,7 @@ def replace_file(path: Path, data: bytes, *, mode: int = 0o644, durable: bool = 
 
 @contextmanager
 def atomic_replace(path: Path, *, durable: bool = True) -> Iterator[Path]:
-    """Gives a path at which to make a file or a folder, which then takes the place of `path`.
+    """Yields a path at which to make a file or a folder, which then takes the place of `path`.
 
     Readers see the old content or the new. An error, such as a full disk, keeps the old.
     """
@@ -244,7 +244,7 @@ def try_writing(folder: Path, size: int) -> None:
 
 
 def remove_folder(folder: Path) -> None:
-    """Also one in which an agent or a scorer has left read-only folders."""
+    """Removes a folder, even if an agent or a scorer has left read-only folders in it."""
     shutil.rmtree(folder, ignore_errors=True)
     if not os.path.lexists(folder):
         return

@@ -61,7 +61,7 @@ def gc(
             "into a folder, run `gc` there, and import that into new servers"
         )
     if names and keep_snapshots:
-        raise InputError("names choose whose snapshots go: leave them or --keep-snapshots out")
+        raise InputError("--keep-snapshots removes no snapshots: leave it out, or name nothing")
     lab.must_exist()
     refuse_links_in_store(lab)
     with _only_gc(lab):
@@ -155,7 +155,7 @@ def _only_gc(lab: LabFolder) -> Iterator[None]:
     try:
         lab.create()
         if (descriptor := locks.acquire(lab.run / "gc.lock", wait=False)) is None:
-            raise InputError("another `gc` is at work on this lab: let it end")
+            raise InputError("another `gc` is running on this lab: let it finish")
         try:
             yield
         finally:

@@ -134,10 +134,10 @@ class Lab:
         return (await self.run_many([given | overrides]))[0]
 
     async def run_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Row]:
-        """Runs many episodes, and returns a `Row` for each. Each call is a dict of `run`'s
-        arguments.
+        """Runs many episodes, and returns a `Row` for each.
 
-        All are planned before any starts. For thousands of episodes, this is faster than a loop.
+        Each call is a dict of `run`'s arguments. All are planned before any starts. For thousands
+        of episodes, this is faster than a loop.
         """
         return await self._run_episodes(PYTHON_RUN, await self._plan_calls(list(calls)))
 
@@ -202,8 +202,7 @@ class Lab:
         at_call: int | None = None,
         model: str | None = None,
     ) -> Row:
-        """Starts a new episode from another's snapshot `at`, by default its last. Returns its
-        `Row`.
+        """Starts a new episode from snapshot `at`, by default the last, and returns its `Row`.
 
         With `at_call`, it replays the model calls before that one, and continues from there. The
         budget includes what the original had used.
@@ -291,10 +290,10 @@ class Lab:
             wait_for(write_sources(Source(self._place), episode, user_path(destination), warn))
 
     def diff_source(self, a: str, b: str | None = None) -> "list[Difference]":
-        """Returns the files that differ between two episodes or arms, or a task's last two
-        versions.
+        """Returns the files in which two episodes or arms differ.
 
-        Each has `path`, `change` and a unified `diff`.
+        With one name, it compares that task's last two versions. Each file has `path`, `change` and
+        a unified `diff`.
         """
         from scoreledger.api.sources import diff_sources
 
@@ -304,7 +303,7 @@ class Lab:
             return wait_for(diff_sources(Source(self._place), a, b, warn))
 
     def status(self, sweep: str | None = None, *, episodes: bool = False) -> "DataFrame":
-        """Returns a frame of sweeps, or of episodes if you name a `sweep` or ask for `episodes`."""
+        """Returns a frame of sweeps, or with `sweep` or `episodes` a frame of episodes."""
         from scoreledger.api.report_frames import as_frame
         from scoreledger.api.status import status
 
@@ -687,8 +686,7 @@ class Lab:
         reason: str,
         author: str | None = None,
     ) -> "RegradeResult":
-        """Scores sweeps or episodes again with a fixed task. The default is all of that task's
-        name.
+        """Scores sweeps or episodes again with a fixed task, by default all of that task's name.
 
         The result has `changes`, each with `episode_id`, `task`, `grade_before` and `grade_after`.
         `refused` says why each other episode kept its grade, and `complete` whether all got a new

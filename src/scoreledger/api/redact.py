@@ -141,7 +141,7 @@ async def _find_payloads(
         found = Matches.union([*known, *(await search.finish(replay)).values()])
     if unfinished := found.unfinished_episodes(replay.state):
         raise InputError(
-            f"{short_ids(unfinished)} would go on from that: let it finish, or cancel it first"
+            f"{short_ids(unfinished)} would resume from that: let it finish, or cancel it"
         )
     return found
 

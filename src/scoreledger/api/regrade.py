@@ -1,4 +1,4 @@
-"""Scores finished episodes again by a mended task, and logs their new grades. No model runs."""
+"""Scores finished episodes again with a fixed task, and logs their new grades. No model runs."""
 
 import asyncio
 import os
@@ -68,7 +68,7 @@ def regrade(
     author, reason = author_and_reason(author, reason)
     task_folder, *others = Catalogue(tasks_dir).resolve(os.fspath(task))
     if others:
-        raise InputError(f"{task} holds {len(others) + 1} tasks: regrade by one at a time")
+        raise InputError(f"{task} holds {len(others) + 1} tasks: regrade with one at a time")
     lab.must_exist()
     confirm(lab)
     mended = load_task(task_folder)
@@ -163,7 +163,7 @@ def _choose_episodes(
         alike = [id_ for id_ in chosen or state.specs if state.specs[id_].task == task.name]
         if not alike:
             raise InputError(
-                f"none of the tasks {listed(tasks)} is named {task.name}: give the mended task's "
+                f"none of the tasks {listed(tasks)} is named {task.name}: give the fixed task's "
                 "folder its old name, or name episodes of one task"
             )
         if len(chosen) > len(alike):

@@ -17,9 +17,9 @@ def until_interrupted[T](
     stopping: str = "taking snapshots",
     drain: Callable[[], bool] = lambda: False,
 ) -> T | None:
-    """Runs `work` and gives its result, or None if a signal cancelled it.
+    """Runs `work` and returns its result, or None if a signal cancelled it.
 
-    A SIGTERM is first offered to `drain`, which returns True if it lets the work go on.
+    A SIGTERM is first offered to `drain`, which returns True if it lets the work continue.
     """
     is_stopping = False
 

@@ -58,7 +58,7 @@ def test_sigterm_drains_a_worker_and_a_second_hands_its_episode_over(lab, projec
     second.send_signal(signal.SIGTERM)
     until(lambda: [row["status"] for row in lab.rows("status", "--workers")] == ["draining"])
     (project.root / "finish").touch()
-    assert "having finished 1 episode" in second.finish().err
+    assert "exited after finishing 1 episode" in second.finish().err
     assert project.notes() == [["worker1", False, False], ["worker2", True, True]]
     [sweep] = lab.rows("status")
     assert (sweep["finished"], sweep["planned"], sweep["status"]) == (1, 1, "queued")

@@ -61,7 +61,7 @@ def export(
     final scorer's reason. --reveal includes them once no episode is left to run on them. `verify`
     names any episode that ran on them after a reveal.
 
-    Only a backup may overwrite a backup.
+    Only a backup may overwrite a backup. A copy of an idle lab's folder is a backup too.
 
     Examples:
       scoreledger export --output scores.zip --projection cost_per_success

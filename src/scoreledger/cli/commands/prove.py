@@ -226,6 +226,9 @@ def audit(
     If a score differs, uv may download the judge's Python and wheels of the task's packages.
     `UV_OFFLINE=1` forbids that.
 
+    To get the open digest of your own copy of a task, use `run TASK --fake --dry-run --format
+    json`.
+
     Examples:
       scoreledger audit 5d6708cc
       scoreledger audit scores.zip --key lab.key --checkpoint lab.checkpoint
