@@ -42,7 +42,7 @@ class AnswerKey(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, files: Mapping[str, bytes]) -> "AnswerKey":
-        """From the task's files that `files_to_read` has chosen."""
+        """Builds it from the task's files that `files_to_read` has chosen."""
         texts = {path: content.decode(errors="replace") for path, content in files.items()}
         given = {line for path in texts if _GIVEN_FILE.match(path) for line in _lines(texts[path])}
         instruction = "\n".join(texts[path] for path in texts if path.endswith("instruction.md"))
@@ -54,7 +54,7 @@ class AnswerKey(msgspec.Struct, frozen=True):
         return key
 
     def narrowed(self, text: str) -> "AnswerKey":
-        """To the files that `text` matches, so that its parts can be searched quickly."""
+        """Keeps only the files that `text` matches, so that its parts can be searched quickly."""
         found = {one.path: self.lines[one.path] for one in self.matches(text)}
         return msgspec.structs.replace(self, lines=found)
 

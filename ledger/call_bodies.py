@@ -83,7 +83,7 @@ class RecentRequests:
         self._by_call: dict[int, Request] = {}
 
     def patch(self, request: Request) -> Patch:
-        """On the base that has most of its largest pieces, and of several such the latest."""
+        """Patches the latest of the bases that share most of the request's largest pieces."""
         bases, largest = self._by_call, nlargest(_PIECES_COMPARED, request.pieces, key=len)
 
         def shared_bytes(n: int) -> int:

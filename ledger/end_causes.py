@@ -49,7 +49,7 @@ PASS_MARK = 1.0  # of a task that has only a Harbor verifier
 
 
 def passes(rewards: Mapping[str, float]) -> bool:
-    """By a verifier's `reward`, or where it gave none, by all of its rewards."""
+    """Decides by a verifier's `reward`, or if it gave none, by all of its rewards."""
     return rewards.get("reward", min(rewards.values(), default=0)) >= PASS_MARK
 
 

@@ -177,7 +177,7 @@ class _Builder:
                     self._mark_last_replies(unread=True)
 
     def deliver_last_replies(self) -> None:
-        """Those that came while the agent was being interrupted are paid for."""
+        """Replies that came while the agent was being interrupted are paid for."""
         self._mark_last_replies(unread=False)
 
     def _mark_last_replies(self, *, unread: bool) -> None:

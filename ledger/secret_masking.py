@@ -46,7 +46,7 @@ class Mask:
         return self._for_file(path) if self._for_file else self
 
     def name_in(self, data: bytes) -> str | None:
-        """That of a known secret which it holds."""
+        """The name of a known secret that the data holds."""
         return next((name for value, name in self._names.items() if value in data), None)
 
     def values_in(self, data: bytes) -> dict[bytes, str]:
@@ -70,7 +70,7 @@ class Mask:
         return self.read_and_tell(descriptor, offset, size)[0]
 
     def read_and_tell(self, descriptor: int, offset: int, size: int) -> tuple[bytes, bool]:
-        """Also whether anything in the piece was masked."""
+        """Also returns whether anything in the piece was masked."""
         if size <= 0:
             return b"", False
         before = min(offset, self._margin)

@@ -226,7 +226,7 @@ def _looks_like_marker(value: dict[str, Any]) -> bool:
 
 
 def _shared_length(left: str, right: str) -> int:
-    """Of their common prefix. Bisection leaves the comparing to C."""
+    """The length of their common prefix. Bisection leaves the comparing to C."""
     low, high = 0, min(len(left), len(right))
     while low < high:
         middle = (low + high + 1) // 2

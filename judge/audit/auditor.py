@@ -161,7 +161,7 @@ class Auditor:
     async def _recompute(
         self, grading: Grading, rules: Rules, script: str, runtime: str, pairs: Sequence[_Pair]
     ) -> list[Comparison]:
-        """With this machine's Python, and if that disagrees, with the one that the judge had."""
+        """Scores with this machine's Python, and if that disagrees, with the judge's."""
         is_withheld = await self._replay.withholds(grading.task.hidden_tree)
         if not rules.recomputable:
             return _not_recomputed("its task declares that it is not recomputable", pairs)

@@ -40,7 +40,7 @@ class Comparison(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """Of a submission's score or, where `is_grade`, of the reward."""
+    """The result for a submission's score or, where `is_grade`, of the reward."""
 
     is_grade: bool
     n: int | None
@@ -95,7 +95,7 @@ class Rewards(NamedTuple):
 
 
 def unscored(why: str) -> Finding:
-    """Of a reward that is due and is not there. To leave a bad one out must prove nothing."""
+    """A finding for a reward that is missing. Leaving out a bad one must prove nothing."""
     return Finding(True, None, None, None, Comparison("not recomputed", note=why), False)
 
 

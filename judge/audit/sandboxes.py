@@ -144,7 +144,7 @@ class Runtimes:
 
 
 def _install(runtime: Runtime, folder: Path) -> OtherPython:
-    """Only wheels, and into a folder that no Python reads outside the scorer's sandbox."""
+    """Installs only wheels, into a folder that no Python reads outside the scorer's sandbox."""
     wanted = sys.executable if runtime.python in (None, _OUR_PYTHON) else runtime.python
     # Unlike `uv python find`, it downloads a Python that the machine lacks.
     _output(folder, "uv", "venv", "--quiet", "--no-project", f"--python={wanted}", "venv")

@@ -14,7 +14,7 @@ def short(id_: str) -> str:
 
 
 def find_episode(state: LabState, text: str) -> str:
-    """By the start of its id, its key, or STREAM:POSITION."""
+    """Finds it by the start of its id, its key, or STREAM:POSITION."""
     found = _episodes_named(state, text)
     if not found:
         raise InputError(
@@ -71,7 +71,7 @@ def episodes_of_sweeps(state: LabState, sweep_ids: list[str]) -> set[str]:
 
 
 def find_snapshot(state: LabState, episode_id: str, n: int | None) -> LoggedSnapshot:
-    """Of the episode's last try. By default its last snapshot."""
+    """Finds a snapshot of the episode's last try, by default the last one."""
     episode = state.episodes[episode_id]
     snapshots = episode.current.snapshots if episode.tries else []
     if not snapshots:

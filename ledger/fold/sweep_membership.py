@@ -85,7 +85,7 @@ def job_key(job_id: str, variant: int = 0) -> str:
 
 
 def job_key_of(state: LabState, sweep: Sweep) -> str | None:
-    """Of a job that was imported, or recorded by the Harbor plugin."""
+    """The key of a job that was imported, or recorded by the Harbor plugin."""
     if sweep.plan.job:
         return sweep.plan.job.key
     if sweep.is_imported:  # in format 1, only its trials say

@@ -103,7 +103,7 @@ async def _stream_info(connection: NatsConnection, stream: str) -> Reply:
 async def stream_state(
     connection: NatsConnection, stream: str, subjects: str = ""
 ) -> StreamState | None:
-    """With the subjects that match a filter, or None if the stream does not exist."""
+    """Includes the subjects that match a filter. None if the stream does not exist."""
     reply = await call(connection, f"STREAM.INFO.{stream}", {"subjects_filter": subjects})
     if reply.error and reply.error.err_code != _STREAM_NOT_FOUND:
         raise refused(reply.error)

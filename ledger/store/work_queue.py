@@ -81,7 +81,7 @@ async def withdraw(connection: NatsConnection, batch: str) -> None:
 
 
 async def take(connection: NatsConnection, queue: str) -> Delivery | None:
-    """One that is lost on its way is delivered again in time."""
+    """A delivery that is lost on its way is made again in time."""
     deliveries = []
 
     def receive(message: "Msg") -> bool:

@@ -36,7 +36,7 @@ def alias_of(name: str) -> str:
 
 
 def real_name(name: str) -> str:
-    """Of an alias. Any other name is its own."""
+    """The name that an alias stands for. Any other name is returned unchanged."""
     if _SEPARATOR not in name:
         return name
     real = decode_name(name.rpartition(_SEPARATOR)[0])

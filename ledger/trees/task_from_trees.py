@@ -17,13 +17,13 @@ MAX_BYTES = 4 * 2**30
 
 
 def task_digest(hashes: Mapping[str, str]) -> str:
-    """From the hash of each file's content, by its path."""
+    """Computed from the hash of each file's content, by its path."""
     listing = "".join(f"{hashes[path]} {encode_name(path)}\n" for path in sorted(hashes))
     return sha256(listing.encode()).hexdigest()
 
 
 def hidden_digest(pieces: Mapping[str, Sequence[str]]) -> str:
-    """From the refs of each hidden file's pieces, by its path. The refs are salted."""
+    """Computed from the refs of each hidden file's pieces, by its path. The refs are salted."""
     return task_digest({path: ",".join(refs) for path, refs in pieces.items()})
 
 
@@ -94,7 +94,7 @@ class TaskFiles:
 
 
 async def open_digest(task: TaskVersion, blobs: PayloadReader, hidden: PayloadReader) -> str:
-    """Of all but the hidden files."""
+    """The digest of all but the hidden files."""
     files = await TaskFiles.of(task, blobs, hidden, with_hidden=False)
     return task_digest(await files.hashes())
 

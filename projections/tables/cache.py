@@ -155,7 +155,7 @@ def _write_segment(
 
 
 def _parquet_query(descriptor: int) -> str:
-    """By descriptor, also because DuckDB takes * and [ in a path for a pattern."""
+    """Reads by descriptor, also because DuckDB takes * and [ in a path for a pattern."""
     return f"FROM read_parquet('/dev/fd/{descriptor}')"
 
 

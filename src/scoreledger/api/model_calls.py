@@ -18,7 +18,7 @@ class ModelCall:
 
 
 async def read_call(source: Source, episode: str, n: int, try_number: int | None) -> ModelCall:
-    """By default, of the episode's last try."""
+    """Reads a call, by default from the episode's last try."""
     events: list[ev.Event] = []
     async with replay_episode(source, episode, events.append) as replay:
         episode_id = find_episode(replay.state, episode)

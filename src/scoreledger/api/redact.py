@@ -113,7 +113,7 @@ def _how_to_remove(lab: LabFolder) -> str:
 async def _find_secrets(
     lab: LabFolder, wanted: Collection[str], warn: Callable[[str], None]
 ) -> dict[bytes, Matches]:
-    """By the value of each secret whose id is wanted."""
+    """Returns the matches of each wanted secret, by its value."""
     search = PayloadSearch(SecretFinder())
     async with replay_lab(lab, search.note) as replay:
         found = await search.finish(replay)

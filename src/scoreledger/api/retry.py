@@ -68,7 +68,7 @@ async def allow_retries(lab: LabFolder, name: str | None, observer: RunObserver)
 
 
 async def _read(session: Session) -> tuple[LabState, dict[str, Failure]]:
-    """With the failures that do not count against the agent."""
+    """Also returns the failures that do not count against the agent."""
     database = await Database.of(Source(session.folder))
     if problem := database.own_rules.problem:
         raise InputError(f"the lab's failure rules decide what is retried: {problem}")

@@ -94,7 +94,7 @@ class RunResult:
 
     @property
     def out_of_retries(self) -> list[Outcome]:
-        """Of the episodes whose last try was lost to infrastructure."""
+        """The outcomes of episodes whose last try was lost to infrastructure."""
         finished = (one.outcome for one in self.results if one.fate in ("ran", "skipped"))
         lost = (outcome for outcome in finished if outcome and outcome.cause in OUTAGES)
         return [outcome for outcome in lost if outcome.should_retry is not False]

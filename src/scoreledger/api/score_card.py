@@ -166,7 +166,7 @@ def _labels(episodes: list[Record]) -> Record:
 
 
 def _comparisons(report: Report) -> list[tuple[str, Comparison | str]]:
-    """Of each sweep's first arm or agent with its others. A large field is a leaderboard's job."""
+    """Compares each sweep's first arm or agent with the others, unless there are many."""
     database, (chosen, sweep, *_) = report.database, report.selection
     episodes = [
         one | {"sweep": sweep or one["sweep"]}
@@ -221,7 +221,7 @@ def _claimed_episodes(database: Database) -> list[Record]:
 
 
 def _best_submissions(database: Database) -> list[Record]:
-    """Of `_groups`: for each claim and task, the one that earned the highest reward."""
+    """For each claim and task in `_groups`, the submission that earned the highest reward."""
     return database.rows(f"""
         WITH winners AS (
             SELECT {_CLAIM} AS claim, episode_id, task, reward, tries - 1 AS try_number

@@ -107,7 +107,7 @@ def _by_task(
 
 
 def _version_named(state: LabState, name: str) -> EpisodeSpec | None:
-    """By TASK@DIGEST, as `report` prints it."""
+    """Finds the version named TASK@DIGEST, as `report` prints it."""
     return {f"{one.task}@{short(one.task_digest)}": one for one in state.specs.values()}.get(name)
 
 
@@ -128,7 +128,7 @@ def _last_two_versions(state: LabState, task: str) -> list[TaskVersion]:
 
 
 def _versions(state: LabState, spec: EpisodeSpec) -> dict[str, TaskVersion]:
-    """By folder: the task that it ran on, and any by which it was graded again."""
+    """The task that it ran on, and any that regraded it, by folder."""
     episode = state.episodes[spec.id]
     regraded = episode.current.regraded if episode.tries else None
     return {"task": spec} | ({"regraded-task": regraded.start} if regraded else {})
@@ -148,7 +148,7 @@ async def _task_files(log: Replay, task: TaskVersion, warn: Warn) -> TaskFiles:
 
 
 async def _agent_files(log: Replay, spec: EpisodeSpec, warn: Warn) -> dict[str, bytes]:
-    """By path. A prompt gets a file of its own, so that its lines can be compared."""
+    """Returns files by path. A prompt gets its own file, so that its lines can be compared."""
     record = AgentRecord({}, "", [], [])
     try:
         record = msgspec.json.decode(await log.blobs.get(spec.agent_ref), type=AgentRecord)

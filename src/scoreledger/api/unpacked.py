@@ -27,5 +27,5 @@ def unpacked(path: Path) -> Iterator[Path]:
 
 
 def as_given(message: str, folder: Path, path: Path) -> str:
-    """With the archive's name in place of the temporary folder's."""
+    """Replaces the temporary folder's name in a message with the archive's."""
     return message.replace(str(folder), str(path))

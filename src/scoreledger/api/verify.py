@@ -53,7 +53,7 @@ def _parse_key(given: str) -> PublicKey:
 
 
 def parse_checkpoint(given: str) -> Note:
-    """From its own lines, or from the file of that name."""
+    """Reads a checkpoint from its text, or from the file of that name."""
     if "\n" in given.strip():
         return find_note(given, "the text given")
     return find_note(read_text(Path(given), errors="replace"), given)

@@ -197,7 +197,7 @@ class HarborFlags:
         return job | _tasks(source, filters), {}
 
     def error(self, place: str, problem: str) -> InputError:
-        """With the flag in place of its key."""
+        """An error that names the flag instead of its key in the config."""
         key = place.lstrip(".").replace("agents[0]", "agent")
         key = "source." if key.startswith(("datasets", "tasks")) else key
         fits = (

@@ -140,7 +140,7 @@ def _slug(name: str) -> str:
 
 
 def _copy_rules(board: Board, folder: Path) -> str:
-    """With the files beside them that a check reads. Returns the rules' path in the site."""
+    """Also copies the files that a check reads. Returns the rules' path in the site."""
     registration = board.rules.registration
     named = map(board.file, (*registration.timestamp_roots, *registration.witness_keys))
     for path in (*named, *(one.path for one in board.registrations)):

@@ -141,7 +141,7 @@ class Page:
 
     @cached_property
     def tags(self) -> dict[str, list[str]]:
-        """Of the whole lab, or in a report of its own episodes."""
+        """The whole lab's tags, or in a report only those of its episodes."""
         return tag_values(self.database, None if self.is_live else self.selection)
 
     @cached_property

@@ -132,7 +132,7 @@ async def entry_in_log(source: Source, log: Replay, board: Board, sweep: str | N
 
 
 async def read_results(source: Source, reward: str | None) -> tuple[dict[str, Result], LabState]:
-    """By episode. The lab's own rules are not read, since they decide what counts."""
+    """Returns each episode's result, without the lab's own rules, which decide what counts."""
     async with load(source) as loaded:
         database = Database(loaded, reward=reward)
         rows, state = database.rows(_RESULTS).records(), database.state
@@ -147,7 +147,7 @@ def _superseded_episodes(state: LabState) -> set[str]:
 
 
 def trials_without_folder(state: LabState, episodes: Collection[str]) -> list[Problem]:
-    """Of the imported jobs to which these episodes belong."""
+    """Looks in the imported jobs to which these episodes belong."""
     return [
         Problem("fail", f"the job {group.name} lacks {counted(lacking, 'trial')} that it planned")
         for group in sweep_groups(state)

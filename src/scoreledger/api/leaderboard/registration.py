@@ -92,6 +92,6 @@ def _other_histories(receipts: SweepReceipts, board: Board) -> Iterator[Problem]
 
 
 def _largest_gap(receipts: SweepReceipts) -> int:
-    """By the witnesses, where there are any, since an authority stamps any history."""
+    """Uses the witnesses if there are any, since an authority stamps any history."""
     gaps = [gap for name, gap in receipts.largest_gaps if name in receipts.sealed_by_witnesses]
     return max(gaps, default=receipts.largest_gap)

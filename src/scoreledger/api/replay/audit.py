@@ -154,7 +154,7 @@ async def _doubt_other_task(log: Replay, grading: Grading, own: OwnTasks) -> Non
 
 
 class _SavedResults:
-    """Of an audit that is under way, with the seed of its sample, which is the auditor's own."""
+    """An unfinished audit's results, and the auditor's own seed for its sample."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -387,7 +387,7 @@ def read_rubric(path: Path) -> str:
 
 
 def _route(model: str) -> tuple[Upstream, str]:
-    """With the model's name at that provider."""
+    """Returns the provider, and the model's name there."""
     if (route := CommandRoute.of({"model_name": model}, os.environ)) is None:
         raise InputError(
             f"found no key or base URL for {model}: name it as PROVIDER/NAME, and set a variable "

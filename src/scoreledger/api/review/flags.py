@@ -24,14 +24,14 @@ _FLAG_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]+")
 
 @dataclass(frozen=True)
 class Review:
-    """Of finished episodes that are not superseded. Each part is computed when it is asked for."""
+    """The review of finished episodes that are not superseded. Each part is computed on demand."""
 
     database: Database
     selection: Selection
 
     @cached_property
     def flags(self) -> Rows:
-        """Those of rewarded episodes come first."""
+        """Flags of rewarded episodes come first."""
         return self.database.rows(f"""
             SELECT flags.*, sweep, task, agent, model, reward, original_reward, disqualified
             FROM flags

@@ -42,7 +42,7 @@ class EpisodeEnd(NamedTuple):
 
     @property
     def failed_script_output(self) -> str:
-        """From the trial's folder, since a verifier's error takes its place in `detail`."""
+        """Reads the trial's folder, since a verifier's error replaces it in `detail`."""
         return "\n".join(map(tail_of, sorted(self.logs.glob("trial/**/agent/oracle.txt"))))
 
     def chosen(self, name: str | None) -> dict[str, float]:
@@ -60,7 +60,7 @@ async def read_ends(lab: LabFolder) -> dict[str, EpisodeEnd]:
 
 
 def _gist(output: str) -> str:
-    """Of a traceback, the last place and the error."""
+    """Keeps only the last place and the error of a traceback."""
     if places := re.findall(r'File "([^"]*)", (line \d+)', output):
         own = [place for place in places if re.search(r"(^|/)(tests|solution)/", place[0])]
         path, line = (own or places)[-1]

@@ -94,7 +94,7 @@ def why_unsearched(search: EpisodeEnd) -> str | None:
 
 
 def in_sandbox(task: Task, declared: ChecksFile, search: EpisodeEnd) -> str | None:
-    """From the episode that ran `search_script`."""
+    """Reads the result of the episode that ran `search_script`."""
     output = search.failed_script_output
     if not (found := re.search(rf"{_FOUND} \\?([0-9a-f]{{64}})  (.*)", output)):
         return None

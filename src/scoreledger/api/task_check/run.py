@@ -116,7 +116,7 @@ class TaskCheck:
     async def _run_episodes(
         self, by_lab: dict[LabFolder, list[PlannedEpisode]]
     ) -> dict[str, EpisodeEnd]:
-        """By the id under which each was planned."""
+        """Returns how each ended, by the id under which it was planned."""
         total, isolation = sum(map(len, by_lab.values())), self._executor.isolation
         where = "with no sandbox" if isolation == "none" else f"on {isolation}"
         self._progress(f"running {total} episodes {where}")
@@ -134,7 +134,7 @@ class TaskCheck:
     async def _try_scorers(
         self, lab: LabFolder, tasks: list[CheckedTask], ends: dict[str, EpisodeEnd]
     ) -> None:
-        """Of those tasks whose files this lab holds for the purpose."""
+        """Tries the scorers of the tasks whose files are in this lab."""
         with History() as history:
             async with Source(lab).replay(lambda _, event, __: history.note(event)) as replay:
                 for task in tasks:

@@ -37,7 +37,7 @@ class BestScores:
             self._rises.append((t, best))
 
     def sparkline(self, used_sec: float, *, is_ascii: bool) -> str:
-        """From the start until now, and from the first score to the best."""
+        """It spans the time until now, and the scores from the first to the best."""
         if not (rises := self._rises[:]):  # the display's thread reads while the runner adds
             return ""
         bars, end = _SPARKLINE_BARS[is_ascii], max(used_sec, rises[-1][0])

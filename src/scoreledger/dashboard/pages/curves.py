@@ -81,7 +81,7 @@ def _panels(database: Database) -> list[Record]:
 def _groups_with_curves(
     database: Database, panels: Sequence[int], axis: Axis
 ) -> dict[int, list[Record]]:
-    """By panel. A group's `curve` is None if its attempts cannot be placed on the axis."""
+    """Each panel's groups. `curve` is None if the attempts cannot be placed on the axis."""
     chosen = f"""
         FROM _groups JOIN (SELECT episode_id, lowest_reward FROM log.outcomes) USING (episode_id)
         WHERE fork_of IS NULL AND NOT superseded

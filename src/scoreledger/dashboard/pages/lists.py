@@ -47,7 +47,7 @@ def episodes(page: Page) -> Context:
 def episode_rows(
     database: Database, selection: Selection, tests: Sequence[str], span: range
 ) -> tuple[list[Record], int]:
-    """Those in `span` that meet the conditions in `tests`, and how many there are in all."""
+    """Returns the episodes in `span` that meet `tests`, and how many there are in all."""
     rows = database.rows(f"""
         SELECT * EXCLUDE (detail), count(*) OVER () AS total
         FROM episodes WHERE {" AND ".join([selection.condition, *tests])}

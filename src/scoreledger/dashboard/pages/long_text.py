@@ -65,7 +65,7 @@ def _message(page: Page, episode_id: str) -> Context:
 
 
 def _log(page: Page, episode_id: str, file: str) -> Context:
-    """Of a long log, the start and the end were stored. Each is a part."""
+    """Only the start and the end of a long log were stored. Each is a part."""
     own, line = f"FROM ({_log_pieces(episode_id)}) WHERE file = {literal(file)}", page.route.line
     starts = page.database.rows(f"SELECT n, line {own} ORDER BY n").values
     part = (page.route.part or 1) - 1

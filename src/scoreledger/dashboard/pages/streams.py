@@ -101,7 +101,7 @@ def _stream_context(stream: str, found: list[_Learner], styles: Styles) -> Conte
 
 
 def _learners(database: Database, tagged: Selection) -> list[_Learner]:
-    """Of `_groups`, in the order of their streams."""
+    """The learners in `_groups`, in the order of their streams."""
     database.rows(_MAKE_STEPS)
     found = {one["series"]: _Learner(one, [], [], []) for one in database.rows(_SERIES).records()}
     parts = {"steps": _CURVES, "transfer": _transfer(tagged), "forgetting": _FORGETTING}

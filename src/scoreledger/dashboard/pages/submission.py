@@ -80,7 +80,7 @@ def find_submission(database: Database, episode_id: str | None, event: int | Non
 
 
 def shown_refs(found: Record, most_bytes: int) -> set[str]:
-    """Of a submission and the one before it, those that are small enough to show."""
+    """The refs of a submission and the one before it, if they are small enough to show."""
     pairs = ((found["ref"], found["size"]), (found["previous_ref"], found["previous_size"]))
     return {ref for ref, size in pairs if ref and size <= most_bytes}
 

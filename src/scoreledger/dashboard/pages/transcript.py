@@ -193,7 +193,7 @@ def _side(database: Database, episode_id: str, turns: list[Turn], span: range) -
 def _add_texts(
     database: Database, source: str, own: str, try_number: int | None, messages: list[Record]
 ) -> None:
-    """Of a long one, only its start and its end leave the database."""
+    """Reads only the start and the end of a long text."""
     half = MOST_MESSAGE_CHARS // 2
     of_try = "false" if try_number is None else f"try_number = {try_number}"
     rows = database.rows(f"""
