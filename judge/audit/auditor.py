@@ -117,7 +117,7 @@ class Auditor:
     async def _audit_grading(
         self, grading: Grading, grade: ev.Grade | None, pairs: list[_Pair]
     ) -> Comparison | None:
-        """Notes the submissions' findings, and gives that of the grade."""
+        """Notes the submissions' findings, and returns that of the grade."""
         one, rules = grading.of, grading.task.rules
         evidence = one.spec.evidence
         if one.reported_points and not grading.regrade and evidence in ("judged", "reported"):
@@ -161,7 +161,7 @@ class Auditor:
     async def _recompute(
         self, grading: Grading, rules: Rules, script: str, runtime: str, pairs: Sequence[_Pair]
     ) -> list[Comparison]:
-        """With this machine's Python, and if that disagrees, with the one that the judge had."""
+        """Scores with this machine's Python, and if that disagrees, with the judge's."""
         is_withheld = await self._replay.withholds(grading.task.hidden_tree)
         if not rules.recomputable:
             return _not_recomputed("its task declares that it is not recomputable", pairs)

@@ -66,7 +66,7 @@ class AuditSandboxes:
         if self.is_own_lab and isolation == "none":
             return NoSandbox(folder, rules, await python())  # as it ran the first time
         raise InputError(
-            f"an audit runs someone else's code, so it needs a sandbox, and {obstacle}: mend that, "
+            f"an audit runs someone else's code, so it needs a sandbox, and {obstacle}: fix that, "
             "or start Docker. `verify` runs no code, and --unsafe-no-sandbox runs it as you"
         )
 
@@ -144,7 +144,7 @@ class Runtimes:
 
 
 def _install(runtime: Runtime, folder: Path) -> OtherPython:
-    """Only wheels, and into a folder that no Python reads outside the scorer's sandbox."""
+    """Installs only wheels, into a folder that no Python reads outside the scorer's sandbox."""
     wanted = sys.executable if runtime.python in (None, _OUR_PYTHON) else runtime.python
     # Unlike `uv python find`, it downloads a Python that the machine lacks.
     _output(folder, "uv", "venv", "--quiet", "--no-project", f"--python={wanted}", "venv")
