@@ -45,5 +45,5 @@ def test_each_variable_of_an_agent_is_described():
 
 
 def test_each_route_is_described():
-    routes = {f"{method} {path}" for method, path, _ in agent_api.AgentApi.routes(Mock())}
+    routes = {f"{method} {path}" for method, path in agent_api.AgentApi.routes(Mock())}
     assert routes - {"* /final"} == set(re.findall(r"(?m)^- `(.*?)`", agent_api.__doc__))
