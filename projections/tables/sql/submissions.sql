@@ -1,27 +1,29 @@
 -- The submissions of each episode's last try. A fork's begin with those that it inherits.
+-- Bodies are read before the joins, which would otherwise hold them all in memory.
 WITH sent AS (
-    SELECT episode_id AS made_by, try_number, (body ->> 'n')::BIGINT AS n, time, body,
-        used_tokens, used_usd
+    SELECT episode_id AS made_by, try_number, time, used_tokens, used_usd,
+        unnest(from_json(body, '{"n": "BIGINT", "t": "DOUBLE", "size": "BIGINT"}'))
     FROM events
     WHERE type = 'submission'
 ),
 
-verdicts AS (
-    SELECT
-        episode_id AS made_by,
-        try_number,
-        (body ->> 'n')::BIGINT AS n,
-        (body ->> 'score')::DOUBLE AS score,
-        body AS verdict,
-        notes
+scored AS NOT MATERIALIZED (
+    SELECT episode_id, try_number, type, index, notes, from_json(
+        body, '{"n": "BIGINT", "score": "DOUBLE", "valid": "BOOLEAN", "error": "VARCHAR"}'
+    ) AS verdict
     FROM events
+),
+
+verdicts AS (
+    SELECT episode_id AS made_by, try_number, verdict.n, verdict, notes
+    FROM scored
     WHERE type = 'verdict'
 ),
 
 -- The verdicts of the regrade that counts.
 regraded AS (
-    SELECT episode_id, (body ->> 'n')::BIGINT AS n, body AS new_verdict, notes AS new_notes
-    FROM events
+    SELECT episode_id, verdict.n, verdict AS new_verdict, notes AS new_notes
+    FROM scored
     JOIN fold.tries USING (episode_id, try_number)
     SEMI JOIN (FROM fold.submission_sources WHERE made_by = episode_id) USING (episode_id, try_number)
     WHERE type = 'regrade.verdict' AND index BETWEEN regrade_index AND grade_index
@@ -29,7 +31,8 @@ regraded AS (
 
 latest AS (
     SELECT
-        episode_id, n, made_by, body, time, used_tokens, used_usd, score AS original_score,
+        episode_id, n, made_by, t, size, time, used_tokens, used_usd,
+        verdict.score AS original_score,
         coalesce(new_verdict, verdict) AS verdict,
         coalesce(new_notes, notes) AS notes
     FROM fold.submission_sources
@@ -43,15 +46,15 @@ judged AS (
     SELECT
         episode_id,
         n,
-        (body ->> 't')::DOUBLE AS t,
-        (verdict ->> 'score')::DOUBLE AS score,
+        t,
+        verdict.score,
         original_score,
         notes ->> 'reason' AS reason,
-        (verdict ->> 'valid')::BOOLEAN AS valid,
-        verdict ->> 'error' AS error,
+        verdict.valid,
+        verdict.error,
         notes ->> 'detail' AS detail,
         notes -> 'diagnostics' AS diagnostics,
-        (body ->> 'size')::BIGINT AS size,
+        size,
         made_by <> episode_id AS inherited,
         time,
         used_tokens AS used_n_total_tokens,
