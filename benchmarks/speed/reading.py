@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -9,8 +10,8 @@ import time
 from contextlib import closing
 
 from benchmarks import synthetic
-from benchmarks.large_lab import write_lab
-from benchmarks.machine import measured
+from benchmarks.large_lab import write_lab_and_bundle
+from benchmarks.machine import measured, measured_with_children
 from benchmarks.speed.rows import SCORELEDGER, Row, in_turns
 from scoreledger.lab.folder import LabFolder
 
@@ -56,28 +57,38 @@ def trace_frame(python, package, lab):
 
 
 def read(peer, folder):
-    lab, store = folder / "large", folder / "tide"
-    asyncio.run(write_lab(LabFolder(lab), EPISODES, SUBMISSIONS))
+    lab, bundle, store = folder / "large", folder / "large.zip", folder / "tide"
+    asyncio.run(write_lab_and_bundle(LabFolder(lab), bundle, EPISODES, SUBMISSIONS))
     write_tide_store(peer.python, store, EPISODES, SUBMISSIONS)
-    cold = measured(SCORELEDGER, "report", "--lab", lab)
-    assert measured(SCORELEDGER, "report", "--lab", lab).printed == cold.printed
+    own = measured_with_children(SCORELEDGER, "report", "--lab", lab)
+
+    def report():
+        done = measured(SCORELEDGER, "report", "--lab", lab)
+        assert done.printed == own.printed
+        return done.seconds
 
     def report_anew():
         for answer in LabFolder(lab).cache.glob("*.answer"):
             answer.unlink()
-        return measured(SCORELEDGER, "report", "--lab", lab).seconds
+        return report()
 
-    anew, ours, theirs, floor = in_turns(
-        7,
+    anew, warm, tide, floor = in_turns(
+        5,
         report_anew,
-        lambda: measured(SCORELEDGER, "report", "--lab", lab).seconds,
+        report,
         lambda: measured(peer.command, "report", "--lab", store).seconds,
         lambda: measured(sys.executable, "-c", "import duckdb, typer; duckdb.connect()").seconds,
     )
-    yield Row("`report`, 1M submissions, warm", ours, theirs, "s", at_most=0.1)
-    yield Row("The same, where its rows are not in the cache yet", anew, theirs, "s")
-    yield Row("Floor: Python starts, and loads DuckDB and Typer", floor, theirs, "s")
-    yield Row("The first `report`, which builds the cache", cold.seconds, theirs, "s")
+
+    def first_report(of, done, at_most=None):
+        assert done.printed == own.printed
+        work = f"The first `report` {of} ({done.megabytes:,.0f} MB)"
+        return Row(work, done.seconds, tide, "s", at_most)
+
+    yield first_report("on a lab of 1M submissions that this machine wrote", own, 0.25)
+    yield Row("The same `report` again", warm, tide, "s", at_most=0.1)
+    yield Row("A `report` whose rows are not in the cache yet", anew, tide, "s")
+    yield Row("Floor: Python starts, and loads DuckDB and Typer", floor, tide, "s")
     ours, theirs, floor = in_turns(
         5,
         lambda: trace_frame(sys.executable, "scoreledger", lab),
@@ -88,3 +99,8 @@ def read(peer, folder):
     yield Row(
         "Floor: DuckDB loads, and gives pandas 1M keys with three numbers", floor, theirs, "s"
     )
+    done = measured_with_children(SCORELEDGER, "report", "--lab", bundle)
+    yield first_report("on a bundle of that lab", done, 3)
+    shutil.rmtree(LabFolder(lab).cache)
+    done = measured_with_children(SCORELEDGER, "report", "--lab", lab)
+    yield first_report("once the lab's cache is deleted", done)
