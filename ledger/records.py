@@ -64,13 +64,17 @@ _decode_envelope = msgspec.json.Decoder(Envelope).decode
 _body_decoders = {name: msgspec.json.Decoder(body).decode for name, body in BODY_TYPES.items()}
 
 
-class Record(msgspec.Struct, frozen=True, gc=False):
+class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A line's parts with their hashes, which is all that can be known without the other lines."""
+
     envelope: Envelope
     envelope_bytes: bytes
     signature: bytes
     body_bytes: bytes
     payloads: Sequence[bytes]
     hash: bytes  # both the chain's link and the Merkle leaf
+    refs: Sequence[str]  # of its payloads
+    is_body_signed: bool  # whether the body has the hash that the envelope gives
 
     @property
     def head(self) -> Head:
@@ -86,7 +90,8 @@ class Record(msgspec.Struct, frozen=True, gc=False):
 
     def withheld(self) -> "Record":
         """Without its body. Its signature and its place in its chain can still be checked."""
-        return Record(self.envelope, self.envelope_bytes, self.signature, _WITHHELD, (), self.hash)
+        signed = self.envelope, self.envelope_bytes, self.signature
+        return Record(*signed, _WITHHELD, (), self.hash, (), False)
 
     def line(self) -> bytes:
         envelope, body = msgspec.Raw(self.envelope_bytes), msgspec.Raw(self.body_bytes)
@@ -94,8 +99,10 @@ class Record(msgspec.Struct, frozen=True, gc=False):
 
     def without(self, refs: Container[str]) -> "Record":
         """Payloads are not signed, so every proof holds for what is left."""
-        kept = [data for data in self.payloads if Blob.of(data).ref not in refs]
-        return msgspec.structs.replace(self, payloads=kept)
+        kept = [blob for blob in map(Blob, self.refs, self.payloads) if blob.ref not in refs]
+        return msgspec.structs.replace(
+            self, payloads=[blob.data for blob in kept], refs=[blob.ref for blob in kept]
+        )
 
     def event(self) -> Event:
         """The typed event. Only for a record that has been checked against its chain."""
@@ -107,12 +114,12 @@ class Record(msgspec.Struct, frozen=True, gc=False):
                 f"{self.place} is of a kind that this release cannot read: upgrade scoreledger"
             ) from error
         payloads = {}
-        for data in self.payloads:
-            if (ref := sha256(data).hexdigest()) in payloads:
+        for position, ref in enumerate(self.refs):
+            if ref in payloads:
                 raise VerificationError(f"{self.place} carries a payload twice: it was added to")
             for field in PAYLOAD_FIELDS[envelope.type]:
                 if getattr(body, field) == ref:
-                    payloads[ref] = data[SALT_BYTES:]
+                    payloads[ref] = self.payloads[position][SALT_BYTES:]
             if ref not in payloads:
                 raise VerificationError(
                     f"{self.place} carries a payload that its body does not name: it was swapped"
@@ -169,7 +176,8 @@ def sign_record(
     )
     signed = msgspec.json.encode(envelope)
     signature, inline = signer.sign(signed), [blob.data for blob in payloads]
-    return Record(envelope, signed, signature, body_bytes, inline, leaf_hash(signed + signature))
+    hash_, refs = leaf_hash(signed + signature), [blob.ref for blob in payloads]
+    return Record(envelope, signed, signature, body_bytes, inline, hash_, refs, True)
 
 
 def parse_record(line: bytes) -> Record:
@@ -185,7 +193,16 @@ def parse_record(line: bytes) -> Record:
         raise ValueError("it has a time outside the years 1970 to 9999")
     signed, body = bytes(parts.envelope), bytes(parts.body)
     hashed = signed if envelope.version == 1 else signed + parts.signature
-    return Record(envelope, signed, parts.signature, body, parts.payloads, leaf_hash(hashed))
+    return Record(
+        envelope,
+        signed,
+        parts.signature,
+        body,
+        parts.payloads,
+        leaf_hash(hashed),
+        [sha256(data).hexdigest() for data in parts.payloads],
+        sha256(body).hexdigest() == envelope.body,
+    )
 
 
 class Spool:

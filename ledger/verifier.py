@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
-from hashlib import sha256
 from typing import Literal, NamedTuple
 
 from scoreledger.errors import UpgradeNeededError, VerificationError
@@ -48,10 +47,11 @@ class ChainVerifier:
         self._on_credit = _VERSIONS_ON_CREDIT[signatures]
         self._unchecked: dict[str, tuple[Record, str, PublicKey]] = {}
 
-    def add(self, line: bytes, where: str) -> Record:
+    def add(self, line: bytes | Record, where: str) -> Record:
+        """Takes a line, or what `parse_record` made of it."""
         # 1. The line is a record.
         try:
-            record = parse_record(line)
+            record = line if isinstance(line, Record) else parse_record(line)
         except ValueError as error:
             raise VerificationError(f"{where} is damaged: {error}") from error
         self._check(record, where)
@@ -103,7 +103,7 @@ class ChainVerifier:
         if record.is_withheld:
             if record.payloads or not (self.may_withhold and can_be_withheld(envelope)):
                 raise _fault(record, where, "has lost its body")
-        elif sha256(record.body_bytes).hexdigest() != envelope.body:
+        elif not record.is_body_signed:
             raise _fault(record, where, "was changed after it was signed")
 
         # 5. It continues its chain.

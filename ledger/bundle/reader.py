@@ -5,17 +5,20 @@ import re
 import zipfile
 import zlib
 from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterator, Sequence
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, closing, contextmanager, suppress
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import IO
 
 from scoreledger.errors import InputError, VerificationError
+from scoreledger.ledger import parallel_parsing
 from scoreledger.ledger.bundle import contents
 from scoreledger.ledger.bundle.excerpt_proofs import ExcerptVerifier
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import SweepEpisode
 from scoreledger.ledger.fold.lab import LabState
+from scoreledger.ledger.parallel_parsing import Batches, Lines
 from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import Record, parse_record
 from scoreledger.ledger.replay_state import Replay, Visit
@@ -34,6 +37,8 @@ _DIRECTORY_ENTRY = b"PK\x01\x02"
 _OTHER_MEMBERS = len(_FILES) + len(_FOLDERS) + contents.MAX_PROJECTIONS
 _MAX_DIRECTORY_BYTES = 160 * contents.MAX_BLOBS
 _READ_BYTES = 2**20
+_BLOCK_BYTES = 2**17
+_USUAL_LINE_BYTES = 800
 _ENCRYPTED = 1
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError)
 
@@ -56,17 +61,23 @@ async def replay_bundle(
         else:
             verifier, state = LogVerifier(key, [*published, own], signatures), LabState()
 
-        with closing(archive.lines()) as lines, verifier.naming_damage():
-            for number, line in enumerate(lines, start=1):
-                record = verifier.add(line, f"line {number} of {contents.EVENTS}")
-                if not excerpt and number > own.checkpoint.size:
-                    raise VerificationError(f"{record.place} was added after {own.place}")
-                if not record.is_withheld:
-                    event = record.event()
-                    state.apply(event)
-                    visit(record, event, state)
-                elif record.envelope.type == SweepEpisode.TYPE:
-                    state.count_withheld_plan(record.envelope.chain)
+        def take(line: bytes | Record, number: int) -> None:
+            record = verifier.add(line, f"line {number} of {contents.EVENTS}")
+            if not excerpt and number > own.checkpoint.size:
+                raise VerificationError(f"{record.place} was added after {own.place}")
+            if not record.is_withheld:
+                event = record.event()
+                state.apply(event)
+                visit(record, event, state)
+            elif record.envelope.type == SweepEpisode.TYPE:
+                state.count_withheld_plan(record.envelope.chain)
+
+        with verifier.naming_damage():
+            async with aclosing(archive.batches()) as batches:
+                async for batch in batches:
+                    for part in batch:
+                        for number, line in enumerate(part.lines, start=part.number):
+                            take(line, number)
             verifier.finish()
         refs = archive.refs()
         state.finish(lambda hidden_tree: hidden_tree not in refs)
@@ -142,14 +153,23 @@ class Archive:
         return Note.parse(text, "the bundle's checkpoint")
 
     def lines(self) -> Generator[bytes]:
-        with self._open(contents.EVENTS) as member:
-            buffered = io.BufferedReader(member, _READ_BYTES)  # type: ignore[type-var]
-            while line := buffered.readline(contents.MAX_LINE_BYTES):
-                if len(line) == contents.MAX_LINE_BYTES:
-                    raise VerificationError(
-                        f"{contents.EVENTS} has a line of over {contents.MAX_LINE_BYTES:,} bytes"
-                    )
-                yield line
+        with closing(self._blocks_of_lines()) as blocks:
+            for block in blocks:
+                yield from block
+
+    def batches(self) -> Batches:
+        """The lines of its log. Those of a long one come parsed."""
+        events = self._members[contents.EVENTS].file_size / _USUAL_LINE_BYTES
+        if events < parallel_parsing.WORTH_A_SECOND_PROCESS:
+            return self.unparsed_batches()
+        return parallel_parsing.parsed_in_parallel(partial(_batches_in, self._path.resolve()))
+
+    async def unparsed_batches(self) -> Batches:
+        number = 1
+        with closing(self._blocks_of_lines()) as blocks:
+            for block in blocks:
+                yield [Lines(number, [*block])]
+                number += len(block)
 
     def read_chains(
         self, verifier: ChainVerifier, chains: Collection[str], visit: Callable[[Record], None]
@@ -178,6 +198,17 @@ class Archive:
         for chunk in self._chunks(self._blob(ref).filename):
             found.update(chunk)
         _check_ref(ref, found.hexdigest())
+
+    def _blocks_of_lines(self) -> Generator[list[bytes]]:
+        with self._open(contents.EVENTS) as member:
+            buffered = io.BufferedReader(member, _READ_BYTES)  # type: ignore[type-var]
+            while block := buffered.read(_BLOCK_BYTES) + buffered.readline(contents.MAX_LINE_BYTES):
+                lines = io.BytesIO(block).readlines()
+                if len(lines[-1]) >= contents.MAX_LINE_BYTES:  # the others are within a block
+                    raise VerificationError(
+                        f"{contents.EVENTS} has a line of over {contents.MAX_LINE_BYTES:,} bytes"
+                    )
+                yield lines
 
     def _blob(self, ref: str) -> zipfile.ZipInfo:
         if member := self._members.get(contents.BLOBS + ref):
@@ -236,6 +267,12 @@ class BoundedZipReader(io.BufferedReader):
             if is_small or data.count(_DIRECTORY_ENTRY) <= contents.MAX_BLOBS + _OTHER_MEMBERS:
                 return data
         raise InputError(f"{self.name} has more than {contents.MAX_BLOBS:,} members")
+
+
+async def _batches_in(path: Path) -> Batches:
+    with open_archive(path) as archive:
+        async for batch in archive.unparsed_batches():
+            yield batch
 
 
 def _check_ref(ref: str, found: str) -> None:

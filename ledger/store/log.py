@@ -3,13 +3,15 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import aclosing, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from scoreledger.errors import VerificationError
+from scoreledger.ledger.parallel_parsing import Batches, Lines, parsed_in_parallel
 from scoreledger.ledger.records import Record
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.connection import NatsConnection, NoAnswerError, Retries
@@ -94,12 +96,17 @@ class LogReader:
         verifier: LogVerifier,
         after: int = 0,
         cursor: Cursor | None = None,
+        connect_again: Callable[[], NatsConnection] | None = None,
     ) -> None:
-        """`after` is the last message that the verifier has seen."""
+        """`after` is the last message that the verifier has seen.
+
+        Given `connect_again`, which is pickled, a second process fetches and parses the messages.
+        """
         self.verifier = verifier
         self._connection = connection
         self._sequence = after
         self._cursor = cursor
+        self._connect_again = connect_again
         self._last: Record | None = None
 
     async def catch_up(
@@ -117,15 +124,22 @@ class LogReader:
 
     async def _read_to(self, last: int, visit: Visitor, on_message: Callable[[int], None]) -> None:
         """It stops at a gap."""
-        async for batch in pull_messages(self._connection, ">", self._sequence, last, self._cursor):
-            for message in batch:
-                if message.seq != self._sequence + 1:
-                    return
-                for record in _records(self.verifier, message):
-                    visit(record, message.seq)
-                    self._last = record
-                self._sequence = message.seq
-                on_message(message.seq)
+        if self._connect_again:
+            batches = parsed_in_parallel(
+                partial(_connect_and_pull, self._connect_again, self._sequence, last)
+            )
+        else:
+            batches = _pull_lines(self._connection, ">", self._sequence, last, self._cursor)
+        async with aclosing(batches):
+            async for batch in batches:
+                for message in batch:
+                    if (number := message.number) != self._sequence + 1:
+                        return
+                    for line in message.lines:
+                        visit(record := self.verifier.add(line, _place(number)), number)
+                        self._last = record
+                    self._sequence = number
+                    on_message(number)
 
     def _unreadable(self) -> VerificationError:
         start = f"{self.verifier.size} events" if self._sequence else "the log's start"
@@ -144,14 +158,15 @@ async def read_chain(
         return
     reached = 0
     async for _ in Retries("read the log"):
-        async for batch in pull_messages(connection, chain, reached, last.seq):
+        async for batch in _pull_lines(connection, chain, reached, last.seq):
             with verifier.naming_damage():
                 for message in batch:
-                    for record in _records(verifier, message):
+                    for line in message.lines:
+                        record = verifier.add(line, _place(message.number))
                         if record.envelope.chain != chain:
                             raise VerificationError(f"{record.place} is stored under {chain}")
-                        visit(record, message.seq)
-                    reached = message.seq
+                        visit(record, message.number)
+                    reached = message.number
         if reached == last.seq:
             break
         if not await _only_lags(connection, last.seq, last.seq):
@@ -166,15 +181,37 @@ async def _only_lags(connection: NatsConnection, missed: int, last: int) -> bool
     return await get_message(connection, names.EVENTS, seq=missed) is not None
 
 
-def _records(verifier: ChainVerifier, message: Message) -> Iterable[Record]:
-    data, where = message.data, f"message {message.seq} of {names.EVENTS}"
+def _place(message: int) -> str:
+    return f"message {message} of {names.EVENTS}"
+
+
+async def _connect_and_pull(
+    connect: Callable[[], NatsConnection], after: int, last: int
+) -> Batches:
+    async with connect() as connection:
+        async for batch in _pull_lines(connection, ">", after, last):
+            yield batch
+
+
+async def _pull_lines(
+    connection: NatsConnection, chain: str, after: int, last: int, cursor: Cursor | None = None
+) -> Batches:
+    async for batch in pull_messages(connection, chain, after, last, cursor):
+        yield [Lines(message.seq, _lines(message.data)) for message in batch]
+
+
+def _lines(data: bytes) -> list[bytes | Record]:
     if data.find(b"\n") == len(data) - 1:  # most hold one, and splitting looks at every byte
-        return (verifier.add(data, where),)
-    return (verifier.add(line, where) for line in data.splitlines(keepends=True))
+        return [data]
+    return [*data.splitlines(keepends=True)]
 
 
 async def pull_messages(
-    connection: NatsConnection, chain: str, after: int, last: int, cursor: Cursor | None = None
+    connection: NatsConnection,
+    chains: str | Sequence[str],
+    after: int,
+    last: int,
+    cursor: Cursor | None = None,
 ) -> AsyncIterator[list[Message]]:
     """Batches of the messages numbered above `after`, up to `last`. The chain ">" means all.
 
@@ -186,7 +223,7 @@ async def pull_messages(
         if after >= last or empty_pulls >= _EMPTY_PULLS_AT_END:
             return
         kept = cursor.take(after) if cursor else None
-        consumer = kept or await _create_consumer(connection, chain, after)
+        consumer = kept or await _create_consumer(connection, chains, after)
         with suppress(NoAnswerError):
             pulling = _in_background(_pull(connection, consumer, after, last))
             try:
@@ -227,11 +264,13 @@ async def _pull(connection: NatsConnection, consumer: str, after: int, last: int
     return batch
 
 
-async def _create_consumer(connection: NatsConnection, chain: str, after: int) -> str:
-    name = secrets.token_hex(8)
+async def _create_consumer(
+    connection: NatsConnection, chains: str | Sequence[str], after: int
+) -> str:
+    name, chains = secrets.token_hex(8), [chains] if isinstance(chains, str) else chains
     config = {
         "name": name,
-        "filter_subject": names.chain_subject(chain),
+        "filter_subjects": list(map(names.chain_subject, chains)),
         "deliver_policy": "by_start_sequence",
         "opt_start_seq": after + 1,
         "ack_policy": "none",

@@ -67,6 +67,7 @@ class _EventRow(msgspec.Struct, gc=False):
     notes_ref: str | None
     hash: str
     is_secret: bool
+    alias: str | None
     # Of a submission: what its try had used by then, as the fold counts it.
     used_tokens: int | None = None
     used_usd: float | None = None
@@ -153,7 +154,9 @@ class LogSegment:
         notes = _notes(event, field, ref) if ref else None
         place = (seq, record.envelope.time, event.chain, event.index, subject, try_number)
         is_secret = bool(ref) and may_reveal_hidden_data(event, state)
-        row = _EventRow(*place, type_, body, notes, ref, event.hash, is_secret)
+        row = _EventRow(
+            *place, type_, body, notes, ref, event.hash, is_secret, record.envelope.alias
+        )
         if subject and isinstance(body, ev.Submission):
             used = state.episodes[subject].current.metering.total
             row.used_tokens, row.used_usd = used.n_total_tokens, used.cost_usd

@@ -177,7 +177,7 @@ def _signed(fields, body, head):
     envelope = json.dumps(usual).encode()[:-1] + b"," + fields[1:]
     inline = _golden_payloads()
     payloads = [inline[ref] for ref in dict.fromkeys(_REF.findall(body)) if ref in inline]
-    return Record(None, envelope, KEY.sign(envelope), body, payloads, leaf_hash(envelope))
+    return Record(None, envelope, KEY.sign(envelope), body, payloads, leaf_hash(envelope), (), True)
 
 
 def _named_by(text, blobs):
