@@ -44,9 +44,17 @@ class MerkleTree:
 class Prover:
     """Keeps every complete subtree's root, at 64 bytes for each leaf."""
 
-    def __init__(self) -> None:
-        self.size = 0
-        self._levels = [bytearray()]
+    def __init__(self, leaves: bytes | bytearray = b"") -> None:
+        """It may begin with many leaves, one after the other, which is faster than to append."""
+        self.size = len(leaves) // _HASH_BYTES
+        self._levels = [level := bytearray(leaves)]
+        while len(below := level) >= (pair := 2 * _HASH_BYTES):
+            self._levels.append(level := bytearray())
+            for at in range(0, len(below) - pair + 1, pair):
+                level += sha256(b"\x01" + below[at : at + pair]).digest()
+
+    def leaf(self, position: int) -> bytes:
+        return bytes(self._levels[0][position * _HASH_BYTES : (position + 1) * _HASH_BYTES])
 
     def append(self, leaf: bytes) -> None:
         self.size += 1
@@ -60,8 +68,9 @@ class Prover:
             if height == len(self._levels):
                 self._levels.append(bytearray())
 
-    def inclusion(self, position: int) -> list[bytes]:
-        low, high, path = 0, self.size, []
+    def inclusion(self, position: int, size: int | None = None) -> list[bytes]:
+        """In the tree as it was at `size`, by default as it is."""
+        low, high, path = 0, size or self.size, []
         while high - low > 1:
             middle = low + _left_size(high - low)
             if position < middle:
