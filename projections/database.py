@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +19,7 @@ from scoreledger.lab.services import HeadWatcher, judge_service
 from scoreledger.lab.trusted_folders import is_trusted, why_untrusted
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.sql import complaint, connect
+from scoreledger.projections.custom.incremental import state_file
 from scoreledger.projections.custom.publishing import Publishable, publishable
 from scoreledger.projections.custom.tables import CustomTables, missing_table
 from scoreledger.projections.failure_rules import read_own_rules
@@ -61,6 +62,9 @@ class Database:
         self.connection = connect(is_small=loaded.is_small)
         self._loaded = loaded  # it holds the cache's files open
         self._report_cache = None if loaded.segments or as_of or for_others else loaded.cache
+        self._state_file = None
+        if lab and loaded.cache and not for_others:  # whose events would lack some notes
+            self._state_file = partial(state_file, lab, loaded.cache.manifest.redactions)
         self._catalog = Catalog(self.connection)
         self._metrics: list[str] = []  # those that are defined
         self._own_folder = lab.projections if lab else None
@@ -198,6 +202,7 @@ class Database:
             source=self._loaded.source,
             bundled=self._loaded.projections,
             is_of_the_past=self.as_of is not None,
+            state_file=self._state_file,
         )
 
     def _relation(self, query: str, parameters: object = None) -> duckdb.DuckDBPyRelation:

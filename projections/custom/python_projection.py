@@ -1,6 +1,7 @@
 """A custom projection in Python: a file whose `fold(events)` gives rows as dicts.
 
-A `fold(events, reader)` also gets a FoldReader.
+Or its `update(state, event)` keeps a state, and `rows(state)` gives the rows. A `fold` or `rows`
+with a second parameter also gets a FoldReader.
 """
 
 import inspect
@@ -22,6 +23,7 @@ from scoreledger.files import read_text
 from scoreledger.lab.reader import WHY_NO_LOG_MAY_BE_OPENED, Source
 from scoreledger.ledger.sql import Connection, complaint, identifier, literal
 from scoreledger.projections.custom.fold_reader import FoldReader
+from scoreledger.projections.custom.incremental import current_state
 from scoreledger.projections.tables.lazy_tables import Catalog
 from scoreledger.projections.tables.segments import read_events
 
@@ -32,6 +34,10 @@ _SQL_TYPES = {
     str: "VARCHAR",
     datetime: "TIMESTAMP",
 }
+_NEEDS_FUNCTIONS = (
+    "it needs a function fold(events) that yields a dict for each row, "
+    "or the two functions update(state, event) and rows(state)"
+)
 _OPENS_A_LAB = (
     "it opens a lab itself, so it cannot be narrowed to some episodes or to an earlier time: "
     "read through the second parameter of fold(events, reader)"
@@ -46,13 +52,15 @@ def make_from_fold(
     source: Source | None,
     *,
     is_narrowed: bool,
+    state_file: Path | None,
 ) -> None:
     """`is_narrowed` says that the schema's tables are of only a part of the log."""
     catalog.make(schema, "events")
     connection, text, line = catalog.connection, read_text(path), 1
-    module = ModuleType(f"scoreledger_projection_{name}")
+    events = f"{schema}.events"
+    module = ModuleType(f"scoreledger_projection_{name}".replace(".", "_"))
     module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # dataclasses look for it there
+    sys.modules[module.__name__] = module  # dataclasses and pickle look for it there
     try:
         with ExitStack() as held:
             held.enter_context(redirect_stdout(sys.stderr))  # rows are alone on stdout
@@ -60,16 +68,27 @@ def make_from_fold(
                 token = WHY_NO_LOG_MAY_BE_OPENED.set(_OPENS_A_LAB)
                 held.callback(WHY_NO_LOG_MAY_BE_OPENED.reset, token)
             exec(compile(text, path, "exec", dont_inherit=True), module.__dict__)
-            if not callable(fold := getattr(module, "fold", None)):
-                raise InputError("it needs a function fold(events) that yields a dict for each row")
-            line = fold.__code__.co_firstlineno if hasattr(fold, "__code__") else line
-            reader = [FoldReader(catalog, schema, source, held)] if _needs_reader(fold) else []
-            rows = _rows(fold(read_events(connection, f"FROM {schema}.events"), *reader))
+            given: object
+            if callable(make_rows := getattr(module, "fold", None)):
+                line = _first_line(make_rows)
+                given = read_events(connection, f"FROM {events}")
+            elif callable(make_rows := getattr(module, "rows", None)) and hasattr(module, "update"):
+                line = _first_line(module.update)
+                given = current_state(module, path, connection, events, state_file)
+                line = _first_line(make_rows)
+            else:
+                raise InputError(_NEEDS_FUNCTIONS)
+            reader = [FoldReader(catalog, schema, source, held)] if _needs_reader(make_rows) else []
+            rows = _rows(make_rows(given, *reader))
         _store(connection, f"{schema}.{identifier(name)}", rows, getattr(module, "COLUMNS", ()))
     except (Exception, SystemExit) as error:
         raise InputError(
             f"{path}, line {_line(error, path) or line}: {_describe(error)}"
         ) from error
+
+
+def _first_line(function: object) -> int:
+    return function.__code__.co_firstlineno if hasattr(function, "__code__") else 1
 
 
 def _needs_reader(fold: Callable[..., object]) -> bool:
@@ -83,7 +102,7 @@ def _needs_reader(fold: Callable[..., object]) -> bool:
 
 def _rows(given: object) -> list[dict[str, Any]]:
     if not isinstance(given, Iterable) or isinstance(given, Mapping | str):
-        raise InputError(f"fold must yield dicts or return a list of them, not {_kind(given)}")
+        raise InputError(f"it must yield dicts or return a list of them, not {_kind(given)}")
     rows = []
     for row in given:
         if not isinstance(row, Mapping):

@@ -41,14 +41,17 @@ class CustomTables:
         source: Source | None = None,
         bundled: Mapping[str, str] | None = None,
         is_of_the_past: bool = False,
+        state_file: Callable[[str], Path] | None = None,
     ) -> None:
         """They are made in `schema`, from the tables that they find there. `untrusted` says why
         the files in `folder` are not: then its Python is not run, and its SQL is confined.
 
-        `bundled` is a bundle's SQL by name. It is confined too, and runs only when asked for."""
+        `bundled` is a bundle's SQL by name. It is confined too, and runs only when asked for.
+        `state_file` says where the projection of a name may keep its state."""
         self._source = source
         self._bundled = bundled or {}
         self._is_narrowed = schema != "main" or is_of_the_past
+        self._state_file = None if self._is_narrowed else state_file
         self._untrusted = untrusted
         self.schema = schema
         self.problems: dict[str, str] = {}  # by the table's name, or else by its file or package
@@ -166,8 +169,15 @@ class CustomTables:
     def _make(self, name: str, path: Path) -> None:
         catalog, schema, why_confined = self._catalog, self.schema, self._why_confined(name)
         if path.suffix.lower() != ".sql":
-            path, source = self._runnable(name), self._source
-            make_from_fold(catalog, schema, name, path, source, is_narrowed=self._is_narrowed)
+            make_from_fold(
+                catalog,
+                schema,
+                name,
+                self._runnable(name),
+                self._source,
+                is_narrowed=self._is_narrowed,
+                state_file=self._state_file(name) if self._state_file else None,
+            )
             if schema != "main":
                 keep_selected_rows(catalog, schema, name, path, reads_files=False)
             return

@@ -7,6 +7,7 @@ from scoreledger.ledger.sql import Connection
 from scoreledger.projections.sql_names import tables_read
 
 type Queries = Mapping[str, str]  # by the names of their tables
+type _Definition = str | Callable[[Catalog], str]
 
 
 def table_query(name: str) -> str:
@@ -16,7 +17,7 @@ def table_query(name: str) -> str:
 class Catalog:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._pending: dict[tuple[str, str], tuple[str, str | Callable[[Catalog], str]]] = {}
+        self._pending: dict[tuple[str, str], tuple[str, _Definition]] = {}
 
     def add(self, schema: str, queries: Queries, *, computed_once: bool = False) -> None:
         """In each query, a bare name means a table of the same schema."""
@@ -26,6 +27,7 @@ class Catalog:
 
     def add_derived(self, schema: str, name: str, derive: Callable[["Catalog"], str]) -> None:
         """For a table whose rows Python works out. `derive` gives a query for them."""
+        self.connection.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
         self._pending[schema, name] = "VIEW", derive
 
     def compute_once(self, schema: str, names: Iterable[str]) -> None:
@@ -48,13 +50,19 @@ class Catalog:
 
     def make(self, schema: str, name: str) -> None:
         if pending := self._pending.pop((schema, name), None):
-            kind, query = pending
-            query = query if isinstance(query, str) else query(self)
-            self.prepare(query, schema)
-            if kind == "VIEW":  # it finds the tables of its own schema by itself
-                self.connection.execute(f"CREATE VIEW {schema}.{name} AS {query}")
-                return
             try:
-                self.connection.execute(f"USE {schema}; CREATE TABLE {name} AS {query}")
-            finally:
-                self.connection.execute("USE main")
+                self._create(schema, name, *pending)
+            except BaseException:
+                self._pending[schema, name] = pending  # so that it can be tried again
+                raise
+
+    def _create(self, schema: str, name: str, kind: str, query: _Definition) -> None:
+        query = query if isinstance(query, str) else query(self)
+        self.prepare(query, schema)
+        if kind == "VIEW":  # it finds the tables of its own schema by itself
+            self.connection.execute(f"CREATE VIEW {schema}.{name} AS {query}")
+            return
+        try:
+            self.connection.execute(f"USE {schema}; CREATE TABLE {name} AS {query}")
+        finally:
+            self.connection.execute("USE main")
