@@ -50,6 +50,10 @@ class Envelope(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     series: str | None = None  # in `sweep.episode`: the label of its series
     alias: str | None = None  # in an episode's first event: its name in checkpoints
 
+    @property
+    def place(self) -> str:
+        return f"event {self.index} ({self.type}) of {self.chain}"
+
 
 class _Line(msgspec.Struct, gc=False):
     envelope: msgspec.Raw
@@ -60,7 +64,7 @@ class _Line(msgspec.Struct, gc=False):
 
 _decode_line = msgspec.json.Decoder(_Line).decode
 _encode_line = msgspec.json.Encoder().encode
-_decode_envelope = msgspec.json.Decoder(Envelope).decode
+decode_envelope = msgspec.json.Decoder(Envelope).decode
 _body_decoders = {name: msgspec.json.Decoder(body).decode for name, body in BODY_TYPES.items()}
 
 
@@ -82,7 +86,7 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def place(self) -> str:
-        return f"event {self.envelope.index} ({self.envelope.type}) of {self.envelope.chain}"
+        return self.envelope.place
 
     @property
     def is_withheld(self) -> bool:
@@ -184,7 +188,7 @@ def parse_record(line: bytes) -> Record:
     """Raises ValueError unless the line is, byte for byte, a record."""
     try:
         parts = _decode_line(line)
-        envelope = _decode_envelope(parts.envelope)
+        envelope = decode_envelope(parts.envelope)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if _encode_line(parts) + b"\n" != line:

@@ -13,10 +13,12 @@ from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.records import (
     DOMAIN,
     KNOWN_VERSIONS,
+    Envelope,
     Head,
     Record,
     alias_in,
     can_be_withheld,
+    decode_envelope,
     parse_record,
 )
 
@@ -45,7 +47,8 @@ class ChainVerifier:
         self.aliases: MutableMapping[str, str] = {}
         self._signers = {key.id: key for key in keys}
         self._on_credit = _VERSIONS_ON_CREDIT[signatures]
-        self._unchecked: dict[str, tuple[Record, str, PublicKey]] = {}
+        # By chain: what it takes to check the signature of its last event.
+        self._unchecked: dict[str, tuple[bytes, bytes, str, PublicKey]] = {}
 
     def add(self, line: bytes | Record, where: str) -> Record:
         """Takes a line, or what `parse_record` made of it."""
@@ -79,16 +82,17 @@ class ChainVerifier:
         self._unchecked.clear()
 
     def _check(self, record: Record, where: str) -> None:
-        envelope = record.envelope
+        envelope, chain = record.envelope, record.envelope.chain
 
         # 2. The key in force signed its envelope.
         if (key := self._signers.get(envelope.key)) is None:
             signers = " or ".join(map(str, self._signers.values()))
             raise _fault(record, where, f"is not signed by the key {signers}")
         # The lab's chain names the keys, so none of it is taken on credit.
-        is_on_credit = envelope.version in self._on_credit and envelope.chain != LAB_CHAIN
+        is_on_credit = envelope.version in self._on_credit and chain != LAB_CHAIN
+        signed = record.envelope_bytes, record.signature, where, key
         if not is_on_credit:
-            _check_signature(record, where, key)
+            _check_signature(*signed)
 
         # 3. It belongs to this ledger, in a known format.
         if envelope.version not in KNOWN_VERSIONS:
@@ -107,7 +111,7 @@ class ChainVerifier:
             raise _fault(record, where, "was changed after it was signed")
 
         # 5. It continues its chain.
-        head = self.heads.get(envelope.chain, _NO_EVENTS)
+        head = self.heads.get(chain, _NO_EVENTS)
         if envelope.index < head.length:
             raise _fault(record, where, "is repeated")
         if envelope.index > head.length:
@@ -117,10 +121,10 @@ class ChainVerifier:
         if envelope.prev != head.hash:
             raise _fault(record, where, "does not follow the event before it")
         if is_on_credit:
-            self._unchecked[envelope.chain] = (record.withheld(), where, key)
-        self.heads[envelope.chain] = record.head
-        if alias := alias_in(envelope):
-            self.aliases[envelope.chain] = alias
+            self._unchecked[chain] = signed
+        self.heads[chain] = record.head
+        if envelope.alias and (alias := alias_in(envelope)):
+            self.aliases[chain] = alias
 
 
 class LedgerVerifier(ChainVerifier):
@@ -344,10 +348,10 @@ def rewritten(note: Note) -> VerificationError:
     )
 
 
-def _check_signature(record: Record, where: str, key: PublicKey) -> None:
-    if not key.signed(record.envelope_bytes, record.signature):
-        raise _fault(record, where, "has a bad signature")
+def _check_signature(envelope: bytes, signature: bytes, where: str, key: PublicKey) -> None:
+    if not key.signed(envelope, signature):
+        raise _fault(decode_envelope(envelope), where, "has a bad signature")
 
 
-def _fault(record: Record, where: str, what: str) -> VerificationError:
+def _fault(record: Record | Envelope, where: str, what: str) -> VerificationError:
     return VerificationError(f"{record.place}, in {where}, {what}")

@@ -30,6 +30,8 @@ _CHAIN_KINDS = {body.TYPE: "lab" for body in _LAB_BODIES} | {
 }
 _OPENINGS = (ev.EpisodeStarted, ev.EpisodeResumed)
 _CHARGES = (ev.UsageReported, ev.ModelRequest, ev.ModelReply)
+# The events of an episode that concern more than that episode.
+_OF_THE_LAB_TOO = {*_OPENINGS, *_CHARGES, ev.EpisodeImported, ev.Regrade, ev.SnapshotsDropped}
 _INLINE_FIELDS = {
     name: [field for field in fields if field in ev.ALWAYS_INLINE]
     for name, fields in ev.PAYLOAD_FIELDS.items()
@@ -176,6 +178,19 @@ class LabState:
     def _apply_to_episode(self, episode_id: str, event: ev.Event) -> None:
         require(episode_id in self.specs, event, "an episode is planned before it runs")
         episode, body = self.episodes[episode_id], event.body
+        if type(body) in _OF_THE_LAB_TOO:
+            self._apply_with_lab(episode_id, event)
+        else:
+            episode.apply(event)
+        if episode.imported:  # which of two imported trials is superseded depends on both
+            self.known_groups = None
+        for name in _INLINE_FIELDS[event.type]:
+            if (ref := getattr(body, name)) is not None and ref not in event.payloads:
+                hidden_tree = self.scored_by(event).hidden_tree if name == "notes_ref" else None
+                self.lost.setdefault((ref, hidden_tree), event.place)
+
+    def _apply_with_lab(self, episode_id: str, event: ev.Event) -> None:
+        episode, body = self.episodes[episode_id], event.body
         if isinstance(body, _OPENINGS):
             self._open_epoch(episode_id, event, body)
         elif isinstance(body, _CHARGES) and episode.tries:
@@ -192,12 +207,6 @@ class LabState:
                 rule = "only a snapshot from which nothing continues is dropped"
                 require(len(may_go.intersection(body.indexes)) == len(body.indexes), event, rule)
             episode.apply(event)
-        if episode.imported:  # which of two imported trials is superseded depends on both
-            self.known_groups = None
-        for name in _INLINE_FIELDS[event.type]:
-            if (ref := getattr(body, name)) is not None and ref not in event.payloads:
-                hidden_tree = self.scored_by(event).hidden_tree if name == "notes_ref" else None
-                self.lost.setdefault((ref, hidden_tree), event.place)
 
     def _charge(self, episode: Episode, event: ev.Event) -> None:
         before = episode.current.usage.cost_usd or 0.0

@@ -55,6 +55,8 @@ class Metering:
 
     def spent(self, limits: Limits) -> Literal["tokens", "cost"] | None:
         """An agent that reports more than was observed has other calls too, and is held to that."""
+        if limits.tokens is None and limits.cost_usd is None:
+            return None
         has_others = (self.reported.n_total_tokens or 0) > (self.observed.n_total_tokens or 0)
         return self.usage.spent(limits) or (self.reported.spent(limits) if has_others else None)
 

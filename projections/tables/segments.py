@@ -45,14 +45,13 @@ _NOTE_FIELDS = {
     name: next((field for field in fields if field in ev.ALWAYS_INLINE), None)
     for name, fields in ev.PAYLOAD_FIELDS.items()
 }
-_WITH_A_CAUSE = (ev.EpisodeSealed, ev.RegradeGraded)
 _NOT_FROM_SQL = ("markers", "transcripts", "examined")
 _EVENTS_AT_ONCE = 10_000
 
 _decode_notes = msgspec.json.Decoder(ev.Notes).decode
 
 
-class _EventRow(msgspec.Struct, gc=False):
+class _EventRow(msgspec.Struct, omit_defaults=True, gc=False):
     seq: int
     time: int
     chain: str
@@ -63,11 +62,11 @@ class _EventRow(msgspec.Struct, gc=False):
     # Encoded anew from the decoded event. The stored bytes could hold a key twice, and DuckDB
     # would then take the first where the fold took the last.
     body: Any
-    notes: Any
-    notes_ref: str | None
     hash: str
     is_secret: bool
-    alias: str | None
+    alias: str | None = None
+    notes: Any = None
+    notes_ref: str | None = None
     # Of a submission: what its try had used by then, as the fold counts it.
     used_tokens: int | None = None
     used_usd: float | None = None
@@ -127,37 +126,20 @@ class LogSegment:
             self.touched.add(subject := event.chain.removeprefix("episode."))
             if tries := state.episodes[subject].tries:
                 try_number = len(tries) - 1
-            if isinstance(body, ev.Trace):
-                self._trace_events.append(_TraceEvent(seq, subject, try_number, body))
-                self.has_clues = True
-            elif isinstance(body, ev.ModelRequest | ev.ModelReply):
-                self._add_body(
-                    BodyRow(seq, subject, try_number, event.time, type_, body, ""), event
-                )
-            elif isinstance(body, ev.EpisodeStarted):
-                spec = body.spec
-                self._starts.setdefault((spec.task_digest, spec.agent_ref), (seq, spec))
-            elif isinstance(body, _WITH_A_CAUSE):
-                self.has_clues |= body.cause != "completed"
-            elif isinstance(body, ev.AgentEnded):
-                self.has_clues |= body.failed_call is not None
-            elif isinstance(body, ev.EpisodeImported):
-                self.has_clues = True  # if only that it has no verifier log
+            if type_ not in ("submission", "verdict"):  # nearly all are, and need only their row
+                self._follow_up(event, seq, subject, try_number)
         elif isinstance(body, ev.SweepEpisode):
             if body.spec.id not in state.specs:
                 return  # a partial bundle has its plan, but not what became of it
             self.touched.add(subject := body.spec.id)
         elif isinstance(body, ev.Redaction):
             self.touched.update(filter(state.specs.__contains__, body.episodes))
-        field = _NOTE_FIELDS[type_]
-        ref = field and getattr(body, field)
-        notes = _notes(event, field, ref) if ref else None
         place = (seq, record.envelope.time, event.chain, event.index, subject, try_number)
-        is_secret = bool(ref) and may_reveal_hidden_data(event, state)
-        row = _EventRow(
-            *place, type_, body, notes, ref, event.hash, is_secret, record.envelope.alias
-        )
-        if subject and isinstance(body, ev.Submission):
+        row = _EventRow(*place, type_, body, event.hash, False, record.envelope.alias)
+        if (field := _NOTE_FIELDS[type_]) and (ref := getattr(body, field)):
+            row.notes, row.notes_ref = _notes(event, field, ref), ref
+            row.is_secret = may_reveal_hidden_data(event, state)
+        elif subject and type_ == "submission":
             used = state.episodes[subject].current.metering.total
             row.used_tokens, row.used_usd = used.n_total_tokens, used.cost_usd
         self._events.append(row)
@@ -193,6 +175,26 @@ class LogSegment:
             "traces": self._traces.query(),
             "bodies": f"SELECT * REPLACE ({content}) {self._bodies.query()}",
         }
+
+    def _follow_up(
+        self, event: ev.Event, seq: int, episode_id: str, try_number: int | None
+    ) -> None:
+        """Notes what an episode's event calls for besides its own row."""
+        match body := event.body:
+            case ev.Trace():
+                self._trace_events.append(_TraceEvent(seq, episode_id, try_number, body))
+                self.has_clues = True
+            case ev.ModelRequest() | ev.ModelReply():
+                row = BodyRow(seq, episode_id, try_number, event.time, event.type, body, "")
+                self._add_body(row, event)
+            case ev.EpisodeStarted(spec=spec):
+                self._starts.setdefault((spec.task_digest, spec.agent_ref), (seq, spec))
+            case ev.EpisodeSealed() | ev.RegradeGraded():
+                self.has_clues |= body.cause != "completed"
+            case ev.AgentEnded():
+                self.has_clues |= body.failed_call is not None
+            case ev.EpisodeImported():
+                self.has_clues = True  # if only that it has no verifier log
 
     def _add_body(self, row: BodyRow, event: ev.Event) -> None:
         row.ref = row.body.request_ref if row.type == "model.request" else row.body.reply_ref
