@@ -41,6 +41,8 @@ async def test_an_append_whose_ack_was_lost_lands_once_and_a_rival_s_not_at_all(
     await append(connection, "other", b"other", 0)
     await append(connection, "chain", b"second", first)
     assert await stored(connection, "chain") == [b"first", b"second"]
+    await append(connection, "third", b"third", 0)
+    assert await stored(connection, ["third", "chain"]) == [b"first", b"second", b"third"]
 
 
 async def test_appends_and_replay_outlive_the_server(project, connection):
