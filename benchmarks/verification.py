@@ -4,15 +4,16 @@ python -m benchmarks.verification [EVENTS [SUBMISSIONS_PER_EPISODE]]
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
 import zipfile
 from pathlib import Path
 
-from benchmarks.machine import describe_machine
+from benchmarks.machine import describe_machine, measured_with_children
 from benchmarks.synthetic import AGENT, EVENTS_BESIDE_SUBMISSIONS, KEY, SyntheticLog
+
+TARGET = 4  # times the rate of signatures alone
 
 
 def write_bundle(path, episodes, submissions):
@@ -28,18 +29,11 @@ def write_bundle(path, episodes, submissions):
 
 
 def signatures_per_second():
-    messages = [os.urandom(400) for _ in range(50_000)]
+    """On one core."""
+    messages = [os.urandom(400) for _ in range(20_000)]
     signatures, began = list(map(KEY.sign, messages)), time.process_time()
     assert all(map(KEY.public.signed, messages, signatures))
     return len(messages) / (time.process_time() - began)
-
-
-def measured(*arguments):
-    """The command's seconds of CPU, and its peak memory in MB."""
-    command = [sys.executable, "-m", "scoreledger", *map(str, arguments)]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    assert status == 0
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
 
 
 def main(events=1_000_000, submissions=50):
@@ -49,10 +43,16 @@ def main(events=1_000_000, submissions=50):
         bundle = Path(folder, "large.zip")
         events = write_bundle(bundle, episodes, submissions)
         print(f"{events:,} events of {episodes:,} episodes, {bundle.stat().st_size / 1e6:.0f} MB")
-        print(f"baseline, signatures alone: {signatures_per_second():,.0f}/s", flush=True)
-        seconds, megabytes = measured("verify", bundle, "--key", KEY.public)
-        print(f"verify: {events / seconds:,.0f} events/s of CPU, {megabytes:.0f} MB")
-        print(f"baseline again: {signatures_per_second():,.0f}/s")
+        before = signatures_per_second()
+        done = measured_with_children(
+            sys.executable, "-m", "scoreledger", "verify", bundle, "--key", KEY.public
+        )
+        after = signatures_per_second()
+    assert f"{events:,} events" in done.printed
+    rate = events / done.seconds
+    print(f"baseline, signatures alone: {before:,.0f}/s before, and {after:,.0f}/s after")
+    print(f"verify: {done.seconds:.1f} s, {rate:,.0f} events/s, {done.megabytes:.0f} MB")
+    print(f"ratio to the faster baseline: {rate / max(before, after):.2f}, target {TARGET}")
 
 
 if __name__ == "__main__":
