@@ -69,7 +69,9 @@ _VIEWS = (
 # Each needs the whole lab, and is read many times.
 _COMPUTED_ONCE = ("sweep_episodes", "grades", "outcomes", "try_usage", "flags")
 _PUBLIC = {
-    "events": "SELECT * EXCLUDE (subject, is_secret, used_tokens, used_usd) FROM log.events",
+    "events": """
+        SELECT * EXCLUDE (subject, is_secret, used_tokens, used_usd, alias) FROM log.events
+    """,
     "tries": """
         SELECT tries.* EXCLUDE (grading, ending) REPLACE (
             usage.used_n_input_tokens AS used_n_input_tokens,

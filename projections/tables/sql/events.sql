@@ -13,5 +13,6 @@ SELECT
     subject,
     is_secret,
     used_tokens,
-    used_usd
+    used_usd,
+    alias
 FROM logged
