@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from scoreledger.ledger.sql import confine, connect
+from scoreledger.ledger.sql import confine, connect, literal
 from scoreledger.projections.metrics import engine
+from scoreledger.projections.tables import parquet_files
+from scoreledger.projections.tables.lazy_tables import Catalog
 
 SMALL = "SET memory_limit = '40MB'; SET threads = 1;"
 LARGE = "CREATE TABLE large AS SELECT md5(i::VARCHAR) FROM range(1500000) AS t(i);"
@@ -43,3 +45,13 @@ def test_sql_answers_a_large_query_and_leaves_nothing(project):
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.stdout.split() == ["n", "1500000"], done.stderr
     assert os.listdir(temporary) == []
+
+
+def test_a_table_whose_values_outgrow_the_memory_limit_is_still_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_files, "_MEMORY_LIMIT", "4MB")
+    catalog = Catalog(connect(is_small=True))
+    long_values = "SELECT repeat(i::VARCHAR, 1000000) AS text FROM range(9) AS t(i) ORDER BY text"
+    catalog.add("wide", {"texts": long_values}, computed_once=True)
+    parquet_files.write_parquet(catalog, "FROM wide.texts", path := tmp_path / "texts.parquet")
+    written = catalog.connection.execute(f"SELECT sum(length(text)) FROM {literal(path)}")
+    assert written.fetchall() == [(9_000_000,)]

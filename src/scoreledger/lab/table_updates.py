@@ -54,7 +54,7 @@ class _Updater:
     def _update(self, niceness: int) -> None:
         if not is_trusted(self._lab):
             return
-        module = "scoreledger.projections.tables.updater"
+        module = "scoreledger.projections.updater"
         with (
             suppress(OSError),
             tempfile.TemporaryDirectory(prefix="scoreledger-update-") as scratch,
@@ -80,7 +80,7 @@ _updaters_lock = threading.Lock()
 
 @contextmanager
 def keeping_tables_current(lab: LabFolder) -> Iterator[None]:
-    """Blocks that overlap, as in a loop of `lab.run`, count as one. An error skips the last update."""
+    """Overlapping blocks, as in a loop of `lab.run`, are one. An error skips the last update."""
     if not lab.needs_trust:  # it is temporary, or at a URL
         yield
         return
