@@ -14,7 +14,8 @@ class Selection(NamedTuple):
 
     def in_order(self) -> "Selection":
         """Equal selections then print alike."""
-        return self if self.episodes is None else self._replace(episodes=sorted(self.episodes))
+        episodes = None if self.episodes is None else sorted(self.episodes)
+        return self._replace(episodes=episodes, by=list(self.by))
 
     @property
     def condition(self) -> str:

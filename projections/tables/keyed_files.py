@@ -1,4 +1,4 @@
-"""Files in the cache that are believed only if they are intact, and were written for the same key."""
+"""Files in the cache that count only if they are intact, and were written for the same key."""
 
 from contextlib import suppress
 from hashlib import sha256

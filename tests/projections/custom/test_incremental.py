@@ -108,7 +108,9 @@ def test_a_redaction_leaves_no_text_in_a_state(lab, project):
 
     def has_secret():
         opened = database(lab)
-        return bool(opened.rows(opened.ready_for("FROM texts WHERE text LIKE '%top secret%'")).values)
+        return bool(
+            opened.rows(opened.ready_for("FROM texts WHERE text LIKE '%top secret%'")).values
+        )
 
     assert has_secret()
     shutil.copytree(lab.cache, stale := project.root / "stale")
@@ -135,7 +137,9 @@ def test_a_state_that_would_not_survive_is_refused(lab, project):
         "1 / 0": "line 3: ZeroDivisionError",
     }
     for n, code in enumerate(mistakes):
-        text = f"SEEN = set()\ndef update(state, event):\n    {code}\ndef rows(state):\n    return []"
+        text = (
+            f"SEEN = set()\ndef update(state, event):\n    {code}\ndef rows(state):\n    return []"
+        )
         project.write(f"lab/projections/mistake{n}.py", text)
     tables = database(lab).custom
     for n, words in enumerate(mistakes.values()):
