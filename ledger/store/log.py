@@ -272,10 +272,16 @@ async def _pull(connection: NatsConnection, consumer: str, after: int, last: int
 async def _create_consumer(
     connection: NatsConnection, chains: str | Sequence[str], after: int
 ) -> str:
-    name, chains = secrets.token_hex(8), [chains] if isinstance(chains, str) else chains
+    name = secrets.token_hex(8)
+    # With a list of subjects, even of one, nats-server 2.10 takes a millisecond for each message.
+    filters: dict[str, object] = (
+        {"filter_subject": names.chain_subject(chains)}
+        if isinstance(chains, str)
+        else {"filter_subjects": list(map(names.chain_subject, chains))}
+    )
     config = {
         "name": name,
-        "filter_subjects": list(map(names.chain_subject, chains)),
+        **filters,
         "deliver_policy": "by_start_sequence",
         "opt_start_seq": after + 1,
         "ack_policy": "none",

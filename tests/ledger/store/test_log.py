@@ -1,10 +1,12 @@
+from unittest.mock import AsyncMock
+
 import pytest
 
 from scoreledger.errors import VerificationError
 from scoreledger.lab.embedded_server import EmbeddedServer
 from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger.salted_payloads import SALT_BYTES, Blob
-from scoreledger.ledger.store import names
+from scoreledger.ledger.store import log, names
 from scoreledger.ledger.store.blobs import CHUNK_BYTES, BlobStore
 from scoreledger.ledger.store.connection import NoAnswerError
 from scoreledger.ledger.store.jetstream import call, ensure_stream, last_sequence
@@ -43,6 +45,15 @@ async def test_an_append_whose_ack_was_lost_lands_once_and_a_rival_s_not_at_all(
     assert await stored(connection, "chain") == [b"first", b"second"]
     await append(connection, "third", b"third", 0)
     assert await stored(connection, ["third", "chain"]) == [b"first", b"second", b"third"]
+
+
+async def test_a_whole_replay_gives_no_list_of_subjects_which_is_slow_on_2_10(
+    connection, monkeypatch
+):
+    await append(connection, "chain", b"first", 0)
+    monkeypatch.setattr(log, "command", spy := AsyncMock(wraps=log.command))
+    assert await stored(connection) == [b"first"]
+    assert "filter_subjects" not in spy.call_args.args[2]["config"]
 
 
 async def test_appends_and_replay_outlive_the_server(project, connection):
