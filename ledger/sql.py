@@ -2,7 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,17 @@ def connect(file: Path | None = None, *, is_small: bool = False) -> Connection:
     Finalize(connection, shutil.rmtree, (spill, True), exitpriority=0)
     connection.execute("SET enable_progress_bar = false")
     return connection
+
+
+@contextmanager
+def on_one_thread(connection: Connection) -> Iterator[None]:
+    """For streaming wide rows in order, where each further thread would buffer some 60 MB."""
+    [(threads,)] = connection.execute("SELECT current_setting('threads')").fetchall()
+    connection.execute("SET threads = 1")
+    try:
+        yield
+    finally:
+        connection.execute(f"SET threads = {threads}")
 
 
 def confine(connection: Connection) -> None:
