@@ -44,6 +44,15 @@ def find_secrets(data: bytes) -> list[Secret]:
     return [found[span] for span in sorted(found)]
 
 
+def may_hold_secrets(lines: bytes) -> bool:
+    """For many texts, each on lines of its own. False if `find_secrets` would find none in any."""
+    text = _without_escapes(lines)
+    # Our own rules stay within a line. One of Kingfisher's may run from one text over a secret in
+    # the next, so its findings count also where they look masked.
+    shaped = _with_spaces(text)
+    return bool([*_by_name(text), *_in_urls(text), *_by_prefix(shaped)] or scanner().scan(shaped))
+
+
 # Escapes
 
 _ESCAPES = (
@@ -259,13 +268,20 @@ def _scanner() -> "Scanner":
     return Scanner(Rules(cache_dir=user_cache() / "secret-rules"), base64=False)
 
 
-def _by_shape(text: bytes) -> Iterator[Secret]:
-    text = _FULL_STOP.sub(b" ", text.translate(_TO_SPACES))
+def _with_spaces(text: bytes) -> bytes:
+    return _FULL_STOP.sub(b" ", text.translate(_TO_SPACES))
+
+
+def _by_prefix(text: bytes) -> Iterator[Secret]:
     for kind, pattern in _PREFIXED.items():
         for match in pattern.finditer(text):
             is_key = looks_generated(match[0][3:]) or re.search(rb"[A-Za-z\d]{20}", match[0])
             if is_key and not _is_in_base64(text, *match.span()):
                 yield Secret(match[0], (match.span(),), kind, is_sure=True)
+
+
+def _by_shape(text: bytes) -> Iterator[Secret]:
+    yield from _by_prefix(text := _with_spaces(text))
     for finding in scanner().scan(text):
         place = finding.location
         start, end = place["start_offset"], place["end_offset"]

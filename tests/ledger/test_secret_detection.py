@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scoreledger.lab.masked_logs import masked_log
-from scoreledger.ledger.secret_detection import find_secrets
+from scoreledger.ledger.secret_detection import find_secrets, may_hold_secrets
 from scoreledger.ledger.secret_masking import Mask
 from tests.support.planted import generated, shapes, text_of
 from tests.support.processes import until
@@ -21,6 +21,15 @@ HASH = sha256(b"").hexdigest()
 
 def masked(text):
     return Mask().for_records.over_text(text)
+
+
+@pytest.mark.parametrize("kind", PLANTED)
+def test_a_secret_is_not_hidden_by_the_texts_that_are_searched_with_it(kind):
+    masked_key = PLANTED["private key"][0].split("\n")[0] + "\n" + "*" * 64
+    for other in ("a", "\\", '"', "token=", "# kingfisher:ignore", generated(1, 90), masked_key):
+        assert not may_hold_secrets(other.encode())
+        for text in (PLANTED[kind][0], json.dumps({"output": PLANTED[kind][0]})):
+            assert may_hold_secrets("\n".join([other, text, other]).encode()), other
 
 
 @pytest.mark.parametrize("kind", PLANTED)

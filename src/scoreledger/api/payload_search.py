@@ -35,9 +35,15 @@ _DESCRIPTIONS = {
 # A record is what an agent printed or logged, as against its work and the task's files.
 _RECORD_FIELDS = ("detail_ref", "text_ref", "request_ref")
 _WITHOUT_TEXT = (ev.Submission, ev.Verdict, ev.Clock, ev.UsageReported, ev.Trace)
+_BODY = "body"
 _ASKED_FOR = b""  # stands for the text in submissions that were named by number
+# To begin a search costs more than a short text does, so those are first searched together.
+_SHORT_BYTES = 4096
+_SHORT_AT_ONCE = 1000
 
 type _Hits = dict[tuple[bytes, str], str]  # by a text and the ref of a payload that holds it
+# What an event has in it: the bytes, a field and its ref (or _BODY and a place), and the episode.
+type _Carried = tuple[bytes, str, str, str]
 
 
 @dataclass
@@ -67,6 +73,9 @@ class Finder(Protocol):
 
     def find(self, data: bytes, *, is_record: bool = False) -> Collection[bytes]: ...
 
+    def may_find(self, lines: bytes) -> bool:
+        """False only if `find` gives nothing for any of the texts that were joined in `lines`."""
+
 
 class TextFinder:
     """Finds each text as it is, as JSON writes it, and as a list of files does."""
@@ -86,6 +95,9 @@ class TextFinder:
     def find(self, data: bytes, *, is_record: bool = False) -> list[bytes]:
         return [form for form in self.forms if form in data]
 
+    def may_find(self, lines: bytes) -> bool:
+        return bool(self.find(lines))
+
 
 class PayloadSearch:
     """Looks for texts, or for the content of some submissions, in a lab or a bundle.
@@ -100,21 +112,28 @@ class PayloadSearch:
         *,
         episodes: Collection[str] | None = None,
         trees: Collection[str] | None = None,
+        by_number: bool = True,
     ) -> None:
-        """`trees` are the fields whose folders are read, such as `session_tree`. None is all."""
+        """`trees` are the fields whose folders are read, such as `session_tree`. None is all.
+
+        `add_submission` needs `by_number`, which takes memory for every submission.
+        """
         self._finder = finder
         self._episodes = None if episodes is None else set(episodes)
         self._trees = trees
+        self._by_number = by_number
         self._found: defaultdict[bytes, Matches] = defaultdict(Matches)
         self._asked_for: dict[str, str] = {}  # by ref: what it is
         # From the events:
         self._episodes_naming: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         self._snapshot_trees = defaultdict[tuple[str, int], list[tuple[str, str]]](list)
+        self._episodes_carrying: defaultdict[str, set[str]] = defaultdict(set)  # by ref
         self._submissions: dict[tuple[str, int], str] = {}  # refs, by episode and number
         self._submissions_by_notes: defaultdict[str, set[str | None]] = defaultdict(set)
         self._traces: defaultdict[str, list[list[ev.Trace]]] = defaultdict(list)  # for each try
+        self._short: list[_Carried] = []  # yet to be searched
+        self._in_carried: list[tuple[bytes, str, str, str]] = []  # a text, field, ref and episode
         # What has been searched, since snapshots share most of their pages and pieces:
-        self._in_inline: dict[str, Collection[bytes]] = {}
         self._in_traces: defaultdict[str, set[bytes]] = defaultdict(set)
         self._in_pages: dict[tuple[str, bool], _Hits] = {}
         self._in_pieces: dict[tuple[str, str, bool], list[tuple[bytes, str]]] = {}
@@ -130,16 +149,16 @@ class PayloadSearch:
         if not is_chosen and episode_id in state.episodes:
             return  # another episode's; the lab's and the sweeps' own events are always searched
         if not isinstance(body, _WITHOUT_TEXT):
-            for text in self._finder.find(record.body_bytes):
-                self._found[text].in_bodies.append(event.place)
+            self._add((record.body_bytes, _BODY, event.place, episode_id))
         is_held = state.held is None or episode_id in state.held  # or a bundle has only its plan
         for name, ref in ev.named_payloads(body) if is_held else ():
-            if name in SNAPSHOT_FIELDS:
+            if (content := event.payloads.get(ref)) is not None:
+                for part in _parts_of(name, content):
+                    self._add((part, name, ref, episode_id))
+            elif name in SNAPSHOT_FIELDS:
                 self._snapshot_trees[episode_id, event.index].append((name, ref))
             else:
                 self._episodes_naming[name, ref].add(episode_id)
-            if ref in event.payloads and ref not in self._in_inline:
-                self._in_inline[ref] = self._in_content(name, event.payloads[ref])
         if isinstance(body, ev.Trace):
             if body.first == 0:
                 self._traces[episode_id].append([])
@@ -147,7 +166,13 @@ class PayloadSearch:
         elif isinstance(body, ev.SnapshotsDropped):
             for index in body.indexes:
                 self._snapshot_trees.pop((episode_id, index), None)
-        elif isinstance(body, ev.Submission):
+        elif self._by_number:
+            self._note_submissions(episode_id, event)
+
+    def _note_submissions(self, episode_id: str, event: ev.Event) -> None:
+        for ref in event.payloads:
+            self._episodes_carrying[ref].add(episode_id)
+        if isinstance(body := event.body, ev.Submission):
             self._submissions[episode_id, body.n] = body.content_ref
         elif isinstance(body, ev.Verdict | ev.RegradeVerdict):
             scored = self._submissions.get((episode_id, body.n))
@@ -164,10 +189,19 @@ class PayloadSearch:
 
     async def finish(self, replay: Replay) -> dict[bytes, Matches]:
         """By each text that was found."""
+        self._search_short()
+        for text, name, ref, episode_id in self._in_carried:
+            if ref not in replay.state.redacted:
+                self._found[text].payloads[ref] = _DESCRIPTIONS.get(name, "a message")
+                self._found[text].episodes.add(episode_id)
         # Notes may quote a submission, unless other submissions got the very same notes.
         for notes, submissions in self._submissions_by_notes.items():
             if submissions <= self._asked_for.keys():
                 self._asked_for[notes] = _DESCRIPTIONS["notes_ref"]
+        for ref, what in self._asked_for.items():
+            if ref in self._episodes_carrying and ref not in replay.state.redacted:
+                self._found[_ASKED_FOR].payloads[ref] = what
+                self._found[_ASKED_FOR].episodes |= self._episodes_carrying[ref]
         for tries in self._traces.values() if self._finder.max_length else ():
             for batches in tries:
                 await self._search_trace(replay.blobs, batches)
@@ -191,6 +225,27 @@ class PayloadSearch:
                 self._found[text].episodes |= episodes
         return dict(self._found)
 
+    def _add(self, carried: _Carried) -> None:
+        if len(carried[0]) > _SHORT_BYTES:
+            self._search(*carried)
+            return
+        self._short.append(carried)
+        if len(self._short) == _SHORT_AT_ONCE:
+            self._search_short()
+
+    def _search_short(self) -> None:
+        short, self._short = self._short, []
+        if self._finder.may_find(b"\n".join(dict.fromkeys([one[0] for one in short]))):
+            for carried in short:
+                self._search(*carried)
+
+    def _search(self, data: bytes, name: str, where: str, episode_id: str) -> None:
+        for text in self._finder.find(data, is_record=name in _RECORD_FIELDS):
+            if name == _BODY:
+                self._found[text].in_bodies.append(where)
+            else:
+                self._in_carried.append((text, name, where, episode_id))
+
     async def _search_trace(self, payloads: PayloadReader, batches: list[ev.Trace]) -> None:
         """An entry that starts as an earlier one stores only the rest, which may cut a text."""
         kept = [batch for batch in batches if batch.entries_ref not in payloads.redacted]
@@ -213,26 +268,17 @@ class PayloadSearch:
             return {(_ASKED_FOR, ref): self._asked_for[ref]}
         if name == "entries_ref":
             texts: Iterable[bytes] = self._in_traces[ref]
-        elif ref in self._in_inline or name in ev.ALWAYS_INLINE or not self._finder.max_length:
-            texts = self._in_inline.get(ref, ())
+        elif name in ev.ALWAYS_INLINE or not self._finder.max_length:
+            texts = ()
         elif name == "agent_ref":
             content = await payloads.get_submission(ref)
             texts = [*find(content, is_record=True)]
             texts += [text for script in _scripts_in(content) for text in find(script)]
         else:
-            texts = self._in_content(name, await payloads.get_submission(ref))
+            parts = _parts_of(name, await payloads.get_submission(ref))
+            is_record = name in _RECORD_FIELDS
+            texts = [text for part in parts for text in find(part, is_record=is_record)]
         return {(text, ref): _DESCRIPTIONS.get(name, "a message") for text in texts}
-
-    def _in_content(self, name: str, content: bytes) -> Collection[bytes]:
-        """A later request that copies a text shows it no more once this one is redacted."""
-        parts = [content]
-        if name == "request_ref":
-            parts = [call_bodies.Patch.unpack(None, content).added]
-        elif name == "reply_ref":
-            reply = call_bodies.unpack_reply(content)
-            parts = [reply, *call_bodies.streamed_texts(reply)]
-        is_record = name in _RECORD_FIELDS
-        return {text for part in parts for text in self._finder.find(part, is_record=is_record)}
 
     async def _in_tree(self, payloads: PayloadReader, tree: str, *, is_session: bool) -> _Hits:
         hits: _Hits = {}
@@ -278,6 +324,16 @@ class PayloadSearch:
                 self._in_pieces[key] += [(text, before) for text in across]
             hits += self._in_pieces[key]
         return [(text, piece) for text, piece in hits if piece not in payloads.redacted]
+
+
+def _parts_of(name: str, content: bytes) -> list[bytes]:
+    """A later request that copies a text shows it no more once this one is redacted."""
+    if name == "request_ref":
+        return [call_bodies.Patch.unpack(None, content).added]
+    if name == "reply_ref":
+        reply = call_bodies.unpack_reply(content)
+        return [reply, *call_bodies.streamed_texts(reply)]
+    return [content]
 
 
 def _scripts_in(agent_record: bytes) -> list[bytes]:

@@ -15,7 +15,7 @@ from scoreledger.lab.reader import Source
 from scoreledger.ledger.bundle.contents import projection_member
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.replay_state import Replay
-from scoreledger.ledger.secret_detection import CONTEXT_BYTES, find_secrets
+from scoreledger.ledger.secret_detection import CONTEXT_BYTES, find_secrets, may_hold_secrets
 from scoreledger.ledger.secret_masking import Mask
 from scoreledger.runner.agents.secrets import Scrubber
 from scoreledger.text import counted, listed, printable
@@ -48,6 +48,9 @@ class SecretFinder:
         found |= {value: f"${name}" for value, name in self._variables.values_in(data).items()}
         self.kinds |= found
         return found.keys()
+
+    def may_find(self, lines: bytes) -> bool:
+        return bool(self._variables.name_in(lines)) or may_hold_secrets(lines)
 
 
 def secret_id(value: bytes, replay: Replay) -> str:
@@ -88,7 +91,7 @@ async def replay_without_secrets(
     `lab` is where the user would redact it. `episodes` and `trees` are as for PayloadSearch.
     """
     finder = SecretFinder()
-    search = PayloadSearch(finder, episodes=episodes, trees=trees)
+    search = PayloadSearch(finder, episodes=episodes, trees=trees, by_number=False)
     async with source.replay(search.note) as replay:
         found = await search.finish(replay)
         files: dict[bytes, list[str]] = {}
