@@ -1,7 +1,7 @@
 """What a bundle holds: its members, its bundle.json, and the episodes that it must show."""
 
 import re
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from typing import Annotated
 
 import msgspec
@@ -11,7 +11,7 @@ from scoreledger.errors import InputError, UpgradeNeededError
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.episode_spec import EpisodeSpec, Fields
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.records import Head
+from scoreledger.ledger.records import Head, Record
 
 FORMAT = 2
 
@@ -100,9 +100,9 @@ def other_attempts(state: LabState, episodes: Collection[str]) -> list[str]:
 
 def required_episodes(state: LabState, sweeps: Iterable[str], episodes: Iterable[str]) -> set[str]:
     """A sweep comes with all attempts at what it ran, and an episode with all it builds on."""
-    specs = planned_specs(state)
     of_sweeps = {id_ for sweep_id in sweeps for id_ in state.sweeps[sweep_id].specs}
-    waiting = [*of_sweeps, *other_attempts(state, of_sweeps), *episodes]
+    waiting = [*of_sweeps, *(other_attempts(state, of_sweeps) if of_sweeps else ()), *episodes]
+    specs: Mapping[str, EpisodeSpec] = state.specs if state.held is None else planned_specs(state)
     needed = set[str]()
     while waiting:
         if (id_ := waiting.pop()) in specs and id_ not in needed:
@@ -114,35 +114,44 @@ def required_episodes(state: LabState, sweeps: Iterable[str], episodes: Iterable
 class Disclosure:
     """Which bodies a bundle of some episodes shows, of the lab's chain and the sweeps'.
 
-    `met` are the redacted refs that those episodes name, so that the bundle must account for them.
     The `registration` is a sweep whose own chain is shown too.
     """
 
     def __init__(
-        self, state: LabState, episodes: Collection[str], met: Set[str], registration: str | None
+        self, state: LabState, episodes: Collection[str], registration: str | None
     ) -> None:
+        self.episodes = episodes
         self._registration = registration and ev.sweep_chain(registration)
-        self._episodes = episodes
-        self._met = met
-        plans = [(id_, spec) for id_, one in state.sweeps.items() for spec in one.specs.values()]
-        self._conditions = {spec.conditions() for _, spec in plans if spec.id in episodes}
-        self._shown: set[str] = set()  # the chains of sweeps that have a plan to show
-        self._mixed: set[str] = set()  # and of those that have one to withhold
-        for sweep_id, spec in plans:
-            is_shown = state.sweeps[sweep_id].is_format_1 or spec.conditions() in self._conditions
-            (self._shown if is_shown else self._mixed).add(ev.sweep_chain(sweep_id))
+        self._conditions = {
+            state.sweeps[sweep_id].specs[id_].conditions()
+            for id_ in episodes
+            for sweep_id in state.episodes[id_].sweep_ids
+        }
+        self._is_ours: dict[str, bool] = {}  # by label, so that one plan of a series is decoded
 
-    def shows(self, event: ev.Event) -> bool:
-        match event.body:
-            case _ if event.chain == self._registration:
-                return True
-            case ev.Redaction(episodes=named, refs=refs):
-                return any(id_ in self._episodes for id_ in named) or not self._met.isdisjoint(refs)
-            case ev.SweepEpisode(spec=spec, proof=proof):
-                return proof is None or spec.conditions() in self._conditions
-            case ev.SweepDetached() if event.chain in self._mixed:
-                return False  # it names tasks
-        return event.chain in self._shown or not event.chain.startswith("sweep.")
+    def shows_plan(self, record: Record) -> bool:
+        if (label := record.envelope.series) is None or record.envelope.chain == self._registration:
+            return True
+        if label not in self._is_ours:
+            body = record.event().body
+            assert isinstance(body, ev.SweepEpisode)
+            self._is_ours[label] = body.spec.conditions() in self._conditions
+        return self._is_ours[label]
+
+    def shows(self, event: ev.Event, shown: LabState, met: Set[str]) -> bool:
+        """For a redaction, or an event of a sweep that is no plan.
+
+        `shown` has only the plans that are shown. `met` are the redacted refs that the episodes
+        name, so that the bundle must account for them.
+        """
+        if isinstance(body := event.body, ev.Redaction):
+            return any(id_ in self.episodes for id_ in body.episodes) or not met.isdisjoint(
+                body.refs
+            )
+        sweep = shown.sweeps[event.chain.removeprefix("sweep.")]
+        if isinstance(body, ev.SweepDetached) and sweep.withheld:
+            return False  # it names tasks
+        return bool(sweep.specs) or sweep.is_format_1 or event.chain == self._registration
 
 
 def may_reveal_hidden_data(event: ev.Event, state: LabState) -> bool:

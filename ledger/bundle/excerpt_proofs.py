@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache, partial
+from typing import NamedTuple
 
 from scoreledger.errors import VerificationError
 from scoreledger.ledger import attempt_proofs
@@ -15,7 +16,7 @@ from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.merkle import Prover, is_consistent, root_from_inclusion
 from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.receipts import LoggedReceipt, ReceiptIndex
-from scoreledger.ledger.records import Head, Record, alias_in
+from scoreledger.ledger.records import Head, Record
 from scoreledger.ledger.verifier import (
     LedgerVerifier,
     LoggedHeads,
@@ -32,62 +33,75 @@ def is_shown(chain: str, episodes: Collection[str]) -> bool:
 
 
 class LoggedCheckpoints:
-    """Takes every record of the log, to find where a partial bundle ends and what it proves."""
+    """Where a partial bundle can end, and what it proves, by the events of the lab's chain."""
 
-    def __init__(self) -> None:
-        self.size = 0
-        # The latest checkpoint whose heads are signed, and in format 2 the event that has them.
-        self.latest: tuple[Note, Record | None] | None = None
+    def __init__(self, events: Iterable[ev.Event]) -> None:
+        self.latest: Note | None = None  # of those whose heads are signed
         self.heads_sizes: set[int] = set()  # of the logs that `checkpoint` events have heads of
         self.to_prove: dict[int, Note] = {}  # by size: the checkpoints that outsiders may hold
+        for event in events:
+            if isinstance(body := event.body, ev.CheckpointLogged | ev.Receipt):
+                self._add(body, Note.parse(body.text, event.place))
 
-    def add(self, record: Record) -> None:
-        self.size += 1
-        if heads := logged_heads(record):
-            self.latest = heads.note, record
-            self.heads_sizes.add(heads.note.checkpoint.size)
-        elif record.envelope.type in (ev.CheckpointLogged.TYPE, ev.Receipt.TYPE):
-            body = record.event().body
-            assert isinstance(body, ev.CheckpointLogged | ev.Receipt)
-            note = Note.parse(body.text, record.place)
-            if note.checkpoint.heads_root:
-                self.latest = note, None
-            if isinstance(body, ev.Receipt) or body.published:
-                self.to_prove[note.checkpoint.size] = note
+    def sizes(self) -> set[int]:
+        """Those at which the chains' heads are needed."""
+        return self.heads_sizes | self.to_prove.keys()
 
-    def end(self, anchor: Note) -> tuple[Note, Record | None] | None:
-        """`anchor` is the lab's own checkpoint, which will do only in format 1."""
-        return (anchor, None) if anchor.checkpoint.heads_root else self.latest
+    def _add(self, body: ev.CheckpointLogged | ev.Receipt, note: Note) -> None:
+        if isinstance(body, ev.CheckpointLogged) and body.heads:
+            self.latest = note
+            self.heads_sizes.add(note.checkpoint.size)
+            return
+        if note.checkpoint.heads_root:
+            self.latest = note
+        if isinstance(body, ev.Receipt) or body.published:
+            self.to_prove[note.checkpoint.size] = note
+
+
+class ChainEnd(NamedTuple):
+    """An event, as the end that its chain once had."""
+
+    position: int  # in the log
+    chain: str
+    length: int
+    alias: str | None  # needed only the first time
 
 
 class ExcerptProver:
-    """Takes every record that the bundle's checkpoint covers."""
+    """`tree` is that of the bundle's checkpoint.
 
-    def __init__(self, checkpoints: LoggedCheckpoints) -> None:
+    `add` takes events in the log's order. It needs only each chain's last before the tree's end,
+    and before each of the checkpoints' `sizes`.
+    """
+
+    def __init__(self, checkpoints: LoggedCheckpoints, tree: Prover) -> None:
         self._checkpoints = checkpoints
-        self._tree = Prover()
-        self._aliases: dict[str, str] = {}
-        self._positions: dict[str, int] = {}
+        self._tree = tree
+        self._ends: dict[str, ChainEnd] = {}
+        self._names: dict[str, str] = {}  # by chain, where checkpoints give it another
         self._stages: dict[int, tuple[dict[str, Head], list[bytes]]] = {}  # heads, and a path
         self._logged: list[dict[str, Head]] = []
         self._since_logged: dict[str, Head] = {}
         self._since_stage: dict[str, Head] = {}
 
-    def add(self, record: Record) -> None:
-        chain, tree = record.envelope.chain, self._tree
-        if alias := alias_in(record.envelope):
-            self._aliases[chain] = alias
-        self._positions[chain] = tree.size
-        name = self._aliases.get(chain, chain)
-        self._since_logged[name] = self._since_stage[name] = record.head
-        tree.append(record.hash)
-        if tree.size in self._checkpoints.heads_sizes:
+    def add(self, end: ChainEnd) -> None:
+        (position, chain, length, alias), size = end, end.position + 1
+        if alias:
+            self._names[chain] = ev.episode_chain(alias)
+        self._ends[chain], name = end, self._names.get(chain, chain)
+        head = Head(length, self._tree.leaf(position).hex())
+        self._since_logged[name] = self._since_stage[name] = head
+        if size in self._checkpoints.heads_sizes:
             self._logged.append(self._since_logged)
             self._since_logged = {}
-        if (note := self._checkpoints.to_prove.get(tree.size)) and note.checkpoint.heads_root:
-            self._stages[tree.size], self._since_stage = (self._since_stage, []), {}
+        if (note := self._checkpoints.to_prove.get(size)) and note.checkpoint.heads_root:
+            self._stages[size], self._since_stage = (self._since_stage, []), {}
         elif note:
-            self._stages[tree.size] = {}, tree.inclusion(tree.size - 1)
+            self._stages[size] = {}, self._tree.inclusion(position, size)
+
+    def lengths(self, episodes: Collection[str]) -> dict[str, int]:
+        """Of the chains that a bundle of these episodes shows."""
+        return {chain: end.length for chain, end in self._ends.items() if is_shown(chain, episodes)}
 
     def excerpt(
         self, sweeps: Collection[str], episodes: Collection[str], registration: str | None = None
@@ -100,8 +114,8 @@ class ExcerptProver:
             for size, (heads, path) in self._stages.items()
         ]
         inclusions = {
-            chain: Inclusion(position, tree.inclusion(position))
-            for chain, position in self._positions.items()
+            chain: Inclusion(end.position, tree.inclusion(end.position))
+            for chain, end in self._ends.items()
             if is_shown(chain, episodes)
         }
         return Excerpt(

@@ -12,11 +12,12 @@ import msgspec
 from scoreledger.lab.reader import Source
 from scoreledger.lab.verify import verified
 from scoreledger.ledger import events as ev
-from scoreledger.ledger.bundle.excerpt_proofs import ExcerptProver, LoggedCheckpoints, is_shown
+from scoreledger.ledger.bundle.excerpt_proofs import is_shown
 from scoreledger.ledger.checkpoints import Checkpoint, heads_root
 from scoreledger.ledger.merkle import MerkleTree
 from scoreledger.ledger.records import Head, alias_in, parse_record, sign_record
 from scoreledger.ledger.salted_payloads import Blob
+from tests.support.logs import excerpt_of
 from tests.support.project import REPOSITORY
 
 EXAMPLE = REPOSITORY / "examples" / "verify_bundle.py"
@@ -47,14 +48,11 @@ def everything_in(path):
 def cut_to(forgery, episode_id):
     """Makes a partial bundle of a forged log."""
     records = list(map(parse_record, forgery.lines))
-    checkpoints = LoggedCheckpoints()
-    for record in records:
-        checkpoints.add(record)
-    (own, closing), prover = checkpoints.latest, ExcerptProver(checkpoints)
-    for record in (records := records[: own.checkpoint.size]):
-        prover.add(record)
-    forgery.contents["excerpt"] = msgspec.to_builtins(prover.excerpt([], [episode_id]))
-    shown = [r for r in records if is_shown(r.envelope.chain, [episode_id])]
+    own, excerpt = excerpt_of(records, episode_id)
+    covered, later = records[: own.checkpoint.size], records[own.checkpoint.size :]
+    closing = next(one for one in later if one.envelope.chain == ev.LAB_CHAIN)
+    forgery.contents["excerpt"] = msgspec.to_builtins(excerpt)
+    shown = [one for one in covered if is_shown(one.envelope.chain, [episode_id])]
     forgery.lines = [record.line() for record in (*shown, closing)]
     forgery.members["checkpoint"] = own.text.encode()
 

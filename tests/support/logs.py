@@ -5,12 +5,14 @@ from collections import defaultdict
 from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.bundle.excerpt_proofs import (
+    ChainEnd,
     ExcerptProver,
     ExcerptVerifier,
     LoggedCheckpoints,
 )
 from scoreledger.ledger.checkpoints import heads_root
 from scoreledger.ledger.episode_spec import EpisodeSpec, Limits, Pacing, RetryPolicy, Rules
+from scoreledger.ledger.merkle import Prover
 from scoreledger.ledger.records import Head, sign_record
 from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.verifier import LogVerifier
@@ -88,6 +90,16 @@ class Log:
         return ev.CheckpointLogged(self.checkpoint().signed_by(self.key), heads=heads)
 
 
+def excerpt_of(records, episode_id):
+    """The checkpoint and the proofs of a partial bundle."""
+    checkpoints = LoggedCheckpoints(record.event() for record in records)
+    covered = records[: checkpoints.latest.checkpoint.size]
+    prover = ExcerptProver(checkpoints, Prover(b"".join(record.hash for record in covered)))
+    for position, envelope in enumerate(record.envelope for record in covered):
+        prover.add(ChainEnd(position, envelope.chain, envelope.index + 1, envelope.alias))
+    return checkpoints.latest, prover.excerpt([], [episode_id])
+
+
 def excerpt_with_receipts(count):
     """A verifier that has read a partial bundle, in which the episode went on while heads were
     being logged. Each of the receipts is for the checkpoint that binds those heads."""
@@ -98,13 +110,8 @@ def excerpt_with_receipts(count):
     for receipt in [ev.Receipt(log.checkpoint().signed_by(KEY), (), ())] * count:
         log.add("lab", receipt)
     log.add("lab", log.with_heads())
-    checkpoints = LoggedCheckpoints()
-    for record in log.records:
-        checkpoints.add(record)
-    prover = ExcerptProver(checkpoints)
-    for record in log.records[:-1]:
-        prover.add(record)
-    verifier = ExcerptVerifier(KEY.public, checkpoints.latest[0], [], prover.excerpt([], ["e"]))
+    own, excerpt = excerpt_of(log.records, "e")
+    verifier = ExcerptVerifier(KEY.public, own, [], excerpt)
     for line in log.lines():
         verifier.add(line, "the bundle")
     return verifier

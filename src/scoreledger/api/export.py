@@ -9,23 +9,25 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from scoreledger.api.open_tables import When, open_database
+from scoreledger.api.partial_bundle import Selection, draft_part, events_covered
 from scoreledger.api.published_projections import chosen_projections
-from scoreledger.api.secret_check import check_episodes, parse_secret_ids, replay_without_secrets
+from scoreledger.api.secret_check import SecretCheck, check_episodes, parse_secret_ids
 from scoreledger.api.verify import short_ids
 from scoreledger.errors import InputError, ScoreledgerError
 from scoreledger.judge import protocol as p
-from scoreledger.lab.export import Selection, Written, events_beyond, write_bundle
+from scoreledger.lab.export import BundleOptions, Draft, draft_whole_lab
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab, lab_at
 from scoreledger.lab.reader import Source, read_lab
+from scoreledger.lab.services import store_in_use
 from scoreledger.ledger.bundle.contents import CONTENTS, decode_contents, other_attempts
-from scoreledger.ledger.bundle.excerpt_proofs import LoggedCheckpoints
 from scoreledger.ledger.bundle.reader import open_archive
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.lookup import (
@@ -37,6 +39,8 @@ from scoreledger.ledger.fold.lookup import (
     short,
 )
 from scoreledger.ledger.fold.sweep_membership import sweep_names
+from scoreledger.ledger.replay_state import Replay
+from scoreledger.ledger.secret_detection import scanner
 from scoreledger.projections.query_result import Rows
 from scoreledger.runner.lab_session import ask_judge, cluster_status
 from scoreledger.runner.planning.from_log import episodes_left
@@ -108,42 +112,43 @@ def _export_bundle(
 ) -> ExportResult:
     folder = lab_at(lab)
     check_bundle_path(path, "a backup" if backup else "a bundle for others")
-    checkpoints = LoggedCheckpoints()
-    replay = read_lab(folder, lambda record, *_: checkpoints.add(record))
-    state = replay.state
-    selection = Selection(
-        {id_ for n in names if not names_an_episode(state, n) for id_ in find_sweeps(state, n)},
-        {find_episode(state, name) for name in names if names_an_episode(state, name)},
-    )
-    to_reveal = _trees_to_reveal(state, selection) if reveal else set()
-    queries, left_out = chosen_projections(lab, projections, selection.held(state))
-    unsigned = events_beyond(replay, checkpoints, selection)
-    if unsigned and _can_sign(folder):
-        ask_judge(folder, [])  # which ends with a checkpoint
-    elif unsigned:
-        warn(f"the bundle leaves out {counted(unsigned, 'event')} that no checkpoint covers")
+    folder.must_exist()
+    if not backup:
+        threading.Thread(target=scanner).start()  # its rules load while the log is read
 
-    async def write(draft: Path) -> Written:
-        written = await write_bundle(
-            folder, draft, selection, reveal=reveal, backup=backup, projections=queries
-        )
-        if backup:  # it is private, and must not wait until something has been redacted
-            return written
-        # The draft itself is searched, and so just what its readers would get.
-        async with replay_without_secrets(lab, Source(draft), allowed):
-            return written
+    async def write(file: Path) -> Draft:
+        check = SecretCheck(lab, allowed)
+        # A backup is private, and must not wait until something has been redacted.
+        visit = (lambda *_: None) if backup else check.note
+        async with (
+            draft_whole_lab(folder, file, state.redacted, options, visit)
+            if selection.is_whole
+            else draft_part(folder, file, selection, options, visit)
+        ) as draft:
+            if not backup:
+                await check.finish(draft.replay)
+            return draft
 
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        draft = Path(scratch, path.name)
+    with store_in_use(folder), tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+        state = (replay := read_lab(folder)).state
+        selection = _select(state, names)
+        held = None if selection.is_whole else selection.held(state)
+        to_reveal = _trees_to_reveal(state, held) if reveal else set()
+        queries, left_out = chosen_projections(lab, projections, held)
+        options = BundleOptions(with_hidden=reveal or backup, backup=backup, projections=queries)
+        _cover_by_checkpoint(folder, replay, selection, warn)
+        file = Path(scratch, path.name)
         if to_reveal:
             # A reveal cannot be taken back, so it is logged only once a first draft has passed.
-            asyncio.run(write(draft))
-            draft.unlink()
+            asyncio.run(write(file))
+            file.unlink()
             ask_judge(folder, [p.Reveal(sorted(to_reveal))])
-        written = asyncio.run(write(draft))
-        draft.replace(path)
+        draft = asyncio.run(write(file))
+        file.replace(path)
+        remarks = [] if backup else list(_bundle_remarks(draft, state, selection, warn))
+    specs = draft.replay.state.specs
     size = f"{path.stat().st_size / 1e6:,.2f} MB"
-    summary = [f"wrote {counted(len(written.episodes), 'episode')} to {path} ({size})"]
+    summary = [f"wrote {counted(len(specs), 'episode')} to {path} ({size})"]
     if queries:
         scope = "" if selection.is_whole else ", and covers only the bundle's episodes"
         summary.append(f"it carries the SQL of {', '.join(queries)}, which is not signed{scope}")
@@ -157,11 +162,34 @@ def _export_bundle(
         summary.append(f"it holds hidden data, but not the private key: keep {key} safe too")
     else:
         command = f"scoreledger audit {shlex.quote(str(path))} --key {replay.keys[-1]}"
-        summary += _bundle_remarks(written, selection, warn)
+        summary += remarks
         summary.append(f"anyone can check it with: {command}")
-        if any(state.specs[id_].evidence == "imported" for id_ in written.episodes):
+        if any(spec.evidence == "imported" for spec in specs.values()):
             summary.append("that checks its signatures, but cannot prove an imported score")
-    return ExportResult(path, len(written.episodes), summary)
+    return ExportResult(path, len(specs), summary)
+
+
+def _select(state: LabState, names: Sequence[str]) -> Selection:
+    episodes = [name for name in names if names_an_episode(state, name)]
+    return Selection(
+        {id_ for name in names if name not in episodes for id_ in find_sweeps(state, name)},
+        {find_episode(state, name) for name in episodes},
+    )
+
+
+def _cover_by_checkpoint(
+    folder: LabFolder, replay: Replay, selection: Selection, warn: Callable[[str], None]
+) -> None:
+    """A whole bundle ends at the lab's checkpoint, and a partial one at the last on the log."""
+    covered = replay.anchor.checkpoint.size
+    if not selection.is_whole:
+        covered = asyncio.run(events_covered(folder))
+    if (beyond := replay.events - covered) <= 0:
+        return
+    if _can_sign(folder):
+        ask_judge(folder, [])  # which ends with a checkpoint
+    else:
+        warn(f"the bundle leaves out {counted(beyond, 'event')} that no checkpoint covers")
 
 
 def check_bundle_path(
@@ -185,9 +213,9 @@ def check_bundle_path(
         raise InputError(f"{path} is {found}{why}: name another file")
 
 
-def _trees_to_reveal(state: LabState, selection: Selection) -> set[str]:
+def _trees_to_reveal(state: LabState, episodes: Collection[str] | None) -> set[str]:
     """The hidden data of the bundle's episodes and of their regrades, unless it is revealed."""
-    held = selection.held(state) or state.specs.keys()
+    held = episodes or state.specs.keys()
     regrades = [
         one for id_ in held for try_ in state.episodes[id_].tries for one in try_.regradings
     ]
@@ -211,20 +239,21 @@ def _can_sign(lab: LabFolder) -> bool:
 
 
 def _bundle_remarks(
-    written: Written, selection: Selection, warn: Callable[[str], None]
+    draft: Draft, lab: LabState, selection: Selection, warn: Callable[[str], None]
 ) -> Iterator[str]:
     """What the bundle lacks, and what it shows beyond what was asked for."""
-    if written.walked.withheld:
+    if draft.has_withheld:
         yield (
             "hidden data is withheld, so scores that rest on it cannot be recomputed: see --reveal"
         )
     if selection.is_whole:
         return
-    state, name_of = written.state, sweep_names(written.state)
-    if left_out := other_attempts(state, written.episodes):
+    state = draft.replay.state
+    name_of = sweep_names(state) | sweep_names(lab)
+    if left_out := other_attempts(state, state.specs):
         which = f"{counted(len(left_out), 'other attempt')} ({short_ids(left_out)})"
         warn(f"the bundle leaves out {which}, and `verify` will say so")
-    attempts = {*written.episodes, *left_out}
+    attempts = {*state.specs, *left_out}
     asked_for, related, format_1 = set(), set(), set()
     for id_, sweep in state.sweeps.items():
         if id_ in selection.sweeps or sweep.specs.keys() & selection.episodes:
@@ -253,9 +282,9 @@ def _export_jobs(lab: str, path: Path, names: Sequence[str], allowed: set[str]) 
     finished = {id_ for id_ in episodes_of_sweeps(state, sweeps) if state.episodes[id_].is_sealed}
 
     async def write() -> list[int]:
-        async with replay_without_secrets(
-            lab, Source(folder), allowed, episodes=finished, trees=["session_tree"]
-        ) as replay:
+        check = SecretCheck(lab, allowed, episodes=finished, trees=["session_tree"])
+        async with Source(folder).replay(check.note) as replay:
+            await check.finish(replay)
             try:
                 # By the earlier state, since an episode that has ended since was not checked.
                 jobs = await export_jobs(replace(replay, state=state), sweeps, path)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from scoreledger.api.export import check_bundle_path
+from scoreledger.api.partial_bundle import Selection, draft_part
 from scoreledger.errors import InputError, ScoreledgerError
 from scoreledger.files import atomic_replace
 from scoreledger.judge import protocol as p
-from scoreledger.lab.export import Selection, write_bundle
+from scoreledger.lab.export import BundleOptions
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.fold.lookup import short
@@ -51,7 +52,8 @@ async def register(
             await session.judge.ask(p.Settle(None))
         with atomic_replace(path) as draft:
             selection = Selection(registration=plan.id)
-            await write_bundle(lab, draft, selection, reveal=False, backup=False)
+            async with draft_part(lab, draft, selection, BundleOptions()):
+                pass
     title, episodes = f"{plan.header.name} ({short(plan.id)})", len(plan.episodes)
     summary = [
         f"registered {title}, of {counted(episodes, 'episode')}, with {_listed(signers)}",

@@ -3,8 +3,7 @@
 import asyncio
 import re
 import shlex
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Collection, Iterable, Iterator
 from hashlib import sha256
 from pathlib import Path
 
@@ -68,59 +67,68 @@ def parse_secret_ids(given: Iterable[str], flag: str) -> set[str]:
 def check_episodes(lab: str, episodes: Collection[str] | None, allowed: set[str]) -> None:
     """Checks what tables and reports show of the episodes: all but their snapshots and tasks."""
 
-    async def check() -> None:
-        async with replay_without_secrets(
-            lab, Source.at(lab), allowed, episodes=episodes, trees=()
-        ):
-            pass
+    async def run() -> None:
+        check = SecretCheck(lab, allowed, episodes=episodes, trees=())
+        async with Source.at(lab).replay(check.note) as replay:
+            await check.finish(replay)
 
-    asyncio.run(check())
+    asyncio.run(run())
 
 
-@asynccontextmanager
-async def replay_without_secrets(
-    lab: str,
-    source: Source,
-    allowed: set[str],
-    *,
-    episodes: Collection[str] | None = None,
-    trees: Collection[str] | None = None,
-) -> AsyncIterator[Replay]:
-    """Raises SecretsFoundError if `source` holds a secret whose id is not `allowed`.
+class SecretCheck:
+    """Give `note` each event of a replay, and then call `finish`.
 
-    `lab` is where the user would redact it. `episodes` and `trees` are as for PayloadSearch.
+    `lab` is where the user would redact a secret. `episodes` and `trees` are as for PayloadSearch.
     """
-    finder = SecretFinder()
-    search = PayloadSearch(finder, episodes=episodes, trees=trees, by_number=False)
-    async with source.replay(search.note) as replay:
-        found = await search.finish(replay)
+
+    def __init__(
+        self,
+        lab: str,
+        allowed: set[str],
+        *,
+        episodes: Collection[str] | None = None,
+        trees: Collection[str] | None = None,
+    ) -> None:
+        self._lab = lab
+        self._allowed = allowed
+        self._with_projections = trees is None
+        self._finder = SecretFinder()
+        self._search = PayloadSearch(self._finder, episodes=episodes, trees=trees, by_number=False)
+        self.note = self._search.note
+
+    async def finish(self, replay: Replay) -> None:
+        """Raises SecretsFoundError if it holds a secret whose id is not allowed."""
+        found = await self._search.finish(replay)
         files: dict[bytes, list[str]] = {}
-        for name, text in replay.projections.items() if trees is None else ():
-            for value in finder.find(text.encode()):
+        for name, text in replay.projections.items() if self._with_projections else ():
+            for value in self._finder.find(text.encode()):
                 found.setdefault(value, Matches())
                 files.setdefault(value, []).append(projection_member(name))
-        values = {id_: value for value in found if (id_ := secret_id(value, replay)) not in allowed}
-        if not values:
-            yield replay
+        ids = {secret_id(value, replay): value for value in found}
+        if not (values := {id_: value for id_, value in ids.items() if id_ not in self._allowed}):
             return
-    how_many = "a secret" if len(values) == 1 else counted(len(values), "secret")
-    error = SecretsFoundError(
-        f"nothing was written, since it would hold what looks like {how_many}"
-    )
-    # The name of a file may itself hold a secret.
-    mask = Mask({value.decode(errors="replace"): "" for value in found})
-    error.secrets = {
-        id_: mask.over_text(
-            f"{finder.kinds[value]}, in {_places(found[value], files.get(value, []))}"
+        how_many = "a secret" if len(values) == 1 else counted(len(values), "secret")
+        error = SecretsFoundError(
+            f"nothing was written, since it would hold what looks like {how_many}"
         )
-        for id_, value in values.items()
-    }
-    matches = {id_: found[value] for id_, value in values.items()}
-    edited = sorted({file for value in values.values() for file in files.get(value, ())})
-    edits = [f"Edit {listed(edited)}, or export without it."] if edited else []
-    for line in (*_listing(error.secrets), *edits, *_remedies(lab, replay.state, matches)):
-        error.add_note(printable(line))
-    raise error
+        # The name of a file may itself hold a secret.
+        mask = Mask({value.decode(errors="replace"): "" for value in found})
+        error.secrets = {
+            id_: mask.over_text(
+                f"{self._finder.kinds[value]}, in {_places(found[value], files.get(value, []))}"
+            )
+            for id_, value in values.items()
+        }
+        matches = {id_: found[value] for id_, value in values.items()}
+        edited = sorted({file for value in values.values() for file in files.get(value, ())})
+        edits = [f"Edit {listed(edited)}, or export without it."] if edited else []
+        for line in (
+            *_listing(error.secrets),
+            *edits,
+            *_remedies(self._lab, replay.state, matches),
+        ):
+            error.add_note(printable(line))
+        raise error
 
 
 def _places(found: Matches, files: list[str]) -> str:

@@ -1,187 +1,96 @@
-"""Writes a lab's log as a bundle, up to its latest checkpoint."""
+"""Writes a whole lab as a bundle, in one pass over its log up to its latest checkpoint."""
 
-import os
-import zipfile
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
-
-import msgspec
 
 from scoreledger.errors import InputError
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import replay_lab
 from scoreledger.ledger.blob_references import BlobReferences, WalkResult
-from scoreledger.ledger.bundle import contents
-from scoreledger.ledger.bundle.contents import Disclosure, may_reveal_hidden_data, required_episodes
-from scoreledger.ledger.bundle.excerpt_proofs import ExcerptProver, LoggedCheckpoints, is_shown
+from scoreledger.ledger.bundle.contents import may_reveal_hidden_data
+from scoreledger.ledger.bundle.reader import open_archive
+from scoreledger.ledger.bundle.writer import BundleWriter
 from scoreledger.ledger.events import Event
 from scoreledger.ledger.fold.lab import LabState
-from scoreledger.ledger.records import Record, Spool
-from scoreledger.ledger.replay_state import Replay
+from scoreledger.ledger.records import Record
+from scoreledger.ledger.replay_state import Replay, Visit
 from scoreledger.ledger.salted_payloads import PayloadReader
 
 
-@dataclass(frozen=True)
-class Selection:
-    """What the user asked to export."""
-
-    sweeps: Collection[str] = ()
-    episodes: Collection[str] = ()
-    registration: str | None = None  # a sweep, of which it takes only the plan
-
-    @property
-    def is_whole(self) -> bool:
-        return not (self.sweeps or self.episodes or self.registration)
-
-    def held(self, state: LabState) -> set[str] | None:
-        """None for the whole lab."""
-        return None if self.is_whole else required_episodes(state, self.sweeps, self.episodes)
+@dataclass(frozen=True, kw_only=True)
+class BundleOptions:
+    with_hidden: bool = False
+    backup: bool = False
+    projections: Mapping[str, str] = field(default_factory=dict)  # SQL, by name
 
 
-class Written(NamedTuple):
-    state: LabState
-    episodes: Collection[str]
-    walked: WalkResult
+class Draft(NamedTuple):
+    """A bundle that has been written, as its readers would get it."""
+
+    replay: Replay
+    has_withheld: bool  # any hidden data
 
 
-def events_beyond(replay: Replay, checkpoints: LoggedCheckpoints, selection: Selection) -> int:
-    """How many of the log's events such a bundle would lack, for want of a later checkpoint."""
-    end = (replay.anchor, None) if selection.is_whole else checkpoints.end(replay.anchor)
-    covered = end[0].checkpoint.size + bool(end[1]) if end else 0
-    return replay.events - min(covered, replay.anchor.checkpoint.size)
+class PayloadFilter:
+    """Takes the payloads that a bundle must lack out of its records, and copies the blobs due."""
 
+    def __init__(self, redacted: Collection[str], *, with_hidden: bool) -> None:
+        self.references = BlobReferences()
+        self._redacted = set(redacted)
+        self._with_hidden = with_hidden
+        self._quoted: set[str | None] = set()  # the hidden trees whose scorers' notes it took out
 
-async def write_bundle(
-    folder: LabFolder,
-    path: Path,
-    selection: Selection,
-    *,
-    reveal: bool,
-    backup: bool,
-    projections: Mapping[str, str] | None = None,
-) -> Written:
-    """`path` is a new file, which an error leaves half written. `projections` are SQL, by name."""
-    with_hidden, checkpoints = reveal or backup, LoggedCheckpoints()
+    def apply(self, record: Record, event: Event, state: LabState) -> tuple[Record, Event]:
+        if payloads := event.payloads:
+            if not self._with_hidden and may_reveal_hidden_data(event, state):
+                self._quoted.add(state.scored_by(event).hidden_tree)
+                event = (record := record.without(payloads)).event()
+            elif not self._redacted.isdisjoint(payloads):
+                event = (record := record.without(self._redacted)).event()
+        self.references.note(event, state.specs.__contains__)
+        return record, event
 
-    def note(record: Record, event: Event, state: LabState) -> None:
-        is_secret = not with_hidden and may_reveal_hidden_data(event, state)
-        spool.add(record.without(event.payloads) if is_secret else record)
-        checkpoints.add(record)
-
-    with Spool() as spool:
-        async with replay_lab(folder, note, signatures="unhashed", to_checkpoint=True) as replay:
-            try:
-                path.touch(0o600 if backup else 0o666)
-                with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as zip_file:
-                    writer = _Writer(zip_file, replay, selection, spool, checkpoints)
-                    written = await writer.write(with_hidden=with_hidden, backup=backup)
-                    for name, text in sorted((projections or {}).items()):
-                        zip_file.writestr(_member(contents.projection_member(name)), text)
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
-            except OSError as error:
-                raise InputError(f"cannot write in {path.parent}: {error.strerror}") from error
-    return written
-
-
-class _Writer:
-    def __init__(
-        self,
-        zip_file: zipfile.ZipFile,
-        replay: Replay,
-        selection: Selection,
-        spool: Spool,
-        checkpoints: LoggedCheckpoints,
-    ) -> None:
-        self._zip = zip_file
-        self._replay = replay
-        self._selection = selection
-        self._spool = spool
-        self._checkpoints = checkpoints
-        self._closing: Record | None = None  # the event that has a partial bundle's heads
-        if not selection.is_whole:
-            self._end_at_signed_heads()
-        state = self._replay.state
-        if set(selection.sweeps) - state.sweeps.keys() or set(selection.episodes) - {*state.specs}:
-            raise InputError("that is newer than the lab's checkpoint: export it again")
-        held = selection.held(state)
-        self._episodes = state.specs.keys() if held is None else held
-        self._refs: set[str] = set()
-
-    def _end_at_signed_heads(self) -> None:
-        whole = self._replay
-        if end := self._checkpoints.end(whole.anchor):
-            anchor, self._closing = end
-            self._replay = replace(whole, anchor=anchor)
-            if anchor.checkpoint.size + bool(self._closing) < self._checkpoints.size:
-                self._replay = replace(self._replay, state=(state := LabState()))
-                for record in self._records():
-                    state.apply(record.event())
-        if end is None or self._replay.state.redacted.keys() != whole.state.redacted.keys():
+    async def copy_blobs(self, replay: Replay, writer: BundleWriter) -> WalkResult:
+        """`replay` has the state at the bundle's end."""
+        if replay.state.redacted.keys() != self._redacted:
             raise InputError(
-                "a partial bundle ends at a logged checkpoint, and none is late enough: "
-                "export it again where the lab's key is, or export the whole lab"
+                "a redaction is newer than the bundle's checkpoint or than this export: "
+                "export it again, where the lab's key is"
             )
-
-    def _records(self) -> Iterator[Record]:
-        replay = self._replay
-        return islice(self._spool.records(replay.state.redacted), replay.anchor.checkpoint.size)
-
-    async def write(self, *, with_hidden: bool, backup: bool) -> Written:
-        state, references, excerpt = self._replay.state, BlobReferences(), None
-        skipping = () if with_hidden else ("hidden_tree",)
-        if (selection := self._selection).is_whole:
-            with self._zip.open(_member(contents.EVENTS), "w", force_zip64=True) as lines:
-                for record in self._records():
-                    lines.write(record.line())
-                    references.note(record.event(), self._episodes.__contains__)
-            walked = await references.walk(self._replay, self._copy, skipping=skipping)
-        else:
-            # The blobs go first, since they decide which redactions have to be shown.
-            prover = ExcerptProver(self._checkpoints)
-            for record in self._records():
-                prover.add(record)
-                if is_shown(record.envelope.chain, self._episodes):
-                    references.note(record.event(), self._episodes.__contains__)
-            walked = await references.walk(self._replay, self._copy, skipping=skipping)
-            met = walked.redacted | references.absent
-            self._write_excerpt(Disclosure(state, self._episodes, met, selection.registration))
-            excerpt = prover.excerpt(selection.sweeps, self._episodes, selection.registration)
-        listing = msgspec.json.encode(contents.Contents(contents.FORMAT, excerpt, backup))
-        if len(listing) > contents.MAX_CONTENTS_BYTES:
+        skipping = () if self._with_hidden else ("hidden_tree",)
+        walked = await self.references.walk(replay, writer.copy_blob, skipping=skipping)
+        if not self._quoted.isdisjoint(walked.blobs):  # readers would then miss those notes
             raise InputError(
-                "the proofs for that many episodes are too large: export the whole lab"
+                "one task shows the very files that another hides: "
+                "export them apart, or with --reveal"
             )
-        self._zip.writestr(_member(contents.CONTENTS), listing)
-        self._zip.writestr(_member(contents.CHECKPOINT), self._replay.anchor.text)
-        return Written(state, self._episodes, walked)
-
-    def _write_excerpt(self, disclosure: Disclosure) -> None:
-        with self._zip.open(_member(contents.EVENTS), "w", force_zip64=True) as lines:
-            for record in self._records():
-                if is_shown(record.envelope.chain, self._episodes):
-                    shown = record if disclosure.shows(record.event()) else record.withheld()
-                    lines.write(shown.line())
-            if self._closing:
-                lines.write(self._closing.line())
-
-    async def _copy(self, payloads: PayloadReader, ref: str) -> None:
-        if ref in self._refs:
-            return
-        self._refs.add(ref)
-        if len(self._refs) > contents.MAX_BLOBS:
-            raise InputError(
-                f"that is over {contents.MAX_BLOBS:,} blobs: export fewer sweeps at a time"
-            )
-        blob = await payloads.blob(ref)
-        self._zip.writestr(_member(contents.BLOBS + ref), blob.data)
+        return walked
 
 
-def _member(name: str) -> zipfile.ZipInfo:
-    """It bears no date of its own: the events have theirs."""
-    member = zipfile.ZipInfo(name)
-    member.compress_type, member.external_attr = zipfile.ZIP_DEFLATED, 0o644 << 16
-    return member
+@asynccontextmanager
+async def draft_whole_lab(
+    folder: LabFolder, path: Path, redacted: Collection[str], options: BundleOptions, visit: Visit
+) -> AsyncIterator[Draft]:
+    """`visit` gets each record as it is written, and the draft's blobs are read from its file.
+
+    The `redacted` refs must be known beforehand, since a redaction comes after what it removes.
+    """
+    payloads = PayloadFilter(redacted, with_hidden=options.with_hidden)
+
+    def write(record: Record, event: Event, state: LabState) -> None:
+        record, event = payloads.apply(record, event, state)
+        writer.add_line(record.line())
+        visit(record, event, state)
+
+    with BundleWriter(path, backup=options.backup) as writer:
+        async with replay_lab(folder, write, signatures="unhashed", to_checkpoint=True) as replay:
+            writer.end_lines()
+            walked = await payloads.copy_blobs(replay, writer)
+        writer.finish(replay.anchor, None, options.projections)
+    with open_archive(path) as archive:
+        blobs = PayloadReader(archive, replay.state.redacted)
+        as_read = replace(replay, blobs=blobs, hidden=blobs, may_withhold=True)
+        yield Draft(replace(as_read, projections=archive.projections()), bool(walked.withheld))
