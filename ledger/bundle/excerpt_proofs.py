@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache, partial
-from typing import NamedTuple
+from itertools import islice
 
 from scoreledger.errors import VerificationError
 from scoreledger.ledger import attempt_proofs
@@ -33,94 +33,96 @@ def is_shown(chain: str, episodes: Collection[str]) -> bool:
 
 
 class LoggedCheckpoints:
-    """Where a partial bundle can end, and what it proves, by the events of the lab's chain."""
+    """Where a partial bundle ends, and what it proves, by the events of the lab's chain."""
 
-    def __init__(self, events: Iterable[ev.Event]) -> None:
-        self.latest: Note | None = None  # of those whose heads are signed
+    def __init__(self, events: Iterable[ev.Event], anchor: Note) -> None:
+        """`anchor` is the lab's own checkpoint. A bundle can end at it only in format 1."""
+        self.end: Note | None = None  # the latest checkpoint whose heads are signed
         self.heads_sizes: set[int] = set()  # of the logs that `checkpoint` events have heads of
         self.to_prove: dict[int, Note] = {}  # by size: the checkpoints that outsiders may hold
         for event in events:
             if isinstance(body := event.body, ev.CheckpointLogged | ev.Receipt):
-                self._add(body, Note.parse(body.text, event.place))
-
-    def sizes(self) -> set[int]:
-        """Those at which the chains' heads are needed."""
-        return self.heads_sizes | self.to_prove.keys()
+                note = Note.parse(body.text, event.place)
+                if note.checkpoint.size < anchor.checkpoint.size:
+                    self._add(body, note)
+        if anchor.checkpoint.heads_root:
+            self.end = anchor
 
     def _add(self, body: ev.CheckpointLogged | ev.Receipt, note: Note) -> None:
         if isinstance(body, ev.CheckpointLogged) and body.heads:
-            self.latest = note
+            self.end = note
             self.heads_sizes.add(note.checkpoint.size)
             return
         if note.checkpoint.heads_root:
-            self.latest = note
+            self.end = note
         if isinstance(body, ev.Receipt) or body.published:
             self.to_prove[note.checkpoint.size] = note
 
 
-class ChainEnd(NamedTuple):
-    """An event, as the end that its chain once had."""
-
-    position: int  # in the log
-    chain: str
-    length: int
-    alias: str | None  # needed only the first time
+type Leaf = tuple[str, int, str | None, bytes]  # an event's chain, index, alias and hash
+type _Ends = dict[str, tuple[int, int]]  # by chain: the position and the index of its last event
 
 
 class ExcerptProver:
-    """`tree` is that of the bundle's checkpoint.
-
-    `add` takes events in the log's order. It needs only each chain's last before the tree's end,
-    and before each of the checkpoints' `sizes`.
-    """
-
-    def __init__(self, checkpoints: LoggedCheckpoints, tree: Prover) -> None:
+    def __init__(self, checkpoints: LoggedCheckpoints, log: Iterable[Leaf]) -> None:
+        assert checkpoints.end is not None
+        size = checkpoints.end.checkpoint.size
         self._checkpoints = checkpoints
-        self._tree = tree
-        self._ends: dict[str, ChainEnd] = {}
-        self._names: dict[str, str] = {}  # by chain, where checkpoints give it another
-        self._stages: dict[int, tuple[dict[str, Head], list[bytes]]] = {}  # heads, and a path
-        self._logged: list[dict[str, Head]] = []
-        self._since_logged: dict[str, Head] = {}
-        self._since_stage: dict[str, Head] = {}
-
-    def add(self, end: ChainEnd) -> None:
-        (position, chain, length, alias), size = end, end.position + 1
-        if alias:
-            self._names[chain] = ev.episode_chain(alias)
-        self._ends[chain], name = end, self._names.get(chain, chain)
-        head = Head(length, self._tree.leaf(position).hex())
-        self._since_logged[name] = self._since_stage[name] = head
-        if size in self._checkpoints.heads_sizes:
-            self._logged.append(self._since_logged)
-            self._since_logged = {}
-        if (note := self._checkpoints.to_prove.get(size)) and note.checkpoint.heads_root:
-            self._stages[size], self._since_stage = (self._since_stage, []), {}
-        elif note:
-            self._stages[size] = {}, self._tree.inclusion(position, size)
+        self._aliases: dict[str, str] = {}
+        self._grown: dict[int, _Ends] = {}  # by a checkpoint's size: since the one before it
+        sizes = {*checkpoints.heads_sizes, *checkpoints.to_prove, size}
+        hashes, grown = bytearray(), dict[str, tuple[int, int]]()
+        for position, (chain, index, alias, hash_) in enumerate(islice(log, size)):
+            hashes += hash_
+            grown[chain] = position, index
+            if alias:
+                self._aliases[chain] = alias
+            if position + 1 in sizes:
+                self._grown[position + 1], grown = grown, {}
+        self._tree = Prover(hashes)
 
     def lengths(self, episodes: Collection[str]) -> dict[str, int]:
-        """Of the chains that a bundle of these episodes shows."""
-        return {chain: end.length for chain, end in self._ends.items() if is_shown(chain, episodes)}
+        """Of the chains in a bundle of these episodes, with the event that logs its checkpoint."""
+        lengths = {chain: index + 1 for chain, (_, index) in self._shown(episodes).items()}
+        lengths[ev.LAB_CHAIN] += self._tree.size in self._checkpoints.heads_sizes
+        return lengths
 
     def excerpt(
         self, sweeps: Collection[str], episodes: Collection[str], registration: str | None = None
     ) -> Excerpt:
-        tree = self._tree
-        if not self._logged:  # it ends at a checkpoint with a fourth line
-            self._stages.setdefault(tree.size, (self._since_stage, []))
-        stages = [
-            Stage(size, heads, tree.consistency(size), path)
-            for size, (heads, path) in self._stages.items()
-        ]
+        tree, logged, stages = self._tree, list[dict[str, Head]](), list[Stage]()
+        since_logged, since_stage = dict[str, Head](), dict[str, Head]()
+        for size, grown in self._grown.items():
+            since_logged |= (heads := self._heads(grown))
+            since_stage |= heads
+            if size in self._checkpoints.heads_sizes:
+                logged.append(since_logged)
+                since_logged = {}
+            note = self._checkpoints.to_prove.get(size)
+            if note.checkpoint.heads_root if note else (size == tree.size and not logged):
+                stages.append(Stage(size, since_stage, tree.consistency(size)))  # a fourth line
+                since_stage = {}
+            elif note:
+                stages.append(
+                    Stage(size, {}, tree.consistency(size), tree.inclusion(size - 1, size))
+                )
         inclusions = {
-            chain: Inclusion(end.position, tree.inclusion(end.position))
-            for chain, end in self._ends.items()
-            if is_shown(chain, episodes)
+            chain: Inclusion(position, tree.inclusion(position))
+            for chain, (position, _) in self._shown(episodes).items()
         }
-        return Excerpt(
-            sorted(sweeps), sorted(episodes), stages, inclusions, registration, self._logged
-        )
+        return Excerpt(sorted(sweeps), sorted(episodes), stages, inclusions, registration, logged)
+
+    def _shown(self, episodes: Collection[str]) -> _Ends:
+        ends = (end for grown in self._grown.values() for end in grown.items())
+        return {chain: end for chain, end in ends if is_shown(chain, episodes)}
+
+    def _heads(self, ends: _Ends) -> dict[str, Head]:
+        """By the names that checkpoints give the chains."""
+        heads = {}
+        for chain, (position, index) in ends.items():
+            name = ev.episode_chain(self._aliases[chain]) if chain in self._aliases else chain
+            heads[name] = Head(index + 1, self._tree.leaf(position).hex())
+        return heads
 
 
 class ExcerptVerifier(LedgerVerifier):

@@ -19,11 +19,12 @@ from scoreledger.lab.export import BundleOptions, draft_whole_lab
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.trusted_folders import trust
 from scoreledger.ledger import events as ev
+from scoreledger.ledger.bundle import excerpt_proofs
 from scoreledger.ledger.episode_spec import Limits, Pacing, RetryPolicy
 from scoreledger.ledger.merkle import Prover, leaf_hash
 from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.store.blobs import BlobStore
-from scoreledger.projections.tables import loader, log_outline
+from scoreledger.projections.tables import loader
 from tests.support.bundles import Forgery, everything_in
 from tests.support.logs import NOTES, SPEC, started, verdict
 from tests.support.planted import shapes
@@ -129,7 +130,7 @@ async def test_a_part_shows_nothing_for_a_plan_that_is_newer_than_its_checkpoint
 async def test_a_proof_from_a_wrong_row_is_refused(lab, monkeypatch):
     await lab.run("a", b"ours")
     await lab.checkpointer.log_checkpoint()
-    monkeypatch.setattr(log_outline, "Prover", lambda leaves: Prover(bytes(32) + leaves[32:]))
+    monkeypatch.setattr(excerpt_proofs, "Prover", lambda leaves: Prover(bytes(32) + leaves[32:]))
     with pytest.raises(VerificationError, match="is not part of the log"):
         await lab.export_part(episodes=["a"])
 

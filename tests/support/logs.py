@@ -5,14 +5,13 @@ from collections import defaultdict
 from scoreledger.judge.key import JudgeKey
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.bundle.excerpt_proofs import (
-    ChainEnd,
     ExcerptProver,
     ExcerptVerifier,
     LoggedCheckpoints,
 )
-from scoreledger.ledger.checkpoints import heads_root
+from scoreledger.ledger.checkpoints import Checkpoint, Note, heads_root
 from scoreledger.ledger.episode_spec import EpisodeSpec, Limits, Pacing, RetryPolicy, Rules
-from scoreledger.ledger.merkle import Prover
+from scoreledger.ledger.merkle import MerkleTree
 from scoreledger.ledger.records import Head, sign_record
 from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.verifier import LogVerifier
@@ -92,12 +91,11 @@ class Log:
 
 def excerpt_of(records, episode_id):
     """The checkpoint and the proofs of a partial bundle."""
-    checkpoints = LoggedCheckpoints(record.event() for record in records)
-    covered = records[: checkpoints.latest.checkpoint.size]
-    prover = ExcerptProver(checkpoints, Prover(b"".join(record.hash for record in covered)))
-    for position, envelope in enumerate(record.envelope for record in covered):
-        prover.add(ChainEnd(position, envelope.chain, envelope.index + 1, envelope.alias))
-    return checkpoints.latest, prover.excerpt([], [episode_id])
+    root = MerkleTree(record.hash for record in records).root()
+    anchor = Note(Checkpoint(records[0].envelope.ledger, len(records), root), "", "its end")
+    checkpoints = LoggedCheckpoints((record.event() for record in records), anchor)
+    leaves = ((r.envelope.chain, r.envelope.index, r.envelope.alias, r.hash) for r in records)
+    return checkpoints.end, ExcerptProver(checkpoints, leaves).excerpt([], [episode_id])
 
 
 def excerpt_with_receipts(count):

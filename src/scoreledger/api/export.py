@@ -183,7 +183,7 @@ def _cover_by_checkpoint(
     """A whole bundle ends at the lab's checkpoint, and a partial one at the last on the log."""
     covered = replay.anchor.checkpoint.size
     if not selection.is_whole:
-        covered = asyncio.run(events_covered(folder))
+        covered = asyncio.run(events_covered(folder, replay))
     if (beyond := replay.events - covered) <= 0:
         return
     if _can_sign(folder):

@@ -17,17 +17,18 @@ from scoreledger.errors import InputError, VerificationError
 from scoreledger.lab.export import BundleOptions, Draft, PayloadFilter
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import Source, replay_lab
-from scoreledger.lab.services import connect_to, store_in_use
+from scoreledger.lab.services import connect_to
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.bundle.contents import Disclosure, required_episodes
+from scoreledger.ledger.bundle.excerpt_proofs import ExcerptProver, LoggedCheckpoints
 from scoreledger.ledger.bundle.writer import BundleWriter
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import Record, can_be_withheld, parse_record
-from scoreledger.ledger.replay_state import Visit
+from scoreledger.ledger.replay_state import Replay, Visit
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.connection import NatsConnection, Retries
 from scoreledger.ledger.store.jetstream import last_sequence
-from scoreledger.ledger.store.log import pull_messages
+from scoreledger.ledger.store.log import pull_messages, read_chain
 from scoreledger.ledger.verifier import LedgerVerifier
 
 _MOST_FILTERS = 100  # the server compares each with every other
@@ -53,12 +54,10 @@ class Selection:
         return required_episodes(state, self.sweeps, self.episodes)
 
 
-async def events_covered(folder: LabFolder) -> int:
-    """How much of the log a partial bundle would be of, with the event that ends it."""
-    from scoreledger.projections.tables.log_outline import open_outline
-
-    async with open_outline(folder) as outline:
-        end = outline.end
+async def events_covered(folder: LabFolder, lab: Replay) -> int:
+    """How much of the log a partial bundle would be of, with the event that logs its checkpoint."""
+    async with connect_to(folder, "auditor") as connection:
+        end = (await _read_checkpoints(connection, lab)).end
     return end.checkpoint.size + (not end.checkpoint.heads_root) if end else 0
 
 
@@ -71,7 +70,7 @@ async def draft_part(
     visit: Visit = lambda *_: None,
 ) -> AsyncIterator[Draft]:
     """`visit` gets each record of the draft."""
-    with store_in_use(folder), BundleWriter(path, backup=False) as writer:
+    with BundleWriter(path, backup=False) as writer:
         has_withheld = await _write(folder, writer, selection, options)
     async with Source(path).replay(visit, signatures="unhashed") as replay:
         yield Draft(replay, has_withheld)
@@ -80,32 +79,31 @@ async def draft_part(
 async def _write(
     folder: LabFolder, writer: BundleWriter, selection: Selection, options: BundleOptions
 ) -> bool:
-    from scoreledger.projections.tables.log_outline import open_outline
+    from scoreledger.projections.tables.log_leaves import stored_leaves
 
-    async with open_outline(folder) as outline:
-        if (end := outline.end) is None:
+    async with replay_lab(folder) as lab, connect_to(folder, "auditor") as connection:
+        checkpoints = await _read_checkpoints(connection, lab)
+        if checkpoints.end is None:
             raise InputError(
                 "a partial bundle ends at a logged checkpoint, and there is none: "
                 "export it again where the lab's key is, or export the whole lab"
             )
-        prover = outline.prover(end.checkpoint.size)
-    async with replay_lab(folder) as lab, connect_to(folder, "auditor") as connection:
+        async with stored_leaves(folder) as leaves:
+            prover = ExcerptProver(checkpoints, leaves)
         state, held = lab.state, None
         with tempfile.TemporaryFile() as file:
             # Plans that are newer than the checkpoint may call for more, so it may take two passes.
             while held != (held := selection.held(state)):
-                lengths = prover.lengths(held)
-                lengths[ev.LAB_CHAIN] += not end.checkpoint.heads_root  # the event with its heads
                 payloads = PayloadFilter(lab.state.redacted, with_hidden=options.with_hidden)
                 lines = _Lines(file, Disclosure(state, held, selection.registration), payloads)
-                await _read_chains(connection, held, lengths, lines)
+                await _read_chains(connection, held, prover.lengths(held), lines)
                 state = lines.state
             walked = await payloads.copy_blobs(replace(lab, state=state), writer)
             for line in lines.disclosed(walked.redacted | payloads.references.absent):
                 writer.add_line(line)
             writer.end_lines()
     excerpt = prover.excerpt(selection.sweeps, held, selection.registration)
-    writer.finish(end, excerpt, options.projections)
+    writer.finish(checkpoints.end, excerpt, options.projections)
     return bool(walked.withheld)
 
 
@@ -140,6 +138,12 @@ class _Lines:
                 yield record.withheld().line()
             else:
                 yield line
+
+
+async def _read_checkpoints(connection: NatsConnection, lab: Replay) -> LoggedCheckpoints:
+    events, verifier = list[ev.Event](), LedgerVerifier(lab.keys[-1])
+    await read_chain(connection, verifier, ev.LAB_CHAIN, lambda one, _: events.append(one.event()))
+    return LoggedCheckpoints(events, lab.anchor)
 
 
 async def _read_chains(
