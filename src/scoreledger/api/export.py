@@ -9,8 +9,8 @@ import os
 import re
 import shlex
 import tempfile
-import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -114,7 +114,7 @@ def _export_bundle(
     check_bundle_path(path, "a backup" if backup else "a bundle for others")
     folder.must_exist()
     if not backup:
-        threading.Thread(target=scanner).start()  # its rules load while the log is read
+        ThreadPoolExecutor(1).submit(scanner)  # its rules load while the log is read
 
     async def write(file: Path) -> Draft:
         check = SecretCheck(lab, allowed)

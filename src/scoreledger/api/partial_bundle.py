@@ -95,7 +95,7 @@ async def _write(
             # Plans that are newer than the checkpoint may call for more, so it may take two passes.
             while held != (held := selection.held(state)):
                 payloads = PayloadFilter(lab.state.redacted, with_hidden=options.with_hidden)
-                lines = _Lines(file, Disclosure(state, held, selection.registration), payloads)
+                lines = _Lines(file, Disclosure(lab.state, held, selection.registration), payloads)
                 await _read_chains(connection, held, prover.lengths(held), lines)
                 state = lines.state
             walked = await payloads.copy_blobs(replace(lab, state=state), writer)
