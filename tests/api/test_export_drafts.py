@@ -26,7 +26,7 @@ from scoreledger.ledger.salted_payloads import Blob
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.projections.tables import loader
 from tests.support.bundles import Forgery, everything_in
-from tests.support.logs import NOTES, SPEC, started, verdict
+from tests.support.logs import NOTES, SPEC, started
 from tests.support.planted import shapes
 
 AGENT = Blob.salted(b"{}", b"agent")
@@ -45,7 +45,7 @@ class WrittenLab:
         self.log = LogWriter(connection, load_key(folder))
         self.checkpointer = Checkpointer(folder, self.log)
 
-    async def run(self, name, *submissions, **fields):
+    async def run(self, name, *submissions, notes=NOTES, **fields):
         """A sweep of one episode, both of that name. Gives its submissions' refs."""
         spec = replace(SPEC, id=name, agent_ref=AGENT.ref, limits=Limits(600.0), **fields)
         await sweeps.plan(self.log, p.Plan(name, header(name), [spec]))
@@ -54,7 +54,7 @@ class WrittenLab:
         self.log.stage(chain, ev.AgentStarted(0))
         for n, content in enumerate(contents):
             self.log.stage(chain, ev.Submission(n, n, str(n), 1, content.ref), content)
-            self.log.stage(chain, verdict(n, 0.5), NOTES)
+            self.log.stage(chain, ev.Verdict(n, 0.5, True, None, notes.ref), notes)
         await self.log.flush(chain)
         await self.checkpointer.refresh()
         return [content.ref for content in contents]
@@ -144,6 +144,18 @@ async def test_no_bundle_is_made_with_what_a_later_redaction_removes(lab):
             await export()
     await lab.export_whole([ref])
     assert Forgery(lab.path).find(ref) and "regretted" not in everything_in(lab.path)
+
+
+async def test_notes_cannot_be_withheld_for_files_that_another_task_shows(lab):
+    await BlobStore(lab.log.connection).put(tree := Blob.salted(b"[]", b""))
+    notes = Blob.salted(b'{"detail":"a traceback"}', b"")
+    rules = replace(SPEC.rules, has_hidden_data=True)
+    await lab.run("a", b"1", notes=notes, hidden_tree=tree.ref, rules=rules)
+    await lab.export_whole()
+    assert "a traceback" not in everything_in(lab.path)
+    await lab.run("b", public_tree=tree.ref, model="other")
+    with pytest.raises(InputError, match="the very files that another hides"):
+        await lab.export_whole()
 
 
 @pytest.mark.parametrize("n", [0, 5, 11])
