@@ -25,7 +25,6 @@ def main(episodes=10_000):
     with tempfile.TemporaryDirectory() as folder:
         lab, bundle = Path(folder, "lab"), Path(folder, "all.zip")
         asyncio.run(write_lab(LabFolder(lab), episodes, SUBMISSIONS))
-        seconds("report", "--lab", lab)  # its tables are current, as after a run
         export = ("export", "--lab", lab, "--output", bundle)
         peak = measured_with_children(SCORELEDGER, *export).megabytes
         commands = (export, ("verify", bundle), ("verify", lab))
