@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache, partial
+from itertools import islice
 
 from scoreledger.errors import VerificationError
 from scoreledger.ledger import attempt_proofs
@@ -15,7 +16,7 @@ from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.merkle import Prover, is_consistent, root_from_inclusion
 from scoreledger.ledger.public_keys import PublicKey
 from scoreledger.ledger.receipts import LoggedReceipt, ReceiptIndex
-from scoreledger.ledger.records import Head, Record, alias_in
+from scoreledger.ledger.records import Head, Record
 from scoreledger.ledger.verifier import (
     LedgerVerifier,
     LoggedHeads,
@@ -32,81 +33,96 @@ def is_shown(chain: str, episodes: Collection[str]) -> bool:
 
 
 class LoggedCheckpoints:
-    """Takes every record of the log, to find where a partial bundle ends and what it proves."""
+    """Where a partial bundle ends, and what it proves, by the events of the lab's chain."""
 
-    def __init__(self) -> None:
-        self.size = 0
-        # The latest checkpoint whose heads are signed, and in format 2 the event that has them.
-        self.latest: tuple[Note, Record | None] | None = None
+    def __init__(self, events: Iterable[ev.Event], anchor: Note) -> None:
+        """`anchor` is the lab's own checkpoint. A bundle can end at it only in format 1."""
+        self.end: Note | None = None  # the latest checkpoint whose heads are signed
         self.heads_sizes: set[int] = set()  # of the logs that `checkpoint` events have heads of
         self.to_prove: dict[int, Note] = {}  # by size: the checkpoints that outsiders may hold
+        for event in events:
+            if isinstance(body := event.body, ev.CheckpointLogged | ev.Receipt):
+                note = Note.parse(body.text, event.place)
+                if note.checkpoint.size < anchor.checkpoint.size:
+                    self._add(body, note)
+        if anchor.checkpoint.heads_root:
+            self.end = anchor
 
-    def add(self, record: Record) -> None:
-        self.size += 1
-        if heads := logged_heads(record):
-            self.latest = heads.note, record
-            self.heads_sizes.add(heads.note.checkpoint.size)
-        elif record.envelope.type in (ev.CheckpointLogged.TYPE, ev.Receipt.TYPE):
-            body = record.event().body
-            assert isinstance(body, ev.CheckpointLogged | ev.Receipt)
-            note = Note.parse(body.text, record.place)
-            if note.checkpoint.heads_root:
-                self.latest = note, None
-            if isinstance(body, ev.Receipt) or body.published:
-                self.to_prove[note.checkpoint.size] = note
+    def _add(self, body: ev.CheckpointLogged | ev.Receipt, note: Note) -> None:
+        if isinstance(body, ev.CheckpointLogged) and body.heads:
+            self.end = note
+            self.heads_sizes.add(note.checkpoint.size)
+            return
+        if note.checkpoint.heads_root:
+            self.end = note
+        if isinstance(body, ev.Receipt) or body.published:
+            self.to_prove[note.checkpoint.size] = note
 
-    def end(self, anchor: Note) -> tuple[Note, Record | None] | None:
-        """`anchor` is the lab's own checkpoint, which will do only in format 1."""
-        return (anchor, None) if anchor.checkpoint.heads_root else self.latest
+
+type Leaf = tuple[str, int, str | None, bytes]  # an event's chain, index, alias and hash
+type _Ends = dict[str, tuple[int, int]]  # by chain: the position and the index of its last event
 
 
 class ExcerptProver:
-    """Takes every record that the bundle's checkpoint covers."""
-
-    def __init__(self, checkpoints: LoggedCheckpoints) -> None:
+    def __init__(self, checkpoints: LoggedCheckpoints, log: Iterable[Leaf]) -> None:
+        assert checkpoints.end is not None
+        size = checkpoints.end.checkpoint.size
         self._checkpoints = checkpoints
-        self._tree = Prover()
         self._aliases: dict[str, str] = {}
-        self._positions: dict[str, int] = {}
-        self._stages: dict[int, tuple[dict[str, Head], list[bytes]]] = {}  # heads, and a path
-        self._logged: list[dict[str, Head]] = []
-        self._since_logged: dict[str, Head] = {}
-        self._since_stage: dict[str, Head] = {}
+        self._grown: dict[int, _Ends] = {}  # by a checkpoint's size: since the one before it
+        sizes = {*checkpoints.heads_sizes, *checkpoints.to_prove, size}
+        hashes, grown = bytearray(), dict[str, tuple[int, int]]()
+        for position, (chain, index, alias, hash_) in enumerate(islice(log, size)):
+            hashes += hash_
+            grown[chain] = position, index
+            if alias:
+                self._aliases[chain] = alias
+            if position + 1 in sizes:
+                self._grown[position + 1], grown = grown, {}
+        self._tree = Prover(hashes)
 
-    def add(self, record: Record) -> None:
-        chain, tree = record.envelope.chain, self._tree
-        if alias := alias_in(record.envelope):
-            self._aliases[chain] = alias
-        self._positions[chain] = tree.size
-        name = self._aliases.get(chain, chain)
-        self._since_logged[name] = self._since_stage[name] = record.head
-        tree.append(record.hash)
-        if tree.size in self._checkpoints.heads_sizes:
-            self._logged.append(self._since_logged)
-            self._since_logged = {}
-        if (note := self._checkpoints.to_prove.get(tree.size)) and note.checkpoint.heads_root:
-            self._stages[tree.size], self._since_stage = (self._since_stage, []), {}
-        elif note:
-            self._stages[tree.size] = {}, tree.inclusion(tree.size - 1)
+    def lengths(self, episodes: Collection[str]) -> dict[str, int]:
+        """Of the chains in a bundle of these episodes, with the event that logs its checkpoint."""
+        lengths = {chain: index + 1 for chain, (_, index) in self._shown(episodes).items()}
+        lengths[ev.LAB_CHAIN] += self._tree.size in self._checkpoints.heads_sizes
+        return lengths
 
     def excerpt(
         self, sweeps: Collection[str], episodes: Collection[str], registration: str | None = None
     ) -> Excerpt:
-        tree = self._tree
-        if not self._logged:  # it ends at a checkpoint with a fourth line
-            self._stages.setdefault(tree.size, (self._since_stage, []))
-        stages = [
-            Stage(size, heads, tree.consistency(size), path)
-            for size, (heads, path) in self._stages.items()
-        ]
+        tree, logged, stages = self._tree, list[dict[str, Head]](), list[Stage]()
+        since_logged, since_stage = dict[str, Head](), dict[str, Head]()
+        for size, grown in self._grown.items():
+            since_logged |= (heads := self._heads(grown))
+            since_stage |= heads
+            if size in self._checkpoints.heads_sizes:
+                logged.append(since_logged)
+                since_logged = {}
+            note = self._checkpoints.to_prove.get(size)
+            if note.checkpoint.heads_root if note else (size == tree.size and not logged):
+                stages.append(Stage(size, since_stage, tree.consistency(size)))  # a fourth line
+                since_stage = {}
+            elif note:
+                stages.append(
+                    Stage(size, {}, tree.consistency(size), tree.inclusion(size - 1, size))
+                )
         inclusions = {
             chain: Inclusion(position, tree.inclusion(position))
-            for chain, position in self._positions.items()
-            if is_shown(chain, episodes)
+            for chain, (position, _) in self._shown(episodes).items()
         }
-        return Excerpt(
-            sorted(sweeps), sorted(episodes), stages, inclusions, registration, self._logged
-        )
+        return Excerpt(sorted(sweeps), sorted(episodes), stages, inclusions, registration, logged)
+
+    def _shown(self, episodes: Collection[str]) -> _Ends:
+        ends = (end for grown in self._grown.values() for end in grown.items())
+        return {chain: end for chain, end in ends if is_shown(chain, episodes)}
+
+    def _heads(self, ends: _Ends) -> dict[str, Head]:
+        """By the names that checkpoints give the chains."""
+        heads = {}
+        for chain, (position, index) in ends.items():
+            name = ev.episode_chain(self._aliases[chain]) if chain in self._aliases else chain
+            heads[name] = Head(index + 1, self._tree.leaf(position).hex())
+        return heads
 
 
 class ExcerptVerifier(LedgerVerifier):
