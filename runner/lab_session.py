@@ -15,6 +15,7 @@ from scoreledger.lab.embedded_server import EmbeddedServer
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.services import connect_to, judge_service, store_in_use
+from scoreledger.lab.table_updates import keeping_tables_current
 from scoreledger.lab.trusted_folders import trust_if_new
 from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
@@ -92,12 +93,12 @@ class Session:
 
 @contextmanager
 def services_for(folder: LabFolder) -> Iterator[None]:
-    """Keeps the server and the judge of a lab in a folder running."""
+    """Keeps the server and the judge of a lab in a folder running, and its tables current."""
     try:
         trust_if_new(folder)
     except OSError as error:
         raise errors.system_error(error) from error
-    with store_in_use(folder), ExitStack() as stack:
+    with store_in_use(folder), keeping_tables_current(folder), ExitStack() as stack:
         if not isinstance(folder, RemoteLab):
             judge = judge_service(folder)
             stack.enter_context(judge.in_use())

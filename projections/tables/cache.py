@@ -10,7 +10,6 @@ import duckdb
 import msgspec
 
 from scoreledger import ledger, projections
-from scoreledger.files import replace_file
 from scoreledger.lab.cache import (
     Cache,
     CachedSegment,
@@ -23,9 +22,11 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.fold.sweep_membership import sweep_groups
 from scoreledger.ledger.saved_state import StateChanges
-from scoreledger.ledger.sql import connect, literal
+from scoreledger.ledger.sql import connect
 from scoreledger.projections.query_result import Rows
+from scoreledger.projections.tables.keyed_files import read_keyed, write_keyed
 from scoreledger.projections.tables.lazy_tables import Catalog, Queries
+from scoreledger.projections.tables.parquet_files import write_parquet
 from scoreledger.projections.tables.segments import (
     EPISODE_TABLES,
     LOG_TABLES,
@@ -33,13 +34,13 @@ from scoreledger.projections.tables.segments import (
     concatenated,
     episode_tables,
     latest_rows,
+    whole_log,
 )
 
 _TABLES = (*LOG_TABLES, *EPISODE_TABLES)
 # A new segment takes in those before it that are not this many times larger, so there are few.
 _GROWTH = 4
 _SMALLEST_SEGMENT = 10_000
-_DIGEST_BYTES = 32
 
 
 class SegmentEnd(NamedTuple):
@@ -58,16 +59,13 @@ class TableCache(Cache):
 
     def cached_report(self, key: object, compute: Callable[[], Rows]) -> Rows:
         """Kept until the cache next grows. `key` holds all else that the rows depend on."""
-        asked = sha256(ascii([self.manifest.segments[-1].name, key]).encode()).digest()
-        path = self._folder.cache / f"{asked[:16].hex()}.answer"
-        with suppress(OSError):
-            stored = path.read_bytes()
-            if sha256(asked + stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
-                return msgspec.msgpack.decode(stored[_DIGEST_BYTES:], type=Rows)
+        asked = ascii([self.manifest.segments[-1].name, key]).encode()
+        path = self._folder.cache / f"{sha256(asked).hexdigest()[:32]}.answer"
+        if stored := read_keyed(path, asked):
+            return msgspec.msgpack.decode(stored, type=Rows)
         rows = compute()
-        with suppress(OSError, OverflowError):
-            content = msgspec.msgpack.encode(rows)
-            replace_file(path, sha256(asked + content).digest() + content, durable=False)
+        with suppress(OverflowError):
+            write_keyed(path, asked, msgspec.msgpack.encode(rows))
         return rows
 
     @staticmethod
@@ -124,19 +122,16 @@ def _write_segment(
     fold: Queries,
 ) -> None:
     """The new segment holds the `merged` ones and the `added` events, and follows the `kept`."""
-    with connect() as connection, ExitStack() as files:
+    with connect(is_small=True) as connection, ExitStack() as files:
         catalog = Catalog(connection)
 
         def write(table: str, query: str) -> str:
             """Gives a query for what it wrote."""
-            path = folder.cache / new.file_name(table)
-            connection.execute(
-                f"COPY ({catalog.prepare(query)}) TO {literal(path)} (FORMAT parquet)"
-            )
+            write_parquet(catalog, query, path := folder.cache / new.file_name(table))
             return _parquet_query(files.enter_context(path.open("rb")).fileno())
 
-        written = {table: write(table, concatenated([*merged, added], table)) for table in added}
-        log = {table: concatenated([*kept, written], table) for table in written}
+        written = {name: write(name, concatenated([*merged, added], name)) for name in LOG_TABLES}
+        log = whole_log([*kept, written])
         fresh = episode_tables(catalog, log, fold, has_all_episodes=not (kept or merged))
         for table in fresh:
             write(table, latest_rows([*merged, fresh], table))

@@ -6,8 +6,10 @@ Up to `results`, an episode's rows depend on that episode alone, so they can be 
 also depends on the lab's other episodes, its failure rules and the reward that the reader chose.
 """
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 
@@ -31,14 +33,17 @@ from scoreledger.projections.review.own_rules import FlagRule, own_findings_quer
 from scoreledger.projections.selection import Selection
 from scoreledger.projections.tables.fold_rows import fold_rows
 from scoreledger.projections.tables.lazy_tables import Catalog, Queries, table_query
-from scoreledger.projections.tables.loader import LoadedLog
+from scoreledger.projections.tables.loader import WORTH_CACHING, LoadedLog
+from scoreledger.projections.tables.parquet_files import as_temporary_parquet
 from scoreledger.projections.tables.segments import (
     EPISODE_TABLES,
     LOG_TABLES,
+    LogSegment,
     concatenated,
     episode_tables,
     latest_rows,
     read_events,
+    whole_log,
 )
 from scoreledger.projections.tables.transcript_rows import add_transcripts, with_times
 
@@ -170,14 +175,14 @@ def _stored_tables(
     """The segments' tables as one, and the groups of sweeps that go with them."""
     cached = loaded.cache.segments() if loaded.cache else []
     log = cached + [
-        catalog.load(f"segment{number}", segment.log_tables(loaded.state().redacted))
+        _segment_tables(catalog, f"segment{number}", segment, loaded.state().redacted)
         for number, segment in enumerate(loaded.segments)
     ]
     outdated = {id_ for segment in loaded.segments for id_ in segment.touched}
     if for_others and (secretive := _episodes_with_secret_notes(catalog, log)):
         log = list(map(_without_secret_notes, log))
         outdated |= secretive | {id_ for id_, spec in loaded.state().specs.items() if spec.fork}
-    queries = {table: concatenated(log, table) for table in LOG_TABLES}
+    queries = whole_log(log)
     if loaded.cache and not (loaded.segments or outdated or as_of):
         # The fold need not even be read back. A single segment is in order already.
         for table in EPISODE_TABLES:
@@ -185,13 +190,26 @@ def _stored_tables(
         return queries, loaded.cache.manifest.sweep_groups
     state = loaded.state()
     if as_of:
-        size = _count_events_by(as_of, catalog.connection, queries["events"])
+        size = _count_events_by(as_of, catalog.connection, catalog.prepare(queries["events"]))
         queries = {table: f"FROM ({query}) WHERE seq < {size}" for table, query in queries.items()}
         state, cached = _fold_again(catalog.connection, queries["events"], state), []
     with fold_rows(state, outdated if cached else None) as fold:
         fresh = episode_tables(catalog, queries, fold, has_all_episodes=not cached)
     queries |= {table: latest_rows([*cached, fresh], table) for table in EPISODE_TABLES}
     return queries, sweep_groups(state)
+
+
+def _segment_tables(
+    catalog: Catalog, schema: str, segment: LogSegment, redacted: Iterable[str]
+) -> Queries:
+    """Those of a large segment are kept on disk, and each is made only if a query reads it."""
+    queries = segment.log_tables(redacted)
+    if segment.size < WORTH_CACHING:
+        return catalog.load(schema, {table: queries[table] for table in LOG_TABLES})
+    weakref.finalize(catalog.connection, segment.take_files().close)
+    for table, query in queries.items():
+        catalog.add_derived(schema, table, partial(as_temporary_parquet, query))
+    return {table: f"FROM {schema}.{table}" for table in queries}
 
 
 def _count_events_by(as_of: AsOf, connection: Connection, events: str) -> int:
@@ -241,13 +259,16 @@ def _fold_again(connection: Connection, events: str, latest: LabState) -> LabSta
 
 def _episodes_with_secret_notes(catalog: Catalog, log: Sequence[Queries]) -> set[str]:
     query = f"SELECT DISTINCT subject FROM ({concatenated(log, 'events')}) WHERE is_secret"
-    return {id_ for (id_,) in catalog.connection.execute(query).fetchall()}
+    return {id_ for (id_,) in catalog.connection.execute(catalog.prepare(query)).fetchall()}
 
 
 def _without_secret_notes(segment: Queries) -> Queries:
     """As a bundle has them."""
     notes = """if(is_secret, '{"reason":"[withheld]"}'::JSON, notes) AS notes"""
-    return {**segment, "events": f"SELECT * REPLACE ({notes}) FROM ({segment['events']})"}
+    return {
+        table: f"SELECT * REPLACE ({notes}) FROM ({query})" if table.endswith("events") else query
+        for table, query in segment.items()
+    }
 
 
 def _ranked_markers(built_in: str, own: OwnRules) -> str:

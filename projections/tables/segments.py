@@ -28,6 +28,8 @@ from scoreledger.projections.tables.row_files import RowFile
 from scoreledger.projections.tables.transcript_rows import add_transcripts
 
 LOG_TABLES = ("events", "traces", "bodies")
+# Nearly all events are of these types, and few tables need them. The rest are `other_events`.
+SCORING_TYPES = ("submission", "verdict")
 # With the order of their rows.
 EPISODE_TABLES = {
     "tries": "started_at, episode_id, try_number",
@@ -106,6 +108,7 @@ class LogSegment:
     def __enter__(self) -> Self:
         with ExitStack() as files:
             self._events = files.enter_context(RowFile(_EventRow))
+            self._other_events = files.enter_context(RowFile(_EventRow))
             self._traces = files.enter_context(RowFile(_TraceRow))
             self._bodies = files.enter_context(RowFile(BodyRow))
             self._files = files.pop_all()
@@ -113,6 +116,10 @@ class LogSegment:
 
     def __exit__(self, *_: object) -> None:
         self._files.close()
+
+    def take_files(self) -> ExitStack:
+        """They then outlast the segment's block, until the caller closes them."""
+        return self._files.pop_all()
 
     @property
     def size(self) -> int:
@@ -126,7 +133,7 @@ class LogSegment:
             self.touched.add(subject := event.chain.removeprefix("episode."))
             if tries := state.episodes[subject].tries:
                 try_number = len(tries) - 1
-            if type_ not in ("submission", "verdict"):  # nearly all are, and need only their row
+            if type_ not in SCORING_TYPES:
                 self._follow_up(event, seq, subject, try_number)
         elif isinstance(body, ev.SweepEpisode):
             if body.spec.id not in state.specs:
@@ -143,6 +150,8 @@ class LogSegment:
             used = state.episodes[subject].current.metering.total
             row.used_tokens, row.used_usd = used.n_total_tokens, used.cost_usd
         self._events.append(row)
+        if type_ not in SCORING_TYPES:
+            self._other_events.append(row)
 
     async def fetch_payloads(self, log: Replay) -> None:
         """For when the log has been verified, and it is known what was redacted."""
@@ -165,13 +174,17 @@ class LogSegment:
         self._bodies.extend(await shared_rows(self._starts.values(), log))
 
     def log_tables(self, redacted: Iterable[str]) -> Queries:
-        """They last as long as the segment's files."""
+        """The LOG_TABLES and `other_events`. They last as long as the segment's files."""
         refs = f"string_split({literal(' '.join(redacted))}, ' ')"
-        is_redacted = f"list_contains({refs}, notes_ref) AS is_redacted"
-        logged = f"WITH logged AS (SELECT *, {is_redacted} {self._events.query()})\n"
+        logged = f"SELECT *, list_contains({refs}, notes_ref) AS is_redacted"
         content = f"if(list_contains({refs}, ref), NULL, from_base64(content)) AS content"
+
+        def events(rows: RowFile[_EventRow]) -> str:
+            return f"WITH logged AS ({logged} {rows.query()})\n{table_query('events')}"
+
         return {
-            "events": logged + table_query("events"),
+            "events": events(self._events),
+            "other_events": events(self._other_events),
             "traces": self._traces.query(),
             "bodies": f"SELECT * REPLACE ({content}) {self._bodies.query()}",
         }
@@ -207,18 +220,10 @@ class LogSegment:
 def episode_tables(
     catalog: Catalog, log: Queries, fold: Queries, *, has_all_episodes: bool
 ) -> Queries:
-    """Of the episodes that `fold` has rows for. `log` has the LOG_TABLES from the log's start."""
+    """Of the episodes that `fold` has rows for. `log` is from `whole_log`."""
     catalog.load("fold", fold)
-    # A fork's submissions begin with those of its source.
-    needed = """
-        WHERE subject IS NULL OR subject IN (
-            SELECT episode_id FROM fold.episodes UNION SELECT made_by FROM fold.submission_sources
-        )
-    """
-    own = "WHERE episode_id IN (SELECT episode_id FROM fold.episodes)"
-    if has_all_episodes:
-        needed = own = ""
-    views = {table: f"FROM ({log[table]}) {needed}" for table in LOG_TABLES}
+    views = dict(log) if has_all_episodes else _of_folded_episodes(catalog, log)
+    own = "" if has_all_episodes else "WHERE episode_id IN (SELECT episode_id FROM fold.episodes)"
     views |= {"endings": table_query("endings"), "clues": CLUES, "loss_codes": literals(LOSS_CODES)}
     catalog.add("fresh", views)
     tables = {table: table_query(table) for table in EPISODE_TABLES if table not in _NOT_FROM_SQL}
@@ -226,6 +231,31 @@ def episode_tables(
     catalog.add("fresh", tables | {"markers": markers_query(built_in_rules())}, computed_once=True)
     add_transcripts(catalog, "fresh", "transcripts", "examined", of_finished=True)
     return {table: f"FROM fresh.{table} {own}" for table in EPISODE_TABLES}
+
+
+def _of_folded_episodes(catalog: Catalog, log: Queries) -> dict[str, str]:
+    """Only the rows that they need. A bound on `seq` lets DuckDB skip the older parts of a file."""
+    # A fork's submissions begin with those of its source.
+    needed = """IN (
+        SELECT episode_id FROM fold.episodes UNION SELECT made_by FROM fold.submission_sources
+    )"""
+    first = f"SELECT coalesce(min(seq), 0) FROM ({log['other_events']}) WHERE episode_id {needed}"
+    [(start,)] = catalog.connection.execute(catalog.prepare(first)).fetchall()
+    views = {
+        table: f"FROM ({log[table]}) WHERE seq >= {start} AND subject {needed}" for table in log
+    }
+    for table, of_no_episode in (("other_events", "redaction"), ("bodies", "shared")):
+        views[table] += f" UNION ALL FROM ({log[table]}) WHERE type = '{of_no_episode}'"
+    return views
+
+
+def whole_log(segments: Sequence[Queries]) -> dict[str, str]:
+    """Queries for the LOG_TABLES and `other_events`, from the log's start."""
+    completed = [
+        {"other_events": f"FROM ({one['events']}) WHERE type NOT IN {SCORING_TYPES}", **one}
+        for one in segments
+    ]
+    return {table: concatenated(completed, table) for table in (*LOG_TABLES, "other_events")}
 
 
 def concatenated(segments: Iterable[Queries], table: str) -> str:

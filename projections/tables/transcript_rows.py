@@ -19,6 +19,7 @@ import msgspec
 from scoreledger.ledger import events as ev
 from scoreledger.ledger.answer_key import UPLOADED, AnswerKey
 from scoreledger.ledger.episode_spec import EpisodeSpec
+from scoreledger.ledger.sql import on_one_thread
 from scoreledger.ledger.traces import TraceEntry
 from scoreledger.projections.review.findings import AgentFile, Conduct
 from scoreledger.projections.review.rules import apply_rules
@@ -67,12 +68,12 @@ _FACTS = f"""
             submissions := used_n_submissions, uploads := coalesce(uploads, [])
         )
     FROM {{0}}.results
-    JOIN (FROM {{0}}.events WHERE type = 'episode.started') AS started
+    JOIN (FROM {{0}}.other_events WHERE type = 'episode.started') AS started
         ON started.episode_id = results.episode_id AND try_number = tries - 1
     LEFT JOIN (
         SELECT episode_id, try_number,
             list(coalesce(notes ->> 'detail', notes ->> 'reason') ORDER BY seq) AS uploads
-        FROM {{0}}.events WHERE type = 'warning' AND (body ->> 'code') = '{UPLOADED}'
+        FROM {{0}}.other_events WHERE type = 'warning' AND (body ->> 'code') = '{UPLOADED}'
         GROUP BY ALL
     ) AS warned ON warned.episode_id = results.episode_id AND warned.try_number = tries - 1
     WHERE {{1}}
@@ -125,18 +126,22 @@ def add_transcripts(
             messages = files.enter_context(RowFile(MessageRow))
             summaries = files.enter_context(RowFile(_ExaminedRow))
             reader = _Reader(catalog, schema, f"cause IS {'NOT ' * of_finished}NULL")
-            for episode_id, conduct in reader.conducts():
-                transcript = conduct.transcript
-                messages.extend(message_rows(episode_id, transcript.messages))
-                steps = len({one.step for one in transcript.messages})
-                findings = [_FindingRow(*one) for one in apply_rules(conduct)] if examined else []
-                if steps or findings:
-                    summaries.append(_ExaminedRow(episode_id, steps, transcript.is_whole, findings))
+            with on_one_thread(catalog.connection):
+                for episode_id, conduct in reader.conducts():
+                    messages.extend(message_rows(episode_id, conduct.transcript.messages))
+                    summaries.extend(_summary(episode_id, conduct, with_rules=bool(examined)))
             made.extend([messages.query(), summaries.query()])
         return made[which]
 
     for which, name in enumerate(filter(None, (transcripts, examined))):
         catalog.add_derived(schema, name, partial(derive, which))
+
+
+def _summary(episode_id: str, conduct: Conduct, *, with_rules: bool) -> Iterator[_ExaminedRow]:
+    steps = len({one.step for one in conduct.transcript.messages})
+    findings = [_FindingRow(*one) for one in apply_rules(conduct)] if with_rules else []
+    if steps or findings:
+        yield _ExaminedRow(episode_id, steps, conduct.transcript.is_whole, findings)
 
 
 class _Reader:

@@ -11,6 +11,8 @@ import psutil
 import pytest
 
 from benchmarks.large_lab import write_lab
+from scoreledger import FakeExecutor, Lab
+from scoreledger.api.import_results import import_results
 from scoreledger.lab import table_updates
 from scoreledger.lab.cache import Cache
 from scoreledger.lab.folder import LabFolder
@@ -113,3 +115,12 @@ def test_an_update_ends_with_its_command_and_leaves_no_file(lab, project, ending
         writer.send_signal(ending)
     until(lambda: not processes_of(project.root))
     assert not any(temporary.iterdir())
+
+
+@pytest.mark.thorough
+def test_a_lab_that_runs_episodes_or_is_copied_gets_its_update(lab, project, monkeypatch):
+    monkeypatch.setattr(table_updates, "EVENTS_PER_UPDATE", 1)
+    with Lab(lab.root, executor=FakeExecutor()) as writing:
+        asyncio.run(writing.run(project.root / project.task(), {}))
+    import_results(copy := LabFolder(project.root / "copy"), lab.root)
+    assert has_run(lab) and has_run(copy)

@@ -1,17 +1,24 @@
 """A query that does not fit in memory goes on, in a folder that nobody else can read."""
 
+import asyncio
 import gc
 import os
 import subprocess
 import sys
+import tempfile
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
+from scoreledger.lab.reader import Source
 from scoreledger.ledger.sql import confine, connect, literal
+from scoreledger.projections.database import Database
 from scoreledger.projections.metrics import engine
-from scoreledger.projections.tables import parquet_files
+from scoreledger.projections.tables import parquet_files, schema
 from scoreledger.projections.tables.lazy_tables import Catalog
+from scoreledger.projections.tables.schema import TABLES
+from tests.support.golden import unpack_lab
 
 SMALL = "SET memory_limit = '40MB'; SET threads = 1;"
 LARGE = "CREATE TABLE large AS SELECT md5(i::VARCHAR) FROM range(1500000) AS t(i);"
@@ -55,3 +62,22 @@ def test_a_table_whose_values_outgrow_the_memory_limit_is_still_written(tmp_path
     parquet_files.write_parquet(catalog, "FROM wide.texts", path := tmp_path / "texts.parquet")
     written = catalog.connection.execute(f"SELECT sum(length(text)) FROM {literal(path)}")
     assert written.fetchall() == [(9_000_000,)]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("options", [{}, {"for_others": True, "as_of": datetime.now(UTC)}])
+def test_a_long_log_with_no_cache_has_its_tables_in_files(project, monkeypatch, options):
+    unpack_lab(project, trusted=False)
+    (temporary := project.root / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+
+    def read():
+        database = asyncio.run(Database.of(Source.at(project.lab), **options))
+        tables = {name: database.rows(f"FROM {name}") for name in TABLES}
+        return tables, any(temporary.glob("*/*.parquet"))
+
+    in_memory, _ = read()
+    monkeypatch.setattr(schema, "WORTH_CACHING", 0)
+    assert read() == (in_memory, True)
+    gc.collect()
+    assert os.listdir(temporary) == []

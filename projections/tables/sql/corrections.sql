@@ -10,7 +10,7 @@ SELECT
     time,
     seq
 FROM fold.corrections
-JOIN events USING (episode_id, index)
+JOIN other_events USING (episode_id, index)
 
 UNION ALL BY NAME
 
@@ -21,5 +21,5 @@ SELECT
     body ->> 'reason' AS reason,
     time,
     seq
-FROM events
+FROM other_events
 WHERE type = 'redaction'

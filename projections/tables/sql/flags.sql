@@ -12,7 +12,7 @@ cited AS (
         unnest(from_json(body -> 'flags',
             '[{"kind": "VARCHAR", "step": "BIGINT", "obtained": "BOOLEAN"}]'), max_depth := 2),
         unnest(range(json_array_length(body -> 'flags')::BIGINT)) AS number
-    FROM (FROM events WHERE type = 'review')
+    FROM (FROM other_events WHERE type = 'review')
     SEMI JOIN last_tries USING (episode_id, try_number)
 ),
 
@@ -49,7 +49,7 @@ dismissals AS (
     SELECT episode_id, flag_id, arg_max(body, seq) AS dismissal
     FROM (
         SELECT episode_id, seq, body, unnest(body ->> '$.flags[*]') AS flag_id
-        FROM events WHERE type = 'dismissal'
+        FROM other_events WHERE type = 'dismissal'
     )
     GROUP BY ALL
     HAVING (dismissal ->> 'dismissed')::BOOLEAN

@@ -4,7 +4,7 @@ WITH requests AS (
         "n": "BIGINT", "t": "DOUBLE", "api": "VARCHAR", "route": "VARCHAR", "host": "VARCHAR",
         "model": "VARCHAR", "waited_sec": "DOUBLE", "size": "BIGINT"
     }'))
-    FROM events
+    FROM other_events
     WHERE type = 'model.request'
 ),
 
@@ -19,7 +19,7 @@ replies AS (
                 "n_cache_tokens": "BIGINT", "cost_usd": "DOUBLE"
             }
         }'))
-    FROM events
+    FROM other_events
     WHERE type = 'model.reply'
 )
 

@@ -4,7 +4,7 @@ WITH logged AS (
         episode_id,
         arg_max(notes, index) FILTER (type = 'episode.imported') ->> 'detail' AS import_detail,
         max(seq) AS last_seq
-    FROM events
+    FROM other_events
     WHERE starts_with(type, 'episode.')
     GROUP BY ALL
 )

@@ -5,7 +5,7 @@ WITH parts AS (
         "size": "BIGINT", "verdict": "VARCHAR", "calls": "BIGINT",
         "usage": {"n_input_tokens": "BIGINT", "n_output_tokens": "BIGINT", "cost_usd": "DOUBLE"}
     }'))
-    FROM (FROM events WHERE type = 'review')
+    FROM (FROM other_events WHERE type = 'review')
     SEMI JOIN (SELECT episode_id, tries - 1 AS try_number FROM results) USING (episode_id, try_number)
 )
 

@@ -11,10 +11,10 @@ SELECT
     coalesce((body ->> 'left_out_size')::BIGINT, 0) AS left_out_size,
     try_cast(notes ->> 'detail' AS JSON) AS left_out,
     dropped.index IS NOT NULL AS is_dropped
-FROM events
+FROM other_events
 JOIN (SELECT episode_id, tries - 1 AS try_number FROM fold.episodes) USING (episode_id, try_number)
 LEFT JOIN (
     SELECT DISTINCT episode_id, unnest(body ->> '$.indexes[*]')::BIGINT AS index
-    FROM events WHERE type = 'snapshots.dropped'
+    FROM other_events WHERE type = 'snapshots.dropped'
 ) AS dropped USING (episode_id, index)
 WHERE type = 'snapshot'

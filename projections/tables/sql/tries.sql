@@ -1,20 +1,20 @@
 -- Every try of every episode, as the fold has it, with the texts of the events that it points to.
 WITH texts AS (
     SELECT episode_id, index, notes ->> 'reason' AS reason, notes ->> 'detail' AS detail
-    FROM events
+    FROM other_events
     WHERE type IN ('agent.ended', 'episode.graded', 'regrade.graded')
 ),
 
 failed_calls AS (
     SELECT episode_id, try_number, (body ->> 'n')::BIGINT AS failed_n,
         notes ->> 'detail' AS failed_call
-    FROM events
+    FROM other_events
     WHERE type = 'model.reply' AND notes IS NOT NULL
 ),
 
 setups AS (
     SELECT episode_id, try_number, arg_max(body, index) -> 'setup' AS setup
-    FROM events
+    FROM other_events
     WHERE type = 'trial.started'
     GROUP BY ALL
 ),
@@ -25,7 +25,7 @@ losses AS (
         category: 'partial_restore', rule: body ->> 'code', event: seq, file: NULL::VARCHAR,
         line: NULL::BIGINT, text: coalesce(notes ->> 'detail', notes ->> 'reason')
     })) AS losses
-    FROM events
+    FROM other_events
     WHERE type = 'warning' AND (body ->> 'code') IN (FROM loss_codes)
     GROUP BY ALL
 )

@@ -20,6 +20,7 @@ from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab
 from scoreledger.lab.reader import Source, replay_lab
 from scoreledger.lab.restore import restore_lab
+from scoreledger.lab.table_updates import keeping_tables_current
 from scoreledger.ledger.payload_spool import PayloadSpool
 from scoreledger.runner.exchange.archives import SUFFIXES
 from scoreledger.runner.exchange.find_jobs import (
@@ -123,7 +124,8 @@ def _what_to_name(folder: Path, given: Path) -> str:
 
 
 def _restore(lab: LabFolder, path: Path, source: Source) -> ImportResult:
-    found = asyncio.run(restore_lab(source, lab))
+    with keeping_tables_current(lab):
+        found = asyncio.run(restore_lab(source, lab))
     state = found.replay.state
     sizes = f"{counted(found.replay.events, 'event')} of {counted(len(state.episodes), 'episode')}"
     gone = f", without {counted(len(state.redacted), 'redacted payload')}" if state.redacted else ""

@@ -119,7 +119,10 @@ class Cache:
     def save(self) -> None:
         """Makes it the lab's cache, and removes the files of earlier ones."""
         self._write(self.manifest)
-        clear_cache(self._folder, keep={_MANIFEST, *self.manifest.files})
+        # Projections continue from their saved states, unless those predate a redaction.
+        states = self._folder.cache.glob(f"*.{self.manifest.redactions}.projection")
+        keep = {_MANIFEST, *self.manifest.files, *(one.name for one in states)}
+        clear_cache(self._folder, keep)
 
     def mark_current(self, log: LogFingerprint) -> None:
         """For a log with no new events, whose files were copied or touched."""

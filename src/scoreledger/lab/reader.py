@@ -6,17 +6,19 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequen
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from scoreledger.errors import InputError, VerificationError
 from scoreledger.files import user_path
+from scoreledger.lab.bulk_connection import connect_in_bulk
 from scoreledger.lab.cache import saved_position
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.location import RemoteLab, lab_at
-from scoreledger.lab.parallel_replay import LogPart, replay_in_parallel
 from scoreledger.lab.pinned_keys import load_anchors, pin
 from scoreledger.lab.services import connect_to, is_live, store_in_use
 from scoreledger.lab.trusted_folders import is_trusted
+from scoreledger.ledger import parallel_parsing
 from scoreledger.ledger.checkpoints import Note
 from scoreledger.ledger.events import LAB_CHAIN, Event, episode_chain
 from scoreledger.ledger.fold.lab import LabState
@@ -29,9 +31,6 @@ from scoreledger.ledger.store import names
 from scoreledger.ledger.store.blobs import BlobStore
 from scoreledger.ledger.store.log import LogReader, read_chain
 from scoreledger.ledger.verifier import ChainVerifier, LedgerVerifier, LogVerifier, Signatures
-
-_WORTH_A_SECOND_PROCESS = 30_000  # events
-_MOST_IN_A_MESSAGE = 4000  # events
 
 # Set while a user's code runs that must see only a part of the log.
 WHY_NO_LOG_MAY_BE_OPENED = ContextVar[str | None]("why_no_log_may_be_opened", default=None)
@@ -139,14 +138,12 @@ async def replay_lab(
         anchors = [*published, *(one for one in earlier if one.checkpoint.size >= known), anchor]
         verifier = LogVerifier(trusted, anchors, signatures)
         was_live = is_live(folder)
-        # Each checkpoint is checked here, so the second process stops short of the first.
-        until = min(note.checkpoint.size for note in anchors) - _MOST_IN_A_MESSAGE
-        if until - known >= _WORTH_A_SECOND_PROCESS:
-            part = LogPart(folder, after, progress, until, signatures)
-            after, progress = await replay_in_parallel(part, on_record)
         if progress and progress.keys:
             verifier.resume(progress)
-        await LogReader(connection, verifier, after).catch_up(on_record, after_message)
+        is_long = anchor.checkpoint.size - known >= parallel_parsing.WORTH_A_SECOND_PROCESS
+        again = partial(connect_in_bulk, folder) if is_long else None
+        reader = LogReader(connection, verifier, after, connect_again=again)
+        await reader.catch_up(on_record, after_message)
         state.finish(lambda _: folder.withheld.exists())
         if isinstance(folder, RemoteLab) and key is None:
             pin(folder, verifier.keys[-1], anchor)

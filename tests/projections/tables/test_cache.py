@@ -7,10 +7,10 @@ import pytest
 
 from scoreledger import InputError, Lab, VerificationError
 from scoreledger.api.verify import open_source
-from scoreledger.lab import reader
 from scoreledger.lab.cache import write_lock
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.reader import Source
+from scoreledger.ledger import parallel_parsing, verifier
 from scoreledger.ledger.sql import connect
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import headlines
@@ -146,18 +146,13 @@ def test_a_trace_frame_has_each_submission_beside_its_own_episode(lab, project):
 
 def test_a_second_process_reads_a_long_log_and_finds_its_damage(lab, monkeypatch):
     expected = tables(database(lab, cached=False), ["events"])
-    monkeypatch.setattr(reader, "_WORTH_A_SECOND_PROCESS", 1)
-    monkeypatch.setattr(reader, "_MOST_IN_A_MESSAGE", 10)
-    calls, replay = [], reader.replay_in_parallel
-    monkeypatch.setattr(
-        reader, "replay_in_parallel", lambda *given: calls.append(given) or replay(*given)
-    )
+    monkeypatch.setattr(parallel_parsing, "WORTH_A_SECOND_PROCESS", 1)
+    monkeypatch.setattr(verifier, "parse_record", None)  # so this process cannot
     assert tables(database(lab), ["events"]) == expected
     [block] = lab.log_blocks()
     block.write_bytes(block.read_bytes().replace(b'"score":0.25', b'"score":9.25', 1))
     with pytest.raises(VerificationError, match="lost or damaged message"):
         database(lab)
-    assert len(calls) == 2
 
 
 def test_a_reader_does_not_wait_for_the_one_that_writes(lab):
