@@ -32,6 +32,8 @@ _OPENINGS = (ev.EpisodeStarted, ev.EpisodeResumed)
 # The types that can change an episode's standing.
 _MILESTONES = {ev.Retry.TYPE, *(name for name in ev.BODY_TYPES if name.startswith("episode."))}
 _CHARGES = (ev.UsageReported, ev.ModelRequest, ev.ModelReply)
+# The events of an episode that concern more than that episode.
+_OF_THE_LAB_TOO = {*_OPENINGS, *_CHARGES, ev.EpisodeImported, ev.Regrade, ev.SnapshotsDropped}
 _INLINE_FIELDS = {
     name: [field for field in fields if field in ev.ALWAYS_INLINE]
     for name, fields in ev.PAYLOAD_FIELDS.items()
@@ -186,6 +188,25 @@ class LabState:
         episode, body = self.episodes[episode_id], event.body
         if is_milestone := event.type in _MILESTONES:
             self._tally(episode, -1)
+        if type(body) in _OF_THE_LAB_TOO:
+            self._apply_with_lab(episode_id, event)
+        else:
+            episode.apply(event)
+        if is_milestone:
+            self._tally(episode, 1)
+            if episode.is_sealed:
+                self.unsealed.pop(episode_id, None)
+            elif episode.tries:
+                self.unsealed[episode_id] = None
+        if episode.imported:  # which of two imported trials is superseded depends on both
+            self.to_regroup.update(episode.sweep_ids)
+        for name in _INLINE_FIELDS[event.type]:
+            if (ref := getattr(body, name)) is not None and ref not in event.payloads:
+                hidden_tree = self.scored_by(event).hidden_tree if name == "notes_ref" else None
+                self.lost.setdefault((ref, hidden_tree), event.place)
+
+    def _apply_with_lab(self, episode_id: str, event: ev.Event) -> None:
+        episode, body = self.episodes[episode_id], event.body
         if isinstance(body, _OPENINGS):
             self._open_epoch(episode_id, event, body)
         elif isinstance(body, _CHARGES) and episode.tries:
@@ -202,18 +223,6 @@ class LabState:
                 rule = "only a snapshot from which nothing continues is dropped"
                 require(len(may_go.intersection(body.indexes)) == len(body.indexes), event, rule)
             episode.apply(event)
-        if is_milestone:
-            self._tally(episode, 1)
-            if episode.is_sealed:
-                self.unsealed.pop(episode_id, None)
-            elif episode.tries:
-                self.unsealed[episode_id] = None
-        if episode.imported:  # which of two imported trials is superseded depends on both
-            self.to_regroup.update(episode.sweep_ids)
-        for name in _INLINE_FIELDS[event.type]:
-            if (ref := getattr(body, name)) is not None and ref not in event.payloads:
-                hidden_tree = self.scored_by(event).hidden_tree if name == "notes_ref" else None
-                self.lost.setdefault((ref, hidden_tree), event.place)
 
     def _tally(self, episode: Episode, change: int) -> None:
         for sweep_id in episode.sweep_ids:
