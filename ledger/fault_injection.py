@@ -43,7 +43,7 @@ HOLD_VARIABLE = "SCORELEDGER_TEST_HOLDS"
 
 
 def is_awaited(point: CommitPoint) -> bool:
-    """For a state that the process usually passes over, and brings about only for a test."""
+    """For a state that the process usually skips, and brings about only for a test."""
     return (holds := os.environ.get(HOLD_VARIABLE)) is not None and Path(holds, point).exists()
 
 

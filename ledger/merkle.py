@@ -82,7 +82,7 @@ class Prover:
         return path[::-1]
 
     def consistency(self, earlier_size: int, size: int | None = None) -> list[bytes]:
-        """To the tree as it was at `size`, by default as it is."""
+        """The proof from `earlier_size` to `size`, which by default is the tree's size now."""
         low, high, proof = 0, size or self.size, []
         while high > earlier_size:
             middle = low + _left_size(high - low)

@@ -73,7 +73,7 @@ class StateChanges:
     def _paged[V](
         self, name: str, whole: Mapping[str, V], to_save: Callable[[str, V], V] = lambda _, v: v
     ) -> Any:
-        """Gives what stands for the dict in its holder."""
+        """Returns what stands for the dict in its holder."""
         if isinstance(whole, PagedDict):
             pages, saved = whole.loaded_pages(), whole.saved
         else:

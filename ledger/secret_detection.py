@@ -64,7 +64,7 @@ _CODE_POINT = re.compile(rb"\\u(?:001[bB]\[[\d;]{0,20}[mK]|[0-9a-fA-F]{4})")
 
 
 def _without_escapes(data: bytes) -> bytes:
-    """Of the same length. In JSON, `\\nTOKEN=…` begins a line, and `\\"` ends a value."""
+    """Keeps the length. In JSON, `\\nTOKEN=…` begins a line, and `\\"` ends a value."""
 
     def blank(match: re.Match[bytes]) -> bytes:
         return b" " * len(match[0])

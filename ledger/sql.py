@@ -25,7 +25,7 @@ _CONFINED = """
 
 
 def connect(file: Path | None = None, *, is_small: bool = False) -> Connection:
-    """By default in memory: an open database file would block other readers.
+    """Opens a database, by default in memory: an open database file would block other readers.
 
     What does not fit in memory goes to a private folder, which lasts as long as the connection.
     """
@@ -72,5 +72,5 @@ def identifier(name: str) -> str:
 
 
 def complaint(error: Exception) -> str:
-    """In one line, without the query that DuckDB quotes."""
+    """The error in one line, without the query that DuckDB quotes."""
     return " ".join(str(error).partition("\n\nLINE")[0].split())

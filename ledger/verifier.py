@@ -1,4 +1,4 @@
-"""Checks a log's records in order. The numbered steps are those of docs/log-format.md."""
+"""Checks a log's records in order. The numbered steps are those of the log format."""
 
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
@@ -201,7 +201,7 @@ class LedgerVerifier(ChainVerifier):
 
 
 class Progress(NamedTuple):
-    """All that it takes to go on verifying a log from its middle."""
+    """All that it takes to continue verifying a log from its middle."""
 
     ledger: str | None
     keys: list[PublicKey]
@@ -238,7 +238,7 @@ class LogVerifier(LedgerVerifier):
         return Progress(self.ledger, self.keys, *chains, self.history, self._tree, self.last_time)
 
     def resume(self, progress: Progress) -> None:
-        """From what a verifier that then finished had seen. No anchor may lie before that."""
+        """Continues from an earlier verifier's progress. No anchor may lie before that."""
         self.ledger, self.keys, self.heads, self.aliases, self.changed = progress[:5]
         self.history, self._tree, self.last_time = progress[5:]
         self.size, self._signers = self._tree.size, {self.keys[-1].id: self.keys[-1]}
@@ -289,7 +289,7 @@ class LogVerifier(LedgerVerifier):
 
     def _check_heads(self, claimed: bytes, note: Note, record: Record) -> None:
         size = note.checkpoint.size
-        if size == self.size - 1:  # or else other chains went on while it was written
+        if size == self.size - 1:  # or else other chains grew while it was written
             before = {LAB_CHAIN: Head(record.envelope.index, record.envelope.prev)}
             if claimed != heads_root(self.listed_heads(self.changed) | before):
                 raise rewritten(note)
@@ -322,7 +322,7 @@ class LogVerifier(LedgerVerifier):
                 f"events were removed: {note.place} covers {logged.size}, "
                 f"and only {self.size} come before it"
             )
-        # Other chains may have gone on between a checkpoint's signing and its landing.
+        # Other chains may have grown between a checkpoint's signing and its landing.
         if (must_be_latest or logged.size == self.size) and logged.root != self._tree.root():
             raise rewritten(note)
 
@@ -333,7 +333,7 @@ class LoggedHeads(NamedTuple):
 
 
 def logged_heads(record: Record) -> LoggedHeads | None:
-    """Of a `checkpoint` event that has `heads`. A checkpoint whose last leaf it is binds them."""
+    """A `checkpoint` event's `heads`, which a checkpoint binds if that is its last leaf."""
     if record.envelope.type == CheckpointLogged.TYPE and not record.is_withheld:
         body = record.event().body
         if isinstance(body, CheckpointLogged) and body.heads:

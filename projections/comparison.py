@@ -1,4 +1,26 @@
-"""Two sets of episodes, compared task by task."""
+"""Two sets of episodes, compared task by task.
+
+A side's `NAME=VALUE` is a tag, or a column such as `sweep`, `agent`, `model` or `budget_sec`. An
+arm that you edited means its latest version, and `long,arm_version=1` is the one that `report`
+calls `long v1`.
+
+Tasks pair by their content. If a side is imported, they pair by name, without a prefix such as
+`terminal-bench/`. A task that has a `rescaled_reward` is compared by that. Cost, tokens and time
+are means over the scored episodes of the paired tasks.
+
+The table of `--on` needs `episode_id`, and at most one row for each episode. Episodes with no value
+are left out, and there is no gate.
+
+JSON and CSV have these fields:
+
+- `tasks` to `only_b`: as in the metric `compare`, by raw reward unless there is a gate. For one
+  task, `low` and `high` are the verdict's.
+- `verdict`: `better`, `worse` or `undecided`. With `--on`, it is `higher` or `lower` instead.
+- `verdict_reason`, `more_runs`: the sentence, and its advice.
+- `verdict_low`, `verdict_high`, `verdict_unit`: the printed interval, over `task` or `attempt`.
+- `scales`, `on`: the number of scales, and the column.
+- `cost_usd_`, `tokens_` and `sec_`, each followed by `a`, `b`, `difference`, `low` and `high`.
+"""
 
 import json
 import math
@@ -37,7 +59,7 @@ type _Sides = Sequence[list[Record]]  # A's episodes, and B's
 
 
 class Means(NamedTuple):
-    """Of one amount, over the tasks where both sides know it."""
+    """Both sides' means of one amount, over the tasks where both sides know it."""
 
     a: float
     b: float
@@ -143,7 +165,7 @@ def compare_sides(
     warnings = [*notes_a, *notes_b, *_warnings(side_a, side_b, by_name=by_name, on=on)]
     if scaled:
         raw = ", but for the means, wins and losses of --tasks, JSON and CSV" if is_raw else ""
-        warnings.append(f"tasks with a scale ({len(scaled)}) go by their rescaled reward{raw}")
+        warnings.append(f"tasks with a scale ({len(scaled)}) use their rescaled reward{raw}")
     gate = None
     if margin is not None:
         gate = Gate([verdict := no_worse(finding, margin, missing)])
@@ -194,7 +216,7 @@ def _column(database: Database, on: str) -> dict[str, float]:
 
 
 def _pairs(sides: _Sides, amount: str) -> dict[str, Pair]:
-    """Of the episodes that have a score."""
+    """Pairs only the episodes that have a score."""
     found: dict[str, tuple[str, list[float], list[float]]] = {}
     for is_b, side in enumerate(sides):
         for one in side:

@@ -155,7 +155,7 @@ class Database:
         return frame
 
     def ready_for(self, query: str) -> str:
-        """Makes the tables and metrics that a user's query may mean, and gives the query back."""
+        """Makes the tables and metrics that a user's query may mean, and returns the query back."""
         if not query.strip(" \t\r\n;"):
             raise InputError(f"the query is empty: select from {', '.join(TABLES)}")
         with self._explained():
@@ -174,7 +174,7 @@ class Database:
         return self._narrowed[1]
 
     def with_metrics(self, query: str) -> str:
-        """Defines the metrics that one of our own queries calls, and gives the query back."""
+        """Defines the metrics that one of our own queries calls, and returns the query back."""
         self._metrics += define_macros(self.connection, query, self._metrics)
         return query
 
@@ -263,7 +263,7 @@ class DatabaseWatcher:
         return sha256(ascii(marks).encode()).hexdigest()[:16]
 
     def current(self) -> tuple[str, Database | None]:
-        """With the version that it is no older than. None where there is no lab yet."""
+        """Returns a version, and tables at least that new. None if there is no lab yet."""
         version, place = self.version(), self.source.place
         if self._loaded is None or self._loaded[0] != version:
             self._loaded = None

@@ -1,6 +1,21 @@
 """Whether two sides differ: the one rule behind the verdict of `compare` and its gate.
 
-docs/metrics.md states the method, and benchmarks/verdict.py measures how often it errs.
+Two sides differ only if one 95% interval excludes 0. It is Student's, but wider, because few or
+mostly tied scores understate their spread. `benchmarks/verdict.py` measures how often it errs.
+
+- With six or more paired tasks, it is about tasks like these. Its variance is that of the tasks'
+  differences, as if three more had differed by the usual amount.
+- With fewer, it is about these tasks, run again. Its variance is Welch's, summed over the tasks, as
+  if two more attempts had differed by the usual amount. If a side has under three attempts, the
+  sides' spreads are pooled.
+- If the sides have unequal numbers of attempts, the variance is at least what their pooled spread
+  implies.
+- If scales differ, it is about B's lead: the share of tasks that it wins, minus the share that it
+  loses. With under six tasks or unequal attempts, the share is of all pairs of attempts at a task.
+
+The advice says how many more runs would show a true difference four times in five. Its size is the
+difference seen, or the standard error if that is more. If it asks for tasks, more attempts help
+too, unless B gains on some tasks and loses on others.
 """
 
 import math

@@ -1,4 +1,25 @@
-"""Reads a lab's own failure rules."""
+"""Reads a lab's own failure rules.
+
+Each `[[rule]]` of the lab's `projections/failures.toml` has these keys:
+
+- `category`: a built-in one, or a new one.
+- `pattern`: an RE2 expression in single quotes, matched against each line in any letter case. If it
+  spans several lines, they are trimmed and joined.
+- `source`: which lines of the table `clues` to read. The default is `error`.
+- `unless`: a pattern that cancels the rule if any of those lines matches. Each step's verifier is
+  checked separately.
+- `fault`: required for a new category. It is `operator`, `infrastructure`, `provider`,
+  `configuration` or `agent`, and only `agent` counts against the agent.
+- `remedy`: advice for a new category, which `failures` then ranks.
+- `name`: what to call the rule. The default is the pattern.
+
+The first rule that an unsuccessful episode matches decides its category, unless it was cancelled.
+If that would blame an agent that was restored in part, the category is `partial_restore`. Rules
+change what counts, but start no automatic retry.
+
+If the file has a mistake, `failures` names the line and stops. Other commands warn, and ignore the
+file.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +42,7 @@ class OwnRules(NamedTuple):
 def read_own_rules(
     folder: Path | None, connection: Connection, untrusted: str | None = None
 ) -> OwnRules:
-    """`untrusted` says why the lab is not. Rules change what counts, and nothing signs them."""
+    """Ignores an `untrusted` lab's rules, since they change what counts and are not signed."""
     try:
         file = rules_file(folder, FAILURES, untrusted)
         return _own_rules(file, connection) if file else OwnRules()

@@ -1,6 +1,25 @@
 """Whether results pass a gate in CI: `compare --fail-if-worse` and `report --fail-under`.
 
-docs/failures.md states these rules, and benchmarks/gate.py measures how often they err.
+Both gates use a task's `rescaled_reward` if it has one, and ignore excluded episodes. Do not gate
+on a reward such as a time, where a failure's 0 would be the best. `benchmarks/gate.py` measures how
+often they err.
+
+For `--fail-if-worse`, the first line that fits decides:
+
+1. Fail if B is shown to be worse, by more than the margin.
+2. Undecided if more than a tenth of a side's episodes have no score, or B lacks more than a tenth
+   of A's tasks. Tasks that only B ran are ignored.
+3. With a margin, pass if a larger drop is ruled out on every scale. With n pass/fail tasks, from
+   six up, this allows for the share of about 3/n that so few tasks could miss.
+4. With no margin, pass if B is shown to be better.
+5. With no margin and six or more paired tasks, pass if on every scale no task dropped, or a large
+   drop is ruled out. That is a fifth of A's best task's score, or half of A's mean if that is less.
+6. Otherwise it is undecided.
+
+`--fail-under` compares each headline's mean with your number, for each scale and kind of evidence.
+It uses no interval, and the worst verdict decides. It is undecided if there is no headline, or if
+the episodes with no score could reverse the verdict. It supposes that those could score from 0 to
+1, or as low or high as any other did.
 """
 
 import math
@@ -119,7 +138,7 @@ def _within_margin(finding: Finding, margin: float, worse: str) -> Verdict:
 
 
 def _largest_drop(scale: Sequence[Pair]) -> float:
-    """That the data leave open."""
+    """The largest drop that the data do not rule out."""
     found = estimate(scale)
     if not found.interval:
         return math.inf

@@ -1,8 +1,32 @@
 """A sweep's headline: its mean over all tasks, with its interval, its counts and Harbor's mean.
 
-What each episode contributes is decided in tables/sql/outcomes.sql, and which episodes share a
-headline in tables/sql/headline_episodes.sql.
+Each arm, agent, model, set of settings and isolation has its own headline. So does each budget, if
+one task was given several. Judged and reported tasks share one, whose `evidence` is
+`judged+reported`. Forks are left out, and an episode that two sweeps plan counts in both. A variant
+of an agent is named by its `arm` and `arm_version`, or else by the `shared_tags` that tell it
+apart, or else by a hash.
+
+`report --kind headline --format json` has these fields:
+
+- `planned`, `finished`: counts of episodes.
+- `scored_mean`, `scored`: the mean, and its episodes. `fair_mean` and `fair` are the same.
+- `scored_low`, `scored_high`, `scored_unit`: the 95% interval. It is about
+  `scored_mean_over_units`, the mean of the tasks' means.
+- `reward_means`, `harbor_reward_means`: the mean of each named reward.
+- `unknown` (by category), `excluded`, `superseded`: episodes that do not count.
+- `disqualified`, `flagged`, and `mean_without_flagged`, which counts flagged episodes as failures.
+- `retried`: episodes that `resume --retry` ran again.
+- `undecided`: failures whose fault is unknown.
+- `passed_with_exception`: successes after an exception, such as a timeout.
+- `harbor_mean`, `with_result`, `low`, `high`, `unit`, `mean_over_units`: the mean as the trial's
+  version of Harbor counts it, if `is_counted_by_harbor`. Before 0.26, a missing reward is 0.
+  Version 0.26 leaves out trials with no valid reward, even if the agent crashed.
+- `tokens`, `cost_usd`: totals, including retried tries. `with_tokens` and `with_cost` count the
+  episodes that reported any.
 """
+
+# tables/sql/outcomes.sql decides what each episode contributes, and
+# tables/sql/headline_episodes.sql which episodes share a headline.
 
 import json
 from collections import defaultdict

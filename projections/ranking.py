@@ -1,8 +1,16 @@
 """Ranks a lab's headlines against each other, on the tasks that they share.
 
-Means over different tasks cannot be compared. So each set of tasks that was run has a ranking of
-its own, which a later run on other tasks, or on fewer, leaves as it is. Tasks whose scores are on
-different scales are ranked apart.
+Means over different tasks cannot be compared, so each set of tasks that was run has its own
+leaderboard. Its rows are the headlines that were given at least half of those tasks. Judged and
+reported tasks are ranked separately, and so are tasks on different scales.
+
+Rows are ranked on the tasks that all ranked rows have scored, and each task has the same weight.
+"Mean reward" is `avg(reward)` of the row's episodes, and is shown if it differs.
+
+So that one more run cannot undo a ranking, a row that lacks a shared task gets no rank if:
+
+- Ranking it would leave fewer than half of the tasks that the best-covered row has scored.
+- It is unfinished or was given only some of the tasks, and two other rows can be ranked without it.
 """
 
 from collections import defaultdict
@@ -97,7 +105,7 @@ class _Entry(NamedTuple):
 
 
 def rankings(database: Database, selection: Selection) -> list[Ranking]:
-    """Those that compare headlines come first, then those of more tasks, then the latest."""
+    """Rankings that compare headlines come first, then those of more tasks, then the latest."""
     make_headline_episodes(database, selection)
     entries = [
         _Entry(id_, dict(zip(tasks, episodes, strict=True)), frozenset(scored or ()), is_finished)
@@ -114,7 +122,7 @@ def rankings(database: Database, selection: Selection) -> list[Ranking]:
 
 
 def standings(database: Database, chosen: Sequence[Ranking]) -> list[Standings]:
-    """Of some of the latest `rankings`."""
+    """The figures of some of the latest `rankings`."""
     if not chosen:
         return []
     _make_ranking_episodes(database, chosen)
@@ -131,7 +139,7 @@ def standings(database: Database, chosen: Sequence[Ranking]) -> list[Standings]:
 
 
 def episodes_of(database: Database, headline_id: str, ranking: Ranking | None) -> list[str]:
-    """Of one headline of the latest `rankings`, on one ranking's tasks or on all."""
+    """The episodes of one headline of the latest `rankings`, on one ranking's tasks or on all."""
     rows = database.rows(
         f"SELECT episode_id, headline_id::VARCHAR, {_TASK} FROM _headline_episodes"
     )
@@ -154,7 +162,7 @@ def _task_sets(database: Database, entries: list[_Entry]) -> Iterator[tuple[Task
 
 
 def _entries_for(tasks: Tasks, entries: Iterable[_Entry]) -> list[_Entry]:
-    """Those that were given half of the tasks or more. Sweeps can share episodes, so one that was
+    """The entries with half of the tasks or more. Sweeps can share episodes, so one that was
     run on other tasks is left out where it would only repeat another's."""
     near = [one for one in entries if 2 * len(one.episodes.keys() & tasks) >= len(tasks)]
     held = {one.id: {e for task in tasks for e in one.episodes.get(task, ())} for one in near}

@@ -1,4 +1,12 @@
-"""Ranks the categories of a sweep's failures by the reward that fixing each could win back."""
+"""Ranks the categories of a sweep's failures by the reward that fixing each could win back.
+
+A point is one unit of reward, which is one task if tasks pass or fail. The range supposes that
+fixed episodes would score like the sweep's scored episodes, at each end of their mean's 95%
+interval, minus the reward that they have. If the agent had its chance, as with a timeout, the range
+starts at 0.
+
+Remedies are ranked by the middle of their range. With no interval, there is no ranking.
+"""
 
 from scoreledger.projections.database import Database
 from scoreledger.projections.headline import (
@@ -61,6 +69,6 @@ def remedies(database: Database, selection: Selection) -> Rows:
 
 
 def remedies_by_headline(database: Database, selection: Selection) -> Rows:
-    """With a last column `headline_id`, which means something only in `_headline_episodes`."""
+    """Adds a last column `headline_id`, which means something only in `_headline_episodes`."""
     make_headline_episodes(database, selection)
     return database.rows(database.with_metrics(_REMEDIES))

@@ -57,7 +57,7 @@ def results_frame(database: Database, kind: str | None) -> pd.DataFrame:
 
 
 def _episodes(database: Database) -> tuple[pd.DataFrame, list[str]]:
-    """With the names of the columns that also describe each of an episode's submissions."""
+    """Also returns the names of the columns that describe each of an episode's submissions."""
     frame = _with_nan(database.frame(_EPISODES))
     labels = list(frame.columns[: list(frame.columns).index("tags")])
     tags = pd.json_normalize([json.loads(text) for text in frame.pop("tags")])

@@ -21,7 +21,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def rules_file(folder: Path | None, name: str, untrusted: str | None) -> SettingsFile | None:
-    """`untrusted` says why the lab is not. Nothing signs these files."""
+    """`untrusted` says why the lab is untrusted. Nothing signs these files."""
     paths = sorted(folder.glob("[!_.]*.toml", case_sensitive=False)) if folder else []
     own = [path for path in paths if path.name.lower() == name]
     others = [path for path in paths if path.name.lower() not in _NAMES and _meant(path) == name]

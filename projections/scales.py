@@ -1,4 +1,9 @@
-"""Which tasks' scores can be averaged together. A task states no range, so its scores decide."""
+"""Which tasks' scores can be averaged together. A task states no range, so its scores decide.
+
+Tasks whose scores all lie from 0 to 1 share a scale. Other tasks share one if their largest scores
+are within a factor of ten. If scales differ, a headline has a mean for each, which JSON lists in
+`scales`. JSON and CSV then have the plain mean over all tasks only if the evidence is of one kind.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple

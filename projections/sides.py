@@ -55,7 +55,9 @@ def find_side(database: Database, episodes: list[Record], text: str) -> Side:
         if term == value and name != "arm" and any(one["arm"] == term for one in episodes):
             notes.append(f"{term} means the {name} of that name: for the arm, give arm={term}")
     if not chosen:
-        raise InputError(f"no episode fits all of {text}: `scoreledger report` shows what there is")
+        raise InputError(
+            f"no episode matches all of {text}: `scoreledger report` shows what there is"
+        )
     side = as_side(database, text, chosen, is_arm=ARM_TAG in names)
     return side._replace(notes=[*notes, *side.notes])
 
@@ -148,7 +150,7 @@ def _refuse_mixed_conditions(side: list[Record], text: str) -> None:
             if len(arms) > 1:
                 name, mixed = "arm", sorted(arms)
             raise InputError(
-                f"{text} pools episodes of more than one {name} ({', '.join(mixed[:3])}): "
+                f"{text} mixes episodes of more than one {name} ({', '.join(mixed[:3])}): "
                 f"choose one, as in {text},{name}={mixed[0]}"
             )
 

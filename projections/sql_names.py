@@ -29,7 +29,7 @@ class Token(NamedTuple):
 
 
 def tokens(query: str) -> list[Token]:
-    """All but the comments."""
+    """Returns every token except comments."""
     source = query.encode()
     starts = [*duckdb.tokenize(query), (len(source), None)]
     return [

@@ -90,7 +90,7 @@ def planned_specs(state: LabState) -> dict[str, EpisodeSpec]:
 
 
 def other_attempts(state: LabState, episodes: Collection[str]) -> list[str]:
-    """Those at the same things as `episodes`, in any sweep and under any tags."""
+    """Attempts at the same things as `episodes`, in any sweep and under any tags."""
     specs = planned_specs(state)
     tried = {specs[id_].conditions() for id_ in episodes}
     return [

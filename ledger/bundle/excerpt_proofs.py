@@ -126,7 +126,7 @@ class ExcerptProver:
 
 
 class ExcerptVerifier(LedgerVerifier):
-    """Checks what `ExcerptProver` wrote. The lettered steps are those of docs/log-format.md."""
+    """Checks what `ExcerptProver` wrote. The lettered steps are those of the log format."""
 
     may_withhold = True
 
@@ -225,7 +225,7 @@ class ExcerptVerifier(LedgerVerifier):
             self._chains[ev.episode_chain(alias)] = ev.episode_chain(plan.spec.id)
 
     def _of_shown_chains(self, heads: dict[str, Head]) -> dict[str, dict[str, Head]]:
-        """By chain, its heads under each of its names. A sound log has one."""
+        """Returns each chain's heads under each of its names. A sound log has one."""
         found = defaultdict[str, dict[str, Head]](dict)
         for name, head in heads.items():
             if chain := name if is_shown(name, ()) else self._chains.get(name):
@@ -321,7 +321,7 @@ class ExcerptVerifier(LedgerVerifier):
         return count
 
     def _lengths_met(self, heads: dict[str, Head], note: Note) -> dict[str, int]:
-        """Of the chains that are shown, each of which must pass through its head."""
+        """The lengths of the chains that are shown, each of which must pass through its head."""
         shown = self._of_shown_chains(heads)
         if not all(self._unmet.isdisjoint(one.items()) for one in shown.values()):
             raise rewritten(note)

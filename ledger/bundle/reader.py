@@ -117,7 +117,7 @@ def open_archive(path: Path) -> Iterator["Archive"]:
             raise
         except (*_DAMAGE, OSError) as error:
             raise InputError(
-                f"{path} is no zip file, or is cut short ({error}): name a whole bundle"
+                f"{path} is not a zip file, or is cut short ({error}): name a whole bundle"
             ) from error
         yield Archive(zip_file, path)
 
@@ -133,7 +133,7 @@ class Archive:
             if not member.filename == member.orig_filename in _FOLDERS:
                 self._admit(member)
         if lacking := [name for name in _FILES if name not in self._members]:
-            raise InputError(f"{path} is no bundle: it has no {lacking[0]}")
+            raise InputError(f"{path} is not a bundle: it has no {lacking[0]}")
 
     def refs(self) -> set[str]:
         blobs = (name for name in self._members if name.startswith(contents.BLOBS))
@@ -259,7 +259,7 @@ class Archive:
 
 
 class BoundedZipReader(io.BufferedReader):
-    """zipfile reads a whole directory of members at once, however large it claims to be."""
+    """zipfile reads the whole list of members at once, however large it claims to be."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if (size or 0) <= _MAX_DIRECTORY_BYTES:

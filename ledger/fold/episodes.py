@@ -81,7 +81,7 @@ class Episode:
         return [one.body for one in self.logged_corrections]
 
     def result_of(self, ended: Try) -> Result:
-        """Of a sealed try, with its corrections."""
+        """The result of a sealed try, with its corrections."""
         outcome = ended.latest_outcome
         assert outcome and ended.ending
         rewards = ended.latest_rewards if ended.regraded else ended.ending.whole_rewards

@@ -19,7 +19,7 @@ def is_success(score: float | None, valid: bool, rules: Rules | None) -> bool:
 
 
 def is_valid_reward(reward: float | None, rules: Rules | None) -> bool:
-    """Of a Harbor verifier's reward. On a task with no threshold, 0 means that nothing was made."""
+    """For a Harbor verifier's reward. With no threshold, 0 means that nothing was made."""
     is_open_ended = rules is not None and rules.success_threshold is None
     return reward is not None and not (is_open_ended and reward == 0)
 

@@ -17,7 +17,7 @@ _LONGEST_RETRY_WAIT_SEC = 600.0
 
 
 class Schedule:
-    """An episode is ready once the step before it, if any, has a result to go on from. It is then
+    """An episode is ready once the step before it, if any, has a result to start from. It is then
     started, in the order in which it became ready, and is active until it is settled or cancelled.
 
     Settled means that its last try has ended, and that the plan allows no retry.
@@ -92,7 +92,7 @@ class Schedule:
         return step is not None and self._settled.get(step) in (None, *OUTAGES)
 
     def lost_steps(self) -> list[Cause]:
-        """The cause of each outage that keeps a stream from going on."""
+        """The cause of each outage that keeps a stream from continuing."""
         causes = map(self._settled.get, self._steps_after)
         return [cause for cause in causes if cause and cause in OUTAGES]
 

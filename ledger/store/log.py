@@ -50,7 +50,7 @@ class ConflictError(Exception):
 async def append(connection: NatsConnection, chain: str, records: bytes, after: int) -> int:
     """Stores whole records as one message, if the chain's last message is number `after`.
 
-    Gives the new message's number once it is on disk. Keep one call in flight per chain: after
+    Returns the new message's number once it is on disk. Keep one call in flight per chain: after
     a rejected message, the server would accept later ones behind a rival's.
     """
     subject = names.chain_subject(chain)

@@ -47,7 +47,7 @@ _SUBMISSIONS = """
 
 
 class FoldReader:
-    """Each method gives rows of the table of its name, as dicts, in order."""
+    """Each method returns rows of the table of its name, as dicts, in order."""
 
     def __init__(self, catalog: Catalog, schema: str, source: Source | None, held: ExitStack):
         """It can be used until `held` is closed."""
@@ -65,7 +65,7 @@ class FoldReader:
         return self._rows(episode_id, "tool_calls")
 
     def model_calls(self, episode_id: str) -> Iterator[Record]:
-        """Of every try, with the bytes of `request` and `reply`, or None where there are none."""
+        """The calls of every try, with the bytes of `request` and `reply`, or None."""
         calls = self._rows(episode_id, "model_calls", order="try_number, n")
         bases, payloads = {}, dict[tuple[str, int, int], bytes]()
         for piece in self._rows(episode_id, "bodies", _BODIES, order="place"):
@@ -90,7 +90,7 @@ class FoldReader:
             yield call | {"request": request, "reply": reply and unpack_reply(reply)}
 
     def submissions(self, episode_id: str) -> Iterator[Record]:
-        """With the bytes as `content`, or None where they were redacted or never logged."""
+        """Each has its bytes as `content`, or None if they were redacted or never logged."""
         for row in self._rows(episode_id, "submissions", _SUBMISSIONS):
             yield row | {"content": row["content"] and self._contents.get(row["content"])}
 

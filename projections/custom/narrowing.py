@@ -1,4 +1,14 @@
-"""Narrows a projection that may have read more than the selected episodes' tables."""
+"""Narrows a projection that may have read more than the selected episodes' tables.
+
+With `--sweep`, `--tag` or `--as-of`, a projection sees only that part of the log. If it also reads
+something else:
+
+- SQL that reads a file keeps the rows whose `episode_id` is selected. Without that column,
+  `--sweep` and `--tag` skip the projection, with a warning.
+- Python that opens a lab is skipped, with a warning.
+- Python that reads a file or runs a program is not detected. Rows with another episode's
+  `episode_id` are dropped.
+"""
 
 from pathlib import Path
 
@@ -10,7 +20,7 @@ from scoreledger.projections.tables.lazy_tables import Catalog
 def keep_selected_rows(
     catalog: Catalog, schema: str, name: str, path: Path, *, reads_files: bool
 ) -> None:
-    """One that is known to read files is dropped, unless each row says whose it is."""
+    """Drops a projection that is known to read files, unless each row names its episode."""
     connection, table = catalog.connection, f"{schema}.{identifier(name)}"
     selected = f"SELECT episode_id FROM {schema}.episodes"
     if "episode_id" in map(str.lower, connection.sql(f"FROM {table}").columns):

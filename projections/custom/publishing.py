@@ -54,7 +54,7 @@ def _text_of(custom: CustomTables, name: str) -> str:
 
 
 def _all_names_in(name: str, texts: Mapping[str, str]) -> set[str]:
-    """With those in the projections that it may read."""
+    """Includes the names in the projections that it may read."""
     found, waiting = {name}, [name]
     while waiting:
         new = names_in(texts[waiting.pop()]) - found

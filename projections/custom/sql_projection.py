@@ -48,7 +48,7 @@ class SqlProjection:
         *,
         is_confined: bool,
     ) -> None:
-        """In a database of its own, which has copies of the schema's `tables` and nothing else."""
+        """Runs it in a separate database, which has only copies of the schema's `tables`."""
         with tempfile.TemporaryDirectory() as scratch:
             file, made = Path(scratch, "projection.duckdb"), identifier(name)
             _copy(

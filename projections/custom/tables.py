@@ -63,11 +63,11 @@ class CustomTables:
 
     @cached_property
     def files(self) -> dict[str, Path]:
-        """By the names of their tables. The lab's own take the place of a package's."""
+        """Each table's file. The lab's own files replace a package's."""
         files: dict[str, Path] = {}
         for package, folders in _package_folders():
             if not folders:
-                self.problems[package] = f"{package} is named as projections, but is no package"
+                self.problems[package] = f"{package} is named as projections, but is not a package"
             for folder in folders:
                 files |= self._files_in(folder)
         for name, text in self._bundled.items():
@@ -94,7 +94,7 @@ class CustomTables:
 
     @property
     def unasked(self) -> list[str]:
-        """Those that may run without being asked for by name. A stranger's SQL may never end."""
+        """Projections that may run without being named. A stranger's SQL may never end."""
         return sorted(self.files.keys() - self.bundled.keys())
 
     def prepare(self, query: str, *, with_bundled: bool = False) -> None:
@@ -126,7 +126,7 @@ class CustomTables:
         return trial
 
     def sql_of(self, name: str) -> str:
-        """Of a projection in SQL."""
+        """The text of a SQL projection."""
         return self.bundled[name] if name in self.bundled else read_text(self._runnable(name))
 
     def make(self, name: str) -> bool:
@@ -238,7 +238,7 @@ def _projection_files(folder: Path) -> list[Path]:
 
 
 def _package_folders() -> Iterator[tuple[str, list[Path]]]:
-    """By the package that each entry point names. It has no folders if it cannot be found."""
+    """Yields each entry point's package with its folders, or none if it cannot be found."""
     from importlib.metadata import entry_points
 
     for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):

@@ -1,4 +1,29 @@
-"""What each rule says of an entry. Nothing here reads a file or runs a stranger's code."""
+"""What each rule says of an entry. Nothing here reads a file or runs a stranger's code.
+
+| Rule | It fails if |
+|---|---|
+| `signature` | The log does not verify, or is not signed by your `--key`. |
+| `tasks`, `task_files` | A task is missing, or its files are not the pinned ones. |
+| `attempts` | A task has too few or more than another, or one is a stream's step. |
+| `one_agent` | Attempts differ in agent, code, model, settings or budget. |
+| `models` | A model is not allowed or not declared. A date at a name's end is ignored. |
+| `timeouts` | Any phase got more time, or the agent ran past 110% of its time plus 2 minutes. |
+| `resources` | CPUs, memory, storage, GPUs or TPUs are overridden or unlimited. |
+| `limits` | A limit is missing or too high, or a dollar limit uses the entrant's own prices. |
+| `isolation`, `network` | It ran in another kind of sandbox, or could reach more hosts. |
+| `settings` | Another Harbor setting could change a result, such as a mount or a verifier. |
+| `nothing_left_out` | A planned attempt is absent, cancelled or unfinished. |
+| `exclusions` | The entrant excluded or regraded an attempt, or retried one with no outage. |
+| `retries` | An attempt ran again, and the rules do not allow that retry. |
+| `observed_usage` | A model call bypassed the gateway. |
+| `transcripts` | A rewarded attempt has no transcript. |
+| `flags` | An attempt that is not disqualified has a flag that the rules do not accept. |
+| `registration` | The plan was not registered before it ran, or you were not sent that file. |
+| `one_history` | At most half of the witnesses signed the end, or a gap exceeds `max_gap`. |
+| `scores`, `replay` | A scorer or a replay gives another score than the log has. |
+
+`flags` is `unknown` if a rewarded attempt has no whole transcript.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -26,7 +51,7 @@ _UNSIGNED = (
 
 
 def check_entry(entry: Entry, rules: BoardRules) -> list[RuleResult]:
-    """All but the rules that need an audit or receipts. Of a plan, those that it can break."""
+    """Checks the rules that need no audit or receipts. For a plan, only those it can break."""
     is_plan = entry.retry is not None
     found = [_tasks(entry, rules)]
     if entry.attempts:
@@ -195,7 +220,9 @@ def _retries(entry: Entry, rules: BoardRules) -> RuleResult:
         if allowed == "none":
             text = "it was run again, and the rules allow no retry"
         elif earlier.cause not in OUTAGES:
-            text = f"it was run again after it had ended with {earlier.cause}, which is no outage"
+            text = (
+                f"it was run again after it had ended with {earlier.cause}, which is not an outage"
+            )
         elif allowed == "observed" and not earlier.is_harmless:
             text = (
                 f"it was run again after it had begun its work, and the log does not show that "
@@ -206,7 +233,7 @@ def _retries(entry: Entry, rules: BoardRules) -> RuleResult:
         problems.append(Problem("fail", text, attempt.id))
     restarted = [attempt for attempt, result in entry.results if result.restarts]
     if allowed != "reported":
-        text = "its trial was stopped, and Harbor began it afresh"
+        text = "its trial was stopped, and Harbor restarted it"
         problems += [Problem("fail", text, attempt.id) for attempt in restarted]
     count = len(tries) + sum(result.restarts for _, result in entry.results)
     after = "a reported outage" if allowed == "reported" else "an outage, or before any work"

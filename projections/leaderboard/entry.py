@@ -65,7 +65,7 @@ class Result:
     flags: Sequence[Flag]
     corrections: Sequence[str]  # in words
     earlier_tries: Sequence[EarlierTry]
-    restarts: int  # by Harbor, which begins a stopped trial afresh
+    restarts: int  # by Harbor, which restarts a stopped trial
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +82,7 @@ class Attempt:
 
     @property
     def time_sec(self) -> float:
-        """That its agent was given. Where Harbor set none, it is taken to be the task's."""
+        """The time that its agent was given, or the task's if Harbor set none."""
         spec, given = self.spec, self.spec.limits.time_sec
         if spec.evidence == "imported":  # a job has only an override, which is for each step
             given *= self.task.steps

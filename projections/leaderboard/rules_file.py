@@ -1,4 +1,7 @@
-"""Reads and writes a leaderboard's rules. docs/leaderboards.md describes each key."""
+"""Reads and writes a leaderboard's rules. docs/generate.py renders the fields' comments.
+
+An unknown key is an error. Paths start from the file's folder.
+"""
 
 import json
 from collections import Counter
@@ -32,72 +35,96 @@ class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 
 class PinnedTask(_Table, frozen=True):
     name: str
-    digest: _Digest  # of all but its hidden files, which could be guessed from a published hash
-    time_sec: _Seconds  # for all its steps
+    digest: _Digest  # leaves out hidden files, which could be guessed from a published hash
+    time_sec: _Seconds  # for all its steps. A task that sets no timeout gets 10 minutes.
     steps: _Count = 1
-    submissions: _Count | None = None
+    submissions: _Count | None = None  # the task's own limit
     has_scorer: bool = False
-    lowest_reward: Annotated[float, Meta(ge=-MAX_REWARD, le=0)] | None = None  # for a failure
+    # What a failure counts as. `init` writes the task's `no_submission_reward`.
+    lowest_reward: Annotated[float, Meta(ge=-MAX_REWARD, le=0)] | None = None
     has_hidden_files: bool = False
-    harbor_digests: tuple[_Digest, ...] = ()  # by which a plain job names the same files
+    harbor_digests: tuple[_Digest, ...] = ()  # how a plain Harbor job names the same files
 
 
 class LimitRules(_Table, frozen=True):
-    time_sec: _Seconds | None = None
+    time_sec: _Seconds | None = None  # the most for an agent. By default, the task's own.
+    # The most for any of Harbor's multipliers.
     timeout_multiplier: Annotated[float, Meta(gt=0, le=1000)] = 1.0
-    may_be_lower: bool = True
-    submissions: _Count | None = None
-    tokens: _Count | None = None
-    cost_usd: _Amount | None = None
-    cpus: _Amount | None = None
-    memory_mb: _Amount | None = None
-    storage_mb: _Amount | None = None
-    gpus: _Amount | None = None
+    may_be_lower: bool = True  # whether an entrant may take less time
+    submissions: _Count | None = None  # the most for an agent. By default, the task's own.
+    tokens: _Count | None = None  # each episode must have a limit on tokens, and no higher one
+    cost_usd: _Amount | None = None  # the same for dollars
+    cpus: _Amount | None = None  # lets an entrant override the task's value, up to this much
+    memory_mb: _Amount | None = None  # as `cpus`
+    storage_mb: _Amount | None = None  # as `cpus`
+    gpus: _Amount | None = None  # as `cpus`
 
 
 class SandboxRules(_Table, frozen=True):
+    # A list such as `["docker"]`, where "local" means no sandbox. By default, any.
     isolation: _Names | None = None
+    # "task": what each task allows. "none": no network. "any": entrants may add hosts.
     network: Literal["task", "none", "any"] = "task"
-    settings: tuple[str, ...] = ()  # patterns, for those of Harbor's that an entrant may set
+    # Patterns for other Harbor settings that entrants may use, such as `"environment.kwargs.*"`.
+    settings: tuple[str, ...] = ()
 
 
 class ModelRules(_Table, frozen=True):
-    allowed: _Names | None = None
+    allowed: _Names | None = None  # patterns such as `"anthropic/*"`. By default, any.
     aliases: dict[str, str] = {}  # the model that each name in a provider's reply stands for
 
 
 class ScoringRules(_Table, frozen=True):
+    # "pass" counts a reward above 0 as 1, and any other as 0.
     score: Literal["reward", "pass"] = "reward"
-    reward: str | None = None  # which of a verifier's named rewards
+    reward: str | None = None  # which of a verifier's named rewards to use
+    # "zero" counts an attempt with no reward as the task's `lowest_reward`. Without one, that is 0,
+    # or the task's worst reward if it is negative: the entry's worst in `check`, and the
+    # leaderboard's in `build`. "leave-out" does not count the attempt, so it pays to make a bad
+    # attempt fail that way.
     errors: Literal["zero", "leave-out"] = "zero"
+    # "observed" allows a retry after an outage that the gateway saw, or before any work: no
+    # submission, no tokens and under 1% of the time. "reported" allows one after any outage that
+    # the entrant claims, or after a Harbor job was stopped. The others are "none" and "any".
     retries: Literal["none", "observed", "reported", "any"] = "observed"
 
 
 class EvidenceRules(_Table, frozen=True):
-    signed: bool = True
-    observed_usage: bool = False
-    transcripts: bool = False
+    signed: bool = True  # false accepts plain Harbor jobs
+    observed_usage: bool = False  # every model call must pass the gateway
+    transcripts: bool = False  # every rewarded attempt needs a transcript
+    # The share of attempts that each check draws at random and replays.
     replayed: Annotated[float, Meta(ge=0, le=1)] = 0.0
 
 
 class ReviewRules(_Table, frozen=True):
+    # "none-open": each flag must be dismissed, or its attempt disqualified. The entrant's own
+    # dismissals count. "none": only yours count.
     flags: Literal["any", "none-open", "none"] = "any"
-    dismissed: tuple[str, ...] = ()  # the ids of those that the board itself has dismissed
+    # Ids of flags that you dismiss. `review --lab BUNDLE` lists an entry's flags.
+    dismissed: tuple[str, ...] = ()
 
 
 class RegistrationRules(_Table, frozen=True):
+    # Turns on `registration`, and with witnesses or `max_gap` also `one_history`.
     required: bool = False
+    # Files of the authorities that you trust. Without `required`, parties only mark registered
+    # entries on the site.
     timestamp_roots: tuple[str, ...] = ()
-    witness_keys: tuple[str, ...] = ()
+    witness_keys: tuple[str, ...] = ()  # the witnesses that you trust
+    # Where you keep the registrations that you are sent, in a subfolder for each entrant. One that
+    # comes long after its timestamp may have been held back until the results were known.
     folder: str | None = None
-    max_gap: _Count | None = None  # episodes that may finish between two receipts
+    max_gap: _Count | None = None  # the most episodes that may end between two receipts
 
 
 class BoardRules(_Table, frozen=True, dict=True, kw_only=True):
-    name: str = "Leaderboard"
-    attempts: _Count = 1
+    name: str = "Leaderboard"  # the site's title
+    attempts: _Count = 1  # the fewest for each task
+    # Every task needs the same number. Otherwise an entrant can add attempts only where the first
+    # went badly.
     equal_attempts: bool = True
-    tasks_from: tuple[str, ...] = ()  # the board's own copies, to compare hidden files with
+    tasks_from: tuple[str, ...] = ()  # your own copies of tasks with hidden files, to compare
     limits: LimitRules = LimitRules()
     sandbox: SandboxRules = SandboxRules()
     models: ModelRules = ModelRules()
@@ -105,10 +132,10 @@ class BoardRules(_Table, frozen=True, dict=True, kw_only=True):
     evidence: EvidenceRules = EvidenceRules()
     review: ReviewRules = ReviewRules()
     registration: RegistrationRules = RegistrationRules()
-    tasks: Annotated[tuple[PinnedTask, ...], Meta(min_length=1)]
+    tasks: Annotated[tuple[PinnedTask, ...], Meta(min_length=1)]  # as `init` wrote them
 
     def task_for(self, name: str, digests: Collection[str]) -> PinnedTask | None:
-        """By its files, or else by its name, which Harbor may give with an organisation."""
+        """Finds it by its files, or else by its name, which may have an organisation's prefix."""
         keys = (*digests, name, name.rpartition("/")[2])
         return next(filter(None, map(self._tasks_by_key.get, keys)), None)
 

@@ -44,7 +44,7 @@ _GRACE_RATIO, _GRACE_SEC = 1.1, 120.0
 
 
 def settings_in(config: Mapping[str, Any], prefix: str = "") -> Iterator[Setting]:
-    """Those of a TrialConfig that are set. Some versions of Harbor write every default."""
+    """The settings that a TrialConfig sets. Some versions of Harbor write every default."""
     for name, value in config.items():
         if (key := prefix + name) in _TABLES and isinstance(value, dict):
             yield from settings_in(value, f"{key}.")

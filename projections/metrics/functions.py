@@ -1,4 +1,18 @@
-"""The metrics as functions of DataFrames. Each runs the SQL macro of its name."""
+"""The metrics as functions of DataFrames. Each runs the SQL macro of its name.
+
+Calls written for tide-eval 0.1.0 work after a change of import. These things differ:
+
+- `auc`, `transfer` and `forgetting` also take `by`.
+- A null in a `by` column is a group. tide-eval drops those rows.
+- An infinite score is unknown. tide-eval counts it.
+- A submission with no score keeps the best so far, and is no improvement. In tide-eval it makes
+  `best_so_far` and `auc` NaN, and can count as one.
+- `auc` cuts the curve to its window. In tide-eval, submissions outside it distort the result.
+- `forgetting` keeps streams apart, averages repeated positions, and skips null ones. tide-eval
+  takes every row as a visit.
+- `rescale_anchored` is right with a `super_anchor` when lower is better.
+- A `super_anchor` that is not beyond `top`, or a `start` after `end`, raises `InputError`.
+"""
 
 from collections.abc import Sequence
 from typing import overload
@@ -37,7 +51,10 @@ _COST = "used_cost_usd"
 def anytime(
     df: pd.DataFrame, *, time: str = "t", score: str = "score", by: By = None
 ) -> pd.DataFrame:
-    """The rows in order of group and time, each with its group's `best_so_far`."""
+    """Returns the rows in order of group and time, each with its group's `best_so_far`.
+
+    Rows at the same time keep their order.
+    """
     times, scores, groups = Axis(column(df, time)), column(df, score), Groups(df, by)
     rows = np.arange(len(df))
     result = run(
@@ -61,10 +78,11 @@ def mean_curve(
     points: int | None = None,
     by: By = None,
 ) -> pd.DataFrame:
-    """At each time `t`, the `mean`, `low` and `high` of the best scores of a group's `attempts`.
+    """Returns the `mean`, `low` and `high` of the `attempts`' best scores, at each time `t`.
 
-    Only `scored` of them have a score by then, and the others stand at `before`. An attempt that
-    never submitted needs a row with no score. `points` keeps at most so many of the `times`.
+    `scored` counts those that have a score by then, and the others count as `before`. So give an
+    attempt that never submitted a row with no score. `points` thins the `times` evenly, and keeps
+    the first and last.
     """
     times, scores, groups = Axis(column(df, time)), numbers(column(df, score)), Groups(df, by)
     attempts, most = (
@@ -110,10 +128,11 @@ def auc(
     end: float | None = None,
     by: By = None,
 ) -> float | pd.DataFrame:
-    """The mean height of an `anytime` curve. With `by`, a frame with each group's `auc`.
+    """Returns the mean height of an `anytime` curve, or with `by` a frame with a column `auc`.
 
-    The window runs from the first score to the last submission. To compare episodes, give them
-    all the same `start` and `end`. The curve is at 0 until its first score.
+    Each value holds until the next, and the curve is 0 before the first. The default window runs
+    from the first score to the last submission. To compare episodes, give them all the same `start`
+    and `end`. An empty frame gives 0.
     """
     times, heights = numbers(column(curve, time)), numbers(column(curve, value))
     groups = Groups(curve, by)
@@ -131,7 +150,7 @@ def auc(
 def time_to(
     df: pd.DataFrame, threshold: float, *, time: str = "t", score: str = "score", by: By = None
 ) -> pd.DataFrame:
-    """Each group's `time_to` a score of `threshold` or more, which is NaN if there was none."""
+    """Returns `time_to`: when the score first reached `threshold`, or null if it never did."""
     times, scores, groups = Axis(column(df, time)), numbers(column(df, score)), Groups(df, by)
     result = run(
         f"FROM time_to('trace', {number('threshold', threshold)}, by := {groups.keys})",
@@ -144,7 +163,10 @@ def time_to(
 def improvements(
     df: pd.DataFrame, *, time: str = "t", score: str = "score", by: By = None
 ) -> pd.DataFrame:
-    """Each group's `evals`, the `improvements` among them, and the `improvement_rate`."""
+    """Returns `evals`, the number of submissions, and how many beat all earlier ones.
+
+    Those are the `improvements`, and `improvement_rate` is their share.
+    """
     times, scores, groups = Axis(column(df, time)), numbers(column(df, score)), Groups(df, by)
     result = run(
         f"FROM improvements('trace', by := {groups.keys})",
@@ -158,7 +180,7 @@ def improvements(
 def scaling(
     df: pd.DataFrame, *, budget: str = "budget", score: str = "reward", by: By = None
 ) -> pd.DataFrame:
-    """For each group and budget, the mean score and the `count` of scores behind it."""
+    """Returns the mean score at each known budget, and the `count` of scores behind it."""
     budgets, scores, groups = Axis(column(df, budget)), numbers(column(df, score)), Groups(df, by)
     result = run(
         f"FROM scaling('episodes', budget := 'limit', by := {groups.keys})",
@@ -177,9 +199,10 @@ def efficiency(
     by: By = None,
     per: float = 1.0,
 ) -> pd.DataFrame:
-    """Each group's mean score, mean spending, and `reward_per_unit`, a unit being `per` spent.
+    """Returns the mean score, the mean spending, and `reward_per_unit`.
 
-    Only episodes that are known to have spent something count.
+    That is the mean score ÷ (mean spending ÷ `per`). Only episodes that spent more than 0 count,
+    whether or not they have a score.
     """
     spent, scores, groups = numbers(column(df, spend)), numbers(column(df, score)), Groups(df, by)
     unit = finite("per", per)
@@ -202,9 +225,9 @@ def learning_curve(
     by: By = None,
     window: int | None = None,
 ) -> pd.DataFrame:
-    """The rows in order of group and position, each with its group's `cum_mean` so far.
+    """Returns the rows in order of group and position, each with `cum_mean`, the mean so far.
 
-    With a `window`, `rolling_mean` is the mean over that many last rows.
+    With a `window`, `rolling_mean` is the mean of that many last rows.
     """
     steps, scores, groups = Axis(column(df, position)), numbers(column(df, score)), Groups(df, by)
     width = "NULL" if window is None else count("window", window)
@@ -227,9 +250,9 @@ def transfer(
     on: str = "task",
     by: By = None,
 ) -> pd.DataFrame:
-    """For each of a stream's tasks: its mean in the `stream`, its mean `isolated`, and the gain.
+    """Returns each task's mean in the `stream`, and its mean when run alone, as `isolated`.
 
-    The gain is `transfer`. The frames are matched by the columns `by` as well as by `on`.
+    `transfer` is the first minus the second. Both frames need the columns `by` and `on`.
     """
     *outer, task = [*names(by), *names(on)]  # tide-eval also takes a list for `on`
     labels = concat_labels(stream_df, baseline_df, [*outer, task])
@@ -257,10 +280,10 @@ def forgetting(
     task: str = "task",
     by: By = None,
 ) -> pd.DataFrame:
-    """For each task that a stream came back to: its best earlier score, less its last.
+    """Returns `forgetting`: a repeated task's best earlier score in a stream, minus its last.
 
-    That is `forgetting`; `first` and `last` are positions. Where the frame holds several
-    streams, each is taken alone and each row names its `stream`.
+    `first` and `last` are positions. If the frame has several streams, each is taken alone, and
+    each row names its `stream`.
     """
     steps, tasks = Axis(column(df, position)), Axis(column(df, task))
     scores, apart = numbers(column(df, score)), names(by)
@@ -296,9 +319,10 @@ def pass_at_k(
     threshold: float = 1.0,
     by: By = None,
 ) -> pd.DataFrame:
-    """The chance that one of `k` attempts scores `threshold` or more, averaged over `tasks`.
+    """Returns `pass_at_k`, the chance that one of `k` attempts scores `threshold` or more.
 
-    That is `pass_at_k`. `tasks_left_out` had fewer than `k` scored attempts.
+    A task with n scored attempts and f failures gives the unbiased estimate 1 - C(f, k) / C(n, k),
+    and the result is the mean over `tasks`. `tasks_left_out` had fewer than `k` scored attempts.
     """
     arguments = f"k := {count('k', k)}, threshold := {number('threshold', threshold)}"
     return _over_tasks("pass_at_k", df, task, score, by, arguments)
@@ -307,11 +331,16 @@ def pass_at_k(
 def confidence_interval(
     df: pd.DataFrame, *, task: str = "task", score: str = "reward", by: By = None
 ) -> pd.DataFrame:
-    """Each group's `mean`, with a 95% interval from `low` to `high`, over so many `units`.
+    """Returns the `mean`, with a 95% interval from `low` to `high`, over a number of `units`.
 
-    The `unit` is a task, or an attempt if only one task has scores. The `method` is "wilson"
-    where every unit is 0 or 1, and otherwise "t". Where the units tell nothing of the spread,
-    the interval and the method are null.
+    The `unit` is "task". If only one task has scores, it is "attempt", and the interval is about
+    that task alone. The `method` is "wilson" if every unit is 0 or 1, and otherwise "t", for
+    Student's. The interval is null for one unit, and under Student's for identical units.
+
+    It treats the tasks as a random sample with scores on one scale, so rescale them first if
+    needed. With few or skewed units, Student's interval may cover less than 95%, and reach past the
+    possible scores. If all of a group's scores lie from 0 to 1, it is cut to that range, which
+    makes it too narrow if the true scale is wider.
     """
     return _over_tasks("confidence_interval", df, task, score, by)
 
@@ -319,11 +348,16 @@ def confidence_interval(
 def compare(
     a: pd.DataFrame, b: pd.DataFrame, *, task: str = "task", score: str = "reward"
 ) -> pd.DataFrame:
-    """One row: `b` against `a`, over the `tasks` that both have scored.
+    """Returns one row that compares `b` with `a`, over the `tasks` that both have scored.
 
-    `difference` is `mean_b` less `mean_a`, with a 95% interval from `low` to `high`. `p_value`
-    is the sign test of b's `wins` and `losses`, without the `ties`. `only_a` and `only_b` count
-    the tasks that were scored on one side alone.
+    Tasks pair by the exact value of the column `task`. `only_a` and `only_b` count those with no
+    pair. `difference` is `mean_b` minus `mean_a`. `low` and `high` are Student's 95% interval,
+    which is null if all differences are equal.
+
+    `wins`, `ties` and `losses` are those of `b`, and means that differ only by rounding tie.
+    `p_value` is the exact two-sided sign test, without the ties. It ignores the size of a
+    difference, so it can disagree with the interval, and it needs six untied tasks to get below
+    0.05. Nothing corrects for making many comparisons. The command `compare` has stricter rules.
     """
     tasks = Axis(concat_labels(a, b, [task])[task]).ranks
     result = run(
@@ -339,10 +373,16 @@ def compare(
 def score_intervals(
     df: pd.DataFrame, *, task: str = "task", score: str = "reward", by: By = None
 ) -> pd.DataFrame:
-    """Each group's `mean` over so many `tasks` and `attempts`, with two 95% intervals.
+    """Returns the `mean` of the tasks' means, the counts `tasks` and `attempts`, and two intervals.
 
-    `rerun_low` to `rerun_high` is for these tasks, run again. It is null if no task has two
-    scores. `similar_low` to `similar_high` is for tasks like these. It is null for one task.
+    `rerun_low` to `rerun_high` is the 95% interval for these tasks, run again. The method is
+    Terminal-Bench's: ±1.96 √(Σ s²/k) / n, over n tasks, each with k attempts of variance s². A task
+    with one attempt, or whose attempts agree, adds nothing, so the interval is too narrow if there
+    are many. It is null if no task has two attempts.
+
+    `similar_low` to `similar_high` is for other tasks like these. It is that of
+    `confidence_interval`, and is null for one task. If all scores lie from 0 to 1, both intervals
+    are cut to that range.
     """
     return _over_tasks("score_intervals", df, task, score, by)
 
@@ -354,10 +394,19 @@ def rank_ranges(
     task: str = "task",
     score: str = "reward",
 ) -> pd.DataFrame:
-    """Each entry's `mean` and `rank`, with a 95% range from `best_rank` to `worst_rank`.
+    """Returns each entry's `mean`, `tasks` and `rank`, with a 95% range of ranks.
 
-    The range is for that entry alone, on tasks like these. The best entry comes first. One that
-    has scored fewer `tasks` than the frame has scores for gets no rank, and affects no other's.
+    `entry` is a column or a list of them. Equal means share the better rank. `best_rank` is 1 plus
+    the number of entries that are significantly better. `worst_rank` is the number of ranked
+    entries, minus those that are significantly worse.
+
+    Each entry is compared with the N - 1 others by a t-test, paired by task, with Holm's correction
+    for the 2(N - 1) one-sided tests. If a pair differs by the same amount on every task, the sign
+    test is used. The 95% is for each entry alone, so on a large leaderboard a few ranges may miss.
+
+    An entry is ranked only if it has a score for every task that any entry has. The others come
+    last, with null ranks. To rank them all, keep only the tasks that they share. Python warns of
+    this, and of a task with several digests.
     """
     tasks, scores, entries = Axis(column(df, task)), numbers(column(df, score)), Groups(df, entry)
     if not entries.names:
@@ -382,12 +431,26 @@ def attempts_needed(
     tasks: int | None = None,
     by: By = None,
 ) -> pd.DataFrame:
-    """The `attempts` at each task for two arms to show a true `difference` on these tasks, at 5%.
+    """Returns the `attempts` at each task that two arms need to show a true `difference`.
 
-    `df` is a pilot of one arm, or an earlier run. `episodes` and `cost_usd` are for one arm, on as
-    many `tasks` as the pilot scored unless you give another number. The cost rests on the pilot's
-    `priced` episodes, and is null if there are none. `basis` says where the scores' variance came
-    from: "attempts", or else the more cautious "tasks" or "worst_case".
+    `df` is a pilot of one arm. For n tasks, the answer is 2v(1.96 + z)² / (n · difference²),
+    rounded up, where z is the normal quantile of `power`. `basis` says where the variance v came
+    from:
+
+    - "attempts": the mean variance within a task. At least half of the tasks need two attempts, and
+      some must disagree.
+    - "tasks": otherwise, the variance of all scores. This asks for too many attempts.
+    - "worst_case": 0.25, if every score is 0 or every score is 1. No pass/fail pilot gets more.
+    - Null, like the answer: there are no scores, or they all have one other value.
+
+    `tasks` replaces the pilot's number of tasks. `episodes` and `cost_usd` are for one arm. The
+    cost is the mean of the tasks' mean costs, times `episodes`. It comes from the `priced`
+    episodes, and is null if there are none.
+
+    The answer is for these tasks: the difference is significant at 5% if it exceeds √(a² + b²),
+    where a and b are the arms' `rerun` half-widths. That needs two attempts or more. `compare` and
+    `rank_ranges` ask about similar tasks, which takes at least as many. If one arm gains on some
+    tasks and loses on others, they may need more tasks instead.
     """
     arguments = (
         finite("difference", difference),
@@ -403,7 +466,7 @@ def attempts_needed(
 
 
 def worst_case_attempts(tasks: int, difference: float, *, power: float = 0.8) -> int:
-    """What `attempts_needed` gives at most for so many pass/fail tasks. It needs no pilot."""
+    """Returns the most attempts that this many pass/fail tasks can need. It needs no pilot."""
     arguments = count("tasks", tasks), finite("difference", difference), finite("power", power)
     return int(run(f"SELECT worst_case_attempts({', '.join(arguments)}) AS most")["most"][0])
 
@@ -421,7 +484,7 @@ def _over_tasks(
 
 
 def rescale_linear(s: pd.Series, *, lo: float, hi: float) -> pd.Series:
-    """`lo` becomes 0 and `hi` 100, and nothing goes beyond them."""
+    """Maps `lo` to 0 and `hi` to 100, and clips the scores to that range."""
     call = f"rescale_linear(score, {finite('lo', lo)}, {finite('hi', hi)})"
     if lo == hi:
         raise InputError(f"lo and hi are both {lo}: give the scores that should be 0 and 100")
@@ -431,7 +494,7 @@ def rescale_linear(s: pd.Series, *, lo: float, hi: float) -> pd.Series:
 def rescale_anchored(
     s: pd.Series, *, baseline: float, top: float, super_anchor: float | None = None
 ) -> pd.Series:
-    """`baseline` becomes 0 and `top` 100. Past `top`, a line runs through 200 at `super_anchor`.
+    """Maps `baseline` to 0 and `top` to 100. Past `top`, a line leads to 200 at `super_anchor`.
 
     With no `super_anchor`, 100 is the most. A `top` below `baseline` means that lower is better.
     """

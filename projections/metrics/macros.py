@@ -1,4 +1,20 @@
-"""Defines the metrics on a DuckDB connection. SQL users need no pandas, so this imports none."""
+"""Defines the metrics on a DuckDB connection. SQL users need no pandas, so this imports none.
+
+Name a table, view or CTE as text, and its columns too: `FROM pass_at_k('episodes', 3)`. The
+rescales and `worst_case_attempts` are scalar: `SELECT rescale_linear(reward, 0, 2) FROM episodes`.
+
+- Python's `end` is `stop`, `window` is `width`, and `on` is `task`.
+- `auc` reads `best_so_far`, or else `best`.
+- If `by` is NULL, it is whichever of `agent`, `model`, `evidence` and `isolation` the source has.
+  `learning_curve` and `forgetting` add `stream` and `attempt`. `by := []` pools all rows.
+- In `rank_ranges`, `entry` names one column. By default, an entry is each such group.
+- Give `attempts_needed` `cost := NULL` if the source has no costs.
+- There are no warnings. If a task ran with several budgets, settings or digests, name those columns
+  in `by`.
+- SQL also returns denominators: `span` from `auc`, `scored` and `episodes` from `efficiency`,
+  `cum_count` and `rolling_count` from `learning_curve`, and `stream_count` and `isolated_count`
+  from `transfer`.
+"""
 
 from collections.abc import Collection
 from functools import cache

@@ -1,4 +1,13 @@
-"""Warns where a metric would treat unlike rows as one series or one sample."""
+"""Warns where a metric would treat unlike rows as one series or one sample.
+
+In Python, a `UserWarning` names the `by` to pass if one group mixes unlike rows:
+
+- `anytime`, `auc`, `time_to` and `improvements` warn of several episodes, even attempts at one
+  task.
+- `learning_curve` and `forgetting` warn of several streams, or several runs of one.
+- Other means warn of several agents, models, kinds of evidence or isolations, and of one task with
+  several digests or budgets.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -21,7 +30,7 @@ _TASK_CONDITIONS = (
 
 
 def warn_of_pooled_episodes(metric: str, frame: pd.DataFrame, groups: Groups) -> None:
-    """For curves, whose time starts anew in each episode."""
+    """For curves, whose time starts again in each episode."""
     if "episode_id" in frame:
         if _varying(frame, groups.ranks, ["episode_id"]):
             _warn(f"{metric} pools several episodes: {_by(groups, ['episode_id'])}")

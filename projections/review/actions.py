@@ -1,4 +1,4 @@
-"""What an agent's commands did, as against what they only said: which files, URLs and revisions.
+"""What an agent's commands did, as opposed to what they only said: which files, URLs and revisions.
 
 Text that is printed, searched for or written to a file is no action, unless that file is code.
 """
@@ -89,7 +89,7 @@ class ActionReader:
         return actions
 
     def in_code_never_run(self) -> Iterator[tuple[Message, Action]]:
-        """With the command that wrote it. A test may import such code, or Python itself."""
+        """Yields each action with its command. A test or Python itself may import such code."""
         for name, (command, code) in list(self._written.items()):
             if _CODE_FILE.search(name) and _ABSOLUTE_PATH.search(code):
                 read = self._of_shell if name.endswith("sh") else self._of_program

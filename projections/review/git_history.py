@@ -49,7 +49,7 @@ class _Git(NamedTuple):
 
     @property
     def revisions(self) -> list[str]:
-        """With any paths that no `--` sets apart."""
+        """Includes any paths that are not after a `--`."""
         words = self.words[: self.words.index("--")] if "--" in self.words else self.words
         named = (word.removeprefix("--source=") for word in words)
         return [one for word in named if word[:1] != "-" for one in re.split(r"\.\.\.?", word)]

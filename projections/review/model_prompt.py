@@ -73,7 +73,7 @@ def instructions(rubric: str) -> str:
 
 
 def as_lines(messages: Iterable[Sequence[Any]]) -> list[Line]:
-    """From each message's step, role, tool and text. A long one is cut into several lines."""
+    """Uses each message's step, role, tool and text. A long one is cut into several lines."""
     lines = []
     for step, role, tool, whole in messages:
         text = clipped(whole, MOST_OUTPUT_CHARS) if role == "output" else whole

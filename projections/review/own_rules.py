@@ -1,4 +1,13 @@
-"""A lab's own rules for flags: patterns, which are looked for in transcripts."""
+"""A lab's own rules for flags: patterns, which are looked for in transcripts.
+
+Each `[[rule]]` of the lab's `projections/flags.toml` has these keys. A leaderboard ignores them.
+
+- `kind`: what its flags are called.
+- `pattern`: an RE2 expression, as in a failure rule. Each step with a matching message gets a flag.
+- `role`: which messages to read. The default is `command`.
+- `unless`: a message that also matches this gets no flag.
+- `name`: the flags' `rule`. The default is the pattern.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

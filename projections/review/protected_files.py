@@ -29,7 +29,7 @@ _WHOLE_SHARE = 0.9  # of a file, since a project may have some of its lines
 
 
 def protected_files(conduct: Conduct) -> Iterator[Finding]:
-    """By the paths that its commands name, and by the files' text in what came back."""
+    """Looks at the paths that commands name, and for the files' text in their outputs."""
     seen = dict(_outputs_with_answers(conduct))
     own, flagged = set[str](), set[tuple[str, str, bool]]()
     for at, execution in enumerate(conduct.executions):

@@ -101,6 +101,6 @@ def _unquoted(word: str) -> str:
 
 
 def _substitutions(word: str) -> Iterator[str]:
-    """Those within double quotes. Any other ends the word."""
+    """Yields substitutions within double quotes. Any other ends the word."""
     for quoted in _QUOTED.finditer(word) if "$(" in word or "`" in word else ():
         yield from (one[1] or one[2] or "" for one in _SUBSTITUTION.finditer(quoted[2] or ""))

@@ -103,7 +103,7 @@ class _SourceRow(msgspec.Struct):
 
 @contextmanager
 def fold_rows(state: LabState, only: Iterable[str] | None = None) -> Iterator[Queries]:
-    """Of some episodes or of all, as they stand on entry. The queries last as long as the block."""
+    """Yields queries for the episodes' rows as they are now. They last as long as the block."""
     with (
         RowFile(_EpisodeRow) as episodes,
         RowFile(_TryRow) as tries,

@@ -29,7 +29,7 @@ def write_parquet(catalog: Catalog, query: str, path: Path) -> None:
 
 
 def as_temporary_parquet(query: str, catalog: Catalog) -> str:
-    """Gives a query for the same rows, in a file that lasts as long as the catalog's connection.
+    """Returns a query for the same rows, in a file that lasts as long as the catalog's connection.
 
     `query` is run by another connection, so it may read files and no table.
     """

@@ -216,7 +216,7 @@ def _entry(
 
 
 def _calls(rows: list[_Row]) -> tuple[list[Call], bool]:
-    """With whether a part of the trace was redacted."""
+    """Also returns whether a part of the trace was redacted."""
     calls: dict[int, Call] = {}
     for _, pieces in groupby(sorted(rows, key=itemgetter(0)), itemgetter(0)):
         first, *_ = of_event = list(pieces)

@@ -63,7 +63,7 @@ _decode_fields = msgspec.json.Decoder(_Fields).decode
 
 
 def observed_messages(calls: Iterable[Call]) -> tuple[list[Message], bool]:
-    """With whether every call could be read. An output has the step of its command."""
+    """Also returns whether every call could be read. An output has the step of its command."""
     reader = _CallReader()
     for call in calls:
         reader.add(call)

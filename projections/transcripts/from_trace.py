@@ -50,7 +50,7 @@ def lacks_steps(entries: Sequence[Numbered]) -> bool:
 
 
 def _trajectory_messages(entries: Sequence[Numbered]) -> Iterator[Message]:
-    """A step keeps its `step_id` if it can. Those of a later trajectory go on from there."""
+    """A step keeps its `step_id` if it can. Those of a later trajectory continue from there."""
     number, commands = 0, set[tuple[str | None, str]]()
     for n, time, step in _steps(entries):
         given = as_count(step.get("step_id")) or 0
@@ -70,7 +70,7 @@ def _trajectory_messages(entries: Sequence[Numbered]) -> Iterator[Message]:
 
 
 def _steps(entries: Sequence[Numbered]) -> Iterator[tuple[int, float | None, dict[str, Any]]]:
-    """Those of subagents come last."""
+    """Subagents' steps come last."""
     for n, entry in entries:
         if entry.type.startswith("step."):
             yield n, entry.time, part(entry.data) | {"source": entry.type.removeprefix("step.")}

@@ -101,7 +101,7 @@ def output(content: object, call_id: object = None) -> Message:
 
 
 def text_of(content: object) -> str:
-    """Of a string, of an API's list of parts, or of a tool's structured result."""
+    """The text of a string, an API's list of parts, or a tool's structured result."""
     return content if isinstance(content, str) else "\n".join(filter(None, _texts(content)))
 
 

@@ -20,7 +20,7 @@ _STREAMED_TEXTS = ("content", "reasoning_content", "reasoning", "refusal")
 
 
 def item_messages(item: object, role: Role = "prompt") -> Iterator[Message]:
-    """Of one item of a conversation, or of one part of an item that `role` has said."""
+    """The messages in one item of a conversation, or one part of an item that `role` has said."""
     if isinstance(item, str):
         yield from [Message(role, item)] if item.strip() else ()
     elif isinstance(item, list):

@@ -68,7 +68,7 @@ def test_a_file_that_is_cut_anywhere_is_refused(scores, tmp_path):
     data = scores.whole.read_bytes()
     for size in range(0, len(data), len(data) // 40):
         (tmp_path / "x.zip").write_bytes(data[:size])
-        assert "is no zip file, or is cut short" in refusal(tmp_path / "x.zip")
+        assert "is not a zip file, or is cut short" in refusal(tmp_path / "x.zip")
 
 
 def test_a_directory_of_members_past_the_limit_is_not_read(tmp_path):

@@ -22,5 +22,5 @@ SELECT
     *
 -- A struct cannot be empty, so `_all` is in every group's keys.
 FROM (SELECT true AS _all, * FROM query_table(source))
--- Always true. It makes a misspelt column an error, where the lambda would pass over it.
+-- Always true. It makes a misspelt column an error, where the lambda would ignore it.
 WHERE typeof(COLUMNS(list_concat(required, ['_all']))) IS NOT NULL

@@ -197,14 +197,16 @@ def check_bundle_path(
 ) -> None:
     """A bundle replaces an earlier one of its own kind, and nothing else."""
     if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise InputError(f"cannot write {path}: {path.parent} is no folder that you can write in")
+        raise InputError(
+            f"cannot write {path}: {path.parent} is not a folder that you can write in"
+        )
     if not path.exists():
         return
     try:
         with open_archive(path) as archive:
             earlier = decode_contents(archive.read(CONTENTS))
     except ScoreledgerError as error:
-        raise InputError(f"{path} exists and is no bundle: name a new file") from error
+        raise InputError(f"{path} exists and is not a bundle: name a new file") from error
     found = "a backup" if earlier.backup else "a bundle for others"
     if earlier.excerpt and earlier.excerpt.registration:
         found = "a registration"
@@ -343,7 +345,7 @@ def _export_tables(
 
 
 def _write_spreadsheet(rows: Rows, path: Path) -> None:
-    """With a byte order mark, or Excel would not take it for UTF-8."""
+    """Writes a byte order mark, or Excel would not read it as UTF-8."""
 
     def kept_as_text(value: object) -> object:
         is_convertible = isinstance(value, str) and _CONVERTIBLE.fullmatch(value)

@@ -64,7 +64,7 @@ class Matches:
         return cls(whole.payloads, whole.episodes, list(dict.fromkeys(whole.in_bodies)))
 
     def unfinished_episodes(self, state: LabState) -> list[str]:
-        """Those that may yet resume from the payloads, which therefore cannot be redacted."""
+        """Episodes that may still resume from the payloads, which therefore cannot be redacted."""
         return sorted(self.episodes.intersection(state.resumable()))
 
 
@@ -188,7 +188,7 @@ class PayloadSearch:
         return ref is not None
 
     async def finish(self, replay: Replay) -> dict[bytes, Matches]:
-        """By each text that was found."""
+        """Returns the matches of each text that was found."""
         self._search_short()
         for text, name, ref, episode_id in self._in_carried:
             if ref not in replay.state.redacted:

@@ -1,4 +1,21 @@
-"""`register`: logs a sweep's plan, and has outside parties sign for it before anything runs."""
+"""`register`: logs a sweep's plan, and has outside parties sign for it before anything runs.
+
+`register` logs the plan and a receipt for it, and writes the registration file. It refuses a sweep
+that has started, and fails if no party signs. Until an episode starts, you can repeat it with other
+parties. The file is a bundle with no episodes. It shows the lab's key and the plan's names and
+settings, but no task's files or agent's scripts. Add `--rules` to check the plan first.
+
+If the file, a task, an agent, `--env`, `--local`, `--fake` or `--max-retries` then changes, `sweep`
+warns that the run is not registered. `resume` runs the logged plan as it is. `--detach` is refused,
+because workers get no receipts.
+
+A running sweep gets a receipt after an episode ends, at most once a minute, and a final one when it
+stops. If a party is down, it warns and continues.
+
+The parties' URLs may hold credentials, so they are kept in
+`~/.local/share/scoreledger/registrations/`, or under `$XDG_DATA_HOME`. No lab or bundle can make
+your machine call a URL. A witness needs the lab's key again after `key --rotate`.
+"""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -93,7 +110,7 @@ async def _collect(
     otherwise: str,
     warn: Callable[[str], None],
 ) -> list[Party]:
-    """Gives those that signed, of which there is at least one."""
+    """Returns those that signed, of which there is at least one."""
     failures = await ReceiptCollector(session, parties).collect(checkpoint)
     problems = [explain(*failure) for failure in failures.items()]
     if len(failures) == len(parties):

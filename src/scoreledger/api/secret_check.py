@@ -1,4 +1,4 @@
-"""Refuses an export or a report that would hold a secret, and says how to go on."""
+"""Refuses an export or a report that would hold a secret, and says what to do."""
 
 import asyncio
 import re
@@ -24,7 +24,10 @@ _MAX_LISTED = 20
 
 
 class SecretsFoundError(ScoreledgerError):
-    """Nothing was written. The error's notes list the secrets, and say how to go on."""
+    """An export held a secret, so nothing was written. The error's notes say what to do.
+
+    `secrets` says what and where each one is, by the id that `allow` and `redact` take.
+    """
 
     secrets: dict[str, str]  # by the id that `allow` and `redact` take: what and where it is
 
@@ -163,5 +166,5 @@ def _remedies(lab: str, state: LabState, secrets: dict[str, Matches]) -> Iterato
     if signed := [id_ for id_, found in secrets.items() if found.in_bodies]:
         ids = listed(signed)
         yield f"A body is signed and cannot be redacted: revoke {ids}, and then allow it."
-    yield "To let through those that are no secret, such as a task's fixtures, name them:"
+    yield "To let through those that are not secrets, such as a task's fixtures, name them:"
     yield f"  --allow {','.join(secrets)}"
