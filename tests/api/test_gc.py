@@ -158,7 +158,7 @@ def test_it_refuses_before_it_logs_anything(long, long_lab, monkeypatch):
     for said, attempt in {
         "yes=True": lab.gc,
         "no sweep 'nightly'": lambda: lab.gc("nightly", yes=True),
-        "leave them or": lambda: lab.gc(long_lab.episode, keep_snapshots=True, yes=True),
+        "removes no snapshots": lambda: lab.gc(long_lab.episode, keep_snapshots=True, yes=True),
         "works on a folder": lambda: Lab("nats://lab.invalid").gc(yes=True),
         "there is no lab": lambda: Lab(long.root / "none").gc(yes=True),
     }.items():
