@@ -28,6 +28,8 @@ from scoreledger.projections.tables.row_files import RowFile
 from scoreledger.projections.tables.transcript_rows import add_transcripts
 
 LOG_TABLES = ("events", "traces", "bodies")
+# Nearly all events are of these types, and few tables need them. The rest are `other_events`.
+SCORING_TYPES = ("submission", "verdict")
 # With the order of their rows.
 EPISODE_TABLES = {
     "tries": "started_at, episode_id, try_number",
@@ -45,14 +47,13 @@ _NOTE_FIELDS = {
     name: next((field for field in fields if field in ev.ALWAYS_INLINE), None)
     for name, fields in ev.PAYLOAD_FIELDS.items()
 }
-_WITH_A_CAUSE = (ev.EpisodeSealed, ev.RegradeGraded)
 _NOT_FROM_SQL = ("markers", "transcripts", "examined")
 _EVENTS_AT_ONCE = 10_000
 
 _decode_notes = msgspec.json.Decoder(ev.Notes).decode
 
 
-class _EventRow(msgspec.Struct, gc=False):
+class _EventRow(msgspec.Struct, omit_defaults=True, gc=False):
     seq: int
     time: int
     chain: str
@@ -63,10 +64,11 @@ class _EventRow(msgspec.Struct, gc=False):
     # Encoded anew from the decoded event. The stored bytes could hold a key twice, and DuckDB
     # would then take the first where the fold took the last.
     body: Any
-    notes: Any
-    notes_ref: str | None
     hash: str
     is_secret: bool
+    alias: str | None = None
+    notes: Any = None
+    notes_ref: str | None = None
     # Of a submission: what its try had used by then, as the fold counts it.
     used_tokens: int | None = None
     used_usd: float | None = None
@@ -106,6 +108,7 @@ class LogSegment:
     def __enter__(self) -> Self:
         with ExitStack() as files:
             self._events = files.enter_context(RowFile(_EventRow))
+            self._other_events = files.enter_context(RowFile(_EventRow))
             self._traces = files.enter_context(RowFile(_TraceRow))
             self._bodies = files.enter_context(RowFile(BodyRow))
             self._files = files.pop_all()
@@ -113,6 +116,10 @@ class LogSegment:
 
     def __exit__(self, *_: object) -> None:
         self._files.close()
+
+    def take_files(self) -> ExitStack:
+        """They then outlast the segment's block, until the caller closes them."""
+        return self._files.pop_all()
 
     @property
     def size(self) -> int:
@@ -126,38 +133,25 @@ class LogSegment:
             self.touched.add(subject := event.chain.removeprefix("episode."))
             if tries := state.episodes[subject].tries:
                 try_number = len(tries) - 1
-            if isinstance(body, ev.Trace):
-                self._trace_events.append(_TraceEvent(seq, subject, try_number, body))
-                self.has_clues = True
-            elif isinstance(body, ev.ModelRequest | ev.ModelReply):
-                self._add_body(
-                    BodyRow(seq, subject, try_number, event.time, type_, body, ""), event
-                )
-            elif isinstance(body, ev.EpisodeStarted):
-                spec = body.spec
-                self._starts.setdefault((spec.task_digest, spec.agent_ref), (seq, spec))
-            elif isinstance(body, _WITH_A_CAUSE):
-                self.has_clues |= body.cause != "completed"
-            elif isinstance(body, ev.AgentEnded):
-                self.has_clues |= body.failed_call is not None
-            elif isinstance(body, ev.EpisodeImported):
-                self.has_clues = True  # if only that it has no verifier log
+            if type_ not in SCORING_TYPES:
+                self._follow_up(event, seq, subject, try_number)
         elif isinstance(body, ev.SweepEpisode):
             if body.spec.id not in state.specs:
                 return  # a partial bundle has its plan, but not what became of it
             self.touched.add(subject := body.spec.id)
         elif isinstance(body, ev.Redaction):
             self.touched.update(filter(state.specs.__contains__, body.episodes))
-        field = _NOTE_FIELDS[type_]
-        ref = field and getattr(body, field)
-        notes = _notes(event, field, ref) if ref else None
         place = (seq, record.envelope.time, event.chain, event.index, subject, try_number)
-        is_secret = bool(ref) and may_reveal_hidden_data(event, state)
-        row = _EventRow(*place, type_, body, notes, ref, event.hash, is_secret)
-        if subject and isinstance(body, ev.Submission):
+        row = _EventRow(*place, type_, body, event.hash, False, record.envelope.alias)
+        if (field := _NOTE_FIELDS[type_]) and (ref := getattr(body, field)):
+            row.notes, row.notes_ref = _notes(event, field, ref), ref
+            row.is_secret = may_reveal_hidden_data(event, state)
+        elif subject and type_ == "submission":
             used = state.episodes[subject].current.metering.total
             row.used_tokens, row.used_usd = used.n_total_tokens, used.cost_usd
         self._events.append(row)
+        if type_ not in SCORING_TYPES:
+            self._other_events.append(row)
 
     async def fetch_payloads(self, log: Replay) -> None:
         """For when the log has been verified, and it is known what was redacted."""
@@ -180,16 +174,40 @@ class LogSegment:
         self._bodies.extend(await shared_rows(self._starts.values(), log))
 
     def log_tables(self, redacted: Iterable[str]) -> Queries:
-        """They last as long as the segment's files."""
+        """The LOG_TABLES and `other_events`. They last as long as the segment's files."""
         refs = f"string_split({literal(' '.join(redacted))}, ' ')"
-        is_redacted = f"list_contains({refs}, notes_ref) AS is_redacted"
-        logged = f"WITH logged AS (SELECT *, {is_redacted} {self._events.query()})\n"
+        logged = f"SELECT *, list_contains({refs}, notes_ref) AS is_redacted"
         content = f"if(list_contains({refs}, ref), NULL, from_base64(content)) AS content"
+
+        def events(rows: RowFile[_EventRow]) -> str:
+            return f"WITH logged AS ({logged} {rows.query()})\n{table_query('events')}"
+
         return {
-            "events": logged + table_query("events"),
+            "events": events(self._events),
+            "other_events": events(self._other_events),
             "traces": self._traces.query(),
             "bodies": f"SELECT * REPLACE ({content}) {self._bodies.query()}",
         }
+
+    def _follow_up(
+        self, event: ev.Event, seq: int, episode_id: str, try_number: int | None
+    ) -> None:
+        """Notes what an episode's event calls for besides its own row."""
+        match body := event.body:
+            case ev.Trace():
+                self._trace_events.append(_TraceEvent(seq, episode_id, try_number, body))
+                self.has_clues = True
+            case ev.ModelRequest() | ev.ModelReply():
+                row = BodyRow(seq, episode_id, try_number, event.time, event.type, body, "")
+                self._add_body(row, event)
+            case ev.EpisodeStarted(spec=spec):
+                self._starts.setdefault((spec.task_digest, spec.agent_ref), (seq, spec))
+            case ev.EpisodeSealed() | ev.RegradeGraded():
+                self.has_clues |= body.cause != "completed"
+            case ev.AgentEnded():
+                self.has_clues |= body.failed_call is not None
+            case ev.EpisodeImported():
+                self.has_clues = True  # if only that it has no verifier log
 
     def _add_body(self, row: BodyRow, event: ev.Event) -> None:
         row.ref = row.body.request_ref if row.type == "model.request" else row.body.reply_ref
@@ -202,18 +220,10 @@ class LogSegment:
 def episode_tables(
     catalog: Catalog, log: Queries, fold: Queries, *, has_all_episodes: bool
 ) -> Queries:
-    """Of the episodes that `fold` has rows for. `log` has the LOG_TABLES from the log's start."""
+    """Of the episodes that `fold` has rows for. `log` is from `whole_log`."""
     catalog.load("fold", fold)
-    # A fork's submissions begin with those of its source.
-    needed = """
-        WHERE subject IS NULL OR subject IN (
-            SELECT episode_id FROM fold.episodes UNION SELECT made_by FROM fold.submission_sources
-        )
-    """
-    own = "WHERE episode_id IN (SELECT episode_id FROM fold.episodes)"
-    if has_all_episodes:
-        needed = own = ""
-    views = {table: f"FROM ({log[table]}) {needed}" for table in LOG_TABLES}
+    views = dict(log) if has_all_episodes else _of_folded_episodes(catalog, log)
+    own = "" if has_all_episodes else "WHERE episode_id IN (SELECT episode_id FROM fold.episodes)"
     views |= {"endings": table_query("endings"), "clues": CLUES, "loss_codes": literals(LOSS_CODES)}
     catalog.add("fresh", views)
     tables = {table: table_query(table) for table in EPISODE_TABLES if table not in _NOT_FROM_SQL}
@@ -221,6 +231,31 @@ def episode_tables(
     catalog.add("fresh", tables | {"markers": markers_query(built_in_rules())}, computed_once=True)
     add_transcripts(catalog, "fresh", "transcripts", "examined", of_finished=True)
     return {table: f"FROM fresh.{table} {own}" for table in EPISODE_TABLES}
+
+
+def _of_folded_episodes(catalog: Catalog, log: Queries) -> dict[str, str]:
+    """Only the rows that they need. A bound on `seq` lets DuckDB skip the older parts of a file."""
+    # A fork's submissions begin with those of its source.
+    needed = """IN (
+        SELECT episode_id FROM fold.episodes UNION SELECT made_by FROM fold.submission_sources
+    )"""
+    first = f"SELECT coalesce(min(seq), 0) FROM ({log['other_events']}) WHERE episode_id {needed}"
+    [(start,)] = catalog.connection.execute(catalog.prepare(first)).fetchall()
+    views = {
+        table: f"FROM ({log[table]}) WHERE seq >= {start} AND subject {needed}" for table in log
+    }
+    for table, of_no_episode in (("other_events", "redaction"), ("bodies", "shared")):
+        views[table] += f" UNION ALL FROM ({log[table]}) WHERE type = '{of_no_episode}'"
+    return views
+
+
+def whole_log(segments: Sequence[Queries]) -> dict[str, str]:
+    """Queries for the LOG_TABLES and `other_events`, from the log's start."""
+    completed = [
+        {"other_events": f"FROM ({one['events']}) WHERE type NOT IN {SCORING_TYPES}", **one}
+        for one in segments
+    ]
+    return {table: concatenated(completed, table) for table in (*LOG_TABLES, "other_events")}
 
 
 def concatenated(segments: Iterable[Queries], table: str) -> str:
