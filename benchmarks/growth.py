@@ -1,4 +1,7 @@
-"""Time and memory at a usual size and at ten times that:  python -m benchmarks.growth"""
+"""Time and memory at a usual size and at ten times that:  python -m benchmarks.growth
+
+Each figure is from one run. Memory is the peak of a command and all its processes together.
+"""
 
 import asyncio
 import subprocess
@@ -31,7 +34,7 @@ with Lab("lab", executor=FakeExecutor()) as lab:
 
 
 def cost(project, *command):
-    """Its seconds, and the most MB that it and all its processes held at once."""
+    """Returns the command's seconds, and the peak MB of all its processes together."""
     with tempfile.TemporaryFile("w+") as output:
         began, peak = time.perf_counter(), 0
         options = {"cwd": project.root, "env": project.env, "stdout": output, "stderr": output}

@@ -1,6 +1,9 @@
 """How fast `verify` checks a large bundle, and in how much memory.
 
-python -m benchmarks.verification [EVENTS [SUBMISSIONS_PER_EPISODE]]
+    python -m benchmarks.verification [EVENTS [SUBMISSIONS_PER_EPISODE]]
+
+It signs a synthetic bundle, and measures the wall time of `scoreledger verify` and the peak memory
+of its processes. The baseline checks signatures alone, on one core, before and after.
 """
 
 import os

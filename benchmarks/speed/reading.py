@@ -1,4 +1,7 @@
-"""A large lab, beside a tide-eval store with the same results."""
+"""A large lab, beside a tide-eval store with the same results.
+
+`report` is timed as a whole command, and `df` once pandas and the package are imported.
+"""
 
 import asyncio
 import json

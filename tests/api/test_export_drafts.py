@@ -154,7 +154,7 @@ async def test_notes_cannot_be_withheld_for_files_that_another_task_shows(lab):
     await lab.export_whole()
     assert "a traceback" not in everything_in(lab.path)
     await lab.run("b", public_tree=tree.ref, model="other")
-    with pytest.raises(InputError, match="the very files that another hides"):
+    with pytest.raises(InputError, match="public files are another's hidden"):
         await lab.export_whole()
 
 

@@ -64,8 +64,8 @@ class PayloadFilter:
         walked = await self.references.walk(replay, writer.copy_blob, skipping=skipping)
         if not self._quoted.isdisjoint(walked.blobs):  # readers would then miss those notes
             raise InputError(
-                "one task shows the very files that another hides: "
-                "export them apart, or with --reveal"
+                "one task's public files are another's hidden files: "
+                "export them separately, or with --reveal"
             )
         return walked
 

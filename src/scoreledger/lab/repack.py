@@ -1,4 +1,4 @@
-"""For `gc`: a pack can only go whole, so the blobs in it that stay are first copied to another."""
+"""Rewrites packs for `gc`. A pack is removed whole, so the blobs that stay are first copied out."""
 
 import shutil
 from collections.abc import Iterator, Set

@@ -57,7 +57,7 @@ async def verified(
 
 
 async def _check_tasks(replay: Replay, references: BlobReferences, walked: WalkResult) -> None:
-    """A digest is what results are compared by, so it must be that of the files that ran."""
+    """Results are compared by a task's digest, so it must be that of the files that ran."""
     for task, place in references.tasks.values():
         is_withheld = task.hidden_tree in walked.withheld
         if task.private_tree in walked.withheld or (is_withheld and not task.hidden_digest):
