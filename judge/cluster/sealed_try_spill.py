@@ -46,7 +46,7 @@ class Archive:
 
 
 class _ArchivedTry:
-    """Stands in for a try that was moved to disk. It keeps in memory what a skip all episodes
+    """Stands in for a try that was moved to disk. It keeps in memory what a pass over all episodes
     needs, and the regrades, which are all that can still change."""
 
     __slots__ = ("_load", "_number", "_offset", "_size", "regradings", "seal", "should_retry")
