@@ -159,7 +159,7 @@ def sql_metrics():
 
 def agent_routes():
     routes = agent_api.AgentApi(*[None] * 7).routes()
-    return (f"{method} {path}" for method, path, _ in routes if method != "*")
+    return (f"{method} {path}" for method, path in routes if method != "*")
 
 
 def event_fields():
