@@ -115,7 +115,10 @@ def test_a_long_curve_keeps_its_ends(count):
 
 @pytest.mark.parametrize(
     ("why", "summary"),
-    [("stopped", "its runner was told to stop"), ("silent", "its runner died or stopped answering")],
+    [
+        ("stopped", "its runner was told to stop"),
+        ("silent", "its runner died or stopped answering"),
+    ],
 )
 def test_a_timeline_says_why_an_episode_was_interrupted(why, summary):
     row = {"kind": "milestone", "type": "episode.interrupted", "body": {"why": why}, "notes": None}
