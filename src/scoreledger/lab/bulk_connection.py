@@ -1,6 +1,7 @@
 """The connection of the second process that fetches a long log."""
 
 from collections.abc import Callable, Iterator
+from io import BufferedReader
 from socket import create_connection
 from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import urlsplit
@@ -54,7 +55,7 @@ class _PlainPulls(NatsConnection):
         try:
             with create_connection((url.hostname, url.port or 0), timeout) as socket:
                 socket.sendall(b"CONNECT %b\r\n%b\r\n" % (msgspec.json.encode(hello), request))
-                with socket.makefile("rb", _READ_BYTES) as received:
+                with BufferedReader(socket.makefile("rb", 0), _READ_BYTES) as received:
                     for reply, content in read_messages(received):
                         if take(Msg(client, reply=reply, data=content)):
                             return
