@@ -1,15 +1,10 @@
+# The documentation as a site:  zensical serve
 site_name: scoreledger
-strict: true
 exclude_docs: |
   *.py
   __pycache__/
   topics/
-validation:
-  omitted_files: warn
-  unrecognized_links: warn
-  anchors: warn
 theme:
-  name: material
   font: false # it would come from the network
   features: [content.code.copy, navigation.footer, navigation.sections]
 markdown_extensions:

@@ -4,6 +4,7 @@ Each figure is from one run. Memory is the peak of a command and all its process
 """
 
 import asyncio
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -91,7 +92,8 @@ def trials_of_a_job(project, size):
 
 def episodes_of_10_submissions(project, size):
     asyncio.run(write_lab(LabFolder(project.lab), size, 10))
-    yield "The first `report`", cost(project, *SCORELEDGER, "report")
+    shutil.rmtree(LabFolder(project.lab).cache, ignore_errors=True)
+    yield "A `report` with no cache", cost(project, *SCORELEDGER, "report")
     yield "`status --episodes`", cost(project, *SCORELEDGER, "status", "--episodes")
     yield "`export`", cost(project, *SCORELEDGER, "export", "--output", "all.zip")
     yield "`verify`", cost(project, *SCORELEDGER, "verify", "all.zip")

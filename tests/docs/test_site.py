@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 
@@ -23,14 +24,21 @@ def test_the_generated_pages_are_current():
 
 
 def test_the_site_builds_with_search_and_loads_nothing_from_elsewhere(tmp_path):
-    """A strict build fails at a broken link or anchor, and at a page that `nav` lacks."""
-    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
-    built = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
-    assert built.returncode == 0, built.stderr
-    assert "pass_at_k" in (tmp_path / "search" / "search_index.json").read_text()
+    """A strict build fails at a broken link or anchor."""
+    shutil.copytree(DOCS, tmp_path / "docs")
+    shutil.copy(REPOSITORY / "mkdocs.yml", tmp_path)
+    command = [sys.executable, "-m", "zensical", "build", "--strict"]
+    built = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert built.returncode == 0, built.stdout + built.stderr
+    assert "pass_at_k" in (tmp_path / "site" / "search.json").read_text()
     pages = "".join(page.read_text() for page in tmp_path.rglob("*.html"))
     loaded = {script or link for script, link in _LOADED.findall(pages)}
     assert loaded and [address for address in loaded if "//" in address] == []
+
+
+def test_the_site_s_menu_has_every_page():
+    listed = re.findall(r"\S+\.md", (REPOSITORY / "mkdocs.yml").read_text())
+    assert sorted(listed) == sorted(str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md"))
 
 
 def as_html(page):

@@ -18,6 +18,7 @@ def test_its_bundles_verify_and_their_scores_are_recomputed(project, golden):
     source = open_source(golden / "sweep.zip", str(published), published)
     assert len(verify(source.place, source.key, *source.published).replay.state.episodes) == 2
     assert by_the_example(source.place, source.key)
+    assert by_the_example(golden / "lab.zip", source.key)
     trust = ("--key", published, "--checkpoint", published, "--unsafe-no-sandbox")
     grades = [
         row
@@ -33,14 +34,17 @@ def test_its_bundles_verify_and_their_scores_are_recomputed(project, golden):
     ]
 
 
-def test_its_lab_has_the_same_tables_and_goes_on(project, golden):
+def test_its_lab_has_the_same_tables_and_grows(project, golden):
     unpack_lab(project, golden, trusted=False)
     tables = json.loads((golden / "tables.json").read_text())
     # Values that the release which wrote the lab got wrong. CHANGELOG.md lists the reasons.
-    corrected = json.loads((golden / "corrected-episodes.json").read_text())
+    corrections = golden / "corrected-episodes.json"
+    corrected = json.loads(corrections.read_text()) if corrections.exists() else {}
     tables["episodes"] = [row | corrected.get(row["episode_id"], {}) for row in tables["episodes"]]
     for table, expected in tables.items():
-        rows = project.rows("sql", f"SELECT {', '.join(expected[0])} FROM {table}")
+        columns = ", ".join(expected[0]) if expected else "*"
+        rows = project.rows("sql", f"SELECT {columns} FROM {table}")
         assert rows == expected, table
     project.cli("run", "circle-packing", "--fake")
-    assert len(verify(project.lab).replay.state.episodes) == 10
+    grown = open_source(project.lab, str(published := golden / "published.txt"), published)
+    assert len(verify(project.lab, grown.key, *grown.published).replay.state.episodes) == 10
