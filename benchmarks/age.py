@@ -7,7 +7,6 @@ import argparse
 import asyncio
 import itertools
 import secrets
-import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -17,7 +16,7 @@ from msgspec.structs import replace
 
 from benchmarks import synthetic
 from benchmarks.large_lab import HastyServer
-from benchmarks.machine import describe_machine, measured
+from benchmarks.machine import describe_machine, measured, measured_with_children
 from benchmarks.speed.rows import HEADER, SCORELEDGER, Row, in_turns
 from scoreledger.judge import protocol as p
 from scoreledger.judge import sweeps
@@ -90,7 +89,7 @@ def measure(old, folder):
     labs, new_labs, peaks = [old, folder / "new"], itertools.count(), {}
 
     def seconds(work, *command):
-        taken = measured(*command, stderr=subprocess.DEVNULL)
+        taken = measured_with_children(*command)
         peaks[work] = max(peaks.get(work, 0), taken.megabytes)
         return taken.seconds
 

@@ -39,6 +39,8 @@ _SLOWEST_INDEXING = 10 * 2**20  # bytes a second
 _STORED_SUBJECTS = tuple(f"{subject}." for subject in names.SUBJECTS.values())
 _SLOW_WRITE_SEC = 0.25
 _PAGE_BYTES = 4096
+_READING_MEMORY_BYTES = 100 * 2**20
+_MEMORY_PER_INDEX_BYTE = 10
 _WRITE_FAILURE = re.compile(r"critical write error: (?:.*: )?(.+)")
 
 type Role = Literal["judge", "runner", "auditor"]
@@ -65,6 +67,7 @@ class EmbeddedServer(SharedService):
         super().__init__("server", folder.run, folder.store_lock, self._prepare)
         self._folder = folder
         self._config = folder.run / "server.conf"
+        self._is_for_reading = False
 
     def connect(self, role: Role) -> NatsConnection:
         """A connection that starts the server whenever it finds it gone."""
@@ -73,6 +76,7 @@ class EmbeddedServer(SharedService):
 
     def login(self, role: Role) -> tuple[str, str] | None:
         """Returns the server's URL and the role's password, or None while it is still starting."""
+        self._is_for_reading = role == "auditor"
         self.ensure_running()
         try:
             url = json.loads(self._ports_files()[0].read_bytes())["nats"][0]
@@ -111,7 +115,18 @@ class EmbeddedServer(SharedService):
         settings = json.dumps(self._settings(), indent=1, ensure_ascii=False)
         replace_file(self._config, settings.encode(), mode=0o600, durable=False)
         command = [str(find_server().path), "--config", str(self._config)]
-        return while_locked(self.users, 10, command)
+        return while_locked(self.users, 10, [*self._with_memory_limit(), *command])
+
+    def _with_memory_limit(self) -> list[str]:
+        """A soft one, or the server would keep in memory every block that a reader touches.
+
+        A server that a run starts has none, since its subjects may outgrow any limit.
+        """
+        if not (self._is_for_reading and self._folder.index(names.EVENTS).exists()):
+            return []
+        indexes = self._folder.store.glob("jetstream/*/streams/*/msgs/index.db")
+        of_subjects = _MEMORY_PER_INDEX_BYTE * sum(index.stat().st_size for index in indexes)
+        return ["env", f"GOMEMLIMIT={_READING_MEMORY_BYTES + of_subjects}"]
 
     def _settings(self) -> dict[str, Any]:
         users = [
