@@ -155,7 +155,7 @@ class Database:
         return frame
 
     def ready_for(self, query: str) -> str:
-        """Makes the tables and metrics that a user's query may mean, and returns the query back."""
+        """Makes the tables and metrics that a user's query may mean, and returns the query."""
         if not query.strip(" \t\r\n;"):
             raise InputError(f"the query is empty: select from {', '.join(TABLES)}")
         with self._explained():
@@ -174,7 +174,7 @@ class Database:
         return self._narrowed[1]
 
     def with_metrics(self, query: str) -> str:
-        """Defines the metrics that one of our own queries calls, and returns the query back."""
+        """Defines the metrics that one of our own queries calls, and returns the query."""
         self._metrics += define_macros(self.connection, query, self._metrics)
         return query
 

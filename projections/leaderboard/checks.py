@@ -173,7 +173,12 @@ def _models(entry: Entry, rules: BoardRules) -> RuleResult:
     names = sorted({name for one in entry.attempts for name in declared_models(one.spec)})
     evidence = {result.usage_is_observed for _, result in entry.results if result.tokens}
     other = "the gateway saw no other" if evidence == {True} else "reports using no other"
-    return decide("models", problems, f"it declares {listed(names) or 'no model'}, and {other}")
+    said = (
+        f"it declares {listed(names)}, and {other}"
+        if names
+        else "it neither declares nor reports a model"
+    )
+    return decide("models", problems, said)
 
 
 def _fits(model: str, patterns: tuple[str, ...]) -> bool:

@@ -43,7 +43,7 @@ class Catalog:
         return {name: f"FROM {schema}.{name}" for name in queries}
 
     def prepare(self, query: str, schema: str = "main") -> str:
-        """Makes the tables that the query reads, and returns the query back."""
+        """Makes the tables that the query reads, and returns the query."""
         for other, name in tables_read(query):
             self.make(other or schema, name)
         return query

@@ -13,6 +13,8 @@ has no Compose file. Elsewhere, put the agent in the image, and give
 
 Harbor's `cpus`, `memory_mb`, `gpus` and `gpu_types` under `[environment]` size the sandbox.
 Override them as in `--env-arg override_cpus=2`. GPUs on Docker need NVIDIA's container toolkit.
+Docker ignores `gpu_types`, and a Compose sidecar asks for its own GPU, under
+`deploy.resources.reservations.devices`.
 
 A cloud sandbox is taken down if its runner dies, but not if the runner's whole machine does. Its
 scorer runs on your machine, in bubblewrap or else Docker.

@@ -42,7 +42,9 @@ def check_environment_name(name: object) -> str:
     known = sorted(["bubblewrap", *(kind.value for kind in EnvironmentType)])
     if isinstance(name, str) and ":" in name:
         return "bubblewrap" if name == _BUBBLEWRAP else name
-    if (wanted := str(name).strip().lower()) not in known:
+    if (wanted := str(name).strip().lower()) == "local":
+        raise InputError("no environment 'local': give --local, or local = true in a sweep file")
+    if wanted not in known:
         raise InputError(f"no environment {name!r}: {_hint(wanted, known)}")
     return wanted
 

@@ -135,6 +135,6 @@ def test_the_worked_dispute_goes_as_its_page_says(project):
         ["sh", "-ec", script], cwd=project.root, env=env, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert re.search(r"reward, for 0 +3\.5 +3\.5 +matches", done.stdout)
+    assert re.search(r"reward \(submission 0\) +3\.5 +3\.5 +matches", done.stdout)
     assert re.search(r"disputed by A\. Reader on .*: a circle lies outside", done.stdout)
     assert done.stdout.split()[-6:] == ["1", "of", "1", "0", "1", "3.5"]

@@ -60,8 +60,8 @@ def test_a_bundle_shows_only_the_amount_of_other_work(lab):
     assert list(replay.state.episodes) == lab.ids
     assert by_the_example(lab.bundle, lab.key.public) == replay.events
     said = lab.project.cli("verify", lab.bundle, "--checkpoint", "lab.checkpoint").out
-    assert "none is left out; the lab has planned 2 other episodes" in said
-    assert "covers the plans of 2 of 2 episodes" in said
+    assert "none is left out; the lab also has 2 episodes with another task" in said
+    assert "2 of 2 episodes had been planned by then" in said
 
 
 def test_its_tables_have_its_own_episodes_and_their_redactions(lab):

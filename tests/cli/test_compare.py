@@ -111,8 +111,11 @@ def test_reports_call_arms_by_name_and_average_no_scales_together(lab):
     titles = [line.split()[1] for line in printed.splitlines() if line.endswith("none)")]
     arms = ["long", "long", "short"], ["effort=high", "effort=low"], ["one", "two"]
     assert sorted(one.partition("@")[2] for one in titles) == sorted(n for own in arms for n in own)
-    assert "steady@long v2 (judged, none) on big has a mean of 608.75" in printed
-    assert "failed: prompts: steady@short (judged, none) on a task, b has a mean of 0.25" in printed
+    assert "steady@long v2 (judged, no sandbox) on big has a mean of 608.75" in printed
+    assert (
+        "failed: prompts: steady@short (judged, no sandbox) on a task, b has a mean of 0.25"
+        in printed
+    )
     assert "mean on a task, b  2 of 8 (25.0%)" in printed
     groups = json.loads(run(lab, "report --sweep twins --by arm --format json").stdout)
     assert [(one["arm"], one["mean"]) for one in groups] == [("one", 2), ("two", 3)]

@@ -87,7 +87,7 @@ def test_the_command_on_an_entry_s_page_checks_its_bundle(project):
     project.cli("export", "--output", "submissions/a 'b'.zip")
     copy = shutil.copy(project.root / "submissions/a 'b'.zip", project.root / "submissions/0.zip")
     said = project.cli(*BUILD, "site").err
-    assert "remove the one that is a copy" in said and "with 0 of 2 submissions" in said
+    assert "remove the one that is a copy" in said and "0 accepted, 2 left out" in said
     copy.unlink()
     project.cli(*BUILD, "site")
     [record] = json.loads((project.root / "site/leaderboard.json").read_text())

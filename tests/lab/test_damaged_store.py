@@ -91,7 +91,7 @@ def test_a_lab_rolled_back_with_its_checkpoint_fails_against_a_published_one(pro
     project.cli("run", "circle-packing", "--fake")
     published = shutil.copy(project.lab / "checkpoint", project.root)
     proof = ("verify", "--key", key, "--checkpoint", published)
-    assert "extends the given checkpoint" in project.cli(*proof).out
+    assert "match the given checkpoint" in project.cli(*proof).out
 
     shutil.rmtree(project.lab)
     shutil.copytree(finished, project.lab)

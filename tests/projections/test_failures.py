@@ -121,7 +121,9 @@ def test_real_jobs_give_their_published_figures_and_known_causes(project):
     assert counts["terminal-bench-89", "provider"] == 0
     assert headlines["terminal-bench-89"]["undecided"] == 8
     told = project.cli("failures", "--sweep", "environment-failure").out
-    assert all(words in told for words in ("0 of 5 scored", "infrastructure", "no ranking"))
+    assert all(
+        words in told for words in ("0 of 5 scored", "infrastructure", "cannot be estimated")
+    )
 
 
 def test_a_verifier_s_broken_script_is_quoted_only_where_it_left_no_reward(project):

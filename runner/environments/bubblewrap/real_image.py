@@ -6,6 +6,7 @@ The image needs `bash`.
 skopeo pulls with your logins, and the mirrors in `registries.conf` or
 `$CONTAINERS_REGISTRIES_CONF`. A tag keeps the image that it first gave, until you give
 `--env-arg force_build=true`. The build sees your proxy variables, but none of your files or logins.
+While it runs, the cache holds a whole copy of the image for each layer of its base.
 
 Changing a user or an owner succeeds, but does nothing. So `apt-get install` works, and a program
 that refuses to run as root, such as PostgreSQL, does not. An `ENTRYPOINT` starts with the sandbox,

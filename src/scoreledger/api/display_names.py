@@ -162,7 +162,7 @@ def _title(record: Record, mark: str = "") -> str:
     tagged = (f"{name}={text.cell(value)}" for name, value in record["tags"].items())
     parts = [record["agent"] + mark, record["model"], budget(record), *tagged]
     who = ", ".join(filter(None, parts))
-    return f"{record['sweep']}: {who} ({record['evidence']}, {record['isolation']})"
+    return f"{record['sweep']}: {who} ({record['evidence']}, {isolation(record['isolation'])})"
 
 
 def _limit(name: str) -> _Facet:

@@ -167,7 +167,7 @@ def _checkpoint_coverage(source: Source, replay: Replay) -> str:
         if id_ in state.episodes
     }
     plans = f"{len(covered):,} of {counted(len(state.episodes), 'episode')}"
-    return f"the log extends the given checkpoint of {size}, which covers the plans of {plans}"
+    return f"the lab's first {size} match the given checkpoint. {plans} had been planned by then"
 
 
 def _attempts(state: LabState, left_out: list[str]) -> str:
@@ -177,7 +177,8 @@ def _attempts(state: LabState, left_out: list[str]) -> str:
             f"by the same agent and on the same budget: {short_ids(left_out)}"
         )
     rest = len(planned_specs(state)) - len(state.episodes) + state.withheld
-    return f"none is left out; the lab has planned {counted(rest, 'other episode')}, on other terms"
+    others = f"{counted(rest, 'episode')} with another task, agent, model, budget or settings"
+    return f"none is left out; the lab also has {others}"
 
 
 def _corrections(state: LabState) -> str:

@@ -269,4 +269,6 @@ async def serve(
         announce(login.url)
         await stop.wait()
     finally:
+        for number in (signal.SIGINT, signal.SIGTERM):  # a second one would find the loop closed
+            signal.signal(number, signal.SIG_IGN)
         await runner.cleanup()

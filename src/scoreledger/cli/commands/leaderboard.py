@@ -125,5 +125,5 @@ def build(
     )
     write_site(standings, site)
     show_standings(standings, output)
-    total = counted(len(standings.ranked) + len(standings.refused), "submission")
-    say(f"wrote {site / 'index.html'}, with {len(standings.ranked):,} of {total}")
+    ranked, refused = len(standings.ranked), len(standings.refused)
+    say(f"wrote {site / 'index.html'}: {ranked:,} accepted, {refused:,} left out")

@@ -50,7 +50,7 @@ def key(
     --rotate needs an idle lab. Both keys sign the change, so --key then accepts either.
 
     Examples:
-      scoreledger key > lab.key
+      scoreledger key > lab.pub
       scoreledger key --vkey
       scoreledger key --rotate
     """
@@ -160,8 +160,8 @@ def verify(
 
     Examples:
       scoreledger verify
-      scoreledger verify scores.zip --key lab.key --checkpoint lab.checkpoint
-      scoreledger verify scores.zip --key lab.key --timestamp-root tsa.pem
+      scoreledger verify scores.zip --key lab.pub --checkpoint lab.checkpoint
+      scoreledger verify scores.zip --key lab.pub --timestamp-root tsa.pem
     """
     from scoreledger.api import verify as api
     from scoreledger.api.receipts import TrustedParties
@@ -231,7 +231,7 @@ def audit(
 
     Examples:
       scoreledger audit 5d6708cc
-      scoreledger audit scores.zip --key lab.key --checkpoint lab.checkpoint
+      scoreledger audit scores.zip --key lab.pub --checkpoint lab.checkpoint
       scoreledger audit scores.zip --replay --task my-benchmark/ --sample 20
     """
     from rich.console import Console

@@ -451,7 +451,7 @@ def view(
 
     Examples:
       scoreledger view
-      scoreledger view scores.zip --key lab.key --audit --no-open
+      scoreledger view scores.zip --key lab.pub --audit --no-open
     """
     import asyncio
     import tempfile

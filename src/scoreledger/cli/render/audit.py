@@ -63,7 +63,12 @@ def _summary(audit: AuditResult) -> Iterator[SummaryLine]:
         yield "tried again", f"{count}, {why}: {short_ids(episodes)}"
     if audit.verification.checkpoint_checked:
         covered = _tally([score for score in audit.scores if score.anchored])
-        yield "published", f"the given checkpoint covers {covered}, out of {_tally(audit.scores)}"
+        share = (
+            "every score"
+            if covered == (every := _tally(audit.scores))
+            else f"{covered}, of {every}"
+        )
+        yield "published", f"the given checkpoint covers {share}"
 
 
 def _results(audit: AuditResult) -> Iterator[SummaryLine]:
@@ -215,7 +220,7 @@ def _row(found: Finding) -> tuple[object, ...]:
     result, recomputed, note, _ = found.comparison
     what = "submissions" if found.n is None else f"submission {found.n}"
     if found.is_grade:
-        what = "reward" + ("" if found.n is None else f", for {found.n}")
+        what = "reward" + ("" if found.n is None else f" (submission {found.n})")
     # Two numbers that differ must not print alike.
     is_near = found.logged != recomputed and text.number(found.logged) == text.number(recomputed)
     shown = repr if is_near else text.number

@@ -49,8 +49,8 @@ def _show_remedies(title: str, categories: list[Record], output: Format) -> None
     ]
     show(Rows(("category", "episodes", "fault of", "points to win", "remedy"), lines), output)
     if any(one["remedy"] and one["points_high"] is None for one in categories):
-        why = "too few episodes had a fair chance, or their rewards are all the same"
-        show_paragraph(f"There is no ranking: {why}.", output)
+        why = "too few episodes were scored, or their rewards are all the same"
+        show_paragraph(f"The points to win cannot be estimated: {why}.", output)
 
 
 def _fault(category: Record) -> str:

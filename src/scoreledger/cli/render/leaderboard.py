@@ -45,10 +45,10 @@ def show_standings(standings: Standings, output: Format) -> None:
     lines = [
         {
             "rank": one.rank,
-            "could be": " to ".join(map(str, dict.fromkeys((one.best_rank, one.worst_rank)))),
+            "possible ranks": " to ".join(map(str, dict.fromkeys((one.best_rank, one.worst_rank)))),
             "entry": one.name,
             "score": score(one.score.mean, is_share=standings.is_share),
-            "run again": one.score.rerun
+            "95% if run again": one.score.rerun
             and interval(*one.score.rerun, is_share=standings.is_share),
             "cost": None if one.score.cost_usd is None else dollars(one.score.cost_usd),
             "never submitted": len(one.unsubmitted) or None,

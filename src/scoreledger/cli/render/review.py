@@ -70,7 +70,7 @@ def _totals(episodes: list[Record]) -> list[tuple[str, str]]:
         "flagged": "with open flags",
         "disqualified": "disqualified",
         "no open flag": "with no open flag",
-        "not reviewed": "not reviewed, since the transcript is incomplete",
+        "not reviewed": "not reviewed, since the transcript is missing or incomplete",
     }
     lines = []
     for result, name in names.items():
@@ -91,7 +91,7 @@ def _by_model(row: Record) -> tuple[str, str]:
 def say_what_is_unreviewed(found: Review) -> None:
     if count := sum(not one["has_whole_transcript"] for one in found.episodes.records()):
         lacking = text.counted(count, "episode")
-        say(f"note: not reviewed, since the transcript is incomplete: {lacking}; see --episodes")
+        say(f"note: not reviewed for lack of a whole transcript: {lacking}; see --episodes")
 
 
 def show_episodes(found: Review, output: Format) -> None:
