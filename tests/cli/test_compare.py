@@ -108,7 +108,7 @@ def test_what_is_refused(lab, line, words):
 
 def test_reports_call_arms_by_name_and_average_no_scales_together(lab):
     printed = run(lab, "report --kind headline --fail-under 0.5", 1).stdout
-    titles = [line.split()[1] for line in printed.splitlines() if line.endswith("none)")]
+    titles = [line.split()[1] for line in printed.splitlines() if line.endswith("sandbox)")]
     arms = ["long", "long", "short"], ["effort=high", "effort=low"], ["one", "two"]
     assert sorted(one.partition("@")[2] for one in titles) == sorted(n for own in arms for n in own)
     assert "steady@long v2 (judged, no sandbox) on big has a mean of 608.75" in printed

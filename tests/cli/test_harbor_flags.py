@@ -166,7 +166,7 @@ def test_a_bare_n_keeps_its_meaning_and_says_so_where_harbor_s_may_be_meant(run,
     ("line", "message"),
     [
         ("run -c job.yaml", "`scoreledger sweep FILE`"),
-        ("run set --jobs-dir=out", "Harbor's --jobs-dir is not taken here: results go to --lab"),
+        ("run set --jobs-dir=out", "Harbor's --jobs-dir is not supported here: results go to"),
         ("sweep job.yaml -n 8", "Harbor's -n is --concurrent here"),
         ("sweep job.yaml -a nop", "put that setting in the file"),
     ],
