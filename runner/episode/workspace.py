@@ -2,7 +2,7 @@
 
 With `--local` and bubblewrap, a folder that a snapshot did not hold whole stays in the lab's
 `work/`, with a marker file beside it. A resume or a stream's next step on that machine uses the
-folder itself, and loses nothing.
+folder itself. That folder is not synced, so a power cut can lose the agent's last writes to it.
 
 An episode has `restored_in_part` if it continues without something that its agent had made:
 
