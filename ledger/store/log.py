@@ -135,14 +135,14 @@ class LogReader:
                 partial(_connect_and_pull, self._connect_again, self._sequence, last)
             )
         else:
-            batches = _pull_lines(self._connection, ">", self._sequence, last, self._cursor)
+            batches = pull_lines(self._connection, ">", self._sequence, last, self._cursor)
         async with aclosing(batches):
             async for batch in batches:
                 for message in batch:
                     if (number := message.number) != self._sequence + 1:
                         return
                     for line in message.lines:
-                        visit(record := self.verifier.add(line, _place(number)), number)
+                        visit(record := self.verifier.add(line, message_place(number)), number)
                         self._last = record
                     self._sequence = number
                     on_message(number)
@@ -163,11 +163,11 @@ async def read_chain(
         return
     reached = 0
     async for _ in Retries("read the log"):
-        async for batch in _pull_lines(connection, chain, reached, last):
+        async for batch in pull_lines(connection, chain, reached, last):
             with verifier.naming_damage():
                 for message in batch:
                     for line in message.lines:
-                        record = verifier.add(line, _place(message.number))
+                        record = verifier.add(line, message_place(message.number))
                         if record.envelope.chain != chain:
                             raise VerificationError(f"{record.place} is stored under {chain}")
                         visit(record, message.number)
@@ -186,7 +186,7 @@ async def _only_lags(connection: NatsConnection, missed: int, last: int) -> bool
     return await get_message(connection, names.EVENTS, seq=missed) is not None
 
 
-def _place(message: int) -> str:
+def message_place(message: int) -> str:
     return f"message {message} of {names.EVENTS}"
 
 
@@ -194,14 +194,18 @@ async def _connect_and_pull(
     connect: Callable[[], NatsConnection], after: int, last: int
 ) -> Batches:
     async with connect() as connection:
-        async for batch in _pull_lines(connection, ">", after, last):
+        async for batch in pull_lines(connection, ">", after, last):
             yield batch
 
 
-async def _pull_lines(
-    connection: NatsConnection, chain: str, after: int, last: int, cursor: Cursor | None = None
+async def pull_lines(
+    connection: NatsConnection,
+    chains: str | Sequence[str],
+    after: int,
+    last: int,
+    cursor: Cursor | None = None,
 ) -> Batches:
-    async for batch in pull_messages(connection, chain, after, last, cursor):
+    async for batch in pull_messages(connection, chains, after, last, cursor):
         yield [Lines(message.seq, _lines(message.data)) for message in batch]
 
 

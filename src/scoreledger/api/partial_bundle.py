@@ -25,10 +25,9 @@ from scoreledger.ledger.bundle.writer import BundleWriter
 from scoreledger.ledger.fold.lab import LabState
 from scoreledger.ledger.records import Record, can_be_withheld, parse_record
 from scoreledger.ledger.replay_state import Replay, Visit
-from scoreledger.ledger.store import names
 from scoreledger.ledger.store.connection import NatsConnection, Retries
 from scoreledger.ledger.store.jetstream import last_sequence
-from scoreledger.ledger.store.log import pull_messages, read_chain
+from scoreledger.ledger.store.log import message_place, pull_lines, read_chain
 from scoreledger.ledger.verifier import LedgerVerifier
 
 _MOST_FILTERS = 100  # the server compares each with every other
@@ -155,11 +154,11 @@ async def _read_chains(
     verifier, left = LedgerVerifier(None), sum(lengths.values())
     reached, last = 0, await last_sequence(connection) or 0
     async for _ in Retries("read the log"):
-        async for batch in pull_messages(connection, wanted, reached, last):
+        async for batch in pull_lines(connection, wanted, reached, last):
             with verifier.naming_damage():
                 for message in batch:
-                    where = f"message {(reached := message.seq)} of {names.EVENTS}"
-                    for line in message.data.splitlines(keepends=True):
+                    where = message_place(reached := message.number)
+                    for line in message.lines:
                         envelope = (record := verifier.add(line, where)).envelope
                         if envelope.index < lengths.get(envelope.chain, 0):
                             lines.add(record)
