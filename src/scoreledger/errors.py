@@ -40,10 +40,14 @@ def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:
     return f"did you mean {nearest[0]!r}?" if nearest else otherwise
 
 
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def system_error(error: OSError) -> StoreError:
     place = f" at {error.filename}" if error.filename else ""
     cause = error.strerror or error
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_disk_full(error):
         return StoreError(f"cannot write to the lab{place} ({cause}): {AFTER_FREEING_SPACE}")
     fix = "raise `ulimit -n` or lower --concurrent" if error.errno == errno.EMFILE else "fix that"
     return StoreError(

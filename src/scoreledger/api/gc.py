@@ -1,7 +1,6 @@
 """`gc`: shows what a lab's size is made of, and removes what no proof, fork or replay needs."""
 
 import asyncio
-import errno
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from functools import partial
 from itertools import batched
 
 from scoreledger.api.verify import short_ids
-from scoreledger.errors import InputError, StoreError
+from scoreledger.errors import InputError, StoreError, is_disk_full
 from scoreledger.files import remove_folder, try_writing
 from scoreledger.judge import protocol as p
 from scoreledger.lab import shrink
@@ -161,7 +160,7 @@ def _only_gc(lab: LabFolder) -> Iterator[None]:
         finally:
             os.close(descriptor)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             raise StoreError(
                 "the disk is too full even for `gc`, which needs up to 10 MB: free that much, "
                 f"for example in {lab.all_logs}, and run it again. The lab is whole"

@@ -1,7 +1,6 @@
 """The nats-server of a lab in a folder: its program, its settings, and repairs before it starts."""
 
 import asyncio
-import errno
 import json
 import os
 import re
@@ -15,7 +14,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from scoreledger.errors import AFTER_FREEING_SPACE, StoreError
+from scoreledger.errors import AFTER_FREEING_SPACE, StoreError, is_disk_full
 from scoreledger.files import fsync, replace_file, try_writing
 from scoreledger.lab.folder import LabFolder
 from scoreledger.lab.store_blocks import is_whole
@@ -98,7 +97,7 @@ class EmbeddedServer(SharedService):
                 return found[1]
             try_writing(self._folder.run, _PAGE_BYTES)  # or it had no room to log that
         except OSError as error:
-            return error.strerror if error.errno in (errno.ENOSPC, errno.EDQUOT) else None
+            return error.strerror if is_disk_full(error) else None
         return None
 
     def _ports_files(self) -> list[Path]:
